@@ -1,0 +1,56 @@
+#!/usr/bin/env bash
+# Installs a set of pinned tools from conda-forge into .tools, once, and prints the folder of its programs.
+# Usage: scripts/tools.sh [test|lint]
+set -euo pipefail
+
+set_name=${1:-test}
+case $set_name in
+  test)
+    kubernetes=${KUBERNETES_VERSION:-1.34.3}
+    packages=("kubernetes-server=$kubernetes" "kubernetes-client=$kubernetes" etcd=3.4.16 kubernetes-helm=4.2.0 flux=2.8.8)
+    ;;
+  lint) packages=(shellcheck=0.11.0 actionlint=1.7.12) ;;
+  *)
+    echo "unknown set of tools: $set_name" >&2
+    exit 2
+    ;;
+esac
+
+root=$(cd "$(dirname "$0")/.." && pwd)/.tools
+prefix=$root/$set_name-$(echo "${packages[*]}" | cksum | cut -d' ' -f1)
+
+find_installer() {
+  local name platform
+  for name in micromamba mamba conda "$root/micromamba"; do
+    command -v "$name" && return
+  done
+  case $(uname -sm) in
+    "Linux x86_64") platform=linux-64 ;;
+    "Linux aarch64") platform=linux-aarch64 ;;
+    "Darwin x86_64") platform=osx-64 ;;
+    "Darwin arm64") platform=osx-arm64 ;;
+    *) return 1 ;;
+  esac
+  curl --fail --silent --show-error --location --output "$root/micromamba.part" \
+    "https://github.com/mamba-org/micromamba-releases/releases/download/2.9.0-0/micromamba-$platform" || return 1
+  chmod +x "$root/micromamba.part"
+  mv "$root/micromamba.part" "$root/micromamba"
+  echo "$root/micromamba"
+}
+
+give_up() {
+  echo "$1" >&2
+  echo "Install micromamba and try again, or set KUBEBUILDER_ASSETS to a folder with ${packages[*]}." >&2
+  exit 1
+}
+
+if [ ! -e "$prefix/complete" ]; then
+  mkdir -p "$root"
+  echo "Installing ${packages[*]} into .tools" >&2
+  installer=$(find_installer) || give_up "Cannot find or download micromamba."
+  rm -rf "$prefix"
+  "$installer" create --yes --quiet --prefix "$prefix" --override-channels --channel conda-forge "${packages[@]}" >&2 ||
+    give_up "Cannot install the tools from conda-forge."
+  touch "$prefix/complete"
+fi
+echo "$prefix/bin"

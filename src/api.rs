@@ -1,0 +1,77 @@
+//! The three kinds of `whenready.dev/v1alpha1`.
+//!
+//! Doc comments on their fields become `kubectl explain` and `docs/api.md`, so they speak to users.
+
+#![expect(clippy::duplicated_attributes, reason = "printer columns repeat their type")]
+
+pub mod condition;
+pub mod crd;
+pub mod delivery;
+pub mod manifest;
+pub mod reference;
+pub mod target;
+
+use std::fmt;
+
+use kube::{Resource, ResourceExt};
+
+pub use condition::{Blocker, Reason, Verdict};
+pub use delivery::Delivery;
+pub use manifest::ManagedManifest;
+pub use target::ClusterTarget;
+
+/// Holds each of the three kinds until the operator has finished with it.
+pub const FINALIZER: &str = "whenready.dev/finalizer";
+
+/// Changing this annotation on a manifest or a target forces a full pass.
+const RECONCILE_ANNOTATION: &str = "whenready.dev/reconcile";
+
+/// Names a resource of the management cluster.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Key {
+    pub namespace: String,
+    pub name: String,
+}
+
+impl Key {
+    pub fn of(resource: &impl Resource) -> Self {
+        Self { namespace: resource.namespace().unwrap_or_default(), name: resource.name_any() }
+    }
+
+    /// Follows a reference. References never leave their namespace.
+    pub fn sibling(&self, name: &str) -> Self {
+        Self { namespace: self.namespace.clone(), name: name.to_owned() }
+    }
+}
+
+impl fmt::Display for Key {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}/{}", self.namespace, self.name)
+    }
+}
+
+/// Questions that the controllers ask of any resource's metadata.
+pub trait Lifecycle: Resource + Sized {
+    fn is_deleting(&self) -> bool {
+        self.meta().deletion_timestamp.is_some()
+    }
+
+    fn has_finalizer(&self, name: &str) -> bool {
+        self.finalizers().iter().any(|finalizer| finalizer == name)
+    }
+
+    fn generation(&self) -> i64 {
+        self.meta().generation.unwrap_or_default()
+    }
+
+    fn reconcile_request(&self) -> &str {
+        self.annotations().get(RECONCILE_ANNOTATION).map_or("", String::as_str)
+    }
+}
+
+impl<K: Resource> Lifecycle for K {}
+
+/// A name of another resource: a DNS subdomain, so that it is safe in a URL.
+const NAME_PATTERN: &str = r"^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$";
+const NAMESPACE_PATTERN: &str = r"^[a-z0-9]([-a-z0-9]*[a-z0-9])?$";
+const DATA_KEY_PATTERN: &str = r"^[-._a-zA-Z0-9]+$";

@@ -1,0 +1,293 @@
+//! Reasons, and the one place that turns an outcome into conditions.
+
+use std::fmt;
+
+use k8s_openapi::jiff::Timestamp;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+/// Events take 1 kB, and nobody reads more in a condition.
+const MAX_MESSAGE_BYTES: usize = 1000;
+
+/// Why a resource is in its state. Feeds conditions, events and metric labels.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
+pub enum Reason {
+    // ClusterTarget
+    Connected,
+    SecretNotFound,
+    CredentialsIncomplete,
+    CredentialsInvalid,
+    CredentialsNotAllowed,
+    Unreachable,
+    #[serde(rename = "TLSFailed")]
+    TlsFailed,
+    Unauthorized,
+    ClusterMismatch,
+    // ManagedManifest and Delivery
+    Ready,
+    WaitingForTarget,
+    WaitingForSource,
+    WaitingForDependency,
+    WaitingForObject,
+    WaitingForKind,
+    WaitingForNamespace,
+    WaitingForWebhook,
+    Progressing,
+    Unhealthy,
+    Drifted,
+    Conflict,
+    Forbidden,
+    ApplyFailed,
+    InvalidManifest,
+    Deleting,
+    // All three
+    Suspended,
+    // Events only
+    ClusterReplaced,
+    Pruned,
+    Kept,
+    Abandoned,
+}
+
+impl Reason {
+    /// Whether somebody should look. Waiting is a state, never a fault.
+    pub fn is_fault(self) -> bool {
+        matches!(
+            self,
+            Self::CredentialsInvalid
+                | Self::CredentialsNotAllowed
+                | Self::TlsFailed
+                | Self::Unauthorized
+                | Self::ClusterMismatch
+                | Self::Unhealthy
+                | Self::Drifted
+                | Self::Conflict
+                | Self::Forbidden
+                | Self::ApplyFailed
+                | Self::InvalidManifest
+                | Self::ClusterReplaced
+                | Self::Abandoned
+        )
+    }
+}
+
+impl fmt::Display for Reason {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.serialize(f)
+    }
+}
+
+/// What stands between a resource and `Ready`.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Blocker {
+    pub reason: Reason,
+    pub message: String,
+    /// Only an edit can mend it. Helm fails a release on this at once.
+    pub stalled: bool,
+}
+
+impl Blocker {
+    pub fn new(reason: Reason, message: impl Into<String>) -> Self {
+        Self { reason, message: message.into(), stalled: false }
+    }
+
+    pub fn invalid(message: impl Into<String>) -> Self {
+        Self { stalled: true, ..Self::new(Reason::InvalidManifest, message) }
+    }
+
+    /// Passes the cause up, as in `target prod: Secret prod-kubeconfig not found`.
+    #[must_use]
+    pub fn within(self, subject: impl fmt::Display) -> Self {
+        Self { message: format!("{subject}: {}", self.message), ..self }
+    }
+
+    /// Sorts first what a reader most needs to see: faults, then causes, then their effects.
+    pub fn rank(&self) -> impl Ord + use<> {
+        let effect = matches!(self.reason, Reason::Progressing | Reason::Deleting);
+        (!self.stalled, !self.reason.is_fault(), effect)
+    }
+}
+
+/// The outcome of one pass over a ManagedManifest or a Delivery.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Verdict {
+    /// All objects of this generation are on the target.
+    pub applied: bool,
+    /// The message for `Ready=True`, or what prevents it.
+    pub ready: Result<String, Blocker>,
+}
+
+impl From<Blocker> for Verdict {
+    fn from(blocker: Blocker) -> Self {
+        Self { applied: false, ready: Err(blocker) }
+    }
+}
+
+impl Verdict {
+    pub fn conditions(&self, before: &[Condition], generation: i64, now: Timestamp) -> Vec<Condition> {
+        let (reason, message, stalled) = match &self.ready {
+            Ok(message) => (Reason::Ready, message.as_str(), false),
+            Err(blocker) => (blocker.reason, blocker.message.as_str(), blocker.stalled),
+        };
+        let ready = self.ready.is_ok();
+        let reconciling = !ready && !stalled && reason != Reason::Suspended;
+        // A condition repeats the message only where the message explains it.
+        [
+            (READY, ready, true),
+            (APPLIED, self.applied, !self.applied),
+            (RECONCILING, reconciling, reconciling),
+            (STALLED, stalled, stalled),
+        ]
+        .into_iter()
+        .map(|(kind, holds, explains)| {
+            let message = if explains { message } else { "" };
+            Condition::new(kind, holds, reason, message, generation, now).following(before)
+        })
+        .collect()
+    }
+
+    /// The inverse of [`Self::conditions`]. `None` until the operator has written any.
+    pub fn read(conditions: &[Condition]) -> Option<Self> {
+        let holds = |kind| Condition::find(conditions, kind).is_some_and(Condition::holds);
+        let ready = Condition::find(conditions, READY)?;
+        let message = ready.message.clone();
+        Some(Self {
+            applied: holds(APPLIED),
+            ready: if ready.holds() {
+                Ok(message)
+            } else {
+                Err(Blocker { reason: ready.reason()?, message, stalled: holds(STALLED) })
+            },
+        })
+    }
+}
+
+pub const READY: &str = "Ready";
+const APPLIED: &str = "Applied";
+const RECONCILING: &str = "Reconciling";
+const STALLED: &str = "Stalled";
+
+/// One aspect of the resource's state.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Condition {
+    /// The aspect.
+    #[serde(rename = "type")]
+    pub kind: String,
+    /// `True` or `False`.
+    pub status: String,
+    /// The cause, as one word for programs.
+    pub reason: String,
+    /// The cause, for people.
+    #[serde(default)]
+    pub message: String,
+    /// The `metadata.generation` that this condition speaks of.
+    #[serde(default)]
+    pub observed_generation: i64,
+    /// When `status` last changed.
+    #[schemars(extend("format" = "date-time"))]
+    pub last_transition_time: String,
+}
+
+impl Condition {
+    pub fn new(
+        kind: &str,
+        holds: bool,
+        reason: Reason,
+        message: &str,
+        generation: i64,
+        now: Timestamp,
+    ) -> Self {
+        Self {
+            kind: kind.to_owned(),
+            status: if holds { "True" } else { "False" }.to_owned(),
+            reason: reason.to_string(),
+            message: printable(message),
+            observed_generation: generation,
+            last_transition_time: format!("{now:.0}"),
+        }
+    }
+
+    /// Keeps the transition time while the status stays, so that an unchanged state compares equal.
+    #[must_use]
+    pub fn following(mut self, before: &[Self]) -> Self {
+        if let Some(old) = Self::find(before, &self.kind).filter(|old| old.status == self.status) {
+            self.last_transition_time.clone_from(&old.last_transition_time);
+        }
+        self
+    }
+
+    pub fn find<'a>(conditions: &'a [Self], kind: &str) -> Option<&'a Self> {
+        conditions.iter().find(|condition| condition.kind == kind)
+    }
+
+    pub fn holds(&self) -> bool {
+        self.status == "True"
+    }
+
+    pub fn reason(&self) -> Option<Reason> {
+        serde_json::from_value(self.reason.as_str().into()).ok()
+    }
+}
+
+/// Makes outside text fit for a status, a log line or a terminal: one bounded line, no escapes.
+pub fn printable(text: &str) -> String {
+    let end = text.floor_char_boundary(MAX_MESSAGE_BYTES);
+    let mut line = text[..end].replace(char::is_control, " ");
+    if end < text.len() {
+        line.push('…');
+    }
+    line
+}
+
+/// Lists a few items and counts the others, as in `a, b, c and 7 more`.
+pub fn some_of<T: fmt::Display>(items: impl IntoIterator<Item = T>) -> String {
+    let mut items = items.into_iter();
+    let named = items.by_ref().take(8).map(|item| item.to_string()).collect::<Vec<_>>().join(", ");
+    match items.count() {
+        0 => named,
+        more => format!("{named} and {more} more"),
+    }
+}
+
+/// `1 object`, `2 objects`.
+pub fn counted(count: usize, noun: &str) -> String {
+    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn at(second: i64) -> Timestamp {
+        Timestamp::from_second(second).unwrap()
+    }
+
+    fn true_ones(verdict: &Verdict) -> Vec<String> {
+        verdict.conditions(&[], 1, at(0)).into_iter().filter(Condition::holds).map(|c| c.kind).collect()
+    }
+
+    #[test]
+    fn each_outcome_sets_the_conditions_that_kstatus_expects() {
+        let blocked = |reason| Verdict::from(Blocker::new(reason, "x"));
+        assert_eq!(true_ones(&Verdict { applied: true, ready: Ok("x".into()) }), ["Ready", "Applied"]);
+        assert_eq!(true_ones(&blocked(Reason::WaitingForKind)), ["Reconciling"]);
+        assert_eq!(true_ones(&Blocker::invalid("x").into()), ["Stalled"]);
+        assert!(true_ones(&blocked(Reason::Suspended)).is_empty());
+    }
+
+    #[test]
+    fn an_unchanged_verdict_gives_equal_conditions_later() {
+        let verdict = Verdict::from(Blocker::invalid("x"));
+        let first = verdict.conditions(&[], 1, at(0));
+        assert_eq!(first[0].last_transition_time, "1970-01-01T00:00:00Z");
+        assert_eq!(verdict.conditions(&first, 1, at(99)), first);
+        assert_eq!(Verdict::read(&first), Some(verdict));
+    }
+
+    #[test]
+    fn outside_text_cannot_drive_a_terminal_or_grow_without_bound() {
+        assert_eq!(printable("a\x1b[2J\nb"), "a [2J b");
+        assert!(printable(&"é".repeat(5000)).len() <= 1024);
+    }
+}

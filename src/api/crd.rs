@@ -1,0 +1,59 @@
+//! The CRDs: what the derive gives, plus what all three kinds share.
+
+use kube::CustomResourceExt;
+use serde_json::{Value, json};
+
+use super::{ClusterTarget, Delivery, ManagedManifest};
+
+pub fn names() -> [&'static str; 3] {
+    [ClusterTarget::crd_name(), ManagedManifest::crd_name(), Delivery::crd_name()]
+}
+
+pub fn all() -> [Value; 3] {
+    [ClusterTarget::crd(), ManagedManifest::crd(), Delivery::crd()].map(|crd| finish(json!(crd)))
+}
+
+fn finish(mut crd: Value) -> Value {
+    let version = &mut crd["spec"]["versions"][0];
+
+    let ready = |field: &str| format!(".status.conditions[?(@.type==\"Ready\")].{field}");
+    if let Some(columns) = version["additionalPrinterColumns"].as_array_mut() {
+        columns.extend([
+            json!({"name": "Ready", "type": "string", "jsonPath": ready("status")}),
+            json!({"name": "Reason", "type": "string", "jsonPath": ready("reason")}),
+            json!({"name": "Age", "type": "date", "jsonPath": ".metadata.creationTimestamp"}),
+            json!({"name": "Message", "type": "string", "jsonPath": ready("message")}),
+        ]);
+    }
+
+    let schema = &mut version["schema"]["openAPIV3Schema"];
+    tidy(schema);
+    let status = &mut schema["properties"]["status"];
+    // Without a status, `helm --wait` passes before the operator has looked.
+    status["default"] = json!({"observedGeneration": -1});
+    status["properties"]["conditions"]["x-kubernetes-list-type"] = json!("map");
+    status["properties"]["conditions"]["x-kubernetes-list-map-keys"] = json!(["type"]);
+    crd
+}
+
+/// Drops what only reflects Rust. Without `nullable`, the API server reads a null as "not set",
+/// which is what templating tools mean by it.
+fn tidy(schema: &mut Value) {
+    let Some(schema) = schema.as_object_mut() else { return };
+    schema.retain(|key, _| !matches!(key.as_str(), "nullable" | "default" | "title"));
+    if schema.get("format").is_some_and(|format| format == "uint32") {
+        schema.insert("format".into(), json!("int32"));
+    }
+    if let Some(Value::Array(choices)) = schema.get_mut("enum") {
+        choices.retain(|choice| !choice.is_null());
+    }
+    if let Some(Value::String(description)) = schema.get_mut("description") {
+        *description = description.replace('\n', " ");
+    }
+    if let Some(Value::Object(properties)) = schema.get_mut("properties") {
+        properties.values_mut().for_each(tidy);
+    }
+    if let Some(items) = schema.get_mut("items") {
+        tidy(items);
+    }
+}

@@ -1,0 +1,92 @@
+//! Delivery: one manifest on one target.
+
+use kube::{CustomResource, KubeSchema};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::{Key, NAME_PATTERN, Verdict, condition::Condition};
+
+/// The manifest and the target.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, CustomResource, KubeSchema)]
+#[kube(
+    group = "whenready.dev",
+    version = "v1alpha1",
+    kind = "Delivery",
+    plural = "deliveries",
+    namespaced,
+    category = "whenready",
+    status = "DeliveryStatus",
+    doc = "One ManagedManifest on one ClusterTarget. The operator writes these. Deleting one removes nothing from the target: its replacement inherits the inventory.",
+    selectable = ".spec.manifestName",
+    selectable = ".spec.targetName",
+    printcolumn(name = "Manifest", type_ = "string", json_path = ".spec.manifestName"),
+    printcolumn(name = "Target", type_ = "string", json_path = ".spec.targetName")
+)]
+#[x_kube(validation = Rule::new("self == oldSelf").message("a Delivery's manifest and target cannot change"))]
+#[serde(rename_all = "camelCase")]
+pub struct DeliverySpec {
+    /// The ManagedManifest, in this namespace.
+    #[schemars(length(max = 253), pattern(NAME_PATTERN))]
+    pub manifest_name: String,
+    /// The ClusterTarget, in this namespace.
+    #[schemars(length(max = 253), pattern(NAME_PATTERN))]
+    pub target_name: String,
+}
+
+impl Delivery {
+    pub fn manifest_key(&self) -> Key {
+        Key::of(self).sibling(&self.spec.manifest_name)
+    }
+
+    pub fn target_key(&self) -> Key {
+        Key::of(self).sibling(&self.spec.target_name)
+    }
+
+    pub fn inventory(&self) -> &[String] {
+        self.status.as_ref().map_or(&[], |status| &status.inventory)
+    }
+
+    /// The verdict, if it speaks of this revision of the manifest.
+    pub fn verdict_on(&self, revision: &str) -> Option<Verdict> {
+        let status = self.status.as_ref().filter(|status| status.revision.as_deref() == Some(revision))?;
+        Verdict::read(&status.conditions)
+    }
+}
+
+/// The state of the manifest on this target, and the record of what was sent there.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct DeliveryStatus {
+    /// As on a ManagedManifest, for this target alone.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub conditions: Vec<Condition>,
+    /// The `metadata.generation` that this status speaks of. -1 until the operator has looked.
+    #[serde(default)]
+    pub observed_generation: i64,
+    /// The generation of the manifest that the conditions speak of, and a digest of its source versions.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub revision: Option<String>,
+    /// The first twenty objects that are not ready or wait to be removed.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub not_ready: Vec<ObjectState>,
+    /// The cluster that the inventory belongs to.
+    #[serde(default, rename = "clusterID", skip_serializing_if = "Option::is_none")]
+    pub cluster_id: Option<String>,
+    /// A digest of the `whenready.dev/reconcile` annotations last acted on.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub last_reconcile_request: Option<String>,
+    /// One line for each object that whenready has sent, or is about to send, to the target.
+    // Strings, because the API server writes them five times faster than objects.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub inventory: Vec<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct ObjectState {
+    /// Kind, namespace and name.
+    pub object: String,
+    /// The cause, as one word for programs.
+    pub reason: String,
+    /// The cause, for people.
+    pub message: String,
+}

@@ -1,0 +1,310 @@
+//! ManagedManifest: objects, and the cluster that they belong on.
+
+use std::time::Duration;
+
+use kube::{CustomResource, KubeSchema};
+use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
+use serde::{Deserialize, Serialize};
+use serde_json::value::RawValue;
+
+use super::{DATA_KEY_PATTERN, NAME_PATTERN, NAMESPACE_PATTERN, condition::Condition};
+
+const DEFAULT_DELETION_TIMEOUT: Duration = Duration::from_mins(2);
+
+/// The objects, their cluster, and how to look after them.
+// No field has a default in the schema: what is stored is what the user wrote, so that no GitOps
+// tool sees a difference.
+#[derive(Clone, Debug, Default, Serialize, Deserialize, CustomResource, KubeSchema)]
+#[kube(
+    group = "whenready.dev",
+    version = "v1alpha1",
+    kind = "ManagedManifest",
+    namespaced,
+    category = "whenready",
+    status = "ManagedManifestStatus",
+    doc = "Objects to apply to a cluster as soon as it can take them, and to keep there.",
+    printcolumn(name = "Target", type_ = "string", json_path = ".spec.targetRef.name")
+)]
+#[x_kube(validation = Rule::new("has(self.manifests) || has(self.yaml) || has(self.manifestsFrom)")
+    .message("set manifests, yaml or manifestsFrom; to deliver nothing, set manifests: []"))]
+#[serde(rename_all = "camelCase")]
+pub struct ManagedManifestSpec {
+    /// The ClusterTarget, in this namespace, to deliver to. It need not exist yet.
+    pub target_ref: NameRef,
+    /// Objects, written inline.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub manifests: Option<Vec<InlineObject>>,
+    /// Objects as multi-document YAML or JSON text, read as `kubectl apply -f` reads it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub yaml: Option<String>,
+    /// ConfigMaps and Secrets, in this namespace, that hold such text, plain or gzipped. While one
+    /// is missing or empty, nothing changes on the target.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 256))]
+    pub manifests_from: Vec<Source>,
+    /// The namespace for namespaced objects that name none. Default: `default`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(length(max = 63), pattern(NAMESPACE_PATTERN))]
+    pub default_namespace: Option<String>,
+    /// ManagedManifests, in this namespace, that must be Ready on the same target before this one
+    /// is applied or changed. When they are deleted together, this one is removed first.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 64))]
+    pub depends_on: Vec<NameRef>,
+    /// Somebody else's objects on the target that must exist and be healthy before this manifest is
+    /// applied or changed.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 32))]
+    pub wait_for: Vec<ObjectRef>,
+    /// Delete objects that leave the manifest. Default: true. With false they stay, unmanaged.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub prune: Option<bool>,
+    /// What happens to the objects when this manifest is deleted or leaves a target: `Delete`
+    /// (default) or `Orphan`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub deletion_policy: Option<DeletionPolicy>,
+    /// How long deleting this manifest tries to clean up before it records what is left and ends,
+    /// such as `30s` or `1h30m`. Default: `2m`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(length(max = 32), pattern(r"^([0-9]{1,6}(\.[0-9]+)?(ms|s|m|h))+$"))]
+    pub deletion_timeout: Option<String>,
+    /// What to do when somebody changes or deletes a delivered object: `Repair` (default) it,
+    /// `Report` it as `Drifted`, or `Ignore` it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub drift_policy: Option<DriftPolicy>,
+    /// What to do when a field manager that is not whenready's set a field to another value:
+    /// `Force` (default) the value, or `Fail` with `Conflict`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub conflict_policy: Option<ConflictPolicy>,
+    /// For objects that existed before. `Merge` (default) sets only the listed fields and never
+    /// deletes the object. `TakeOver` inherits the fields of kubectl, Helm and Terraform, and
+    /// treats the object as created by whenready, so it can be deleted.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub adoption_policy: Option<AdoptionPolicy>,
+    /// Fields that are set when an object is created and then left to others.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 64))]
+    pub ignore_fields: Vec<IgnoreRule>,
+    /// CEL rules that replace the built-in health rule for a kind.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 64))]
+    pub health_checks: Vec<HealthCheck>,
+    /// Change nothing on the target. Deleting the manifest meanwhile leaves its objects there.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub suspend: Option<bool>,
+}
+
+impl ManagedManifestSpec {
+    pub fn default_namespace(&self) -> &str {
+        self.default_namespace.as_deref().unwrap_or("default")
+    }
+
+    pub fn suspended(&self) -> bool {
+        self.suspend == Some(true)
+    }
+
+    pub fn deletion_timeout(&self) -> Duration {
+        let parsed =
+            self.deletion_timeout.as_ref().and_then(|text| text.parse::<kube::core::Duration>().ok());
+        parsed.map_or(DEFAULT_DELETION_TIMEOUT, Duration::from)
+    }
+}
+
+/// Kept as text, so that an object too deep to parse spoils only its own manifest.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(transparent)]
+pub struct InlineObject(pub Box<RawValue>);
+
+impl JsonSchema for InlineObject {
+    fn schema_name() -> std::borrow::Cow<'static, str> {
+        "InlineObject".into()
+    }
+
+    fn json_schema(_: &mut SchemaGenerator) -> Schema {
+        json_schema!({"type": "object", "x-kubernetes-preserve-unknown-fields": true})
+    }
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
+pub struct NameRef {
+    /// Its name.
+    #[schemars(length(max = 253), pattern(NAME_PATTERN))]
+    pub name: String,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, KubeSchema)]
+#[x_kube(validation = Rule::new("has(self.configMapRef) != has(self.secretRef)")
+    .message("set exactly one of configMapRef and secretRef"))]
+#[serde(rename_all = "camelCase")]
+pub struct Source {
+    /// A ConfigMap. Both `data` and `binaryData` are read.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub config_map_ref: Option<KeyRef>,
+    /// A Secret. Errors about its objects are reduced to reason and field path.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub secret_ref: Option<KeyRef>,
+    /// Wait until the stored bytes have this SHA-256, which makes a change across several sources
+    /// atomic. Without `key`, it covers all values, joined in key order.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(pattern("^[0-9a-fA-F]{64}$"))]
+    pub sha256: Option<String>,
+}
+
+impl Source {
+    pub fn reference(&self) -> Option<(SourceKind, &KeyRef)> {
+        let config_map = self.config_map_ref.as_ref().map(|reference| (SourceKind::ConfigMap, reference));
+        config_map.or_else(|| Some((SourceKind::Secret, self.secret_ref.as_ref()?)))
+    }
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct KeyRef {
+    /// Its name.
+    #[schemars(length(max = 253), pattern(NAME_PATTERN))]
+    pub name: String,
+    /// The key to read. Default: all keys, sorted.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(length(max = 253), pattern(DATA_KEY_PATTERN))]
+    pub key: Option<String>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct ObjectRef {
+    /// Such as `apps/v1`.
+    pub api_version: String,
+    /// Such as `Deployment`.
+    pub kind: String,
+    /// The object's name.
+    pub name: String,
+    /// The object's namespace. Default: `defaultNamespace`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub namespace: Option<String>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct IgnoreRule {
+    /// The API group, with `""` for the core group. Default: any.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub group: Option<String>,
+    /// The kind. Default: any.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub kind: Option<String>,
+    /// The object's name. Default: any.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub name: Option<String>,
+    /// JSON Pointers, such as `/spec/replicas`.
+    #[schemars(length(min = 1, max = 64), inner(length(max = 512), pattern("^(/([^/~]|~[01])+)+$")))]
+    pub paths: Vec<String>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct HealthCheck {
+    /// The API group. Default: the core group.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub group: Option<String>,
+    /// The kind.
+    pub kind: String,
+    /// CEL over `self`, true when the object is healthy. A field that is not there yet counts as
+    /// not healthy.
+    #[schemars(length(min = 1, max = 1024))]
+    pub ready: String,
+    /// CEL over `self`, true when the object has failed. Checked before `ready`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(length(min = 1, max = 1024))]
+    pub failed: Option<String>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub enum DeletionPolicy {
+    #[default]
+    Delete,
+    Orphan,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub enum DriftPolicy {
+    #[default]
+    Repair,
+    Report,
+    Ignore,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub enum ConflictPolicy {
+    #[default]
+    Force,
+    Fail,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub enum AdoptionPolicy {
+    #[default]
+    Merge,
+    TakeOver,
+}
+
+/// A summary of the manifest's Deliveries.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct ManagedManifestStatus {
+    /// `Applied`: all objects of this generation are on the target. `Ready`: they are healthy too.
+    /// `Reconciling`: work or waiting goes on. `Stalled`: only an edit can help.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub conditions: Vec<Condition>,
+    /// The `metadata.generation` that this status speaks of. -1 until the operator has looked.
+    #[serde(default)]
+    pub observed_generation: i64,
+    /// The versions of the ConfigMaps and Secrets that this status speaks of.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub sources: Vec<SourceVersion>,
+    /// How far the targets are.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub targets: Option<TargetCounts>,
+    /// The first ten targets that are not ready.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub not_ready: Vec<TargetState>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, JsonSchema)]
+pub enum SourceKind {
+    ConfigMap,
+    Secret,
+}
+
+impl std::fmt::Display for SourceKind {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        self.serialize(f)
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct SourceVersion {
+    /// The source's kind.
+    pub kind: SourceKind,
+    /// Its name.
+    pub name: String,
+    /// Its `metadata.resourceVersion` when it was read.
+    pub resource_version: String,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct TargetCounts {
+    /// Targets of this manifest.
+    pub total: u32,
+    /// Targets that hold all objects.
+    pub applied: u32,
+    /// Targets on which all objects are healthy too.
+    pub ready: u32,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct TargetState {
+    /// The ClusterTarget's name.
+    pub name: String,
+    /// The cause, as one word for programs.
+    pub reason: String,
+    /// The cause, for people.
+    pub message: String,
+}

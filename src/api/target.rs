@@ -1,0 +1,84 @@
+//! ClusterTarget: a cluster, and the credentials for it.
+
+use kube::{CustomResource, KubeSchema};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::{DATA_KEY_PATTERN, NAME_PATTERN, condition::Condition};
+
+/// Where the cluster is and how to sign in to it.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, CustomResource, KubeSchema)]
+#[kube(
+    group = "whenready.dev",
+    version = "v1alpha1",
+    kind = "ClusterTarget",
+    namespaced,
+    category = "whenready",
+    status = "ClusterTargetStatus",
+    doc = "A cluster that manifests can be delivered to. Neither the cluster nor its Secret needs to exist yet. Deleting a ClusterTarget removes no delivered object.",
+    printcolumn(name = "Version", type_ = "string", json_path = ".status.serverVersion"),
+    printcolumn(name = "Server", type_ = "string", json_path = ".status.server", priority = "1")
+)]
+#[serde(rename_all = "camelCase")]
+pub struct ClusterTargetSpec {
+    /// The Secret, in this namespace, that holds the credentials. It need not exist yet.
+    pub secret_ref: CredentialsRef,
+    /// The kubeconfig context to use. Default: the current one, or the only one.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub context: Option<String>,
+    /// The API server's address. Supplies or overrides the one in the Secret.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(length(max = 2048))]
+    #[x_kube(validation = Rule::new("!self.startsWith('http://')").message("credentials are never sent over plain HTTP"))]
+    pub server: Option<String>,
+    /// The name to check in the server's certificate, where it differs from the address.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub tls_server_name: Option<String>,
+    /// Pins the cluster by the UID of its `kube-system` namespace. Any other cluster is
+    /// `ClusterMismatch` and gets nothing.
+    #[serde(default, rename = "clusterID", skip_serializing_if = "Option::is_none")]
+    #[schemars(length(min = 1))]
+    pub cluster_id: Option<String>,
+    /// Send nothing to this cluster. Deleting a manifest meanwhile leaves its objects there.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub suspend: Option<bool>,
+}
+
+impl ClusterTargetSpec {
+    pub fn suspended(&self) -> bool {
+        self.suspend == Some(true)
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, KubeSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct CredentialsRef {
+    /// The Secret's name.
+    #[schemars(length(max = 253), pattern(NAME_PATTERN))]
+    pub name: String,
+    /// The key that holds the kubeconfig. Needed only when the Secret holds several.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(length(max = 253), pattern(DATA_KEY_PATTERN))]
+    pub key: Option<String>,
+}
+
+/// What the operator last saw of the cluster.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct ClusterTargetStatus {
+    /// `Ready` is true while the cluster answers and accepts the credentials.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub conditions: Vec<Condition>,
+    /// The `metadata.generation` that this status speaks of. -1 until the operator has looked.
+    #[serde(default)]
+    pub observed_generation: i64,
+    /// The API server's address.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub server: Option<String>,
+    /// The Kubernetes version of the cluster last connected to.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub server_version: Option<String>,
+    /// The UID of the `kube-system` namespace of the cluster last connected to.
+    #[serde(default, rename = "clusterID", skip_serializing_if = "Option::is_none")]
+    pub cluster_id: Option<String>,
+}

@@ -1,0 +1,68 @@
+//! Finding the management cluster, as kubectl does.
+
+use std::{path::PathBuf, time::Duration};
+
+use kube::{
+    Client, Config,
+    client::ClientBuilder,
+    config::{KubeConfigOptions, Kubeconfig, KubeconfigError},
+};
+use tower::{limit::ConcurrencyLimitLayer, timeout::TimeoutLayer};
+
+use super::Error;
+
+/// Until the answer starts. A watch then goes on for longer.
+const REQUEST_DEADLINE: Duration = Duration::from_secs(30);
+/// Longer than a watch lasts.
+const SILENCE_DEADLINE: Duration = Duration::from_secs(75);
+const REQUESTS_IN_FLIGHT: usize = 24;
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Management cluster")]
+pub struct Options {
+    /// The kubeconfig file. Default: $KUBECONFIG, ~/.kube/config, or the pod's own account
+    #[arg(long, env = "WHENREADY_KUBECONFIG", value_name = "FILE")]
+    kubeconfig: Option<PathBuf>,
+    /// The kubeconfig context. Default: the current one
+    #[arg(long, env = "WHENREADY_CONTEXT", value_name = "NAME")]
+    context: Option<String>,
+}
+
+impl Options {
+    pub async fn connect(&self) -> Result<Client, Error> {
+        let mut config = self.config().await?;
+        // The controllers back off by themselves.
+        config.default_retry = false;
+        config.read_timeout = Some(SILENCE_DEADLINE);
+        let builder = ClientBuilder::try_from(config)
+            .map_err(|error| Error::Api("set up a client".to_owned(), error.into()))?;
+        let builder = builder.with_layer(&TimeoutLayer::new(REQUEST_DEADLINE));
+        Ok(builder.with_layer(&ConcurrencyLimitLayer::new(REQUESTS_IN_FLIGHT)).build())
+    }
+
+    async fn config(&self) -> Result<Config, Error> {
+        let file = match &self.kubeconfig {
+            Some(path) => Kubeconfig::read_from(path),
+            None => Kubeconfig::read(),
+        };
+        let is_named =
+            self.kubeconfig.is_some() || std::env::var_os("KUBECONFIG").is_some_and(|path| !path.is_empty());
+        let options = KubeConfigOptions { context: self.context.clone(), ..KubeConfigOptions::default() };
+        let config = match file {
+            Ok(file) => Config::from_custom_kubeconfig(file, &options).await,
+            // A kubeconfig that was named and is broken must not turn into some other cluster.
+            Err(KubeconfigError::FindPath | KubeconfigError::ReadConfig(..)) if !is_named => {
+                let advice = "there is no kubeconfig and this is not a pod; set KUBECONFIG or --kubeconfig";
+                return Config::incluster().map_err(|_| Error::Config(advice.to_owned()));
+            }
+            Err(error) => Err(error),
+        };
+        config.map_err(|error| {
+            Error::Config(match error {
+                // The parser quotes the file.
+                KubeconfigError::Parse(_) => "the kubeconfig is not valid".to_owned(),
+                error => error.to_string(),
+            })
+        })
+    }
+}

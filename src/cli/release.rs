@@ -1,0 +1,72 @@
+//! `whenready release`
+
+use std::fmt::Debug;
+
+use k8s_openapi::NamespaceResourceScope;
+use kube::{
+    Api, Client, Resource,
+    api::{ListParams, PartialObjectMeta},
+};
+
+use super::{Error, connect, print};
+use crate::{
+    api::{ClusterTarget, Delivery, Key, ManagedManifest, condition::counted},
+    controller::set_finalizer,
+};
+
+/// Strip whenready's finalizers, so that its resources can be deleted while no operator runs
+///
+/// Nothing on any target is touched.
+#[derive(clap::Args)]
+pub struct Args {
+    /// Only in this namespace
+    #[arg(short, long)]
+    namespace: Option<String>,
+    /// In all namespaces, which is the default
+    #[arg(short = 'A', long, conflicts_with = "namespace")]
+    all_namespaces: bool,
+    #[command(flatten)]
+    cluster: connect::Options,
+}
+
+pub async fn run(args: Args) -> Result<(), Error> {
+    let (client, namespace) = (args.cluster.connect().await?, args.namespace.as_deref());
+    let released = release::<Delivery>(&client, namespace).await?
+        + release::<ManagedManifest>(&client, namespace).await?
+        + release::<ClusterTarget>(&client, namespace).await?;
+    print(&format!("{} released\n", counted(released, "resource")))
+}
+
+async fn release<K>(client: &Client, namespace: Option<&str>) -> Result<usize, Error>
+where
+    K: Resource<DynamicType = (), Scope = NamespaceResourceScope> + Clone + Debug,
+{
+    let api = |namespace: Option<&str>| match namespace {
+        Some(namespace) => Api::<PartialObjectMeta<K>>::namespaced(client.clone(), namespace),
+        None => Api::all(client.clone()),
+    };
+    let mut released = 0;
+    // Whatever changes between the list and its patch is caught by the next round.
+    loop {
+        let resources = match api(namespace).list(&ListParams::default()).await {
+            Err(kube::Error::Api(status)) if status.code == 404 => return Ok(released),
+            result => result.map_err(|error| Error::Api(format!("list {}", K::plural(&())), error.into()))?,
+        };
+        let mut is_complete = true;
+        for resource in resources {
+            let key = Key::of(&resource);
+            match set_finalizer(&api(Some(&key.namespace)), &resource, false).await {
+                Ok(None) => {}
+                Ok(Some(_)) => {
+                    released += 1;
+                    print(&format!("{} {key}\n", K::kind(&())))?;
+                }
+                Err(error) if error.is_outdated() => is_complete = false,
+                Err(error) => return Err(error.into()),
+            }
+        }
+        if is_complete {
+            return Ok(released);
+        }
+    }
+}

@@ -1,0 +1,92 @@
+//! `whenready run`
+
+use std::{collections::BTreeSet, sync::Arc, time::Duration};
+
+use tokio::{
+    net::TcpListener,
+    signal::unix::{SignalKind, signal},
+};
+use tracing::level_filters::LevelFilter;
+
+use super::{Error, connect, duration, namespace};
+use crate::{
+    controller::{self, Settings},
+    credentials::Policy,
+    telemetry::{Events, Metrics, logs, server},
+    wake::Waker,
+};
+
+/// How long a shutdown waits for queued events.
+const FLUSH_DEADLINE: Duration = Duration::from_secs(1);
+
+/// Run the operator
+#[derive(clap::Args)]
+pub struct Args {
+    /// The address for /healthz, /readyz and /metrics. Without an IP, all addresses
+    #[arg(long, env = "WHENREADY_LISTEN", value_name = "[IP]:PORT", default_value = "127.0.0.1:8080")]
+    listen: String,
+    /// Serve only these namespaces, for which Roles are enough. Default: all
+    #[arg(long, env = "WHENREADY_NAMESPACES", value_name = "A,B", value_delimiter = ',', value_parser = namespace)]
+    namespaces: Vec<String>,
+    /// How often everything is applied again, to catch drift that watches cannot see
+    #[arg(long, env = "WHENREADY_RESYNC_INTERVAL", value_name = "DURATION", default_value = "1h", value_parser = duration)]
+    resync_interval: Duration,
+    /// Honour credentials that ask to skip TLS verification
+    #[arg(long, env = "WHENREADY_ALLOW_INSECURE_TLS")]
+    allow_insecure_tls: bool,
+    /// The form of log lines
+    #[arg(long, env = "WHENREADY_LOG_FORMAT", value_name = "FORMAT", default_value = "text")]
+    log_format: logs::Format,
+    /// One of error, warn, info and debug
+    #[arg(long, env = "WHENREADY_LOG_LEVEL", value_name = "LEVEL", default_value = "info")]
+    log_level: LevelFilter,
+    #[command(flatten)]
+    cluster: connect::Options,
+}
+
+pub async fn run(args: Args) -> Result<(), Error> {
+    logs::init(args.log_format, args.log_level);
+    let catch = |kind| signal(kind).map_err(|error| Error::Io("catch signals".to_owned(), error));
+    let (mut terminate, mut interrupt) = (catch(SignalKind::terminate())?, catch(SignalKind::interrupt())?);
+    let client = args.cluster.connect().await?;
+    let cannot_listen = |error| Error::Io(format!("listen on {}", args.listen), error);
+    let listener = listen(&args.listen).await.map_err(cannot_listen)?;
+    let address = listener.local_addr().map_err(cannot_listen)?;
+    tracing::info!(version = env!("CARGO_PKG_VERSION"), %address, "starting");
+
+    let settings = Settings {
+        credentials: Policy { allow_insecure_tls: args.allow_insecure_tls },
+        resync_interval: args.resync_interval,
+        namespaces: args.namespaces.into_iter().collect::<BTreeSet<_>>().into_iter().collect(),
+    };
+    let (metrics, ready) = (Arc::new(Metrics::default()), Waker::default());
+    let (events, sending) = Events::new(client.clone());
+    let sending = tokio::spawn(sending);
+    let operate = async {
+        let _controllers = controller::start(client, settings, events, metrics.clone()).await;
+        tracing::info!("ready");
+        ready.wake();
+        std::future::pending::<()>().await;
+    };
+    // Every pass may stop at any point, so stopping is only dropping.
+    tokio::select! {
+        () = operate => {}
+        result = server::serve(listener, metrics.clone(), ready.clone()) => result.map_err(cannot_listen)?,
+        _ = terminate.recv() => {}
+        _ = interrupt.recv() => {}
+    }
+    tokio::time::timeout(FLUSH_DEADLINE, sending).await.ok();
+    tracing::info!("stopped");
+    Ok(())
+}
+
+async fn listen(address: &str) -> std::io::Result<TcpListener> {
+    if !address.starts_with(':') {
+        return TcpListener::bind(address).await;
+    }
+    // The first takes both families. A node without IPv6 has only the second.
+    match TcpListener::bind(format!("[::]{address}")).await {
+        Ok(listener) => Ok(listener),
+        Err(_) => TcpListener::bind(format!("0.0.0.0{address}")).await,
+    }
+}

@@ -1,0 +1,55 @@
+//! One target cluster: connect, discover, apply, delete, watch.
+
+mod discovery;
+mod error;
+mod objects;
+mod probe;
+mod tls;
+mod transport;
+mod watch;
+
+use std::sync::Arc;
+
+use tokio_util::sync::CancellationToken;
+
+pub use self::{
+    discovery::{Kind, Resource},
+    error::{Cause, Error, plain_path},
+    objects::{Guard, Handle},
+    transport::Transport,
+    watch::{Cached, Scope, Watch},
+};
+
+/// A cluster, from the moment it answered until it stops answering or its credentials change.
+///
+/// What is known about the cluster lives here, so none of it outlives an outage, across which the
+/// cluster may have been restored or replaced.
+pub struct Cluster {
+    pub transport: Arc<Transport>,
+    /// The UID of its `kube-system` namespace, if the credentials may read it.
+    pub id: Option<String>,
+    discovery: discovery::Cache,
+    watches: watch::Registry,
+    closed: CancellationToken,
+}
+
+impl Cluster {
+    pub fn new(transport: Arc<Transport>, id: Option<String>) -> Self {
+        Self {
+            transport,
+            id,
+            discovery: discovery::Cache::default(),
+            watches: watch::Registry::default(),
+            closed: CancellationToken::new(),
+        }
+    }
+
+    /// Stops its watches, and whoever applies to it. Requests for cleaning up still work.
+    pub fn close(&self) {
+        self.closed.cancel();
+    }
+
+    pub async fn closed(&self) {
+        self.closed.cancelled().await;
+    }
+}

@@ -1,0 +1,178 @@
+//! Which kinds a cluster serves, and where.
+//!
+//! One group version is asked at a time. That is a few hundred bytes, works on every Kubernetes
+//! version, and lets a broken APIService fail its own kinds only. Only hits are cached.
+
+use std::{collections::HashMap, sync::Arc};
+
+use parking_lot::Mutex;
+use serde_json::Value;
+
+use super::{Cause, Cluster, Error, Handle, transport::Call};
+use crate::object::{Gvk, Live, ObjectId, live::items, stage::is_custom_group};
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Resource {
+    pub gvk: Gvk,
+    pub plural: String,
+    pub namespaced: bool,
+}
+
+impl Resource {
+    fn built_in(group: &str, kind: &str, plural: &str) -> Arc<Self> {
+        Arc::new(Self { gvk: Gvk::gvk(group, "v1", kind), plural: plural.to_owned(), namespaced: false })
+    }
+
+    pub fn namespaces() -> Arc<Self> {
+        Self::built_in("", "Namespace", "namespaces")
+    }
+
+    pub fn definitions() -> Arc<Self> {
+        Self::built_in("apiextensions.k8s.io", "CustomResourceDefinition", "customresourcedefinitions")
+    }
+
+    pub fn api_services() -> Arc<Self> {
+        Self::built_in("apiregistration.k8s.io", "APIService", "apiservices")
+    }
+}
+
+pub(super) fn base_path(gvk: &Gvk) -> String {
+    format!("/{}/{}", if gvk.group.is_empty() { "api" } else { "apis" }, gvk.api_version())
+}
+
+/// Where the objects of a kind are, for removing them.
+pub enum Kind {
+    Served(Arc<Resource>),
+    /// Still defined, so its objects may exist, but no version is served.
+    Dormant,
+    /// Its definition is gone, and so are its objects.
+    Gone,
+}
+
+#[derive(Default)]
+pub(super) struct Cache {
+    resources: Mutex<HashMap<Gvk, Arc<Resource>>>,
+    expects_ready: Mutex<HashMap<Gvk, bool>>,
+}
+
+impl Cluster {
+    /// `None` if the kind is not served at this version.
+    pub async fn resolve(&self, gvk: &Gvk) -> Result<Option<Arc<Resource>>, Error> {
+        if let Some(resource) = self.discovery.resources.lock().get(gvk) {
+            return Ok(Some(resource.clone()));
+        }
+        let list = self.read_or_null(base_path(gvk)).await?;
+        let served = items(&list["resources"]).iter().filter_map(|entry| {
+            // The plural goes into URLs. This also leaves out subresources.
+            let plural = entry["name"].as_str().filter(|name| is_path_segment(name))?;
+            let gvk = Gvk::gvk(&gvk.group, &gvk.version, entry["kind"].as_str()?);
+            let resource = Resource {
+                gvk: gvk.clone(),
+                plural: plural.to_owned(),
+                namespaced: entry["namespaced"] == true,
+            };
+            Some((gvk, Arc::new(resource)))
+        });
+        let mut resources = self.discovery.resources.lock();
+        resources.extend(served);
+        Ok(resources.get(gvk).cloned())
+    }
+
+    /// The kind turned out not to be where discovery had said.
+    pub(super) fn forget(&self, gvk: &Gvk) {
+        self.discovery.resources.lock().remove(gvk);
+        self.discovery.expects_ready.lock().remove(gvk);
+    }
+
+    /// Finds a kind at any version. A failed request is an error, and never means "gone".
+    pub async fn locate(&self, gvk: &Gvk) -> Result<Kind, Error> {
+        if let Some(resource) = self.resolve(gvk).await? {
+            return Ok(Kind::Served(resource));
+        }
+        let group = self.read_or_null(format!("/apis/{}", gvk.group)).await?;
+        let versions = items(&group["versions"]).iter().filter_map(|entry| entry["version"].as_str());
+        for version in versions.filter(|version| is_path_segment(version)).collect::<Vec<_>>() {
+            if let Some(resource) = self.resolve(&Gvk::gvk(&gvk.group, version, &gvk.kind)).await? {
+                return Ok(Kind::Served(resource));
+            }
+        }
+        match self.is_defined(gvk).await {
+            Ok(true) => Ok(Kind::Dormant),
+            // Credentials that may not read CRDs have only discovery to go by.
+            Err(error) if error.cause() != Cause::Forbidden => Err(error),
+            Ok(false) | Err(_) => Ok(Kind::Gone),
+        }
+    }
+
+    async fn is_defined(&self, gvk: &Gvk) -> Result<bool, Error> {
+        let accept = "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1";
+        let list = Call { accept, ..Call::get("/apis/apiextensions.k8s.io/v1/customresourcedefinitions") };
+        let list: Value = self.transport.call(&list).await?;
+        let names = items(&list["items"]).iter().filter_map(|crd| crd["metadata"]["name"].as_str());
+        for name in names.filter(|name| group_of(name) == gvk.group).collect::<Vec<_>>() {
+            if self
+                .definition(name)
+                .await?
+                .is_some_and(|crd| crd.json()["spec"]["names"]["kind"] == *gvk.kind)
+            {
+                return Ok(true);
+            }
+        }
+        Ok(false)
+    }
+
+    async fn definition(&self, name: &str) -> Result<Option<Live>, Error> {
+        let id = ObjectId::new("apiextensions.k8s.io", "CustomResourceDefinition", "", name);
+        self.object(&Resource::definitions(), &id).get().await
+    }
+
+    async fn read_or_null(&self, path: String) -> Result<Value, Error> {
+        match self.transport.call(&Call::get(path)).await {
+            Err(error) if error.code() == Some(404) => Ok(Value::Null),
+            result => result,
+        }
+    }
+}
+
+impl Handle<'_> {
+    /// Whether the kind prints its `Ready` condition, and so an object without one is not ready yet.
+    pub async fn expects_ready(&self) -> Result<bool, Error> {
+        let (cluster, gvk) = (self.cluster, &self.resource.gvk);
+        if !is_custom_group(&gvk.group) {
+            return Ok(false);
+        }
+        if let Some(known) = cluster.discovery.expects_ready.lock().get(gvk) {
+            return Ok(*known);
+        }
+        let expects = match cluster.definition(&format!("{}.{}", self.resource.plural, gvk.group)).await {
+            Ok(definition) => definition.is_some_and(|crd| prints_ready_condition(crd.json(), &gvk.version)),
+            // Whoever may read the object may read its table, which has the columns' names at least.
+            Err(error) if error.cause() == Cause::Forbidden => {
+                let accept = "application/json;as=Table;g=meta.k8s.io;v=v1";
+                let table: Value = cluster.transport.call(&Call { accept, ..Call::get(self.path()) }).await?;
+                items(&table["columnDefinitions"])
+                    .iter()
+                    .any(|c| c["name"] == "Ready" && c["type"] == "string")
+            }
+            Err(error) => return Err(error),
+        };
+        cluster.discovery.expects_ready.lock().insert(gvk.clone(), expects);
+        Ok(expects)
+    }
+}
+
+fn prints_ready_condition(crd: &Value, version: &str) -> bool {
+    let versions = items(&crd["spec"]["versions"]).iter().filter(|entry| entry["name"] == version);
+    let columns = versions.flat_map(|entry| items(&entry["additionalPrinterColumns"]));
+    let mut paths = columns.filter_map(|column| column["jsonPath"].as_str());
+    paths.any(|path| path.contains("conditions") && (path.contains("\"Ready\"") || path.contains("'Ready'")))
+}
+
+/// The group in the name of a CRD or an APIService.
+pub(super) fn group_of(name: &str) -> &str {
+    name.split_once('.').map_or("", |(_, group)| group)
+}
+
+fn is_path_segment(text: &str) -> bool {
+    !text.is_empty() && text.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'-')
+}

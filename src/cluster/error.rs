@@ -1,0 +1,271 @@
+//! Why a request to a target failed, and how to say so without leaking what was sent.
+
+use std::{error::Error as StdError, io, time::Duration};
+
+use http::StatusCode;
+use kube::core::{Status, response::StatusCause};
+use rustls::CertificateError;
+
+use crate::api::condition::some_of;
+
+/// Its `Display` is safe to show whatever was sent. [`Error::describe`] can say more.
+#[derive(Clone, Debug, thiserror::Error)]
+pub enum Error {
+    #[error("{0}")]
+    Unreachable(String),
+    #[error("{0}")]
+    Tls(&'static str),
+    #[error("no answer in time")]
+    Timeout,
+    #[error("the answer is not that of a Kubernetes API server")]
+    NotKubernetes,
+    #[error("the API server is throttling requests")]
+    Throttled(Duration),
+    #[error("HTTP {}", StatusCode::from_u16(.0.code).unwrap_or_default())]
+    Refused(Box<Status>),
+}
+
+/// What a failure means for the caller.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Cause {
+    /// The cluster does not answer, or not to these credentials.
+    Connection,
+    ObjectMissing,
+    NamespaceMissing,
+    /// The kind is not served at this URL, which says nothing about the object.
+    KindMissing,
+    WebhookDown,
+    /// Other field managers own fields with other values.
+    FieldConflict,
+    /// The object is not the one that the request was made for.
+    Outdated,
+    Forbidden,
+    /// An admission webhook or policy said no.
+    Denied,
+    Invalid,
+    /// May pass by itself.
+    Other,
+}
+
+impl Error {
+    pub(super) fn from_transport(error: &(dyn StdError + 'static)) -> Self {
+        // An I/O error's `source` skips the error that it wraps.
+        let chain = std::iter::successors(Some(error), |&error| match error.downcast_ref::<io::Error>() {
+            Some(io) => io.get_ref().map(|inner| inner as &(dyn StdError + 'static)),
+            None => error.source(),
+        });
+        let root = chain.last().unwrap_or(error);
+        match root.downcast_ref::<rustls::Error>() {
+            Some(tls) => Self::Tls(tls_problem(tls)),
+            None => Self::Unreachable(root.to_string()),
+        }
+    }
+
+    /// A body that is not a `Status` comes from something else, and is not kept.
+    pub(super) fn from_response(code: StatusCode, body: &str) -> Self {
+        let status = serde_json::from_str::<Status>(body).ok().filter(Status::is_failure);
+        Self::Refused(Box::new(status.unwrap_or_default().with_code(code.as_u16())))
+    }
+
+    pub fn code(&self) -> Option<u16> {
+        self.status().map(|status| status.code)
+    }
+
+    fn status(&self) -> Option<&Status> {
+        if let Self::Refused(status) = self { Some(status) } else { None }
+    }
+
+    fn causes(&self) -> &[StatusCause] {
+        self.status().and_then(|status| status.details.as_ref()).map_or(&[], |details| &details.causes)
+    }
+
+    pub(super) fn says(&self, words: &str) -> bool {
+        self.status().is_some_and(|status| status.message.contains(words))
+    }
+
+    pub(super) fn is_connection_trouble(&self) -> bool {
+        self.cause() == Cause::Connection
+    }
+
+    pub fn cause(&self) -> Cause {
+        let status = match self {
+            Self::Refused(status) => status,
+            Self::Throttled(_) | Self::NotKubernetes => return Cause::Other,
+            Self::Unreachable(_) | Self::Tls(_) | Self::Timeout => return Cause::Connection,
+        };
+        let has_cause = |reason| self.causes().iter().any(|cause| cause.reason == reason);
+        let missing = status.details.as_ref().filter(|details| !details.name.is_empty());
+        match status.code {
+            401 => Cause::Connection,
+            _ if status.message.starts_with("admission webhook")
+                || self.says("ValidatingAdmissionPolicy '") =>
+            {
+                Cause::Denied
+            }
+            404 => match missing {
+                Some(details) if details.kind == "namespaces" && details.group.is_empty() => {
+                    Cause::NamespaceMissing
+                }
+                Some(_) => Cause::ObjectMissing,
+                None => Cause::KindMissing,
+            },
+            403 if has_cause("NamespaceTerminating") => Cause::NamespaceMissing,
+            403 => Cause::Forbidden,
+            409 if has_cause("FieldManagerConflict") => Cause::FieldConflict,
+            409 => Cause::Outdated,
+            422 if self.causes().iter().any(|cause| cause.field == "metadata.uid") => Cause::Outdated,
+            422 if self.says("already allocated") => Cause::Other,
+            400 | 413 | 422 => Cause::Invalid,
+            500 if self.says("failed to create typed patch object") => Cause::Invalid,
+            500 if self.says("failed calling webhook") || self.says("conversion webhook for") => {
+                Cause::WebhookDown
+            }
+            _ => Cause::Other,
+        }
+    }
+
+    /// The managers in a field conflict, each with a field.
+    pub fn conflicts(&self) -> impl Iterator<Item = (&str, &str)> {
+        self.causes()
+            .iter()
+            .filter_map(|cause| Some((cause.message.split('"').nth(1)?, cause.field.as_str())))
+    }
+
+    /// Whether everything wrong is that fields cannot change.
+    pub fn is_only_about_immutability(&self) -> bool {
+        const WORDINGS: [&str; 6] = [
+            "immutable",
+            "may not change",
+            "cannot change roleRef",
+            "updates to statefulset spec",
+            "pod updates may not",
+            "updates to parameters are forbidden",
+        ];
+        // The server's words come after the value that it quotes, which could hold any of these.
+        let is_about = |cause: &StatusCause| {
+            let own_words = match cause.message.strip_prefix("Forbidden: ") {
+                Some(words) => words,
+                None => cause.message.rsplit(": ").next().unwrap_or_default(),
+            };
+            WORDINGS.iter().any(|wording| own_words.contains(wording))
+        };
+        self.cause() == Cause::Invalid && !self.causes().is_empty() && self.causes().iter().all(is_about)
+    }
+
+    /// Whether the server does not take a resource version in an apply that creates.
+    pub fn is_about_resource_version(&self) -> bool {
+        self.says("resourceVersion")
+    }
+
+    /// For people. Servers and webhooks quote what they refuse, so about a `sensitive` object only
+    /// reasons and field paths are passed on.
+    pub fn describe(&self, sensitive: bool) -> String {
+        let Some(status) = self.status().filter(|status| !status.message.is_empty()) else {
+            return self.to_string();
+        };
+        if !sensitive {
+            return status.message.clone();
+        }
+        let summary = match self.cause() {
+            Cause::WebhookDown => "a webhook does not answer".to_owned(),
+            Cause::Denied => "an admission webhook or policy denied it".to_owned(),
+            Cause::Forbidden if self.says("cannot ") => "the credentials lack the permission".to_owned(),
+            Cause::Invalid => "the API server finds it invalid".to_owned(),
+            _ => self.to_string(),
+        };
+        let paths = match status
+            .message
+            .split_once("): ")
+            .filter(|_| self.says("failed to create typed patch object"))
+        {
+            Some((_, problem)) => {
+                problem.trim_start_matches("errors:").trim_start().split(':').take(1).collect()
+            }
+            None if self.cause() == Cause::Denied => Vec::new(),
+            None => self.causes().iter().map(|cause| cause.field.as_str()).collect(),
+        };
+        let paths: Vec<_> = paths.into_iter().map(plain_path).filter(|path| !path.is_empty()).collect();
+        let place = if paths.is_empty() { String::new() } else { format!(" at {}", some_of(paths)) };
+        format!("{summary}{place} (details withheld: they may quote Secret content)")
+    }
+}
+
+/// A field path up to the first item that is selected by value, as in `.env[name="…"]`.
+pub fn plain_path(path: &str) -> &str {
+    let Some(end) = path.find(|c: char| !c.is_ascii_alphanumeric() && !"._-/[]".contains(c)) else {
+        return path;
+    };
+    path[..end].rfind('[').map_or("", |bracket| &path[..bracket])
+}
+
+fn tls_problem(error: &rustls::Error) -> &'static str {
+    use CertificateError as C;
+    match error {
+        rustls::Error::InvalidCertificate(C::NotValidForName | C::NotValidForNameContext { .. }) => {
+            "the server's certificate is for another name; set spec.tlsServerName"
+        }
+        rustls::Error::InvalidCertificate(C::Expired | C::ExpiredContext { .. }) => {
+            "the server's certificate has expired"
+        }
+        rustls::Error::InvalidCertificate(C::NotValidYet | C::NotValidYetContext { .. }) => {
+            "the server's certificate is not valid yet"
+        }
+        rustls::Error::InvalidCertificate(_) => "the server's certificate is not signed by the CA",
+        rustls::Error::AlertReceived(_) => {
+            "the server refused the TLS handshake; check the client certificate"
+        }
+        _ => "the address does not speak TLS",
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    fn refusal(code: u16, message: &str, causes: &[(&str, &str)]) -> Error {
+        let causes: Vec<_> =
+            causes.iter().map(|(field, message)| json!({"field": field, "message": message})).collect();
+        let status = json!({"status": "Failure", "message": message, "details": {"causes": causes}});
+        Error::from_response(StatusCode::from_u16(code).unwrap(), &status.to_string())
+    }
+
+    #[test]
+    fn a_plain_404_says_nothing_about_the_object() {
+        assert_eq!(
+            Error::from_response(StatusCode::NOT_FOUND, "404 page not found").cause(),
+            Cause::KindMissing
+        );
+    }
+
+    #[test]
+    fn of_a_refusal_that_quotes_a_secret_only_the_path_is_left() {
+        let typed =
+            |problem| format!("failed to create typed patch object (a/b; /v1, Kind=Secret): {problem}");
+        let cases = [
+            (refusal(500, &typed(".data.a: expected string, got hunter2"), &[]), " at .data.a "),
+            (refusal(500, &typed(r#"errors:  .env[name="hunter2"].x: not declared"#), &[]), " at .env "),
+            (
+                refusal(422, "bad: hunter2", &[("data[tls.crt]", "Invalid value: hunter2")]),
+                " at data[tls.crt] ",
+            ),
+            (refusal(400, r#"admission webhook "a" denied: hunter2"#, &[("hunter2", "")]), "denied it ("),
+        ];
+        for (error, expected) in cases {
+            let message = error.describe(true);
+            assert!(message.contains(expected) && !message.contains("hunter2"), "{message}");
+            assert!(error.describe(false).contains("hunter2"));
+        }
+    }
+
+    #[test]
+    fn a_quoted_value_cannot_pass_for_an_immutable_field() {
+        let immutable = ("spec.template", "Invalid value: {…}: field is immutable");
+        let typo =
+            ("metadata.annotations", r#"Invalid value: "field is immutable": name part must be short"#);
+        assert!(refusal(422, "x", &[immutable]).is_only_about_immutability());
+        assert!(!refusal(422, "x", &[typo]).is_only_about_immutability());
+        assert!(!refusal(422, "x", &[immutable, typo]).is_only_about_immutability());
+    }
+}

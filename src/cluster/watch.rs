@@ -1,0 +1,250 @@
+//! Watches on a target. Each is shared by all who hold it, and ends with its last holder.
+
+use std::{
+    collections::HashMap,
+    fmt::Debug,
+    sync::{Arc, Weak},
+    time::{Duration, Instant},
+};
+
+use futures::TryStreamExt;
+use kube::{
+    Api,
+    api::{ApiResource, DynamicObject, PartialObjectMeta},
+    runtime::watcher::{self, Event},
+};
+use parking_lot::Mutex;
+use serde::{Serialize, de::DeserializeOwned};
+use tokio_util::sync::DropGuard;
+
+use super::{Cluster, Resource, Transport, discovery::group_of};
+use crate::{
+    object::{Live, MANAGED_LABEL, ObjectId},
+    plan::{
+        backoff::{Pace, Streak},
+        step::Sighting,
+    },
+    wake::{Signal, Waker},
+};
+
+/// How long a pass waits for a first list before it reads objects one by one.
+const SYNC_PATIENCE: Duration = Duration::from_secs(5);
+const DEPARTURES_KEPT: Duration = Duration::from_mins(10);
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum Scope {
+    /// The objects that carry whenready's label.
+    Managed,
+    /// One object of somebody else's.
+    One(ObjectId),
+    /// All objects, as metadata.
+    Names,
+    /// All CRDs or APIServices, as metadata. Changes are signalled under the group that they serve.
+    Groups,
+}
+
+pub enum Cached {
+    /// The watch is not running, so it knows nothing and will wake nobody. Ask the server.
+    Unknown,
+    /// Not there, or no longer in scope.
+    Absent,
+    Present(Sighting),
+}
+
+pub struct Watch {
+    shared: Arc<Shared>,
+    _stop: DropGuard,
+}
+
+#[derive(Default)]
+struct Shared {
+    state: Mutex<State>,
+    changes: Signal<Name>,
+}
+
+/// Namespace and name.
+type Name = (String, String);
+
+#[derive(Default)]
+struct State {
+    phase: Phase,
+    objects: HashMap<Name, Sighting>,
+    /// The last state of Jobs that left, by UID. A TTL may remove one before any pass has seen it end.
+    departed: HashMap<String, (Sighting, Instant)>,
+}
+
+#[derive(Clone, Copy, Default, PartialEq)]
+enum Phase {
+    #[default]
+    Starting,
+    Running,
+    Failed,
+}
+
+#[derive(Default)]
+pub(super) struct Registry(Mutex<HashMap<Subject, Weak<Watch>>>);
+
+type Subject = (Arc<Resource>, Scope);
+
+impl Cluster {
+    pub fn watch(&self, resource: &Arc<Resource>, scope: Scope) -> Arc<Watch> {
+        let mut watches = self.watches.0.lock();
+        let key = (resource.clone(), scope);
+        if let Some(watch) = watches.get(&key).and_then(Weak::upgrade) {
+            return watch;
+        }
+        let (shared, stop) = (Arc::<Shared>::default(), self.closed.child_token());
+        let task = Task {
+            transport: self.transport.clone(),
+            resource: key.0.clone(),
+            scope: key.1.clone(),
+            shared: shared.clone(),
+        };
+        tokio::spawn(stop.clone().run_until_cancelled_owned(task.run()));
+
+        let watch = Arc::new(Watch { shared, _stop: stop.drop_guard() });
+        watches.retain(|_, watch| watch.strong_count() > 0);
+        watches.insert(key, Arc::downgrade(&watch));
+        watch
+    }
+}
+
+impl Watch {
+    /// `waker` fires when the object changes, and when the watch starts or stops running.
+    pub fn get(&self, namespace: &str, name: &str, waker: &Waker) -> Cached {
+        let name = (namespace.to_owned(), name.to_owned());
+        self.shared.changes.subscribe(&name, waker);
+        let state = self.shared.state.lock();
+        match state.objects.get(&name) {
+            _ if state.phase != Phase::Running => Cached::Unknown,
+            Some(sighting) => Cached::Present(sighting.clone()),
+            None => Cached::Absent,
+        }
+    }
+
+    pub fn has_failed(&self) -> bool {
+        self.shared.state.lock().phase == Phase::Failed
+    }
+
+    pub fn departed(&self, uid: &str) -> Option<Sighting> {
+        self.shared.state.lock().departed.get(uid).map(|(sighting, _)| sighting.clone())
+    }
+
+    /// Waits, briefly, for the first list to succeed or fail.
+    pub async fn settled(&self) {
+        let waker = Waker::default();
+        self.shared.changes.subscribe(&Name::default(), &waker);
+        if self.shared.state.lock().phase == Phase::Starting {
+            tokio::time::timeout(SYNC_PATIENCE, waker.woken()).await.ok();
+        }
+    }
+}
+
+struct Task {
+    transport: Arc<Transport>,
+    resource: Arc<Resource>,
+    scope: Scope,
+    shared: Arc<Shared>,
+}
+
+impl Task {
+    async fn run(self) {
+        let mut streak = Streak::default();
+        loop {
+            let started = Instant::now();
+            let code = match self.scope {
+                Scope::Managed | Scope::One(_) => self.follow::<DynamicObject>().await,
+                Scope::Names | Scope::Groups => self.follow::<PartialObjectMeta<DynamicObject>>().await,
+            };
+            if started.elapsed() > Duration::from_secs(10) {
+                streak = Streak::default();
+            }
+            tracing::debug!(kind = self.resource.gvk.kind, code, "watch failed");
+            let mut pace = Pace::Eager;
+            match code {
+                // Expired: the list that follows at once brings the cache up to date.
+                Some(410) if !streak.has_begun() => {
+                    streak.fail(pace, Instant::now());
+                    continue;
+                }
+                Some(403 | 405) => pace = Pace::Idle,
+                Some(401) | None => self.transport.report_trouble(),
+                Some(_) => {}
+            }
+            if std::mem::replace(&mut self.shared.state.lock().phase, Phase::Failed) != Phase::Failed {
+                self.shared.changes.notify_all();
+            }
+            tokio::time::sleep_until(streak.fail(pace, Instant::now()).into()).await;
+        }
+    }
+
+    /// Lists and watches until that fails. Returns the HTTP status, if the server gave one.
+    async fn follow<K>(&self) -> Option<u16>
+    where
+        K: kube::Resource<DynamicType = ApiResource, Scope = kube::core::DynamicResourceScope>,
+        K: Clone + Debug + Serialize + DeserializeOwned + Send + 'static,
+    {
+        let client = self.transport.watch_client();
+        let resource = ApiResource::from_gvk_with_plural(&self.resource.gvk, &self.resource.plural);
+        let api: Api<K> = match &self.scope {
+            Scope::One(id) if self.resource.namespaced => {
+                Api::namespaced_with(client, &id.namespace, &resource)
+            }
+            _ => Api::all_with(client, &resource),
+        };
+        let config = watcher::Config::default().page_size(100);
+        let config = match &self.scope {
+            Scope::Managed => config.labels(MANAGED_LABEL),
+            Scope::One(id) => config.fields(&format!("metadata.name={}", escape_field_value(&id.name))),
+            Scope::Names | Scope::Groups => config,
+        };
+        let mut listing = HashMap::new();
+        let events = watcher::watcher(api, config).try_for_each(|event| {
+            self.record(event, &mut listing);
+            std::future::ready(Ok(()))
+        });
+        match events.await.err()? {
+            watcher::Error::WatchError(status)
+            | watcher::Error::InitialListFailed(kube::Error::Api(status))
+            | watcher::Error::WatchStartFailed(kube::Error::Api(status))
+            | watcher::Error::WatchFailed(kube::Error::Api(status)) => Some(status.code),
+            _ => None,
+        }
+    }
+
+    fn record(&self, event: Event<impl Serialize>, listing: &mut HashMap<Name, Sighting>) {
+        let (object, present) = match event {
+            Event::Init => return listing.clear(),
+            Event::InitApply(object) => return listing.extend(self.summarise(&object)),
+            Event::InitDone => {
+                let mut state = self.shared.state.lock();
+                (state.phase, state.objects) = (Phase::Running, std::mem::take(listing));
+                drop(state);
+                return self.shared.changes.notify_all();
+            }
+            Event::Apply(object) => (object, true),
+            Event::Delete(object) => (object, false),
+        };
+        let Some((name, sighting)) = self.summarise(&object) else { return };
+        let mut state = self.shared.state.lock();
+        if present {
+            state.objects.insert(name.clone(), sighting);
+        } else if let Some(last) = state.objects.remove(&name).filter(|_| self.resource.gvk.kind == "Job") {
+            state.departed.retain(|_, (_, at)| at.elapsed() < DEPARTURES_KEPT);
+            state.departed.insert(last.uid.clone(), (last, Instant::now()));
+        }
+        drop(state);
+        self.shared.changes.notify(&name);
+    }
+
+    fn summarise(&self, object: &impl Serialize) -> Option<(Name, Sighting)> {
+        let serde_json::Value::Object(object) = serde_json::to_value(object).ok()? else { return None };
+        let (live, gvk) = (Live::from(object), &self.resource.gvk);
+        let name = if self.scope == Scope::Groups { group_of(live.name()) } else { live.name() };
+        Some(((live.namespace().to_owned(), name.to_owned()), Sighting::of(&gvk.group, &gvk.kind, &live)))
+    }
+}
+
+fn escape_field_value(text: &str) -> String {
+    text.replace('\\', r"\\").replace(',', r"\,").replace('=', r"\=")
+}

@@ -1,0 +1,147 @@
+//! The three controllers, and what they share.
+//!
+//! Each resource has a task of its own, so none waits behind another. A pass gathers its input,
+//! decides, acts and writes its status. Whatever it read wakes it for the next one.
+//!
+//! ```text
+//! target task ──── Link ─────┐
+//!                            ├──▶ delivery task ──▶ objects on the target
+//! manifest task ─ Rendering ─┘          │
+//!       ▲                               │
+//!       └──── status, through the store ┘
+//! ```
+
+mod delivery;
+mod digest_key;
+mod manifest;
+mod rendering;
+mod runner;
+mod sources;
+mod store;
+mod target;
+mod watching;
+mod writes;
+
+use std::{sync::Arc, time::Duration};
+
+use futures::{FutureExt, future::BoxFuture};
+use kube::Client;
+use tokio_util::task::AbortOnDropHandle;
+
+pub use self::writes::set_finalizer;
+use self::{rendering::Rendering, sources::Sources, store::Store, watching::Watches};
+use crate::{
+    api::{ClusterTarget, Delivery, Key, ManagedManifest},
+    credentials::Policy,
+    fleet::Fleet,
+    object::DigestKey,
+    telemetry::{Events, Metrics},
+    wake::Board,
+};
+
+#[derive(Clone, Debug)]
+pub struct Settings {
+    pub credentials: Policy,
+    pub resync_interval: Duration,
+    /// Empty for all.
+    pub namespaces: Vec<String>,
+}
+
+impl Settings {
+    fn sees(&self, namespace: &str) -> bool {
+        self.namespaces.is_empty() || self.namespaces.iter().any(|own| own == namespace)
+    }
+}
+
+struct Context {
+    client: Client,
+    settings: Settings,
+    targets: Arc<Store<ClusterTarget>>,
+    manifests: Arc<Store<ManagedManifest>>,
+    deliveries: Arc<Store<Delivery>>,
+    sources: Arc<Sources>,
+    fleet: Arc<Fleet>,
+    renderings: Board<Key, Arc<Rendering>>,
+    digest_key: DigestKey,
+    events: Events,
+    metrics: Arc<Metrics>,
+}
+
+/// A failed request to the management cluster. The pass ends, and is tried again.
+#[derive(Debug, thiserror::Error)]
+#[error("cannot {step}: {source}")]
+pub struct Error {
+    step: &'static str,
+    source: Box<kube::Error>,
+}
+
+impl Error {
+    fn during(step: &'static str) -> impl FnOnce(kube::Error) -> Self {
+        move |source| Self { step, source: Box::new(source) }
+    }
+
+    /// The resource changed or went since it was read, and the watch is about to say so.
+    pub fn is_outdated(&self) -> bool {
+        matches!(&*self.source, kube::Error::Api(status) if matches!(status.code, 404 | 409))
+    }
+}
+
+/// The running controllers. Dropping this stops them.
+pub struct Controllers {
+    _watches: Watches,
+    _runners: Vec<AbortOnDropHandle<()>>,
+}
+
+/// Returns once every cache is filled, so that no pass takes an unread resource for a missing one.
+pub async fn start(client: Client, settings: Settings, events: Events, metrics: Arc<Metrics>) -> Controllers {
+    let mut watches = Watches::new(client.clone(), settings.namespaces.clone());
+    let (targets, target_lives) = Store::new(client.clone(), metrics.clone());
+    let (manifests, manifest_lives) = Store::new(client.clone(), metrics.clone());
+    let (deliveries, delivery_lives) = Store::new(client.clone(), metrics.clone());
+    let sources = Arc::new(Sources::new(client.clone()));
+    targets.follow(&mut watches);
+    manifests.follow(&mut watches);
+    deliveries.follow(&mut watches);
+    sources.follow(&mut watches);
+    watches.listed().await;
+
+    let context = Arc::new(Context {
+        digest_key: digest_key::load(&client).await,
+        client,
+        settings,
+        targets,
+        manifests,
+        deliveries,
+        sources,
+        fleet: Arc::default(),
+        renderings: Board::default(),
+        events,
+        metrics,
+    });
+    let runners: [BoxFuture<'static, ()>; 3] = [
+        runner::run::<target::Reconciler>(context.clone(), target_lives).boxed(),
+        runner::run::<manifest::Reconciler>(context.clone(), manifest_lives).boxed(),
+        runner::run::<delivery::Reconciler>(context, delivery_lives).boxed(),
+    ];
+    let runners = runners.into_iter().map(|runner| AbortOnDropHandle::new(tokio::spawn(runner)));
+    Controllers { _watches: watches, _runners: runners.collect() }
+}
+
+/// Runs a few jobs at a time. One API server takes about this many requests usefully.
+fn concurrently<'a, F>(jobs: impl Iterator<Item = F> + Send + 'a) -> futures::stream::BoxStream<'a, F::Output>
+where
+    F: Future<Output: Send> + Send + 'a,
+{
+    use futures::StreamExt;
+    futures::stream::iter(jobs).buffer_unordered(16).boxed()
+}
+
+/// Runs work that may take long off the async threads.
+async fn off_thread<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> T {
+    match tokio::task::spawn_blocking(work).await.map_err(tokio::task::JoinError::try_into_panic) {
+        Ok(value) => value,
+        Err(Ok(panic)) => std::panic::resume_unwind(panic),
+        // The runtime is shutting down, and this task with it.
+        Err(Err(_)) => std::future::pending().await,
+    }
+}

@@ -1,0 +1,94 @@
+//! `dependsOn` and `waitFor`: what must be healthy before a manifest is applied or changed.
+
+use std::time::Instant;
+
+use super::{
+    item::{POLL_INTERVAL, assess},
+    pass::Pass,
+    retry::Kinds,
+};
+use crate::{
+    api::{Blocker, Lifecycle, Reason, manifest::ObjectRef},
+    cluster::Scope,
+    controller::{
+        rendering::Content,
+        store::{Term, manager_of},
+    },
+    object::ObjectId,
+};
+
+pub async fn check(pass: &Pass<'_>, content: &Content, kinds: &mut Kinds) -> Result<(), Blocker> {
+    for dependency in &pass.spec().depends_on {
+        let name = &dependency.name;
+        let waiting =
+            |state| Blocker::new(Reason::WaitingForDependency, format!("ManagedManifest {name}{state}"));
+        dependency_state(pass, name).map_err(waiting)?;
+    }
+    for (index, reference) in pass.spec().wait_for.iter().enumerate() {
+        let ObjectRef { api_version, kind, name, namespace } = reference;
+        let namespace = namespace.as_deref().unwrap_or(pass.spec().default_namespace());
+        let parsed = ObjectId::parse(api_version, kind, namespace, name);
+        let (id, version) =
+            parsed.map_err(|error| Blocker::invalid(format!("spec.waitFor[{index}]: {error}")))?;
+        object_state(pass, content, kinds, id, &version).await?;
+    }
+    Ok(())
+}
+
+fn dependency_state(pass: &Pass<'_>, name: &str) -> Result<(), String> {
+    let key = pass.manifest.sibling(name);
+    let Some(rendering) = pass.context.renderings.get(&key, &pass.waker) else {
+        return Err(" not found".to_owned());
+    };
+    if rendering.manifest.is_deleting() {
+        return Err(" is being deleted".to_owned());
+    }
+    if !rendering.selects(&pass.target) {
+        return Err(" is not delivered to this target".to_owned());
+    }
+    // An edit that the cache shows may not be rendered yet.
+    let is_current = pass
+        .context
+        .manifests
+        .peek(&key)
+        .is_some_and(|own| own.generation() == rendering.manifest.generation());
+    let deliveries =
+        pass.context.deliveries.find(&Term::ManagedAs(manager_of(&key, &pass.target)), &pass.waker);
+    match deliveries
+        .iter()
+        .find_map(|delivery| delivery.verdict_on(&rendering.revision))
+        .filter(|_| is_current)
+    {
+        Some(verdict) => verdict.ready.map(drop).map_err(|blocker| format!(": {}", blocker.message)),
+        None => Err(": applying".to_owned()),
+    }
+}
+
+async fn object_state(
+    pass: &Pass<'_>,
+    content: &Content,
+    kinds: &mut Kinds,
+    id: ObjectId,
+    version: &str,
+) -> Result<(), Blocker> {
+    let waiting = |id: &ObjectId, state: &str| Blocker::new(Reason::WaitingForObject, state).within(id);
+    let resource = kinds.resolve(&id.at_version(version), pass).await;
+    let resource = resource.map_err(|blocker| waiting(&id.scoped(false), &blocker.message))?;
+    let id = id.scoped(resource.namespaced);
+
+    // The watch only wakes us. The object is read, because a health check may need all of it.
+    let watch = pass.watch(&resource, Scope::One(id.clone()));
+    watch.get(&id.namespace, &id.name, &pass.waker);
+    let (handle, sensitive) = (pass.cluster.object(&resource, &id), id.is_secret());
+    let state = match handle.get().await {
+        Ok(Some(live)) => assess(handle, content.checks.get(&id), live, sensitive).await,
+        Ok(None) => Ok(Err(Blocker::new(Reason::WaitingForObject, "not found"))),
+        Err(error) => Err(error),
+    };
+    if state.is_err() || watch.has_failed() {
+        pass.alarm.set(Instant::now() + POLL_INTERVAL / 5);
+    }
+    state
+        .map_err(|error| waiting(&id, &error.describe(sensitive)))?
+        .map_err(|blocker| waiting(&id, &blocker.message))
+}

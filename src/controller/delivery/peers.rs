@@ -1,0 +1,124 @@
+//! What other Deliveries want on the same cluster.
+
+use std::{collections::BTreeMap, sync::Arc};
+
+use serde_json::Value;
+
+use super::{apply::Apply, pass::Pass};
+use crate::{
+    api::{Delivery, Key, Lifecycle, manifest::AdoptionPolicy},
+    controller::{
+        Context,
+        rendering::Content,
+        store::{Term, manager_of},
+    },
+    object::{Live, Manager, ObjectId, fields, live::Owner},
+    plan::{inventory::Inventory, removal::Claim},
+    wake::Waker,
+};
+
+/// What a Delivery wants on its target.
+enum Wish {
+    Nothing,
+    These(Arc<Content>),
+    /// Its manifest cannot be read just now, so it goes on wanting what it has.
+    AsBefore,
+    /// Its manifest has not been looked at yet.
+    Unknown,
+}
+
+fn wish(context: &Context, delivery: &Delivery, waker: &Waker) -> Wish {
+    let key = delivery.manifest_key();
+    match context.renderings.get(&key, waker) {
+        None if context.manifests.get(&key, waker).is_some() => Wish::Unknown,
+        None => Wish::Nothing,
+        Some(rendering) if !rendering.wants(&delivery.spec.target_name) => Wish::Nothing,
+        Some(rendering) => rendering.content.clone().map_or(Wish::AsBefore, Wish::These),
+    }
+}
+
+fn describe(delivery: &Delivery) -> String {
+    format!("ManagedManifest {}", delivery.manifest_key())
+}
+
+/// Names the Delivery behind `manager`, if it exists and wants other values than `apply` does.
+pub fn rival(apply: &Apply<'_>, manager: &Manager, live: &Live) -> Option<String> {
+    let context = apply.pass.context;
+    if !context.settings.sees(manager.namespace()) {
+        let takes_over = apply.pass.spec().adoption_policy == Some(AdoptionPolicy::TakeOver);
+        return (!takes_over).then(|| format!("{manager}, of a namespace that this operator cannot see,"));
+    }
+    let delivery = context.deliveries.find(&Term::ManagedAs(manager.clone()), apply.signal).pop()?;
+    let disagrees = match wish(context, &delivery, apply.signal) {
+        Wish::Nothing => false,
+        Wish::AsBefore | Wish::Unknown => true,
+        Wish::These(content) => {
+            let theirs = content.objects.get(apply.handle.id)?;
+            let mut wanted = theirs.content();
+            theirs.ignored.iter().for_each(|path| drop(wanted.pointer_mut(path).map(Value::take)));
+            fields::disagree(live.owner(manager)?.fields(), &apply.object.content(), &wanted)
+        }
+    };
+    disagrees.then(|| describe(&delivery))
+}
+
+/// The other Deliveries to the same cluster, under any target name.
+pub struct Neighbours<'a> {
+    pass: &'a Pass<'a>,
+    deliveries: Vec<(Manager, Arc<Delivery>, Wish)>,
+}
+
+impl<'a> Neighbours<'a> {
+    pub fn gather(pass: &'a Pass<'a>) -> Self {
+        let Context { targets, deliveries, .. } = pass.context;
+        let names = pass.cluster.id.iter().chain([&pass.cluster.transport.settings.server]);
+        let aliases = names.flat_map(|name| targets.find(&Term::OnCluster(name.clone()), &pass.waker));
+        let aliases = aliases.map(|target| Key::of(&*target)).chain([pass.manifest.sibling(&pass.target)]);
+        let all = aliases.flat_map(|target| deliveries.find(&Term::ToTarget(target), &pass.waker));
+        let all: BTreeMap<_, _> = all.map(|delivery| (Key::of(&*delivery), delivery)).collect();
+        let others = all.into_values().filter_map(|delivery| {
+            let manager = manager_of(&delivery.manifest_key(), &delivery.spec.target_name);
+            let wish = (manager != pass.manager).then(|| wish(pass.context, &delivery, &pass.waker))?;
+            Some((manager, delivery, wish))
+        });
+        Self { pass, deliveries: others.collect() }
+    }
+
+    pub fn claim(&self, id: &ObjectId, live: &Live) -> Claim {
+        let context = self.pass.context;
+        // The live object says who holds it, so of two that let go at once, the second sees that it is last.
+        for manager in live.owners().filter_map(Owner::whenready).filter(|own| *own != self.pass.manager) {
+            let holders = context.deliveries.find(&Term::ManagedAs(manager.clone()), &self.pass.waker);
+            if !context.settings.sees(manager.namespace())
+                || holders.iter().any(|own| Inventory::lists(own.inventory(), id))
+            {
+                return Claim::Held;
+            }
+        }
+        let heir = self.deliveries.iter().find(|(_, delivery, wish)| match wish {
+            Wish::Nothing => false,
+            Wish::These(content) => content.objects.get(id).is_some(),
+            Wish::AsBefore => Inventory::lists(delivery.inventory(), id),
+            Wish::Unknown => true,
+        });
+        heir.map_or(Claim::None, |(_, delivery, _)| Claim::Wanted(describe(delivery)))
+    }
+}
+
+/// A manifest that depends on this one and is leaving the target too, so it goes first.
+pub fn leaving_dependent(pass: &Pass<'_>) -> Option<String> {
+    let Context { manifests, deliveries, renderings, .. } = pass.context;
+    if pass.rendering.in_cycle {
+        return None;
+    }
+    let dependents = manifests.find(&Term::DependsOn(pass.manifest.clone()), &pass.waker);
+    dependents.iter().find_map(|dependent| {
+        let key = Key::of(&**dependent);
+        let is_leaving = dependent.is_deleting()
+            || renderings.get(&key, &pass.waker).is_some_and(|own| !own.wants(&pass.target));
+        let own = deliveries.find(&Term::ManagedAs(manager_of(&key, &pass.target)), &pass.waker);
+        own.iter()
+            .find(|delivery| is_leaving && !delivery.inventory().is_empty())
+            .map(|delivery| describe(delivery))
+    })
+}

@@ -1,0 +1,58 @@
+//! The key for digests of Secret content.
+//!
+//! It is stored, because with a new key every Secret would be applied once more.
+
+use std::time::Instant;
+
+use k8s_openapi::{ByteString, api::core::v1::Secret};
+use kube::{
+    Api, Client,
+    api::{Patch, PatchParams},
+};
+use serde_json::json;
+
+use crate::{
+    object::DigestKey,
+    plan::backoff::{Pace, Streak},
+};
+
+/// In the operator's own namespace.
+const SECRET: &str = "whenready-digest-key";
+
+pub async fn load(client: &Client) -> DigestKey {
+    let (api, mut streak) = (Api::default_namespaced(client.clone()), Streak::default());
+    let mut fresh = [0; 32];
+    while aws_lc_rs::rand::fill(&mut fresh).is_err() {
+        tracing::warn!("the system has no random numbers yet");
+        tokio::time::sleep_until(streak.fail(Pace::Eager, Instant::now()).into()).await;
+    }
+    loop {
+        match read_or_store(&api, &fresh).await {
+            Ok(Some(stored)) => return DigestKey::new(&stored),
+            Ok(None) => break,
+            Err(kube::Error::Api(status)) if matches!(status.code, 403 | 404) => break,
+            Err(error) => tracing::warn!(%error, "cannot read the Secret {SECRET}; will try again"),
+        }
+        tokio::time::sleep_until(streak.fail(Pace::Eager, Instant::now()).into()).await;
+    }
+    let namespace = client.default_namespace();
+    tracing::warn!(
+        "cannot keep a key in the Secret {namespace}/{SECRET}, so each start applies delivered Secrets once more"
+    );
+    DigestKey::new(&fresh)
+}
+
+async fn read_or_store(api: &Api<Secret>, fresh: &[u8]) -> kube::Result<Option<Vec<u8>>> {
+    let secret = if let Some(secret) = api.get_opt(SECRET).await? {
+        secret
+    } else {
+        // Unlike a create, an apply can be granted for one name. Of two that race, the second is refused.
+        let secret = json!({"apiVersion": "v1", "kind": "Secret", "immutable": true, "data": {"key": ByteString(fresh.to_vec())}});
+        api.patch(SECRET, &PatchParams::apply("whenready"), &Patch::Apply(secret)).await?
+    };
+    Ok(secret
+        .data
+        .and_then(|mut data| data.remove("key"))
+        .map(|key| key.0)
+        .filter(|key| key.len() >= fresh.len()))
+}

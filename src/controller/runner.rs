@@ -1,0 +1,97 @@
+//! One task for each resource, from its creation to its end.
+
+use std::{collections::HashMap, panic::AssertUnwindSafe, sync::Arc, time::Instant};
+
+use futures::FutureExt;
+use tokio_util::task::AbortOnDropHandle;
+use tracing::Instrument;
+
+use super::{
+    Context, Error,
+    store::{Kind, Lives, Store},
+};
+use crate::{
+    api::Key,
+    plan::backoff::{Pace, Streak},
+    wake::{Alarm, Waker},
+};
+
+/// Looks after one resource. What it remembers is only ever a shortcut: a new one, after a restart,
+/// comes to the same decisions.
+pub trait Reconcile: Send + 'static {
+    type Resource: Kind;
+
+    fn store(context: &Context) -> &Store<Self::Resource>;
+
+    fn new(context: Arc<Context>, key: Key, waker: Waker) -> Self;
+
+    /// One pass. The next comes when the waker fires or the alarm rings.
+    fn reconcile(
+        &mut self,
+        resource: Arc<Self::Resource>,
+        alarm: &Alarm,
+    ) -> impl Future<Output = Result<(), Error>> + Send;
+}
+
+pub async fn run<R: Reconcile>(context: Arc<Context>, mut lives: Lives) {
+    let mut tasks = HashMap::<Key, AbortOnDropHandle<()>>::new();
+    while let Some(key) = lives.recv().await {
+        // What the old task published is withdrawn before a new one starts.
+        if let Some(old) = tasks.remove(&key) {
+            old.abort();
+            old.await.ok();
+        }
+        if R::store(&context).peek(&key).is_some() {
+            let span = tracing::error_span!("reconcile", kind = R::Resource::NAME, resource = %key);
+            let task = tokio::spawn(tend::<R>(context.clone(), key.clone()).instrument(span));
+            tasks.insert(key, AbortOnDropHandle::new(task));
+        }
+    }
+}
+
+async fn tend<R: Reconcile>(context: Arc<Context>, key: Key) {
+    let waker = Waker::default();
+    let mut reconciler = R::new(context.clone(), key.clone(), waker.clone());
+    let mut streak = Streak::default();
+    loop {
+        waker.reset();
+        let Some(resource) = R::store(&context).get(&key, &waker) else { return };
+        let (alarm, started) = (Alarm::default(), Instant::now());
+        // Boxed, so that a resting task holds no memory for a pass.
+        let outcome = AssertUnwindSafe(Box::pin(reconciler.reconcile(resource, &alarm))).catch_unwind().await;
+        let failed = match &outcome {
+            Ok(Ok(())) => false,
+            Ok(Err(error)) if error.is_outdated() => {
+                tracing::debug!(%error, "the resource changed meanwhile");
+                false
+            }
+            Ok(Err(error)) => {
+                tracing::warn!(%error, "will try again");
+                true
+            }
+            Err(_) => {
+                tracing::error!("the pass panicked, which is a bug; starting afresh");
+                reconciler = R::new(context.clone(), key.clone(), waker.clone());
+                true
+            }
+        };
+        context.metrics.observe_pass(R::Resource::NAME, started.elapsed(), failed);
+        if matches!(outcome, Ok(Ok(()))) {
+            streak = Streak::default();
+        } else {
+            let retry = streak.fail(Pace::Eager, Instant::now());
+            alarm.set(retry);
+            // A server in trouble is not asked again at every wake-up.
+            if failed {
+                tokio::time::sleep_until(retry.into()).await;
+            }
+        }
+        drop(outcome);
+        tokio::select! {
+            () = waker.woken() => {}
+            () = alarm.rung() => {}
+        }
+        // A pass may not have had to wait for anything, and others need the thread too.
+        tokio::task::yield_now().await;
+    }
+}

@@ -1,0 +1,90 @@
+//! The Secrets and ConfigMaps that resources refer to.
+//!
+//! The watches see metadata only and keep nothing. Content is read, and held, by whoever refers to it.
+
+use std::{fmt::Debug, sync::Arc};
+
+use k8s_openapi::{
+    ByteString, NamespaceResourceScope,
+    api::core::v1::{ConfigMap, Secret},
+};
+use kube::{Api, Client, Resource, api::PartialObjectMeta, runtime::watcher::Event};
+
+use super::{Error, watching::Watches};
+use crate::{
+    api::{Key, manifest::SourceKind},
+    manifest::source::SourceData,
+    wake::{Signal, Waker},
+};
+
+pub struct Sources {
+    client: Client,
+    changes: Signal<(SourceKind, Key)>,
+}
+
+/// A source as it was last read. `data` is `None` if it did not exist.
+pub struct Reading {
+    source: (SourceKind, Key),
+    changed: Waker,
+    pub data: Option<SourceData>,
+}
+
+impl Reading {
+    pub fn is_current(&self, kind: SourceKind, name: &str) -> bool {
+        self.source.0 == kind && self.source.1.name == name && !self.changed.has_fired()
+    }
+}
+
+impl Sources {
+    pub fn new(client: Client) -> Self {
+        Self { client, changes: Signal::default() }
+    }
+
+    pub fn follow(self: &Arc<Self>, watches: &mut Watches) {
+        self.follow_kind::<Secret>(SourceKind::Secret, watches);
+        self.follow_kind::<ConfigMap>(SourceKind::ConfigMap, watches);
+    }
+
+    fn follow_kind<K>(self: &Arc<Self>, kind: SourceKind, watches: &mut Watches)
+    where
+        K: Resource<DynamicType = (), Scope = NamespaceResourceScope> + Clone + Debug + Send + 'static,
+    {
+        watches.add(|_| {
+            let sources = self.clone();
+            move |event: Event<PartialObjectMeta<K>>| match event {
+                Event::Apply(source) | Event::Delete(source) => {
+                    sources.changes.notify(&(kind, Key::of(&source)));
+                }
+                // Anything may have changed while the watch was down.
+                Event::InitDone => sources.changes.notify_all(),
+                Event::Init | Event::InitApply(_) => {}
+            }
+        });
+    }
+
+    /// `waker` fires when the source changes, appears or goes.
+    pub async fn read(&self, kind: SourceKind, key: Key, waker: &Waker) -> Result<Reading, Error> {
+        let (source, changed) = ((kind, key), waker.child());
+        self.changes.subscribe(&source, &changed);
+        let Key { namespace, name } = &source.1;
+        let bytes = |(key, ByteString(bytes)): (String, ByteString)| (key, bytes);
+        let data = match kind {
+            SourceKind::Secret => {
+                let secret = Api::<Secret>::namespaced(self.client.clone(), namespace).get_opt(name).await;
+                secret.map_err(Error::during("read a Secret"))?.map(|secret| {
+                    let version = secret.metadata.resource_version.unwrap_or_default();
+                    SourceData::new(version, secret.data.into_iter().flatten().map(bytes))
+                })
+            }
+            SourceKind::ConfigMap => {
+                let map = Api::<ConfigMap>::namespaced(self.client.clone(), namespace).get_opt(name).await;
+                map.map_err(Error::during("read a ConfigMap"))?.map(|map| {
+                    let text = map.data.into_iter().flatten().map(|(key, text)| (key, text.into_bytes()));
+                    let binary = map.binary_data.into_iter().flatten().map(bytes);
+                    SourceData::new(map.metadata.resource_version.unwrap_or_default(), text.chain(binary))
+                })
+            }
+        };
+        Ok(Reading { source, changed, data })
+    }
+}

@@ -1,0 +1,308 @@
+//! The cache of one of the three kinds, and its indexes.
+
+use std::{
+    borrow::Cow,
+    collections::{BTreeSet, HashMap, HashSet},
+    fmt::Debug,
+    sync::Arc,
+};
+
+use k8s_openapi::NamespaceResourceScope;
+use kube::{
+    Client, Resource, ResourceExt, api::ObjectMeta, core::object::HasStatus, runtime::watcher::Event,
+};
+use parking_lot::Mutex;
+use serde::{Deserialize, Deserializer, Serialize, de::DeserializeOwned};
+use serde_json::value::RawValue;
+use tokio::sync::mpsc;
+
+use super::watching::Watches;
+use crate::{
+    api::{
+        ClusterTarget, Delivery, Key, ManagedManifest,
+        condition::{Condition, READY},
+    },
+    object::{Manager, live::is_later},
+    telemetry::Metrics,
+    wake::{Signal, Waker},
+};
+
+/// Something that resources can be looked up by.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum Term {
+    Named(Key),
+    /// The Deliveries of a manifest.
+    OfManifest(Key),
+    /// The Deliveries to a target.
+    ToTarget(Key),
+    /// The Delivery of one manifest to one target. While it is being replaced there are two.
+    ManagedAs(Manager),
+    /// The manifests that depend on one.
+    DependsOn(Key),
+    /// The targets that last reached the cluster with this ID, or at this address.
+    OnCluster(String),
+}
+
+pub trait Kind:
+    Resource<DynamicType = (), Scope = NamespaceResourceScope>
+    + HasStatus<Status: Serialize + PartialEq + Send + Sync>
+    + Clone
+    + Debug
+    + DeserializeOwned
+    + Send
+    + Sync
+    + 'static
+{
+    const NAME: &str;
+
+    fn conditions(&self) -> &[Condition];
+
+    fn terms(&self) -> Vec<Term>;
+
+    fn ready(&self) -> Option<&Condition> {
+        Condition::find(self.conditions(), READY)
+    }
+}
+
+impl Kind for ClusterTarget {
+    const NAME: &str = "ClusterTarget";
+
+    fn conditions(&self) -> &[Condition] {
+        self.status.as_ref().map_or(&[], |status| &status.conditions)
+    }
+
+    fn terms(&self) -> Vec<Term> {
+        let names = self.status.iter().flat_map(|status| [&status.cluster_id, &status.server]);
+        names.flatten().cloned().map(Term::OnCluster).collect()
+    }
+}
+
+impl Kind for ManagedManifest {
+    const NAME: &str = "ManagedManifest";
+
+    fn conditions(&self) -> &[Condition] {
+        self.status.as_ref().map_or(&[], |status| &status.conditions)
+    }
+
+    fn terms(&self) -> Vec<Term> {
+        let key = Key::of(self);
+        self.spec.depends_on.iter().map(|other| Term::DependsOn(key.sibling(&other.name))).collect()
+    }
+}
+
+impl Kind for Delivery {
+    const NAME: &str = "Delivery";
+
+    fn conditions(&self) -> &[Condition] {
+        self.status.as_ref().map_or(&[], |status| &status.conditions)
+    }
+
+    fn terms(&self) -> Vec<Term> {
+        let manager = manager_of(&self.manifest_key(), &self.spec.target_name);
+        vec![
+            Term::OfManifest(self.manifest_key()),
+            Term::ToTarget(self.target_key()),
+            Term::ManagedAs(manager),
+        ]
+    }
+}
+
+pub fn manager_of(manifest: &Key, target: &str) -> Manager {
+    Manager::new(&manifest.namespace, &manifest.name, target)
+}
+
+/// The keys under which a resource appeared, went or was replaced.
+pub type Lives = mpsc::UnboundedReceiver<Key>;
+
+pub struct Store<K> {
+    pub(super) client: Client,
+    state: Mutex<State<K>>,
+    changes: Signal<Term>,
+    lives: mpsc::UnboundedSender<Key>,
+    metrics: Arc<Metrics>,
+}
+
+struct State<K> {
+    resources: HashMap<Key, Arc<K>>,
+    index: HashMap<Term, BTreeSet<Key>>,
+}
+
+impl<K: Kind> Store<K> {
+    pub fn new(client: Client, metrics: Arc<Metrics>) -> (Arc<Self>, Lives) {
+        let (lives, receiver) = mpsc::unbounded_channel();
+        let state = Mutex::new(State { resources: HashMap::new(), index: HashMap::new() });
+        (Arc::new(Self { client, state, changes: Signal::default(), lives, metrics }), receiver)
+    }
+
+    pub fn get(&self, key: &Key, waker: &Waker) -> Option<Arc<K>> {
+        self.changes.subscribe(&Term::Named(key.clone()), waker);
+        self.peek(key)
+    }
+
+    /// Reads without asking to be woken.
+    pub fn peek(&self, key: &Key) -> Option<Arc<K>> {
+        self.state.lock().resources.get(key).cloned()
+    }
+
+    /// In the order of their keys.
+    pub fn find(&self, term: &Term, waker: &Waker) -> Vec<Arc<K>> {
+        self.changes.subscribe(term, waker);
+        let state = self.state.lock();
+        state
+            .index
+            .get(term)
+            .into_iter()
+            .flatten()
+            .filter_map(|key| state.resources.get(key).cloned())
+            .collect()
+    }
+
+    pub fn follow(self: &Arc<Self>, watches: &mut Watches) {
+        watches.add(|scope| {
+            let (store, mut listed) = (self.clone(), HashSet::new());
+            move |event: Event<Lenient<K>>| match event {
+                Event::Init => listed.clear(),
+                Event::InitApply(resource) => {
+                    listed.insert(Key::of(&resource));
+                    store.observe(resource);
+                }
+                Event::InitDone => store.retain(scope.as_deref(), &std::mem::take(&mut listed)),
+                Event::Apply(resource) => store.observe(resource),
+                Event::Delete(resource) => store.replace(&Key::of(&resource), None, |_| true),
+            }
+        });
+    }
+
+    fn observe(&self, resource: Lenient<K>) {
+        let key = Key::of(&resource);
+        match resource {
+            Lenient::Read(resource) => {
+                let resource = slim(resource);
+                let is_news = |old: Option<&K>| {
+                    old.is_none_or(|old| old.uid() != resource.uid() || follows(&*resource, old))
+                };
+                self.replace(&key, Some(resource.clone()), is_news);
+            }
+            Lenient::Unreadable(_, error) => {
+                tracing::warn!(kind = K::NAME, resource = %key, error, "ignoring a resource that cannot be read");
+                self.replace(&key, None, |_| true);
+            }
+        }
+    }
+
+    /// Takes in the answer to our own write, so that the next pass does not start from before it.
+    /// Only the watch adds and removes resources, which keeps those changes in order.
+    pub(super) fn note_write(&self, resource: K) -> Arc<K> {
+        let resource = slim(resource);
+        let is_news =
+            |old: Option<&K>| old.is_some_and(|old| old.uid() == resource.uid() && follows(&*resource, old));
+        self.replace(&Key::of(&*resource), Some(resource.clone()), is_news);
+        resource
+    }
+
+    fn retain(&self, namespace: Option<&str>, listed: &HashSet<Key>) {
+        let is_gone = |key: &&Key| namespace.is_none_or(|own| own == key.namespace) && !listed.contains(*key);
+        let gone: Vec<_> = self.state.lock().resources.keys().filter(is_gone).cloned().collect();
+        gone.iter().for_each(|key| self.replace(key, None, |_| true));
+    }
+
+    fn replace(&self, key: &Key, new: Option<Arc<K>>, is_news: impl FnOnce(Option<&K>) -> bool) {
+        let mut state = self.state.lock();
+        if !is_news(state.resources.get(key).map(Arc::as_ref)) {
+            return;
+        }
+        let old = state.resources.remove(key);
+        let mut touched = vec![Term::Named(key.clone())];
+        for term in old.iter().flat_map(|old| old.terms()) {
+            if state.index.get_mut(&term).is_some_and(|keys| keys.remove(key) && keys.is_empty()) {
+                state.index.remove(&term);
+            }
+            touched.push(term);
+        }
+        for term in new.iter().flat_map(|new| new.terms()) {
+            state.index.entry(term.clone()).or_default().insert(key.clone());
+            touched.push(term);
+        }
+        for (resource, change) in [(&old, -1), (&new, 1)] {
+            if let Some(resource) = resource {
+                self.metrics.count_resource(K::NAME, resource.ready().and_then(Condition::reason), change);
+            }
+        }
+        let is_new_life = old.and_then(|old| old.uid()) != new.as_ref().and_then(|new| new.uid());
+        state.resources.extend(new.map(|new| (key.clone(), new)));
+        drop(state);
+
+        touched.iter().for_each(|term| self.changes.notify(term));
+        if is_new_life {
+            self.lives.send(key.clone()).ok();
+        }
+    }
+}
+
+fn follows<K: Resource>(new: &K, old: &K) -> bool {
+    let version = |resource: &K| resource.resource_version().unwrap_or_default();
+    is_later(&version(new), &version(old))
+}
+
+/// Drops the metadata that is as large as the resource itself.
+fn slim<K: Resource>(mut resource: K) -> Arc<K> {
+    resource.meta_mut().managed_fields = None;
+    resource.annotations_mut().remove("kubectl.kubernetes.io/last-applied-configuration");
+    Arc::new(resource)
+}
+
+/// Lets a list or a watch go on past a resource that this version cannot read.
+#[derive(Clone, Debug)]
+enum Lenient<K> {
+    Read(K),
+    Unreadable(Box<ObjectMeta>, String),
+}
+
+impl<'de, K: DeserializeOwned> Deserialize<'de> for Lenient<K> {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        #[derive(Deserialize)]
+        struct Head {
+            metadata: Box<ObjectMeta>,
+        }
+        let json = Box::<RawValue>::deserialize(deserializer)?;
+        serde_json::from_str(json.get()).map(Self::Read).or_else(|error| {
+            let head: Head = serde_json::from_str(json.get()).map_err(serde::de::Error::custom)?;
+            Ok(Self::Unreadable(head.metadata, format!("unexpected content at column {}", error.column())))
+        })
+    }
+}
+
+impl<K: Kind> Resource for Lenient<K> {
+    type DynamicType = ();
+    type Scope = NamespaceResourceScope;
+
+    fn kind((): &()) -> Cow<'_, str> {
+        K::kind(&())
+    }
+
+    fn group((): &()) -> Cow<'_, str> {
+        K::group(&())
+    }
+
+    fn version((): &()) -> Cow<'_, str> {
+        K::version(&())
+    }
+
+    fn plural((): &()) -> Cow<'_, str> {
+        K::plural(&())
+    }
+
+    fn meta(&self) -> &ObjectMeta {
+        match self {
+            Self::Read(resource) => resource.meta(),
+            Self::Unreadable(metadata, _) => metadata,
+        }
+    }
+
+    fn meta_mut(&mut self) -> &mut ObjectMeta {
+        match self {
+            Self::Read(resource) => resource.meta_mut(),
+            Self::Unreadable(metadata, _) => metadata,
+        }
+    }
+}

@@ -1,0 +1,56 @@
+//! Whether an object works: an object in, a verdict out.
+
+mod builtin;
+pub mod cel;
+
+pub use builtin::assess;
+
+use crate::api::{Blocker, Reason};
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Health {
+    Healthy,
+    /// Nothing is wrong, but there is no `Ready` condition. That is healthy unless the kind has one.
+    Unreported,
+    Progressing(Detail),
+    Failed(Detail),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Detail {
+    /// In our words, so always safe to show.
+    summary: String,
+    /// In the words of the object's controller, which may quote the object.
+    quote: String,
+}
+
+impl Detail {
+    fn new(summary: impl Into<String>) -> Self {
+        Self { summary: summary.into(), quote: String::new() }
+    }
+
+    fn quoting(self, quote: &str) -> Self {
+        Self { quote: crate::api::condition::printable(quote), ..self }
+    }
+
+    fn message(&self, sensitive: bool) -> String {
+        if sensitive || self.quote.is_empty() {
+            return self.summary.clone();
+        }
+        format!("{}: {}", self.summary, self.quote)
+    }
+}
+
+impl Health {
+    /// `expects_ready` tells whether objects of this kind get a `Ready` condition.
+    pub fn verdict(&self, expects_ready: bool, sensitive: bool) -> Result<(), Blocker> {
+        match self {
+            Self::Unreported if expects_ready => {
+                Err(Blocker::new(Reason::Progressing, "no Ready condition yet"))
+            }
+            Self::Healthy | Self::Unreported => Ok(()),
+            Self::Progressing(detail) => Err(Blocker::new(Reason::Progressing, detail.message(sensitive))),
+            Self::Failed(detail) => Err(Blocker::new(Reason::Unhealthy, detail.message(sensitive))),
+        }
+    }
+}

@@ -1,0 +1,214 @@
+//! The built-in rules: those of kstatus, made stricter where it would say healthy too early.
+
+use serde_json::Value;
+
+use super::{Detail, Health};
+use crate::object::{Live, live::items, stage::is_custom_group};
+
+/// The first rule that does not hold gives the verdict.
+type Check = Result<(), Health>;
+
+pub fn assess(group: &str, kind: &str, live: &Live) -> Health {
+    let object = Object(live.json());
+    let verdict = require(!live.is_deleting(), || "being deleted".into()).and_then(|()| {
+        object.is_observed(group == "apps" && kind != "ControllerRevision")?;
+        match (group, kind) {
+            ("apps", "Deployment") => object.deployment(),
+            ("apps", "StatefulSet") => object.stateful_set(),
+            ("apps", "DaemonSet") => object.daemon_set(),
+            ("apps", "ReplicaSet") => {
+                object.reaches("availableReplicas", object.replicas(), "replicas available")
+            }
+            ("batch", "Job") => object.fails_on("Failed", "True").and_then(|()| object.has("Complete")),
+            ("", "Pod") => object.pod(),
+            ("", "PersistentVolumeClaim") => {
+                require(object.status("phase") == "Bound", || "not bound".into())
+            }
+            ("apiextensions.k8s.io", "CustomResourceDefinition") => object.definition(),
+            ("apiregistration.k8s.io", "APIService") => object.has("Available"),
+            _ if is_custom_group(group) => object.custom(),
+            _ => Ok(()),
+        }
+    });
+    verdict.err().unwrap_or(Health::Healthy)
+}
+
+fn require(holds: bool, otherwise: impl FnOnce() -> String) -> Check {
+    if holds { Ok(()) } else { Err(Health::Progressing(Detail::new(otherwise()))) }
+}
+
+#[derive(Clone, Copy)]
+struct Object<'a>(&'a Value);
+
+impl<'a> Object<'a> {
+    fn status(self, field: &str) -> &'a Value {
+        &self.0["status"][field]
+    }
+
+    fn count(self, field: &str) -> i64 {
+        self.status(field).as_i64().unwrap_or(0)
+    }
+
+    fn replicas(self) -> i64 {
+        self.0["spec"]["replicas"].as_i64().unwrap_or(1)
+    }
+
+    fn is_current(self, observed: &Value) -> bool {
+        match (observed.as_i64(), self.0["metadata"]["generation"].as_i64()) {
+            (Some(observed), Some(generation)) => observed >= generation,
+            _ => true,
+        }
+    }
+
+    fn condition(self, kind: &str) -> &'a Value {
+        items(self.status("conditions")).iter().find(|c| c["type"] == kind).unwrap_or(&Value::Null)
+    }
+
+    fn detail(self, kind: &str, state: &str) -> Detail {
+        let condition = self.condition(kind);
+        let words = ["message", "reason"].iter().filter_map(|field| condition[field].as_str());
+        Detail::new(format!("{kind} is {state}"))
+            .quoting(words.into_iter().find(|w| !w.is_empty()).unwrap_or(""))
+    }
+
+    fn is_observed(self, must_report: bool) -> Check {
+        let observed = self.status("observedGeneration");
+        let holds = self.is_current(observed) && (observed.is_number() || !must_report);
+        require(holds, || "its controller has not seen this generation yet".into())
+    }
+
+    fn has(self, kind: &str) -> Check {
+        let condition = self.condition(kind);
+        let current = self.is_current(&condition["observedGeneration"]);
+        require(current, || format!("its {kind} condition is for an older generation"))?;
+        if condition["status"] == "True" {
+            Ok(())
+        } else {
+            Err(Health::Progressing(self.detail(kind, "not True")))
+        }
+    }
+
+    fn states(self, kind: &str, status: &str) -> bool {
+        let condition = self.condition(kind);
+        condition["status"] == status && self.is_current(&condition["observedGeneration"])
+    }
+
+    fn fails_on(self, kind: &str, status: &str) -> Check {
+        if self.states(kind, status) { Err(Health::Failed(self.detail(kind, status))) } else { Ok(()) }
+    }
+
+    fn reaches(self, field: &str, wanted: i64, what: &str) -> Check {
+        require(self.count(field) >= wanted, || format!("{} of {wanted} {what}", self.count(field)))
+    }
+
+    fn has_no_surplus(self) -> Check {
+        require(self.count("replicas") <= self.replicas(), || "old replicas are still running".into())
+    }
+
+    fn deployment(self) -> Check {
+        if self.condition("Progressing")["reason"] == "ProgressDeadlineExceeded" {
+            return Err(Health::Failed(self.detail("Progressing", "False")));
+        }
+        self.reaches("updatedReplicas", self.replicas(), "replicas updated")?;
+        self.has_no_surplus()?;
+        self.reaches("availableReplicas", self.replicas(), "replicas available")
+    }
+
+    fn stateful_set(self) -> Check {
+        self.reaches("readyReplicas", self.replicas(), "replicas ready")?;
+        self.has_no_surplus()?;
+        let strategy = &self.0["spec"]["updateStrategy"];
+        if strategy["type"] == "OnDelete" {
+            return Ok(());
+        }
+        let partition = strategy["rollingUpdate"]["partition"].as_i64().unwrap_or(0);
+        self.reaches("updatedReplicas", self.replicas().saturating_sub(partition), "replicas updated")
+    }
+
+    fn daemon_set(self) -> Check {
+        let wanted = self.count("desiredNumberScheduled");
+        if self.0["spec"]["updateStrategy"]["type"] != "OnDelete" {
+            self.reaches("updatedNumberScheduled", wanted, "pods updated")?;
+        }
+        self.reaches("numberAvailable", wanted, "pods available")
+    }
+
+    fn pod(self) -> Check {
+        let crashing = |container: &Value| container["state"]["waiting"]["reason"] == "CrashLoopBackOff";
+        match self.status("phase").as_str() {
+            Some("Succeeded") => Ok(()),
+            Some("Failed") => Err(Health::Failed(Detail::new("the pod failed"))),
+            _ if items(self.status("containerStatuses")).iter().any(crashing) => {
+                Err(Health::Failed(Detail::new("a container keeps crashing")))
+            }
+            _ => self.has("Ready"),
+        }
+    }
+
+    fn definition(self) -> Check {
+        self.fails_on("NamesAccepted", "False")?;
+        self.has("Established")
+    }
+
+    fn custom(self) -> Check {
+        self.fails_on("Stalled", "True")?;
+        if self.states("Reconciling", "True") {
+            return Err(Health::Progressing(self.detail("Reconciling", "True")));
+        }
+        if self.condition("Ready").is_null() { Err(Health::Unreported) } else { self.has("Ready") }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::manifest::yaml;
+
+    /// One case a line: group and kind, the object at generation 2, and the verdict.
+    const CASES: &str = "
+/ConfigMap | | healthy
+/ConfigMap | metadata: {deletionTimestamp: x} | Progressing: being deleted
+apps/Deployment | spec: {replicas: 0} | Progressing: its controller has not seen this generation yet
+apps/Deployment | status: {observedGeneration: 1, updatedReplicas: 1, availableReplicas: 1} | Progressing: its controller has not seen this generation yet
+apps/Deployment | status: {observedGeneration: 2, replicas: 2, updatedReplicas: 1, availableReplicas: 1} | Progressing: old replicas are still running
+apps/Deployment | status: {observedGeneration: 2, updatedReplicas: 1} | Progressing: 0 of 1 replicas available
+apps/Deployment | status: {observedGeneration: 2, updatedReplicas: 1, availableReplicas: 1} | healthy
+apps/Deployment | status: {observedGeneration: 2, conditions: [{type: Progressing, reason: ProgressDeadlineExceeded}]} | Unhealthy: Progressing is False: ProgressDeadlineExceeded
+apps/StatefulSet | status: {observedGeneration: 2, readyReplicas: 1} | Progressing: 0 of 1 replicas updated
+apps/StatefulSet | spec: {updateStrategy: {rollingUpdate: {partition: 1}}}, status: {observedGeneration: 2, readyReplicas: 1} | healthy
+apps/DaemonSet | status: {observedGeneration: 2, desiredNumberScheduled: 3, updatedNumberScheduled: 3, numberAvailable: 2} | Progressing: 2 of 3 pods available
+batch/Job | status: {active: 1} | Progressing: Complete is not True
+batch/Job | status: {conditions: [{type: Complete, status: 'True'}]} | healthy
+batch/Job | status: {conditions: [{type: Failed, status: 'True', message: oops}]} | Unhealthy: Failed is True: oops
+/Pod | status: {phase: Running, containerStatuses: [{state: {waiting: {reason: CrashLoopBackOff}}}]} | Unhealthy: a container keeps crashing
+/PersistentVolumeClaim | status: {phase: Pending} | Progressing: not bound
+a.io/Issuer | | Progressing: no Ready condition yet
+a.io/Issuer | status: 7 | Progressing: no Ready condition yet
+a.io/Issuer | status: {conditions: [{type: Ready, status: 'True', observedGeneration: 1}]} | Progressing: its Ready condition is for an older generation
+a.io/Issuer | status: {conditions: [{type: Ready, status: 'True', observedGeneration: 2}]} | healthy
+a.io/Issuer | status: {conditions: [{type: Ready, status: 'False', message: no account}]} | Progressing: Ready is not True: no account
+a.io/Issuer | status: {conditions: [{type: Stalled, status: 'True'}]} | Unhealthy: Stalled is True";
+
+    #[test]
+    fn each_object_gets_its_verdict() {
+        for case in CASES.trim().lines() {
+            let [kind, fields, expected] = case.split('|').map(str::trim).collect::<Vec<_>>()[..] else {
+                panic!("{case}")
+            };
+            let (group, kind) = kind.split_once('/').unwrap();
+            let text = format!("{{metadata: {{generation: 2}}, {fields}}}");
+            let live = serde_json::from_str(&yaml::to_json(&text, 1, 9999).unwrap().unwrap().json).unwrap();
+            let verdict = assess(group, kind, &live).verdict(true, false);
+            let actual =
+                verdict.map_or_else(|b| format!("{}: {}", b.reason, b.message), |()| "healthy".into());
+            assert_eq!(actual, expected, "{case}");
+        }
+    }
+
+    #[test]
+    fn a_controllers_words_about_secret_content_are_not_repeated() {
+        let status = serde_json::json!({"conditions": [{"type": "Ready", "message": "bad key hunter2"}]});
+        let health = assess("a.io", "Issuer", &Live::of(serde_json::json!({"status": status})));
+        assert_eq!(health.verdict(true, true).unwrap_err().message, "Ready is not True");
+    }
+}

@@ -1,0 +1,34 @@
+//! whenready is a Kubernetes operator that applies manifests to other clusters the moment they can
+//! take them. This crate is its binary; the library's one entry point is [`main`].
+//!
+//! ```text
+//! Secret ──▶ ClusterTarget ──▶ one live connection (client, discovery, watches)
+//!                  │                         │
+//! ManagedManifest ─┴─▶ Delivery (one per manifest and target) ──▶ objects on the target
+//!         ▲                    │
+//!         └──── summary ───────┘
+//! ```
+//!
+//! Each group of modules imports only from the groups above it.
+
+// The three kinds and their conditions.
+mod api;
+
+// Pure: no async, no client, time as an argument.
+mod credentials;
+mod health;
+mod manifest;
+mod object;
+mod plan;
+
+// One target cluster. Knows nothing of the three kinds.
+mod cluster;
+mod wake;
+
+// The management cluster.
+mod cli;
+mod controller;
+mod fleet;
+mod telemetry;
+
+pub use cli::main;

@@ -1,0 +1,5 @@
+//! The `whenready` command.
+
+fn main() -> std::process::ExitCode {
+    whenready::main()
+}

@@ -1,0 +1,187 @@
+//! From one parsed object to what is applied.
+
+use base64::{Engine, engine::general_purpose::STANDARD};
+use serde_json::{Map, Value};
+
+use super::{MAX_DEPTH, TOO_DEEP};
+use crate::{
+    api::manifest::{AdoptionPolicy, ManagedManifestSpec},
+    object::{
+        DELETION_POLICY_ANNOTATION, Desired, Digest, DigestKey, InvalidId, MANAGED_LABEL, ObjectId,
+        RECREATE_ANNOTATION, Stage, live::items,
+    },
+};
+
+const SERVER_SET: [&str; 8] = [
+    "creationTimestamp",
+    "deletionGracePeriodSeconds",
+    "deletionTimestamp",
+    "generation",
+    "managedFields",
+    "resourceVersion",
+    "selfLink",
+    "uid",
+];
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error("the object has no {0}")]
+    Missing(&'static str),
+    #[error("{0} must be a string; put it in quotes")]
+    NotAString(String),
+    #[error("{0} must be a map")]
+    NotAMap(&'static str),
+    #[error("the annotation {0} must be {1}")]
+    Annotation(&'static str, &'static str),
+    #[error("{TOO_DEEP}")]
+    TooDeep,
+    #[error(transparent)]
+    Identity(#[from] InvalidId),
+}
+
+pub fn desired(
+    mut object: Value,
+    spec: &ManagedManifestSpec,
+    key: &DigestKey,
+    place: &str,
+    from_secret: bool,
+) -> Result<Desired, Error> {
+    settle_numbers(&mut object, 1)?;
+    let (id, version) = identify(&object, spec.default_namespace())?;
+    let is_secret = id.is_secret();
+    if let Value::Object(fields) = &mut object {
+        fields.remove("status");
+        if let Some(Value::Object(metadata)) = fields.get_mut("metadata") {
+            clean_metadata(metadata)?;
+        }
+        if is_secret {
+            fold_string_data(fields)?;
+        }
+        // The aggregation controller owns these rules, and would fight us for them.
+        let aggregated = fields.get("aggregationRule").is_some_and(Value::is_object);
+        if aggregated && id.group_kind() == ("rbac.authorization.k8s.io", "ClusterRole") {
+            fields.remove("rules");
+        }
+    }
+
+    let switch = |name, on, off, expected| match object["metadata"]["annotations"][name].as_str() {
+        Some(value) if value != on && value != off => Err(Error::Annotation(name, expected)),
+        value => Ok(value == Some(on)),
+    };
+    let json = object.to_string();
+    let ignored = ignored_paths(spec, &id);
+    let adoption = if spec.adoption_policy == Some(AdoptionPolicy::TakeOver) { "TakeOver" } else { "" };
+    let parts = [json.as_str(), adoption].into_iter().chain(ignored.iter().map(String::as_str));
+    let sensitive = from_secret || is_secret;
+    Ok(Desired {
+        digest: if sensitive { key.digest(parts) } else { Digest::of(parts) },
+        orphan: switch(DELETION_POLICY_ANNOTATION, "Orphan", "Delete", "Delete or Orphan")?,
+        recreate: switch(RECREATE_ANNOTATION, "true", "false", "\"true\" or \"false\"")?,
+        expires: id.group_kind() == ("batch", "Job") && object["spec"]["ttlSecondsAfterFinished"].is_number(),
+        backends: if id.stage() == Stage::Interceptors { backends(&object) } else { Vec::new() },
+        json: json.into(),
+        place: place.to_owned(),
+        id,
+        version,
+        sensitive,
+        ignored,
+    })
+}
+
+fn identify(object: &Value, default_namespace: &str) -> Result<(ObjectId, String), Error> {
+    let text = |value: &'_ Value, path: &'static str| match value {
+        Value::Null => Ok(None),
+        Value::String(text) => Ok(Some(text.clone()).filter(|text| !text.is_empty())),
+        _ => Err(Error::NotAString(path.to_owned())),
+    };
+    let required = |value, path| text(value, path)?.ok_or(Error::Missing(path));
+    let kind = required(&object["kind"], "kind")?;
+    let api_version = required(&object["apiVersion"], "apiVersion")?;
+    let name = required(&object["metadata"]["name"], "metadata.name")?;
+    let namespace = text(&object["metadata"]["namespace"], "metadata.namespace")?;
+    Ok(ObjectId::parse(&api_version, &kind, namespace.as_deref().unwrap_or(default_namespace), &name)?)
+}
+
+/// kubectl sends `1.0` as `1`, which is what lets it into an integer field. Also checks the depth.
+fn settle_numbers(value: &mut Value, depth: usize) -> Result<(), Error> {
+    match value {
+        Value::Object(_) | Value::Array(_) if depth > MAX_DEPTH => return Err(Error::TooDeep),
+        Value::Object(map) => map.values_mut().try_for_each(|child| settle_numbers(child, depth + 1))?,
+        Value::Array(list) => list.iter_mut().try_for_each(|child| settle_numbers(child, depth + 1))?,
+        Value::Number(number) if !number.is_i64() => {
+            if let Some(float) = number.as_f64() {
+                *value = float.to_string().parse::<i64>().map_or_else(|_| float.into(), Value::from);
+            }
+        }
+        _ => {}
+    }
+    Ok(())
+}
+
+fn clean_metadata(metadata: &mut Map<String, Value>) -> Result<(), Error> {
+    // An exported object's owners have other UIDs on the target, whose garbage collector would
+    // delete the object again and again.
+    if metadata.contains_key("uid") {
+        metadata.remove("ownerReferences");
+    }
+    metadata.retain(|key, _| key != "namespace" && !SERVER_SET.contains(&key.as_str()));
+
+    let last_applied = "kubectl.kubernetes.io/last-applied-configuration";
+    for (field, path, unwanted) in
+        [("labels", "metadata.labels", MANAGED_LABEL), ("annotations", "metadata.annotations", last_applied)]
+    {
+        let mut strings = take_strings(metadata, field, path)?;
+        strings.retain(|(key, _)| key != unwanted);
+        if !strings.is_empty() {
+            metadata.insert(field.to_owned(), strings.into_iter().collect());
+        }
+    }
+    Ok(())
+}
+
+/// With `stringData` we would own that field and not the data, so dropped keys would stay.
+fn fold_string_data(secret: &mut Map<String, Value>) -> Result<(), Error> {
+    let mut data = take_strings(secret, "data", "data")?;
+    let plain = take_strings(secret, "stringData", "stringData")?;
+    data.extend(plain.into_iter().map(|(key, text)| (key, STANDARD.encode(text))));
+    if !data.is_empty() {
+        secret.insert("data".to_owned(), data.into_iter().collect());
+    }
+    Ok(())
+}
+
+fn take_strings(
+    parent: &mut Map<String, Value>,
+    field: &str,
+    path: &'static str,
+) -> Result<Vec<(String, String)>, Error> {
+    let map = match parent.remove(field) {
+        None | Some(Value::Null) => Map::new(),
+        Some(Value::Object(map)) => map,
+        Some(_) => return Err(Error::NotAMap(path)),
+    };
+    map.into_iter()
+        .map(|(key, value)| match value {
+            Value::String(text) => Ok((key, text)),
+            Value::Null => Ok((key, String::new())),
+            _ => Err(Error::NotAString(format!("{path}.{key}"))),
+        })
+        .collect()
+}
+
+fn ignored_paths(spec: &ManagedManifestSpec, id: &ObjectId) -> Vec<String> {
+    let fits = |wanted: &Option<String>, own: &String| wanted.as_ref().is_none_or(|wanted| wanted == own);
+    spec.ignore_fields
+        .iter()
+        .filter(|rule| {
+            fits(&rule.group, &id.group) && fits(&rule.kind, &id.kind) && fits(&rule.name, &id.name)
+        })
+        .flat_map(|rule| rule.paths.iter().cloned())
+        .collect()
+}
+
+fn backends(object: &Value) -> Vec<String> {
+    let webhooks = items(&object["webhooks"]).iter().map(|webhook| &webhook["clientConfig"]["service"]);
+    let services = webhooks.chain([&object["spec"]["service"]]);
+    services.filter_map(|service| Some(service["namespace"].as_str()?.to_owned())).collect()
+}

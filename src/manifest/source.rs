@@ -1,0 +1,52 @@
+//! The content of a ConfigMap or a Secret.
+
+use std::{collections::BTreeMap, sync::Arc};
+
+use secrecy::{ExposeSecret, SecretSlice};
+
+use crate::object::digest::sha256_hex;
+
+#[derive(Clone, Debug, Default)]
+pub struct SourceData {
+    pub resource_version: String,
+    values: Arc<BTreeMap<String, SecretSlice<u8>>>,
+}
+
+impl SourceData {
+    pub fn new(resource_version: String, values: impl IntoIterator<Item = (String, Vec<u8>)>) -> Self {
+        let values = values.into_iter().map(|(key, bytes)| (key, bytes.into())).collect();
+        Self { resource_version, values: Arc::new(values) }
+    }
+
+    pub fn get(&self, key: &str) -> Option<&[u8]> {
+        self.values.get(key).map(ExposeSecret::expose_secret)
+    }
+
+    /// All keys and their values, sorted by key.
+    pub fn iter(&self) -> impl Iterator<Item = (&str, &[u8])> {
+        self.values.iter().map(|(key, bytes)| (key.as_str(), bytes.expose_secret()))
+    }
+
+    /// The values that a reference asks for, or the state that the source is in instead.
+    pub fn select(&self, key: Option<&str>, sha256: Option<&str>) -> Result<Vec<(&str, &[u8])>, String> {
+        let values: Vec<_> = self.iter().filter(|(own, _)| key.is_none_or(|key| key == *own)).collect();
+        if let (Some(key), true) = (key, values.is_empty()) {
+            return Err(format!("has no key {key}"));
+        }
+        // The actual digest is not shown: it would let a reader test guesses at a Secret.
+        let matches = |sha256: &str| sha256.eq_ignore_ascii_case(&sha256_hex(values.iter().map(|v| v.1)));
+        match sha256 {
+            Some(sha256) if !matches(sha256) => {
+                Err(format!("does not have the content with sha256 {sha256}"))
+            }
+            _ => Ok(values),
+        }
+    }
+}
+
+#[cfg(test)]
+impl SourceData {
+    pub fn of<V: AsRef<[u8]>>(values: &[(&str, V)]) -> Self {
+        Self::new("1".into(), values.iter().map(|(key, value)| ((*key).to_owned(), value.as_ref().to_vec())))
+    }
+}

@@ -1,0 +1,195 @@
+//! One YAML document to JSON text, with the meaning that kubectl gives it.
+//!
+//! The parser's events go straight to text, and no tree is built. So an alias costs exactly the
+//! bytes that it expands to, and one byte limit stops every kind of bomb.
+
+use std::collections::HashMap;
+
+use granit_parser::{ErrorKind, Event, Parser, ScalarStyle, StrInput};
+use serde_json::{Value, value::RawValue};
+
+use super::{MAX_DEPTH, TOO_DEEP, TOO_LARGE, scalar, text::Document};
+
+/// Never quotes the text.
+#[derive(Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{problem}")]
+pub struct Error {
+    pub line: usize,
+    problem: String,
+}
+
+impl Error {
+    pub fn new(line: usize, problem: impl Into<String>) -> Self {
+        Self { line, problem: problem.into() }
+    }
+}
+
+/// `None` for an empty document. `first_line` is the number of the text's first line in its source.
+pub fn to_json(text: &str, first_line: usize, limit: usize) -> Result<Option<Document>, Error> {
+    let options = granit_parser::options! { emit_comments: false };
+    let mut writer = Writer {
+        events: Parser::new_from_str_with_options(text, options),
+        first_line,
+        line: first_line,
+        json: String::new(),
+        limit,
+        anchors: HashMap::new(),
+        anchored_bytes: 0,
+    };
+    let mut start = None;
+    loop {
+        match writer.next()? {
+            Event::StreamEnd => break,
+            event if !event.is_node() => {}
+            _ if start.is_some() => {
+                return Err(writer.error("another document starts here without a --- line"));
+            }
+            event => {
+                start = Some(writer.line);
+                writer.node(event, 0)?;
+            }
+        }
+    }
+    Ok(start.filter(|_| writer.json != "null").map(|line| Document { line, json: writer.json }))
+}
+
+struct Writer<'a> {
+    events: Parser<'a, StrInput<'a>>,
+    first_line: usize,
+    /// The line of the last event.
+    line: usize,
+    json: String,
+    limit: usize,
+    anchors: HashMap<usize, String>,
+    anchored_bytes: usize,
+}
+
+impl<'a> Writer<'a> {
+    fn next(&mut self) -> Result<Event<'a>, Error> {
+        let in_source = |line: usize| self.first_line + line.saturating_sub(1);
+        match self.events.next_event() {
+            Some(Ok((event, span))) => {
+                self.line = in_source(span.start.line());
+                Ok(event)
+            }
+            Some(Err(error)) => {
+                let problem = match error.kind() {
+                    ErrorKind::UnexpectedCharacter { .. } => "invalid YAML: unexpected character".to_owned(),
+                    ErrorKind::RecursionLimitExceeded => TOO_DEEP.to_owned(),
+                    kind => format!("invalid YAML: {kind}"),
+                };
+                Err(Error::new(in_source(error.marker().line()), problem))
+            }
+            None => Ok(Event::StreamEnd),
+        }
+    }
+
+    fn error(&self, problem: &str) -> Error {
+        Error::new(self.line, problem)
+    }
+
+    fn push(&mut self, json: &str) -> Result<(), Error> {
+        if self.json.len() + json.len() > self.limit {
+            return Err(self.error(TOO_LARGE));
+        }
+        self.json.push_str(json);
+        Ok(())
+    }
+
+    fn separate(&mut self) -> Result<(), Error> {
+        if self.json.ends_with(['{', '[']) { Ok(()) } else { self.push(",") }
+    }
+
+    fn node(&mut self, event: Event<'a>, depth: usize) -> Result<(), Error> {
+        // A `List` adds two levels to its items. The exact limit is checked on each object.
+        if depth > MAX_DEPTH + 2 {
+            return Err(self.error(TOO_DEEP));
+        }
+        let (start, anchor) = (self.json.len(), event.anchor_id());
+        match event {
+            Event::Scalar(text, style, _, tag) => {
+                let value = scalar::resolve(&text, style == ScalarStyle::Plain, tag.as_deref());
+                self.push(&value.map_err(|problem| self.error(problem))?.to_string())?;
+            }
+            Event::Alias(id) => {
+                let json = self.anchors.get(&id).cloned();
+                self.push(&json.ok_or_else(|| self.error("an alias refers to the node that holds it"))?)?;
+            }
+            Event::SequenceStart(..) => self.sequence(depth)?,
+            Event::MappingStart(..) => self.mapping(depth)?,
+            _ => return Err(self.error("invalid YAML: the document ends too early")),
+        }
+        if let Some(id) = anchor {
+            self.anchored_bytes += self.json.len() - start;
+            if self.anchored_bytes > self.limit {
+                return Err(self.error(TOO_LARGE));
+            }
+            self.anchors.insert(id, self.json[start..].to_owned());
+        }
+        Ok(())
+    }
+
+    /// The JSON of a node that does not go into the output as it is.
+    fn detached(&mut self, event: Event<'a>, depth: usize) -> Result<String, Error> {
+        let start = self.json.len();
+        self.node(event, depth)?;
+        Ok(self.json.split_off(start))
+    }
+
+    fn sequence(&mut self, depth: usize) -> Result<(), Error> {
+        self.push("[")?;
+        loop {
+            let event = self.next()?;
+            if event == Event::SequenceEnd {
+                return self.push("]");
+            }
+            self.separate()?;
+            self.node(event, depth + 1)?;
+        }
+    }
+
+    /// A repeated key is written twice. The later one wins when the JSON is read, as in kubectl.
+    fn mapping(&mut self, depth: usize) -> Result<(), Error> {
+        self.push("{")?;
+        loop {
+            match self.next()? {
+                Event::MappingEnd => return self.push("}"),
+                Event::Scalar(key, ScalarStyle::Plain, ..) if key == "<<" => self.merge(depth)?,
+                key => {
+                    let key = self.detached(key, depth + 1)?;
+                    let key = match key.as_bytes().first() {
+                        Some(b'"') => key,
+                        Some(b'{' | b'[' | b'n') => {
+                            return Err(self.error("a key must be a string or a number"));
+                        }
+                        _ => Value::String(scalar::key(&key)).to_string(),
+                    };
+                    self.separate()?;
+                    self.push(&key)?;
+                    self.push(":")?;
+                    let value = self.next()?;
+                    self.node(value, depth + 1)?;
+                }
+            }
+        }
+    }
+
+    fn merge(&mut self, depth: usize) -> Result<(), Error> {
+        let event = self.next()?;
+        let json = self.detached(event, depth + 1)?;
+        let maps = match serde_json::from_str::<Vec<&RawValue>>(&json) {
+            Ok(list) => list.into_iter().map(RawValue::get).collect(),
+            Err(_) => vec![json.as_str()],
+        };
+        // Of several maps the first one wins, so it is written last.
+        for map in maps.into_iter().rev() {
+            let entries = map.strip_prefix('{').and_then(|rest| rest.strip_suffix('}'));
+            let entries = entries.ok_or_else(|| self.error("<< needs a map or a list of maps"))?;
+            if !entries.is_empty() {
+                self.separate()?;
+                self.push(entries)?;
+            }
+        }
+        Ok(())
+    }
+}

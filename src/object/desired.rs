@@ -1,0 +1,50 @@
+//! An object as a manifest wants it.
+
+use serde_json::{Value, json};
+
+use super::{Digest, Gvk, MANAGED_LABEL, ObjectId, Origin};
+
+/// Shared by all of a manifest's Deliveries. Has no `Debug`, because it may be a Secret.
+#[derive(Clone)]
+#[expect(clippy::struct_excessive_bools, reason = "they are independent facts")]
+pub struct Desired {
+    /// With the namespace that the object has if its kind turns out to be namespaced.
+    pub id: ObjectId,
+    pub version: String,
+    /// Compact JSON without the namespace: a tenth of the memory of a parsed tree.
+    pub json: Box<str>,
+    /// Covers the content and the settings that decide what is sent.
+    pub digest: Digest,
+    /// Where it was read, as in `ConfigMap crds, key all.yaml, document 3, line 120`.
+    pub place: String,
+    /// A Secret, or read from one: nothing that might quote it may be shown.
+    pub sensitive: bool,
+    /// JSON Pointers to fields that are left to others after creation.
+    pub ignored: Vec<String>,
+    /// Annotated `whenready.dev/deletion-policy: Orphan`.
+    pub orphan: bool,
+    /// Annotated `whenready.dev/recreate: "true"`.
+    pub recreate: bool,
+    /// A Job that its TTL removes when it has finished.
+    pub expires: bool,
+    /// For a webhook configuration or an APIService: the namespaces of its Services.
+    pub backends: Vec<String>,
+}
+
+impl Desired {
+    pub fn gvk(&self) -> Gvk {
+        self.id.at_version(&self.version)
+    }
+
+    pub fn content(&self) -> Value {
+        // `json` was written from a tree within the depth limit, so it parses.
+        serde_json::from_str(&self.json).unwrap_or_default()
+    }
+
+    /// What to apply. The namespace comes from the request's URL.
+    pub fn body(&self, origin: Origin) -> Value {
+        let mut body = self.content();
+        body["metadata"]["labels"][MANAGED_LABEL] = json!(origin.as_str());
+        body
+    }
+}

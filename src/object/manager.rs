@@ -1,0 +1,64 @@
+//! Field manager names.
+
+use std::fmt;
+
+use super::Digest;
+
+const PREFIX: &str = "whenready/";
+const MAX_BYTES: usize = 128;
+
+/// The field manager of one Delivery.
+///
+/// Made of names, not UIDs, so that a restored backup is the same owner. Targets store it, so the
+/// construction must never change.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Manager(String);
+
+impl Manager {
+    pub fn new(namespace: &str, manifest: &str, target: &str) -> Self {
+        let hash = format!("-{}", Digest::of([namespace, manifest, target]));
+        let mut name = format!("{PREFIX}{namespace}/{manifest}/{target}");
+        name.truncate(name.floor_char_boundary(MAX_BYTES - hash.len()));
+        Self(name + &hash)
+    }
+
+    /// Recognises the managers of other Deliveries.
+    pub fn parse(name: &str) -> Option<Self> {
+        name.starts_with(PREFIX).then(|| Self(name.to_owned()))
+    }
+
+    /// The namespace of its Delivery.
+    pub fn namespace(&self) -> &str {
+        self.0.split('/').nth(1).unwrap_or_default()
+    }
+
+    pub fn as_str(&self) -> &str {
+        &self.0
+    }
+}
+
+impl fmt::Display for Manager {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.0)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_name_is_the_one_that_targets_already_store() {
+        assert_eq!(
+            Manager::new("infra", "issuers", "prod").as_str(),
+            "whenready/infra/issuers/prod-e14a691c355a5455"
+        );
+    }
+
+    #[test]
+    fn the_longest_names_fit_and_stay_distinct() {
+        let name = |target: &str| Manager::new(&"n".repeat(63), &"m".repeat(253), target);
+        assert_eq!(name("a").as_str().len(), 128);
+        assert_ne!(name("a"), name("b"));
+    }
+}

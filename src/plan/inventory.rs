@@ -1,0 +1,320 @@
+//! The record of what a Delivery has sent to its target.
+//!
+//! It is stored as one line per object: `GROUP/KIND/NAMESPACE/NAME VERSION`, then flags and
+//! `key=value` pairs. Users' clusters hold these lines, so the format only ever gains words.
+//!
+//! Two invariants make it safe to kill the operator at any instant. An entry says `sent`, and has
+//! no `digest`, before the apply that it covers goes out. And it leaves only when its object was
+//! seen gone or released.
+
+use std::collections::{BTreeMap, HashSet};
+
+use percent_encoding::{AsciiSet, CONTROLS, percent_decode_str, utf8_percent_encode};
+
+use crate::object::{Desired, Digest, ObjectId, Origin};
+
+/// What fits into a Delivery beside the rest of its status.
+const MAX_BYTES: usize = 1_350_000;
+/// The longest that the words after the identity get.
+const MAX_WORDS_BYTES: usize = 150;
+const ESCAPED: &AsciiSet = &CONTROLS.add(b' ').add(b'%');
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Entry {
+    pub version: String,
+    /// An apply may have reached the target. Otherwise the entry can be dropped unseen.
+    pub sent: bool,
+    /// The object that our last apply went to.
+    pub uid: Option<String>,
+    pub origin: Option<Origin>,
+    /// The content of our last apply, unless a later one may have gone out.
+    pub digest: Option<Digest>,
+    /// Our managed fields right after that apply.
+    pub fingerprint: Option<Digest>,
+    pub edit: Option<Edit>,
+    /// The manifest last asked for this object to be kept, whether or not that reached the target.
+    pub orphan: bool,
+    /// Its content is a Secret's or came from one, so no refusal to remove it may be quoted.
+    pub sensitive: bool,
+    /// How a Job that its TTL removes was last seen.
+    pub outcome: Option<Outcome>,
+}
+
+/// An edit of the manifest that the target does not reflect yet. Later edits have higher numbers.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Edit {
+    Changed(u32),
+    Removed(u32),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Outcome {
+    Complete,
+    Failed,
+}
+
+impl Entry {
+    /// The object that we applied is gone. Whatever has its name now is not known to be ours.
+    pub fn forget_object(&mut self) {
+        (self.uid, self.origin, self.digest, self.fingerprint, self.outcome) = Default::default();
+    }
+
+    pub fn is_removed(&self) -> bool {
+        matches!(self.edit, Some(Edit::Removed(_)))
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Inventory {
+    pub entries: BTreeMap<ObjectId, Entry>,
+    /// Lines that this version cannot read. They are kept, and never acted on.
+    unreadable: Vec<String>,
+}
+
+impl Inventory {
+    pub fn parse(lines: &[String]) -> Self {
+        let mut inventory = Self::default();
+        for line in lines {
+            match parse_line(line) {
+                Some((id, entry)) => drop(inventory.entries.insert(id, entry)),
+                None => inventory.unreadable.push(line.clone()),
+            }
+        }
+        inventory
+    }
+
+    pub fn lines(&self) -> Vec<String> {
+        self.entries
+            .iter()
+            .map(|(id, entry)| line(id, entry))
+            .chain(self.unreadable.iter().cloned())
+            .collect()
+    }
+
+    /// Whether stored lines have an entry for `id`, without parsing them all.
+    pub fn lists(lines: &[String], id: &ObjectId) -> bool {
+        let prefix = identity(id) + " ";
+        lines.iter().any(|line| line.starts_with(&prefix))
+    }
+
+    /// Whether it will still fit into its Delivery once everything is applied.
+    pub fn fits(&self) -> bool {
+        let size = |id: &ObjectId| id.group.len() + id.kind.len() + id.namespace.len() + id.name.len();
+        self.entries.keys().map(|id| size(id) + MAX_WORDS_BYTES).sum::<usize>() <= MAX_BYTES
+    }
+
+    /// The identity of an object whose scope discovery cannot tell now: as it was when it could.
+    pub fn last_identity(&self, object: &Desired) -> ObjectId {
+        Some(object.id.scoped(false))
+            .filter(|id| self.entries.contains_key(id))
+            .unwrap_or_else(|| object.id.clone())
+    }
+
+    /// Takes in the manifest's current objects, each with its identity on the target.
+    pub fn follow<'a>(&mut self, wanted: impl IntoIterator<Item = (&'a ObjectId, &'a Desired)>) {
+        let latest = self.entries.values().filter_map(|entry| entry.edit).map(Edit::number).max();
+        let this_edit = latest.unwrap_or(0).saturating_add(1);
+
+        let mut listed = HashSet::new();
+        for (id, object) in wanted {
+            // An entry made while the scope was unknown becomes the cluster-scoped one.
+            if *id != object.id && self.entries.get(&object.id).is_some_and(|entry| !entry.sent) {
+                let provisional = self.entries.remove(&object.id).unwrap_or_default();
+                self.entries.entry(id.clone()).or_insert(provisional);
+            }
+            let is_new = !self.entries.contains_key(id);
+            let entry = self.entries.entry(id.clone()).or_default();
+            if is_new || entry.is_removed() || entry.digest.is_some_and(|digest| digest != object.digest) {
+                (entry.edit, entry.digest, entry.outcome) = (Some(Edit::Changed(this_edit)), None, None);
+            }
+            entry.version.clone_from(&object.version);
+            entry.orphan = object.orphan;
+            entry.sensitive |= object.sensitive;
+            listed.insert(id);
+        }
+        self.remove_where(this_edit, |id| !listed.contains(id));
+    }
+
+    /// Nothing is wanted any more.
+    pub fn remove_all(&mut self) {
+        self.remove_where(1, |_| true);
+    }
+
+    fn remove_where(&mut self, edit: u32, unwanted: impl Fn(&ObjectId) -> bool) {
+        self.entries.retain(|id, entry| entry.sent || !unwanted(id));
+        for (_, entry) in self.entries.iter_mut().filter(|(id, entry)| unwanted(id) && !entry.is_removed()) {
+            (entry.edit, entry.digest) = (Some(Edit::Removed(edit)), None);
+        }
+    }
+
+    /// The removed entries, each with the object that it waits for: one that was added or changed
+    /// with or after its removal and is not applied yet. It may be the replacement.
+    pub fn removed(&self) -> impl Iterator<Item = (&ObjectId, Option<&ObjectId>)> {
+        let changes = self.entries.iter().filter(|(_, entry)| !entry.is_removed());
+        let latest = changes.filter_map(|(id, entry)| Some((entry.edit?.number(), id))).max();
+        self.entries.iter().filter_map(move |(id, entry)| match entry.edit? {
+            Edit::Removed(since) => {
+                Some((id, latest.filter(|(edit, _)| *edit >= since).map(|(_, holder)| holder)))
+            }
+            Edit::Changed(_) => None,
+        })
+    }
+
+    /// Takes over the entries of a Delivery that this one replaces.
+    pub fn inherit(&mut self, predecessor: Self) {
+        for (id, entry) in predecessor.entries {
+            let own = self.entries.entry(id).or_default();
+            if !own.sent {
+                *own = entry;
+            }
+        }
+        let new: Vec<_> =
+            predecessor.unreadable.into_iter().filter(|line| !self.unreadable.contains(line)).collect();
+        self.unreadable.extend(new);
+    }
+}
+
+impl Edit {
+    fn number(self) -> u32 {
+        let (Self::Changed(number) | Self::Removed(number)) = self;
+        number
+    }
+}
+
+fn identity(id: &ObjectId) -> String {
+    format!("{}/{}/{}/{}", id.group, id.kind, id.namespace, utf8_percent_encode(&id.name, ESCAPED))
+}
+
+fn line(id: &ObjectId, entry: &Entry) -> String {
+    let words = [
+        Some(identity(id)),
+        Some(entry.version.clone()),
+        entry.sent.then(|| "sent".to_owned()),
+        entry.origin.map(|origin| origin.as_str().to_owned()),
+        entry.uid.as_ref().map(|uid| format!("uid={}", utf8_percent_encode(uid, ESCAPED))),
+        entry.digest.map(|digest| format!("digest={digest}")),
+        entry.fingerprint.map(|digest| format!("fields={digest}")),
+        entry.edit.map(|edit| match edit {
+            Edit::Changed(number) => format!("changed={number}"),
+            Edit::Removed(number) => format!("removed={number}"),
+        }),
+        entry.orphan.then(|| "orphan".to_owned()),
+        entry.sensitive.then(|| "sensitive".to_owned()),
+        entry
+            .outcome
+            .map(|outcome| if outcome == Outcome::Complete { "complete" } else { "failed" }.to_owned()),
+    ];
+    words.into_iter().flatten().collect::<Vec<_>>().join(" ")
+}
+
+fn parse_line(line: &str) -> Option<(ObjectId, Entry)> {
+    let unescape = |text| percent_decode_str(text).decode_utf8().ok();
+    let mut words = line.split(' ');
+    let [group, kind, namespace, name] = words.next()?.split('/').collect::<Vec<_>>()[..] else {
+        return None;
+    };
+    let api_version = format!("{group}/{}", words.next()?);
+    let any_namespace = if namespace.is_empty() { "default" } else { namespace };
+    let (id, version) = ObjectId::parse(&api_version, kind, any_namespace, &unescape(name)?).ok()?;
+
+    let mut entry = Entry { version, ..Entry::default() };
+    for word in words {
+        match word.split_once('=').unwrap_or((word, "")) {
+            ("sent", _) => entry.sent = true,
+            ("created" | "adopted", _) => entry.origin = Origin::parse(word),
+            ("uid", uid) => entry.uid = Some(unescape(uid)?.into_owned()),
+            ("digest", digest) => entry.digest = Some(digest.parse().ok()?),
+            ("fields", digest) => entry.fingerprint = Some(digest.parse().ok()?),
+            ("changed", number) => entry.edit = Some(Edit::Changed(number.parse().ok()?)),
+            ("removed", number) => entry.edit = Some(Edit::Removed(number.parse().ok()?)),
+            ("orphan", _) => entry.orphan = true,
+            ("sensitive", _) => entry.sensitive = true,
+            ("complete", _) => entry.outcome = Some(Outcome::Complete),
+            ("failed", _) => entry.outcome = Some(Outcome::Failed),
+            _ => {}
+        }
+    }
+    Some((id.scoped(!namespace.is_empty()), entry))
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+    use crate::manifest::tests::objects;
+
+    fn id(name: &str) -> ObjectId {
+        ObjectId::new("", "ConfigMap", "default", name)
+    }
+
+    /// An edit of the manifest to these names, after which all but `failing` are applied.
+    fn edit(inventory: &mut Inventory, names: &[&str], failing: &[&str]) {
+        let manifests: Vec<_> = names
+            .iter()
+            .map(|name| json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": name}}))
+            .collect();
+        let objects = objects(json!({"manifests": manifests}));
+        inventory.follow(objects.iter().map(|object| (&object.id, object)));
+        for object in objects.iter() {
+            let entry = inventory.entries.get_mut(&object.id).unwrap();
+            entry.sent = true;
+            if !failing.contains(&object.id.name.as_str()) {
+                (entry.digest, entry.edit) = (Some(object.digest), None);
+            }
+        }
+    }
+
+    fn holder(inventory: &Inventory, name: &str) -> Option<String> {
+        inventory.removed().find(|(id, _)| id.name == name).unwrap().1.map(|id| id.name.clone())
+    }
+
+    #[test]
+    fn stored_lines_open_whole() {
+        let lines = [
+            "/Namespace//a v1 sent adopted uid=u1 digest=00000000000000ff fields=0123456789abcdef orphan",
+            "batch/Job/ns/a v1 sent created uid=u2 removed=2 sensitive complete",
+            "rbac.authorization.k8s.io/Role/ns/system:a%20b v1 changed=3",
+            "something from a later version",
+        ]
+        .map(String::from);
+        let inventory = Inventory::parse(&lines);
+        assert_eq!(inventory.lines(), lines);
+        let role = ObjectId::new("rbac.authorization.k8s.io", "Role", "ns", "system:a b");
+        assert_eq!(inventory.entries[&role].edit, Some(Edit::Changed(3)));
+        assert!(Inventory::lists(&lines, &role) && !Inventory::lists(&lines, &id("a")));
+    }
+
+    #[test]
+    fn a_removal_waits_for_what_came_with_it_or_after_it() {
+        let mut inventory = Inventory::default();
+        edit(&mut inventory, &["old"], &[]);
+        edit(&mut inventory, &["new"], &["new"]);
+        assert_eq!(holder(&inventory, "old").as_deref(), Some("new"));
+        edit(&mut inventory, &["newer"], &["newer"]);
+        assert_eq!(holder(&inventory, "old").as_deref(), Some("newer"));
+        edit(&mut inventory, &["newer"], &[]);
+        assert_eq!(holder(&inventory, "old"), None);
+    }
+
+    #[test]
+    fn what_failed_before_a_removal_does_not_hold_it() {
+        let mut inventory = Inventory::default();
+        edit(&mut inventory, &["valid", "invalid"], &["invalid"]);
+        edit(&mut inventory, &["invalid"], &["invalid"]);
+        assert_eq!(holder(&inventory, "valid"), None);
+    }
+
+    #[test]
+    fn a_cluster_scoped_object_keeps_its_entry_while_its_kind_is_not_served() {
+        let issuer =
+            json!({"apiVersion": "a.io/v1", "kind": "Issuer", "metadata": {"name": "a", "namespace": "x"}});
+        let objects = objects(json!({"manifests": [issuer]}));
+        let object = objects.iter().next().unwrap();
+        let (mut inventory, scoped) = (Inventory::default(), object.id.scoped(false));
+        inventory.follow([(&inventory.last_identity(object), object)]);
+        inventory.follow([(&scoped, object)]);
+        assert_eq!(inventory.lines(), ["a.io/Issuer//a v1 changed=1"]);
+        assert_eq!(inventory.last_identity(object), scoped);
+    }
+}

@@ -1,0 +1,107 @@
+//! Rewrites of `metadata.managedFields`, for what an apply alone cannot do.
+//!
+//! An apply removes only fields that its own manager had. So to get rid of a field we first claim
+//! it, and to leave our values behind we disown them.
+
+use serde_json::{Value, json};
+
+use crate::object::{
+    Live, MANAGED_LABEL, Manager, fields,
+    live::{Owner, items},
+};
+
+/// A merge patch that gives the fields of kubectl, Helm and Terraform to `manager`, if they have any.
+pub fn take_over(live: &Live, manager: &Manager) -> Option<Value> {
+    const TOOLS: [&str; 5] = ["kubectl", "helm", "terraform", "hashicorp", "before-first-apply"];
+    let is_tool = |owner: Owner<'_>| TOOLS.iter().any(|tool| owner.name().to_lowercase().starts_with(tool));
+    let mut inherited = Value::Null;
+    claimable(live)
+        .filter(|owner| is_tool(*owner))
+        .for_each(|owner| fields::add(&mut inherited, owner.fields()));
+    (!inherited.is_null()).then(|| claim(live, manager, &inherited, is_tool))
+}
+
+/// Claims the live fields that make a valid `body` invalid once it is merged with them.
+/// Those that somebody owns are claimed only with `force`.
+pub fn claim_leftovers(body: &Value, live: &Live, manager: &Manager, force: bool) -> Option<Value> {
+    let mut leftovers = Value::Null;
+    for owner in claimable(live).filter(|owner| force && owner.whenready().is_none()) {
+        fields::add(&mut leftovers, &renumbered_ports(owner.fields(), body, live.json()));
+    }
+    // The server defaults `rollingUpdate`, so nobody owns it, and refuses it beside any other type.
+    for name in ["strategy", "updateStrategy"] {
+        let (wanted, stale) = (&body["spec"][name], &live.json()["spec"][name]["rollingUpdate"]);
+        let other_type = wanted["type"] == "Recreate" || wanted["type"] == "OnDelete";
+        if other_type && wanted["rollingUpdate"].is_null() && stale.is_object() {
+            let set = json!({"f:spec": {format!("f:{name}"): {"f:rollingUpdate": {}}}});
+            fields::add(&mut leftovers, &set);
+        }
+    }
+    (!leftovers.is_null()).then(|| claim(live, manager, &leftovers, |owner| owner.whenready().is_none()))
+}
+
+/// Ports are keyed by number. One whose number was edited stays beside ours, under the same name.
+fn renumbered_ports(set: &Value, wanted: &Value, live: &Value) -> Value {
+    let mut found = Value::Null;
+    for (step, child) in fields::children(set) {
+        let (wanted, live) = (step.follow(wanted), step.follow(live));
+        let below = match step {
+            _ if wanted.is_null() => continue,
+            fields::Step::Field("ports") => fields::children(child)
+                .map(|(port, _)| port)
+                .filter(|port| port.follow(wanted).is_null())
+                .filter(|port| items(wanted).iter().any(|own| own["name"] == port.follow(live)["name"]))
+                .map(|port| (port.key(), json!({})))
+                .collect(),
+            _ => renumbered_ports(child, wanted, live),
+        };
+        if below.as_object().is_some_and(|below| !below.is_empty()) {
+            fields::add(&mut found, &json!({step.key(): below}));
+        }
+    }
+    found
+}
+
+/// Field sets of another API version may mean other fields.
+fn claimable(live: &Live) -> impl Iterator<Item = Owner<'_>> {
+    live.owners()
+        .filter(|owner| !owner.is_subresource() && owner.0["apiVersion"] == live.json()["apiVersion"])
+}
+
+/// A merge patch that moves `set` from the owners that `yields` selects to `manager`.
+fn claim(live: &Live, manager: &Manager, set: &Value, yields: impl Fn(Owner<'_>) -> bool) -> Value {
+    let mut ours = live.owner(manager).map_or_else(
+        || {
+            let api_version = &live.json()["apiVersion"];
+            json!({"manager": manager.as_str(), "operation": "Apply", "apiVersion": api_version, "fieldsType": "FieldsV1"})
+        },
+        |owner| owner.0.clone(),
+    );
+    fields::add(&mut ours["fieldsV1"], set);
+    let others = live.owners().filter(|owner| !owner.is(manager)).filter_map(|owner| {
+        let mut entry = owner.0.clone();
+        if !owner.is_subresource() && yields(owner) {
+            fields::subtract(&mut entry["fieldsV1"], set);
+        }
+        (!entry["fieldsV1"].is_null()).then_some(entry)
+    });
+    patch(live, others.chain([ours]).collect())
+}
+
+/// A merge patch that ends `manager`'s ownership and leaves the values.
+pub fn disown(live: &Live, manager: &Manager, unlabel: bool) -> Value {
+    let mut patch =
+        patch(live, live.owners().filter(|owner| !owner.is(manager)).map(|o| o.0.clone()).collect());
+    if unlabel {
+        patch["metadata"]["labels"] = json!({MANAGED_LABEL: null});
+    }
+    patch
+}
+
+fn patch(live: &Live, mut entries: Vec<Value>) -> Value {
+    // To the API server an empty list means "unchanged", and one empty entry means "none".
+    if entries.is_empty() {
+        entries.push(json!({}));
+    }
+    json!({"metadata": {"uid": live.uid(), "resourceVersion": live.resource_version(), "managedFields": entries}})
+}

@@ -1,0 +1,61 @@
+//! Real Kubernetes API servers on loopback, and the operator beside them.
+//!
+//! Everything here blocks, and panics with a reason when it fails. No process outlives the one that
+//! started it, and none sees the developer's environment or kubeconfig.
+
+mod api;
+pub mod objects;
+mod operator;
+pub mod pki;
+mod process;
+mod proxy;
+mod server;
+mod tools;
+
+use std::{
+    fmt::Display,
+    sync::LazyLock,
+    time::{Duration, Instant},
+};
+
+pub use self::{
+    api::{Api, Refusal, arrival, documents},
+    operator::{Management, Operator},
+    process::{Port, Process, Signal, keep_running, scratch},
+    proxy::{Mode, Proxy},
+    server::{OPERATOR_TOKEN, Request, Server, kubeconfig},
+    tools::{Output, project_path, run, tool},
+};
+
+/// Runs what is async underneath: clients, watches and proxies.
+pub static RUNTIME: LazyLock<tokio::runtime::Runtime> = LazyLock::new(|| {
+    tokio::runtime::Builder::new_multi_thread().worker_threads(2).enable_all().build().unwrap()
+});
+
+/// Far beyond what anything takes, even on a busy machine.
+const PATIENCE: Duration = Duration::from_secs(90);
+
+/// Waits until `check` passes. Its error says what is there instead.
+#[track_caller]
+pub fn until<T>(what: impl Display, mut check: impl FnMut() -> Result<T, String>) -> T {
+    let started = Instant::now();
+    loop {
+        match check() {
+            Ok(value) => return value,
+            Err(instead) => assert!(started.elapsed() < PATIENCE, "gave up waiting until {what}: {instead}"),
+        }
+        std::thread::sleep(
+            (started.elapsed() / 10).clamp(Duration::from_millis(2), Duration::from_millis(200)),
+        );
+    }
+}
+
+/// For [`until`]: passes if `holds`.
+pub fn require(holds: bool, instead: impl Display) -> Result<(), String> {
+    if holds { Ok(()) } else { Err(instead.to_string()) }
+}
+
+pub fn median(mut samples: Vec<Duration>) -> Duration {
+    samples.sort();
+    samples[samples.len() / 2]
+}

@@ -1,0 +1,55 @@
+//! Certificates. They are made first, so that a kubeconfig can exist before its server.
+
+use std::sync::LazyLock;
+
+use rcgen::{
+    BasicConstraints, CertificateParams, CertifiedIssuer, DnType, ExtendedKeyUsagePurpose, IsCa, KeyPair,
+};
+
+/// Signs for every server of this process, so that one can stand in for another.
+pub static AUTHORITY: LazyLock<Authority> = LazyLock::new(Authority::generate);
+
+pub struct Authority(CertifiedIssuer<'static, KeyPair>);
+
+/// As PEM.
+pub struct Identity {
+    pub certificate: String,
+    pub key: String,
+}
+
+impl Authority {
+    pub fn generate() -> Self {
+        let mut params = CertificateParams::default();
+        params.distinguished_name.push(DnType::CommonName, format!("testbed {}", fastrand::u32(..)));
+        params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
+        Self(CertifiedIssuer::self_signed(params, KeyPair::generate().unwrap()).unwrap())
+    }
+
+    pub fn pem(&self) -> String {
+        self.0.pem()
+    }
+
+    pub fn server(&self) -> Identity {
+        let mut params =
+            CertificateParams::new(["127.0.0.1".to_owned(), "kubernetes.test".to_owned()]).unwrap();
+        params.extended_key_usages = vec![ExtendedKeyUsagePurpose::ServerAuth];
+        self.issue(&params, &KeyPair::generate().unwrap())
+    }
+
+    /// For a cluster administrator.
+    pub fn client(&self) -> Identity {
+        self.issue(&client_params(), &KeyPair::generate().unwrap())
+    }
+
+    pub fn issue(&self, params: &CertificateParams, key: &KeyPair) -> Identity {
+        Identity { certificate: params.signed_by(key, &self.0).unwrap().pem(), key: key.serialize_pem() }
+    }
+}
+
+pub fn client_params() -> CertificateParams {
+    let mut params = CertificateParams::default();
+    params.distinguished_name.push(DnType::CommonName, "operator");
+    params.distinguished_name.push(DnType::OrganizationName, "system:masters");
+    params.extended_key_usages = vec![ExtendedKeyUsagePurpose::ClientAuth];
+    params
+}

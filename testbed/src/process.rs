@@ -1,0 +1,136 @@
+//! Processes, ports and folders that go away with us, however we end.
+
+use std::{
+    ffi::OsStr,
+    fs::File,
+    net::{TcpListener, UdpSocket},
+    os::unix::process::CommandExt,
+    path::{Path, PathBuf},
+    process::{Child, Command, ExitStatus, Stdio},
+    sync::{
+        LazyLock,
+        atomic::{AtomicU32, Ordering},
+    },
+};
+
+use parking_lot::Mutex;
+pub use rustix::process::Signal;
+
+/// Runs a shell command when this process ends, even by `kill -9`: its end closes the pipe.
+struct Watchdog(Child);
+
+impl Watchdog {
+    fn new(script: &str, argument: impl AsRef<OsStr>) -> Self {
+        let mut shell = Command::new("/bin/sh");
+        shell.args(["-c", &format!("read -r _; {script}"), "sh"]).arg(argument).process_group(0);
+        Self(shell.stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::null()).spawn().unwrap())
+    }
+
+    fn dismiss(&mut self) {
+        self.0.kill().ok();
+        self.0.wait().ok();
+    }
+}
+
+static ROOT: LazyLock<(PathBuf, Mutex<Watchdog>)> = LazyLock::new(|| {
+    let root = tempfile::Builder::new().prefix("whenready-").tempdir().unwrap().keep();
+    let watchdog = Watchdog::new(r#"sleep 1; rm -rf "$1""#, &root);
+    (root, Mutex::new(watchdog))
+});
+
+/// A new, empty folder.
+pub fn scratch(name: &str) -> PathBuf {
+    static COUNT: AtomicU32 = AtomicU32::new(0);
+    let path = ROOT.0.join(format!("{name}-{}", COUNT.fetch_add(1, Ordering::Relaxed)));
+    std::fs::create_dir(&path).unwrap();
+    path
+}
+
+/// Lets the processes and all folders outlive us. Returns the shell command that ends them.
+pub fn keep_running(processes: Vec<Process>) -> String {
+    ROOT.1.lock().dismiss();
+    let ids = processes.into_iter().map(|mut process| {
+        process.watchdog.dismiss();
+        std::mem::ManuallyDrop::new(process).id().to_string()
+    });
+    format!("kill -9 {}; rm -r {}", ids.collect::<Vec<_>>().join(" "), ROOT.0.display())
+}
+
+/// Dropping it kills it.
+pub struct Process {
+    child: Child,
+    watchdog: Watchdog,
+    log: PathBuf,
+}
+
+impl Process {
+    pub fn spawn(command: &mut Command, log: &Path) -> Self {
+        let file = File::options().create(true).append(true).open(log).unwrap();
+        command.stdin(Stdio::null()).stdout(file.try_clone().unwrap()).stderr(file).process_group(0);
+        let child = command.spawn().unwrap_or_else(|error| panic!("cannot start {command:?}: {error}"));
+        Self {
+            watchdog: Watchdog::new(r#"kill -9 "$1""#, child.id().to_string()),
+            child,
+            log: log.to_owned(),
+        }
+    }
+
+    pub fn id(&self) -> u32 {
+        self.child.id()
+    }
+
+    pub fn signal(&self, signal: Signal) {
+        rustix::process::kill_process(rustix::process::Pid::from_child(&self.child), signal).unwrap();
+    }
+
+    pub fn exited(&mut self) -> Option<ExitStatus> {
+        let status = self.child.try_wait().unwrap()?;
+        // Its ID may go to somebody else now.
+        self.watchdog.dismiss();
+        Some(status)
+    }
+
+    pub fn assert_alive(&mut self) {
+        if let Some(status) = self.exited() {
+            panic!("a process ended with {status}:\n{}", self.log());
+        }
+    }
+
+    pub fn log(&self) -> String {
+        String::from_utf8_lossy(&std::fs::read(&self.log).unwrap()).into_owned()
+    }
+}
+
+impl Drop for Process {
+    fn drop(&mut self) {
+        self.watchdog.dismiss();
+        self.child.kill().ok();
+        self.child.wait().ok();
+    }
+}
+
+/// A loopback TCP port that stays ours while nothing listens on it.
+///
+/// It is below the range that the system hands out, and every testbed claims a port by binding its
+/// UDP twin. So there is no race between choosing it and listening.
+pub struct Port {
+    pub number: u16,
+    _claim: UdpSocket,
+}
+
+impl Port {
+    pub fn reserve() -> Self {
+        loop {
+            let number = fastrand::u16(20_000..32_000);
+            if let Ok(claim) = UdpSocket::bind(("127.0.0.1", number))
+                && TcpListener::bind(("127.0.0.1", number)).is_ok()
+            {
+                return Self { number, _claim: claim };
+            }
+        }
+    }
+
+    pub fn url(&self, scheme: &str) -> String {
+        format!("{scheme}://127.0.0.1:{}", self.number)
+    }
+}

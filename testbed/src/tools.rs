@@ -1,0 +1,75 @@
+//! Finding and running the real tools.
+
+use std::{
+    fs::File,
+    io::Write,
+    path::{Path, PathBuf},
+    process::{Command, Stdio},
+    sync::LazyLock,
+};
+
+use crate::scratch;
+
+static INSTALLED: LazyLock<PathBuf> = LazyLock::new(|| {
+    std::fs::create_dir_all(project_path(".tools")).unwrap();
+    let lock = File::create(project_path(".tools/lock")).unwrap();
+    lock.lock().unwrap();
+    let output = Command::new(project_path("scripts/tools.sh")).output().unwrap();
+    assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+    String::from_utf8(output.stdout).unwrap().trim().into()
+});
+
+pub fn project_path(relative: &str) -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).parent().unwrap().join(relative)
+}
+
+/// A command with an empty environment. What `KUBEBUILDER_ASSETS` holds wins over the pinned tools.
+pub fn tool(name: impl AsRef<Path>) -> Command {
+    let assets =
+        std::env::var_os("KUBEBUILDER_ASSETS").filter(|folder| !folder.is_empty()).map(PathBuf::from);
+    let own = assets.map(|folder| {
+        assert!(
+            folder.is_dir(),
+            "KUBEBUILDER_ASSETS is {}, which is no folder; mend or unset it",
+            folder.display()
+        );
+        folder.join(&name)
+    });
+    let path = match own.filter(|path| path.exists()) {
+        _ if name.as_ref().is_absolute() => name.as_ref().to_owned(),
+        Some(path) => path,
+        None => INSTALLED.join(name),
+    };
+    let mut command = Command::new(path);
+    command.env_clear().env("HOME", scratch("home")).current_dir(project_path(""));
+    command
+}
+
+#[derive(Debug)]
+pub struct Output {
+    pub code: i32,
+    pub stdout: String,
+    pub stderr: String,
+}
+
+impl Output {
+    #[track_caller]
+    pub fn success(self) -> String {
+        assert_eq!(self.code, 0, "{}{}", self.stdout, self.stderr);
+        self.stdout
+    }
+}
+
+pub fn run(command: &mut Command, input: impl AsRef<[u8]>) -> Output {
+    let spawned = command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn();
+    let mut child = spawned.unwrap_or_else(|error| panic!("cannot run {command:?}: {error}"));
+    let (mut stdin, input) = (child.stdin.take().unwrap(), input.as_ref().to_vec());
+    std::thread::spawn(move || stdin.write_all(&input).ok());
+    let output = child.wait_with_output().unwrap();
+    let text = |bytes| String::from_utf8_lossy(bytes).into_owned();
+    Output {
+        code: output.status.code().unwrap_or(-1),
+        stdout: text(&output.stdout),
+        stderr: text(&output.stderr),
+    }
+}
