@@ -1,0 +1,21 @@
+.PHONY: demo test lint generate
+
+demo:
+	@cargo build --release --locked --bin whenready --example demo
+	@cargo run --release --locked --quiet --example demo -- $(if $(filter-out 0,$(KEEP)),--keep)
+
+test:
+	cargo test --locked
+
+lint:
+	cargo fmt --all --check
+	cargo clippy --locked --workspace --all-targets -- --deny warnings
+	"$$(scripts/tools.sh)/helm" lint --strict charts/*
+	"$$(scripts/tools.sh lint)/shellcheck" scripts/*.sh .ci/run
+	"$$(scripts/tools.sh lint)/actionlint"
+
+# A test fails when these are stale.
+generate:
+	cargo run --locked --quiet -- crds --output-dir crds
+	cp crds/*.yaml charts/whenready/files/
+	cargo run --locked --quiet -- crds --markdown > docs/api.md

@@ -1,0 +1,41 @@
+{{/* In every namespace that the operator serves. */}}
+{{- define "whenready.rules.served" -}}
+- apiGroups: [whenready.dev]
+  resources: [clustertargets, managedmanifests]
+  # patch is for the finalizer.
+  verbs: [get, list, watch, patch]
+- apiGroups: [whenready.dev]
+  resources: [deliveries]
+  verbs: [get, list, watch, create, patch, delete]
+- apiGroups: [whenready.dev]
+  resources: [clustertargets/status, managedmanifests/status, deliveries/status]
+  verbs: [update]
+- apiGroups: [""]
+  resources: [secrets, configmaps]
+  verbs: [get, list, watch]
+- apiGroups: [events.k8s.io]
+  resources: [events]
+  verbs: [create]
+{{- end -}}
+
+{{/* Before a teardown, the operator checks why a Delivery is being deleted. */}}
+{{- define "whenready.rules.cluster" -}}
+- apiGroups: [apiextensions.k8s.io]
+  resources: [customresourcedefinitions]
+  resourceNames: [clustertargets.whenready.dev, managedmanifests.whenready.dev, deliveries.whenready.dev]
+  verbs: [get]
+- apiGroups: [""]
+  resources: [namespaces]
+  {{- with .Values.namespaces }}
+  resourceNames: {{ toJson . }}
+  {{- end }}
+  verbs: [get]
+{{- end -}}
+
+{{/* In the release's own namespace. */}}
+{{- define "whenready.rules.own" -}}
+- apiGroups: [""]
+  resources: [secrets]
+  resourceNames: [whenready-digest-key]
+  verbs: [get, create, patch]
+{{- end -}}

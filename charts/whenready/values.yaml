@@ -1,0 +1,55 @@
+image:
+  # No image is published yet: build one, and name it here.
+  repository: whenready
+  # Default: the chart's appVersion.
+  tag: ""
+  pullPolicy: IfNotPresent
+imagePullSecrets: []
+
+crds:
+  # The CRDs upgrade with the chart, and stay when it is uninstalled.
+  # Turn this off if you apply crds/ yourself, and in every release but one.
+  install: true
+
+# Serve only these namespaces, with Roles in place of cluster-wide access. They must exist. Default: all.
+namespaces: []
+# How often everything is applied again, to catch drift that watches cannot see.
+resyncInterval: 1h
+# Honour credentials that ask to skip TLS verification.
+allowInsecureTLS: false
+log:
+  # text or json
+  format: text
+  # error, warn, info or debug
+  level: info
+# The port for /healthz, /readyz and /metrics.
+port: 8080
+
+serviceAccount:
+  annotations: {}
+
+resources:
+  requests:
+    cpu: 10m
+    memory: 32Mi
+  limits:
+    memory: 512Mi
+
+# These two meet the restricted pod security level.
+podSecurityContext:
+  runAsNonRoot: true
+  seccompProfile:
+    type: RuntimeDefault
+securityContext:
+  allowPrivilegeEscalation: false
+  readOnlyRootFilesystem: true
+  capabilities:
+    drop: [ALL]
+
+extraEnv: []
+podAnnotations: {}
+podLabels: {}
+priorityClassName: ""
+nodeSelector: {}
+tolerations: []
+affinity: {}
