@@ -9,7 +9,7 @@ use std::{io::Write, process::ExitCode, time::Duration};
 
 use clap::{Parser, Subcommand};
 
-use crate::api::condition::printable;
+use crate::{api::condition::printable, telemetry::logs::cause};
 
 /// The CEL parser recurses once for each bracket, with large frames.
 pub(crate) const THREAD_STACK_BYTES: usize = 16 << 20;
@@ -33,7 +33,7 @@ enum Command {
 enum Error {
     #[error("cannot find the management cluster: {0}")]
     Config(String),
-    #[error("cannot {0}: {1}")]
+    #[error("cannot {0}: {cause}", cause = cause(&**.1))]
     Api(String, Box<kube::Error>),
     #[error("cannot {0}: {1}")]
     Io(String, std::io::Error),

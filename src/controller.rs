@@ -35,7 +35,7 @@ use crate::{
     credentials::Policy,
     fleet::Fleet,
     object::DigestKey,
-    telemetry::{Events, Metrics},
+    telemetry::{Events, Metrics, logs::cause},
     wake::Board,
 };
 
@@ -69,7 +69,7 @@ struct Context {
 
 /// A failed request to the management cluster. The pass ends, and is tried again.
 #[derive(Debug, thiserror::Error)]
-#[error("cannot {step}: {source}")]
+#[error("cannot {step}: {}", cause(&**.source))]
 pub struct Error {
     step: &'static str,
     source: Box<kube::Error>,

@@ -14,6 +14,7 @@ use serde_json::json;
 use crate::{
     object::DigestKey,
     plan::backoff::{Pace, Streak},
+    telemetry::logs::cause,
 };
 
 /// In the operator's own namespace.
@@ -31,7 +32,11 @@ pub async fn load(client: &Client) -> DigestKey {
             Ok(Some(stored)) => return DigestKey::new(&stored),
             Ok(None) => break,
             Err(kube::Error::Api(status)) if matches!(status.code, 403 | 404) => break,
-            Err(error) => tracing::warn!(%error, "cannot read the Secret {SECRET}; will try again"),
+            // Another operator stored its key first.
+            Err(kube::Error::Api(status)) if matches!(status.code, 409 | 422) => {}
+            Err(error) => {
+                tracing::warn!(error = cause(&error), "cannot read the Secret {SECRET}; will try again")
+            }
         }
         tokio::time::sleep_until(streak.fail(Pace::Eager, Instant::now()).into()).await;
     }
@@ -47,7 +52,7 @@ async fn read_or_store(api: &Api<Secret>, fresh: &[u8]) -> kube::Result<Option<V
         secret
     } else {
         // Unlike a create, an apply can be granted for one name. Of two that race, the second is refused.
-        let secret = json!({"apiVersion": "v1", "kind": "Secret", "immutable": true, "data": {"key": ByteString(fresh.to_vec())}});
+        let secret = json!({"apiVersion": "v1", "kind": "Secret", "metadata": {"name": SECRET}, "immutable": true, "data": {"key": ByteString(fresh.to_vec())}});
         api.patch(SECRET, &PatchParams::apply("whenready"), &Patch::Apply(secret)).await?
     };
     Ok(secret

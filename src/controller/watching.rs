@@ -17,6 +17,7 @@ use tokio_util::task::AbortOnDropHandle;
 
 use crate::{
     plan::backoff::{Pace, Streak},
+    telemetry::logs::cause,
     wake::Waker,
 };
 
@@ -86,7 +87,7 @@ where
                 }
                 // One failure is routine: watches expire, and API servers restart.
                 if streak.has_begun() && warned.is_none_or(|at| at.elapsed() > WARNING_INTERVAL) {
-                    tracing::warn!(resource = %K::plural(&()), %error, "cannot watch the management cluster");
+                    tracing::warn!(resource = %K::plural(&()), error = cause(&error), "cannot watch the management cluster");
                     warned = Some(Instant::now());
                 }
                 retried = streak.fail(Pace::Eager, Instant::now());

@@ -25,7 +25,7 @@ impl Events {
                 let api = Api::<Event>::namespaced(client.clone(), &event.namespace().unwrap_or_default());
                 async move {
                     if let Err(error) = api.create(&PostParams::default(), &event).await {
-                        tracing::debug!(%error, "cannot record an event");
+                        tracing::debug!(error = super::logs::cause(&error), "cannot record an event");
                     }
                 }
             },

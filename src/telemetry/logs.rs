@@ -1,7 +1,8 @@
 //! Logs, as text or JSON, on standard error.
 
-use std::io::IsTerminal;
+use std::{error::Error, io::IsTerminal};
 
+use kube::core::Status;
 use tracing::level_filters::LevelFilter;
 use tracing_subscriber::{Layer, filter::Targets, fmt, layer::SubscriberExt, util::SubscriberInitExt};
 
@@ -20,4 +21,10 @@ pub fn init(format: Format, level: LevelFilter) {
     // Libraries log whole responses, which may hold Secrets. So no setting lets them through.
     let ours = Targets::new().with_target(env!("CARGO_CRATE_NAME"), level);
     tracing_subscriber::registry().with(ours).with(layer).try_init().ok();
+}
+
+/// The root of an error's chain, or an API server's own words. The layers above only repeat it.
+pub fn cause(error: &(dyn Error + 'static)) -> String {
+    let root = std::iter::successors(Some(error), |&error| error.source()).last().unwrap_or(error);
+    root.downcast_ref::<Box<Status>>().map_or_else(|| root.to_string(), |status| status.message.clone())
 }

@@ -108,7 +108,7 @@ impl Server {
             "--tls-private-key-file=server.key",
             "--client-ca-file=ca.crt",
             "--token-auth-file=tokens.csv",
-            "--service-account-key-file=server.key",
+            "--service-account-key-file=server.crt",
             "--service-account-signing-key-file=server.key",
             "--service-account-issuer=https://kubernetes.test",
             "--authorization-mode=RBAC",

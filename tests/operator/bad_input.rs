@@ -1,0 +1,129 @@
+//! Bad input gets a clear condition, changes nothing, and gives no secret away.
+
+use std::io::Write;
+
+use base64::{Engine, engine::general_purpose::STANDARD};
+
+use crate::support::*;
+
+const PLANTED: &str = "hunter2-planted";
+
+#[test]
+fn a_manifest_that_cannot_be_read_changes_nothing() {
+    let case = Case::new();
+    case.deliver("m", &[config_map("a", "1")], "");
+    let writes = case.writes("");
+
+    let levels = (1..12).map(|n| format!("l{n}: &l{n} [{}]\n", vec![format!("*l{}", n - 1); 9].join(", ")));
+    let alias_bomb = format!("l0: &l0 xxxxxxxx\n{}", levels.collect::<String>());
+    let mut gzip = flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::fast());
+    gzip.write_all(&vec![b' '; 40 << 20]).unwrap();
+    case.home.apply(
+        object("v1", "ConfigMap", "bomb")
+            .with(json!({"binaryData": {"k": STANDARD.encode(gzip.finish().unwrap())}})),
+    );
+    let deep = (0..110).fold(json!(1), |inner, _| json!([inner]));
+
+    for (spec, words) in [
+        (json!({"yaml": "a: 1\n---\nb: [\n"}), "spec.yaml, document 1, line 1: the object has no kind"),
+        (json!({"yaml": "\nb: [\n"}), "spec.yaml, document 1, line 2: invalid YAML"),
+        (json!({"yaml": "{apiVersion: v1, kind: ConfigMap}"}), "the object has no metadata.name"),
+        (json!({"yaml": alias_bomb}), "larger than 32 MiB"),
+        (
+            json!({"manifestsFrom": [{"configMapRef": {"name": "bomb"}}]}),
+            "ConfigMap bomb, key k: the manifest is larger",
+        ),
+        (json!({"manifests": [config_map("deep", "").with(json!({"a": deep}))]}), "deeper than 100"),
+        (json!({"yaml": config_map("a", "3").to_string()}), "listed twice"),
+        (
+            json!({"healthChecks": [{"kind": "ConfigMap", "ready": "self."}]}),
+            "healthChecks[0].ready: invalid CEL",
+        ),
+    ] {
+        case.declare("m", &[config_map("a", "2")], spec);
+        assert!(holds(&case.expect("m", "InvalidManifest", words), "Stalled"));
+    }
+    assert_eq!(case.writes(""), writes);
+    case.expect_event("Warning", "InvalidManifest", "");
+    case.deliver("m", &[config_map("a", "2")], "");
+}
+
+#[test]
+fn one_refused_object_holds_back_no_other() {
+    let case = Case::new();
+    let unknown_field = object("v1", "Namespace", "never").with("nonsense: 1");
+    case.declare("m", &[unknown_field, invalid("bad"), config_map("good", ""), deployment("later")], "");
+    assert!(holds(&case.expect("m", "ApplyFailed", "nonsense"), "Stalled"));
+    case.away.get("ConfigMap/good");
+    case.away.get("Deployment/later");
+    assert!(case.delivery("m")["status"]["notReady"].to_string().contains("not a key"));
+}
+
+#[test]
+fn a_secret_value_shows_up_nowhere() {
+    let case = Case::new();
+    let sources = [
+        ("syntax", format!("a: \"{PLANTED}\n"), "InvalidManifest"),
+        ("typed", deployment("a").with(json!({"spec": {"replicas": PLANTED}})).to_string(), "ApplyFailed"),
+        (
+            "value",
+            config_map("b", "")
+                .with(json!({"metadata": {"labels": {"a": format!("{PLANTED}!")}}}))
+                .to_string(),
+            "ApplyFailed",
+        ),
+        ("fine", config_map("c", PLANTED).to_string(), "Ready"),
+    ];
+    for (name, content, reason) in sources {
+        case.home.apply(secret(name, &[("k", &content)]));
+        case.declare(
+            name,
+            &[],
+            json!({"manifestsFrom": [{"secretRef": {"name": name}}], "driftPolicy": "Report"}),
+        );
+        case.expect(name, reason, "");
+    }
+    case.away.patch("ConfigMap/c", json!({"data": {"key": format!("{PLANTED}2")}}));
+    case.expect("fine", "Drifted", ".data.key");
+
+    case.declare("inline", &[secret("d", &[("a", PLANTED)]).with(json!({"immutable": PLANTED}))], "");
+    case.expect("inline", "ApplyFailed", ".immutable");
+    for (name, content, reason) in [
+        ("token", kubeconfig(&case.proxy.url(), &json!({"token": PLANTED})).to_string(), "Unauthorized"),
+        ("broken", format!("clusters: [\"{PLANTED}"), "CredentialsInvalid"),
+    ] {
+        case.home.apply(secret(name, &[("value", &content)]));
+        case.home.apply(target(name));
+        case.expect_target(name, reason, "");
+        case.expect_event("Warning", reason, "");
+    }
+    let output = case.all_output();
+    for form in [PLANTED, &STANDARD.encode(PLANTED), OPERATOR_TOKEN] {
+        assert!(!output.contains(form), "{output}");
+    }
+}
+
+#[test]
+fn the_api_server_refuses_a_spec_that_makes_no_sense() {
+    let case = Case::bare();
+    for (resource, words) in [
+        (case.manifest("m", &[], "manifests: null"), "set manifests, yaml or manifestsFrom"),
+        (case.manifest("m", &[], "manifestsFrom: [{}]"), "exactly one of configMapRef and secretRef"),
+        (case.manifest("m", &[], "targetRef: {name: ../other}"), "spec.targetRef.name"),
+        (case.manifest("m", &[], "deletionTimeout: soon"), "spec.deletionTimeout"),
+        (target("t").with("spec: {server: 'http://127.0.0.1'}"), "plain HTTP"),
+    ] {
+        let message = case.home.try_apply(resource).unwrap_err().message;
+        assert!(message.contains(words), "{message}");
+    }
+}
+
+#[test]
+fn a_name_stays_a_name_in_a_url() {
+    let case = Case::new();
+    let role = object("rbac.authorization.k8s.io/v1", "Role", "a b?c#d&e=f,g");
+    case.deliver("m", &[role], "");
+    assert_eq!(case.away.list("Role")[0]["metadata"]["name"], "a b?c#d&e=f,g");
+    case.remove("m");
+    assert!(case.away.list("Role").is_empty());
+}

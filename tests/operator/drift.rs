@@ -1,0 +1,144 @@
+//! Drift is repaired, reported or ignored, and what is not drift causes no request.
+
+use crate::support::*;
+
+fn service() -> Value {
+    object("v1", "Service", "s").with("spec: {ports: [{name: web, port: 80}]}")
+}
+
+#[test]
+fn an_edit_a_deletion_a_removed_label_and_a_changed_port_are_repaired() {
+    let case = Case::new();
+    case.deliver("m", &[config_map("a", "1"), config_map("bystander", ""), service()], "");
+    case.away.patch("ConfigMap/a", "data: {key: edited}");
+    case.away.until("ConfigMap/a", |own| own["data"]["key"] == "1");
+    case.away.patch("ConfigMap/a", "metadata: {labels: null}");
+    case.away.until("ConfigMap/a", |own| origin(own) == "created");
+    case.away.delete("ConfigMap/a");
+    case.away.until_exists("ConfigMap/a");
+    case.away.patch("Service/s", "spec: {ports: [{name: web, port: 81}]}");
+    case.away.until("Service/s", |own| {
+        own["spec"]["ports"].as_array().unwrap().iter().map(|port| &port["port"]).eq([80].iter())
+    });
+
+    assert_eq!(case.writes("bystander"), 1);
+    case.deliver("m", &[], "");
+    assert!(case.away.list("ConfigMap").is_empty());
+}
+
+#[test]
+fn report_names_object_and_manager_and_writes_nothing() {
+    let case = Case::new();
+    case.deliver("m", &[config_map("a", "1")], "driftPolicy: Report");
+    case.away.patch("ConfigMap/a", "data: {key: edited}");
+    case.expect("m", "Drifted", &format!("ConfigMap {}/a: .data.key was changed by tester", case.name));
+    case.away.patch("ConfigMap/a", "data: {key: '1'}");
+    case.expect("m", "Ready", "");
+    case.away.delete("ConfigMap/a");
+    case.expect("m", "Drifted", "was deleted");
+    assert_eq!(case.writes(""), 1);
+
+    case.home.patch("ManagedManifest/m", "metadata: {annotations: {whenready.dev/reconcile: now}}");
+    case.expect("m", "Ready", "");
+    assert_eq!(case.value("a"), "1");
+}
+
+#[test]
+fn ignore_applies_an_object_only_when_it_changes_or_on_request() {
+    let case = Case::new();
+    case.deliver("m", &[config_map("a", "1"), config_map("b", "1")], "driftPolicy: Ignore");
+    case.away.patch("ConfigMap/a", "data: {key: edited}");
+    case.deliver("m", &[config_map("a", "1"), config_map("b", "2")], "driftPolicy: Ignore");
+    assert_eq!([case.value("a"), case.value("b")], ["edited", "2"]);
+    case.home.patch("ClusterTarget/prod", "metadata: {annotations: {whenready.dev/reconcile: now}}");
+    case.away.until("ConfigMap/a", |own| own["data"]["key"] == "1");
+}
+
+#[test]
+fn an_autoscaler_keeps_its_replicas_under_ignore_fields() {
+    let case = Case::new();
+    let edit = |version: &str| {
+        let wanted = deployment("a")
+            .with(json!({"metadata": {"labels": {"version": version}}, "spec": {"replicas": 2}}));
+        case.declare(
+            "m",
+            &[wanted],
+            "ignoreFields: [{group: apps, kind: Deployment, paths: [/spec/replicas]}]",
+        );
+        case.away.until("Deployment/a", |own| own["metadata"]["labels"]["version"] == version)["spec"]["replicas"].take()
+    };
+    assert_eq!([edit("v1"), edit("v2")], [2, 2]);
+    let before = case.writes("");
+    for replicas in 3..=9 {
+        case.away.patch("Deployment/a/scale", json!({"spec": {"replicas": replicas}}));
+    }
+    assert_eq!(edit("v3"), 9);
+    assert!(case.writes("") - before < 7, "{}", case.writes("") - before);
+}
+
+#[test]
+fn awkward_objects_cause_no_applies_when_idle_and_none_after_a_restart() {
+    let mut case = Case::new();
+    let widget = format!("{}/busy", case.define("Widget", false));
+    let rbac = "rbac.authorization.k8s.io/v1";
+    let labels = json!({case.name.clone(): "part"});
+    let objects = [
+        object("networking.k8s.io/v1", "NetworkPolicy", "deny").with("spec: {podSelector: {}, ingress: []}"),
+        object(rbac, "ClusterRole", &case.name).with(
+            json!({"rules": [], "aggregationRule": {"clusterRoleSelectors": [{"matchLabels": labels}]}}),
+        ),
+        job("once", "a").with("spec: {ttlSecondsAfterFinished: 0}"),
+        case.custom_object("Widget", "busy").with("metadata: {annotations: {}}"),
+        secret("keyed", &[("a", "b")]),
+    ];
+    case.declare("m", &objects, "");
+    case.expect("m", "Progressing", "Job");
+    case.away.apply(object(rbac, "ClusterRole", &format!("{}-part", case.name)).with(json!({
+        "metadata": {"labels": labels}, "rules": [{"apiGroups": [""], "resources": ["pods"], "verbs": ["get"]}],
+    })));
+    case.away.until(&format!("ClusterRole/{}", case.name), |own| own["rules"][0].is_object());
+    finish_job(&case, "once");
+    case.away.until_gone("Job/once");
+    case.expect("m", "Ready", "");
+    for count in 0..30 {
+        case.away.patch(&format!("{widget}/status"), json!({"status": {"count": count}}));
+    }
+    case.outlast_a_prune();
+    assert_eq!(case.writes("") - case.writes("clock"), objects.len());
+
+    let passes = r#"whenready_reconcile_duration_seconds_count{kind="Delivery"}"#;
+    let before = (case.writes(""), case.writes_at_home());
+    case.operator.restart();
+    until("it has looked", || require(case.operator.metric(passes) >= Some(4), "it has not"));
+    assert_eq!((case.writes(""), case.writes_at_home()), before);
+    case.outlast_a_prune();
+    assert_eq!(case.writes("") - case.writes("clock"), objects.len());
+}
+
+#[test]
+fn a_fight_with_another_controller_backs_off_and_names_it() {
+    let case = Case::new();
+    case.deliver("m", &[config_map("a", "ours")], "");
+    until("the operator backs off", || {
+        case.away.patch("ConfigMap/a", "data: {key: theirs}");
+        let manifest = case.home.get("ManagedManifest/m");
+        require(has_reason(&manifest, "Drifted"), &manifest["status"])
+    });
+    case.expect("m", "Drifted", ".data.key was changed by tester, again and again");
+    assert!(case.operator.metric(r#"whenready_objects_total{operation="repaired"}"#).unwrap() < 20);
+    case.expect("m", "Ready", "");
+    assert_eq!(case.value("a"), "ours");
+}
+
+#[test]
+fn a_resync_catches_what_no_watch_can() {
+    let case =
+        Case::custom(&AWAY, |command, _| _ = command.env("WHENREADY_RESYNC_INTERVAL", "1s")).connected();
+    let ports = |names: [u16; 2]| json!({"spec": {"ports": names.map(|port| json!({"name": format!("p{port}"), "port": port}))}});
+    case.deliver("m", &[service().with(ports([1, 2]))], "");
+    let mut live = case.away.get("Service/s");
+    live["spec"]["ports"].as_array_mut().unwrap().reverse();
+    live["metadata"]["resourceVersion"].take();
+    case.away.request("PUT", &case.away.path("Service/s"), &live).unwrap();
+    case.away.until("Service/s", |own| own["spec"]["ports"][0]["port"] == 1);
+}

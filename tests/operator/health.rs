@@ -1,0 +1,64 @@
+//! Ready means that the objects work.
+
+use crate::support::*;
+
+#[test]
+fn an_issuer_is_ready_only_when_it_says_so_for_its_generation() {
+    let case = Case::new();
+    let path = format!("{}/a", case.define("ClusterIssuer", true));
+    let say = |status, generation| {
+        let ready = json!({"type": "Ready", "status": status, "observedGeneration": generation, "message": "no account"});
+        case.away.patch(&format!("{path}/status"), json!({"status": {"conditions": [ready]}}));
+    };
+    case.declare("m", &[issuer(&case.group(), "a")], "");
+    assert!(holds(&case.expect("m", "Progressing", "no Ready condition yet"), "Applied"));
+    say("True", 1);
+    case.expect("m", "Ready", "");
+    case.declare("m", &[issuer(&case.group(), "a").with("spec: {more: 1}")], "");
+    case.expect("m", "Progressing", "older generation");
+    say("False", 2);
+    case.expect("m", "Progressing", "no account");
+    say("True", 2);
+    case.expect("m", "Ready", "");
+}
+
+#[test]
+fn editing_and_deleting_never_wait_behind_a_health_check() {
+    let case = Case::new();
+    case.declare("m", &[deployment("never"), config_map("a", "1")], "");
+    case.expect("m", "Progressing", "its controller has not seen");
+    case.declare("m", &[deployment("never"), config_map("b", "1")], "");
+    case.away.until_gone("ConfigMap/a");
+    case.remove("m");
+    assert!(case.away.list("Deployment").is_empty() && case.away.list("ConfigMap").is_empty());
+}
+
+#[test]
+fn a_deployment_follows_its_rollout() {
+    let case = Case::new();
+    case.declare("m", &[deployment("a")], "");
+    case.away.until_exists("Deployment/a");
+    let status = "status: {observedGeneration: 1, replicas: 1, updatedReplicas: 1, readyReplicas: 1, availableReplicas: 1}";
+    case.away.patch("Deployment/a/status", status);
+    case.expect("m", "Ready", "");
+    case.away.patch("Deployment/a/status", "status: {availableReplicas: 0}");
+    case.expect("m", "Progressing", "0 of 1 replicas available");
+    case.away.patch(
+        "Deployment/a/status",
+        "status: {conditions: [{type: Progressing, status: 'False', reason: ProgressDeadlineExceeded}]}",
+    );
+    assert!(!holds(&case.expect("m", "Unhealthy", "ProgressDeadlineExceeded"), "Stalled"));
+}
+
+#[test]
+fn a_cel_rule_replaces_the_built_in_one() {
+    let case = Case::new();
+    let path = format!("{}/a/status", case.define("Widget", true));
+    let check = json!({"group": case.group(), "kind": "Widget", "ready": "self.status.phase == 'Up'", "failed": "self.status.phase == 'Broken'"});
+    case.declare("m", &[case.custom_object("Widget", "a")], json!({"healthChecks": [check]}));
+    case.expect("m", "Progressing", "its health check");
+    for (phase, reason) in [("Up", "Ready"), ("Broken", "Unhealthy")] {
+        case.away.patch(&path, json!({"status": {"phase": phase}}));
+        case.expect("m", reason, "");
+    }
+}

@@ -1,0 +1,158 @@
+//! Random edits, moves, deletions, outages and kills, checked against a model of what should be where.
+//!
+//! `KILLS=200 SEED=7 cargo test --test operator model` makes it a long run.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    time::Duration,
+};
+
+use crate::support::*;
+
+const MANIFESTS: usize = 4;
+const NAMES: usize = 12;
+const TARGETS: [&str; 2] = ["prod", "second"];
+const KILLS_PER_CHECK: usize = 10;
+
+struct Model {
+    case: Case,
+    second: Proxy,
+    random: fastrand::Rng,
+    /// Each manifest's target and objects.
+    manifests: BTreeMap<usize, (usize, BTreeSet<usize>)>,
+    /// Each object's value, which is the same in all manifests that list it.
+    values: [u32; NAMES],
+    /// Names are not used again, because a deletion may still be running.
+    next_manifest: usize,
+}
+
+impl Model {
+    fn clusters(&self) -> [&Api; 2] {
+        [&self.case.away, &self.case.home]
+    }
+
+    fn write(&self, manifest: usize) {
+        let (target, names) = &self.manifests[&manifest];
+        let objects: Vec<_> =
+            names.iter().map(|n| config_map(&format!("o{n}"), &self.values[*n].to_string())).collect();
+        self.case.declare(
+            &format!("m{manifest}"),
+            &objects,
+            json!({"targetRef": {"name": TARGETS[*target]}, "deletionTimeout": "1h"}),
+        );
+    }
+
+    fn edit(&mut self, manifest: usize, change: impl FnOnce(&mut (usize, BTreeSet<usize>))) {
+        change(self.manifests.get_mut(&manifest).unwrap());
+        self.write(manifest);
+    }
+
+    fn step(&mut self) {
+        while self.manifests.len() < MANIFESTS {
+            let names = (0..NAMES).filter(|_| self.random.u8(..4) == 0).collect();
+            self.manifests.insert(self.next_manifest, (self.random.usize(..2), names));
+            self.write(self.next_manifest);
+            self.next_manifest += 1;
+        }
+        let mut pick = || *self.manifests.keys().nth(self.random.usize(..MANIFESTS)).unwrap();
+        let (one, other, name, side) = (pick(), pick(), self.random.usize(..NAMES), self.random.usize(..2));
+        match self.random.u8(..16) {
+            0..=3 => self.edit(one, |(_, names)| _ = names.insert(name)),
+            4..=5 => self.edit(one, |(_, names)| _ = names.pop_first()),
+            6..=7 => {
+                let moved = self.manifests[&one].1.last().copied().unwrap_or(name);
+                self.edit(one, |(_, names)| _ = names.remove(&moved));
+                self.edit(other, |(_, names)| _ = names.insert(moved));
+            }
+            8..=9 => {
+                self.values[name] += 1;
+                self.manifests.keys().for_each(|manifest| self.write(*manifest));
+            }
+            10 => self.edit(one, |(target, _)| *target = 1 - *target),
+            11 => {
+                self.manifests.remove(&one);
+                self.case.home.delete(&format!("ManagedManifest/m{one}"));
+            }
+            12 => {
+                let delivery = self.random.choice(self.case.home.list("Delivery"));
+                delivery
+                    .map(|own| self.case.home.request("DELETE", &self.case.home.path_of(&own), &Value::Null));
+            }
+            13 => {
+                let cluster = self.clusters()[side];
+                cluster.request("DELETE", &cluster.path(&format!("ConfigMap/o{name}")), &Value::Null).ok();
+            }
+            _ => {
+                let mode = if self.random.u8(..3) == 0 { Mode::Down } else { Mode::Open };
+                [&mut self.case.proxy, &mut self.second][side].set(mode);
+            }
+        }
+    }
+
+    fn check(&mut self) {
+        self.case.proxy.set(Mode::Open);
+        self.second.set(Mode::Open);
+        until("each target holds what the manifests say", || {
+            let manifests = self.case.home.list("ManagedManifest");
+            let is_settled = manifests.iter().all(|own| has_reason(own, "Ready"))
+                && manifests.len() == self.manifests.len();
+            require(is_settled, json!(manifests))?;
+            require(
+                self.case.home.list("Delivery").len() == manifests.len(),
+                self.case.home.get("Delivery"),
+            )?;
+            for (side, cluster) in self.clusters().into_iter().enumerate() {
+                let names = self
+                    .manifests
+                    .values()
+                    .filter(|(target, _)| *target == side)
+                    .flat_map(|(_, names)| names);
+                let wanted: BTreeMap<_, _> =
+                    names.map(|n| (format!("o{n}"), format!("{} created", self.values[*n]))).collect();
+                let all = cluster.list("ConfigMap");
+                let found = all.iter().map(|own| {
+                    (
+                        text(&own["metadata"]["name"]).to_owned(),
+                        format!("{} {}", text(&own["data"]["key"]), origin(own)),
+                    )
+                });
+                let found: BTreeMap<_, _> = found.filter(|(name, _)| name.starts_with('o')).collect();
+                require(found == wanted, format!("{} has {found:?}, not {wanted:?}", TARGETS[side]))?;
+            }
+            Ok(())
+        });
+    }
+}
+
+#[test]
+fn after_random_changes_outages_and_kills_each_target_holds_exactly_what_the_manifests_say() {
+    let kills: usize = std::env::var("KILLS").map_or(2 * KILLS_PER_CHECK, |kills| kills.parse().unwrap());
+    let (case, second) = (Case::new(), Proxy::new(&HOME.server, Mode::Open));
+    case.home.apply(credentials("second", &second.url()));
+    case.home.apply(target("second"));
+    let random = fastrand::Rng::with_seed(seed());
+    let mut model =
+        Model { case, second, random, manifests: BTreeMap::new(), values: [0; NAMES], next_manifest: 0 };
+
+    let lookalike = config_map("lookalike", "").with("metadata: {labels: {whenready.dev/managed: created}}");
+    let bystanders = model
+        .clusters()
+        .map(|cluster| [cluster.apply(config_map("bystander", "")), cluster.apply(&lookalike)]);
+    for kill in 1..=kills {
+        for _ in 0..model.random.usize(1..4) {
+            model.step();
+        }
+        // Not a wait for anything: it picks the instant of the kill, in an apply or around a prune.
+        let pause =
+            if model.random.u8(..8) == 0 { model.random.u64(4950..5150) } else { model.random.u64(..200) };
+        std::thread::sleep(Duration::from_millis(pause));
+        model.case.operator.restart();
+        if kill % KILLS_PER_CHECK == 0 || kill == kills {
+            model.check();
+        }
+    }
+    let now = model
+        .clusters()
+        .map(|cluster| [cluster.get("ConfigMap/bystander"), cluster.get("ConfigMap/lookalike")]);
+    assert_eq!(now, bystanders);
+}

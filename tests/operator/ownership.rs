@@ -1,0 +1,166 @@
+//! Objects that existed before, that several manifests share, or that cannot simply be changed.
+
+use crate::support::*;
+
+fn kubectl(case: &Case, arguments: &str, input: &Value) {
+    run(AWAY.tool("kubectl").args(["-n", &case.name]).args(arguments.split(' ')), input.to_string())
+        .success();
+}
+
+#[test]
+fn a_shared_object_stays_until_the_last_manifest_drops_it() {
+    let case = Case::new();
+    case.deliver("one", &[config_map("a", "1").with("data: {only: one}")], "");
+    case.deliver("two", &[config_map("a", "1")], "");
+    let uid = case.away.uid("ConfigMap/a");
+    case.deliver("one", &[], "");
+    assert_eq!(
+        (case.away.uid("ConfigMap/a"), case.away.get("ConfigMap/a")["data"].take()),
+        (uid, json!({"key": "1"}))
+    );
+    case.deliver("two", &[], "");
+    assert!(case.away.try_get("ConfigMap/a").is_none());
+}
+
+#[test]
+fn a_shared_object_that_all_drop_at_once_goes() {
+    let case = Case::new();
+    let shared: Vec<_> = (0..10).map(|n| config_map(&format!("a{n}"), "")).collect();
+    ["one", "two", "three"].into_iter().for_each(|name| case.deliver(name, &shared, ""));
+    ["one", "two", "three"].into_iter().for_each(|name| case.declare(name, &[], ""));
+    until("all are gone", || require(case.away.list("ConfigMap").is_empty(), case.away.get("ConfigMap")));
+}
+
+#[test]
+fn an_object_that_moves_between_manifests_keeps_its_uid_under_any_target_name() {
+    let case = Case::new();
+    case.home.apply(credentials("alias", &AWAY.url()));
+    case.home.apply(target("alias"));
+    case.deliver("old", &[config_map("a", "1"), config_map("b", "1")], "");
+    let uids = || [case.away.uid("ConfigMap/a"), case.away.uid("ConfigMap/b")];
+    let before = uids();
+
+    // The second heir cannot apply yet, and the object waits for it.
+    case.declare("old", &[], "");
+    case.declare("new", &[config_map("a", "2")], "");
+    case.declare("slow", &[config_map("b", "2")], "{targetRef: {name: alias}, dependsOn: [{name: gate}]}");
+    case.expect("new", "Ready", "");
+    case.expect("old", "Ready", "");
+    case.deliver("gate", &[], "targetRef: {name: alias}");
+    case.expect("slow", "Ready", "");
+    until("the old manifest has let go", || {
+        require(case.delivery("old")["status"]["inventory"].is_null(), "it has not")
+    });
+    assert_eq!((uids(), case.value("a"), case.value("b")), (before, "2".into(), "2".into()));
+
+    case.deliver("slow", &[], "targetRef: {name: alias}");
+    assert!(case.away.try_get("ConfigMap/b").is_none());
+}
+
+#[test]
+fn two_manifests_that_disagree_do_not_fight_and_can_change_together() {
+    let case = Case::new();
+    case.deliver("one", &[config_map("a", "1")], "");
+    case.declare("two", &[config_map("a", "2")], "");
+    case.expect(
+        "two",
+        "Conflict",
+        &format!("ManagedManifest {}/one wants another value for .data.key", case.name),
+    );
+    let (version, writes) =
+        (case.away.get("ConfigMap/a")["metadata"]["resourceVersion"].take(), case.writes("configmaps/a"));
+    case.outlast_a_prune();
+    assert_eq!(case.away.get("ConfigMap/a")["metadata"]["resourceVersion"], version);
+    assert!(case.writes("configmaps/a") <= writes + 2);
+
+    case.deliver("two", &[config_map("a", "1")], "");
+    case.declare("one", &[config_map("a", "3")], "");
+    case.expect("one", "Conflict", "/two");
+    case.deliver("two", &[config_map("a", "3")], "");
+    case.expect("one", "Ready", "");
+    assert_eq!(case.value("a"), "3");
+}
+
+#[test]
+fn an_object_that_existed_before_gets_our_key_and_is_never_deleted() {
+    let case = Case::new();
+    kubectl(&case, "apply -f-", &object("v1", "ConfigMap", "aws-auth").with("data: {mapRoles: nodes}"));
+    case.deliver("m", &[annotated(config_map("aws-auth", "ours"), "deletion-policy", "Delete")], "");
+    assert_eq!(origin(&case.away.get("ConfigMap/aws-auth")), "adopted");
+    case.remove("m");
+    let live = case.away.get("ConfigMap/aws-auth");
+    assert_eq!((&live["data"], origin(&live)), (&json!({"mapRoles": "nodes", "key": "ours"}), ""));
+    case.expect_event("Normal", "Kept", "it existed before");
+}
+
+#[test]
+fn take_over_inherits_kubectls_fields_and_the_right_to_delete() {
+    let case = Case::new();
+    kubectl(&case, "apply -f-", &config_map("a", "1").with("data: {dropped: x, later: x}"));
+    case.away.patch("ConfigMap/a", "data: {controllers: x}");
+    case.deliver("m", &[config_map("a", "1").with("data: {later: x}")], "adoptionPolicy: TakeOver");
+    case.deliver("m", &[config_map("a", "1")], "adoptionPolicy: TakeOver");
+    let live = case.away.get("ConfigMap/a");
+    assert_eq!((&live["data"], origin(&live)), (&json!({"key": "1", "controllers": "x"}), "created"));
+    case.remove("m");
+    assert!(case.away.try_get("ConfigMap/a").is_none());
+}
+
+#[test]
+fn another_managers_value_is_forced_unless_the_policy_says_fail() {
+    let case = Case::new();
+    case.away.apply(config_map("a", "theirs"));
+    case.declare("m", &[config_map("a", "ours")], "conflictPolicy: Fail");
+    case.expect("m", "Conflict", "the field manager tester wants another value for .data.key");
+    assert_eq!(case.value("a"), "theirs");
+    case.deliver("m", &[config_map("a", "ours")], "");
+    assert_eq!(case.value("a"), "ours");
+}
+
+#[test]
+fn a_renamed_string_data_key_leaves_no_old_key() {
+    let case = Case::new();
+    case.deliver("m", &[secret("a", &[("old", "x")])], "");
+    case.deliver("m", &[secret("a", &[("new", "x")])], "");
+    assert_eq!(case.away.get("Secret/a")["data"], json!({"new": "eA=="}));
+}
+
+#[test]
+fn a_deployment_can_change_its_strategy_to_recreate() {
+    let case = Case::new();
+    case.declare("m", &[deployment("a")], "");
+    let uid = case.away.until_exists("Deployment/a")["metadata"]["uid"].take();
+    case.declare("m", &[deployment("a").with("spec: {strategy: {type: Recreate}}")], "");
+    let live = case.away.until("Deployment/a", |own| own["spec"]["strategy"] == json!({"type": "Recreate"}));
+    assert_eq!(live["metadata"]["uid"], uid);
+}
+
+#[test]
+fn recreate_replaces_a_changed_job_and_deletes_nothing_over_a_typo() {
+    let case = Case::new();
+    let recreated = |image| annotated(job("a", image), "recreate", "true");
+    case.declare("m", &[job("a", "one")], "");
+    case.away.until_exists("Job/a");
+    let uid = case.away.uid("Job/a");
+    case.declare("m", &[job("a", "two")], "");
+    case.expect("m", "ApplyFailed", "");
+    for image in ["one", "two"] {
+        case.declare("m", &[recreated(image).with("metadata: {annotations: {'field is immutable': x}}")], "");
+        case.expect("m", "ApplyFailed", "metadata.annotations");
+    }
+    case.declare("m", &[recreated("")], "");
+    case.expect("m", "ApplyFailed", "image");
+    assert_eq!(case.away.uid("Job/a"), uid);
+
+    case.declare("m", &[recreated("two")], "");
+    case.away.until("Job/a", |own| own["spec"]["template"]["spec"]["containers"][0]["image"] == "two");
+}
+
+#[test]
+fn recreate_never_deletes_what_existed_before() {
+    let case = Case::new();
+    case.away.apply(config_map("a", "1").with("immutable: true"));
+    case.declare("m", &[annotated(config_map("a", "2"), "recreate", "true")], "");
+    case.expect("m", "ApplyFailed", "not recreated because it existed before");
+    assert_eq!(case.value("a"), "1");
+}

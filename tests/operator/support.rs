@@ -1,0 +1,280 @@
+//! Two clusters that all tests share. Each test gets a namespace on both, and an operator of its own.
+
+use std::{
+    fmt::Display,
+    process::Command,
+    sync::{
+        LazyLock,
+        atomic::{AtomicU32, Ordering},
+    },
+};
+
+pub use serde_json::{Value, json};
+pub use testbed::{objects::*, *};
+
+pub const BINARY: &str = env!("CARGO_BIN_EXE_whenready");
+
+pub static HOME: LazyLock<Management> = LazyLock::new(|| {
+    let mut management = Management::start(BINARY);
+    management.server.start_controllers();
+    management
+});
+
+pub static AWAY: LazyLock<Server> = LazyLock::new(|| {
+    let mut server = Server::started();
+    server.start_controllers();
+    server
+});
+
+pub struct Case {
+    /// Of its namespaces.
+    pub name: String,
+    /// The management cluster.
+    pub home: Api,
+    /// The target cluster.
+    pub away: Api,
+    /// Between the operator and the target.
+    pub proxy: Proxy,
+    pub operator: Operator,
+}
+
+impl Case {
+    /// With a ClusterTarget `prod` for the shared cluster.
+    pub fn new() -> Self {
+        Self::bare().connected()
+    }
+
+    pub fn bare() -> Self {
+        Self::custom(&AWAY, |_, _| {})
+    }
+
+    /// `configure` gets the operator's command and the name of the namespace.
+    pub fn custom(cluster: &Server, configure: impl FnOnce(&mut Command, &str)) -> Self {
+        static COUNT: AtomicU32 = AtomicU32::new(0);
+        let name = format!("case-{:03}", COUNT.fetch_add(1, Ordering::Relaxed));
+        let (home, away) = (HOME.server.api().create_namespace(&name), cluster.api().create_namespace(&name));
+        let mut command = HOME.command("whenready", &HOME.server.url());
+        configure(command.env("WHENREADY_NAMESPACES", &name).env("WHENREADY_LOG_LEVEL", "debug"), &name);
+        let mut operator = Operator::spawn(command);
+        operator.until_ready();
+        Self { name, home, away, proxy: Proxy::new(cluster, Mode::Open), operator }
+    }
+
+    pub fn connected(self) -> Self {
+        self.home.apply(credentials("prod", &self.proxy.url()));
+        self.home.apply(target("prod"));
+        self
+    }
+
+    /// An API group that no other test uses.
+    pub fn group(&self) -> String {
+        format!("{}.example.test", self.name)
+    }
+
+    /// Defines a kind on the target. Returns it as `Kind.group`.
+    pub fn define(&self, kind: &str, prints_ready: bool) -> String {
+        self.away.apply(definition(&self.group(), kind, prints_ready));
+        let kind = format!("{kind}.{}", self.group());
+        self.away.until_exists(&kind);
+        kind
+    }
+
+    pub fn custom_object(&self, kind: &str, name: &str) -> Value {
+        object(&format!("{}/v1", self.group()), kind, name)
+    }
+
+    /// A manifest for `prod`, with more of its spec given as YAML.
+    pub fn manifest(&self, name: &str, objects: &[Value], spec: impl Display) -> Value {
+        let mut resource = manifest(name, "prod", objects);
+        resource["spec"] = resource["spec"].take().with(json!({"defaultNamespace": self.name})).with(spec);
+        resource
+    }
+
+    #[track_caller]
+    pub fn declare(&self, name: &str, objects: &[Value], spec: impl Display) {
+        self.home.apply(self.manifest(name, objects, spec));
+    }
+
+    /// Declares a manifest, and waits until it is Ready.
+    #[track_caller]
+    pub fn deliver(&self, name: &str, objects: &[Value], spec: impl Display) {
+        self.declare(name, objects, spec);
+        self.expect(name, "Ready", "");
+    }
+
+    /// Waits until a manifest has this reason, and these words in its message.
+    #[track_caller]
+    pub fn expect(&self, name: &str, reason: &str, words: &str) -> Value {
+        expect(&self.home, &format!("ManagedManifest/{name}"), reason, words)
+    }
+
+    #[track_caller]
+    pub fn expect_target(&self, name: &str, reason: &str, words: &str) -> Value {
+        expect(&self.home, &format!("ClusterTarget/{name}"), reason, words)
+    }
+
+    #[track_caller]
+    pub fn expect_event(&self, kind: &str, reason: &str, words: &str) {
+        until(format!("a {kind} event {reason} says {words}"), || {
+            let events = self.home.list("Event");
+            let is_it = |event: &Value| {
+                event["type"] == kind && event["reason"] == reason && text(&event["message"]).contains(words)
+            };
+            require(
+                events.iter().any(is_it),
+                json!(events.iter().map(|event| &event["message"]).collect::<Vec<_>>()),
+            )
+        });
+    }
+
+    /// Deletes a manifest, and waits until it is gone.
+    #[track_caller]
+    pub fn remove(&self, name: &str) {
+        self.home.delete(&format!("ManagedManifest/{name}"));
+        self.home.until_gone(&format!("ManagedManifest/{name}"));
+    }
+
+    #[track_caller]
+    pub fn delivery(&self, manifest: &str) -> Value {
+        self.home.list("Delivery").into_iter().find(|own| own["spec"]["manifestName"] == manifest).unwrap()
+    }
+
+    /// The `key` of a ConfigMap on the target.
+    #[track_caller]
+    pub fn value(&self, name: &str) -> String {
+        text(&self.away.get(&format!("ConfigMap/{name}"))["data"]["key"]).to_owned()
+    }
+
+    /// Takes as long as a prune does. What is still there afterwards was not about to be pruned.
+    pub fn outlast_a_prune(&self) {
+        self.deliver("clock", &[config_map("clock", "")], "");
+        self.deliver("clock", &[], "");
+    }
+
+    /// The operator's writes to the target so far, among those whose path has this in it.
+    pub fn writes(&self, part: &str) -> usize {
+        let is_counted =
+            |own: &&Request| own.user == "operator" && own.uri.contains(&self.name) && own.uri.contains(part);
+        AWAY.requests().iter().filter(is_counted).filter(|own| own.is_write()).count()
+    }
+
+    /// The operator's writes to the management cluster so far.
+    pub fn writes_at_home(&self) -> usize {
+        let is_counted = |own: &&Request| {
+            own.user.ends_with(":whenready") && own.uri.contains(&self.name) && !own.uri.contains("/events")
+        };
+        HOME.server.requests().iter().filter(is_counted).filter(|own| own.is_write()).count()
+    }
+
+    /// Everything that the operator has said anywhere.
+    pub fn all_output(&self) -> String {
+        let statuses = ["ClusterTarget", "ManagedManifest", "Delivery"].map(|kind| self.home.list(kind));
+        let statuses: Vec<_> = statuses.iter().flatten().map(|resource| &resource["status"]).collect();
+        format!(
+            "{} {} {} {}",
+            json!(statuses),
+            self.home.get("Event"),
+            self.operator.log(),
+            self.operator.http("/metrics")
+        )
+    }
+}
+
+impl Drop for Case {
+    fn drop(&mut self) {
+        let log = self.operator.log();
+        if std::thread::panicking() {
+            let lines: Vec<_> = log.lines().collect();
+            eprintln!("{}", lines[lines.len().saturating_sub(40)..].join("\n"));
+        } else {
+            assert!(!log.contains("panicked") && !log.contains("ERROR"), "{log}");
+        }
+    }
+}
+
+#[track_caller]
+pub fn expect(api: &Api, resource: &str, reason: &str, words: &str) -> Value {
+    until(format!("{resource} is {reason} and says {words:?}"), || {
+        let found = api.try_get(resource).ok_or("it does not exist")?;
+        check_rules(&found);
+        let says = text(&condition(&found, "Ready")["message"]).contains(words);
+        require(has_reason(&found, reason) && says, &found["status"]).map(|()| found)
+    })
+}
+
+/// What every status must obey, whenever it is seen.
+fn check_rules(resource: &Value) {
+    let status = &resource["status"];
+    for condition in status["conditions"].as_array().into_iter().flatten() {
+        assert_eq!(condition["observedGeneration"], status["observedGeneration"], "{status}");
+    }
+    if resource["kind"] == "ManagedManifest" && status["observedGeneration"] != -1 {
+        let states =
+            ["Ready", "Reconciling", "Stalled"].into_iter().filter(|kind| holds(resource, kind)).count();
+        assert_eq!(states, usize::from(condition(resource, "Ready")["reason"] != "Suspended"), "{status}");
+        let (all, ready) = (&status["targets"]["total"], &status["targets"]["ready"]);
+        assert!(
+            !holds(resource, "Ready") || (holds(resource, "Applied") && all == ready && all != 0),
+            "{status}"
+        );
+    }
+}
+
+pub fn holds(resource: &Value, kind: &str) -> bool {
+    condition(resource, kind)["status"] == "True"
+}
+
+pub fn text(value: &Value) -> &str {
+    value.as_str().unwrap_or_default()
+}
+
+pub fn origin(object: &Value) -> &str {
+    text(&object["metadata"]["labels"]["whenready.dev/managed"])
+}
+
+pub fn annotated(object: Value, name: &str, value: &str) -> Value {
+    object.with(json!({"metadata": {"annotations": {format!("whenready.dev/{name}"): value}}}))
+}
+
+/// The API server refuses it for good.
+pub fn invalid(name: &str) -> Value {
+    object("v1", "ConfigMap", name).with("data: {'not a key': x}")
+}
+
+const POD: &str = "template: {metadata: {labels: {app: a}}, spec: {containers: [{name: a, image: a}]}}";
+
+pub fn deployment(name: &str) -> Value {
+    object("apps/v1", "Deployment", name)
+        .with(format!("spec: {{selector: {{matchLabels: {{app: a}}}}, {POD}}}"))
+}
+
+pub fn job(name: &str, image: &str) -> Value {
+    let pod = json!({"restartPolicy": "Never", "containers": [{"name": "a", "image": image}]});
+    object("batch/v1", "Job", name).with(json!({"spec": {"template": {"spec": pod}}}))
+}
+
+/// A webhook that never answers, for the ConfigMaps of one namespace that carry the label `hooked`.
+pub fn dead_webhook(namespace: &str, client: &Value) -> Value {
+    let webhook = json!({
+        "name": "dead.example.test", "admissionReviewVersions": ["v1"], "sideEffects": "None", "clientConfig": client,
+        "namespaceSelector": {"matchLabels": {"kubernetes.io/metadata.name": namespace}},
+        "objectSelector": {"matchLabels": {"hooked": "yes"}},
+        "rules": [{"apiGroups": [""], "apiVersions": ["v1"], "resources": ["configmaps"], "operations": ["CREATE", "UPDATE"]}],
+    });
+    object("admissionregistration.k8s.io/v1", "ValidatingWebhookConfiguration", namespace)
+        .with(json!({"webhooks": [webhook]}))
+}
+
+/// For randomised tests. `SEED=7 cargo test` tries another.
+pub fn seed() -> u64 {
+    std::env::var("SEED").map_or(1, |seed| seed.parse().unwrap())
+}
+
+/// Stands in for the Job controller.
+pub fn finish_job(case: &Case, name: &str) {
+    let time = "2020-01-01T00:00:00Z";
+    let conditions = ["SuccessCriteriaMet", "Complete"]
+        .map(|kind| json!({"type": kind, "status": "True", "lastTransitionTime": time}));
+    let status = json!({"startTime": time, "completionTime": time, "succeeded": 1, "conditions": conditions});
+    case.away.patch(&format!("Job/{name}/status"), json!({"status": status}));
+}

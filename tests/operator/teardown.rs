@@ -1,0 +1,192 @@
+//! Deleting always ends, and removes objects exactly when it should.
+
+use crate::support::*;
+
+const PARTS: [&str; 3] = ["Secret", "ClusterTarget", "ManagedManifest"];
+const ORDERS: [[usize; 3]; 6] = [[0, 1, 2], [0, 2, 1], [1, 0, 2], [1, 2, 0], [2, 0, 1], [2, 1, 0]];
+
+/// Deletes Secret, target and manifest together, once for each order and way of cascading.
+fn delete_in_every_way(mode: Mode, timeout: &str, check: impl Fn(&Case, &str)) {
+    let mut case = Case::bare();
+    let ways = ORDERS.iter().flat_map(|order| ["Background", "Foreground"].map(|cascade| (order, cascade)));
+    let ways: Vec<_> =
+        ways.enumerate().map(|(n, (order, cascade))| (format!("way-{n:02}"), order, cascade)).collect();
+    for (name, ..) in &ways {
+        case.home.apply(credentials(name, &case.proxy.url()));
+        case.home.apply(target(name));
+        case.deliver(
+            name,
+            &[config_map(name, "")],
+            json!({"targetRef": {"name": name}, "deletionTimeout": timeout}),
+        );
+    }
+    case.proxy.set(mode);
+    for (name, order, cascade) in &ways {
+        order.iter().for_each(|part| case.home.delete_with(&format!("{}/{name}", PARTS[*part]), cascade));
+    }
+    for (name, ..) in &ways {
+        PARTS.iter().for_each(|kind| case.home.until_gone(&format!("{kind}/{name}")));
+        check(&case, name);
+    }
+    assert!(case.home.list("Delivery").is_empty());
+}
+
+fn assert_recorded(case: &Case, name: &str) {
+    case.expect_event("Warning", "Abandoned", &format!("ConfigMap {}/{name}", case.name));
+    assert!(case.operator.metric(r#"whenready_objects_total{operation="abandoned"}"#).unwrap() > 0);
+}
+
+#[test]
+fn with_the_cluster_up_the_objects_go_whatever_the_order() {
+    delete_in_every_way(Mode::Open, "2m", |case, name| {
+        assert!(case.away.try_get(&format!("ConfigMap/{name}")).is_none())
+    });
+}
+
+#[test]
+fn with_the_cluster_down_deletion_ends_and_names_what_was_left() {
+    delete_in_every_way(Mode::Down, "3s", assert_recorded);
+}
+
+#[test]
+fn with_the_cluster_hanging_deletion_ends_and_names_what_was_left() {
+    delete_in_every_way(Mode::Hanging, "3s", assert_recorded);
+}
+
+#[test]
+fn deleting_the_whole_namespace_ends_and_cleans_up_if_it_can() {
+    let cases = [(Mode::Open, "2m"), (Mode::Down, "3s"), (Mode::Hanging, "3s")].map(|(mode, timeout)| {
+        let mut case = Case::new();
+        case.deliver("m", &[config_map("a", "")], json!({"deletionTimeout": timeout}));
+        case.proxy.set(mode);
+        case.home.delete(&format!("Namespace/{}", case.name));
+        (case, mode)
+    });
+    for (case, mode) in cases {
+        case.home.until_gone(&format!("Namespace/{}", case.name));
+        assert_eq!(case.away.try_get("ConfigMap/a").is_none(), mode == Mode::Open);
+        // A namespace that is being deleted takes no events.
+        assert_eq!(
+            case.operator.log().contains(&format!("left 1 object there: ConfigMap {}/a", case.name)),
+            mode != Mode::Open
+        );
+    }
+}
+
+#[test]
+fn a_manifest_that_never_applied_anything_goes_at_once() {
+    let case = Case::bare();
+    case.home.apply(target("prod"));
+    case.declare("m", &[config_map("a", "")], "deletionTimeout: 1h");
+    case.expect("m", "WaitingForTarget", "");
+    case.remove("m");
+    assert!(!case.all_output().contains("Abandoned"));
+}
+
+#[test]
+fn an_object_that_a_finalizer_holds_is_named_when_time_runs_out() {
+    let case = Case::new();
+    case.deliver("m", &[config_map("a", "").with("metadata: {finalizers: [example.test/stuck]}")], "");
+    case.home.delete("ManagedManifest/m");
+    case.expect("m", "Deleting", "example.test/stuck");
+    case.home.patch("ManagedManifest/m", "spec: {deletionTimeout: 1s}");
+    case.home.until_gone("ManagedManifest/m");
+    assert_recorded(&case, "a");
+}
+
+#[test]
+fn orphaning_leaves_the_objects_however_it_is_asked_for() {
+    let case = Case::new();
+    case.deliver("policy", &[config_map("a", "1")], "deletionPolicy: Orphan");
+    case.deliver("cascade", &[config_map("b", "1")], "");
+    case.deliver("stays", &[config_map("c", "1")], "");
+    case.remove("policy");
+    case.home.delete_with("ManagedManifest/cascade", "Orphan");
+    case.home.until_gone("ManagedManifest/cascade");
+    case.home.delete("ClusterTarget/prod");
+    case.home.until_gone("ClusterTarget/prod");
+    case.expect("stays", "WaitingForTarget", "ClusterTarget not found");
+    case.remove("stays");
+    assert_eq!(["a", "b", "c"].map(|name| case.value(name)), ["1"; 3]);
+    assert_eq!(origin(&case.away.get("ConfigMap/a")), "");
+}
+
+#[test]
+fn a_dependent_is_removed_before_what_it_depends_on() {
+    let case = Case::new();
+    case.deliver("base", &[config_map("base", "")], "");
+    case.deliver("app", &[config_map("app", "")], "dependsOn: [{name: base}]");
+    case.away.patch("ConfigMap/app", "metadata: {finalizers: [example.test/slow]}");
+    case.home.delete("ManagedManifest/base");
+    case.home.delete("ManagedManifest/app");
+    case.expect("app", "Deleting", "example.test/slow");
+    case.expect("base", "Deleting", "/app is removed");
+    case.away.get("ConfigMap/base");
+    case.away.patch("ConfigMap/app", "metadata: {finalizers: null}");
+    case.home.until_gone("ManagedManifest/base");
+    assert!(case.away.list("ConfigMap").is_empty());
+}
+
+#[test]
+fn a_dependency_cycle_is_reported_and_does_not_block_deletion() {
+    let case = Case::new();
+    case.deliver("a", &[config_map("a", "")], "");
+    case.deliver("b", &[config_map("b", "")], "{dependsOn: [{name: a}], deletionTimeout: 1h}");
+    case.declare("a", &[config_map("a", "")], "{dependsOn: [{name: b}], deletionTimeout: 1h}");
+    case.expect("a", "InvalidManifest", "a → b → a");
+    case.expect("b", "InvalidManifest", "b → a → b");
+    case.home.delete("ManagedManifest/a");
+    case.remove("b");
+    case.home.until_gone("ManagedManifest/a");
+    assert!(case.away.list("ConfigMap").is_empty());
+}
+
+#[test]
+fn a_deleted_delivery_is_replaced_and_its_inventory_inherited() {
+    let mut case = Case::new();
+    case.deliver("m", &[config_map("a", ""), config_map("b", ""), config_map("c", "")], "");
+    let uid = case.away.uid("ConfigMap/a");
+    let old = format!("Delivery/{}", text(&case.delivery("m")["metadata"]["name"]));
+    // Only the inventory knows of c by the time the replacement starts.
+    case.operator.kill();
+    case.declare("m", &[config_map("a", ""), config_map("b", "")], "");
+    case.home.delete(&old);
+    case.operator.start();
+    case.home.until_gone(&old);
+    case.away.until_gone("ConfigMap/c");
+    case.deliver("m", &[config_map("a", "")], "");
+    assert_eq!((case.away.uid("ConfigMap/a"), case.away.list("ConfigMap").len()), (uid, 1));
+    assert_eq!((case.home.list("Delivery").len(), case.writes("configmaps/a")), (1, 1));
+}
+
+#[test]
+fn a_restore_without_status_or_uids_recreates_nothing_and_pruning_still_works() {
+    let mut case = Case::new();
+    case.away.apply(config_map("theirs", ""));
+    let objects = [config_map("a", ""), config_map("b", ""), config_map("theirs", "")];
+    case.deliver("m", &objects, "");
+    let uids = |case: &Case| ["a", "b", "theirs"].map(|name| case.away.uid(&format!("ConfigMap/{name}")));
+    let before = uids(&case);
+
+    case.operator.kill();
+    let backup = ["Delivery", "ClusterTarget", "ManagedManifest"].map(|kind| case.home.list(kind).remove(0));
+    run(HOME.server.tool(BINARY).args(["release", "-n", &case.name]), "").success();
+    for resource in &backup {
+        case.home.request("DELETE", &case.home.path_of(resource), &Value::Null).unwrap();
+    }
+    case.operator.restart();
+    // The Delivery comes first, and still names its manifest by the old UID.
+    for resource in backup {
+        case.home.apply(
+            resource
+                .with("{status: null, metadata: {uid: null, resourceVersion: null, managedFields: null}}"),
+        );
+    }
+    case.expect("m", "Ready", "");
+    case.outlast_a_prune();
+    assert_eq!(uids(&case), before);
+    case.deliver("m", &objects[..1], "");
+    assert!(case.away.try_get("ConfigMap/b").is_none());
+    case.remove("m");
+    assert_eq!(case.away.list("ConfigMap").len(), 1);
+}
