@@ -7,7 +7,7 @@ set_name=${1:-test}
 case $set_name in
   test)
     kubernetes=${KUBERNETES_VERSION:-1.34.3}
-    packages=("kubernetes-server=$kubernetes" "kubernetes-client=$kubernetes" etcd=3.4.16 kubernetes-helm=4.2.0 flux=2.8.8)
+    packages=("kubernetes-server=$kubernetes" "kubernetes-client=$kubernetes" etcd=3.4.16 kubernetes-helm=4.2.0 flux=2.8.8 openssl=3.6.5)
     ;;
   lint) packages=(shellcheck=0.11.0 actionlint=1.7.12) ;;
   *)

@@ -4,6 +4,7 @@
 
 #![expect(clippy::duplicated_attributes, reason = "printer columns repeat their type")]
 
+pub mod auth;
 pub mod condition;
 pub mod crd;
 pub mod delivery;
@@ -11,7 +12,7 @@ pub mod manifest;
 pub mod reference;
 pub mod target;
 
-use std::fmt;
+use std::{fmt, time::Duration};
 
 use kube::{Resource, ResourceExt};
 
@@ -74,4 +75,9 @@ impl<K: Resource> Lifecycle for K {}
 /// A name of another resource: a DNS subdomain, so that it is safe in a URL.
 const NAME_PATTERN: &str = r"^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$";
 const NAMESPACE_PATTERN: &str = r"^[a-z0-9]([-a-z0-9]*[a-z0-9])?$";
+const DURATION_PATTERN: &str = r"^([0-9]{1,6}(\.[0-9]+)?(ms|s|m|h))+$";
 const DATA_KEY_PATTERN: &str = r"^[-._a-zA-Z0-9]+$";
+
+fn duration_or(text: Option<&str>, default: Duration) -> Duration {
+    text.and_then(|text| text.parse::<kube::core::Duration>().ok()).map_or(default, Duration::from)
+}

@@ -1,5 +1,7 @@
 //! One target cluster: connect, discover, apply, delete, watch.
 
+mod account;
+mod dial;
 mod discovery;
 mod error;
 mod objects;
@@ -13,10 +15,12 @@ use std::sync::Arc;
 use tokio_util::sync::CancellationToken;
 
 pub use self::{
+    account::Account,
     discovery::{Kind, Resource},
     error::{Cause, Error, plain_path},
     objects::{Guard, Handle},
-    transport::Transport,
+    probe::Identity,
+    transport::{Transport, USER_AGENT},
     watch::{Cached, Scope, Watch},
 };
 

@@ -32,6 +32,7 @@ pub use self::writes::set_finalizer;
 use self::{rendering::Rendering, sources::Sources, store::Store, watching::Watches};
 use crate::{
     api::{ClusterTarget, Delivery, Key, ManagedManifest},
+    auth::Environment,
     credentials::Policy,
     fleet::Fleet,
     object::DigestKey,
@@ -63,6 +64,7 @@ struct Context {
     fleet: Arc<Fleet>,
     renderings: Board<Key, Arc<Rendering>>,
     digest_key: DigestKey,
+    environment: Arc<Environment>,
     events: Events,
     metrics: Arc<Metrics>,
 }
@@ -107,6 +109,7 @@ pub async fn start(client: Client, settings: Settings, events: Events, metrics: 
 
     let context = Arc::new(Context {
         digest_key: digest_key::load(&client).await,
+        environment: Arc::new(Environment::of_process()),
         client,
         settings,
         targets,

@@ -22,6 +22,7 @@ mod object;
 mod plan;
 
 // One target cluster. Knows nothing of the three kinds.
+mod auth;
 mod cluster;
 mod wake;
 

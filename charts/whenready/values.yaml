@@ -13,6 +13,8 @@ crds:
 
 # Serve only these namespaces, with Roles in place of cluster-wide access. They must exist. Default: all.
 namespaces: []
+# The namespaces whose targets may use the operator's own cloud identity. Read docs/security.md first.
+cloudIdentityNamespaces: []
 # How often everything is applied again, to catch drift that watches cannot see.
 resyncInterval: 1h
 # Honour credentials that ask to skip TLS verification.

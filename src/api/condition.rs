@@ -1,6 +1,6 @@
 //! Reasons, and the one place that turns an outcome into conditions.
 
-use std::fmt;
+use std::{error::Error, fmt, io};
 
 use k8s_openapi::jiff::Timestamp;
 use schemars::JsonSchema;
@@ -23,6 +23,7 @@ pub enum Reason {
     TlsFailed,
     Unauthorized,
     ClusterMismatch,
+    WaitingForNodes,
     // ManagedManifest and Delivery
     Ready,
     WaitingForTarget,
@@ -44,6 +45,7 @@ pub enum Reason {
     Suspended,
     // Events only
     ClusterReplaced,
+    CredentialsExpiring,
     Pruned,
     Kept,
     Abandoned,
@@ -66,6 +68,7 @@ impl Reason {
                 | Self::ApplyFailed
                 | Self::InvalidManifest
                 | Self::ClusterReplaced
+                | Self::CredentialsExpiring
                 | Self::Abandoned
         )
     }
@@ -238,6 +241,16 @@ pub fn printable(text: &str) -> String {
         line.push('…');
     }
     line
+}
+
+/// The end of an error's chain. The layers above it mostly repeat it.
+pub fn root_cause<'a>(error: &'a (dyn Error + 'static)) -> &'a (dyn Error + 'static) {
+    // An I/O error's `source` skips the error that it wraps.
+    let chain = std::iter::successors(Some(error), |&error| match error.downcast_ref::<io::Error>() {
+        Some(io) => io.get_ref().map(|inner| inner as &(dyn Error + 'static)),
+        None => error.source(),
+    });
+    chain.last().unwrap_or(error)
 }
 
 /// Lists a few items and counts the others, as in `a, b, c and 7 more`.

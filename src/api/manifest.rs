@@ -7,7 +7,9 @@ use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
-use super::{DATA_KEY_PATTERN, NAME_PATTERN, NAMESPACE_PATTERN, condition::Condition};
+use super::{
+    DATA_KEY_PATTERN, DURATION_PATTERN, NAME_PATTERN, NAMESPACE_PATTERN, condition::Condition, duration_or,
+};
 
 const DEFAULT_DELETION_TIMEOUT: Duration = Duration::from_mins(2);
 
@@ -66,7 +68,7 @@ pub struct ManagedManifestSpec {
     /// How long deleting this manifest tries to clean up before it records what is left and ends,
     /// such as `30s` or `1h30m`. Default: `2m`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    #[schemars(length(max = 32), pattern(r"^([0-9]{1,6}(\.[0-9]+)?(ms|s|m|h))+$"))]
+    #[schemars(length(max = 32), pattern(DURATION_PATTERN))]
     pub deletion_timeout: Option<String>,
     /// What to do when somebody changes or deletes a delivered object: `Repair` (default) it,
     /// `Report` it as `Drifted`, or `Ignore` it.
@@ -104,9 +106,7 @@ impl ManagedManifestSpec {
     }
 
     pub fn deletion_timeout(&self) -> Duration {
-        let parsed =
-            self.deletion_timeout.as_ref().and_then(|text| text.parse::<kube::core::Duration>().ok());
-        parsed.map_or(DEFAULT_DELETION_TIMEOUT, Duration::from)
+        duration_or(self.deletion_timeout.as_deref(), DEFAULT_DELETION_TIMEOUT)
     }
 }
 

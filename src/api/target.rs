@@ -4,7 +4,7 @@ use kube::{CustomResource, KubeSchema};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{DATA_KEY_PATTERN, NAME_PATTERN, condition::Condition};
+use super::{DATA_KEY_PATTERN, NAME_PATTERN, auth::Auth, condition::Condition};
 
 /// Where the cluster is and how to sign in to it.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, CustomResource, KubeSchema)]
@@ -34,6 +34,13 @@ pub struct ClusterTargetSpec {
     /// The name to check in the server's certificate, where it differs from the address.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub tls_server_name: Option<String>,
+    /// Ways to sign in that do not run out. Without it, the Secret's token or certificate is used as it is.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub auth: Option<Auth>,
+    /// Hold the first apply to a cluster until so many of its nodes are Ready. Default: 0.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(range(max = 100_000))]
+    pub min_ready_nodes: Option<u32>,
     /// Pins the cluster by the UID of its `kube-system` namespace. Any other cluster is
     /// `ClusterMismatch` and gets nothing.
     #[serde(default, rename = "clusterID", skip_serializing_if = "Option::is_none")]
@@ -51,6 +58,7 @@ impl ClusterTargetSpec {
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, KubeSchema)]
+#[x_kube(validation = Rule::new("!(has(self.key) && has(self.keys))").message("set key or keys, not both"))]
 #[serde(rename_all = "camelCase")]
 pub struct CredentialsRef {
     /// The Secret's name.
@@ -60,6 +68,34 @@ pub struct CredentialsRef {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(length(max = 253), pattern(DATA_KEY_PATTERN))]
     pub key: Option<String>,
+    /// Instead of a kubeconfig: the keys of loose fields. Needed only for unusual names.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub keys: Option<LooseKeys>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct LooseKeys {
+    /// The key of the API server's address.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(length(max = 253), pattern(DATA_KEY_PATTERN))]
+    pub server: Option<String>,
+    /// The key of the CA certificate.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(length(max = 253), pattern(DATA_KEY_PATTERN))]
+    pub ca: Option<String>,
+    /// The key of the bearer token.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(length(max = 253), pattern(DATA_KEY_PATTERN))]
+    pub token: Option<String>,
+    /// The key of the client certificate.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(length(max = 253), pattern(DATA_KEY_PATTERN))]
+    pub client_cert: Option<String>,
+    /// The key of the client certificate's private key.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(length(max = 253), pattern(DATA_KEY_PATTERN))]
+    pub client_key: Option<String>,
 }
 
 /// What the operator last saw of the cluster.
@@ -81,4 +117,11 @@ pub struct ClusterTargetStatus {
     /// The UID of the `kube-system` namespace of the cluster last connected to.
     #[serde(default, rename = "clusterID", skip_serializing_if = "Option::is_none")]
     pub cluster_id: Option<String>,
+    /// When the credential in use runs out, if it says so. Not set for cloud tokens, which are minted as needed.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(extend("format" = "date-time"))]
+    pub credentials_expire_at: Option<String>,
+    /// The account that `auth.serviceAccount` made on the cluster, as `NAMESPACE/NAME`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub service_account: Option<String>,
 }

@@ -2,14 +2,17 @@
 
 use std::{path::PathBuf, time::Duration};
 
+use http::{HeaderValue, header};
 use kube::{
     Client, Config,
     client::ClientBuilder,
     config::{KubeConfigOptions, Kubeconfig, KubeconfigError},
 };
+use secrecy::ExposeSecret;
 use tower::{limit::ConcurrencyLimitLayer, timeout::TimeoutLayer};
 
 use super::Error;
+use crate::{cluster::USER_AGENT, credentials};
 
 /// Until the answer starts. A watch then goes on for longer.
 const REQUEST_DEADLINE: Duration = Duration::from_secs(30);
@@ -31,6 +34,17 @@ pub struct Options {
 impl Options {
     pub async fn connect(&self) -> Result<Client, Error> {
         let mut config = self.config().await?;
+        // An account's own namespace is where its Role is, also when it signs in from outside.
+        let claims =
+            config.auth_info.token.as_ref().and_then(|token| credentials::claims(token.expose_secret()));
+        if let Some(own) = claims
+            .as_ref()
+            .filter(|_| config.default_namespace == "default")
+            .and_then(|claims| claims["kubernetes.io"]["namespace"].as_str())
+        {
+            own.clone_into(&mut config.default_namespace);
+        }
+        config.headers.push((header::USER_AGENT, HeaderValue::from_static(USER_AGENT)));
         // The controllers back off by themselves.
         config.default_retry = false;
         config.read_timeout = Some(SILENCE_DEADLINE);

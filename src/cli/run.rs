@@ -28,6 +28,9 @@ pub struct Args {
     /// Serve only these namespaces, for which Roles are enough. Default: all
     #[arg(long, env = "WHENREADY_NAMESPACES", value_name = "A,B", value_delimiter = ',', value_parser = namespace)]
     namespaces: Vec<String>,
+    /// The namespaces whose targets may use the operator's own cloud identity. Default: none
+    #[arg(long, env = "WHENREADY_CLOUD_IDENTITY_NAMESPACES", value_name = "A,B", value_delimiter = ',', value_parser = namespace)]
+    cloud_identity_namespaces: Vec<String>,
     /// How often everything is applied again, to catch drift that watches cannot see
     #[arg(long, env = "WHENREADY_RESYNC_INTERVAL", value_name = "DURATION", default_value = "1h", value_parser = duration)]
     resync_interval: Duration,
@@ -55,7 +58,10 @@ pub async fn run(args: Args) -> Result<(), Error> {
     tracing::info!(version = env!("CARGO_PKG_VERSION"), %address, "starting");
 
     let settings = Settings {
-        credentials: Policy { allow_insecure_tls: args.allow_insecure_tls },
+        credentials: Policy {
+            allow_insecure_tls: args.allow_insecure_tls,
+            cloud_identity_namespaces: args.cloud_identity_namespaces,
+        },
         resync_interval: args.resync_interval,
         namespaces: args.namespaces.into_iter().collect::<BTreeSet<_>>().into_iter().collect(),
     };

@@ -1,12 +1,15 @@
 //! Why a request to a target failed, and how to say so without leaking what was sent.
 
-use std::{error::Error as StdError, io, time::Duration};
+use std::{error::Error as StdError, time::Duration};
 
 use http::StatusCode;
 use kube::core::{Status, response::StatusCause};
 use rustls::CertificateError;
 
-use crate::api::condition::some_of;
+use crate::api::{
+    Blocker,
+    condition::{root_cause, some_of},
+};
 
 /// Its `Display` is safe to show whatever was sent. [`Error::describe`] can say more.
 #[derive(Clone, Debug, thiserror::Error)]
@@ -15,6 +18,9 @@ pub enum Error {
     Unreachable(String),
     #[error("{0}")]
     Tls(&'static str),
+    /// No token could be minted.
+    #[error("{}", .0.message)]
+    Login(Blocker),
     #[error("no answer in time")]
     Timeout,
     #[error("the answer is not that of a Kubernetes API server")]
@@ -49,12 +55,7 @@ pub enum Cause {
 
 impl Error {
     pub(super) fn from_transport(error: &(dyn StdError + 'static)) -> Self {
-        // An I/O error's `source` skips the error that it wraps.
-        let chain = std::iter::successors(Some(error), |&error| match error.downcast_ref::<io::Error>() {
-            Some(io) => io.get_ref().map(|inner| inner as &(dyn StdError + 'static)),
-            None => error.source(),
-        });
-        let root = chain.last().unwrap_or(error);
+        let root = root_cause(error);
         match root.downcast_ref::<rustls::Error>() {
             Some(tls) => Self::Tls(tls_problem(tls)),
             None => Self::Unreachable(root.to_string()),
@@ -91,7 +92,7 @@ impl Error {
         let status = match self {
             Self::Refused(status) => status,
             Self::Throttled(_) | Self::NotKubernetes => return Cause::Other,
-            Self::Unreachable(_) | Self::Tls(_) | Self::Timeout => return Cause::Connection,
+            Self::Unreachable(_) | Self::Tls(_) | Self::Login(_) | Self::Timeout => return Cause::Connection,
         };
         let has_cause = |reason| self.causes().iter().any(|cause| cause.reason == reason);
         let missing = status.details.as_ref().filter(|details| !details.name.is_empty());

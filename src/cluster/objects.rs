@@ -61,11 +61,7 @@ impl Handle<'_> {
             }
         }
         let path = format!("{}?fieldManager={}&force={force}", self.path(), escape(manager.as_str()));
-        self.call(Call {
-            content_type: "application/apply-patch+yaml",
-            ..Call::with_body(Method::PATCH, path, &body)
-        })
-        .await
+        self.call(Call::apply(path, &body)).await
     }
 
     pub async fn merge_patch(&self, patch: &Value) -> Result<Live, Error> {
@@ -115,6 +111,6 @@ impl Handle<'_> {
     }
 }
 
-fn escape(text: &str) -> impl std::fmt::Display {
+pub(super) fn escape(text: &str) -> impl std::fmt::Display {
     utf8_percent_encode(text, ESCAPED)
 }

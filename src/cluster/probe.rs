@@ -2,10 +2,13 @@
 
 use std::time::Duration;
 
-use super::{Cluster, Error, Transport, transport::Call};
+use serde_json::Value;
+
+use super::{Cluster, Error, Transport, objects::escape, transport::Call};
 use crate::{
     api::{Blocker, Reason, condition::printable},
-    object::Live,
+    credentials::Login,
+    object::{Live, live::items},
 };
 
 const DEADLINE: Duration = Duration::from_secs(10);
@@ -40,14 +43,35 @@ impl Transport {
         info.json()["gitVersion"].as_str().map(printable)
     }
 
+    /// Counts Ready nodes, and stops at `enough`.
+    pub async fn ready_nodes(&self, enough: usize) -> Result<usize, Error> {
+        let is_ready = |node: &&Value| {
+            items(&node["status"]["conditions"]).iter().any(|c| c["type"] == "Ready" && c["status"] == "True")
+        };
+        let (mut ready, mut next) = (0, String::new());
+        loop {
+            let page: Value = self
+                .call_now(&Call::get(format!("/api/v1/nodes?limit=100&continue={}", escape(&next))), DEADLINE)
+                .await?;
+            ready += items(&page["items"]).iter().filter(is_ready).count();
+            match page["metadata"]["continue"].as_str() {
+                Some(token) if !token.is_empty() && ready < enough => token.clone_into(&mut next),
+                _ => return Ok(ready),
+            }
+        }
+    }
+
     /// What a failure of [`Self::identify`] means for the target.
     pub fn diagnose(&self, error: &Error) -> Blocker {
-        let credential = match (&self.settings.bearer, &self.settings.identity) {
-            (Some(_), Some(_)) => "the token and the client certificate",
-            (Some(_), None) => "the token",
-            (None, _) => "the client certificate",
+        let credential = match &self.settings.login {
+            Login::Given { bearer: Some(_), identity: Some(_) } => "the token and the client certificate",
+            Login::Given { bearer: Some(_), .. } => "the token",
+            Login::Given { .. } => "the client certificate",
+            Login::Cloud(_) => "the minted token",
+            Login::Missing => "the token of auth.serviceAccount",
         };
         let blocker = match (error, error.code()) {
+            (Error::Login(blocker), _) => return blocker.clone(),
             (Error::Tls(problem), _) => Blocker::new(Reason::TlsFailed, *problem),
             (_, Some(401)) => Blocker::new(Reason::Unauthorized, format!("the server rejects {credential}")),
             (_, Some(403)) => {
@@ -56,6 +80,6 @@ impl Transport {
             (_, Some(404)) => Blocker::new(Reason::Unreachable, "no kube-system namespace there yet"),
             _ => Blocker::new(Reason::Unreachable, error.to_string()),
         };
-        blocker.within(&self.settings.server)
+        blocker.within(self.server())
     }
 }

@@ -1,18 +1,25 @@
 //! The TLS configuration of a connection.
 
-use std::sync::{Arc, LazyLock};
+use std::sync::Arc;
 
+use k8s_openapi::jiff::Timestamp;
 use rustls::{
-    ClientConfig, DigitallySignedStruct, RootCertStore, SignatureScheme,
-    client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier},
-    crypto::{self, WebPkiSupportedAlgorithms},
+    CertificateError, ClientConfig, DigitallySignedStruct, RootCertStore, SignatureScheme,
+    client::{
+        WebPkiServerVerifier,
+        danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier},
+        verify_server_name,
+    },
+    crypto::{self, CryptoProvider},
     pki_types::{CertificateDer, ServerName, UnixTime},
+    server::ParsedCertificate,
+    sign::{CertifiedKey, SingleCertAndKey},
 };
 
-use crate::credentials::{Settings, Trust};
-
-static SYSTEM_ROOTS: LazyLock<Arc<RootCertStore>> =
-    LazyLock::new(|| Arc::new(roots(rustls_native_certs::load_native_certs().certs)));
+use crate::{
+    auth::system_roots,
+    credentials::{Identity, Trust, expiry::Validity},
+};
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
@@ -24,48 +31,67 @@ pub enum Error {
     Provider(rustls::Error),
 }
 
-pub fn config(settings: &Settings) -> Result<ClientConfig, Error> {
+pub fn config(trust: &Trust, identity: Option<&Identity>) -> Result<ClientConfig, Error> {
     let provider = Arc::new(crypto::aws_lc_rs::default_provider());
-    let algorithms = provider.signature_verification_algorithms;
-    let builder = ClientConfig::builder_with_provider(provider);
+    let builder = ClientConfig::builder_with_provider(provider.clone());
     let builder = builder.with_safe_default_protocol_versions().map_err(Error::Provider)?;
-    let builder = match &settings.trust {
-        Trust::SystemRoots => builder.with_root_certificates(SYSTEM_ROOTS.clone()),
+    let verifier = |authorities| Arc::new(Verifier { provider: provider.clone(), authorities });
+    let builder = match trust {
+        Trust::SystemRoots => builder.with_root_certificates(system_roots()),
         Trust::Authorities(certificates) => {
-            let roots = Some(roots(certificates.clone())).filter(|roots| !roots.is_empty());
-            builder.with_root_certificates(roots.ok_or(Error::Authority)?)
+            let mut roots = RootCertStore::empty();
+            roots.add_parsable_certificates(certificates.clone());
+            let chains = WebPkiServerVerifier::builder_with_provider(roots.into(), provider.clone()).build();
+            let authorities = (certificates.clone(), chains.map_err(|_| Error::Authority)?);
+            builder.dangerous().with_custom_certificate_verifier(verifier(Some(authorities)))
         }
-        Trust::Anybody => {
-            builder.dangerous().with_custom_certificate_verifier(Arc::new(AnyCertificate(algorithms)))
-        }
+        Trust::Anybody => builder.dangerous().with_custom_certificate_verifier(verifier(None)),
     };
-    match &settings.identity {
-        Some(own) => {
-            builder.with_client_auth_cert(own.chain.clone(), own.key.clone_key()).map_err(|_| Error::Identity)
+    match identity {
+        Some(identity) => {
+            let key = certified_key(identity, &provider).ok_or(Error::Identity)?;
+            Ok(builder.with_client_cert_resolver(Arc::new(SingleCertAndKey::from(key))))
         }
         None => Ok(builder.with_no_client_auth()),
     }
 }
 
-fn roots(certificates: Vec<CertificateDer<'static>>) -> RootCertStore {
-    let mut store = RootCertStore::empty();
-    store.add_parsable_certificates(certificates);
-    store
+/// rustls's own check that the two belong together refuses X.509 v1, which some distributions issue.
+fn certified_key(identity: &Identity, provider: &CryptoProvider) -> Option<CertifiedKey> {
+    let key = provider.key_provider.load_private_key(identity.key.clone_key()).ok()?;
+    let (_, certificate) = x509_parser::parse_x509_certificate(identity.chain.first()?).ok()?;
+    let matches = key.public_key().is_none_or(|own| *own == *certificate.public_key().raw);
+    matches.then(|| CertifiedKey::new(identity.chain.clone(), key))
 }
 
+/// Accepts what kubectl accepts: a chain to one of the authorities, or one of them itself.
 #[derive(Debug)]
-struct AnyCertificate(WebPkiSupportedAlgorithms);
+struct Verifier {
+    provider: Arc<CryptoProvider>,
+    /// Without them, any certificate will do.
+    authorities: Option<(Vec<CertificateDer<'static>>, Arc<WebPkiServerVerifier>)>,
+}
 
-impl ServerCertVerifier for AnyCertificate {
+impl ServerCertVerifier for Verifier {
     fn verify_server_cert(
         &self,
-        _: &CertificateDer<'_>,
-        _: &[CertificateDer<'_>],
-        _: &ServerName<'_>,
-        _: &[u8],
-        _: UnixTime,
+        certificate: &CertificateDer<'_>,
+        intermediates: &[CertificateDer<'_>],
+        name: &ServerName<'_>,
+        ocsp: &[u8],
+        now: UnixTime,
     ) -> Result<ServerCertVerified, rustls::Error> {
-        Ok(ServerCertVerified::assertion())
+        let Some((pinned, chains)) = &self.authorities else { return Ok(ServerCertVerified::assertion()) };
+        if !pinned.contains(certificate) {
+            return chains.verify_server_cert(certificate, intermediates, name, ocsp, now);
+        }
+        verify_server_name(&ParsedCertificate::try_from(certificate)?, name)?;
+        match (Validity::of_certificate(certificate).ok_or(CertificateError::BadEncoding)?, Timestamp::now())
+        {
+            (validity, now) if now < validity.from => Err(CertificateError::NotValidYet.into()),
+            (validity, now) if now > validity.until => Err(CertificateError::Expired.into()),
+            _ => Ok(ServerCertVerified::assertion()),
+        }
     }
 
     fn verify_tls12_signature(
@@ -74,7 +100,12 @@ impl ServerCertVerifier for AnyCertificate {
         certificate: &CertificateDer<'_>,
         signature: &DigitallySignedStruct,
     ) -> Result<HandshakeSignatureValid, rustls::Error> {
-        crypto::verify_tls12_signature(message, certificate, signature, &self.0)
+        crypto::verify_tls12_signature(
+            message,
+            certificate,
+            signature,
+            &self.provider.signature_verification_algorithms,
+        )
     }
 
     fn verify_tls13_signature(
@@ -83,10 +114,15 @@ impl ServerCertVerifier for AnyCertificate {
         certificate: &CertificateDer<'_>,
         signature: &DigitallySignedStruct,
     ) -> Result<HandshakeSignatureValid, rustls::Error> {
-        crypto::verify_tls13_signature(message, certificate, signature, &self.0)
+        crypto::verify_tls13_signature(
+            message,
+            certificate,
+            signature,
+            &self.provider.signature_verification_algorithms,
+        )
     }
 
     fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
-        self.0.supported_schemes()
+        self.provider.signature_verification_algorithms.supported_schemes()
     }
 }

@@ -10,7 +10,7 @@ use http::{HeaderValue, Method, Request, Response, StatusCode, header};
 use http_body_util::{BodyExt, Limited};
 use hyper_rustls::{FixedServerNameResolver, HttpsConnector, HttpsConnectorBuilder};
 use hyper_util::{
-    client::legacy::{Client, connect::HttpConnector},
+    client::legacy::Client,
     rt::{TokioExecutor, TokioTimer},
 };
 use kube::client::Body;
@@ -19,24 +19,33 @@ use serde::de::DeserializeOwned;
 use tokio::{sync::Semaphore, time::timeout};
 use tower::BoxError;
 
-use super::{Error, tls};
-use crate::{credentials::Settings, wake::Waker};
+use super::{
+    Error,
+    dial::{self, Dialer},
+    tls,
+};
+use crate::{
+    auth::{Bearer, Environment, Minter},
+    credentials::{Login, Settings, token_in},
+    wake::Waker,
+};
+
+pub const USER_AGENT: &str = concat!("whenready/", env!("CARGO_PKG_VERSION"));
 
 /// Above the 30 s that an API server gives a webhook, so that we hear which one it was.
 const REQUEST_DEADLINE: Duration = Duration::from_secs(35);
-/// A port that drops packets must not delay the first connection once it opens.
-const CONNECT_DEADLINE: Duration = Duration::from_secs(3);
 const PING_INTERVAL: Duration = Duration::from_secs(10);
 const MAX_RESPONSE_BYTES: usize = 64 << 20;
 /// A server allows 100 streams on a connection. These two, and the probe, stay within that.
 const REQUESTS_IN_FLIGHT: usize = 19;
 const WATCHES_PER_CONNECTION: usize = 80;
 
-type Pool = Client<HttpsConnector<HttpConnector>, Body>;
+type Pool = Client<HttpsConnector<Dialer>, Body>;
 
 pub struct Transport {
     pub settings: Settings,
-    connector: HttpsConnector<HttpConnector>,
+    bearer: Bearer,
+    connector: HttpsConnector<Dialer>,
     requests: Arc<Pool>,
     /// The first is `requests`. Each watch holds one reference.
     watch_pools: Mutex<Vec<Arc<Pool>>>,
@@ -67,32 +76,57 @@ impl Call {
         }
     }
 
+    pub fn apply(path: String, body: &serde_json::Value) -> Self {
+        Self { content_type: "application/apply-patch+yaml", ..Self::with_body(Method::PATCH, path, body) }
+    }
+
     pub fn with_body(method: Method, path: String, body: &serde_json::Value) -> Self {
         Self { method, body: body.to_string().into(), ..Self::get(path) }
     }
 }
 
 impl Transport {
-    pub fn new(settings: Settings, on_trouble: Waker) -> Result<Self, tls::Error> {
-        let mut tcp = HttpConnector::new();
-        tcp.enforce_http(false);
-        tcp.set_nodelay(true);
-        tcp.set_connect_timeout(Some(CONNECT_DEADLINE));
-        tcp.set_keepalive(Some(PING_INTERVAL));
-        let mut https = HttpsConnectorBuilder::new().with_tls_config(tls::config(&settings)?).https_only();
-        if let Some(name) = settings.server_name.clone() {
+    pub fn new(
+        settings: Settings,
+        environment: &Arc<Environment>,
+        on_trouble: Waker,
+    ) -> Result<Self, tls::Error> {
+        let (identity, bearer) = match &settings.login {
+            Login::Given { bearer, identity } => {
+                (identity.as_ref(), Bearer::Held(Mutex::new(bearer.clone())))
+            }
+            Login::Cloud(cloud) => {
+                (None, Bearer::Minted(Box::new(Minter::new(cloud.clone(), environment.clone()))))
+            }
+            Login::Missing => (None, Bearer::Held(Mutex::default())),
+        };
+        let tls = tls::config(&settings.address.trust, identity)?;
+        let mut https = HttpsConnectorBuilder::new().with_tls_config(tls).https_only();
+        if let Some(name) = settings.address.server_name.clone() {
             https = https.with_server_name_resolver(FixedServerNameResolver::new(name));
         }
-        let connector = https.enable_all_versions().wrap_connector(tcp);
+        let connector = https.enable_all_versions().wrap_connector(dial::dialer(&settings.address)?);
         let requests = pool(&connector);
         Ok(Self {
             settings,
+            bearer,
             connector,
             watch_pools: Mutex::new(vec![requests.clone()]),
             requests,
             budget: Semaphore::new(REQUESTS_IN_FLIGHT),
             on_trouble,
         })
+    }
+
+    pub fn server(&self) -> &str {
+        &self.settings.address.server
+    }
+
+    /// Swaps the token, and keeps the connection and its watches.
+    pub fn set_token(&self, token: HeaderValue) {
+        if let Bearer::Held(held) = &self.bearer {
+            *held.lock() = Some(token);
+        }
     }
 
     /// Sends a request within the budget. When throttled, it waits as told, a few times.
@@ -119,6 +153,22 @@ impl Transport {
         call: &Call,
         deadline: Duration,
     ) -> Result<T, Error> {
+        let token = self.bearer.header().await.map_err(Error::Login)?;
+        match self.exchange(call, token.as_ref(), deadline).await {
+            Err(error) if error.code() == Some(401) && self.bearer.reject(token.as_ref()) => {
+                self.exchange(call, self.bearer.header().await.map_err(Error::Login)?.as_ref(), deadline)
+                    .await
+            }
+            result => result,
+        }
+    }
+
+    async fn exchange<T: DeserializeOwned>(
+        &self,
+        call: &Call,
+        token: Option<&HeaderValue>,
+        deadline: Duration,
+    ) -> Result<T, Error> {
         let request = Request::builder()
             .method(&call.method)
             .uri(&call.path)
@@ -127,7 +177,7 @@ impl Transport {
             .body(Body::from(call.body.clone()))
             .map_err(|error| Error::from_transport(&error))?;
         let exchange = async {
-            let (head, body) = self.send(&self.requests, request).await?.into_parts();
+            let (head, body) = self.send(&self.requests, request, token.cloned()).await?.into_parts();
             Ok::<_, BoxError>((head, Limited::new(body, MAX_RESPONSE_BYTES).collect().await?.to_bytes()))
         };
         let answer = timeout(deadline, exchange).await.map_err(|_| Error::Timeout)?;
@@ -140,30 +190,24 @@ impl Transport {
                 head.headers.get(header::RETRY_AFTER).and_then(|value| value.to_str().ok()?.parse().ok());
             return Err(Error::Throttled(Duration::from_secs(seconds.unwrap_or(1).clamp(1, 10))));
         }
-        Err(Error::from_response(head.status, &self.without_token(&body)))
-    }
-
-    /// A gateway may echo the request's headers in its refusal.
-    fn without_token(&self, body: &[u8]) -> String {
-        let text = String::from_utf8_lossy(body);
-        let token =
-            self.settings.bearer.as_ref().and_then(|header| header.to_str().ok()?.strip_prefix("Bearer "));
-        token
-            .filter(|token| token.len() >= 8)
-            .map_or_else(|| text.to_string(), |token| text.replace(token, "***"))
+        // A gateway may echo the request's headers in its refusal.
+        let (text, token) =
+            (String::from_utf8_lossy(&body), token.map(token_in).filter(|token| token.len() >= 8));
+        Err(Error::from_response(
+            head.status,
+            &token.map_or_else(|| text.to_string(), |token| text.replace(token, "***")),
+        ))
     }
 
     async fn send(
         &self,
         pool: &Pool,
         mut request: Request<Body>,
+        token: Option<HeaderValue>,
     ) -> Result<Response<impl BodyExt<Data = Bytes, Error: Into<BoxError>> + use<>>, BoxError> {
-        const AGENT: &str = concat!("whenready/", env!("CARGO_PKG_VERSION"));
-        *request.uri_mut() = format!("{}{}", self.settings.server, request.uri()).parse()?;
-        request.headers_mut().insert(header::USER_AGENT, HeaderValue::from_static(AGENT));
-        request
-            .headers_mut()
-            .extend(self.settings.bearer.clone().map(|bearer| (header::AUTHORIZATION, bearer)));
+        *request.uri_mut() = format!("{}{}", self.server(), request.uri()).parse()?;
+        request.headers_mut().insert(header::USER_AGENT, HeaderValue::from_static(USER_AGENT));
+        request.headers_mut().extend(token.map(|bearer| (header::AUTHORIZATION, bearer)));
         Ok(pool.request(request).await?)
     }
 
@@ -175,7 +219,10 @@ impl Transport {
         let transport = self.clone();
         let service = tower::service_fn(move |request| {
             let (transport, pool) = (transport.clone(), pool.clone());
-            async move { timeout(REQUEST_DEADLINE, transport.send(&pool, request)).await? }
+            async move {
+                let token = transport.bearer.header().await.map_err(Error::Login)?;
+                timeout(REQUEST_DEADLINE, transport.send(&pool, request, token)).await?
+            }
         });
         kube::Client::new(service, "default")
     }
@@ -185,7 +232,7 @@ impl Transport {
     }
 }
 
-fn pool(connector: &HttpsConnector<HttpConnector>) -> Arc<Pool> {
+fn pool(connector: &HttpsConnector<Dialer>) -> Arc<Pool> {
     let mut builder = Client::builder(TokioExecutor::new());
     builder.timer(TokioTimer::new()).pool_timer(TokioTimer::new());
     builder.http2_keep_alive_interval(PING_INTERVAL).http2_keep_alive_timeout(PING_INTERVAL);

@@ -35,7 +35,7 @@ pub async fn load(client: &Client) -> DigestKey {
             // Another operator stored its key first.
             Err(kube::Error::Api(status)) if matches!(status.code, 409 | 422) => {}
             Err(error) => {
-                tracing::warn!(error = cause(&error), "cannot read the Secret {SECRET}; will try again")
+                tracing::warn!(error = cause(&error), "cannot read the Secret {SECRET}; will try again");
             }
         }
         tokio::time::sleep_until(streak.fail(Pace::Eager, Instant::now()).into()).await;
@@ -51,7 +51,7 @@ async fn read_or_store(api: &Api<Secret>, fresh: &[u8]) -> kube::Result<Option<V
     let secret = if let Some(secret) = api.get_opt(SECRET).await? {
         secret
     } else {
-        // Unlike a create, an apply can be granted for one name. Of two that race, the second is refused.
+        // Of two operators that race, the second is refused.
         let secret = json!({"apiVersion": "v1", "kind": "Secret", "metadata": {"name": SECRET}, "immutable": true, "data": {"key": ByteString(fresh.to_vec())}});
         api.patch(SECRET, &PatchParams::apply("whenready"), &Patch::Apply(secret)).await?
     };

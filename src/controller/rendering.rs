@@ -4,11 +4,14 @@ use std::sync::Arc;
 
 use kube::ResourceExt;
 
-use super::{Context, Error, off_thread, sources::Reading};
+use super::{Context, Error, off_thread, sources::Readings};
 use crate::{
-    api::{Blocker, Key, Lifecycle, ManagedManifest, manifest::SourceVersion},
+    api::{
+        Blocker, Key, Lifecycle, ManagedManifest,
+        manifest::{Source, SourceVersion},
+    },
     health::cel::Checks,
-    manifest::{self, Objects, Sources},
+    manifest::{self, Objects},
     object::Digest,
     plan::dependencies,
     wake::Waker,
@@ -46,17 +49,20 @@ pub struct Renderer {
     context: Arc<Context>,
     key: Key,
     waker: Waker,
-    readings: Vec<Reading>,
+    readings: Readings,
     last: Option<Arc<Rendering>>,
 }
 
 impl Renderer {
     pub fn new(context: Arc<Context>, key: Key, waker: Waker) -> Self {
-        Self { context, key, waker, readings: Vec::new(), last: None }
+        Self { context, key, waker, readings: Readings::default(), last: None }
     }
 
     pub async fn refresh(&mut self, manifest: &Arc<ManagedManifest>) -> Result<Arc<Rendering>, Error> {
-        let sources = self.read_sources(manifest).await?;
+        let references = manifest.spec.manifests_from.iter().filter_map(Source::reference);
+        let references: Vec<_> = references.map(|(kind, source)| (kind, &source.name)).collect();
+        let sources =
+            self.readings.refresh(&self.context.sources, &self.key, references, &self.waker).await?;
         let cycle = self.cycle(manifest);
         let versions: Vec<_> = sources
             .iter()
@@ -91,22 +97,6 @@ impl Renderer {
         let rendering = Arc::new(Rendering { manifest, revision, sources: versions, content, in_cycle });
         self.context.renderings.set(&self.key, rendering.clone());
         Ok(self.last.insert(rendering).clone())
-    }
-
-    async fn read_sources(&mut self, manifest: &ManagedManifest) -> Result<Sources, Error> {
-        let references = manifest.spec.manifests_from.iter().filter_map(|source| source.reference());
-        let references: std::collections::BTreeSet<_> =
-            references.map(|(kind, source)| (kind, &source.name)).collect();
-        let (mut old, mut sources) = (std::mem::take(&mut self.readings), Sources::new());
-        for (kind, name) in references {
-            let reading = match old.iter().position(|reading| reading.is_current(kind, name)) {
-                Some(index) => old.swap_remove(index),
-                None => self.context.sources.read(kind, self.key.sibling(name), &self.waker).await?,
-            };
-            sources.extend(reading.data.clone().map(|data| ((kind, name.clone()), data)));
-            self.readings.push(reading);
-        }
-        Ok(sources)
     }
 
     fn cycle(&self, manifest: &Arc<ManagedManifest>) -> Option<String> {

@@ -2,7 +2,11 @@
 //!
 //! The watches see metadata only and keep nothing. Content is read, and held, by whoever refers to it.
 
-use std::{fmt::Debug, sync::Arc};
+use std::{
+    collections::{BTreeMap, BTreeSet, btree_map::Entry},
+    fmt::Debug,
+    sync::Arc,
+};
 
 use k8s_openapi::{
     ByteString, NamespaceResourceScope,
@@ -13,7 +17,7 @@ use kube::{Api, Client, Resource, api::PartialObjectMeta, runtime::watcher::Even
 use super::{Error, watching::Watches};
 use crate::{
     api::{Key, manifest::SourceKind},
-    manifest::source::SourceData,
+    manifest::{self, source::SourceData},
     wake::{Signal, Waker},
 };
 
@@ -22,16 +26,39 @@ pub struct Sources {
     changes: Signal<(SourceKind, Key)>,
 }
 
-/// A source as it was last read. `data` is `None` if it did not exist.
-pub struct Reading {
-    source: (SourceKind, Key),
+/// The sources of one resource, as they were last read.
+#[derive(Default)]
+pub struct Readings(BTreeMap<(SourceKind, String), Reading>);
+
+struct Reading {
     changed: Waker,
-    pub data: Option<SourceData>,
+    /// `None` if it did not exist.
+    data: Option<SourceData>,
 }
 
-impl Reading {
-    pub fn is_current(&self, kind: SourceKind, name: &str) -> bool {
-        self.source.0 == kind && self.source.1.name == name && !self.changed.has_fired()
+impl Readings {
+    /// Those of the `wanted` siblings of `owner` that exist. `waker` fires when any changes, appears or goes.
+    pub async fn refresh<'a>(
+        &mut self,
+        sources: &Sources,
+        owner: &Key,
+        wanted: impl IntoIterator<Item = (SourceKind, &'a String)>,
+        waker: &Waker,
+    ) -> Result<manifest::Sources, Error> {
+        let wanted: BTreeSet<_> = wanted.into_iter().map(|(kind, name)| (kind, name.clone())).collect();
+        self.0.retain(|source, reading| wanted.contains(source) && !reading.changed.has_fired());
+        for source in wanted {
+            if let Entry::Vacant(slot) = self.0.entry(source) {
+                let (kind, name) = slot.key();
+                let reading = sources.read(*kind, owner.sibling(name), waker).await?;
+                slot.insert(reading);
+            }
+        }
+        Ok(self
+            .0
+            .iter()
+            .filter_map(|(source, reading)| Some((source.clone(), reading.data.clone()?)))
+            .collect())
     }
 }
 
@@ -62,8 +89,7 @@ impl Sources {
         });
     }
 
-    /// `waker` fires when the source changes, appears or goes.
-    pub async fn read(&self, kind: SourceKind, key: Key, waker: &Waker) -> Result<Reading, Error> {
+    async fn read(&self, kind: SourceKind, key: Key, waker: &Waker) -> Result<Reading, Error> {
         let (source, changed) = ((kind, key), waker.child());
         self.changes.subscribe(&source, &changed);
         let Key { namespace, name } = &source.1;
@@ -85,6 +111,6 @@ impl Sources {
                 })
             }
         };
-        Ok(Reading { source, changed, data })
+        Ok(Reading { changed, data })
     }
 }

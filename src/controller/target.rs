@@ -1,5 +1,9 @@
 //! ClusterTarget: from a Secret to a live connection, and keeping an eye on it.
 
+mod keeper;
+mod login;
+mod vault;
+
 use std::{
     sync::Arc,
     time::{Duration, Instant},
@@ -7,21 +11,20 @@ use std::{
 
 use k8s_openapi::jiff::Timestamp;
 
+use self::{keeper::Keeper, login::Given};
 use super::{
     Context, Error,
     runner::Reconcile,
-    sources::Reading,
     store::{Kind, Store, Term},
 };
 use crate::{
     api::{
-        Blocker, ClusterTarget, Key, Lifecycle, Reason,
+        Blocker, ClusterTarget, FINALIZER, Key, Lifecycle, Reason,
         condition::{Condition, READY},
-        manifest::SourceKind,
         target::ClusterTargetStatus,
     },
-    cluster::{self, Cluster, Transport},
-    credentials,
+    cluster::{self, Cluster, Identity, Transport},
+    credentials::{Login, NO_CREDENTIAL, expiry::Validity},
     fleet::Seat,
     plan::backoff::{Pace, Streak},
     wake::{Alarm, Waker},
@@ -36,15 +39,17 @@ pub struct Reconciler {
     context: Arc<Context>,
     key: Key,
     waker: Waker,
-    /// Fires when the ClusterTarget or its Secret changes.
+    /// Fires when the ClusterTarget or one of its Secrets changes.
     inputs: Waker,
     /// Fires when a request suggests that the cluster has gone away.
     trouble: Waker,
     seat: Seat,
-    secret: Option<Reading>,
-    /// The generation and the Secret version that `transport` was made from.
-    configured_from: Option<(i64, Option<String>)>,
-    transport: Result<Arc<Transport>, Blocker>,
+    given: Given,
+    /// Of the credential in the Secret.
+    validity: Option<Validity>,
+    /// The expiry that was last warned of.
+    warned_of: Option<Timestamp>,
+    keeper: Keeper,
     next_probe: Instant,
     failures: Streak,
     version: Option<String>,
@@ -59,13 +64,14 @@ impl Reconcile for Reconciler {
     }
 
     fn new(context: Arc<Context>, key: Key, waker: Waker) -> Self {
+        let trouble = waker.child();
         Self {
             seat: Seat::new(context.fleet.clone(), key.clone()),
             inputs: waker.child(),
-            trouble: waker.child(),
-            secret: None,
-            configured_from: None,
-            transport: Err(Blocker::new(Reason::SecretNotFound, "not read yet")),
+            given: Given::new(),
+            validity: None,
+            warned_of: None,
+            keeper: Keeper::new(context.clone(), key.clone(), trouble.clone()),
             next_probe: Instant::now(),
             failures: Streak::default(),
             version: None,
@@ -73,14 +79,14 @@ impl Reconcile for Reconciler {
             context,
             key,
             waker,
+            trouble,
         }
     }
 
     async fn reconcile(&mut self, target: Arc<ClusterTarget>, alarm: &Alarm) -> Result<(), Error> {
         let context = self.context.clone();
-        if target.is_deleting() && self.may_go(alarm) {
-            self.seat.vacate();
-            return context.targets.set_finalizer(target, false).await.map(drop);
+        if target.is_deleting() && (!target.has_finalizer(FINALIZER) || self.may_go(alarm)) {
+            return self.leave(target).await;
         }
         context.targets.set_finalizer(target, true).await?;
         self.inputs.reset();
@@ -95,6 +101,8 @@ impl Reconcile for Reconciler {
         };
         self.seat.publish(target.clone(), cluster.clone(), Instant::now());
         self.seat.spare_expires().into_iter().for_each(|at| alarm.set(at));
+        // Before the status, so that `Connected` means that a restart will connect too.
+        self.keeper.save().await?;
 
         if let (Ok(cluster), None) = (&cluster, &self.version) {
             self.version = cluster.transport.version().await;
@@ -107,6 +115,7 @@ impl Reconcile for Reconciler {
             let message = format!("the cluster was replaced: its ID was {old}, and is {new}");
             context.events.publish(&*target, Reason::ClusterReplaced, &message);
         }
+        self.watch_expiry(&target);
         Ok(())
     }
 }
@@ -119,43 +128,34 @@ impl Reconciler {
         alarm.has_reached(deleted_at + DELETION_GRACE)
             && !deliveries.find(&Term::ToTarget(self.key.clone()), &self.waker).iter().any(|delivery| {
                 let manifest = manifests.get(&delivery.manifest_key(), &self.waker);
-                delivery.has_finalizer(crate::api::FINALIZER)
-                    && (delivery.is_deleting() || manifest.is_some_and(|manifest| manifest.is_deleting()))
+                delivery.has_finalizer(FINALIZER)
+                    && (delivery.is_deleting() || manifest.is_some_and(|own| own.is_deleting()))
             })
     }
 
-    /// Brings `transport` up to date with the spec and the Secret.
-    async fn configure(&mut self, target: &ClusterTarget) -> Result<(), Error> {
-        let name = &target.spec.secret_ref.name;
-        if !self.secret.as_ref().is_some_and(|secret| secret.is_current(SourceKind::Secret, name)) {
-            let key = self.key.sibling(name);
-            self.secret = Some(self.context.sources.read(SourceKind::Secret, key, &self.inputs).await?);
+    async fn leave(&mut self, target: Arc<ClusterTarget>) -> Result<(), Error> {
+        self.seat.vacate();
+        if target.has_finalizer(FINALIZER) {
+            self.keeper.dismiss(&target, self.given.transport.as_ref().ok()).await?;
         }
-        let secret = self.secret.as_ref().and_then(|secret| secret.data.as_ref());
-        let inputs = Some((target.generation(), secret.map(|secret| secret.resource_version.clone())));
-        if self.configured_from == inputs {
+        self.context.targets.set_finalizer(target, false).await.map(drop)
+    }
+
+    /// Takes in changes of the spec and the Secrets, and stops using a connection that they rule out.
+    async fn configure(&mut self, target: &ClusterTarget) -> Result<(), Error> {
+        self.keeper.load(target).await?;
+        if !self.given.refresh(&self.context, target, &self.inputs, &self.trouble).await? {
             return Ok(());
         }
-        let settings = match secret {
-            _ if target.spec.suspended() => {
-                Err(Blocker::new(Reason::Suspended, "the ClusterTarget is suspended"))
-            }
-            Some(secret) => credentials::read(&target.spec, secret, &self.context.settings.credentials),
-            None => Err(Blocker::new(Reason::SecretNotFound, format!("Secret {name} not found"))),
-        };
-        self.transport = settings.and_then(|settings| match &self.transport {
-            Ok(same) if same.settings == settings => Ok(same.clone()),
-            _ => Transport::new(settings, self.trouble.clone())
-                .map(Arc::new)
-                .map_err(|error| Blocker::new(Reason::CredentialsInvalid, format!("Secret {name}: {error}"))),
-        });
-        (self.configured_from, self.next_probe, self.failures) = (inputs, Instant::now(), Streak::default());
-
+        (self.next_probe, self.failures) = (Instant::now(), Streak::default());
+        let given = self.given.transport.as_ref().ok();
+        self.validity = given.and_then(|given| Validity::of_login(&given.settings.login, Timestamp::now()));
+        let transport =
+            given.map(|given| self.keeper.transport(target, given).unwrap_or_else(|| given.clone()));
         if let Some(cluster) = self.seat.cluster() {
             let is_allowed = !target.spec.suspended() && check_pin(target, cluster.id.as_deref()).is_ok();
-            let is_same =
-                self.transport.as_ref().is_ok_and(|transport| Arc::ptr_eq(transport, &cluster.transport));
-            match (is_allowed, is_same) {
+            match (is_allowed, transport.is_some_and(|transport| Arc::ptr_eq(&transport, &cluster.transport)))
+            {
                 (true, true) => {}
                 (true, false) => self.seat.retire(Instant::now()),
                 (false, _) => self.seat.vacate(),
@@ -165,7 +165,7 @@ impl Reconciler {
     }
 
     async fn connect(&mut self, target: &ClusterTarget, alarm: &Alarm) -> Result<Arc<Cluster>, Blocker> {
-        let transport = self.transport.clone()?;
+        let given = self.given.transport.clone()?;
         if self.trouble.reset() && self.seat.cluster().is_some() {
             self.next_probe = Instant::now();
         }
@@ -174,16 +174,7 @@ impl Reconciler {
         {
             return state.clone();
         }
-        let cluster = match (transport.identify().await, self.seat.cluster()) {
-            // A cluster that throttles is alive, and nothing says that it is another one.
-            (Err(cluster::Error::Throttled(_)), Some(cluster)) => Ok(cluster.clone()),
-            (Err(error), _) => Err(transport.diagnose(&error)),
-            (Ok(id), Some(cluster)) if cluster.id == id => Ok(cluster.clone()),
-            (Ok(id), _) => check_pin(target, id.as_deref()).map(|()| {
-                self.version = None;
-                Arc::new(Cluster::new(transport.clone(), id))
-            }),
-        };
+        let cluster = self.probe(target, &given).await;
         self.next_probe = if cluster.is_ok() {
             self.failures = Streak::default();
             Instant::now() + HEARTBEAT
@@ -194,10 +185,84 @@ impl Reconciler {
         cluster
     }
 
+    async fn probe(
+        &mut self,
+        target: &ClusterTarget,
+        given: &Arc<Transport>,
+    ) -> Result<Arc<Cluster>, Blocker> {
+        let (transport, id) = self.sign_in(target, given).await?;
+        if let Some(same) =
+            self.seat.cluster().filter(|own| own.id == id && Arc::ptr_eq(&own.transport, &transport))
+        {
+            return Ok(same.clone());
+        }
+        await_nodes(target, &transport, id.as_ref()).await?;
+        self.version = None;
+        Ok(Arc::new(Cluster::new(transport, id)))
+    }
+
+    /// As the account of `auth.serviceAccount` if that works, and otherwise with what the Secret gives.
+    async fn sign_in(
+        &mut self,
+        target: &ClusterTarget,
+        given: &Arc<Transport>,
+    ) -> Result<(Arc<Transport>, Identity), Blocker> {
+        let is_missing = given.settings.login == Login::Missing;
+        if let Some(own) = self.keeper.transport(target, given) {
+            match self.identify(target, &own).await {
+                Ok(id) => {
+                    self.keeper.renew_if_due(target).await;
+                    return Ok((own, id));
+                }
+                Err(blocker) if blocker.reason != Reason::Unauthorized || is_missing => return Err(blocker),
+                Err(_) => {}
+            }
+        }
+        if is_missing {
+            let message = format!("Secret {}: {NO_CREDENTIAL}", target.spec.secret_ref.name);
+            return Err(Blocker::new(Reason::CredentialsIncomplete, message));
+        }
+        let id = self.identify(target, given).await?;
+        if target.is_deleting() {
+            return Ok((given.clone(), id));
+        }
+        match self.keeper.enrol(target, given).await? {
+            same if Arc::ptr_eq(&same, given) => Ok((same, id)),
+            own => self.identify(target, &own).await.map(|id| (own, id)),
+        }
+    }
+
+    async fn identify(&self, target: &ClusterTarget, transport: &Transport) -> Result<Identity, Blocker> {
+        let id = match (transport.identify().await, self.seat.cluster()) {
+            // A cluster that throttles is alive, and nothing says that it is another one.
+            (Err(cluster::Error::Throttled(_)), Some(cluster)) => cluster.id.clone(),
+            (result, _) => result.map_err(|error| transport.diagnose(&error))?,
+        };
+        check_pin(target, id.as_deref()).map(|()| id)
+    }
+
+    fn validity(&self) -> Option<Validity> {
+        self.keeper.validity().or(self.validity)
+    }
+
+    fn watch_expiry(&mut self, target: &ClusterTarget) {
+        let validity = self.validity();
+        self.context.metrics.note_expiry(&self.key, validity.map(|validity| validity.until));
+        if let Some(Validity { until, .. }) =
+            validity.filter(|validity| Timestamp::now() >= validity.warn_at())
+            && self.warned_of.replace(until) != Some(until)
+        {
+            let message = format!(
+                "the credential runs out at {until:.0}, and nothing has renewed it; update the Secret, or set spec.auth"
+            );
+            self.context.events.publish(target, Reason::CredentialsExpiring, &message);
+        }
+    }
+
     fn status(&self, target: &ClusterTarget, cluster: &Result<Arc<Cluster>, Blocker>) -> ClusterTargetStatus {
         let before = target.status.clone().unwrap_or_default();
         let (reason, message) = match cluster {
-            Ok(cluster) => (Reason::Connected, format!("connected to {}", cluster.transport.settings.server)),
+            Ok(cluster) => (Reason::Connected, format!("connected to {}", cluster.transport.server())),
             Err(blocker) => (blocker.reason, blocker.message.clone()),
         };
         let ready =
@@ -206,14 +271,26 @@ impl Reconciler {
             conditions: vec![ready.following(target.conditions())],
             observed_generation: target.generation(),
             server: self
+                .given
                 .transport
                 .as_ref()
                 .ok()
-                .map(|transport| transport.settings.server.clone())
+                .map(|transport| transport.server().to_owned())
                 .or(before.server),
             server_version: self.version.clone().or(before.server_version),
             cluster_id: cluster.as_ref().ok().and_then(|cluster| cluster.id.clone()).or(before.cluster_id),
+            credentials_expire_at: self.validity().map(|validity| format!("{:.0}", validity.until)),
+            service_account: self
+                .keeper
+                .account()
+                .map(|account| format!("{}/{}", account.namespace, account.name)),
         }
+    }
+}
+
+impl Drop for Reconciler {
+    fn drop(&mut self) {
+        self.context.metrics.note_expiry(&self.key, None);
     }
 }
 
@@ -229,4 +306,25 @@ fn check_pin(target: &ClusterTarget, id: Option<&str>) -> Result<(), Blocker> {
         _ => return Ok(()),
     };
     Err(Blocker::new(Reason::ClusterMismatch, message))
+}
+
+/// Holds only the first connection to a cluster, which is the one that its status does not know of.
+async fn await_nodes(
+    target: &ClusterTarget,
+    transport: &Transport,
+    id: Option<&String>,
+) -> Result<(), Blocker> {
+    let wanted = target.spec.min_ready_nodes.unwrap_or(0) as usize;
+    let is_known = |status: &ClusterTargetStatus| {
+        id.map_or(status.server_version.is_some(), |id| status.cluster_id.as_ref() == Some(id))
+    };
+    if wanted == 0 || target.status.as_ref().is_some_and(is_known) {
+        return Ok(());
+    }
+    let message = match transport.ready_nodes(wanted).await {
+        Ok(ready) if ready >= wanted => return Ok(()),
+        Ok(ready) => format!("{ready} of {wanted} nodes are Ready"),
+        Err(error) => format!("cannot count the nodes: {}", error.describe(false)),
+    };
+    Err(Blocker::new(Reason::WaitingForNodes, message))
 }

@@ -1,105 +1,98 @@
 //! The kubeconfig layout.
 
-use secrecy::SecretString;
 use serde_json::Value;
 
-use super::{Fields, incomplete, invalid, not_allowed};
+use super::{
+    Fields, Hidden,
+    exec::{Arguments, Provider, Stanza},
+    incomplete, invalid, not_allowed,
+};
 use crate::{
-    api::{Blocker, condition::some_of, target::ClusterTargetSpec},
-    manifest::{source::SourceData, text},
+    api::{Blocker, condition::some_of},
+    manifest::source::SourceData,
     object::live::items,
 };
 
-/// Four times what a Secret holds.
-const MAX_BYTES: usize = 4 << 20;
-
-/// Fields that would act on the operator's own machine or change who signs in, and what they do.
-const REFUSED: [(&str, &str); 11] = [
-    ("exec", "runs a program"),
-    ("auth-provider", "runs a plugin"),
-    ("tokenFile", "reads a local file"),
-    ("client-certificate", "reads a local file"),
-    ("client-key", "reads a local file"),
-    ("certificate-authority", "reads a local file"),
-    ("proxy-url", "goes through a proxy"),
-    ("as", "impersonates"),
-    ("as-uid", "impersonates"),
-    ("as-groups", "impersonates"),
-    ("as-user-extra", "impersonates"),
-];
-
-pub fn fields(spec: &ClusterTargetSpec, secret: &SourceData) -> Result<Fields, Blocker> {
-    let config = find(spec.secret_ref.key.as_deref(), secret)?;
-    let context = context(&config, spec.context.as_deref())?;
+pub fn fields(config: &Value, chosen: Option<&str>, secret: &SourceData) -> Result<Fields, Blocker> {
+    let context = context(config, chosen)?;
     let part = |list, kind| {
-        let found = items(&config[list]).iter().find(|entry| entry["name"] == context[kind]);
-        found
-            .map(|entry| &entry[kind])
-            .ok_or_else(|| incomplete(format!("the kubeconfig lacks its context's {kind}")))
+        items(&config[list]).iter().find(|entry| entry["name"] == context[kind]).map(|entry| &entry[kind])
     };
-    let (cluster, user) = (part("clusters", "cluster")?, part("users", "user")?);
-
-    for (field, effect) in REFUSED {
-        if is_set(&user[field]) || is_set(&cluster[field]) {
-            return Err(not_allowed(format!(
-                "the kubeconfig's {field} {effect}, which whenready never does; embed a token or a client certificate"
-            )));
-        }
+    let cluster = part("clusters", "cluster")
+        .ok_or_else(|| incomplete("the kubeconfig lacks its context's cluster"))?;
+    let user = part("users", "user").unwrap_or(&Value::Null);
+    // Leaving it out would sign in with more rights than were meant.
+    if let Some(field) =
+        ["as", "as-uid", "as-groups", "as-user-extra"].into_iter().find(|field| is_set(&user[field]))
+    {
+        return Err(not_allowed(format!(
+            "the kubeconfig's {field} impersonates, which whenready does not do"
+        )));
     }
+    let inline_or_file = |part: &Value, inline, file| {
+        Ok::<_, Blocker>(Hidden::of_json(&part[inline]).or(sibling(secret, file, &part[file])?))
+    };
+    let (stanza, id_token) = plugin(user)?;
     Ok(Fields {
-        server: string(&cluster["server"]),
-        server_name: string(&cluster["tls-server-name"]),
+        server: Hidden::of_json(&cluster["server"]),
+        server_name: Hidden::of_json(&cluster["tls-server-name"]),
+        proxy: Hidden::of_json(&cluster["proxy-url"]),
         insecure: cluster["insecure-skip-tls-verify"] == true,
-        ca: string(&cluster["certificate-authority-data"]),
-        token: string(&user["token"]),
-        client_cert: string(&user["client-certificate-data"]),
-        client_key: string(&user["client-key-data"]),
+        ca: inline_or_file(cluster, "certificate-authority-data", "certificate-authority")?,
+        // The file wins, as in kubectl: it is the one that gets rotated.
+        token: sibling(secret, "tokenFile", &user["tokenFile"])?
+            .or(Hidden::of_json(&user["token"]))
+            .or(id_token),
+        password: Hidden::of_json(&user["password"]),
+        client_cert: inline_or_file(user, "client-certificate-data", "client-certificate")?,
+        client_key: inline_or_file(user, "client-key-data", "client-key")?,
+        stanza,
     })
 }
 
-fn find(key: Option<&str>, secret: &SourceData) -> Result<Value, Blocker> {
-    if key.is_some_and(|key| secret.get(key).is_none()) {
-        return Err(incomplete(format!("no key {} yet", key.unwrap_or_default())));
-    }
-    let (mut found, refused): (Vec<_>, Vec<_>) = secret
-        .iter()
-        .filter(|(own, bytes)| key.is_none_or(|key| key == *own) && !bytes.trim_ascii().is_empty())
-        .map(|(key, bytes)| (key, parse(bytes)))
-        .partition(|(_, config)| config.is_ok());
-    if found.len() > 1 {
-        let keys = some_of(found.iter().map(|(key, _)| key));
-        return Err(invalid(format!(
-            "the keys {keys} each hold a kubeconfig; choose one with secretRef.key"
-        )));
-    }
-    match found.pop() {
-        Some((_, config)) => config.map_err(invalid),
-        None if refused.is_empty() => Err(incomplete("no credentials yet")),
-        None => Err(invalid(some_of(
-            refused.into_iter().filter_map(|(key, config)| Some(format!("key {key}: {}", config.err()?))),
-        ))),
-    }
+/// A file is looked for among the Secret's own keys, and nowhere else.
+fn sibling(secret: &SourceData, field: &str, path: &Value) -> Result<Option<Hidden>, Blocker> {
+    let Some(path) = Hidden::of_json(path) else { return Ok(None) };
+    let bytes = path.expose().rsplit(['/', '\\']).next().and_then(|name| secret.get(name)).ok_or_else(|| {
+        not_allowed(format!(
+            "the kubeconfig's {field} names a file, and whenready reads none; add the file to the Secret under its own name"
+        ))
+    })?;
+    Hidden::of_bytes(bytes)
+        .map(Some)
+        .ok_or_else(|| incomplete(format!("the key that {field} names is empty")))
 }
 
-fn parse(bytes: &[u8]) -> Result<Value, String> {
-    let text = text::decode(bytes, MAX_BYTES).map_err(|error| error.to_string())?;
-    let document = text::documents(&text, MAX_BYTES).next().transpose();
-    let document = document.map_err(|error| format!("line {}: {error}", error.line))?;
-    let config: Option<Value> = document.and_then(|document| serde_json::from_str(&document.json).ok());
-    config.filter(|config| config.get("clusters").is_some()).ok_or_else(|| "not a kubeconfig".to_owned())
+/// What `exec` or `auth-provider` asks for, or the token that the latter carries.
+fn plugin(user: &Value) -> Result<(Option<Stanza>, Option<Hidden>), Blocker> {
+    let (exec, provider) = (&user["exec"], &user["auth-provider"]);
+    if is_set(exec) {
+        let variables =
+            items(&exec["env"]).iter().filter_map(|entry| Some((entry["name"].as_str()?, &entry["value"])));
+        return Ok((Some(Stanza::read(exec, variables)?), None));
+    }
+    match provider["name"].as_str() {
+        _ if !is_set(provider) => Ok((None, None)),
+        Some("oidc") => Ok((None, Hidden::of_json(&provider["config"]["id-token"]))),
+        Some("gcp") => Ok((Some(Stanza { provider: Provider::Gcp, arguments: Arguments::default() }), None)),
+        _ => Err(not_allowed(
+            "the kubeconfig's auth-provider is unknown; embed a token or a client certificate",
+        )),
+    }
 }
 
 fn context<'a>(config: &'a Value, chosen: Option<&str>) -> Result<&'a Value, Blocker> {
     let contexts = items(&config["contexts"]);
-    let current = scalar(&config["current-context"]);
-    let found = match (chosen.or(current.as_deref()), contexts) {
+    let name_of = |entry: &Value| Hidden::of_json(&entry["name"]);
+    let wanted = chosen.and_then(Hidden::new).or_else(|| Hidden::of_json(&config["current-context"]));
+    let found = match (&wanted, contexts) {
         (_, []) => return Err(incomplete("the kubeconfig has no context")),
         (None, [only]) => Some(only),
         (None, _) => None,
-        (name, _) => contexts.iter().find(|entry| scalar(&entry["name"]).as_deref() == name),
+        (Some(_), _) => contexts.iter().find(|entry| name_of(entry) == wanted),
     };
     found.map(|entry| &entry["context"]).ok_or_else(|| {
-        let names = some_of(contexts.iter().filter_map(|entry| scalar(&entry["name"])));
+        let names = some_of(contexts.iter().filter_map(name_of).map(|name| name.expose().to_owned()));
         invalid(format!("set spec.context to one of the kubeconfig's contexts: {names}"))
     })
 }
@@ -108,18 +101,6 @@ fn is_set(value: &Value) -> bool {
     match value {
         Value::Object(map) => !map.is_empty(),
         Value::Array(list) => !list.is_empty(),
-        _ => scalar(value).is_some(),
+        _ => Hidden::of_json(value).is_some(),
     }
-}
-
-fn scalar(value: &Value) -> Option<String> {
-    match value {
-        Value::String(text) => Some(text.trim().to_owned()).filter(|text| !text.is_empty()),
-        Value::Number(_) | Value::Bool(_) => Some(value.to_string()),
-        _ => None,
-    }
-}
-
-fn string(value: &Value) -> Option<SecretString> {
-    scalar(value).map(SecretString::from)
 }

@@ -23,8 +23,8 @@ pub fn init(format: Format, level: LevelFilter) {
     tracing_subscriber::registry().with(ours).with(layer).try_init().ok();
 }
 
-/// The root of an error's chain, or an API server's own words. The layers above only repeat it.
+/// What went wrong with a request, in the API server's own words if it answered.
 pub fn cause(error: &(dyn Error + 'static)) -> String {
-    let root = std::iter::successors(Some(error), |&error| error.source()).last().unwrap_or(error);
+    let root = crate::api::condition::root_cause(error);
     root.downcast_ref::<Box<Status>>().map_or_else(|| root.to_string(), |status| status.message.clone())
 }

@@ -1,7 +1,9 @@
 //! Prometheus metrics. Every label value comes from a fixed set, so none grows with the fleet.
 
-use std::time::Duration;
+use std::{collections::HashMap, time::Duration};
 
+use k8s_openapi::jiff::Timestamp;
+use parking_lot::Mutex;
 use prometheus_client::{
     metrics::{
         counter::Counter,
@@ -12,7 +14,7 @@ use prometheus_client::{
     registry::{Registry, Unit},
 };
 
-use crate::api::Reason;
+use crate::api::{Key, Reason};
 
 /// What happened to an object on a target.
 #[derive(Clone, Copy, Debug)]
@@ -47,6 +49,9 @@ pub struct Metrics {
     objects: Family<Label, Counter>,
     passes: Family<Label, Histogram>,
     errors: Family<Label, Counter>,
+    /// When each target's credential runs out, in seconds since 1970.
+    expiries: Mutex<HashMap<Key, i64>>,
+    next_expiry: Family<[(&'static str, &'static str); 0], Gauge>,
 }
 
 impl Default for Metrics {
@@ -57,6 +62,8 @@ impl Default for Metrics {
             objects: Family::default(),
             passes: Family::new_with_constructor(|| Histogram::new(exponential_buckets(0.001, 4.0, 9))),
             errors: Family::default(),
+            expiries: Mutex::default(),
+            next_expiry: Family::default(),
         };
         let registry = &mut own.registry;
         registry.register(
@@ -75,6 +82,13 @@ impl Default for Metrics {
             "reconcile_errors",
             "Passes that failed on the management cluster",
             own.errors.clone(),
+        );
+        let help = "When the first credential runs out, of those that tell. Absent if none does";
+        registry.register_with_unit(
+            "credentials_expiry_timestamp",
+            help,
+            Unit::Seconds,
+            own.next_expiry.clone(),
         );
         // An alert on `increase()` misses a counter that first appears above zero.
         Operation::ALL.into_iter().for_each(|operation| own.count_objects(operation, 0));
@@ -97,7 +111,18 @@ impl Metrics {
         self.errors.get_or_create(&[("kind", kind)]).inc_by(failed.into());
     }
 
+    pub fn note_expiry(&self, target: &Key, at: Option<Timestamp>) {
+        match at {
+            Some(at) => self.expiries.lock().insert(target.clone(), at.as_second()),
+            None => self.expiries.lock().remove(target),
+        };
+    }
+
     pub fn encode(&self) -> String {
+        match self.expiries.lock().values().min() {
+            Some(first) => _ = self.next_expiry.get_or_create(&[]).set(*first),
+            None => self.next_expiry.clear(),
+        }
         let mut text = String::new();
         // Writing to a string cannot fail.
         prometheus_client::encoding::text::encode(&mut text, &self.registry).ok();

@@ -4,6 +4,7 @@
 //! started it, and none sees the developer's environment or kubeconfig.
 
 mod api;
+mod gateway;
 pub mod objects;
 mod operator;
 pub mod pki;
@@ -20,6 +21,7 @@ use std::{
 
 pub use self::{
     api::{Api, Refusal, arrival, documents},
+    gateway::Gateway,
     operator::{Management, Operator},
     process::{Port, Process, Signal, keep_running, scratch},
     proxy::{Mode, Proxy},

@@ -2,9 +2,11 @@
 
 use std::sync::LazyLock;
 
+use base64::{Engine, engine::general_purpose::STANDARD};
 use rcgen::{
     BasicConstraints, CertificateParams, CertifiedIssuer, DnType, ExtendedKeyUsagePurpose, IsCa, KeyPair,
 };
+use serde_json::{Value, json};
 
 /// Signs for every server of this process, so that one can stand in for another.
 pub static AUTHORITY: LazyLock<Authority> = LazyLock::new(Authority::generate);
@@ -15,6 +17,13 @@ pub struct Authority(CertifiedIssuer<'static, KeyPair>);
 pub struct Identity {
     pub certificate: String,
     pub key: String,
+}
+
+impl Identity {
+    /// As a kubeconfig's user.
+    pub fn as_user(&self) -> Value {
+        json!({"client-certificate-data": STANDARD.encode(&self.certificate), "client-key-data": STANDARD.encode(&self.key)})
+    }
 }
 
 impl Authority {
@@ -29,6 +38,10 @@ impl Authority {
         self.0.pem()
     }
 
+    pub fn key_pem(&self) -> String {
+        self.0.key().serialize_pem()
+    }
+
     pub fn server(&self) -> Identity {
         let mut params =
             CertificateParams::new(["127.0.0.1".to_owned(), "kubernetes.test".to_owned()]).unwrap();
@@ -38,18 +51,14 @@ impl Authority {
 
     /// For a cluster administrator.
     pub fn client(&self) -> Identity {
-        self.issue(&client_params(), &KeyPair::generate().unwrap())
+        let mut params = CertificateParams::default();
+        params.distinguished_name.push(DnType::CommonName, "operator");
+        params.distinguished_name.push(DnType::OrganizationName, "system:masters");
+        params.extended_key_usages = vec![ExtendedKeyUsagePurpose::ClientAuth];
+        self.issue(&params, &KeyPair::generate().unwrap())
     }
 
-    pub fn issue(&self, params: &CertificateParams, key: &KeyPair) -> Identity {
+    fn issue(&self, params: &CertificateParams, key: &KeyPair) -> Identity {
         Identity { certificate: params.signed_by(key, &self.0).unwrap().pem(), key: key.serialize_pem() }
     }
-}
-
-pub fn client_params() -> CertificateParams {
-    let mut params = CertificateParams::default();
-    params.distinguished_name.push(DnType::CommonName, "operator");
-    params.distinguished_name.push(DnType::OrganizationName, "system:masters");
-    params.extended_key_usages = vec![ExtendedKeyUsagePurpose::ClientAuth];
-    params
 }

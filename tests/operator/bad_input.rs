@@ -2,8 +2,6 @@
 
 use std::io::Write;
 
-use base64::{Engine, engine::general_purpose::STANDARD};
-
 use crate::support::*;
 
 const PLANTED: &str = "hunter2-planted";
@@ -19,8 +17,7 @@ fn a_manifest_that_cannot_be_read_changes_nothing() {
     let mut gzip = flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::fast());
     gzip.write_all(&vec![b' '; 40 << 20]).unwrap();
     case.home.apply(
-        object("v1", "ConfigMap", "bomb")
-            .with(json!({"binaryData": {"k": STANDARD.encode(gzip.finish().unwrap())}})),
+        object("v1", "ConfigMap", "bomb").with(json!({"binaryData": {"k": base64(gzip.finish().unwrap())}})),
     );
     let deep = (0..110).fold(json!(1), |inner, _| json!([inner]));
 
@@ -92,13 +89,12 @@ fn a_secret_value_shows_up_nowhere() {
         ("token", kubeconfig(&case.proxy.url(), &json!({"token": PLANTED})).to_string(), "Unauthorized"),
         ("broken", format!("clusters: [\"{PLANTED}"), "CredentialsInvalid"),
     ] {
-        case.home.apply(secret(name, &[("value", &content)]));
-        case.home.apply(target(name));
+        case.register(name, &[("value", &content)], "");
         case.expect_target(name, reason, "");
         case.expect_event("Warning", reason, "");
     }
     let output = case.all_output();
-    for form in [PLANTED, &STANDARD.encode(PLANTED), OPERATOR_TOKEN] {
+    for form in [PLANTED, &base64(PLANTED), OPERATOR_TOKEN] {
         assert!(!output.contains(form), "{output}");
     }
 }

@@ -1,19 +1,15 @@
 //! A ClusterTarget's connection: getting it, losing it, and finding another cluster behind it.
 
-use base64::{Engine, engine::general_purpose::STANDARD};
-
 use crate::support::*;
 
 fn offer(case: &Case, config: &Value) {
-    case.home.apply(secret("prod", &[("value", &config.to_string())]));
-    case.home.apply(target("prod"));
+    case.register("prod", &[("value", &config.to_string())], "");
 }
 
 #[test]
 fn a_client_certificate_works_and_so_does_a_token_with_a_trailing_newline() {
     let (case, own) = (Case::bare(), pki::AUTHORITY.client());
-    let certificate = json!({"client-certificate-data": STANDARD.encode(own.certificate), "client-key-data": STANDARD.encode(own.key)});
-    for user in [certificate, json!({"token": format!("{OPERATOR_TOKEN}\n")})] {
+    for user in [own.as_user(), json!({"token": format!("{OPERATOR_TOKEN}\n")})] {
         offer(&case, &json!({"clusters": []}));
         case.expect_target("prod", "CredentialsIncomplete", "");
         offer(&case, &kubeconfig(&case.proxy.url(), &user));
@@ -137,4 +133,65 @@ fn suspending_either_side_changes_nothing_and_deleting_then_orphans() {
     case.remove("two");
     assert_eq!((case.value("a"), case.value("b"), case.writes("")), ("1".into(), "1".into(), 2));
     case.expect_event("Normal", "Kept", "ClusterTarget is suspended");
+}
+
+#[test]
+fn min_ready_nodes_holds_only_the_first_apply() {
+    let mut case = Case::bare();
+    case.home.apply(credentials("prod", &case.proxy.url()));
+    case.home.apply(target("prod").with("spec: {minReadyNodes: 2}"));
+    case.declare("m", &[config_map("a", "1")], "");
+    let set_node = |case: &Case, name: &str, ready: &str| {
+        case.away.apply(object("v1", "Node", name));
+        case.away.patch(
+            &format!("Node/{name}/status"),
+            json!({"status": {"conditions": [{"type": "Ready", "status": ready}]}}),
+        );
+    };
+    set_node(&case, "one", "True");
+    set_node(&case, "two", "False");
+    case.expect_target("prod", "WaitingForNodes", "1 of 2 nodes");
+    case.expect("m", "WaitingForTarget", "1 of 2 nodes");
+    assert_eq!(case.writes(""), 0);
+    set_node(&case, "two", "True");
+    case.expect("m", "Ready", "");
+    case.expect_target("prod", "Connected", "");
+
+    set_node(&case, "two", "False");
+    case.operator.restart();
+    case.deliver("m", &[config_map("a", "2")], "");
+}
+
+#[test]
+fn rotation_fails_no_apply_and_repeats_none() {
+    let (case, own) = (Case::new(), pki::AUTHORITY.client());
+    case.deliver("m", &[config_map("a", "1"), config_map("b", "1")], "");
+    let changes = case.home.watch("ManagedManifest");
+    offer(&case, &kubeconfig(&case.proxy.url(), &own.as_user()));
+    case.home.until("ClusterTarget/prod", |own| own["status"]["credentialsExpireAt"].is_string());
+    case.away.patch("ConfigMap/b", "data: {key: edited}");
+    case.away.until("ConfigMap/b", |own| own["data"]["key"] == "1");
+    assert_eq!((case.writes("configmaps/a"), case.proxy.connections()), (1, 2));
+    assert!(changes.try_iter().all(|(_, change)| holds(&change["object"], "Ready")));
+}
+
+#[test]
+fn a_credential_that_nothing_renews_is_warned_of_before_it_runs_out() {
+    let case = Case::bare();
+    let now = k8s_openapi::jiff::Timestamp::now().as_second();
+    for (name, issued, expires) in [("fresh", now, now + 7200), ("old", now - 36_000, now + 3600)] {
+        let token = format!("e30.{}.e30", base64(json!({"iat": issued, "exp": expires}).to_string()));
+        case.register(
+            name,
+            &[("value", &kubeconfig(&case.proxy.url(), &json!({"token": token})).to_string())],
+            "",
+        );
+        let shown = format!("{:.0}", k8s_openapi::jiff::Timestamp::from_second(expires).unwrap());
+        case.home
+            .until(&format!("ClusterTarget/{name}"), |own| own["status"]["credentialsExpireAt"] == *shown);
+    }
+    case.expect_event("Warning", "CredentialsExpiring", "runs out at");
+    let warned = case.home.list("Event").into_iter().filter(|event| event["reason"] == "CredentialsExpiring");
+    assert_eq!(warned.map(|event| event["involvedObject"]["name"].clone()).collect::<Vec<_>>(), ["old"]);
+    assert_eq!(case.operator.metric("whenready_credentials_expiry_timestamp_seconds"), Some(now + 3600));
 }

@@ -1,16 +1,21 @@
 //! The built operator, with the chart's RBAC, against real API servers. One file for each topic.
 
-#![expect(clippy::unwrap_used, clippy::panic, reason = "a test fails by panicking")]
+#![expect(clippy::unwrap_used, reason = "a test fails by panicking")]
 
+mod accounts;
 mod arrival;
 mod bad_input;
+mod clouds;
 mod connection;
 mod drift;
 mod health;
 mod install;
+mod layouts;
 mod model;
 mod ownership;
 mod pruning;
 mod reading;
+mod stand_ins;
 mod support;
 mod teardown;
+mod tls;

@@ -66,6 +66,21 @@ impl Case {
         self
     }
 
+    /// A Secret with these values, and a ClusterTarget of the same name with more of its spec given as YAML.
+    pub fn register(&self, name: &str, values: &[(&str, &str)], spec: impl Display) {
+        self.home.apply(secret(name, values));
+        let mut resource = target(name);
+        resource["spec"] = resource["spec"].take().with(spec);
+        self.home.apply(resource);
+    }
+
+    /// Shows that a target works, by delivering a ConfigMap of its name in a manifest of its name.
+    #[track_caller]
+    pub fn deliver_through(&self, target: &str) {
+        self.deliver(target, &[config_map(target, "1")], json!({"targetRef": {"name": target}}));
+        assert_eq!(self.value(target), "1");
+    }
+
     /// An API group that no other test uses.
     pub fn group(&self) -> String {
         format!("{}.example.test", self.name)
@@ -277,4 +292,13 @@ pub fn finish_job(case: &Case, name: &str) {
         .map(|kind| json!({"type": kind, "status": "True", "lastTransitionTime": time}));
     let status = json!({"startTime": time, "completionTime": time, "succeeded": 1, "conditions": conditions});
     case.away.patch(&format!("Job/{name}/status"), json!({"status": status}));
+}
+
+pub fn base64(bytes: impl AsRef<[u8]>) -> String {
+    base64::Engine::encode(&base64::engine::general_purpose::STANDARD, bytes)
+}
+
+/// Runs openssl in a folder.
+pub fn openssl(folder: &std::path::Path, arguments: &str) -> String {
+    run(tool("openssl").current_dir(folder).args(arguments.split_whitespace()), "").success()
 }

@@ -39,7 +39,7 @@ fn assert_recorded(case: &Case, name: &str) {
 #[test]
 fn with_the_cluster_up_the_objects_go_whatever_the_order() {
     delete_in_every_way(Mode::Open, "2m", |case, name| {
-        assert!(case.away.try_get(&format!("ConfigMap/{name}")).is_none())
+        assert!(case.away.try_get(&format!("ConfigMap/{name}")).is_none());
     });
 }
 

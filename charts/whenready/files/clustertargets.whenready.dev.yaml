@@ -44,6 +44,129 @@ spec:
           spec:
             description: Where the cluster is and how to sign in to it.
             properties:
+              auth:
+                description: >-
+                  Ways to sign in that do not run out. Without it, the Secret's token or
+                  certificate is used as it is.
+                properties:
+                  aws:
+                    description: Mint EKS tokens. An `exec` stanza in the Secret supplies what is missing here.
+                    properties:
+                      clusterName:
+                        description: The cluster's name in EKS.
+                        type: string
+                      externalID:
+                        description: The external ID that the role asks for.
+                        type: string
+                      region:
+                        description: "Default: the region in the server's address, or `us-east-1`."
+                        type: string
+                      roleARN:
+                        description: A role to assume first.
+                        type: string
+                      secretRef:
+                        description: >-
+                          A Secret with `AWS_ACCESS_KEY_ID` and `AWS_SECRET_ACCESS_KEY`, or a credentials
+                          file. Without it, the operator's own identity, if this namespace is granted it.
+                        properties:
+                          key:
+                            description: "The key of the credentials file, JSON key or client secret. Default: it is recognised."
+                            maxLength: 253
+                            pattern: ^[-._a-zA-Z0-9]+$
+                            type: string
+                          name:
+                            description: The Secret's name. It may be the one that has the cluster's address.
+                            maxLength: 253
+                            pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                            type: string
+                        required:
+                        - name
+                        type: object
+                    type: object
+                  azure:
+                    description: >-
+                      Mint AKS (Entra) tokens. An `exec` stanza in the Secret supplies what is
+                      missing here.
+                    properties:
+                      clientID:
+                        description: "The application. Default: `AZURE_CLIENT_ID` beside the credential."
+                        type: string
+                      secretRef:
+                        description: >-
+                          A Secret with `AZURE_CLIENT_SECRET`. Without it, the operator's own identity,
+                          if this namespace is granted it.
+                        properties:
+                          key:
+                            description: "The key of the credentials file, JSON key or client secret. Default: it is recognised."
+                            maxLength: 253
+                            pattern: ^[-._a-zA-Z0-9]+$
+                            type: string
+                          name:
+                            description: The Secret's name. It may be the one that has the cluster's address.
+                            maxLength: 253
+                            pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                            type: string
+                        required:
+                        - name
+                        type: object
+                      tenantID:
+                        description: "The Entra tenant. Default: `AZURE_TENANT_ID` beside the credential."
+                        type: string
+                    type: object
+                  gcp:
+                    description: Mint GKE tokens.
+                    properties:
+                      secretRef:
+                        description: >-
+                          A Secret with a service account's JSON key. Without it, the operator's own
+                          identity, if this namespace is granted it.
+                        properties:
+                          key:
+                            description: "The key of the credentials file, JSON key or client secret. Default: it is recognised."
+                            maxLength: 253
+                            pattern: ^[-._a-zA-Z0-9]+$
+                            type: string
+                          name:
+                            description: The Secret's name. It may be the one that has the cluster's address.
+                            maxLength: 253
+                            pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                            type: string
+                        required:
+                        - name
+                        type: object
+                    type: object
+                  serviceAccount:
+                    description: >-
+                      Use the credential once, to create an account on the cluster whose token renews
+                      itself. The account is removed with the ClusterTarget.
+                    properties:
+                      clusterRole:
+                        description: The ClusterRole to bind the account to, such as `cluster-admin`.
+                        maxLength: 253
+                        minLength: 1
+                        type: string
+                      name:
+                        description: "The account's name. Default: made from the ClusterTarget's."
+                        maxLength: 253
+                        pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                        type: string
+                      namespace:
+                        description: "The account's namespace, which must exist. Default: `kube-system`."
+                        maxLength: 63
+                        pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
+                        type: string
+                      tokenLifetime:
+                        description: "How long each token lasts. It is renewed after a third of that, and an outage that outlasts it needs a fresh credential in the Secret. Default: `168h`. At least `10m`."
+                        maxLength: 32
+                        pattern: ^([0-9]{1,6}(\.[0-9]+)?(ms|s|m|h))+$
+                        type: string
+                    required:
+                    - clusterRole
+                    type: object
+                type: object
+                x-kubernetes-validations:
+                - message: set at most one of aws, gcp and azure
+                  rule: "[has(self.aws), has(self.gcp), has(self.azure)].filter(x, x).size() <= 1"
               clusterID:
                 description: >-
                   Pins the cluster by the UID of its `kube-system` namespace. Any other cluster
@@ -53,6 +176,12 @@ spec:
               context:
                 description: "The kubeconfig context to use. Default: the current one, or the only one."
                 type: string
+              minReadyNodes:
+                description: "Hold the first apply to a cluster until so many of its nodes are Ready. Default: 0."
+                format: int32
+                maximum: 100000.0
+                minimum: 0.0
+                type: integer
               secretRef:
                 description: >-
                   The Secret, in this namespace, that holds the credentials. It need not exist
@@ -63,6 +192,35 @@ spec:
                     maxLength: 253
                     pattern: ^[-._a-zA-Z0-9]+$
                     type: string
+                  keys:
+                    description: "Instead of a kubeconfig: the keys of loose fields. Needed only for unusual names."
+                    properties:
+                      ca:
+                        description: The key of the CA certificate.
+                        maxLength: 253
+                        pattern: ^[-._a-zA-Z0-9]+$
+                        type: string
+                      clientCert:
+                        description: The key of the client certificate.
+                        maxLength: 253
+                        pattern: ^[-._a-zA-Z0-9]+$
+                        type: string
+                      clientKey:
+                        description: The key of the client certificate's private key.
+                        maxLength: 253
+                        pattern: ^[-._a-zA-Z0-9]+$
+                        type: string
+                      server:
+                        description: The key of the API server's address.
+                        maxLength: 253
+                        pattern: ^[-._a-zA-Z0-9]+$
+                        type: string
+                      token:
+                        description: The key of the bearer token.
+                        maxLength: 253
+                        pattern: ^[-._a-zA-Z0-9]+$
+                        type: string
+                    type: object
                   name:
                     description: The Secret's name.
                     maxLength: 253
@@ -71,6 +229,9 @@ spec:
                 required:
                 - name
                 type: object
+                x-kubernetes-validations:
+                - message: set key or keys, not both
+                  rule: "!(has(self.key) && has(self.keys))"
               server:
                 description: The API server's address. Supplies or overrides the one in the Secret.
                 maxLength: 2048
@@ -134,6 +295,12 @@ spec:
                 x-kubernetes-list-map-keys:
                 - type
                 x-kubernetes-list-type: map
+              credentialsExpireAt:
+                description: >-
+                  When the credential in use runs out, if it says so. Not set for cloud tokens,
+                  which are minted as needed.
+                format: date-time
+                type: string
               observedGeneration:
                 description: >-
                   The `metadata.generation` that this status speaks of. -1 until the operator has
@@ -145,6 +312,9 @@ spec:
                 type: string
               serverVersion:
                 description: The Kubernetes version of the cluster last connected to.
+                type: string
+              serviceAccount:
+                description: The account that `auth.serviceAccount` made on the cluster, as `NAMESPACE/NAME`.
                 type: string
             type: object
         required:

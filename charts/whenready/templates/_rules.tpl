@@ -36,6 +36,6 @@
 {{- define "whenready.rules.own" -}}
 - apiGroups: [""]
   resources: [secrets]
-  resourceNames: [whenready-digest-key]
-  verbs: [get, create, patch]
+  # The key for digests, and the tokens of auth.serviceAccount.
+  verbs: [get, create, patch, delete]
 {{- end -}}

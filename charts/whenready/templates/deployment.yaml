@@ -36,6 +36,10 @@ spec:
             - name: WHENREADY_NAMESPACES
               value: {{ join "," . | quote }}
             {{- end }}
+            {{- with .Values.cloudIdentityNamespaces }}
+            - name: WHENREADY_CLOUD_IDENTITY_NAMESPACES
+              value: {{ join "," . | quote }}
+            {{- end }}
             - name: WHENREADY_RESYNC_INTERVAL
               value: {{ .Values.resyncInterval | quote }}
             - name: WHENREADY_ALLOW_INSECURE_TLS

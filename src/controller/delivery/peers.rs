@@ -71,8 +71,8 @@ pub struct Neighbours<'a> {
 impl<'a> Neighbours<'a> {
     pub fn gather(pass: &'a Pass<'a>) -> Self {
         let Context { targets, deliveries, .. } = pass.context;
-        let names = pass.cluster.id.iter().chain([&pass.cluster.transport.settings.server]);
-        let aliases = names.flat_map(|name| targets.find(&Term::OnCluster(name.clone()), &pass.waker));
+        let names = pass.cluster.id.as_deref().into_iter().chain([pass.cluster.transport.server()]);
+        let aliases = names.flat_map(|name| targets.find(&Term::OnCluster(name.to_owned()), &pass.waker));
         let aliases = aliases.map(|target| Key::of(&*target)).chain([pass.manifest.sibling(&pass.target)]);
         let all = aliases.flat_map(|target| deliveries.find(&Term::ToTarget(target), &pass.waker));
         let all: BTreeMap<_, _> = all.map(|delivery| (Key::of(&*delivery), delivery)).collect();

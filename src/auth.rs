@@ -1,0 +1,144 @@
+//! Bearer tokens: held as given, or minted and renewed.
+
+mod aws;
+mod azure;
+mod gcp;
+mod service;
+
+use std::{
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+use http::HeaderValue;
+use parking_lot::Mutex;
+
+pub use self::service::{Environment, system_roots};
+use crate::{
+    api::{Blocker, Reason},
+    credentials::{self, cloud::Cloud},
+    plan::backoff::{Pace, Streak},
+};
+
+/// A token that lasts this long was not refused for being new.
+const SETTLED: Duration = Duration::from_mins(1);
+
+/// What goes into the `Authorization` header.
+pub enum Bearer {
+    /// None, or one that only its holder replaces.
+    Held(Mutex<Option<HeaderValue>>),
+    Minted(Box<Minter>),
+}
+
+impl Bearer {
+    pub async fn header(&self) -> Result<Option<HeaderValue>, Blocker> {
+        match self {
+            Self::Held(header) => Ok(header.lock().clone()),
+            Self::Minted(minter) => minter.token().await.map(Some),
+        }
+    }
+
+    /// The server has refused this header. Tells whether another try may bring a new one.
+    pub fn reject(&self, header: Option<&HeaderValue>) -> bool {
+        let Self::Minted(minter) = self else { return false };
+        let (mut state, now) = (minter.state.lock(), Instant::now());
+        let State { token, next_try, .. } = &mut *state;
+        match token {
+            Some(token) if Some(&token.header) != header => true,
+            Some(token) if now >= *next_try => {
+                (token.renew_at, token.expires) = (now, now);
+                true
+            }
+            _ => false,
+        }
+    }
+}
+
+pub struct Minter {
+    cloud: Arc<Cloud>,
+    environment: Arc<Environment>,
+    state: Mutex<State>,
+    minting: tokio::sync::Mutex<()>,
+}
+
+struct State {
+    token: Option<Token>,
+    failure: Option<Blocker>,
+    /// Neither refusals nor failures make us ask the token service before this.
+    next_try: Instant,
+    tries: Streak,
+}
+
+struct Token {
+    header: HeaderValue,
+    renew_at: Instant,
+    expires: Instant,
+}
+
+/// A token service's answer.
+struct Minted {
+    token: credentials::Hidden,
+    lifetime: Duration,
+}
+
+impl Minter {
+    pub fn new(cloud: Arc<Cloud>, environment: Arc<Environment>) -> Self {
+        let state = State { token: None, failure: None, next_try: Instant::now(), tries: Streak::default() };
+        Self { cloud, environment, state: Mutex::new(state), minting: tokio::sync::Mutex::default() }
+    }
+
+    async fn token(&self) -> Result<HeaderValue, Blocker> {
+        // While one request renews, the others go on with the old token.
+        let _turn = match (self.minting.try_lock(), self.usable()) {
+            (Ok(turn), _) => turn,
+            (Err(_), Some(header)) => return Ok(header),
+            (Err(_), None) => self.minting.lock().await,
+        };
+        if self.is_due() {
+            let (started, minted) = (Instant::now(), self.mint().await);
+            let mut state = self.state.lock();
+            if state.failure.is_none() && started > state.next_try + SETTLED {
+                state.tries = Streak::default();
+            }
+            // The first refusal may mint again at once.
+            let is_first = !state.tries.has_begun() && minted.is_ok();
+            let later = state.tries.fail(Pace::Patient, Instant::now());
+            state.next_try = if is_first { started } else { later };
+            match minted {
+                Ok((header, lifetime)) => {
+                    let token =
+                        Token { header, renew_at: started + lifetime / 2, expires: started + lifetime };
+                    (state.token, state.failure) = (Some(token), None);
+                }
+                Err(failure) => state.failure = Some(failure),
+            }
+        }
+        let expired = || Blocker::new(Reason::Unauthorized, "the minted token has expired already");
+        self.usable().ok_or_else(|| self.state.lock().failure.clone().unwrap_or_else(expired))
+    }
+
+    fn usable(&self) -> Option<HeaderValue> {
+        self.state
+            .lock()
+            .token
+            .as_ref()
+            .filter(|token| Instant::now() < token.expires)
+            .map(|token| token.header.clone())
+    }
+
+    fn is_due(&self) -> bool {
+        let (state, now) = (self.state.lock(), Instant::now());
+        state.token.as_ref().is_none_or(|token| now >= token.renew_at)
+            && (state.failure.is_none() || now >= state.next_try)
+    }
+
+    async fn mint(&self) -> Result<(HeaderValue, Duration), Blocker> {
+        let minted = match &*self.cloud {
+            Cloud::Aws(aws) => aws::mint(aws, &self.environment).await,
+            Cloud::Gcp(key) => gcp::mint(key.as_ref(), &self.environment).await,
+            Cloud::Azure(azure) => azure::mint(azure, &self.environment).await,
+        }?;
+        let unusable = || Blocker::new(Reason::Unauthorized, "the token service gave an unusable token");
+        Ok((credentials::bearer(minted.token.expose()).ok_or_else(unusable)?, minted.lifetime))
+    }
+}

@@ -1,0 +1,42 @@
+//! AKS tokens: Entra access tokens for the AKS server application.
+
+use super::{
+    Environment, Minted,
+    service::{access_token, form, no_identity, post_form},
+};
+use crate::{
+    api::Blocker,
+    credentials::cloud::{AKS_SERVER_ID, Azure, is_tenant},
+};
+
+pub async fn mint(azure: &Azure, environment: &Environment) -> Result<Minted, Blocker> {
+    // With a Secret of its own, a target has all of these.
+    let tenant = azure
+        .tenant
+        .as_ref()
+        .or(environment.get("AZURE_TENANT_ID"))
+        .filter(|tenant| is_tenant(tenant.expose()));
+    let tenant = tenant.ok_or_else(|| no_identity("set spec.auth.azure.tenantID, or AZURE_TENANT_ID"))?;
+    let client = azure.client.as_ref().or(environment.get("AZURE_CLIENT_ID"));
+    let client = client.ok_or_else(|| no_identity("set spec.auth.azure.clientID, or AZURE_CLIENT_ID"))?;
+
+    let (scope, federated) = (
+        format!("{AKS_SERVER_ID}/.default"),
+        azure.secret.is_none().then(|| environment.file("AZURE_FEDERATED_TOKEN_FILE")),
+    );
+    let federated = federated.transpose()?.flatten();
+    let mut fields =
+        vec![("grant_type", "client_credentials"), ("client_id", client.expose()), ("scope", &scope)];
+    match (&federated, azure.secret.as_ref().or(environment.get("AZURE_CLIENT_SECRET"))) {
+        (Some(token), _) => fields.extend([
+            ("client_assertion_type", "urn:ietf:params:oauth:client-assertion-type:jwt-bearer"),
+            ("client_assertion", token.expose()),
+        ]),
+        (None, Some(secret)) => fields.push(("client_secret", secret.expose())),
+        (None, None) => return Err(no_identity("AZURE_FEDERATED_TOKEN_FILE is not set")),
+    }
+    let authority =
+        environment.endpoint("AZURE_AUTHORITY_HOST", "https://login.microsoftonline.com")?.to_string();
+    let url = format!("{}/{}/oauth2/v2.0/token", authority.trim_end_matches('/'), tenant.expose());
+    access_token("Entra", post_form(url), form(fields)).await
+}

@@ -1,0 +1,150 @@
+//! Talking to token services. Their addresses come from the operator's own settings, never from a Secret.
+
+use std::{
+    collections::HashMap,
+    net::IpAddr,
+    sync::{Arc, LazyLock},
+    time::Duration,
+};
+
+use http::{Request, Uri, header, request::Builder};
+use http_body_util::{BodyExt, Limited};
+use hyper_rustls::HttpsConnectorBuilder;
+use hyper_util::{client::legacy::Client, rt::TokioExecutor};
+use kube::client::Body;
+use rustls::{ClientConfig, RootCertStore};
+use serde_json::Value;
+use tower::BoxError;
+
+use super::Minted;
+use crate::{
+    api::{Blocker, Reason, condition::root_cause},
+    credentials::Hidden,
+};
+
+const DEADLINE: Duration = Duration::from_secs(8);
+const MAX_RESPONSE_BYTES: usize = 1 << 20;
+const DEFAULT_LIFETIME: Duration = Duration::from_mins(5);
+const MAX_LIFETIME: Duration = Duration::from_hours(24);
+
+pub fn system_roots() -> Arc<RootCertStore> {
+    static ROOTS: LazyLock<Arc<RootCertStore>> = LazyLock::new(|| {
+        let mut roots = RootCertStore::empty();
+        roots.add_parsable_certificates(rustls_native_certs::load_native_certs().certs);
+        Arc::new(roots)
+    });
+    ROOTS.clone()
+}
+
+/// The variables through which the clouds' own tools are configured.
+pub struct Environment(HashMap<String, Hidden>);
+
+impl Environment {
+    pub fn of_process() -> Self {
+        let all = std::env::vars_os()
+            .filter_map(|(name, value)| Some((name.into_string().ok()?, Hidden::new(value.to_str()?)?)));
+        Self(
+            all.filter(|(name, _)| {
+                ["AWS_", "AZURE_", "GCE_", "GCP_"].iter().any(|cloud| name.starts_with(cloud))
+            })
+            .collect(),
+        )
+    }
+
+    pub(super) fn get(&self, name: &str) -> Option<&Hidden> {
+        self.0.get(name)
+    }
+
+    /// The content of the file that a variable names. It is read each time, because it is rotated.
+    pub(super) fn file(&self, name: &str) -> Result<Option<Hidden>, Blocker> {
+        let Some(path) = self.get(name) else { return Ok(None) };
+        let content = std::fs::read(path.expose()).ok().and_then(|bytes| Hidden::of_bytes(&bytes));
+        content.map(Some).ok_or_else(|| no_identity(&format!("the file in {name} is missing or empty")))
+    }
+
+    /// A service that is sent credentials, so it must use TLS or be on this machine.
+    pub(super) fn endpoint(&self, name: &str, default: &str) -> Result<Uri, Blocker> {
+        let is_local = |uri: &Uri| {
+            uri.host().is_some_and(|host| {
+                host.trim_matches(['[', ']']).parse().is_ok_and(|ip: IpAddr| ip.is_loopback())
+            })
+        };
+        let uri = self.get(name).map_or(default, Hidden::expose).parse().ok();
+        uri.filter(|uri: &Uri| {
+            uri.scheme_str() == Some("https") || (uri.scheme_str() == Some("http") && is_local(uri))
+        })
+        .ok_or_else(|| {
+            Blocker::new(Reason::CredentialsNotAllowed, format!("the operator's {name} must be an https URL"))
+        })
+    }
+}
+
+pub(super) fn no_identity(detail: &str) -> Blocker {
+    Blocker::new(
+        Reason::CredentialsIncomplete,
+        format!("the operator has no identity of its own in this cloud: {detail}"),
+    )
+}
+
+pub(super) fn form<'a>(fields: impl IntoIterator<Item = (&'a str, &'a str)>) -> String {
+    form_urlencoded::Serializer::new(String::new()).extend_pairs(fields).finish()
+}
+
+pub(super) fn post_form(uri: impl TryInto<Uri, Error: Into<http::Error>>) -> Builder {
+    Request::post(uri).header(header::CONTENT_TYPE, "application/x-www-form-urlencoded")
+}
+
+/// Of a refusal, only the status and the error code are passed on: the rest may quote the request.
+pub(super) async fn exchange(service: &str, request: Builder, body: String) -> Result<Hidden, Blocker> {
+    let exchange = async {
+        let provider = Arc::new(rustls::crypto::aws_lc_rs::default_provider());
+        let tls = ClientConfig::builder_with_provider(provider).with_safe_default_protocol_versions()?;
+        let tls = tls.with_root_certificates(system_roots()).with_no_client_auth();
+        let connector =
+            HttpsConnectorBuilder::new().with_tls_config(tls).https_or_http().enable_http1().build();
+        let client = Client::builder(TokioExecutor::new()).build(connector);
+        let (head, body) = client.request(request.body(Body::from(body.into_bytes()))?).await?.into_parts();
+        Ok::<_, BoxError>((head.status, Limited::new(body, MAX_RESPONSE_BYTES).collect().await?.to_bytes()))
+    };
+    let unreachable = |why: &str| Blocker::new(Reason::Unreachable, format!("{service}: {why}"));
+    let answer =
+        tokio::time::timeout(DEADLINE, exchange).await.map_err(|_| unreachable("no answer in time"))?;
+    let (status, body) = answer.map_err(|error| unreachable(&root_cause(&*error).to_string()))?;
+    let text = String::from_utf8_lossy(&body);
+    if status.is_success() {
+        return Hidden::new(&text).ok_or_else(|| unreachable("an empty answer"));
+    }
+    if !status.is_client_error() || status == http::StatusCode::TOO_MANY_REQUESTS {
+        return Err(unreachable(&format!("HTTP {status}")));
+    }
+    let json: Value = serde_json::from_str(&text).unwrap_or_default();
+    let code = json["error"].as_str().or_else(|| element(&text, "Code"));
+    let code = code.filter(|code| {
+        code.len() <= 40 && code.bytes().all(|byte| byte.is_ascii_alphabetic() || byte == b'_')
+    });
+    Err(Blocker::new(
+        Reason::Unauthorized,
+        format!("{service} refuses the credentials: {}", code.unwrap_or(status.as_str())),
+    ))
+}
+
+/// An OAuth token endpoint's answer.
+pub(super) async fn access_token(service: &str, request: Builder, body: String) -> Result<Minted, Blocker> {
+    let answer: Value =
+        serde_json::from_str(exchange(service, request, body).await?.expose()).unwrap_or_default();
+    let seconds = Hidden::of_json(&answer["expires_in"]).and_then(|seconds| seconds.expose().parse().ok());
+    let lifetime = seconds.map_or(DEFAULT_LIFETIME, Duration::from_secs).min(MAX_LIFETIME);
+    Ok(Minted {
+        token: Hidden::of_json(&answer["access_token"]).ok_or_else(|| malformed(service))?,
+        lifetime,
+    })
+}
+
+pub(super) fn malformed(service: &str) -> Blocker {
+    Blocker::new(Reason::Unreachable, format!("{service}: the answer holds no credentials"))
+}
+
+/// The text of the first XML element of this name. What is read this way needs no escapes.
+pub(super) fn element<'a>(xml: &'a str, name: &str) -> Option<&'a str> {
+    Some(xml.split_once(&format!("<{name}>"))?.1.split_once('<')?.0)
+}

@@ -1,0 +1,246 @@
+//! `auth.serviceAccount`: getting an account on the target, keeping its token fresh, and giving it up.
+
+use std::{
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+use k8s_openapi::jiff::Timestamp;
+use kube::ResourceExt;
+
+use super::vault::{Record, Vault};
+use crate::{
+    api::{Blocker, ClusterTarget, Key, Reason, auth::ServiceAccount},
+    cluster::{self, Account, Cause, Transport},
+    controller::{Context, Error},
+    credentials::{self, Address, Login, Settings, Trust, expiry::Validity},
+    object::Digest,
+    plan::backoff::{Pace, Streak},
+    wake::Waker,
+};
+
+/// How long a new account's rights may take to come into force.
+const TRIAL_DEADLINE: Duration = Duration::from_secs(5);
+/// For each credential that a deleted target tries to remove its account with.
+const REMOVAL_DEADLINE: Duration = Duration::from_secs(5);
+
+pub struct Keeper {
+    context: Arc<Context>,
+    trouble: Waker,
+    vault: Vault,
+    storage: Storage,
+    record: Option<Record>,
+    /// Signed in as the account in `record`.
+    transport: Option<Arc<Transport>>,
+}
+
+#[derive(PartialEq)]
+enum Storage {
+    Unread,
+    Current,
+    Behind,
+}
+
+impl Keeper {
+    pub fn new(context: Arc<Context>, key: Key, trouble: Waker) -> Self {
+        let vault = Vault::new(context.client.clone(), key);
+        Self { context, trouble, vault, storage: Storage::Unread, record: None, transport: None }
+    }
+
+    pub async fn load(&mut self, target: &ClusterTarget) -> Result<(), Error> {
+        let had_account = target.status.as_ref().is_some_and(|status| status.service_account.is_some());
+        if self.storage == Storage::Unread && (block(target).is_some() || had_account) {
+            (self.record, self.storage) = (self.vault.load().await?, Storage::Current);
+        }
+        Ok(())
+    }
+
+    pub async fn save(&mut self) -> Result<(), Error> {
+        if self.storage == Storage::Behind {
+            match &self.record {
+                Some(record) => self.vault.store(record).await?,
+                None => self.vault.clear().await?,
+            }
+            self.storage = Storage::Current;
+        }
+        Ok(())
+    }
+
+    pub fn account(&self) -> Option<&Account> {
+        self.record.as_ref().map(|record| &record.account)
+    }
+
+    pub fn validity(&self) -> Option<Validity> {
+        self.record.as_ref().map(|record| record.validity)
+    }
+
+    /// The account's transport, if there is a token for the account and the server that are asked for now.
+    pub fn transport(&mut self, target: &ClusterTarget, given: &Transport) -> Option<Arc<Transport>> {
+        let address = &given.settings.address;
+        let record = self
+            .record
+            .as_ref()
+            .filter(|own| Some(&own.account) == wanted(target).as_ref() && own.tie == tie(target, address))?;
+        if self.transport.as_ref().is_none_or(|transport| transport.settings.address != *address) {
+            self.transport = self.sign_in(address, record);
+        }
+        self.transport.clone()
+    }
+
+    fn sign_in(&self, address: &Address, record: &Record) -> Option<Arc<Transport>> {
+        let settings = Settings { address: address.clone(), login: Login::Missing };
+        let transport = Transport::new(settings, &self.context.environment, self.trouble.clone()).ok()?;
+        transport.set_token(credentials::bearer(record.token.expose())?);
+        Some(Arc::new(transport))
+    }
+
+    /// With the Secret's own credential, makes the account what the spec says. Returns the transport to use.
+    pub async fn enrol(
+        &mut self,
+        target: &ClusterTarget,
+        given: &Arc<Transport>,
+    ) -> Result<Arc<Transport>, Blocker> {
+        let wanted = wanted(target);
+        if let Some(old) = self.account().filter(|old| Some(*old) != wanted.as_ref()).cloned() {
+            match given.remove_account(&old).await {
+                Ok(()) => {}
+                Err(error) if wanted.is_some() => return Err(refusal(&error)),
+                Err(error) => self.record_leftover(target, &old, &error.describe(false)),
+            }
+            (self.record, self.transport, self.storage) = (None, None, Storage::Behind);
+        }
+        let (Some(account), Some(block)) = (wanted, block(target)) else { return Ok(given.clone()) };
+        let (address, lifetime) = (&given.settings.address, block.token_lifetime());
+        let enrolment = async {
+            given.create_account(&account).await?;
+            let (token, validity) = given.request_token(&account, lifetime).await?;
+            let record = Record { account, tie: tie(target, address), token, validity };
+            let transport = self.sign_in(address, &record).ok_or(cluster::Error::NotKubernetes)?;
+            try_out(&transport, &record.account, lifetime).await.map(|()| (record, transport))
+        };
+        let (record, transport) = enrolment.await.map_err(|error| refusal(&error))?;
+        (self.record, self.transport, self.storage) =
+            (Some(record), Some(transport.clone()), Storage::Behind);
+        Ok(transport)
+    }
+
+    /// A failure is tried again at the next heartbeat, and warned of before the token runs out.
+    pub async fn renew_if_due(&mut self, target: &ClusterTarget) {
+        let (Some(record), Some(transport), Some(block)) = (&mut self.record, &self.transport, block(target))
+        else {
+            return;
+        };
+        let (lifetime, now) = (block.token_lifetime(), Timestamp::now());
+        let is_too_long = record.validity.until.duration_since(now).unsigned_abs() > lifetime * 2;
+        if now < record.validity.renew_at() && !is_too_long {
+            return;
+        }
+        match transport.request_token(&record.account, lifetime).await {
+            Ok((token, validity)) => {
+                credentials::bearer(token.expose())
+                    .into_iter()
+                    .for_each(|header| transport.set_token(header));
+                (record.token, record.validity, self.storage) = (token, validity, Storage::Behind);
+            }
+            Err(error) => tracing::warn!(error = error.describe(false), "cannot renew the token"),
+        }
+    }
+
+    /// For a target that is being deleted. It tries once, because the deletion must end.
+    pub async fn dismiss(
+        &mut self,
+        target: &ClusterTarget,
+        given: Option<&Arc<Transport>>,
+    ) -> Result<(), Error> {
+        let Some(account) = self.account().cloned().or_else(|| wanted(target)) else { return Ok(()) };
+        let own = match given {
+            Some(given) => self.transport(target, given),
+            None => self.transport.clone(),
+        };
+        let given = given.filter(|given| given.settings.login != Login::Missing);
+        let mut outcome = Err("it is suspended, or has no credential".to_owned());
+        for transport in given.into_iter().chain(&own).filter(|_| !target.spec.suspended()) {
+            let removal = async {
+                let id = transport.identify().await.map_err(|error| error.describe(false))?;
+                super::check_pin(target, id.as_deref()).map_err(|blocker| blocker.message)?;
+                transport.remove_account(&account).await.map_err(|error| error.describe(false))
+            };
+            outcome = tokio::time::timeout(REMOVAL_DEADLINE, removal)
+                .await
+                .unwrap_or_else(|_| Err("no answer in time".to_owned()));
+            if outcome.is_ok() {
+                break;
+            }
+        }
+        if let (Some(_), Err(why)) = (self.record.take(), outcome) {
+            self.record_leftover(target, &account, &why);
+        }
+        self.storage = Storage::Behind;
+        self.save().await
+    }
+
+    fn record_leftover(&self, target: &ClusterTarget, account: &Account, why: &str) {
+        let Account { id, namespace, name, .. } = account;
+        let message = format!(
+            "left the ServiceAccount {namespace}/{name}; delete the ClusterRoleBinding {id}:self to remove it: {why}"
+        );
+        self.context.events.publish(target, Reason::Abandoned, &message);
+    }
+}
+
+/// Renewing proves both the token and the rights that it will need.
+async fn try_out(transport: &Transport, account: &Account, lifetime: Duration) -> Result<(), cluster::Error> {
+    let (deadline, mut streak) = (Instant::now() + TRIAL_DEADLINE, Streak::default());
+    loop {
+        match transport.request_token(account, lifetime).await {
+            Err(error) if matches!(error.code(), Some(401 | 403)) && Instant::now() < deadline => {
+                tokio::time::sleep_until(streak.fail(Pace::Eager, Instant::now()).into()).await;
+            }
+            result => return result.map(drop),
+        }
+    }
+}
+
+fn refusal(error: &cluster::Error) -> Blocker {
+    let is_refused = error.code() == Some(401)
+        || matches!(error.cause(), Cause::Forbidden | Cause::Denied | Cause::Invalid);
+    let reason = if is_refused { Reason::Unauthorized } else { Reason::Unreachable };
+    Blocker::new(reason, format!("cannot set up auth.serviceAccount: {}", error.describe(false)))
+}
+
+fn block(target: &ClusterTarget) -> Option<&ServiceAccount> {
+    target.spec.auth.as_ref()?.service_account.as_ref()
+}
+
+/// Made of names, so that a target restored from a backup finds its account again.
+fn wanted(target: &ClusterTarget) -> Option<Account> {
+    let (block, key) = (block(target)?, Key::of(target));
+    let readable = key.name.replace('.', "-");
+    let own = format!(
+        "{}-{}",
+        &readable[..readable.floor_char_boundary(30)],
+        Digest::of([&key.namespace, &key.name])
+    );
+    Some(Account {
+        id: format!("whenready:{own}"),
+        namespace: block.namespace.clone().unwrap_or_else(|| "kube-system".to_owned()),
+        name: block.name.clone().unwrap_or_else(|| format!("whenready-{own}")),
+        role: block.cluster_role.clone(),
+    })
+}
+
+/// With the UID, so that whoever later gets a namespace of the same name does not get the token.
+fn tie(target: &ClusterTarget, address: &Address) -> String {
+    let (uid, name) = (
+        target.uid().unwrap_or_default(),
+        address.server_name.as_ref().map(|name| name.to_str()).unwrap_or_default(),
+    );
+    let trust: Vec<&[u8]> = match &address.trust {
+        Trust::SystemRoots => vec![b"system"],
+        Trust::Anybody => vec![b"anybody"],
+        Trust::Authorities(certificates) => certificates.iter().map(AsRef::as_ref).collect(),
+    };
+    // All 256 bits, since the parts are chosen by whoever might want a collision.
+    let parts = [uid.as_bytes(), b"\n", address.server.as_bytes(), b"\n", name.as_bytes(), b"\n"];
+    crate::object::digest::sha256_hex(parts.into_iter().chain(trust))
+}

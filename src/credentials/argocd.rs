@@ -1,0 +1,40 @@
+//! Argo CD's cluster Secrets.
+
+use serde_json::Value;
+
+use super::{
+    Fields, Hidden,
+    exec::{Arguments, Provider, Stanza},
+};
+use crate::{api::Blocker, manifest::source::SourceData};
+
+/// vcluster uses the same key, for a kubeconfig.
+pub fn is_config(key: &str, config: &Value, secret: &SourceData) -> bool {
+    key == "config" && config.is_object() && secret.get("server").is_some()
+}
+
+pub fn fields(config: &Value, secret: &SourceData) -> Result<Fields, Blocker> {
+    let (tls, aws, exec) =
+        (&config["tlsClientConfig"], &config["awsAuthConfig"], &config["execProviderConfig"]);
+    let stanza = if let Some(cluster) = aws["clusterName"].as_str().filter(|name| !name.is_empty()) {
+        let role = aws["roleARN"].as_str().unwrap_or_default();
+        let arguments = Arguments::of(["--cluster-name", cluster, "--role-arn", role], []);
+        Some(Stanza { provider: Provider::Aws, arguments })
+    } else {
+        let variables =
+            exec["env"].as_object().into_iter().flatten().map(|(name, value)| (name.as_str(), value));
+        Hidden::of_json(&exec["command"]).map(|_| Stanza::read(exec, variables)).transpose()?
+    };
+    Ok(Fields {
+        server: secret.get("server").and_then(Hidden::of_bytes),
+        server_name: Hidden::of_json(&tls["serverName"]),
+        proxy: Hidden::of_json(&config["proxyUrl"]),
+        insecure: tls["insecure"] == true,
+        ca: Hidden::of_json(&tls["caData"]),
+        token: Hidden::of_json(&config["bearerToken"]),
+        password: Hidden::of_json(&config["password"]),
+        client_cert: Hidden::of_json(&tls["certData"]),
+        client_key: Hidden::of_json(&tls["keyData"]),
+        stanza,
+    })
+}

@@ -1,0 +1,252 @@
+//! The cloud blocks of `auth`: with what, and for what, tokens are to be minted.
+//!
+//! In each, a credential of `None` stands for the operator's own identity. Only the absence of
+//! `secretRef` in a granted namespace gives that, and never anything in a Secret.
+
+use rustls::pki_types::PrivateKeyDer;
+
+use super::{
+    Address, Hidden, Input,
+    exec::{Arguments, Provider, Stanza},
+    incomplete, invalid, loose, not_allowed, private_key, text,
+};
+use crate::{
+    api::{Blocker, Reason, auth, condition::some_of},
+    manifest::source::SourceData,
+};
+
+/// The application that all AKS API servers accept tokens for.
+pub const AKS_SERVER_ID: &str = "6dae42f8-4368-4678-94ff-3960e28e3630";
+
+#[derive(PartialEq)]
+pub enum Cloud {
+    Aws(Aws),
+    Gcp(Option<GcpKey>),
+    Azure(Azure),
+}
+
+#[derive(PartialEq)]
+pub struct Aws {
+    pub cluster: Hidden,
+    /// Safe in a host name.
+    pub region: String,
+    pub role: Option<Hidden>,
+    pub external_id: Option<Hidden>,
+    pub keys: Option<AwsKeys>,
+}
+
+#[derive(Clone, PartialEq)]
+pub struct AwsKeys {
+    pub id: Hidden,
+    pub secret: Hidden,
+    pub session: Option<Hidden>,
+}
+
+#[derive(PartialEq)]
+pub struct GcpKey {
+    pub email: Hidden,
+    pub id: Option<Hidden>,
+    pub key: PrivateKeyDer<'static>,
+}
+
+#[derive(PartialEq)]
+pub struct Azure {
+    /// Safe in a URL. With the operator's own identity, these two may be left to its environment.
+    pub tenant: Option<Hidden>,
+    pub client: Option<Hidden>,
+    pub secret: Option<Hidden>,
+}
+
+/// A cloud block's Secret, and the key that the block names in it.
+type Source<'a> = Option<(&'a SourceData, Option<&'a str>)>;
+
+pub(super) fn read(
+    input: &Input<'_>,
+    stanza: Option<&Stanza>,
+    address: &Address,
+) -> Result<Option<Cloud>, Blocker> {
+    let Some(auth) = &input.spec.auth else { return Ok(None) };
+    let blocks = [
+        (Provider::Aws, auth.aws.is_some()),
+        (Provider::Gcp, auth.gcp.is_some()),
+        (Provider::Azure, auth.azure.is_some()),
+    ];
+    let Some((provider, _)) = blocks.into_iter().find(|(_, is_set)| *is_set) else { return Ok(None) };
+    if stanza.is_some_and(|stanza| stanza.provider != provider) {
+        return Ok(None);
+    }
+    let (source, subject) = match (auth.cloud_secret(), input.cloud_secret) {
+        (Some(reference), Some(data)) => {
+            (Some((data, reference.key.as_deref())), format!("spec.auth, with Secret {}", reference.name))
+        }
+        (Some(reference), None) => {
+            return Err(Blocker::new(Reason::SecretNotFound, format!("Secret {} not found", reference.name)));
+        }
+        (None, _) if input.policy.cloud_identity_namespaces.iter().any(|own| own == input.namespace) => {
+            (None, "spec.auth".to_owned())
+        }
+        (None, _) => {
+            return Err(not_allowed(format!(
+                "spec.auth has no secretRef, and the operator's own cloud identity is not granted to the namespace {}; \
+                 add a secretRef, or list it in --cloud-identity-namespaces",
+                input.namespace
+            )));
+        }
+    };
+    let no_arguments = Arguments::default();
+    let arguments = stanza.map_or(&no_arguments, |stanza| &stanza.arguments);
+    let cloud = match (&auth.aws, &auth.azure) {
+        (Some(block), _) => aws(block, arguments, source, address).map(Cloud::Aws),
+        (_, Some(block)) if provider == Provider::Azure => azure(block, arguments, source).map(Cloud::Azure),
+        _ => source.map(|(data, key)| gcp_key(data, key)).transpose().map(Cloud::Gcp),
+    };
+    cloud.map(Some).map_err(|blocker| blocker.within(subject))
+}
+
+/// What the block states wins over the stanza.
+fn stated(in_block: Option<&String>, arguments: &Arguments, names: &[&str]) -> Option<Hidden> {
+    in_block.and_then(|text| Hidden::new(text)).or_else(|| arguments.get(names).cloned())
+}
+
+fn aws(
+    block: &auth::Aws,
+    arguments: &Arguments,
+    source: Source<'_>,
+    address: &Address,
+) -> Result<Aws, Blocker> {
+    let cluster = stated(block.cluster_name.as_ref(), arguments, &["--cluster-name", "--cluster-id", "-i"]);
+    let cluster = cluster.ok_or_else(|| incomplete("aws.clusterName is missing"))?;
+    if !is_made_of(cluster.expose(), "-_.") {
+        return Err(invalid("the EKS cluster name must be letters, digits, dashes and underscores"));
+    }
+    let region = stated(block.region.as_ref(), arguments, &["--region", "AWS_REGION", "AWS_DEFAULT_REGION"]);
+    let in_address =
+        address.server.split_once(".eks.amazonaws.com").and_then(|(before, _)| before.rsplit('.').next());
+    let region = region.as_ref().map(Hidden::expose).or(in_address).unwrap_or("us-east-1");
+    if !is_made_of(region, "-")
+        || region.split('-').count() < 3
+        || !region.ends_with(|c: char| c.is_ascii_digit())
+    {
+        return Err(invalid("the AWS region must look like eu-west-1"));
+    }
+    Ok(Aws {
+        cluster,
+        region: region.to_owned(),
+        role: stated(block.role_arn.as_ref(), arguments, &["--role-arn", "--role", "-r"]),
+        external_id: stated(block.external_id.as_ref(), arguments, &["--external-id", "-e"]),
+        keys: source.map(|(data, key)| aws_keys(data, key)).transpose()?,
+    })
+}
+
+fn aws_keys(secret: &SourceData, key: Option<&str>) -> Result<AwsKeys, Blocker> {
+    let file = match key {
+        Some(key) => {
+            Some(loose::named(secret, key)?.ok_or_else(|| incomplete(format!("the key {key} is empty")))?)
+        }
+        None => loose::spelled(secret, "credentials creds").map_err(invalid)?,
+    };
+    let profile = file.map(|file| default_profile(file.expose()));
+    let field = |spellings| loose::spelled(profile.as_ref().unwrap_or(secret), spellings).map_err(invalid);
+    let missing = || incomplete("AWS_ACCESS_KEY_ID or AWS_SECRET_ACCESS_KEY is missing");
+    Ok(AwsKeys {
+        id: field("awsaccesskeyid accesskeyid accesskey")?.ok_or_else(missing)?,
+        secret: field("awssecretaccesskey secretaccesskey secretkey")?.ok_or_else(missing)?,
+        session: field("awssessiontoken sessiontoken")?,
+    })
+}
+
+/// The settings of `[default]` in an AWS credentials file.
+fn default_profile(file: &str) -> SourceData {
+    let mut is_default = true;
+    let settings = file.lines().map(str::trim).filter_map(|line| {
+        if line.starts_with('[') {
+            is_default = line == "[default]";
+        }
+        line.split_once('=')
+            .filter(|_| is_default)
+            .map(|(name, value)| (name.trim().to_owned(), value.into()))
+    });
+    SourceData::new(String::new(), settings)
+}
+
+fn gcp_key(secret: &SourceData, key: Option<&str>) -> Result<GcpKey, Blocker> {
+    let values = secret.iter().filter(|(own, _)| key.is_none_or(|key| key == *own));
+    let documents = values.filter_map(|(key, bytes)| Some((key, text::document(bytes).ok()?)));
+    let found: Vec<_> = documents.filter(|(_, document)| document["type"].is_string()).collect();
+    let document = match &found[..] {
+        [] => return Err(incomplete("no service account's JSON key")),
+        [(_, document)] => document,
+        _ => {
+            return Err(invalid(format!(
+                "the keys {} each hold a JSON key; choose one",
+                some_of(found.iter().map(|own| own.0))
+            )));
+        }
+    };
+    // The other types name files, programs and URLs. For the same reason `token_uri` is not read.
+    if document["type"] != "service_account" {
+        return Err(not_allowed("only a JSON key of type service_account is accepted"));
+    }
+    let key = Hidden::of_json(&document["private_key"]).and_then(|text| private_key(&text));
+    Ok(GcpKey {
+        email: Hidden::of_json(&document["client_email"])
+            .ok_or_else(|| invalid("the JSON key has no client_email"))?,
+        id: Hidden::of_json(&document["private_key_id"]),
+        key: key.ok_or_else(|| invalid("the JSON key's private_key is no PEM private key"))?,
+    })
+}
+
+fn azure(block: &auth::Azure, arguments: &Arguments, source: Source<'_>) -> Result<Azure, Blocker> {
+    // Otherwise a Secret could ask for a token that is good for all of Azure.
+    if arguments
+        .get(&["--server-id", "AAD_SERVER_APPLICATION_ID"])
+        .is_some_and(|id| id.expose() != AKS_SERVER_ID)
+    {
+        return Err(not_allowed("the exec stanza's --server-id is not that of AKS"));
+    }
+    let beside =
+        |spellings| source.map_or(Ok(None), |(data, _)| loose::spelled(data, spellings)).map_err(invalid);
+    let field = |in_block: &Option<String>, spellings, names: &[&str]| {
+        Ok::<_, Blocker>(
+            in_block
+                .as_deref()
+                .and_then(Hidden::new)
+                .or(beside(spellings)?)
+                .or(arguments.get(names).cloned()),
+        )
+    };
+    let azure = Azure {
+        tenant: field(
+            &block.tenant_id,
+            "azuretenantid armtenantid tenantid",
+            &["--tenant-id", "-t", "AZURE_TENANT_ID"],
+        )?,
+        client: field(
+            &block.client_id,
+            "azureclientid armclientid clientid",
+            &["--client-id", "AZURE_CLIENT_ID"],
+        )?,
+        secret: match source {
+            Some((data, Some(key))) => loose::named(data, key)?,
+            _ => beside("azureclientsecret armclientsecret clientsecret")?,
+        },
+    };
+    if azure.tenant.as_ref().is_some_and(|tenant| !is_tenant(tenant.expose())) {
+        return Err(invalid("the Azure tenant must be an ID or a domain name"));
+    }
+    let needed = [
+        ("AZURE_CLIENT_SECRET", &azure.secret),
+        ("azure.tenantID", &azure.tenant),
+        ("azure.clientID", &azure.client),
+    ];
+    let missing = needed.into_iter().find(|(_, value)| value.is_none() && source.is_some());
+    missing.map(|(name, _)| incomplete(format!("{name} is missing"))).map_or(Ok(azure), Err)
+}
+
+pub fn is_tenant(text: &str) -> bool {
+    is_made_of(text, "-.") && text.starts_with(|c: char| c.is_ascii_alphanumeric())
+}
+
+fn is_made_of(text: &str, punctuation: &str) -> bool {
+    text.len() <= 253 && text.chars().all(|c| c.is_ascii_alphanumeric() || punctuation.contains(c))
+}

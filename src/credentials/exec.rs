@@ -1,0 +1,97 @@
+//! `exec` stanzas. None is ever run: a known one only lends its arguments to an `auth` block.
+
+use serde_json::Value;
+
+use super::{Hidden, not_allowed};
+use crate::{api::Blocker, object::live::items};
+
+pub struct Stanza {
+    pub provider: Provider,
+    pub arguments: Arguments,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Provider {
+    Aws,
+    Gcp,
+    Azure,
+}
+
+/// Flags and environment variables, by name.
+#[derive(Default)]
+pub struct Arguments(Vec<(String, Hidden)>);
+
+impl Stanza {
+    pub fn read<'a>(
+        exec: &'a Value,
+        variables: impl Iterator<Item = (&'a str, &'a Value)>,
+    ) -> Result<Self, Blocker> {
+        let command = exec["command"]
+            .as_str()
+            .unwrap_or_default()
+            .trim()
+            .rsplit(['/', '\\'])
+            .next()
+            .unwrap_or_default();
+        let words: Vec<_> =
+            items(&exec["args"]).iter().map(|word| word.as_str().unwrap_or_default()).collect();
+        let has = |word| words.contains(&word);
+        let provider = match (command.trim_end_matches(".exe"), words.first().copied()) {
+            ("aws", _) if has("eks") && has("get-token") => Provider::Aws,
+            ("aws-iam-authenticator", _) | ("argocd-k8s-auth", Some("aws")) => Provider::Aws,
+            ("gke-gcloud-auth-plugin", _) | ("argocd-k8s-auth", Some("gcp")) => Provider::Gcp,
+            ("argocd-k8s-auth", Some("azure")) => Provider::Azure,
+            // An OIDC plugin has the same name.
+            ("kubelogin", _) if !words.iter().any(|word| word.starts_with("--oidc-")) => Provider::Azure,
+            _ => {
+                return Err(not_allowed(
+                    "its exec command is unknown, and whenready runs no program; embed a token or a client certificate",
+                ));
+            }
+        };
+        let variables = variables.map(|(name, value)| (name, value.as_str().unwrap_or_default()));
+        Ok(Self { provider, arguments: Arguments::of(words, variables) })
+    }
+
+    /// For a target that lacks the block that this stanza would fill in.
+    pub fn refusal(&self) -> Blocker {
+        let block = match self.provider {
+            Provider::Aws => "aws",
+            Provider::Gcp => "gcp",
+            Provider::Azure => "azure",
+        };
+        not_allowed(format!(
+            "its exec stanza would run a program; to have whenready mint these tokens itself, \
+             set spec.auth to {{{block}: {{secretRef: {{name: YOUR-CLOUD-CREDENTIALS}}}}}}"
+        ))
+    }
+}
+
+impl Arguments {
+    pub fn of<'a>(
+        words: impl IntoIterator<Item = &'a str>,
+        variables: impl IntoIterator<Item = (&'a str, &'a str)>,
+    ) -> Self {
+        let (mut words, mut pairs) = (words.into_iter().peekable(), Vec::new());
+        while let Some(word) = words.next() {
+            if word.starts_with('-') {
+                pairs.extend(
+                    word.split_once('=')
+                        .or_else(|| Some((word, words.next_if(|next| !next.starts_with('-'))?))),
+                );
+            }
+        }
+        pairs.extend(variables);
+        Self(
+            pairs
+                .into_iter()
+                .filter_map(|(name, value)| Some((name.to_owned(), Hidden::new(value)?)))
+                .collect(),
+        )
+    }
+
+    /// The value under the first of these names that is there.
+    pub fn get(&self, names: &[&str]) -> Option<&Hidden> {
+        names.iter().find_map(|name| self.0.iter().find(|(own, _)| own == name)).map(|(_, value)| value)
+    }
+}
