@@ -1,4 +1,4 @@
-.PHONY: demo test lint generate
+.PHONY: demo test bench lint generate
 
 demo:
 	@cargo build --release --locked --bin whenready --example demo
@@ -6,6 +6,12 @@ demo:
 
 test:
 	cargo test --locked
+
+# ONLY=latency,bulk picks parts. Argo CD listens on all addresses, so all of it runs without a network.
+bench:
+	@cargo bench --locked --bench fleet --no-run
+	@scripts/tools.sh test >/dev/null && scripts/tools.sh argocd >/dev/null
+	@scripts/offline.sh cargo bench --locked --quiet --bench fleet -- $(ONLY)
 
 lint:
 	cargo fmt --all --check

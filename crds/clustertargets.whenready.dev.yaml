@@ -249,6 +249,13 @@ spec:
                   The name to check in the server's certificate, where it differs from the
                   address.
                 type: string
+              variables:
+                additionalProperties:
+                  type: string
+                description: >-
+                  Strings for `<< var.NAME >>` in the manifests for this cluster. They win over a
+                  manifest's own.
+                type: object
             required:
             - secretRef
             type: object

@@ -63,6 +63,9 @@ spec:
               observedGeneration: -1
             description: The state of the manifest on this target, and the record of what was sent there.
             properties:
+              admittedRevision:
+                description: The revision that `dependsOn` and `waitFor` last let through to this cluster.
+                type: string
               clusterID:
                 description: The cluster that the inventory belongs to.
                 type: string

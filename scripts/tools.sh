@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Installs a set of pinned tools from conda-forge into .tools, once, and prints the folder of its programs.
-# Usage: scripts/tools.sh [test|lint]
+# Usage: scripts/tools.sh [test|lint|argocd]
 set -euo pipefail
 
 set_name=${1:-test}
@@ -9,6 +9,7 @@ case $set_name in
     kubernetes=${KUBERNETES_VERSION:-1.34.3}
     packages=("kubernetes-server=$kubernetes" "kubernetes-client=$kubernetes" etcd=3.4.16 kubernetes-helm=4.2.0 flux=2.8.8 openssl=3.6.5)
     ;;
+  argocd) packages=(argocd-cli=3.4.3 redis-server) ;;
   lint) packages=(shellcheck=0.11.0 actionlint=1.7.12) ;;
   *)
     echo "unknown set of tools: $set_name" >&2

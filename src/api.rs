@@ -3,6 +3,7 @@
 //! Doc comments on their fields become `kubectl explain` and `docs/api.md`, so they speak to users.
 
 #![expect(clippy::duplicated_attributes, reason = "printer columns repeat their type")]
+#![allow(clippy::struct_field_names, reason = "they are the names in the API")]
 
 pub mod auth;
 pub mod condition;
@@ -10,6 +11,7 @@ pub mod crd;
 pub mod delivery;
 pub mod manifest;
 pub mod reference;
+pub mod selector;
 pub mod target;
 
 use std::{fmt, time::Duration};

@@ -90,8 +90,8 @@ fn duration(text: &str) -> Result<Duration, String> {
     sane.ok_or_else(|| "expected a duration from 1s to a year, such as 30s or 1h30m".to_owned())
 }
 
-fn namespace(text: &str) -> Result<String, &'static str> {
+fn dns_label(text: &str) -> Result<String, &'static str> {
     let text = text.trim();
     let is_valid = crate::object::ObjectId::parse("v1", "Namespace", text, text).is_ok();
-    is_valid.then(|| text.to_owned()).ok_or("expected the name of a namespace")
+    is_valid.then(|| text.to_owned()).ok_or("expected at most 63 lower-case letters, digits and dashes")
 }

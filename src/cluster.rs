@@ -20,7 +20,7 @@ pub use self::{
     error::{Cause, Error, plain_path},
     objects::{Guard, Handle},
     probe::Identity,
-    transport::{Transport, USER_AGENT},
+    transport::{Fence, Setup, Transport, USER_AGENT},
     watch::{Cached, Scope, Watch},
 };
 

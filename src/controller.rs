@@ -33,6 +33,7 @@ use self::{rendering::Rendering, sources::Sources, store::Store, watching::Watch
 use crate::{
     api::{ClusterTarget, Delivery, Key, ManagedManifest},
     auth::Environment,
+    cluster::{Fence, Setup},
     credentials::Policy,
     fleet::Fleet,
     object::DigestKey,
@@ -63,8 +64,9 @@ struct Context {
     sources: Arc<Sources>,
     fleet: Arc<Fleet>,
     renderings: Board<Key, Arc<Rendering>>,
+    fillings: Board<Key, delivery::Filling>,
     digest_key: DigestKey,
-    environment: Arc<Environment>,
+    setup: Setup,
     events: Events,
     metrics: Arc<Metrics>,
 }
@@ -95,7 +97,13 @@ pub struct Controllers {
 }
 
 /// Returns once every cache is filled, so that no pass takes an unread resource for a missing one.
-pub async fn start(client: Client, settings: Settings, events: Events, metrics: Arc<Metrics>) -> Controllers {
+pub async fn start(
+    client: Client,
+    settings: Settings,
+    fence: Fence,
+    events: Events,
+    metrics: Arc<Metrics>,
+) -> Controllers {
     let mut watches = Watches::new(client.clone(), settings.namespaces.clone());
     let (targets, target_lives) = Store::new(client.clone(), metrics.clone());
     let (manifests, manifest_lives) = Store::new(client.clone(), metrics.clone());
@@ -109,7 +117,7 @@ pub async fn start(client: Client, settings: Settings, events: Events, metrics: 
 
     let context = Arc::new(Context {
         digest_key: digest_key::load(&client).await,
-        environment: Arc::new(Environment::of_process()),
+        setup: Setup { environment: Arc::new(Environment::of_process()), fence },
         client,
         settings,
         targets,
@@ -118,6 +126,7 @@ pub async fn start(client: Client, settings: Settings, events: Events, metrics: 
         sources,
         fleet: Arc::default(),
         renderings: Board::default(),
+        fillings: Board::default(),
         events,
         metrics,
     });

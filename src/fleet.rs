@@ -1,7 +1,6 @@
 //! Which ClusterTarget has which live connection.
 //!
-//! A target's task holds its [`Seat`] and publishes a [`Link`]. Deliveries follow the link, and
-//! never the ClusterTarget itself, so its status writes wake nobody.
+//! A target's task holds its [`Seat`] and publishes a [`Link`], which its Deliveries follow.
 
 use std::{
     sync::Arc,
@@ -22,7 +21,6 @@ pub type Fleet = Board<Key, Link>;
 
 #[derive(Clone)]
 pub struct Link {
-    pub target: Arc<ClusterTarget>,
     pub cluster: Result<Arc<Cluster>, Blocker>,
     /// The last connection, for cleaning up only.
     pub spare: Option<Arc<Cluster>>,
@@ -30,23 +28,25 @@ pub struct Link {
 
 impl Link {
     /// The cluster to apply to, or what a Delivery waits for.
-    pub fn open(&self) -> Result<&Arc<Cluster>, Blocker> {
+    pub fn open(&self, target: &ClusterTarget) -> Result<&Arc<Cluster>, Blocker> {
         let waiting = |message: &str| Blocker::new(Reason::WaitingForTarget, message);
         let blocker = match &self.cluster {
-            _ if self.target.is_deleting() => waiting("the ClusterTarget is being deleted"),
+            _ if target.is_deleting() => waiting("the ClusterTarget is being deleted"),
+            _ if target.spec.suspended() => suspension(),
             Ok(cluster) => return Ok(cluster),
-            Err(blocker) if blocker.reason == Reason::Suspended => blocker.clone(),
             Err(blocker) => waiting(&blocker.message),
         };
-        Err(blocker.within(format_args!("target {}", Key::of(&*self.target).name)))
+        Err(blocker.within(format_args!("target {}", Key::of(target).name)))
     }
 
     fn is_same(&self, other: &Self) -> bool {
-        let (a, b) = (&self.target, &other.target);
         self.cluster.as_ref().map(Arc::as_ptr) == other.cluster.as_ref().map(Arc::as_ptr)
             && self.spare.is_some() == other.spare.is_some()
-            && (a.generation(), a.reconcile_request()) == (b.generation(), b.reconcile_request())
     }
+}
+
+pub fn suspension() -> Blocker {
+    Blocker::new(Reason::Suspended, "the ClusterTarget is suspended")
 }
 
 /// One target's place in the fleet. Dropping it stops the target's watches and applies.
@@ -54,12 +54,14 @@ pub struct Seat {
     fleet: Arc<Fleet>,
     key: Key,
     link: Option<Link>,
+    /// The present connection or, during an outage, the one before it.
+    last: Option<Arc<Cluster>>,
     spare: Option<(Arc<Cluster>, Instant)>,
 }
 
 impl Seat {
     pub fn new(fleet: Arc<Fleet>, key: Key) -> Self {
-        Self { fleet, key, link: None, spare: None }
+        Self { fleet, key, link: None, last: None, spare: None }
     }
 
     pub fn state(&self) -> Option<&Result<Arc<Cluster>, Blocker>> {
@@ -70,24 +72,31 @@ impl Seat {
         self.state()?.as_ref().ok()
     }
 
-    /// Sets the present connection aside, because its credentials were changed or withdrawn.
+    pub fn last(&self) -> Option<&Arc<Cluster>> {
+        self.last.as_ref()
+    }
+
+    /// Sets the last connection aside, because its credentials were changed or withdrawn.
     pub fn retire(&mut self, now: Instant) {
-        self.spare = self.cluster().map(|cluster| (cluster.clone(), now + SPARE_LIFETIME));
+        let spare = self.last.take().map(|cluster| (cluster, now + SPARE_LIFETIME));
         self.vacate();
+        self.spare = spare;
     }
 
     pub fn spare_expires(&self) -> Option<Instant> {
         self.spare.as_ref().map(|(_, until)| *until)
     }
 
-    pub fn publish(
-        &mut self,
-        target: Arc<ClusterTarget>,
-        cluster: Result<Arc<Cluster>, Blocker>,
-        now: Instant,
-    ) {
+    pub fn publish(&mut self, cluster: Result<Arc<Cluster>, Blocker>, now: Instant) {
+        match &cluster {
+            Ok(cluster) => self.last = Some(cluster.clone()),
+            Err(blocker) if matches!(blocker.reason, Reason::ClusterMismatch | Reason::Suspended) => {
+                (self.last, self.spare) = (None, None);
+            }
+            Err(_) => {}
+        }
         self.spare.take_if(|(_, until)| cluster.is_ok() || *until <= now);
-        let link = Link { target, cluster, spare: self.spare.as_ref().map(|(spare, _)| spare.clone()) };
+        let link = Link { cluster, spare: self.spare.as_ref().map(|(spare, _)| spare.clone()) };
         if self.link.as_ref().is_some_and(|old| old.is_same(&link)) {
             return;
         }
@@ -103,6 +112,7 @@ impl Seat {
 
     /// Stops using the cluster while the next attempt to connect is under way.
     pub fn vacate(&mut self) {
+        (self.last, self.spare) = (None, None);
         self.fleet.remove(&self.key);
         if let Some(Link { cluster: Ok(cluster), .. }) = self.link.take() {
             cluster.close();

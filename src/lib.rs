@@ -30,6 +30,7 @@ mod wake;
 mod cli;
 mod controller;
 mod fleet;
+mod leader;
 mod telemetry;
 
 pub use cli::main;

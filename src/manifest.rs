@@ -1,32 +1,35 @@
 //! From a ManagedManifest and its sources to the objects that it wants.
 //!
 //! ```text
-//! bytes ─text─▶ documents ─yaml─▶ JSON ─▶ List items ─normalise─▶ Desired
+//! bytes ─text─▶ documents ─yaml─▶ JSON ─▶ List items ─substitute─▶ ─normalise─▶ Desired
 //! ```
 //!
 //! Reading is all or nothing: a manifest that is only partly understood would prune the rest.
 //! No error quotes a value, because any source may be a Secret.
 
 mod normalise;
+mod objects;
+mod placeholder;
 mod scalar;
 pub mod source;
+pub mod substitute;
 pub mod text;
 pub mod yaml;
 
-use std::collections::{BTreeMap, HashMap, hash_map};
+use std::collections::{BTreeMap, HashMap};
 
 use serde_json::{Value, value::RawValue};
 
+pub use self::objects::{Objects, Template, require_same};
 use self::source::SourceData;
 use crate::{
     api::{
         Blocker, Reason,
-        manifest::{ManagedManifestSpec, Source, SourceKind},
+        manifest::{ManagedManifestSpec, Source, SourceKind, VariableSource},
     },
-    object::{Desired, DigestKey, ObjectId},
+    object::DigestKey,
 };
 
-pub const MAX_OBJECTS: usize = 5000;
 /// After decompression and alias expansion.
 pub const MAX_BYTES: usize = 32 << 20;
 pub const MAX_DEPTH: usize = 100;
@@ -39,52 +42,8 @@ const TOO_DEEP: &str = "nested deeper than 100 levels";
 /// The ConfigMaps and Secrets of a manifest that exist.
 pub type Sources = BTreeMap<(SourceKind, String), SourceData>;
 
-/// The objects of a manifest, in the order in which they were written.
-#[derive(Default)]
-pub struct Objects {
-    list: Vec<Desired>,
-    /// Each object is here under its namespaced identity and under its cluster-scoped one.
-    by_id: HashMap<ObjectId, usize>,
-}
-
-impl Objects {
-    pub fn iter(&self) -> std::slice::Iter<'_, Desired> {
-        self.list.iter()
-    }
-
-    /// Finds an object by its identity on a target.
-    pub fn get(&self, id: &ObjectId) -> Option<&Desired> {
-        self.list.get(*self.by_id.get(id)?)
-    }
-
-    fn insert(&mut self, object: Desired) -> Result<(), Blocker> {
-        match self.by_id.entry(object.id.clone()) {
-            hash_map::Entry::Occupied(first) => return require_same(&self.list[*first.get()], &object),
-            hash_map::Entry::Vacant(slot) => slot.insert(self.list.len()),
-        };
-        self.by_id.entry(object.id.scoped(false)).or_insert(self.list.len());
-        self.list.push(object);
-        if self.list.len() > MAX_OBJECTS {
-            return Err(Blocker::invalid("the manifest has more than 5000 objects"));
-        }
-        Ok(())
-    }
-}
-
-/// The same object may be listed twice, but only with the same content.
-pub fn require_same(first: &Desired, second: &Desired) -> Result<(), Blocker> {
-    if first.json == second.json {
-        return Ok(());
-    }
-    let (kind, name) = (&first.id.kind, &first.id.name);
-    Err(Blocker::invalid(format!(
-        "{kind} {name} is listed twice with different content: {}; and {}",
-        first.place, second.place
-    )))
-}
-
-pub fn read(spec: &ManagedManifestSpec, sources: &Sources, key: &DigestKey) -> Result<Objects, Blocker> {
-    let mut reader = Reader { spec, key, objects: Objects::default(), bytes_left: MAX_BYTES, seen: 0 };
+pub fn read(spec: &ManagedManifestSpec, sources: &Sources, key: &DigestKey) -> Result<Template, Blocker> {
+    let mut reader = Reader { spec, key, template: Template::default(), bytes_left: MAX_BYTES, seen: 0 };
     for (index, inline) in spec.manifests.iter().flatten().enumerate() {
         reader.document(inline.0.get(), &format!("spec.manifests[{index}]"), false)?;
     }
@@ -99,13 +58,21 @@ pub fn read(spec: &ManagedManifestSpec, sources: &Sources, key: &DigestKey) -> R
         let message = "spec.yaml holds no objects; to deliver nothing, set manifests: []";
         return Err(Blocker::new(Reason::WaitingForSource, message));
     }
-    Ok(reader.objects)
+    for (kind, name) in spec.variables_from.iter().filter_map(VariableSource::reference) {
+        let state = sources
+            .get(&(kind, name.clone()))
+            .map_or(Some("not found"), |data| data.is_empty().then_some("is empty"));
+        if let Some(state) = state {
+            return Err(Blocker::new(Reason::WaitingForSource, format!("{kind} {name} {state}")));
+        }
+    }
+    Ok(reader.template)
 }
 
 struct Reader<'a> {
     spec: &'a ManagedManifestSpec,
     key: &'a DigestKey,
-    objects: Objects,
+    template: Template,
     bytes_left: usize,
     /// Objects read so far, repeats included.
     seen: usize,
@@ -171,8 +138,7 @@ impl Reader<'_> {
 
     fn object(&mut self, object: Value, place: &str, sensitive: bool) -> Result<(), Blocker> {
         self.seen += 1;
-        let desired = normalise::desired(object, self.spec, self.key, place, sensitive);
-        self.objects.insert(desired.map_err(|error| invalid(place, error))?)
+        self.template.add(object, self.spec, self.key, place, sensitive)
     }
 }
 

@@ -18,6 +18,7 @@ pub use stage::Stage;
 /// On every delivered object. Its value is an [`Origin`].
 pub const MANAGED_LABEL: &str = "whenready.dev/managed";
 pub const DELETION_POLICY_ANNOTATION: &str = "whenready.dev/deletion-policy";
+pub const SUBSTITUTE_ANNOTATION: &str = "whenready.dev/substitute";
 pub const RECREATE_ANNOTATION: &str = "whenready.dev/recreate";
 
 /// An object's identity. The version is no part of it.

@@ -11,6 +11,10 @@ crds:
   # Turn this off if you apply crds/ yourself, and in every release but one.
   install: true
 
+# Replicas beyond the first stand by.
+replicas: 1
+# Work only while holding a Lease. Without it, replicas must be 1.
+leaderElect: true
 # Serve only these namespaces, with Roles in place of cluster-wide access. They must exist. Default: all.
 namespaces: []
 # The namespaces whose targets may use the operator's own cloud identity. Read docs/security.md first.
@@ -26,6 +30,14 @@ log:
   level: info
 # The port for /healthz, /readyz and /metrics.
 port: 8080
+
+# These two need the Prometheus operator's CRDs.
+serviceMonitor:
+  enabled: false
+  labels: {}
+prometheusRule:
+  enabled: false
+  labels: {}
 
 serviceAccount:
   annotations: {}

@@ -26,8 +26,10 @@ pub enum Reason {
     WaitingForNodes,
     // ManagedManifest and Delivery
     Ready,
+    NoTargets,
     WaitingForTarget,
     WaitingForSource,
+    WaitingForVariable,
     WaitingForDependency,
     WaitingForObject,
     WaitingForKind,

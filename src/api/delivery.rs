@@ -66,6 +66,9 @@ pub struct DeliveryStatus {
     /// The generation of the manifest that the conditions speak of, and a digest of its source versions.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub revision: Option<String>,
+    /// The revision that `dependsOn` and `waitFor` last let through to this cluster.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub admitted_revision: Option<String>,
     /// The first twenty objects that are not ready or wait to be removed.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub not_ready: Vec<ObjectState>,

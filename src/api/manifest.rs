@@ -1,6 +1,6 @@
 //! ManagedManifest: objects, and the cluster that they belong on.
 
-use std::time::Duration;
+use std::{collections::BTreeMap, time::Duration};
 
 use kube::{CustomResource, KubeSchema};
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
@@ -9,6 +9,7 @@ use serde_json::value::RawValue;
 
 use super::{
     DATA_KEY_PATTERN, DURATION_PATTERN, NAME_PATTERN, NAMESPACE_PATTERN, condition::Condition, duration_or,
+    selector::Selector,
 };
 
 const DEFAULT_DELETION_TIMEOUT: Duration = Duration::from_mins(2);
@@ -25,14 +26,21 @@ const DEFAULT_DELETION_TIMEOUT: Duration = Duration::from_mins(2);
     category = "whenready",
     status = "ManagedManifestStatus",
     doc = "Objects to apply to a cluster as soon as it can take them, and to keep there.",
-    printcolumn(name = "Target", type_ = "string", json_path = ".spec.targetRef.name")
+    printcolumn(name = "Target", type_ = "string", json_path = ".spec.targetRef.name"),
+    printcolumn(name = "Targets", type_ = "integer", json_path = ".status.targets.total")
 )]
 #[x_kube(validation = Rule::new("has(self.manifests) || has(self.yaml) || has(self.manifestsFrom)")
     .message("set manifests, yaml or manifestsFrom; to deliver nothing, set manifests: []"))]
+#[x_kube(validation = Rule::new("has(self.targetRef) != has(self.targetSelector)")
+    .message("set exactly one of targetRef and targetSelector"))]
 #[serde(rename_all = "camelCase")]
 pub struct ManagedManifestSpec {
     /// The ClusterTarget, in this namespace, to deliver to. It need not exist yet.
-    pub target_ref: NameRef,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub target_ref: Option<NameRef>,
+    /// Instead of `targetRef`: all ClusterTargets in this namespace whose labels match. `{}` matches all.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub target_selector: Option<Selector>,
     /// Objects, written inline.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub manifests: Option<Vec<InlineObject>>,
@@ -58,6 +66,14 @@ pub struct ManagedManifestSpec {
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 32))]
     pub wait_for: Vec<ObjectRef>,
+    /// Strings for `<< var.NAME >>`.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub variables: BTreeMap<String, String>,
+    /// More variables, one for each key. Later ones win, and a target's own `variables` win over all.
+    /// While one is missing or empty, nothing changes on the target.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 32))]
+    pub variables_from: Vec<VariableSource>,
     /// Delete objects that leave the manifest. Default: true. With false they stay, unmanaged.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub prune: Option<bool>,
@@ -99,6 +115,26 @@ pub struct ManagedManifestSpec {
 impl ManagedManifestSpec {
     pub fn default_namespace(&self) -> &str {
         self.default_namespace.as_deref().unwrap_or("default")
+    }
+
+    /// `labels` is `None` for a target that does not exist, which only a name can select.
+    pub fn selects(&self, target: &str, labels: Option<&BTreeMap<String, String>>) -> bool {
+        match (&self.target_ref, &self.target_selector) {
+            (Some(reference), _) => reference.name == target,
+            (None, selector) => {
+                selector.as_ref().zip(labels).is_some_and(|(selector, labels)| selector.matches(labels))
+            }
+        }
+    }
+
+    /// The ConfigMaps and Secrets that it reads in its own namespace.
+    pub fn sources(&self) -> Vec<(SourceKind, &String)> {
+        let manifests = self
+            .manifests_from
+            .iter()
+            .filter_map(Source::reference)
+            .map(|(kind, source)| (kind, &source.name));
+        manifests.chain(self.variables_from.iter().filter_map(VariableSource::reference)).collect()
     }
 
     pub fn suspended(&self) -> bool {
@@ -155,6 +191,41 @@ impl Source {
         let config_map = self.config_map_ref.as_ref().map(|reference| (SourceKind::ConfigMap, reference));
         config_map.or_else(|| Some((SourceKind::Secret, self.secret_ref.as_ref()?)))
     }
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, KubeSchema)]
+#[x_kube(validation = Rule::new("[has(self.configMapRef), has(self.secretRef), has(self.targetConfigMapRef)].exists_one(x, x)")
+    .message("set exactly one of configMapRef, secretRef and targetConfigMapRef"))]
+#[serde(rename_all = "camelCase")]
+pub struct VariableSource {
+    /// A ConfigMap in this namespace.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub config_map_ref: Option<NameRef>,
+    /// A Secret in this namespace. Its values cannot be part of a name or a key.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub secret_ref: Option<NameRef>,
+    /// A ConfigMap on each target.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub target_config_map_ref: Option<TargetConfigMapRef>,
+}
+
+impl VariableSource {
+    /// Unless it is on the target.
+    pub fn reference(&self) -> Option<(SourceKind, &String)> {
+        let config_map =
+            self.config_map_ref.as_ref().map(|reference| (SourceKind::ConfigMap, &reference.name));
+        config_map.or_else(|| Some((SourceKind::Secret, &self.secret_ref.as_ref()?.name)))
+    }
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct TargetConfigMapRef {
+    /// Its namespace.
+    #[schemars(length(max = 63), pattern(NAMESPACE_PATTERN))]
+    pub namespace: String,
+    /// Its name.
+    #[schemars(length(max = 253), pattern(NAME_PATTERN))]
+    pub name: String,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]

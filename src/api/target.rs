@@ -1,5 +1,7 @@
 //! ClusterTarget: a cluster, and the credentials for it.
 
+use std::collections::BTreeMap;
+
 use kube::{CustomResource, KubeSchema};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -46,6 +48,9 @@ pub struct ClusterTargetSpec {
     #[serde(default, rename = "clusterID", skip_serializing_if = "Option::is_none")]
     #[schemars(length(min = 1))]
     pub cluster_id: Option<String>,
+    /// Strings for `<< var.NAME >>` in the manifests for this cluster. They win over a manifest's own.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub variables: BTreeMap<String, String>,
     /// Send nothing to this cluster. Deleting a manifest meanwhile leaves its objects there.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub suspend: Option<bool>,

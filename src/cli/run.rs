@@ -8,10 +8,13 @@ use tokio::{
 };
 use tracing::level_filters::LevelFilter;
 
-use super::{Error, connect, duration, namespace};
+use super::{Error, connect, dns_label, duration};
 use crate::{
+    cluster::Fence,
     controller::{self, Settings},
     credentials::Policy,
+    leader::Election,
+    object::Digest,
     telemetry::{Events, Metrics, logs, server},
     wake::Waker,
 };
@@ -26,14 +29,20 @@ pub struct Args {
     #[arg(long, env = "WHENREADY_LISTEN", value_name = "[IP]:PORT", default_value = "127.0.0.1:8080")]
     listen: String,
     /// Serve only these namespaces, for which Roles are enough. Default: all
-    #[arg(long, env = "WHENREADY_NAMESPACES", value_name = "A,B", value_delimiter = ',', value_parser = namespace)]
+    #[arg(long, env = "WHENREADY_NAMESPACES", value_name = "A,B", value_delimiter = ',', value_parser = dns_label)]
     namespaces: Vec<String>,
     /// The namespaces whose targets may use the operator's own cloud identity. Default: none
-    #[arg(long, env = "WHENREADY_CLOUD_IDENTITY_NAMESPACES", value_name = "A,B", value_delimiter = ',', value_parser = namespace)]
+    #[arg(long, env = "WHENREADY_CLOUD_IDENTITY_NAMESPACES", value_name = "A,B", value_delimiter = ',', value_parser = dns_label)]
     cloud_identity_namespaces: Vec<String>,
     /// How often everything is applied again, to catch drift that watches cannot see
     #[arg(long, env = "WHENREADY_RESYNC_INTERVAL", value_name = "DURATION", default_value = "1h", value_parser = duration)]
     resync_interval: Duration,
+    /// Work only while holding a Lease in the operator's own namespace, so that replicas can stand by
+    #[arg(long, env = "WHENREADY_LEADER_ELECT")]
+    leader_elect: bool,
+    /// The name of that Lease. Default: one for each set of --namespaces
+    #[arg(long, env = "WHENREADY_LEASE_NAME", value_name = "NAME", value_parser = dns_label)]
+    lease_name: Option<String>,
     /// Honour credentials that ask to skip TLS verification
     #[arg(long, env = "WHENREADY_ALLOW_INSECURE_TLS")]
     allow_insecure_tls: bool,
@@ -68,11 +77,34 @@ pub async fn run(args: Args) -> Result<(), Error> {
     let (metrics, ready) = (Arc::new(Metrics::default()), Waker::default());
     let (events, sending) = Events::new(client.clone());
     let sending = tokio::spawn(sending);
-    let operate = async {
-        let _controllers = controller::start(client, settings, events, metrics.clone()).await;
+    let fence = Fence::default();
+    let election = if args.leader_elect {
+        let name =
+            args.lease_name.unwrap_or_else(|| format!("whenready-{}", Digest::of(&settings.namespaces)));
+        Some(Election::new(args.cluster.connect().await?, name, fence.clone()))
+    } else {
+        None
+    };
+    let work = async || {
+        let (client, settings) = (client.clone(), settings.clone());
+        let _controllers =
+            controller::start(client, settings, fence.clone(), events.clone(), metrics.clone()).await;
         tracing::info!("ready");
+        metrics.note_leading(true);
         ready.wake();
         std::future::pending::<()>().await;
+    };
+    let operate = async {
+        let Some(election) = &election else { return work().await };
+        loop {
+            let term_ends = election.win(&ready).await;
+            tracing::info!("leading");
+            tokio::select! {
+                () = election.hold(term_ends) => tracing::warn!("lost the Lease; standing by"),
+                () = work() => {}
+            }
+            metrics.note_leading(false);
+        }
     };
     // Every pass may stop at any point, so stopping is only dropping.
     tokio::select! {
@@ -81,6 +113,10 @@ pub async fn run(args: Args) -> Result<(), Error> {
         _ = terminate.recv() => {}
         _ = interrupt.recv() => {}
     }
+    if let Some(election) = &election {
+        election.resign().await;
+    }
+    drop(events);
     tokio::time::timeout(FLUSH_DEADLINE, sending).await.ok();
     tracing::info!("stopped");
     Ok(())

@@ -23,6 +23,14 @@ impl Resource {
         Arc::new(Self { gvk: Gvk::gvk(group, "v1", kind), plural: plural.to_owned(), namespaced: false })
     }
 
+    pub fn config_maps() -> Arc<Self> {
+        Arc::new(Self {
+            gvk: Gvk::gvk("", "v1", "ConfigMap"),
+            plural: "configmaps".to_owned(),
+            namespaced: true,
+        })
+    }
+
     pub fn namespaces() -> Arc<Self> {
         Self::built_in("", "Namespace", "namespaces")
     }

@@ -3,7 +3,10 @@
 //! Nothing here reads the environment, so no proxy, address or identity of the operator's own can
 //! reach a target.
 
-use std::{sync::Arc, time::Duration};
+use std::{
+    sync::Arc,
+    time::{Duration, Instant},
+};
 
 use bytes::Bytes;
 use http::{HeaderValue, Method, Request, Response, StatusCode, header};
@@ -45,6 +48,7 @@ type Pool = Client<HttpsConnector<Dialer>, Body>;
 pub struct Transport {
     pub settings: Settings,
     bearer: Bearer,
+    fence: Fence,
     connector: HttpsConnector<Dialer>,
     requests: Arc<Pool>,
     /// The first is `requests`. Each watch holds one reference.
@@ -52,6 +56,26 @@ pub struct Transport {
     budget: Semaphore,
     /// Woken by anything that suggests the cluster has gone away.
     on_trouble: Waker,
+}
+
+/// What all transports of the operator share.
+pub struct Setup {
+    pub environment: Arc<Environment>,
+    pub fence: Fence,
+}
+
+/// Keeps a leader whose term has ended from writing, even one that was frozen and has not noticed yet.
+#[derive(Clone, Default)]
+pub struct Fence(Arc<Mutex<Option<Instant>>>);
+
+impl Fence {
+    pub fn open_until(&self, end: Instant) {
+        *self.0.lock() = Some(end);
+    }
+
+    fn is_open(&self) -> bool {
+        self.0.lock().is_none_or(|end| Instant::now() < end)
+    }
 }
 
 /// One request. `path` is already escaped.
@@ -86,17 +110,13 @@ impl Call {
 }
 
 impl Transport {
-    pub fn new(
-        settings: Settings,
-        environment: &Arc<Environment>,
-        on_trouble: Waker,
-    ) -> Result<Self, tls::Error> {
+    pub fn new(settings: Settings, setup: &Setup, on_trouble: Waker) -> Result<Self, tls::Error> {
         let (identity, bearer) = match &settings.login {
             Login::Given { bearer, identity } => {
                 (identity.as_ref(), Bearer::Held(Mutex::new(bearer.clone())))
             }
             Login::Cloud(cloud) => {
-                (None, Bearer::Minted(Box::new(Minter::new(cloud.clone(), environment.clone()))))
+                (None, Bearer::Minted(Box::new(Minter::new(cloud.clone(), setup.environment.clone()))))
             }
             Login::Missing => (None, Bearer::Held(Mutex::default())),
         };
@@ -110,6 +130,7 @@ impl Transport {
         Ok(Self {
             settings,
             bearer,
+            fence: setup.fence.clone(),
             connector,
             watch_pools: Mutex::new(vec![requests.clone()]),
             requests,
@@ -169,6 +190,9 @@ impl Transport {
         token: Option<&HeaderValue>,
         deadline: Duration,
     ) -> Result<T, Error> {
+        if call.method != Method::GET && !self.fence.is_open() {
+            return Err(Error::Unreachable("this operator is no longer the leader".to_owned()));
+        }
         let request = Request::builder()
             .method(&call.method)
             .uri(&call.path)

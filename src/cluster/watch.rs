@@ -33,8 +33,8 @@ const DEPARTURES_KEPT: Duration = Duration::from_mins(10);
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Scope {
-    /// The objects that carry whenready's label.
-    Managed,
+    /// The objects that carry whenready's label, in one namespace or in all.
+    Managed(Option<String>),
     /// One object of somebody else's.
     One(ObjectId),
     /// All objects, as metadata.
@@ -87,6 +87,34 @@ pub(super) struct Registry(Mutex<HashMap<Subject, Weak<Watch>>>);
 type Subject = (Arc<Resource>, Scope);
 
 impl Cluster {
+    /// The watch for our objects of a kind. `namespace` is given if the caller's are all in one. A wider
+    /// watch that has failed comes along, to be held so that it is not started over and over.
+    ///
+    /// A kind has one watch, which stays in one namespace for as long as all callers do. Targets that
+    /// share a cluster then do not hear of each other's objects, and a Role is enough to watch.
+    pub fn watch_managed(
+        &self,
+        resource: &Arc<Resource>,
+        namespace: Option<&str>,
+    ) -> (Arc<Watch>, Option<Arc<Watch>>) {
+        let own = Scope::Managed(namespace.map(str::to_owned));
+        let others: Vec<_> = (self.watches.0.lock().iter())
+            .filter(|((kind, scope), _)| {
+                matches!(scope, Scope::Managed(_)) && *scope != own && kind == resource
+            })
+            .filter_map(|(_, watch)| watch.upgrade())
+            .collect();
+        if others.is_empty() {
+            return (self.watch(resource, own), None);
+        }
+        let wide = self.watch(resource, Scope::Managed(None));
+        if Arc::strong_count(&wide) == 1 {
+            // Their holders come back for the new one.
+            others.iter().for_each(|narrow| narrow.shared.changes.notify_all());
+        }
+        if wide.has_failed() { (self.watch(resource, own), Some(wide)) } else { (wide, None) }
+    }
+
     pub fn watch(&self, resource: &Arc<Resource>, scope: Scope) -> Arc<Watch> {
         let mut watches = self.watches.0.lock();
         let key = (resource.clone(), scope);
@@ -153,7 +181,7 @@ impl Task {
         loop {
             let started = Instant::now();
             let code = match self.scope {
-                Scope::Managed | Scope::One(_) => self.follow::<DynamicObject>().await,
+                Scope::Managed(_) | Scope::One(_) => self.follow::<DynamicObject>().await,
                 Scope::Names | Scope::Groups => self.follow::<PartialObjectMeta<DynamicObject>>().await,
             };
             if started.elapsed() > Duration::from_secs(10) {
@@ -190,11 +218,12 @@ impl Task {
             Scope::One(id) if self.resource.namespaced => {
                 Api::namespaced_with(client, &id.namespace, &resource)
             }
+            Scope::Managed(Some(namespace)) => Api::namespaced_with(client, namespace, &resource),
             _ => Api::all_with(client, &resource),
         };
         let config = watcher::Config::default().page_size(100);
         let config = match &self.scope {
-            Scope::Managed => config.labels(MANAGED_LABEL),
+            Scope::Managed(_) => config.labels(MANAGED_LABEL),
             Scope::One(id) => config.fields(&format!("metadata.name={}", escape_field_value(&id.name))),
             Scope::Names | Scope::Groups => config,
         };

@@ -8,6 +8,7 @@
 
 mod apply;
 mod converge;
+mod filling;
 mod gates;
 mod item;
 mod ledger;
@@ -19,10 +20,12 @@ mod teardown;
 
 use std::sync::Arc;
 
+pub use self::filling::Filling;
 use self::{
     converge::Memory,
+    filling::Filler,
     ledger::Ledger,
-    pass::{Held, Pass},
+    pass::{Cues, Held, Pass},
     remove::{Removals, Terms},
     teardown::Teardown,
 };
@@ -34,9 +37,8 @@ use super::{
     store::{Store, Term, manager_of},
 };
 use crate::{
-    api::{Blocker, Delivery, Key, Lifecycle, Reason, manifest::DeletionPolicy},
+    api::{Blocker, ClusterTarget, Delivery, Key, Lifecycle, Reason, manifest::DeletionPolicy},
     cluster::Cluster,
-    fleet::Link,
     plan::report::{Findings, Report},
     wake::{Alarm, Waker},
 };
@@ -44,11 +46,12 @@ use crate::{
 pub struct Reconciler {
     context: Arc<Context>,
     key: Key,
-    waker: Waker,
+    cues: Cues,
     /// What was learned about the objects. Good for one connection only.
     memory: Option<Memory>,
     /// The watches that the last pass used.
     watches: Held,
+    filler: Filler,
     removals: Removals,
     teardown: Option<Teardown>,
 }
@@ -61,10 +64,12 @@ impl Reconcile for Reconciler {
     }
 
     fn new(context: Arc<Context>, key: Key, waker: Waker) -> Self {
+        let cues = Cues { wishes: waker.child(), recoveries: Arc::default(), waker };
         Self {
+            filler: Filler::new(context.clone(), key.clone(), cues.wishes.clone()),
             context,
             key,
-            waker,
+            cues,
             memory: None,
             watches: Held::default(),
             removals: Removals::default(),
@@ -74,6 +79,7 @@ impl Reconcile for Reconciler {
 
     async fn reconcile(&mut self, delivery: Arc<Delivery>, alarm: &Alarm) -> Result<(), Error> {
         let context = self.context.clone();
+        self.cues.wishes.reset();
         if delivery.is_deleting() {
             self.rest();
             return self.tear_down(delivery, alarm).await;
@@ -84,12 +90,9 @@ impl Reconcile for Reconciler {
         }
         let manifest = delivery.manifest_key();
         let mut ledger = Ledger::open(context.clone(), delivery);
-        let report = match context.renderings.get(&manifest, &self.waker) {
-            Some(rendering) => {
-                ledger.speak_of(&rendering);
-                self.deliver(&rendering, &mut ledger, alarm).await?
-            }
-            None if context.manifests.get(&manifest, &self.waker).is_some() => None,
+        let report = match context.renderings.get(&manifest, &self.cues.wishes) {
+            Some(rendering) => self.deliver(&rendering, &mut ledger, alarm).await?,
+            None if context.manifests.get(&manifest, &self.cues.waker).is_some() => None,
             None => self.blocked(Blocker::new(
                 Reason::WaitingForSource,
                 format!("ManagedManifest {} not found", manifest.name),
@@ -102,14 +105,6 @@ impl Reconcile for Reconciler {
     }
 }
 
-/// What a Delivery finds in place of its target.
-enum Destination {
-    Linked(Link),
-    /// The first attempt to connect is under way. There is nothing new to say yet.
-    Connecting,
-    Unregistered,
-}
-
 impl Reconciler {
     /// `None` if there is nothing to report, because what this pass needs is about to change.
     async fn deliver(
@@ -118,77 +113,89 @@ impl Reconciler {
         ledger: &mut Ledger,
         alarm: &Alarm,
     ) -> Result<Option<Report>, Error> {
-        let (spec, target) = (&rendering.manifest.spec, ledger.delivery().target_key());
+        let (context, key) = (self.context.clone(), ledger.delivery().target_key());
         if rendering.manifest.is_deleting() {
             return Ok(None);
         }
-        if spec.suspended() {
-            return Ok(self.blocked(suspension()));
-        }
-        let selected = rendering.selects(&target.name);
-        if !selected {
-            ledger.inventory.remove_all();
-        }
-        let link = match self.destination(&target) {
-            Destination::Linked(link) => link,
-            Destination::Connecting => return Ok(None),
-            Destination::Unregistered => {
-                if !selected {
-                    ledger.abandon(Some(&rendering.manifest), UNREGISTERED);
-                }
-                let message = format!("target {}: ClusterTarget not found", target.name);
-                return Ok(self.blocked(Blocker::new(Reason::WaitingForTarget, message)));
-            }
+        let target = context.targets.get(&key, &self.cues.wishes);
+        let selected = rendering.selects(&key.name, target.as_deref());
+        ledger.follow(rendering, selected.then(|| rendering.revision_for(target.as_deref())));
+        let Some(target) = target else {
+            return Ok(self.blocked(unregistered(rendering, selected, ledger)));
         };
-        let cluster = match (&rendering.content, link.open()) {
-            (Err(blocker), _) if selected => return Ok(self.blocked(blocker.clone())),
-            (_, Err(blocker)) => return Ok(self.blocked(blocker)),
-            (_, Ok(cluster)) => cluster,
+        let link = context.fleet.get(&key, &self.cues.waker);
+        let cluster = match &link {
+            _ if rendering.manifest.spec.suspended() => Some(Err(suspension())),
+            link => link.as_ref().map(|link| link.open(&target)),
         };
-        let context = self.context.clone();
-        let pass = Pass::new(&context, rendering, &link.target, cluster, self.waker.clone(), alarm);
+        let Some(Ok(cluster)) = cluster else {
+            self.take_note(rendering, &target, ledger, alarm).await;
+            // Without a link, the first attempt to connect is under way, and there is nothing new to say.
+            let unreadable =
+                rendering.content.as_ref().err().filter(|_| selected && !rendering.manifest.spec.suspended());
+            return Ok(unreadable
+                .cloned()
+                .or(cluster.and_then(Result::err))
+                .and_then(|blocker| self.blocked(blocker)));
+        };
+        let pass = Pass::new(&context, rendering, &target, cluster, self.cues.clone(), alarm);
         let report = tokio::select! {
             biased;
-            () = interruption(&context, &self.key.clone(), &ledger.delivery().manifest_key(), cluster) => None,
-            report = self.work(&pass, ledger) => Some(report?),
+            () = interruption(&context, &self.key.clone(), &pass.manifest, cluster) => None,
+            report = self.work(&pass, selected, ledger) => Some(report?),
         };
         self.watches = pass.into_watches();
-        Ok(report)
+        // What an interrupted pass did apply is not applied again.
+        Ok(report
+            .or_else(|| ledger.has_changed().then(|| Blocker::new(Reason::Progressing, "applying").into())))
     }
 
-    async fn work(&mut self, pass: &Pass<'_>, ledger: &mut Ledger) -> Result<Report, Error> {
-        let (spec, mut findings) = (&pass.rendering.manifest.spec, Findings::default());
+    async fn work(&mut self, pass: &Pass<'_>, selected: bool, ledger: &mut Ledger) -> Result<Report, Error> {
+        let mut findings = Findings::default();
         ledger.bind(pass);
-        let terms = match &pass.rendering.content {
-            Ok(content) if pass.rendering.selects(&pass.target) => {
-                let memory = Memory::renew(&mut self.memory, pass);
-                if let Err(blocker) = converge::run(pass, content, ledger, memory, &mut findings).await? {
-                    return Ok(blocker.into());
+        let terms = if selected {
+            let filling = self.filler.fill(pass.rendering, pass.resource, Some(pass.cluster), pass.alarm);
+            let held = match filling.await {
+                Ok(objects) => {
+                    ledger.note_orphans(|id| objects.get(id).is_some_and(|object| object.orphan));
+                    let memory = Memory::renew(&mut self.memory, pass, &objects);
+                    converge::run(pass, &objects, ledger, memory, &mut findings).await?
                 }
-                Terms::lasting((spec.prune == Some(false)).then_some("spec.prune is false"))
+                Err(blocker) => Err(blocker),
+            };
+            if let Err(blocker) = held {
+                return Ok(blocker.into());
             }
-            _ => {
-                self.memory = None;
-                let orphans = spec.deletion_policy == Some(DeletionPolicy::Orphan);
-                Terms { after_dependents: true, ..Terms::lasting(orphans.then_some(remove::ORPHAN_POLICY)) }
-            }
+            Terms::lasting((pass.spec().prune == Some(false)).then_some("spec.prune is false"))
+        } else {
+            self.memory = None;
+            self.take_note(pass.rendering, pass.resource, ledger, pass.alarm).await;
+            ledger.inventory.remove_all();
+            let orphans = pass.spec().deletion_policy == Some(DeletionPolicy::Orphan);
+            Terms { after_dependents: true, ..Terms::lasting(orphans.then_some(remove::ORPHAN_POLICY)) }
         };
         self.removals.run(pass, ledger, &terms, &mut findings).await?;
         Ok(findings.into_report())
     }
 
-    fn destination(&self, target: &Key) -> Destination {
-        match self.context.fleet.get(target, &self.waker) {
-            Some(link) => Destination::Linked(link),
-            None if self.context.targets.get(target, &self.waker).is_some() => Destination::Connecting,
-            None => Destination::Unregistered,
+    /// Fills in the variables without the cluster. Others on that cluster need to know what this Delivery
+    /// wants even while it waits, and a wish to keep an object counts before it reaches the target.
+    async fn take_note(
+        &mut self,
+        rendering: &Arc<Rendering>,
+        target: &Arc<ClusterTarget>,
+        ledger: &mut Ledger,
+        alarm: &Alarm,
+    ) {
+        if let Ok(objects) = self.filler.fill(rendering, target, None, alarm).await {
+            ledger.note_orphans(|id| objects.get(id).is_some_and(|object| object.orphan));
         }
     }
 
     /// A Delivery that replaces another starts when it has inherited the inventory.
     fn awaits_predecessor(&self, delivery: &Delivery) -> bool {
         let manager = manager_of(&delivery.manifest_key(), &delivery.spec.target_name);
-        let siblings = self.context.deliveries.find(&Term::ManagedAs(manager), &self.waker);
+        let siblings = self.context.deliveries.find(&Term::ManagedAs(manager), &self.cues.waker);
         siblings.iter().any(|sibling| sibling.is_deleting() && sibling.has_finalizer(crate::api::FINALIZER))
     }
 
@@ -204,6 +211,21 @@ impl Reconciler {
 }
 
 const UNREGISTERED: &str = "its ClusterTarget is gone";
+
+/// A target that is deleted is not thereby deselected: its objects stay.
+fn unregistered(rendering: &Rendering, selected: bool, ledger: &mut Ledger) -> Blocker {
+    let manifest = Some(&*rendering.manifest);
+    match rendering.manifest.spec.target_ref {
+        _ if rendering.manifest.spec.suspended() => return suspension(),
+        _ if selected => {}
+        Some(_) => ledger.abandon(manifest, UNREGISTERED),
+        None => ledger.orphan(manifest, UNREGISTERED),
+    }
+    Blocker::new(
+        Reason::WaitingForTarget,
+        format!("target {}: ClusterTarget not found", ledger.delivery().spec.target_name),
+    )
+}
 
 /// Ends when a pass must stop at once. The inventory was written ahead, so it may stop anywhere.
 fn interruption<'a>(

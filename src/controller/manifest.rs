@@ -1,6 +1,6 @@
 //! ManagedManifest: one Delivery for each target, and the summary of them.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use futures::{FutureExt, StreamExt, future::BoxFuture};
 use k8s_openapi::{apimachinery::pkg::apis::meta::v1::OwnerReference, jiff::Timestamp};
@@ -15,13 +15,16 @@ use super::{
 };
 use crate::{
     api::{
-        Blocker, Delivery, FINALIZER, Key, Lifecycle, ManagedManifest, Reason, Verdict,
+        Blocker, ClusterTarget, Delivery, FINALIZER, Key, Lifecycle, ManagedManifest, Reason, Verdict,
         delivery::DeliverySpec, manifest::ManagedManifestStatus,
     },
     object::Digest,
     plan::report,
     wake::{Alarm, Waker},
 };
+
+const REST_PER_TARGET: Duration = Duration::from_micros(500);
+const MAX_REST: Duration = Duration::from_millis(500);
 
 pub struct Reconciler {
     context: Arc<Context>,
@@ -32,6 +35,9 @@ pub struct Reconciler {
 
 /// A manifest's Deliveries by target. The first of each is the one that stays.
 type Deliveries = BTreeMap<String, Vec<Arc<Delivery>>>;
+
+/// The targets that a manifest is for, with their ClusterTargets if those exist.
+type Targets = BTreeMap<String, Option<Arc<ClusterTarget>>>;
 
 type Job<'a> = BoxFuture<'a, Result<(), Error>>;
 
@@ -55,16 +61,17 @@ impl Reconcile for Reconciler {
         let manifest = context.manifests.set_finalizer(manifest, true).await?;
         let rendering = self.renderer.refresh(&manifest).await?;
 
-        let targets = if manifest.is_deleting() {
-            deliveries.keys().cloned().collect()
-        } else {
-            vec![manifest.spec.target_ref.name.clone()]
-        };
+        let targets = self.targets(&manifest, &deliveries);
         let results: Vec<_> =
             concurrently(self.jobs(&rendering, &targets, &deliveries).into_iter()).collect().await;
         // The status goes out even if a Delivery cannot be made, or it would speak of the last generation.
         let status = status(&manifest, &rendering, &targets, &deliveries);
         context.report(&context.manifests, manifest, status).await?;
+        // A pass costs as much as there are targets, and each of them wakes it. Resting for as long
+        // keeps the total linear, and the status writes of a rollout few.
+        if let Ok(count @ 10..) = u32::try_from(targets.len()) {
+            tokio::time::sleep((REST_PER_TARGET * count).min(MAX_REST)).await;
+        }
         results.into_iter().collect()
     }
 }
@@ -81,16 +88,32 @@ impl Reconciler {
         by_target
     }
 
+    fn targets(&self, manifest: &ManagedManifest, deliveries: &Deliveries) -> Targets {
+        let store = &self.context.targets;
+        let by_name = |name: &String| (name.clone(), store.get(&self.key.sibling(name), &self.waker));
+        match &manifest.spec.target_ref {
+            _ if manifest.is_deleting() => deliveries.keys().map(by_name).collect(),
+            Some(reference) => [by_name(&reference.name)].into(),
+            None => {
+                let all = store.find(&Term::InNamespace(self.key.namespace.clone()), &self.waker).into_iter();
+                let selected = all.filter(|own| {
+                    !own.is_deleting() && manifest.spec.selects(&own.name_any(), Some(own.labels()))
+                });
+                selected.map(|own| (own.name_any(), Some(own))).collect()
+            }
+        }
+    }
+
     /// What it takes to have exactly one Delivery for each target.
     fn jobs<'a>(
         &'a self,
         rendering: &'a Rendering,
-        targets: &'a [String],
+        targets: &'a Targets,
         deliveries: &'a Deliveries,
     ) -> Vec<Job<'a>> {
         let (store, manifest) = (&self.context.deliveries, &*rendering.manifest);
         let mut jobs = Vec::new();
-        for target in targets.iter().filter(|target| !deliveries.contains_key(*target)) {
+        for target in targets.keys().filter(|target| !deliveries.contains_key(*target)) {
             jobs.push(
                 async move { store.create(&new_delivery(manifest, target, "")).await.map(drop) }.boxed(),
             );
@@ -99,7 +122,7 @@ impl Reconciler {
             for (rank, delivery) in
                 siblings.iter().enumerate().filter(|(_, delivery)| !delivery.is_deleting())
             {
-                let is_spent = targets.binary_search(target).is_err() && delivery.inventory().is_empty();
+                let is_spent = !targets.contains_key(target) && delivery.inventory().is_empty();
                 if manifest.is_deleting() || is_spent || rank > 0 {
                     jobs.push(store.delete(delivery).boxed());
                 } else if !is_owned_by(delivery, manifest) {
@@ -128,12 +151,13 @@ impl Reconciler {
 fn status(
     manifest: &ManagedManifest,
     rendering: &Rendering,
-    targets: &[String],
+    targets: &Targets,
     deliveries: &Deliveries,
 ) -> ManagedManifestStatus {
-    let verdict_of = |target: &String| {
-        let reported =
-            deliveries.get(target).and_then(|siblings| siblings.first()?.verdict_on(&rendering.revision));
+    let verdict_of = |name: &String, target: Option<&ClusterTarget>| {
+        let reported = deliveries
+            .get(name)
+            .and_then(|siblings| siblings.first()?.verdict_on(&rendering.revision_for(target)));
         match &rendering.content {
             _ if manifest.is_deleting() => {
                 let leaving = reported
@@ -144,7 +168,9 @@ fn status(
             Ok(_) => reported,
         }
     };
-    let summary = report::summarise(targets.iter().map(|target| (target.as_str(), verdict_of(target))));
+    let summary = report::summarise(
+        targets.iter().map(|(name, target)| (name.as_str(), verdict_of(name, target.as_deref()))),
+    );
     let verdict = match &rendering.content {
         _ if manifest.is_deleting() => summary.verdict,
         _ if manifest.spec.suspended() => suspension().into(),

@@ -7,11 +7,15 @@ use kube::ResourceExt;
 use super::{Context, Error, off_thread, sources::Readings};
 use crate::{
     api::{
-        Blocker, Key, Lifecycle, ManagedManifest,
-        manifest::{Source, SourceVersion},
+        Blocker, ClusterTarget, Key, Lifecycle, ManagedManifest,
+        manifest::{ManagedManifestSpec, SourceKind, SourceVersion},
     },
     health::cel::Checks,
-    manifest::{self, Objects},
+    manifest::{
+        self, Sources, Template,
+        source::SourceData,
+        substitute::{Layer, Variables},
+    },
     object::Digest,
     plan::dependencies,
     wake::Waker,
@@ -21,7 +25,7 @@ use crate::{
 pub struct Rendering {
     pub manifest: Arc<ManagedManifest>,
     /// Differs whenever the content may.
-    pub revision: String,
+    revision: String,
     pub sources: Vec<SourceVersion>,
     pub content: Result<Arc<Content>, Blocker>,
     /// Its `dependsOn` leads back to it.
@@ -29,18 +33,63 @@ pub struct Rendering {
 }
 
 pub struct Content {
-    pub objects: Objects,
+    pub template: Template,
     pub checks: Checks,
+    /// The ConfigMaps and Secrets of `variablesFrom`.
+    variable_sources: Sources,
+}
+
+impl Content {
+    /// `remote` has the content of each `targetConfigMapRef`, in order.
+    pub fn variables<'a>(
+        &'a self,
+        spec: &'a ManagedManifestSpec,
+        target_name: &'a str,
+        target: &'a ClusterTarget,
+        remote: &'a [SourceData],
+    ) -> Variables<'a> {
+        let mut remote = remote.iter();
+        let sourced = spec.variables_from.iter().filter_map(|source| match source.reference() {
+            Some((SourceKind::Secret, name)) => {
+                self.variable_sources.get(&(SourceKind::Secret, name.clone())).map(Layer::Secret)
+            }
+            Some((kind, name)) => self.variable_sources.get(&(kind, name.clone())).map(Layer::ConfigMap),
+            None => remote.next().map(Layer::ConfigMap),
+        });
+        let layers = [Layer::Inline(&spec.variables)]
+            .into_iter()
+            .chain(sourced)
+            .chain([Layer::Inline(&target.spec.variables)]);
+        Variables { target_name, target_labels: target.labels(), layers: layers.collect() }
+    }
 }
 
 impl Rendering {
-    pub fn selects(&self, target: &str) -> bool {
-        self.manifest.spec.target_ref.name == target
+    /// `target` is `None` if there is no ClusterTarget of that name.
+    pub fn selects(&self, name: &str, target: Option<&ClusterTarget>) -> bool {
+        self.manifest.spec.selects(name, target.map(ResourceExt::labels))
     }
 
     /// Whether its objects are to be on the target, rather than to leave it.
-    pub fn wants(&self, target: &str) -> bool {
-        self.selects(target) && !self.manifest.is_deleting()
+    pub fn wants(&self, name: &str, target: Option<&ClusterTarget>) -> bool {
+        self.selects(name, target) && !self.manifest.is_deleting()
+    }
+
+    /// Whether it is the same for every target.
+    pub fn is_fixed(&self) -> bool {
+        self.content.as_ref().map_or(true, |content| content.template.fixed().is_some())
+    }
+
+    /// Differs whenever the objects for this target may, as far as the management cluster can tell.
+    pub fn revision_for(&self, target: Option<&ClusterTarget>) -> String {
+        match target.filter(|_| !self.is_fixed()) {
+            Some(target) => {
+                let parts = [target.labels(), &target.spec.variables]
+                    .map(|map| Digest::of(map.iter().flat_map(<[_; 2]>::from)).to_string());
+                format!("{}-{}", self.revision, Digest::of(parts))
+            }
+            None => self.revision.clone(),
+        }
     }
 }
 
@@ -59,10 +108,10 @@ impl Renderer {
     }
 
     pub async fn refresh(&mut self, manifest: &Arc<ManagedManifest>) -> Result<Arc<Rendering>, Error> {
-        let references = manifest.spec.manifests_from.iter().filter_map(Source::reference);
-        let references: Vec<_> = references.map(|(kind, source)| (kind, &source.name)).collect();
-        let sources =
-            self.readings.refresh(&self.context.sources, &self.key, references, &self.waker).await?;
+        let sources = self
+            .readings
+            .refresh(&self.context.sources, &self.key, manifest.spec.sources(), &self.waker)
+            .await?;
         let cycle = self.cycle(manifest);
         let versions: Vec<_> = sources
             .iter()
@@ -88,7 +137,13 @@ impl Renderer {
                 let (manifest, key) = (manifest.clone(), self.context.digest_key.clone());
                 off_thread(move || {
                     let checks = Checks::compile(&manifest.spec.health_checks)?;
-                    Ok(Arc::new(Content { objects: manifest::read(&manifest.spec, &sources, &key)?, checks }))
+                    let template = manifest::read(&manifest.spec, &sources, &key)?;
+                    let is_used = |(kind, name): &(SourceKind, String)| {
+                        manifest.spec.variables_from.iter().any(|own| own.reference() == Some((*kind, name)))
+                    };
+                    let variable_sources =
+                        sources.into_iter().filter(|(source, _)| is_used(source)).collect();
+                    Ok(Arc::new(Content { template, checks, variable_sources }))
                 })
                 .await
             }

@@ -16,7 +16,10 @@ use kube::{Api, Client, Resource, api::PartialObjectMeta, runtime::watcher::Even
 
 use super::{Error, watching::Watches};
 use crate::{
-    api::{Key, manifest::SourceKind},
+    api::{
+        Key,
+        manifest::{SourceKind, SourceVersion},
+    },
     manifest::{self, source::SourceData},
     wake::{Signal, Waker},
 };
@@ -87,6 +90,17 @@ impl Sources {
                 Event::Init | Event::InitApply(_) => {}
             }
         });
+    }
+
+    /// Asks the server whether these siblings of `owner` are still at these versions.
+    pub async fn are_current(&self, owner: &Key, versions: &[SourceVersion]) -> Result<bool, Error> {
+        for source in versions {
+            let now = self.read(source.kind, owner.sibling(&source.name), &Waker::default()).await?;
+            if now.data.is_none_or(|data| data.resource_version != source.resource_version) {
+                return Ok(false);
+            }
+        }
+        Ok(true)
     }
 
     async fn read(&self, kind: SourceKind, key: Key, waker: &Waker) -> Result<Reading, Error> {

@@ -39,6 +39,8 @@ pub enum Term {
     ManagedAs(Manager),
     /// The manifests that depend on one.
     DependsOn(Key),
+    /// The targets in a namespace.
+    InNamespace(String),
     /// The targets that last reached the cluster with this ID, or at this address.
     OnCluster(String),
 }
@@ -73,7 +75,7 @@ impl Kind for ClusterTarget {
 
     fn terms(&self) -> Vec<Term> {
         let names = self.status.iter().flat_map(|status| [&status.cluster_id, &status.server]);
-        names.flatten().cloned().map(Term::OnCluster).collect()
+        names.flatten().cloned().map(Term::OnCluster).chain(self.namespace().map(Term::InNamespace)).collect()
     }
 }
 
@@ -114,7 +116,7 @@ pub fn manager_of(manifest: &Key, target: &str) -> Manager {
 /// The keys under which a resource appeared, went or was replaced.
 pub type Lives = mpsc::UnboundedReceiver<Key>;
 
-pub struct Store<K> {
+pub struct Store<K: Kind> {
     pub(super) client: Client,
     state: Mutex<State<K>>,
     changes: Signal<Term>,
@@ -235,6 +237,14 @@ impl<K: Kind> Store<K> {
         touched.iter().for_each(|term| self.changes.notify(term));
         if is_new_life {
             self.lives.send(key.clone()).ok();
+        }
+    }
+}
+
+impl<K: Kind> Drop for Store<K> {
+    fn drop(&mut self) {
+        for resource in self.state.get_mut().resources.values() {
+            self.metrics.count_resource(K::NAME, resource.ready().and_then(Condition::reason), -1);
         }
     }
 }

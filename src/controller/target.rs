@@ -92,14 +92,20 @@ impl Reconcile for Reconciler {
         self.inputs.reset();
         let Some(target) = context.targets.get(&self.key, &self.inputs) else { return Ok(()) };
 
-        self.configure(&target).await?;
+        let moved_to = self.configure(&target).await?;
         let inputs = self.inputs.clone();
-        let cluster = tokio::select! {
-            cluster = self.connect(&target, alarm) => cluster,
-            // A cluster that hangs must not delay new credentials, or their withdrawal.
-            () = inputs.woken() => return Ok(()),
+        let cluster = if let Some(server) = moved_to {
+            // Ready must not speak of the old cluster while the new one is slow to answer.
+            self.waker.wake();
+            Err(Blocker::new(Reason::Unreachable, format!("{server}: connecting")))
+        } else {
+            tokio::select! {
+                cluster = self.connect(&target, alarm) => cluster,
+                // A cluster that hangs must not delay new credentials, or their withdrawal.
+                () = inputs.woken() => return Ok(()),
+            }
         };
-        self.seat.publish(target.clone(), cluster.clone(), Instant::now());
+        self.seat.publish(cluster.clone(), Instant::now());
         self.seat.spare_expires().into_iter().for_each(|at| alarm.set(at));
         // Before the status, so that `Connected` means that a restart will connect too.
         self.keeper.save().await?;
@@ -142,17 +148,26 @@ impl Reconciler {
     }
 
     /// Takes in changes of the spec and the Secrets, and stops using a connection that they rule out.
-    async fn configure(&mut self, target: &ClusterTarget) -> Result<(), Error> {
+    /// Returns the server, if a connected target now has another one or another CA.
+    async fn configure(&mut self, target: &ClusterTarget) -> Result<Option<String>, Error> {
         self.keeper.load(target).await?;
         if !self.given.refresh(&self.context, target, &self.inputs, &self.trouble).await? {
-            return Ok(());
+            return Ok(None);
         }
         (self.next_probe, self.failures) = (Instant::now(), Streak::default());
         let given = self.given.transport.as_ref().ok();
         self.validity = given.and_then(|given| Validity::of_login(&given.settings.login, Timestamp::now()));
         let transport =
             given.map(|given| self.keeper.transport(target, given).unwrap_or_else(|| given.clone()));
-        if let Some(cluster) = self.seat.cluster() {
+        let has_moved = |given: &&Arc<Transport>| {
+            target.status.as_ref().is_some_and(|status| status.server.as_deref() != Some(given.server()))
+                || self
+                    .seat
+                    .last()
+                    .is_some_and(|old| old.transport.settings.address.trust != given.settings.address.trust)
+        };
+        let moved_to = given.filter(has_moved).filter(|_| target.ready().is_some_and(Condition::holds));
+        if let Some(cluster) = self.seat.last() {
             let is_allowed = !target.spec.suspended() && check_pin(target, cluster.id.as_deref()).is_ok();
             match (is_allowed, transport.is_some_and(|transport| Arc::ptr_eq(&transport, &cluster.transport)))
             {
@@ -161,7 +176,7 @@ impl Reconciler {
                 (false, _) => self.seat.vacate(),
             }
         }
-        Ok(())
+        Ok(moved_to.map(|given| given.server().to_owned()))
     }
 
     async fn connect(&mut self, target: &ClusterTarget, alarm: &Alarm) -> Result<Arc<Cluster>, Blocker> {

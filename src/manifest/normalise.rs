@@ -8,7 +8,7 @@ use crate::{
     api::manifest::{AdoptionPolicy, ManagedManifestSpec},
     object::{
         DELETION_POLICY_ANNOTATION, Desired, Digest, DigestKey, InvalidId, MANAGED_LABEL, ObjectId,
-        RECREATE_ANNOTATION, Stage, live::items,
+        RECREATE_ANNOTATION, SUBSTITUTE_ANNOTATION, Stage, live::items,
     },
 };
 
@@ -68,6 +68,7 @@ pub fn desired(
         Some(value) if value != on && value != off => Err(Error::Annotation(name, expected)),
         value => Ok(value == Some(on)),
     };
+    switch(SUBSTITUTE_ANNOTATION, "true", "false", "\"true\" or \"false\"")?;
     let json = object.to_string();
     let ignored = ignored_paths(spec, &id);
     let adoption = if spec.adoption_policy == Some(AdoptionPolicy::TakeOver) { "TakeOver" } else { "" };
@@ -88,7 +89,7 @@ pub fn desired(
     })
 }
 
-fn identify(object: &Value, default_namespace: &str) -> Result<(ObjectId, String), Error> {
+pub fn identify(object: &Value, default_namespace: &str) -> Result<(ObjectId, String), Error> {
     let text = |value: &'_ Value, path: &'static str| match value {
         Value::Null => Ok(None),
         Value::String(text) => Ok(Some(text.clone()).filter(|text| !text.is_empty())),

@@ -22,6 +22,10 @@ impl SourceData {
         self.values.get(key).map(ExposeSecret::expose_secret)
     }
 
+    pub fn is_empty(&self) -> bool {
+        self.values.is_empty()
+    }
+
     /// All keys and their values, sorted by key.
     pub fn iter(&self) -> impl Iterator<Item = (&str, &[u8])> {
         self.values.iter().map(|(key, bytes)| (key.as_str(), bytes.expose_secret()))

@@ -5,12 +5,14 @@ use proptest::prelude::*;
 use serde_json::json;
 
 use super::*;
+use crate::object::Desired;
 
 const CONFIG_MAP: &str = "apiVersion: v1\nkind: ConfigMap\nmetadata: {name: a}\n";
 
 fn read_spec(mut spec: Value, sources: &Sources) -> Result<Objects, Blocker> {
     spec["targetRef"] = json!({"name": "t"});
     read(&serde_json::from_str(&spec.to_string()).unwrap(), sources, &DigestKey::new(b"key"))
+        .map(|template| Objects::clone(template.fixed().unwrap()))
 }
 
 /// The objects of a valid spec, for the tests of other modules too.
@@ -166,7 +168,7 @@ fn the_digest_of_secret_content_needs_the_key() {
     let digest = |kind: &str, key: &[u8]| {
         let spec = json!({"targetRef": {"name": "t"}, "yaml": CONFIG_MAP.replace("ConfigMap", kind)});
         let objects = read(&serde_json::from_value(spec).unwrap(), &Sources::new(), &DigestKey::new(key));
-        objects.unwrap().iter().next().unwrap().digest
+        objects.unwrap().fixed().unwrap().iter().next().unwrap().digest
     };
     assert_ne!(digest("Secret", b"1"), digest("Secret", b"2"));
     assert_eq!(digest("ConfigMap", b"1"), digest("ConfigMap", b"2"));

@@ -102,7 +102,11 @@ pub fn summarise<'a>(targets: impl IntoIterator<Item = (&'a str, Option<Verdict>
     }
     blocked.sort_by_key(|(name, blocker)| (blocker.rank(), *name));
     let ready = match blocked.split_first() {
-        None => Ok(healthy),
+        None if counts.total == 0 => {
+            Err(Blocker::new(Reason::NoTargets, "no ClusterTarget matches spec.targetSelector"))
+        }
+        None if counts.total == 1 => Ok(healthy),
+        None => Ok(format!("{} ready", counted(counts.total as usize, "target"))),
         Some(((name, first), rest)) => Err(and_more(on_target(first.clone(), name), rest.len(), "target")),
     };
     let listed = blocked.into_iter().take(LISTED_TARGETS).map(|(name, blocker)| TargetState {
@@ -111,7 +115,7 @@ pub fn summarise<'a>(targets: impl IntoIterator<Item = (&'a str, Option<Verdict>
         message: printable(&blocker.message),
     });
     Summary {
-        verdict: Verdict { applied: counts.applied == counts.total, ready },
+        verdict: Verdict { applied: counts.applied == counts.total.max(1), ready },
         counts,
         not_ready: listed.collect(),
     }

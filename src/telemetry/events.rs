@@ -13,6 +13,7 @@ use crate::api::{Reason, condition::printable};
 /// Past this, a management cluster that takes no events costs events rather than memory.
 const QUEUE_LENGTH: usize = 2000;
 
+#[derive(Clone)]
 pub struct Events(mpsc::Sender<Box<Event>>);
 
 impl Events {

@@ -49,6 +49,7 @@ pub struct Metrics {
     objects: Family<Label, Counter>,
     passes: Family<Label, Histogram>,
     errors: Family<Label, Counter>,
+    leader: Gauge,
     /// When each target's credential runs out, in seconds since 1970.
     expiries: Mutex<HashMap<Key, i64>>,
     next_expiry: Family<[(&'static str, &'static str); 0], Gauge>,
@@ -62,6 +63,7 @@ impl Default for Metrics {
             objects: Family::default(),
             passes: Family::new_with_constructor(|| Histogram::new(exponential_buckets(0.001, 4.0, 9))),
             errors: Family::default(),
+            leader: Gauge::default(),
             expiries: Mutex::default(),
             next_expiry: Family::default(),
         };
@@ -83,6 +85,7 @@ impl Default for Metrics {
             "Passes that failed on the management cluster",
             own.errors.clone(),
         );
+        registry.register("leader", "1 while this process runs the controllers", own.leader.clone());
         let help = "When the first credential runs out, of those that tell. Absent if none does";
         registry.register_with_unit(
             "credentials_expiry_timestamp",
@@ -109,6 +112,10 @@ impl Metrics {
     pub fn observe_pass(&self, kind: &'static str, took: Duration, failed: bool) {
         self.passes.get_or_create(&[("kind", kind)]).observe(took.as_secs_f64());
         self.errors.get_or_create(&[("kind", kind)]).inc_by(failed.into());
+    }
+
+    pub fn note_leading(&self, leads: bool) {
+        self.leader.set(leads.into());
     }
 
     pub fn note_expiry(&self, target: &Key, at: Option<Timestamp>) {

@@ -29,7 +29,7 @@ const KINDS: [(&str, &str, &str); 12] = [
     ("admissionregistration.k8s.io/v1", "", "ValidatingWebhookConfiguration"),
     ("flowcontrol.apiserver.k8s.io/v1", "", "FlowSchema PriorityLevelConfiguration"),
     ("whenready.dev/v1alpha1", "ClusterTarget ManagedManifest Delivery", ""),
-    ("v1", "ResourceQuota", ""),
+    ("argoproj.io/v1alpha1", "Application ApplicationSet AppProject", ""),
 ];
 
 #[derive(Clone)]

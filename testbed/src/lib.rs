@@ -4,6 +4,7 @@
 //! started it, and none sees the developer's environment or kubeconfig.
 
 mod api;
+mod argocd;
 mod gateway;
 pub mod objects;
 mod operator;
@@ -21,12 +22,13 @@ use std::{
 
 pub use self::{
     api::{Api, Refusal, arrival, documents},
+    argocd::ArgoCd,
     gateway::Gateway,
     operator::{Management, Operator},
     process::{Port, Process, Signal, keep_running, scratch},
     proxy::{Mode, Proxy},
     server::{OPERATOR_TOKEN, Request, Server, kubeconfig},
-    tools::{Output, project_path, run, tool},
+    tools::{Output, installed, project_path, run, tool},
 };
 
 /// Runs what is async underneath: clients, watches and proxies.

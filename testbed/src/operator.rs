@@ -43,9 +43,11 @@ impl Management {
         }
     }
 
-    /// Starts the operator, and waits until it is ready.
+    /// Starts the operator, and waits until it is ready. It takes no Lease, so a restart is quick.
     pub fn operator(&self) -> Operator {
-        let mut operator = Operator::spawn(self.command("whenready", &self.server.url()));
+        let mut command = self.command("whenready", &self.server.url());
+        command.env("WHENREADY_LEADER_ELECT", "false");
+        let mut operator = Operator::spawn(command);
         operator.until_ready();
         operator
     }

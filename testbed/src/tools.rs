@@ -1,23 +1,30 @@
 //! Finding and running the real tools.
 
 use std::{
+    collections::BTreeMap,
     fs::File,
     io::Write,
     path::{Path, PathBuf},
     process::{Command, Stdio},
-    sync::LazyLock,
 };
+
+use parking_lot::Mutex;
 
 use crate::scratch;
 
-static INSTALLED: LazyLock<PathBuf> = LazyLock::new(|| {
-    std::fs::create_dir_all(project_path(".tools")).unwrap();
-    let lock = File::create(project_path(".tools/lock")).unwrap();
-    lock.lock().unwrap();
-    let output = Command::new(project_path("scripts/tools.sh")).output().unwrap();
-    assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
-    String::from_utf8(output.stdout).unwrap().trim().into()
-});
+/// The folder with the programs of a set that `scripts/tools.sh` knows.
+pub fn installed(set: &'static str) -> PathBuf {
+    static FOLDERS: Mutex<BTreeMap<&str, PathBuf>> = Mutex::new(BTreeMap::new());
+    let install = || {
+        std::fs::create_dir_all(project_path(".tools")).unwrap();
+        let lock = File::create(project_path(".tools/lock")).unwrap();
+        lock.lock().unwrap();
+        let output = Command::new(project_path("scripts/tools.sh")).arg(set).output().unwrap();
+        assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+        String::from_utf8(output.stdout).unwrap().trim().into()
+    };
+    FOLDERS.lock().entry(set).or_insert_with(install).clone()
+}
 
 pub fn project_path(relative: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).parent().unwrap().join(relative)
@@ -38,7 +45,7 @@ pub fn tool(name: impl AsRef<Path>) -> Command {
     let path = match own.filter(|path| path.exists()) {
         _ if name.as_ref().is_absolute() => name.as_ref().to_owned(),
         Some(path) => path,
-        None => INSTALLED.join(name),
+        None => installed("test").join(name),
     };
     let mut command = Command::new(path);
     command.env_clear().env("HOME", scratch("home")).current_dir(project_path(""));

@@ -195,3 +195,29 @@ fn a_credential_that_nothing_renews_is_warned_of_before_it_runs_out() {
     assert_eq!(warned.map(|event| event["involvedObject"]["name"].clone()).collect::<Vec<_>>(), ["old"]);
     assert_eq!(case.operator.metric("whenready_credentials_expiry_timestamp_seconds"), Some(now + 3600));
 }
+
+#[test]
+fn wait_for_is_asked_again_on_another_cluster_but_not_after_an_outage() {
+    let mut case = Case::new();
+    case.away.apply(config_map("gate", ""));
+    case.deliver("m", &[config_map("a", "1")], "waitFor: [{apiVersion: v1, kind: ConfigMap, name: gate}]");
+    case.away.delete("ConfigMap/gate");
+    case.proxy.set(Mode::Down);
+    case.expect("m", "WaitingForTarget", "");
+    case.proxy.set(Mode::Open);
+    case.expect("m", "Ready", "");
+
+    case.operator.kill();
+    case.proxy.redirect(&HOME.server);
+    case.operator.start();
+    case.expect("m", "WaitingForObject", "gate");
+    assert!(case.home.try_get("ConfigMap/a").is_none());
+}
+
+#[test]
+fn ready_falls_as_soon_as_the_secret_names_another_cluster() {
+    let (case, silent) = (Case::new(), Proxy::new(&HOME.server, Mode::Hanging));
+    case.deliver("m", &[config_map("a", "1")], "");
+    case.home.apply(credentials("prod", &silent.url()));
+    case.expect("m", "WaitingForTarget", "connecting");
+}

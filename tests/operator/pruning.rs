@@ -200,3 +200,47 @@ fn moving_to_another_target_cleans_the_first_whenever_it_returns() {
     until("one Delivery is left", || require(case.home.list("Delivery").len() == 1, "there are two"));
     case.home.get("ConfigMap/a");
 }
+
+#[test]
+fn an_object_that_is_wanted_again_during_a_slow_pass_is_not_deleted() {
+    let (case, gateway) = (Case::bare(), Gateway::new(&AWAY));
+    case.home.apply(credentials("prod", &gateway.url()));
+    case.home.apply(target("prod"));
+    let source =
+        |objects: &[Value]| config_map("source", &json!({"kind": "List", "items": objects}).to_string());
+    let both = source(&[config_map("a", ""), config_map("b", "")]);
+    case.home.apply(&both);
+    case.deliver("m", &[], "manifestsFrom: [{configMapRef: {name: source}}]");
+    let uid = case.away.uid("ConfigMap/b");
+
+    // The pass that is about to delete b is throttled until the source has it again.
+    let (asked, first_read) = std::sync::mpsc::channel();
+    let throttled =
+        move || asked.send(()).ok().and(http::Response::builder().status(429).body(String::new()).ok());
+    gateway.inject(move |_, path| path.ends_with("/configmaps/b").then(&throttled).flatten());
+    case.home.apply(source(&[config_map("a", "")]));
+    first_read.recv().unwrap();
+    let version = &case.home.apply(&both)["metadata"]["resourceVersion"];
+    case.home.until("ManagedManifest/m", |own| own["status"]["sources"][0]["resourceVersion"] == *version);
+    gateway.inject(|_, _| None);
+    case.expect("m", "Ready", "2 objects");
+    assert_eq!(case.away.uid("ConfigMap/b"), uid);
+}
+
+#[test]
+fn the_wish_to_keep_an_object_counts_before_it_reaches_the_target() {
+    let mut case = Case::new();
+    let kept = |name| annotated(config_map(name, "1"), "deletion-policy", "Orphan");
+    case.deliver("moved", &[config_map("a", "1")], "");
+    case.deliver("dropped", &[config_map("b", "1")], "");
+    case.proxy.set(Mode::Down);
+    case.expect("dropped", "WaitingForTarget", "");
+    case.declare("moved", &[kept("a")], "targetRef: {name: elsewhere}");
+    case.declare("dropped", &[kept("b")], "");
+    case.expect("dropped", "WaitingForTarget", "");
+    case.declare("dropped", &[], "");
+    case.proxy.set(Mode::Open);
+    for name in ["a", "b"] {
+        case.away.until(&format!("ConfigMap/{name}"), |own| origin(own).is_empty());
+    }
+}

@@ -54,6 +54,7 @@ impl Case {
         let name = format!("case-{:03}", COUNT.fetch_add(1, Ordering::Relaxed));
         let (home, away) = (HOME.server.api().create_namespace(&name), cluster.api().create_namespace(&name));
         let mut command = HOME.command("whenready", &HOME.server.url());
+        command.env("WHENREADY_LEADER_ELECT", "false");
         configure(command.env("WHENREADY_NAMESPACES", &name).env("WHENREADY_LOG_LEVEL", "debug"), &name);
         let mut operator = Operator::spawn(command);
         operator.until_ready();

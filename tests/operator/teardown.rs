@@ -190,3 +190,17 @@ fn a_restore_without_status_or_uids_recreates_nothing_and_pruning_still_works() 
     case.remove("m");
     assert_eq!(case.away.list("ConfigMap").len(), 1);
 }
+
+#[test]
+fn a_cluster_that_is_down_when_its_secret_goes_is_cleaned_if_it_returns_in_time() {
+    let mut case = Case::new();
+    case.deliver("m", &[config_map("a", "")], "");
+    case.proxy.set(Mode::Down);
+    case.expect_target("prod", "Unreachable", "");
+    case.home.delete("Secret/prod");
+    case.expect_target("prod", "SecretNotFound", "");
+    case.home.delete("ManagedManifest/m");
+    case.proxy.set(Mode::Open);
+    case.home.until_gone("ManagedManifest/m");
+    assert!(case.away.try_get("ConfigMap/a").is_none());
+}

@@ -18,6 +18,9 @@ spec:
     - jsonPath: .spec.targetRef.name
       name: Target
       type: string
+    - jsonPath: .status.targets.total
+      name: Targets
+      type: integer
     - jsonPath: .status.conditions[?(@.type=="Ready")].status
       name: Ready
       type: string
@@ -223,6 +226,103 @@ spec:
                 required:
                 - name
                 type: object
+              targetSelector:
+                description: "Instead of `targetRef`: all ClusterTargets in this namespace whose labels match. `{}` matches all."
+                properties:
+                  matchExpressions:
+                    description: Requirements that a target must meet too.
+                    items:
+                      properties:
+                        key:
+                          description: The label.
+                          minLength: 1
+                          type: string
+                        operator:
+                          description: How the label relates to `values`.
+                          enum:
+                          - In
+                          - NotIn
+                          - Exists
+                          - DoesNotExist
+                          type: string
+                        values:
+                          description: For `In` and `NotIn`.
+                          items:
+                            type: string
+                          type: array
+                      required:
+                      - key
+                      - operator
+                      type: object
+                      x-kubernetes-validations:
+                      - message: In and NotIn need values, and Exists and DoesNotExist take none
+                        rule: >-
+                          (self.operator in ['In', 'NotIn']) == (has(self.values) && self.values.size() >
+                          0)
+                    maxItems: 64
+                    type: array
+                  matchLabels:
+                    additionalProperties:
+                      type: string
+                    description: Labels that a target must have.
+                    type: object
+                type: object
+              variables:
+                additionalProperties:
+                  type: string
+                description: Strings for `<< var.NAME >>`.
+                type: object
+              variablesFrom:
+                description: >-
+                  More variables, one for each key. Later ones win, and a target's own
+                  `variables` win over all. While one is missing or empty, nothing changes on the target.
+                items:
+                  properties:
+                    configMapRef:
+                      description: A ConfigMap in this namespace.
+                      properties:
+                        name:
+                          description: Its name.
+                          maxLength: 253
+                          pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                          type: string
+                      required:
+                      - name
+                      type: object
+                    secretRef:
+                      description: A Secret in this namespace. Its values cannot be part of a name or a key.
+                      properties:
+                        name:
+                          description: Its name.
+                          maxLength: 253
+                          pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                          type: string
+                      required:
+                      - name
+                      type: object
+                    targetConfigMapRef:
+                      description: A ConfigMap on each target.
+                      properties:
+                        name:
+                          description: Its name.
+                          maxLength: 253
+                          pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                          type: string
+                        namespace:
+                          description: Its namespace.
+                          maxLength: 63
+                          pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
+                          type: string
+                      required:
+                      - name
+                      - namespace
+                      type: object
+                  type: object
+                  x-kubernetes-validations:
+                  - message: set exactly one of configMapRef, secretRef and targetConfigMapRef
+                    rule: "[has(self.configMapRef), has(self.secretRef), has(self.targetConfigMapRef)].exists_one(x, x)"
+                maxItems: 32
+                type: array
               waitFor:
                 description: >-
                   Somebody else's objects on the target that must exist and be healthy before
@@ -253,12 +353,12 @@ spec:
                   Objects as multi-document YAML or JSON text, read as `kubectl apply -f` reads
                   it.
                 type: string
-            required:
-            - targetRef
             type: object
             x-kubernetes-validations:
             - message: "set manifests, yaml or manifestsFrom; to deliver nothing, set manifests: []"
               rule: has(self.manifests) || has(self.yaml) || has(self.manifestsFrom)
+            - message: set exactly one of targetRef and targetSelector
+              rule: has(self.targetRef) != has(self.targetSelector)
           status:
             default:
               observedGeneration: -1

@@ -38,4 +38,9 @@
   resources: [secrets]
   # The key for digests, and the tokens of auth.serviceAccount.
   verbs: [get, create, patch, delete]
+{{- if .Values.leaderElect }}
+- apiGroups: [coordination.k8s.io]
+  resources: [leases]
+  verbs: [get, create, update]
+{{- end }}
 {{- end -}}

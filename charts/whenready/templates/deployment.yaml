@@ -5,9 +5,14 @@ metadata:
   namespace: {{ .Release.Namespace | quote }}
   labels: {{- include "whenready.labels" . | nindent 4 }}
 spec:
-  replicas: 1
+  replicas: {{ .Values.replicas }}
+  {{- if not .Values.leaderElect }}
+  {{- if gt (int .Values.replicas) 1 }}
+  {{- fail "more than one replica needs leaderElect" }}
+  {{- end }}
   strategy:
-    type: Recreate
+    rollingUpdate: {maxSurge: 0, maxUnavailable: 1}
+  {{- end }}
   selector:
     matchLabels: {{- include "whenready.selector" . | nindent 6 }}
   template:
@@ -40,6 +45,10 @@ spec:
             - name: WHENREADY_CLOUD_IDENTITY_NAMESPACES
               value: {{ join "," . | quote }}
             {{- end }}
+            - name: WHENREADY_LEADER_ELECT
+              value: {{ .Values.leaderElect | quote }}
+            - name: WHENREADY_LEASE_NAME
+              value: {{ include "whenready.name" . | replace "." "-" }}
             - name: WHENREADY_RESYNC_INTERVAL
               value: {{ .Values.resyncInterval | quote }}
             - name: WHENREADY_ALLOW_INSECURE_TLS

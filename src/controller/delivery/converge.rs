@@ -1,7 +1,7 @@
 //! Bringing the wanted objects onto the target.
 
 use std::{
-    collections::{BTreeMap, HashMap, hash_map},
+    collections::{BTreeMap, HashMap},
     sync::{Arc, Weak},
     time::{Duration, Instant},
 };
@@ -17,12 +17,9 @@ use super::{
 };
 use crate::{
     api::{Blocker, Reason},
-    cluster::{Cluster, Scope},
-    controller::{
-        Error, concurrently,
-        rendering::{Content, Rendering},
-    },
-    manifest::require_same,
+    cluster::{Cluster, Resource},
+    controller::{Error, concurrently},
+    manifest::{Objects, require_same},
     object::{Desired, Gvk, ObjectId, Stage},
     plan::{inventory::Inventory, report::Findings, step},
 };
@@ -30,7 +27,7 @@ use crate::{
 /// What earlier passes have learned, so that this one need not ask again.
 pub struct Memory {
     cluster: Weak<Cluster>,
-    rendering: Weak<Rendering>,
+    wanted: Weak<Objects>,
     reconcile_request: Option<String>,
     kinds: Kinds,
     objects: HashMap<ObjectId, Recollection>,
@@ -39,21 +36,21 @@ pub struct Memory {
 
 impl Memory {
     /// Drops what a new connection or a changed manifest has made doubtful.
-    pub fn renew<'a>(slot: &'a mut Option<Self>, pass: &Pass<'_>) -> &'a mut Self {
-        let (cluster, rendering) = (Arc::downgrade(pass.cluster), Arc::downgrade(pass.rendering));
+    pub fn renew<'a>(slot: &'a mut Option<Self>, pass: &Pass<'_>, objects: &Arc<Objects>) -> &'a mut Self {
+        let (cluster, wanted) = (Arc::downgrade(pass.cluster), Arc::downgrade(objects));
         slot.take_if(|memory| !memory.cluster.ptr_eq(&cluster));
         let memory = slot.get_or_insert_with(|| Self {
             cluster,
-            rendering: Weak::new(),
+            wanted: Weak::new(),
             reconcile_request: None,
             kinds: Kinds::default(),
             objects: HashMap::new(),
             resync_at: next_resync(pass.context.settings.resync_interval),
         });
-        if !memory.rendering.ptr_eq(&rendering) || memory.reconcile_request != pass.reconcile_request {
+        if !memory.wanted.ptr_eq(&wanted) || memory.reconcile_request != pass.reconcile_request {
             memory.objects.values_mut().for_each(Recollection::forget_conclusions);
             memory.kinds = Kinds::default();
-            (memory.rendering, memory.reconcile_request) = (rendering, pass.reconcile_request.clone());
+            (memory.wanted, memory.reconcile_request) = (wanted, pass.reconcile_request.clone());
         }
         memory
     }
@@ -66,18 +63,19 @@ fn next_resync(interval: Duration) -> Instant {
 /// The inner error holds back the whole manifest. What holds back one object goes into `findings`.
 pub async fn run(
     pass: &Pass<'_>,
-    content: &Content,
+    objects: &Objects,
     ledger: &mut Ledger,
     memory: &mut Memory,
     findings: &mut Findings,
 ) -> Result<Result<(), Blocker>, Error> {
-    let is_applied =
-        ledger.delivery().verdict_on(&pass.rendering.revision).is_some_and(|verdict| verdict.applied);
-    if !is_applied && let Err(blocker) = gates::check(pass, content, &mut memory.kinds).await {
+    if !ledger.is_admitted()
+        && let Err(blocker) = gates::check(pass, &mut memory.kinds).await
+    {
         return Ok(Err(blocker));
     }
-    let sites = find_sites(pass, content, &mut memory.kinds).await;
-    let wanted = match follow(content, &sites, &mut ledger.inventory) {
+    ledger.admit();
+    let sites = find_sites(pass, objects, &mut memory.kinds).await;
+    let wanted = match follow(objects, &sites, &mut ledger.inventory) {
         Ok(wanted) => wanted,
         Err(blocker) => return Ok(Err(blocker)),
     };
@@ -88,8 +86,14 @@ pub async fn run(
         .into_iter()
         .map(|(id, object)| {
             let entry = ledger.inventory.entries.get(&id).cloned().unwrap_or_default();
-            let (site, check) = (&sites[&object.gvk()], content.checks.get(&id));
-            Item::new(pass, object, site, check, entry, recollections.remove(&id).unwrap_or_default(), id)
+            Item::new(
+                pass,
+                object,
+                &sites[&object.gvk()],
+                entry,
+                recollections.remove(&id).unwrap_or_default(),
+                id,
+            )
         })
         .collect();
     let resync = pass.alarm.has_reached(memory.resync_at);
@@ -99,7 +103,7 @@ pub async fn run(
     }
 
     concurrently(items.iter_mut().map(|item| item.plan(resync))).count().await;
-    record(&items, &mut ledger.inventory);
+    items.iter().for_each(|item| record(item, &mut ledger.inventory));
     let due = items.iter().filter(|item| item.is_due()).count();
     if due > 0 {
         if let Err(blocker) = confirm_identity(pass).await {
@@ -119,29 +123,36 @@ pub async fn run(
 
 async fn find_sites(
     pass: &Pass<'_>,
-    content: &Content,
+    objects: &Objects,
     kinds: &mut Kinds,
 ) -> HashMap<Gvk, Result<Site, Blocker>> {
+    let mut homes = HashMap::<Gvk, Option<&str>>::new();
+    for object in objects.iter() {
+        homes
+            .entry(object.gvk())
+            .or_insert(Some(&object.id.namespace))
+            .take_if(|own| *own != object.id.namespace);
+    }
     let mut sites = HashMap::new();
-    for object in content.objects.iter() {
-        if let hash_map::Entry::Vacant(slot) = sites.entry(object.gvk()) {
-            let resource = kinds.resolve(slot.key(), pass).await;
-            slot.insert(
-                resource.map(|resource| Site { watch: pass.watch(&resource, Scope::Managed), resource }),
-            );
-        }
+    for (gvk, home) in homes {
+        let site = |resource: Arc<Resource>| Site {
+            watch: pass.watch_managed(&resource, home.filter(|_| resource.namespaced)),
+            resource,
+        };
+        let found = kinds.resolve(&gvk, pass).await.map(site);
+        sites.insert(gvk, found);
     }
     sites
 }
 
 /// Gives each object its identity on this target, and brings the inventory in line.
 fn follow<'a>(
-    content: &'a Content,
+    objects: &'a Objects,
     sites: &HashMap<Gvk, Result<Site, Blocker>>,
     inventory: &mut Inventory,
 ) -> Result<BTreeMap<ObjectId, &'a Desired>, Blocker> {
     let mut wanted = BTreeMap::new();
-    for object in content.objects.iter() {
+    for object in objects.iter() {
         let id = match &sites[&object.gvk()] {
             Ok(site) => object.id.scoped(site.resource.namespaced),
             Err(_) => inventory.last_identity(object),
@@ -164,7 +175,7 @@ fn follow<'a>(
 
 /// Another cluster may have taken the address since the target last looked.
 async fn confirm_identity(pass: &Pass<'_>) -> Result<(), Blocker> {
-    if !pass.is_pinned || pass.cluster.is_itself().await {
+    if pass.resource.spec.cluster_id.is_none() || pass.cluster.is_itself().await {
         return Ok(());
     }
     pass.alarm.set(Instant::now() + Duration::from_secs(1));
@@ -184,14 +195,17 @@ async fn apply_stage(items: &mut [Item<'_>], stage: Stage, inventory: &mut Inven
             item.postpone(Blocker::new(Reason::Progressing, format!("waits until {workload} is applied")));
         }
     }
-    concurrently(due.into_iter().map(Item::apply)).count().await;
-    record(items, inventory);
+    let mut applied = concurrently(due.into_iter().map(async |item| {
+        item.apply().await;
+        item
+    }));
+    while let Some(item) = applied.next().await {
+        record(item, inventory);
+    }
 }
 
-fn record(items: &[Item<'_>], inventory: &mut Inventory) {
-    for item in items {
-        if let Some(entry) = inventory.entries.get_mut(&item.id).filter(|entry| **entry != item.entry) {
-            entry.clone_from(&item.entry);
-        }
+fn record(item: &Item<'_>, inventory: &mut Inventory) {
+    if let Some(entry) = inventory.entries.get_mut(&item.id).filter(|entry| **entry != item.entry) {
+        entry.clone_from(&item.entry);
     }
 }

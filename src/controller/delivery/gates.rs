@@ -10,14 +10,11 @@ use super::{
 use crate::{
     api::{Blocker, Lifecycle, Reason, manifest::ObjectRef},
     cluster::Scope,
-    controller::{
-        rendering::Content,
-        store::{Term, manager_of},
-    },
+    controller::store::{Term, manager_of},
     object::ObjectId,
 };
 
-pub async fn check(pass: &Pass<'_>, content: &Content, kinds: &mut Kinds) -> Result<(), Blocker> {
+pub async fn check(pass: &Pass<'_>, kinds: &mut Kinds) -> Result<(), Blocker> {
     for dependency in &pass.spec().depends_on {
         let name = &dependency.name;
         let waiting =
@@ -30,20 +27,20 @@ pub async fn check(pass: &Pass<'_>, content: &Content, kinds: &mut Kinds) -> Res
         let parsed = ObjectId::parse(api_version, kind, namespace, name);
         let (id, version) =
             parsed.map_err(|error| Blocker::invalid(format!("spec.waitFor[{index}]: {error}")))?;
-        object_state(pass, content, kinds, id, &version).await?;
+        object_state(pass, kinds, id, &version).await?;
     }
     Ok(())
 }
 
 fn dependency_state(pass: &Pass<'_>, name: &str) -> Result<(), String> {
     let key = pass.manifest.sibling(name);
-    let Some(rendering) = pass.context.renderings.get(&key, &pass.waker) else {
+    let Some(rendering) = pass.context.renderings.get(&key, &pass.cues.waker) else {
         return Err(" not found".to_owned());
     };
     if rendering.manifest.is_deleting() {
         return Err(" is being deleted".to_owned());
     }
-    if !rendering.selects(&pass.target) {
+    if !rendering.selects(&pass.target, Some(pass.resource)) {
         return Err(" is not delivered to this target".to_owned());
     }
     // An edit that the cache shows may not be rendered yet.
@@ -52,11 +49,16 @@ fn dependency_state(pass: &Pass<'_>, name: &str) -> Result<(), String> {
         .manifests
         .peek(&key)
         .is_some_and(|own| own.generation() == rendering.manifest.generation());
-    let deliveries =
-        pass.context.deliveries.find(&Term::ManagedAs(manager_of(&key, &pass.target)), &pass.waker);
+    let mut deliveries =
+        pass.context.deliveries.find(&Term::ManagedAs(manager_of(&key, &pass.target)), &pass.cues.waker);
+    // Its verdict may be about the cluster that this one has replaced.
+    deliveries.retain(|own| {
+        pass.cluster.id.is_none()
+            || own.status.as_ref().is_some_and(|status| status.cluster_id == pass.cluster.id)
+    });
     match deliveries
         .iter()
-        .find_map(|delivery| delivery.verdict_on(&rendering.revision))
+        .find_map(|delivery| delivery.verdict_on(&rendering.revision_for(Some(pass.resource))))
         .filter(|_| is_current)
     {
         Some(verdict) => verdict.ready.map(drop).map_err(|blocker| format!(": {}", blocker.message)),
@@ -66,7 +68,7 @@ fn dependency_state(pass: &Pass<'_>, name: &str) -> Result<(), String> {
 
 async fn object_state(
     pass: &Pass<'_>,
-    content: &Content,
+
     kinds: &mut Kinds,
     id: ObjectId,
     version: &str,
@@ -78,10 +80,10 @@ async fn object_state(
 
     // The watch only wakes us. The object is read, because a health check may need all of it.
     let watch = pass.watch(&resource, Scope::One(id.clone()));
-    watch.get(&id.namespace, &id.name, &pass.waker);
+    watch.get(&id.namespace, &id.name, &pass.cues.waker);
     let (handle, sensitive) = (pass.cluster.object(&resource, &id), id.is_secret());
     let state = match handle.get().await {
-        Ok(Some(live)) => assess(handle, content.checks.get(&id), live, sensitive).await,
+        Ok(Some(live)) => assess(handle, pass.check(&id), live, sensitive).await,
         Ok(None) => Ok(Err(Blocker::new(Reason::WaitingForObject, "not found"))),
         Err(error) => Err(error),
     };

@@ -88,12 +88,11 @@ impl<'a> Item<'a> {
         pass: &'a Pass<'a>,
         object: &'a Desired,
         site: &'a Result<Site, Blocker>,
-        check: Option<&'a Arc<Check>>,
         entry: Entry,
         recollection: Recollection,
         id: ObjectId,
     ) -> Self {
-        Self { id, object, entry, pass, site, check, recollection, due: None, state: Ok(()) }
+        Self { check: pass.check(&id), id, object, entry, pass, site, recollection, due: None, state: Ok(()) }
     }
 
     pub fn is_due(&self) -> bool {
@@ -110,7 +109,10 @@ impl<'a> Item<'a> {
         match begun.and_then(|site| Ok((site, Retry::begin(&mut self.recollection.retry, self.pass)?))) {
             Err(blocker) => self.state = Err(blocker),
             Ok((site, attempt)) => match self.decide(site, resync).await {
-                Ok(Decision::Settled(state)) => self.state = state,
+                Ok(Decision::Settled(state)) => {
+                    attempt.worked(self.pass);
+                    self.state = state;
+                }
                 Ok(Decision::Apply { sighting, is_repair }) => {
                     self.entry.sent = true;
                     self.due = Some(Due { attempt, sighting, is_repair });
@@ -168,7 +170,7 @@ impl<'a> Item<'a> {
         if self.entry.uid.is_some() {
             site.watch.settled().await;
         }
-        let cached = site.watch.get(&self.id.namespace, &self.id.name, &self.pass.waker);
+        let cached = site.watch.get(&self.id.namespace, &self.id.name, &self.pass.cues.waker);
         let answer = self.recollection.answer.take().filter(|answer| match (&cached, &answer.sighting) {
             (Cached::Present(cached), Some(own)) => is_later(&own.resource_version, &cached.resource_version),
             _ => !answer.superseded.has_fired(),
@@ -188,7 +190,7 @@ impl<'a> Item<'a> {
     }
 
     fn listen(&self, site: &Site) -> Waker {
-        let waker = self.pass.waker.child();
+        let waker = self.pass.cues.waker.child();
         site.watch.get(&self.id.namespace, &self.id.name, &waker);
         waker
     }
@@ -272,6 +274,7 @@ impl<'a> Item<'a> {
             Apply { pass, handle: self.handle(site), object, entry: &self.entry, signal: &attempt.signal };
         let failure = match apply.run(sighting.as_ref()).await {
             Ok(live) => {
+                attempt.worked(pass);
                 let sighting = self.record(&live, is_repair);
                 self.remember(Some(sighting.clone()), superseded);
                 match self.judge(site, &sighting, false).await {

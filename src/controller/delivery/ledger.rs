@@ -12,6 +12,7 @@ use crate::{
         delivery::DeliveryStatus,
     },
     controller::{Context, Error, rendering::Rendering, store::Kind},
+    object::ObjectId,
     plan::{inventory::Inventory, report::Report},
     telemetry::Operation,
 };
@@ -21,6 +22,7 @@ pub struct Ledger {
     delivery: Arc<Delivery>,
     pub inventory: Inventory,
     revision: Option<String>,
+    admitted: Option<String>,
     cluster_id: Option<String>,
     reconcile_request: Option<String>,
 }
@@ -31,6 +33,7 @@ impl Ledger {
         Self {
             inventory: Inventory::parse(delivery.inventory()),
             revision: None,
+            admitted: status.and_then(|status| status.admitted_revision.clone()),
             cluster_id: status.and_then(|status| status.cluster_id.clone()),
             reconcile_request: status.and_then(|status| status.last_reconcile_request.clone()),
             context,
@@ -42,15 +45,37 @@ impl Ledger {
         &self.delivery
     }
 
-    pub fn speak_of(&mut self, rendering: &Rendering) {
-        self.revision = Some(rendering.revision.clone());
+    /// A Delivery whose target is not selected speaks of no revision, so it can never count as ready.
+    pub fn follow(&mut self, rendering: &Rendering, revision: Option<String>) {
+        self.revision = revision;
+        if let Ok(content) = &rendering.content {
+            self.note_orphans(|id| content.template.orphans(id));
+        }
+    }
+
+    /// The wish to keep an object holds even if the object is dropped before the wish reaches the target.
+    pub fn note_orphans(&mut self, is_orphan: impl Fn(&ObjectId) -> bool) {
+        self.inventory.entries.iter_mut().for_each(|(id, entry)| entry.orphan |= is_orphan(id));
+    }
+
+    /// Whether `dependsOn` and `waitFor` have let this revision through to this cluster.
+    pub fn is_admitted(&self) -> bool {
+        self.admitted == self.revision
+    }
+
+    pub fn admit(&mut self) {
+        self.admitted.clone_from(&self.revision);
+    }
+
+    pub fn has_changed(&self) -> bool {
+        self.inventory.lines() != self.delivery.inventory()
     }
 
     /// Ties the inventory to the cluster. What was sent to another cluster is forgotten.
     pub fn bind(&mut self, pass: &Pass<'_>) {
         let Some(id) = &pass.cluster.id else { return };
         if let Some(old) = self.cluster_id.replace(id.clone()).filter(|old| old != id) {
-            self.inventory = Inventory::default();
+            (self.inventory, self.admitted) = Default::default();
             let message =
                 format!("target {}: the cluster was replaced: its ID was {old}, and is {id}", pass.target);
             self.context.events.publish(&*pass.rendering.manifest, Reason::ClusterReplaced, &message);
@@ -73,6 +98,7 @@ impl Ledger {
     pub async fn inherit(&mut self, predecessor: Self) -> Result<(), Error> {
         if self.cluster_id.is_none() || self.cluster_id == predecessor.cluster_id {
             self.inventory.inherit(predecessor.inventory);
+            self.admitted = predecessor.admitted;
             (self.cluster_id, self.reconcile_request) =
                 (predecessor.cluster_id, predecessor.reconcile_request);
         }
@@ -81,7 +107,7 @@ impl Ledger {
 
     /// Stores the inventory before the applies that it covers.
     pub async fn write_ahead(&mut self, applies: usize) -> Result<(), Error> {
-        if self.inventory.lines() == self.delivery.inventory() {
+        if !self.has_changed() {
             return Ok(());
         }
         self.save(
@@ -96,6 +122,7 @@ impl Ledger {
             conditions: report.verdict.conditions(self.delivery.conditions(), generation, Timestamp::now()),
             observed_generation: generation,
             revision: self.revision.clone(),
+            admitted_revision: self.admitted.clone(),
             not_ready: report.not_ready,
             cluster_id: self.cluster_id.clone(),
             last_reconcile_request: self.reconcile_request.clone(),

@@ -1,6 +1,6 @@
 //! What every step of a pass over a reachable target works with.
 
-use std::sync::Arc;
+use std::sync::{Arc, atomic::AtomicUsize};
 
 use kube::ResourceExt;
 use parking_lot::Mutex;
@@ -9,12 +9,23 @@ use crate::{
     api::{ClusterTarget, Key, Lifecycle, manifest::ManagedManifestSpec},
     cluster::{Cluster, Resource, Scope, Watch},
     controller::{Context, rendering::Rendering, store::manager_of},
-    object::{Digest, Manager},
-    wake::{Alarm, Waker},
+    health::cel::Check,
+    object::{Digest, Manager, ObjectId},
+    wake::{Alarm, Signal, Waker},
 };
 
 /// A watch runs while somebody holds it.
 pub type Held = Vec<Arc<Watch>>;
+
+/// What wakes a Delivery. Kept from pass to pass.
+#[derive(Clone)]
+pub struct Cues {
+    pub waker: Waker,
+    /// Fires when something changes that decides which objects are wanted.
+    pub wishes: Waker,
+    /// Fires when something that kept failing has worked.
+    pub recoveries: Arc<Signal<()>>,
+}
 
 pub struct Pass<'a> {
     pub context: &'a Context,
@@ -23,12 +34,14 @@ pub struct Pass<'a> {
     pub manifest: Key,
     /// The ClusterTarget's name.
     pub target: String,
-    pub is_pinned: bool,
+    pub resource: &'a Arc<ClusterTarget>,
     /// Changes when somebody asks for a full pass.
     pub reconcile_request: Option<String>,
     pub manager: Manager,
-    pub waker: Waker,
+    pub cues: Cues,
     pub alarm: &'a Alarm,
+    /// How many things have begun to fail in this pass.
+    pub failures: AtomicUsize,
     watches: Mutex<Held>,
 }
 
@@ -36,9 +49,9 @@ impl<'a> Pass<'a> {
     pub fn new(
         context: &'a Context,
         rendering: &'a Arc<Rendering>,
-        target: &ClusterTarget,
+        target: &'a Arc<ClusterTarget>,
         cluster: &'a Arc<Cluster>,
-        waker: Waker,
+        cues: Cues,
         alarm: &'a Alarm,
     ) -> Self {
         let manifest = Key::of(&*rendering.manifest);
@@ -46,14 +59,15 @@ impl<'a> Pass<'a> {
         Self {
             manager: manager_of(&manifest, &target.name_any()),
             target: target.name_any(),
-            is_pinned: target.spec.cluster_id.is_some(),
+            resource: target,
+            failures: AtomicUsize::new(0),
             reconcile_request: (requests != ["", ""]).then(|| Digest::of(requests).to_string()),
             watches: Mutex::default(),
             context,
             rendering,
             cluster,
             manifest,
-            waker,
+            cues,
             alarm,
         }
     }
@@ -62,9 +76,19 @@ impl<'a> Pass<'a> {
         &self.rendering.manifest.spec
     }
 
+    pub fn check(&self, id: &ObjectId) -> Option<&'a Arc<Check>> {
+        self.rendering.content.as_ref().ok()?.checks.get(id)
+    }
+
     /// A watch that runs until a pass no longer asks for it.
     pub fn watch(&self, resource: &Arc<Resource>, scope: Scope) -> Arc<Watch> {
         self.watches.lock().push_mut(self.cluster.watch(resource, scope)).clone()
+    }
+
+    pub fn watch_managed(&self, resource: &Arc<Resource>, namespace: Option<&str>) -> Arc<Watch> {
+        let (watch, spare) = self.cluster.watch_managed(resource, namespace);
+        self.watches.lock().extend(spare.into_iter().chain([watch.clone()]));
+        watch
     }
 
     pub fn into_watches(self) -> Held {

@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, sync::Arc};
 
 use serde_json::Value;
 
-use super::{apply::Apply, pass::Pass};
+use super::{Filling, apply::Apply, pass::Pass};
 use crate::{
     api::{Delivery, Key, Lifecycle, manifest::AdoptionPolicy},
     controller::{
@@ -12,6 +12,7 @@ use crate::{
         rendering::Content,
         store::{Term, manager_of},
     },
+    manifest::Objects,
     object::{Live, Manager, ObjectId, fields, live::Owner},
     plan::{inventory::Inventory, removal::Claim},
     wake::Waker,
@@ -20,20 +21,33 @@ use crate::{
 /// What a Delivery wants on its target.
 enum Wish {
     Nothing,
-    These(Arc<Content>),
-    /// Its manifest cannot be read just now, so it goes on wanting what it has.
-    AsBefore,
+    These(Arc<Objects>),
+    /// Its manifest cannot be read or filled in just now, so it goes on wanting what it has, and what
+    /// the template names.
+    AsBefore(Option<Arc<Content>>),
     /// Its manifest has not been looked at yet.
     Unknown,
 }
 
 fn wish(context: &Context, delivery: &Delivery, waker: &Waker) -> Wish {
-    let key = delivery.manifest_key();
-    match context.renderings.get(&key, waker) {
-        None if context.manifests.get(&key, waker).is_some() => Wish::Unknown,
-        None => Wish::Nothing,
-        Some(rendering) if !rendering.wants(&delivery.spec.target_name) => Wish::Nothing,
-        Some(rendering) => rendering.content.clone().map_or(Wish::AsBefore, Wish::These),
+    let (key, name) = (delivery.manifest_key(), &delivery.spec.target_name);
+    let Some(rendering) = context.renderings.get(&key, waker) else {
+        return context.manifests.get(&key, waker).map_or(Wish::Nothing, |_| Wish::Unknown);
+    };
+    let target = context.targets.get(&delivery.target_key(), waker);
+    let content = match &rendering.content {
+        _ if !rendering.wants(name, target.as_deref()) => return Wish::Nothing,
+        Ok(content) => content,
+        Err(_) => return Wish::AsBefore(None),
+    };
+    if let Some(objects) = content.template.fixed() {
+        return Wish::These(objects.clone());
+    }
+    let filling = context.fillings.get(&Key::of(delivery), waker);
+    match filling.filter(|filling| filling.revision == rendering.revision_for(target.as_deref())) {
+        Some(Filling { objects: Ok(objects), .. }) => Wish::These(objects),
+        None if target.is_some() => Wish::Unknown,
+        _ => Wish::AsBefore(Some(content.clone())),
     }
 }
 
@@ -51,9 +65,9 @@ pub fn rival(apply: &Apply<'_>, manager: &Manager, live: &Live) -> Option<String
     let delivery = context.deliveries.find(&Term::ManagedAs(manager.clone()), apply.signal).pop()?;
     let disagrees = match wish(context, &delivery, apply.signal) {
         Wish::Nothing => false,
-        Wish::AsBefore | Wish::Unknown => true,
-        Wish::These(content) => {
-            let theirs = content.objects.get(apply.handle.id)?;
+        Wish::AsBefore(_) | Wish::Unknown => true,
+        Wish::These(objects) => {
+            let theirs = objects.get(apply.handle.id)?;
             let mut wanted = theirs.content();
             theirs.ignored.iter().for_each(|path| drop(wanted.pointer_mut(path).map(Value::take)));
             fields::disagree(live.owner(manager)?.fields(), &apply.object.content(), &wanted)
@@ -72,13 +86,14 @@ impl<'a> Neighbours<'a> {
     pub fn gather(pass: &'a Pass<'a>) -> Self {
         let Context { targets, deliveries, .. } = pass.context;
         let names = pass.cluster.id.as_deref().into_iter().chain([pass.cluster.transport.server()]);
-        let aliases = names.flat_map(|name| targets.find(&Term::OnCluster(name.to_owned()), &pass.waker));
+        let aliases =
+            names.flat_map(|name| targets.find(&Term::OnCluster(name.to_owned()), &pass.cues.waker));
         let aliases = aliases.map(|target| Key::of(&*target)).chain([pass.manifest.sibling(&pass.target)]);
-        let all = aliases.flat_map(|target| deliveries.find(&Term::ToTarget(target), &pass.waker));
+        let all = aliases.flat_map(|target| deliveries.find(&Term::ToTarget(target), &pass.cues.waker));
         let all: BTreeMap<_, _> = all.map(|delivery| (Key::of(&*delivery), delivery)).collect();
         let others = all.into_values().filter_map(|delivery| {
             let manager = manager_of(&delivery.manifest_key(), &delivery.spec.target_name);
-            let wish = (manager != pass.manager).then(|| wish(pass.context, &delivery, &pass.waker))?;
+            let wish = (manager != pass.manager).then(|| wish(pass.context, &delivery, &pass.cues.wishes))?;
             Some((manager, delivery, wish))
         });
         Self { pass, deliveries: others.collect() }
@@ -88,7 +103,7 @@ impl<'a> Neighbours<'a> {
         let context = self.pass.context;
         // The live object says who holds it, so of two that let go at once, the second sees that it is last.
         for manager in live.owners().filter_map(Owner::whenready).filter(|own| *own != self.pass.manager) {
-            let holders = context.deliveries.find(&Term::ManagedAs(manager.clone()), &self.pass.waker);
+            let holders = context.deliveries.find(&Term::ManagedAs(manager.clone()), &self.pass.cues.waker);
             if !context.settings.sees(manager.namespace())
                 || holders.iter().any(|own| Inventory::lists(own.inventory(), id))
             {
@@ -97,8 +112,11 @@ impl<'a> Neighbours<'a> {
         }
         let heir = self.deliveries.iter().find(|(_, delivery, wish)| match wish {
             Wish::Nothing => false,
-            Wish::These(content) => content.objects.get(id).is_some(),
-            Wish::AsBefore => Inventory::lists(delivery.inventory(), id),
+            Wish::These(objects) => objects.get(id).is_some(),
+            Wish::AsBefore(content) => {
+                Inventory::lists(delivery.inventory(), id)
+                    || content.as_ref().is_some_and(|own| own.template.names(id))
+            }
             Wish::Unknown => true,
         });
         heir.map_or(Claim::None, |(_, delivery, _)| Claim::Wanted(describe(delivery)))
@@ -111,12 +129,14 @@ pub fn leaving_dependent(pass: &Pass<'_>) -> Option<String> {
     if pass.rendering.in_cycle {
         return None;
     }
-    let dependents = manifests.find(&Term::DependsOn(pass.manifest.clone()), &pass.waker);
+    let dependents = manifests.find(&Term::DependsOn(pass.manifest.clone()), &pass.cues.waker);
     dependents.iter().find_map(|dependent| {
         let key = Key::of(&**dependent);
         let is_leaving = dependent.is_deleting()
-            || renderings.get(&key, &pass.waker).is_some_and(|own| !own.wants(&pass.target));
-        let own = deliveries.find(&Term::ManagedAs(manager_of(&key, &pass.target)), &pass.waker);
+            || renderings
+                .get(&key, &pass.cues.waker)
+                .is_some_and(|own| !own.wants(&pass.target, Some(pass.resource)));
+        let own = deliveries.find(&Term::ManagedAs(manager_of(&key, &pass.target)), &pass.cues.waker);
         own.iter()
             .find(|delivery| is_leaving && !delivery.inventory().is_empty())
             .map(|delivery| describe(delivery))

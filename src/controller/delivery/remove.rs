@@ -71,6 +71,8 @@ enum Fate {
     /// Left to the other manifests that hold it.
     Withdrawn,
     AwaitsHeir(String),
+    /// Left to the next pass, which is due already.
+    Undecided,
 }
 
 impl Removals {
@@ -85,22 +87,12 @@ impl Removals {
         if waves.is_empty() {
             return Ok(());
         }
-        // The cache may be behind an edit that wants them again, or that keeps them.
-        let manifest = pass.context.manifests.fetch(&pass.manifest).await?;
-        let rendered = &pass.rendering.manifest;
-        if manifest.is_none_or(|own| {
-            (&own.metadata.uid, own.generation()) != (&rendered.metadata.uid, rendered.generation())
-        }) {
+        if !is_current(pass).await? {
             waves.values().flatten().for_each(|id| findings.lingering(id, deleting("about to be removed")));
             return Ok(());
         }
         let wanted = ledger.inventory.entries.values().filter(|entry| !entry.is_removed());
-        let remover = Remover {
-            pass,
-            terms,
-            neighbours: Neighbours::gather(pass),
-            wanted_uids: wanted.filter_map(|entry| entry.uid.clone()).collect(),
-        };
+        let wanted_uids = &wanted.filter_map(|entry| entry.uid.clone()).collect();
         let mut tally = Tally::default();
         for ids in waves.into_values() {
             let remaining: Vec<_> = ledger
@@ -109,15 +101,16 @@ impl Removals {
                 .map(|(id, _)| id)
                 .filter(|id| !tally.awaiting.contains(*id))
                 .collect();
-            match ids
+            if let Some(first) = ids
                 .first()
                 .and_then(|id| removal::must_go_first(id, &remaining))
                 .filter(|_| terms.kept_by.is_none())
             {
-                Some(first) => ids
-                    .iter()
-                    .for_each(|id| findings.lingering(id, deleting(format!("waits until {first} is gone")))),
-                None => self.wave(&remover, ids, &mut ledger.inventory, &mut tally, findings).await,
+                ids.iter()
+                    .for_each(|id| findings.lingering(id, deleting(format!("waits until {first} is gone"))));
+            } else {
+                let remover = Remover { pass, terms, neighbours: Neighbours::gather(pass), wanted_uids };
+                self.wave(&remover, ids, &mut ledger.inventory, &mut tally, findings).await;
             }
         }
         tally.publish(pass);
@@ -186,7 +179,9 @@ impl Removals {
                     findings.note(&id, deleting(format!("waits for {heir} to take it over")));
                     tally.awaiting.insert(id);
                 }
+                Ok(Fate::Undecided) => findings.lingering(&id, deleting("about to be removed")),
                 Ok(fate) => {
+                    attempt.worked(pass);
                     inventory.entries.remove(&id);
                     tally.add(id, &fate);
                 }
@@ -201,12 +196,37 @@ impl Removals {
     }
 }
 
+/// The caches may be behind an edit that wants the objects again, or that keeps them.
+async fn is_current(pass: &Pass<'_>) -> Result<bool, Error> {
+    let (rendered, manifest) =
+        (&pass.rendering.manifest, pass.context.manifests.fetch(&pass.manifest).await?);
+    if manifest.is_none_or(|own| {
+        (&own.metadata.uid, own.generation()) != (&rendered.metadata.uid, rendered.generation())
+    }) {
+        return Ok(false);
+    }
+    if rendered.is_deleting() {
+        return Ok(true);
+    }
+    if !pass.context.sources.are_current(&pass.manifest, &pass.rendering.sources).await? {
+        return Ok(false);
+    }
+    if rendered.spec.target_ref.is_some() && pass.rendering.is_fixed() {
+        return Ok(true);
+    }
+    let (cached, target) =
+        (pass.resource, pass.context.targets.fetch(&pass.manifest.sibling(&pass.target)).await?);
+    Ok(target.is_some_and(|own| {
+        (&own.metadata.labels, own.generation()) == (&cached.metadata.labels, cached.generation())
+    }))
+}
+
 struct Remover<'a> {
     pass: &'a Pass<'a>,
     terms: &'a Terms,
     neighbours: Neighbours<'a>,
     /// One object can be served under two groups, and be dropped under one of them.
-    wanted_uids: HashSet<String>,
+    wanted_uids: &'a HashSet<String>,
 }
 
 impl Remover<'_> {
@@ -247,6 +267,8 @@ impl Remover<'_> {
                             format!("being deleted; held by the finalizers [{}]", some_of(live.finalizers()));
                         return Err(waiting(message).at_pace(Pace::Eager));
                     }
+                    // This pass may have been slow, and the object be wanted again by now.
+                    Removal::Delete if self.pass.cues.wishes.has_fired() => return Ok(Fate::Undecided),
                     Removal::Delete => handle.delete(&live).await.map(|()| None),
                     Removal::Withdraw => self.withdraw(handle, &live).await.map(|_| Some(Fate::Withdrawn)),
                     Removal::Keep { why, unlabel } => handle
@@ -296,7 +318,7 @@ impl Tally {
             Fate::Deleted => self.deleted.push(id),
             Fate::Kept(why) => self.kept.entry(why).or_default().push(id),
             Fate::Withdrawn => self.kept.entry("another manifest holds it").or_default().push(id),
-            Fate::Gone | Fate::AwaitsHeir(_) => {}
+            Fate::Gone | Fate::AwaitsHeir(_) | Fate::Undecided => {}
         }
     }
 

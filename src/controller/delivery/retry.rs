@@ -1,6 +1,10 @@
 //! What failed, and when it is worth trying again.
 
-use std::{collections::HashMap, sync::Arc, time::Instant};
+use std::{
+    collections::HashMap,
+    sync::{Arc, atomic::Ordering},
+    time::{Duration, Instant},
+};
 
 use super::pass::{Held, Pass};
 use crate::{
@@ -10,6 +14,11 @@ use crate::{
     plan::backoff::{Pace, Streak},
     wake::Waker,
 };
+
+/// Of many things that fail together, only so many are retried at their pace. The others follow as
+/// soon as one of those works, so a thousand objects behind a dead webhook make no storm.
+const SCOUTS: usize = 16;
+const FOLLOWER_PAUSE: Duration = Duration::from_secs(30);
 
 pub struct Failure {
     pub blocker: Blocker,
@@ -99,6 +108,7 @@ pub struct Attempt {
     /// Fires when something changes that the try depended on.
     pub signal: Waker,
     streak: Streak,
+    is_scout: bool,
     watches: Held,
 }
 
@@ -118,7 +128,12 @@ impl Retry {
 
 impl Attempt {
     pub fn after(last: Option<Retry>, pass: &Pass<'_>) -> Self {
-        let fresh = || Self { signal: pass.waker.child(), streak: Streak::default(), watches: Held::new() };
+        let fresh = || Self {
+            signal: pass.cues.waker.child(),
+            streak: Streak::default(),
+            is_scout: true,
+            watches: Held::new(),
+        };
         let mut attempt = last.map_or_else(fresh, |last| last.attempt);
         // The server may lag behind its own signal, so quick tries follow one. They also cover a
         // change that comes before the signal is subscribed again.
@@ -126,6 +141,12 @@ impl Attempt {
             attempt.streak = Streak::default();
         }
         attempt
+    }
+
+    pub fn worked(&self, pass: &Pass<'_>) {
+        if self.streak.has_begun() {
+            pass.cues.recoveries.notify(&());
+        }
     }
 
     pub fn failed(mut self, failure: Failure, pass: &Pass<'_>) -> Retry {
@@ -141,7 +162,14 @@ impl Attempt {
         // Credentials too narrow to watch get no signal, so they ask more often.
         let is_deaf =
             failure.pace == Pace::Patient && self.watches.first().is_some_and(|watch| watch.has_failed());
-        let due = self.streak.fail(if is_deaf { Pace::Eager } else { failure.pace }, Instant::now());
+        if !self.streak.has_begun() {
+            self.is_scout = pass.failures.fetch_add(1, Ordering::Relaxed) < SCOUTS;
+        }
+        let mut due = self.streak.fail(if is_deaf { Pace::Eager } else { failure.pace }, Instant::now());
+        if !self.is_scout {
+            pass.cues.recoveries.subscribe(&(), &self.signal);
+            due = due.max(Instant::now() + FOLLOWER_PAUSE);
+        }
         pass.alarm.set(due);
         Retry { blocker: failure.blocker, due, attempt: self }
     }

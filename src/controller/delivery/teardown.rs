@@ -11,7 +11,7 @@ use k8s_openapi::{
 use kube::{Api, Resource, ResourceExt, api::PartialObjectMeta};
 
 use super::{
-    Destination, Reconciler, UNREGISTERED,
+    Reconciler, UNREGISTERED,
     ledger::Ledger,
     pass::Pass,
     remove::{ORPHAN_POLICY, Terms},
@@ -96,7 +96,7 @@ impl Reconciler {
         }
         let (context, key) = (self.context.clone(), ledger.delivery().manifest_key());
         // The policy and the timeout may be edited while the deletion runs.
-        let rendering = context.renderings.get(&key, &self.waker);
+        let rendering = context.renderings.get(&key, &self.cues.wishes);
         let manifest =
             rendering.as_ref().map(|own| own.manifest.clone()).or_else(|| teardown.condemned.clone());
         let timeout =
@@ -123,7 +123,6 @@ impl Reconciler {
                 }
             }
         }
-        ledger.inventory.remove_all();
         let cleaned = match &rendering {
             Some(rendering) => {
                 let cleaning = self.clean(rendering, teardown, ledger, alarm);
@@ -155,23 +154,28 @@ impl Reconciler {
     ) -> Result<Progress, Error> {
         let (context, manifest) = (self.context.clone(), &*rendering.manifest);
         let orphans = manifest.spec.deletion_policy == Some(DeletionPolicy::Orphan);
-        ledger.speak_of(rendering);
+        let key = ledger.delivery().target_key();
+        let target = context.targets.get(&key, &self.cues.wishes);
+        ledger.follow(rendering, Some(rendering.revision_for(target.as_deref())));
         if manifest.spec.suspended() {
             ledger.orphan(Some(manifest), "the ManagedManifest is suspended");
             return Ok(Progress::Done);
         }
-        let link = match self.destination(&ledger.delivery().target_key()) {
-            Destination::Linked(link) => link,
-            Destination::Connecting => return Ok(Progress::Pending(None)),
-            Destination::Unregistered if orphans => return Ok(orphaned(ledger, manifest, ORPHAN_POLICY)),
-            Destination::Unregistered => {
+        let target = match target {
+            Some(target) if target.spec.suspended() => {
+                return Ok(orphaned(ledger, manifest, "the ClusterTarget is suspended"));
+            }
+            Some(target) => target,
+            None if orphans => return Ok(orphaned(ledger, manifest, ORPHAN_POLICY)),
+            None => {
                 ledger.abandon(Some(manifest), UNREGISTERED);
                 return Ok(Progress::Done);
             }
         };
-        if link.target.spec.suspended() {
-            return Ok(orphaned(ledger, manifest, "the ClusterTarget is suspended"));
-        }
+        // A pass that hangs on a dead connection must not sit out a new one.
+        let relinked = self.cues.waker.child();
+        context.fleet.get(&key, &self.cues.waker);
+        let Some(link) = context.fleet.get(&key, &relinked) else { return Ok(Progress::Pending(None)) };
         let cluster = match &link.cluster {
             Ok(cluster) => Ok(cluster),
             // The address may lead to another cluster by now.
@@ -189,13 +193,10 @@ impl Reconciler {
         };
         teardown.cluster = Some(cluster.clone());
 
-        let pass = Pass::new(&context, rendering, &link.target, &cluster, self.waker.clone(), alarm);
+        self.take_note(rendering, &target, ledger, alarm).await;
+        let pass = Pass::new(&context, rendering, &target, &cluster, self.cues.clone(), alarm);
         ledger.bind(&pass);
-        // The last edit may have asked for an object to be kept, and never have reached the target.
-        for (id, entry) in &mut ledger.inventory.entries {
-            entry.orphan |=
-                rendering.content.as_ref().is_ok_and(|own| own.objects.get(id).is_some_and(|own| own.orphan));
-        }
+        ledger.inventory.remove_all();
         let half = manifest.spec.deletion_timeout() / 2;
         let terms = Terms {
             grace: if orphans { Duration::ZERO } else { GRACE.min(half) },
@@ -205,9 +206,6 @@ impl Reconciler {
             after_dependents: true,
         };
         let mut findings = Findings::default();
-        // A pass that hangs on a dead connection must not sit out a new one.
-        let relinked = self.waker.child();
-        context.fleet.get(&ledger.delivery().target_key(), &relinked);
         tokio::select! {
             result = self.removals.run(&pass, ledger, &terms, &mut findings) => result?,
             () = relinked.woken() => return Ok(Progress::Pending(None)),
@@ -226,7 +224,7 @@ impl Reconciler {
     ) -> Result<Progress, Error> {
         let (store, target) = (&self.context.deliveries, &delivery.spec.target_name);
         let siblings =
-            store.find(&Term::ManagedAs(manager_of(&delivery.manifest_key(), target)), &self.waker);
+            store.find(&Term::ManagedAs(manager_of(&delivery.manifest_key(), target)), &self.cues.waker);
         let Some(heir) = siblings.into_iter().find(|sibling| !sibling.is_deleting()) else {
             store.create(&new_delivery(manifest, target, &delivery.uid().unwrap_or_default())).await?;
             return Ok(Progress::Pending(None));

@@ -89,7 +89,7 @@ impl Keeper {
 
     fn sign_in(&self, address: &Address, record: &Record) -> Option<Arc<Transport>> {
         let settings = Settings { address: address.clone(), login: Login::Missing };
-        let transport = Transport::new(settings, &self.context.environment, self.trouble.clone()).ok()?;
+        let transport = Transport::new(settings, &self.context.setup, self.trouble.clone()).ok()?;
         transport.set_token(credentials::bearer(record.token.expose())?);
         Some(Arc::new(transport))
     }

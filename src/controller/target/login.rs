@@ -50,7 +50,7 @@ impl Given {
         }
         let secret = |name: &String| secrets.get(&(SourceKind::Secret, name.clone()));
         let settings = match secret(name) {
-            _ if spec.suspended() => Err(Blocker::new(Reason::Suspended, "the ClusterTarget is suspended")),
+            _ if spec.suspended() => Err(crate::fleet::suspension()),
             Some(own) => credentials::read(&Input {
                 spec,
                 namespace: &key.namespace,
@@ -62,7 +62,7 @@ impl Given {
         };
         self.transport = settings.and_then(|settings| match &self.transport {
             Ok(same) if same.settings == settings => Ok(same.clone()),
-            _ => Transport::new(settings, &context.environment, trouble.clone())
+            _ => Transport::new(settings, &context.setup, trouble.clone())
                 .map(Arc::new)
                 .map_err(|error| Blocker::new(Reason::CredentialsInvalid, format!("Secret {name}: {error}"))),
         });

@@ -1,0 +1,99 @@
+//! The same work for Argo CD, with the settings that make it fastest at it.
+
+use std::time::{Duration, Instant};
+
+use serde_json::{Value, json};
+use testbed::{
+    ArgoCd, Mode, OPERATOR_TOKEN, Proxy, arrival,
+    objects::{With, config_map, issuer, object, secret},
+    pki::AUTHORITY,
+};
+
+use crate::{
+    latency::{until_object, until_repaired, until_resource},
+    rig::{self, Rig, config_maps, rounds},
+    table::{Row, Table, Who},
+};
+
+const ROUNDS: usize = 5;
+
+fn cluster_secret(name: &str, url: &str) -> Value {
+    let authority = base64::Engine::encode(&base64::engine::general_purpose::STANDARD, AUTHORITY.pem());
+    let config = json!({"bearerToken": OPERATOR_TOKEN, "tlsClientConfig": {"caData": authority}}).to_string();
+    let labels = json!({"argocd.argoproj.io/secret-type": "cluster", "name": name});
+    secret(name, &[("name", name), ("server", url), ("config", &config)])
+        .with(json!({"metadata": {"labels": labels}}))
+}
+
+pub fn run(rig: &Rig, table: &mut Table) {
+    // It then lists and watches only the kinds in use, as whenready does.
+    let kinds = json!([{"apiGroups": ["*"], "kinds": ["ConfigMap", "ClusterIssuer", "CustomResourceDefinition"], "clusters": ["*"]}]);
+    let argo = ArgoCd::start(&rig.management.server, &json!({"resource.inclusions": kinds.to_string()}));
+    let (url, is_synced) = (rig.cluster.url(), |own: &Value| {
+        own["status"]["sync"]["status"] == "Synced" && own["operation"].is_null()
+    });
+    argo.api.apply(cluster_secret("prod", &url));
+    argo.api.apply(ArgoCd::application(
+        "drift",
+        &argo.commit_objects("drift", &config_maps(ROUNDS)),
+        &url,
+        "default",
+    ));
+    argo.api.until("Application/drift", is_synced);
+    let resident: f64 = argo.processes.iter().map(|process| rig::memory(process, "VmRSS")).sum();
+    table.set(Row::Memory, Who::ArgoCd, format!("{resident:.0} MiB"));
+
+    let took = rounds(ROUNDS, |n| {
+        argo.api.until("Application/drift", is_synced);
+        until_repaired(&rig.away, &format!("object-{n}"), || {})
+    });
+    table.time(Row::Drift, Who::ArgoCd, took);
+
+    let took = rounds(ROUNDS, |n| {
+        let (name, group) = (format!("kind-{n}"), format!("argo{n}.example.test"));
+        argo.api.apply(ArgoCd::application(
+            &name,
+            &argo.commit_objects(&name, &[issuer(&group, "a")]),
+            &url,
+            "default",
+        ));
+        argo.api.until(&format!("Application/{name}"), |own| {
+            own["status"]["operationState"]["retryCount"].is_number()
+        });
+        until_resource(&rig.away, &group, || {})
+    });
+    table.time(Row::Definition, Who::ArgoCd, took);
+
+    // It tells clusters apart by their addresses.
+    let addresses: Vec<_> = (0..ROUNDS).map(|_| Proxy::new(&rig.cluster, Mode::Open)).collect();
+    let took = rounds(ROUNDS, |n| {
+        let name = format!("secret-{n}");
+        let template = ArgoCd::application(
+            &name,
+            &argo.commit_objects(&name, &[config_map(&name, "")]),
+            "{{server}}",
+            "default",
+        );
+        let generators = json!([{"clusters": {"selector": {"matchLabels": {"name": name}}}}]);
+        let spec =
+            json!({"generators": generators, "template": template.with("{apiVersion: null, kind: null}")});
+        argo.api.apply(object("argoproj.io/v1alpha1", "ApplicationSet", &name).with(json!({"spec": spec})));
+        argo.api.until(&format!("ApplicationSet/{name}"), |own| own["status"]["conditions"].is_array());
+        std::thread::sleep(Duration::from_secs(1));
+        until_object(&rig.away, &name, || drop(argo.api.apply(cluster_secret(&name, &addresses[n].url()))))
+    });
+    table.time(Row::Secret, Who::ArgoCd, took);
+
+    rig.away.create_namespace("bulk");
+    let application =
+        ArgoCd::application("bulk", &argo.commit_objects("bulk", &config_maps(1000)), &url, "bulk");
+    let (events, started) = (argo.api.watch("Application"), Instant::now());
+    argo.api.apply(application);
+    table.time(
+        Row::Bulk,
+        Who::ArgoCd,
+        arrival(&events, |own| {
+            own["metadata"]["name"] == "bulk" && own["status"]["sync"]["status"] == "Synced"
+        }) - started,
+    );
+}

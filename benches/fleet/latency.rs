@@ -1,0 +1,167 @@
+//! How long after its cause each reaction is on the target.
+
+use std::time::{Duration, Instant};
+
+use serde_json::Value;
+use testbed::{
+    Api, Mode, Proxy, RUNTIME, Signal, arrival,
+    objects::{condition, config_map, credentials, definition, has_reason, issuer, manifest, target},
+    run as run_tool, until,
+};
+
+use crate::{
+    floor::Floor,
+    rig::{Rig, config_maps, rounds},
+    table::{Row, Table, Who, show},
+};
+
+const ROUNDS: usize = 21;
+
+/// From the start of `cause` until a ConfigMap of this name is seen.
+pub fn until_object(away: &Api, name: &str, cause: impl FnOnce()) -> Duration {
+    let (events, started) = (away.watch("ConfigMap"), Instant::now());
+    cause();
+    arrival(&events, |own| own["metadata"]["name"] == name) - started
+}
+
+/// From when the CRD is seen established until its object is there. `react` runs in between.
+pub fn until_resource(away: &Api, group: &str, react: impl FnOnce()) -> Duration {
+    let events = away.watch("CustomResourceDefinition");
+    away.apply(definition(group, "ClusterIssuer", false));
+    let established = arrival(&events, |own| {
+        own["spec"]["group"] == group && condition(own, "Established")["status"] == "True"
+    });
+    react();
+    away.until_exists(&format!("ClusterIssuer.{group}/a"));
+    established.elapsed()
+}
+
+/// From the start of an edit until the old value is seen again. `react` runs once the edit is seen.
+pub fn until_repaired(away: &Api, name: &str, react: impl FnOnce()) -> Duration {
+    let (events, started) = (away.watch("ConfigMap"), Instant::now());
+    away.patch(&format!("ConfigMap/{name}"), r#"{"data": {"key": "edited"}}"#);
+    arrival(&events, |own| own["data"]["key"] == "edited");
+    react();
+    arrival(&events, |own| own["metadata"]["name"] == name && own["data"]["key"] != "edited") - started
+}
+
+fn measure(rig: &Rig, series: &str) -> [Duration; 3] {
+    let wait_for = |name: &str, reason| {
+        rig.home.until(&format!("ManagedManifest/{name}"), |own| has_reason(own, reason))
+    };
+    let secret = rounds(ROUNDS, |n| {
+        let name = format!("{series}-secret-{n}");
+        rig.home.apply(target(&name));
+        rig.home.apply(manifest(&name, &name, &[config_map(&name, "")]));
+        wait_for(&name, "WaitingForTarget");
+        let took =
+            until_object(&rig.away, &name, || drop(rig.home.apply(credentials(&name, &rig.cluster.url()))));
+        // Otherwise each round would add a watch on the same objects.
+        rig.home.delete(&format!("Secret/{name}"));
+        took
+    });
+    let kind = rounds(ROUNDS, |n| {
+        let (name, group) = (format!("{series}-kind-{n}"), format!("{series}{n}.example.test"));
+        rig.home.apply(manifest(&name, "prod", &[issuer(&group, "a")]));
+        wait_for(&name, "WaitingForKind");
+        std::thread::sleep(Duration::from_millis(700));
+        until_resource(&rig.away, &group, || {})
+    });
+    let namespace = format!("{series}-drift");
+    rig.deliver(&namespace, "prod", &config_maps(ROUNDS));
+    let drift =
+        rounds(ROUNDS, |n| until_repaired(&rig.away.within(&namespace), &format!("object-{n}"), || {}));
+    [secret, kind, drift]
+}
+
+/// A client that is told at once, and then only has to apply.
+fn measure_by_hand(
+    rig: &Rig,
+    series: &str,
+    connect_and_apply: impl Fn(&Value),
+    apply: impl Fn(&Value),
+) -> [Duration; 3] {
+    let secret = rounds(ROUNDS, |n| {
+        let name = format!("{series}-{n}");
+        until_object(&rig.away, &name, || {
+            rig.home.apply(credentials(&name, &rig.cluster.url()));
+            rig.home.get(&format!("Secret/{name}"));
+            connect_and_apply(&config_map(&name, ""));
+        })
+    });
+    let kind = rounds(ROUNDS, |n| {
+        let group = format!("{series}{n}.example.test");
+        until_resource(&rig.away, &group, || {
+            until("it is served", || {
+                rig.away.request("GET", &format!("/apis/{group}/v1"), &Value::Null).map_err(|own| own.message)
+            });
+            apply(&issuer(&group, "a"));
+        })
+    });
+    let drift = rounds(ROUNDS, |n| {
+        let name = format!("{series}-{n}");
+        until_repaired(&rig.away, &name, || apply(&config_map(&name, "")))
+    });
+    [secret, kind, drift]
+}
+
+pub fn run(rig: &Rig, table: &mut Table) {
+    let _operator = rig.management.operator();
+    let mut record = |who, times: [Duration; 3]| {
+        [Row::Secret, Row::Definition, Row::Drift]
+            .into_iter()
+            .zip(times)
+            .for_each(|(row, took)| table.time(row, who, took));
+    };
+    rig.connect("prod", &rig.cluster.url());
+    record(Who::Whenready, measure(rig, "alone"));
+
+    let mut hanging = Proxy::new(&rig.cluster, Mode::Open);
+    for n in 0..100 {
+        let name = format!("hanging-{n}");
+        rig.connect(&name, &hanging.url());
+        rig.deliver(&name, &name, &config_maps(1));
+    }
+    hanging.set(Mode::Hanging);
+    (0..100).for_each(|n| {
+        drop(rig.home.patch(
+            &format!("ManagedManifest/hanging-{n}"),
+            "metadata: {annotations: {whenready.dev/reconcile: now}}",
+        ));
+    });
+    let beside = measure(rig, "beside").map(show).join(", ");
+
+    let floor = Floor::new(&rig.cluster.url(), "default");
+    let afresh = |object: &Value| {
+        let mut floor = Floor::new(&rig.cluster.url(), "default");
+        RUNTIME.block_on(floor.connect());
+        RUNTIME.block_on(floor.deliver(std::slice::from_ref(object)));
+    };
+    record(Who::Floor, measure_by_hand(rig, "floor", afresh, |object| RUNTIME.block_on(floor.apply(object))));
+    let kubectl = |object: &Value| {
+        let arguments = ["apply", "--server-side", "--force-conflicts", "--validate=false", "-f-"];
+        run_tool(rig.cluster.tool("kubectl").args(arguments), object.to_string()).success();
+    };
+    record(Who::Kubectl, measure_by_hand(rig, "kubectl", kubectl, kubectl));
+    table.set(Row::Hanging, Who::Whenready, beside);
+}
+
+pub fn failover(rig: &Rig, table: &mut Table) {
+    let mut leader = rig.replica();
+    rig.connect("prod", &rig.cluster.url());
+    rig.deliver("m", "prod", &[]);
+    for (row, signal) in [(Row::Killed, Signal::KILL), (Row::Stopped, Signal::TERM)] {
+        let slowest = (0..3).map(|n| {
+            let (standby, name) = (rig.replica(), format!("after-{}-{n}", signal.as_raw()));
+            let took = until_object(&rig.away, &name, || {
+                let process = leader.process.as_mut().unwrap();
+                process.signal(signal);
+                until("it has ended", || process.exited().ok_or(String::new()));
+                rig.home.apply(manifest(&name, "prod", &[config_map(&name, "")]));
+            });
+            leader = standby;
+            took
+        });
+        table.time(row, Who::Whenready, slowest.max().unwrap());
+    }
+}

@@ -1,0 +1,35 @@
+//! `make bench`: whenready, a bare client, kubectl and Argo CD, on the same work in the same run.
+
+#![expect(clippy::unwrap_used, reason = "a benchmark fails by panicking")]
+
+mod argo;
+mod bulk;
+mod floor;
+mod latency;
+mod rig;
+mod scale;
+mod table;
+
+use self::{rig::Rig, table::Table};
+
+type Part = fn(&Rig, &mut Table);
+
+fn main() {
+    let only: Vec<_> = std::env::args().skip(1).filter(|argument| !argument.starts_with('-')).collect();
+    let parts: [(&str, Part); 6] = [
+        ("latency", latency::run),
+        ("bulk", bulk::run),
+        ("memory", scale::memory),
+        ("scale", scale::run),
+        ("failover", latency::failover),
+        ("argocd", argo::run),
+    ];
+    let mut table = Table::default();
+    for (name, part) in parts {
+        if only.is_empty() || only[0].split(',').any(|own| own == name) {
+            eprintln!("{name}…");
+            part(&Rig::start(), &mut table);
+        }
+    }
+    print!("{table}");
+}

@@ -1,0 +1,81 @@
+//! Fresh clusters for each part, and ways to measure.
+
+use std::time::{Duration, Instant};
+
+use serde_json::{Value, json};
+use testbed::{
+    Api, Management, Operator, Process, Server, arrival, median,
+    objects::{With, config_map, credentials, has_reason, manifest, target},
+};
+
+pub struct Rig {
+    pub management: Management,
+    pub cluster: Server,
+    pub home: Api,
+    pub away: Api,
+}
+
+impl Rig {
+    pub fn start() -> Self {
+        let (management, cluster) = (Management::start(env!("CARGO_BIN_EXE_whenready")), Server::started());
+        Self { home: management.server.api(), away: cluster.api(), management, cluster }
+    }
+
+    /// As the chart runs it, Lease and all.
+    pub fn replica(&self) -> Operator {
+        let mut operator =
+            Operator::spawn(self.management.command("whenready", &self.management.server.url()));
+        operator.until_ready();
+        operator
+    }
+
+    pub fn connect(&self, name: &str, url: &str) {
+        self.home.apply(credentials(name, url));
+        self.home.apply(target(name));
+        self.home.until(&format!("ClusterTarget/{name}"), |own| has_reason(own, "Connected"));
+    }
+
+    /// From handing the manifest over until it is Ready. Its objects go to a namespace of its name.
+    pub fn deliver(&self, name: &str, target: &str, objects: &[Value]) -> Duration {
+        self.away.create_namespace(name);
+        self.until_ready(&manifest(name, target, objects).with(json!({"spec": {"defaultNamespace": name}})))
+    }
+
+    pub fn until_ready(&self, manifest: &Value) -> Duration {
+        let (events, started) = (self.home.watch("ManagedManifest"), Instant::now());
+        let generation = self.home.apply(manifest)["metadata"]["generation"].take();
+        let is_it = |own: &Value| {
+            own["metadata"]["name"] == manifest["metadata"]["name"]
+                && own["metadata"]["generation"] == generation
+        };
+        arrival(&events, |own| is_it(own) && has_reason(own, "Ready")) - started
+    }
+}
+
+pub fn config_maps(count: usize) -> Vec<Value> {
+    (0..count).map(|n| config_map(&format!("object-{n}"), &"x".repeat(100))).collect()
+}
+
+/// The median of some rounds. Between them, the servers get a moment to finish the last one's work.
+pub fn rounds(count: usize, mut round: impl FnMut(usize) -> Duration) -> Duration {
+    let samples = (0..count).map(|n| {
+        std::thread::sleep(Duration::from_millis(200));
+        round(n)
+    });
+    median(samples.collect())
+}
+
+/// `VmRSS` or `VmHWM`, in MiB.
+pub fn memory(process: &Process, field: &str) -> f64 {
+    let status = std::fs::read_to_string(format!("/proc/{}/status", process.id())).unwrap();
+    let line = status.lines().find(|line| line.starts_with(field)).unwrap();
+    line.split_whitespace().nth(1).unwrap().parse::<f64>().unwrap() / 1024.0
+}
+
+/// User and system time, which the kernel counts in hundredths of a second.
+pub fn cpu(process: &Process) -> Duration {
+    let stat = std::fs::read_to_string(format!("/proc/{}/stat", process.id())).unwrap();
+    Duration::from_millis(
+        stat.split(' ').skip(13).take(2).map(|ticks| 10 * ticks.parse::<u64>().unwrap()).sum(),
+    )
+}

@@ -1,0 +1,107 @@
+//! Memory and CPU, from one target to five hundred.
+
+use std::time::{Duration, Instant};
+
+use futures::{StreamExt, stream};
+use serde_json::json;
+use testbed::{
+    RUNTIME, Server,
+    objects::{With, config_map, credentials, has_reason, manifest, secret, target},
+    require, until,
+};
+
+use crate::{
+    floor::Floor,
+    rig::{self, Rig, config_maps},
+    table::{Row, Table, Who, show},
+};
+
+/// Sets things up on a few threads.
+fn for_each(count: usize, work: impl Fn(usize) + Sync) {
+    let work = &work;
+    std::thread::scope(|threads| {
+        (0..8).for_each(|first| _ = threads.spawn(move || (first..count).step_by(8).for_each(work)));
+    });
+}
+
+pub fn memory(rig: &Rig, table: &mut Table) {
+    let mut operator = rig.management.operator();
+    rig.connect("prod", &rig.cluster.url());
+    let mut resident = |name: &str| {
+        operator.restart();
+        rig.deliver(name, "prod", &config_maps(20));
+        rig::memory(operator.process.as_ref().unwrap(), "VmRSS")
+    };
+    let alone = resident("first");
+    table.set(Row::Memory, Who::Whenready, format!("{alone:.1} MiB"));
+    // As after `kubectl apply`, the content is in the metadata too.
+    let content = "x".repeat(10_000);
+    let copy =
+        json!({"metadata": {"annotations": {"kubectl.kubernetes.io/last-applied-configuration": content}}});
+    for_each(10_000, |n| {
+        drop(rig.home.apply(secret(&format!("unrelated-{n}"), &[("key", &content)]).with(&copy)));
+    });
+    table.set(Row::UnrelatedSecrets, Who::Whenready, format!("{:.1} MiB", resident("second") - alone));
+}
+
+/// The operator starts with everything declared. Returns the time to Ready, its CPU time and its peak memory.
+fn roll_out(
+    rig: &Rig,
+    clusters: &[&Server],
+    series: &str,
+    targets: usize,
+    objects: usize,
+) -> (Duration, Duration, f64) {
+    let home = rig.home.create_namespace(series);
+    let apis: Vec<_> = clusters.iter().map(|cluster| cluster.api()).collect();
+    for_each(targets, |n| {
+        let name = format!("{series}-{n}");
+        apis[n % apis.len()].create_namespace(&name);
+        home.apply(credentials(&name, &clusters[n % clusters.len()].url()));
+        home.apply(target(&name));
+    });
+    let objects: Vec<_> = (0..objects)
+        .map(|n| config_map(&format!("o{n}"), "").with("metadata: {namespace: '<< target.name >>'}"))
+        .collect();
+    home.apply(manifest("m", "", &objects).with("spec: {targetRef: null, targetSelector: {}}"));
+
+    let mut command = rig.management.command("whenready", &rig.management.server.url());
+    command.env("WHENREADY_NAMESPACES", series).env("WHENREADY_LEADER_ELECT", "false");
+    let (events, started) = (home.watch("ManagedManifest"), Instant::now());
+    let operator = testbed::Operator::spawn(command);
+    let took = testbed::arrival(&events, |own| has_reason(own, "Ready")) - started;
+    until("it is counted", || require(operator.metric("whenready_leader") == Some(1), ""));
+    let process = operator.process.as_ref().unwrap();
+    (took, rig::cpu(process), rig::memory(process, "VmHWM"))
+}
+
+pub fn run(rig: &Rig, table: &mut Table) {
+    let second = Server::started();
+    let clusters = [&rig.cluster, &second];
+    let ratio = |large: Duration, small: Duration| {
+        format!("{:.1}× ({} and {})", large.div_duration_f64(small), show(large), show(small))
+    };
+
+    let (_, few, _) = roll_out(rig, &clusters, "fifty", 50, 20);
+    let (took, many, peak) = roll_out(rig, &clusters, "all", 500, 20);
+    table.time(Row::Fleet, Who::Whenready, took);
+    table.set(Row::FleetMemory, Who::Whenready, format!("{peak:.0} MiB"));
+    table.set(Row::TargetScaling, Who::Whenready, ratio(many, few));
+
+    let (apis, objects) =
+        (clusters.map(Server::api), (0..20).map(|n| config_map(&format!("o{n}"), "")).collect::<Vec<_>>());
+    for_each(500, |n| drop(apis[n % 2].create_namespace(&format!("floor-{n}"))));
+    let mut floors: Vec<_> =
+        (0..500).map(|n| Floor::new(&clusters[n % 2].url(), &format!("floor-{n}"))).collect();
+    let started = Instant::now();
+    RUNTIME.block_on(stream::iter(&mut floors).for_each_concurrent(8, async |floor| {
+        floor.connect().await;
+        floor.deliver(&objects).await;
+    }));
+    table.time(Row::Fleet, Who::Floor, started.elapsed());
+    drop(floors);
+
+    let [small, large] =
+        [("small", 500), ("large", 5000)].map(|(series, count)| roll_out(rig, &clusters, series, 1, count).1);
+    table.set(Row::ObjectScaling, Who::Whenready, ratio(large, small));
+}

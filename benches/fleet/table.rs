@@ -1,0 +1,89 @@
+//! The results, as Markdown.
+
+use std::{collections::BTreeMap, fmt, time::Duration};
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Row {
+    Secret,
+    Definition,
+    Drift,
+    Bulk,
+    DelayedBulk,
+    Edit,
+    Restart,
+    Idle,
+    Memory,
+    UnrelatedSecrets,
+    Fleet,
+    FleetMemory,
+    TargetScaling,
+    ObjectScaling,
+    Hanging,
+    Killed,
+    Stopped,
+}
+
+impl Row {
+    fn work(self) -> &'static str {
+        match self {
+            Self::Secret => "Secret appears, to object on target",
+            Self::Definition => "CRD established, to custom resource",
+            Self::Drift => "Drift, to repaired",
+            Self::Bulk => "1,000 objects on one target",
+            Self::DelayedBulk => "The same with 50 ms of round-trip delay",
+            Self::Edit => "One object edited among 1,000",
+            Self::Restart => "Restart with nothing changed",
+            Self::Idle => "Idle for 30 s",
+            Self::Memory => "Memory with one target",
+            Self::UnrelatedSecrets => "Added by 10,000 unrelated Secrets of 10 KB",
+            Self::Fleet => "500 targets × 20 objects, all Ready",
+            Self::FleetMemory => "Peak memory for those",
+            Self::TargetScaling => "CPU for 500 targets, against 50",
+            Self::ObjectScaling => "CPU for 5,000 objects, against 500",
+            Self::Hanging => "The first three rows, beside 100 hanging targets",
+            Self::Killed => "Leader killed, to work resumed",
+            Self::Stopped => "Leader sent SIGTERM, to work resumed",
+        }
+    }
+}
+
+#[derive(Clone, Copy)]
+pub enum Who {
+    Whenready,
+    Floor,
+    Kubectl,
+    ArgoCd,
+}
+
+#[derive(Default)]
+pub struct Table(BTreeMap<Row, [String; 4]>);
+
+impl Table {
+    pub fn set(&mut self, row: Row, who: Who, result: String) {
+        eprintln!(
+            "  {}: {result} ({})",
+            row.work(),
+            ["whenready", "floor", "kubectl", "Argo CD"][who as usize]
+        );
+        self.0.entry(row).or_default()[who as usize] = result;
+    }
+
+    pub fn time(&mut self, row: Row, who: Who, took: Duration) {
+        self.set(row, who, show(took));
+    }
+}
+
+pub fn show(took: Duration) -> String {
+    if took.as_secs() == 0 {
+        format!("{:.0} ms", took.as_secs_f64() * 1000.0)
+    } else {
+        format!("{:.2} s", took.as_secs_f64())
+    }
+}
+
+impl fmt::Display for Table {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        writeln!(f, "\n| Work | whenready | Floor | kubectl | Argo CD |\n|---|---|---|---|---|")?;
+        self.0.iter().try_for_each(|(row, cells)| writeln!(f, "| {} | {} |", row.work(), cells.join(" | ")))
+    }
+}

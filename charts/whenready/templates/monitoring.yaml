@@ -1,0 +1,82 @@
+{{- $name := include "whenready.name" . | replace "." "-" }}
+{{- $labels := include "whenready.labels" . | fromYaml }}
+{{- if .Values.serviceMonitor.enabled }}
+---
+apiVersion: v1
+kind: Service
+metadata:
+  name: {{ $name }}
+  namespace: {{ .Release.Namespace | quote }}
+  labels: {{- toYaml $labels | nindent 4 }}
+spec:
+  selector: {{- include "whenready.selector" . | nindent 4 }}
+  ports:
+    - {name: http, port: {{ .Values.port }}, targetPort: http}
+---
+apiVersion: monitoring.coreos.com/v1
+kind: ServiceMonitor
+metadata:
+  name: {{ $name }}
+  namespace: {{ .Release.Namespace | quote }}
+  labels: {{- merge (dict) .Values.serviceMonitor.labels $labels | toYaml | nindent 4 }}
+spec:
+  selector:
+    matchLabels: {{- include "whenready.selector" . | nindent 6 }}
+  endpoints:
+    - port: http
+{{- end }}
+{{- if .Values.prometheusRule.enabled }}
+{{- $own := printf "namespace=%q,job=%q" .Release.Namespace $name }}
+---
+apiVersion: monitoring.coreos.com/v1
+kind: PrometheusRule
+metadata:
+  name: {{ $name }}
+  namespace: {{ .Release.Namespace | quote }}
+  labels: {{- merge (dict) .Values.prometheusRule.labels $labels | toYaml | nindent 4 }}
+spec:
+  groups:
+    - name: whenready
+      rules:
+        - alert: WhenreadyNotRunning
+          expr: absent(whenready_leader{ {{- $own -}} } == 1)
+          for: 5m
+          labels: {severity: critical}
+          annotations:
+            summary: No whenready replica is working. Nothing is delivered, and deletions wait.
+        - alert: WhenreadyFault
+          expr: >-
+            sum by (kind, reason) (whenready_resources{ {{- $own }},kind!="Delivery",
+            reason=~"CredentialsInvalid|CredentialsNotAllowed|TLSFailed|Unauthorized|ClusterMismatch|Unhealthy|Drifted|Conflict|Forbidden|ApplyFailed|InvalidManifest"}) > 0
+          for: 10m
+          labels: {severity: warning}
+          annotations:
+            summary: Resources need attention. `whenready status -A` says which, and what to do.
+        - alert: WhenreadyWaitingLong
+          expr: >-
+            sum by (kind, reason) (whenready_resources{ {{- $own }},kind!="Delivery",
+            reason=~"Waiting.*|Progressing|Deleting|Unreachable|SecretNotFound|CredentialsIncomplete"}) > 0
+          for: 1h
+          labels: {severity: warning}
+          annotations:
+            summary: Resources have been waiting for an hour. `whenready status -A` says for what.
+        - alert: WhenreadyObjectsAbandoned
+          expr: increase(whenready_objects_total{ {{- $own }},operation="abandoned"}[1h]) > 0
+          labels: {severity: warning}
+          annotations:
+            summary: A deletion left objects on a target. The Abandoned event and the log name them.
+        - alert: WhenreadyCredentialsExpiring
+          expr: >-
+            whenready_credentials_expiry_timestamp_seconds{ {{- $own -}} } - time() < 86400
+            and changes(whenready_credentials_expiry_timestamp_seconds{ {{- $own -}} }[12h]) == 0
+          for: 30m
+          labels: {severity: warning}
+          annotations:
+            summary: A target's credential runs out within a day, and nothing has been renewing it.
+        - alert: WhenreadyManagementErrors
+          expr: sum(rate(whenready_reconcile_errors_total{ {{- $own -}} }[5m])) > 0
+          for: 15m
+          labels: {severity: warning}
+          annotations:
+            summary: Requests to the management cluster keep failing. The log says why.
+{{- end }}

@@ -1,0 +1,159 @@
+//! The objects of a manifest: as they were read, and as they are for one target.
+
+use std::{
+    collections::{HashMap, hash_map},
+    sync::Arc,
+};
+
+use serde_json::Value;
+
+use super::{
+    MAX_BYTES, TOO_LARGE, invalid, normalise, parse,
+    substitute::{self, Variables},
+};
+use crate::{
+    api::{Blocker, Reason, manifest::ManagedManifestSpec},
+    object::{DELETION_POLICY_ANNOTATION, Desired, DigestKey, ObjectId},
+};
+
+const MAX_OBJECTS: usize = 5000;
+
+/// Objects that are ready to be applied.
+#[derive(Clone, Default)]
+pub struct Objects {
+    list: Vec<Arc<Desired>>,
+    /// Each object is here under its namespaced identity and under its cluster-scoped one.
+    by_id: HashMap<ObjectId, usize>,
+}
+
+impl Objects {
+    pub fn iter(&self) -> impl Iterator<Item = &Desired> {
+        self.list.iter().map(Arc::as_ref)
+    }
+
+    /// Finds an object by its identity on a target.
+    pub fn get(&self, id: &ObjectId) -> Option<&Desired> {
+        self.list.get(*self.by_id.get(id)?).map(Arc::as_ref)
+    }
+
+    fn insert(&mut self, object: Desired) -> Result<(), Blocker> {
+        match self.by_id.entry(object.id.clone()) {
+            hash_map::Entry::Occupied(first) => return require_same(&self.list[*first.get()], &object),
+            hash_map::Entry::Vacant(slot) => slot.insert(self.list.len()),
+        };
+        self.by_id.entry(object.id.scoped(false)).or_insert(self.list.len());
+        self.list.push(Arc::new(object));
+        Ok(())
+    }
+}
+
+/// The same object may be listed twice, but only with the same content.
+pub fn require_same(first: &Desired, second: &Desired) -> Result<(), Blocker> {
+    if first.json == second.json {
+        return Ok(());
+    }
+    let (kind, name) = (&first.id.kind, &first.id.name);
+    Err(Blocker::invalid(format!(
+        "{kind} {name} is listed twice with different content: {}; and {}",
+        first.place, second.place
+    )))
+}
+
+/// A manifest's objects before substitution. Those without placeholders are shared by all targets.
+#[derive(Default)]
+pub struct Template {
+    fixed: Arc<Objects>,
+    open: Vec<Open>,
+}
+
+struct Open {
+    json: Box<str>,
+    place: String,
+    from_secret: bool,
+    /// Unless that has placeholders too.
+    id: Option<ObjectId>,
+    orphan: bool,
+}
+
+impl Template {
+    pub(super) fn add(
+        &mut self,
+        object: Value,
+        spec: &ManagedManifestSpec,
+        key: &DigestKey,
+        place: &str,
+        from_secret: bool,
+    ) -> Result<(), Blocker> {
+        if substitute::is_open(&object) {
+            let id = match normalise::identify(&object, spec.default_namespace()) {
+                Ok((id, _)) => Some(id),
+                Err(normalise::Error::Identity(_)) => None,
+                Err(error) => return Err(invalid(place, error)),
+            };
+            let orphan = object["metadata"]["annotations"][DELETION_POLICY_ANNOTATION] == "Orphan";
+            self.open.push(Open {
+                orphan,
+                json: object.to_string().into(),
+                place: place.to_owned(),
+                from_secret,
+                id,
+            });
+        } else {
+            let desired = normalise::desired(object, spec, key, place, from_secret)
+                .map_err(|error| invalid(place, error))?;
+            Arc::make_mut(&mut self.fixed).insert(desired)?;
+        }
+        if self.fixed.list.len() + self.open.len() > MAX_OBJECTS {
+            return Err(Blocker::invalid("the manifest has more than 5000 objects"));
+        }
+        Ok(())
+    }
+
+    /// The objects, if they are the same for every target.
+    pub fn fixed(&self) -> Option<&Arc<Objects>> {
+        self.open.is_empty().then_some(&self.fixed)
+    }
+
+    /// Whether it has this object, whatever the variables turn out to be.
+    pub fn names(&self, id: &ObjectId) -> bool {
+        self.fixed.get(id).is_some() || self.find_open(id).is_some()
+    }
+
+    /// Whether it asks for this object to be kept, whatever the variables turn out to be.
+    pub fn orphans(&self, id: &ObjectId) -> bool {
+        self.fixed.get(id).is_some_and(|object| object.orphan)
+            || self.find_open(id).is_some_and(|open| open.orphan)
+    }
+
+    fn find_open(&self, id: &ObjectId) -> Option<&Open> {
+        let is_it = |own: &ObjectId| own.name == id.name && own.scoped(!id.namespace.is_empty()) == *id;
+        self.open.iter().find(|open| open.id.as_ref().is_some_and(is_it))
+    }
+
+    pub fn fill(
+        &self,
+        variables: &Variables<'_>,
+        spec: &ManagedManifestSpec,
+        key: &DigestKey,
+    ) -> Result<Objects, Blocker> {
+        let mut objects = Objects::clone(&self.fixed);
+        let mut bytes: usize = objects.iter().map(|object| object.json.len()).sum();
+        for Open { json, place, from_secret, .. } in &self.open {
+            let (object, used_secret) =
+                substitute::fill(parse(json, place)?, variables).map_err(|error| match error {
+                    substitute::Error::Unset(_) => {
+                        Blocker::new(Reason::WaitingForVariable, format!("{place}: {error}"))
+                    }
+                    _ => invalid(place, error),
+                })?;
+            let desired = normalise::desired(object, spec, key, place, *from_secret || used_secret);
+            let desired = desired.map_err(|error| invalid(place, error))?;
+            bytes += desired.json.len();
+            if bytes > MAX_BYTES {
+                return Err(invalid(place, TOO_LARGE));
+            }
+            objects.insert(desired)?;
+        }
+        Ok(objects)
+    }
+}

@@ -1,0 +1,156 @@
+//! The syntax of placeholders, such as `<< var.NAME | default "x" | base64 >>`.
+//!
+//! Whatever does not have this shape is text, so shell scripts, C++ and other templates pass untouched.
+
+use std::fmt;
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Piece<'a> {
+    Text(&'a str),
+    Placeholder(Subject<'a>, Vec<Filter>),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Subject<'a> {
+    Variable(&'a str),
+    TargetName,
+    TargetLabel(&'a str),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Filter {
+    Default(String),
+    Base64,
+    Int,
+    Bool,
+    /// Most likely a typo, so it is an error rather than text.
+    Unknown,
+}
+
+impl fmt::Display for Subject<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Variable(name) => write!(f, "var.{name}"),
+            Self::TargetName => f.write_str("target.name"),
+            Self::TargetLabel(key) => write!(f, "target.labels.{key}"),
+        }
+    }
+}
+
+/// No placeholder is longer, which keeps the search for them linear.
+const MAX_BYTES: usize = 4096;
+
+pub fn split(text: &str) -> Vec<Piece<'_>> {
+    let (mut pieces, mut start, mut from) = (Vec::new(), 0, 0);
+    while let Some(at) = text[from..].find("<<").map(|offset| from + offset) {
+        let window = &text[at + 2..text.floor_char_boundary(at + MAX_BYTES)];
+        from = at + 1;
+        if let Some((piece, rest)) = placeholder(window) {
+            pieces.extend((start < at).then(|| Piece::Text(&text[start..at])));
+            pieces.push(piece);
+            start = at + 2 + window.len() - rest.len();
+            from = start;
+        }
+    }
+    pieces.extend((start < text.len()).then(|| Piece::Text(&text[start..])));
+    pieces
+}
+
+/// Reads what follows `<<`, and returns the text after `>>` too.
+fn placeholder(text: &str) -> Option<(Piece<'_>, &str)> {
+    let (word, mut rest) = word(text)?;
+    let subject = match (word.strip_prefix("var."), word.strip_prefix("target.labels.")) {
+        (Some(name), _) if !name.is_empty() => Subject::Variable(name),
+        (_, Some(key)) if !key.is_empty() => Subject::TargetLabel(key),
+        _ if word == "target.name" => Subject::TargetName,
+        _ => return None,
+    };
+    let mut filters = Vec::new();
+    while let Some(after_bar) = rest.strip_prefix('|') {
+        let (own, after) = filter(after_bar)?;
+        filters.push(own);
+        rest = after;
+    }
+    Some((Piece::Placeholder(subject, filters), rest.strip_prefix(">>")?))
+}
+
+fn filter(text: &str) -> Option<(Filter, &str)> {
+    let (name, rest) = word(text)?;
+    let mut literals = serde_json::Deserializer::from_str(rest).into_iter::<String>();
+    let literal = if rest.starts_with('"') { literals.next().and_then(Result::ok) } else { None };
+    Some(match (name, literal) {
+        ("default", Some(value)) => (Filter::Default(value), skip_spaces(&rest[literals.byte_offset()..])),
+        (_, Some(_)) => (Filter::Unknown, skip_spaces(&rest[literals.byte_offset()..])),
+        ("default", None) => (Filter::Unknown, word(rest).map_or(rest, |(_, after)| after)),
+        ("base64", None) => (Filter::Base64, rest),
+        ("int", None) => (Filter::Int, rest),
+        ("bool", None) => (Filter::Bool, rest),
+        (_, None) => (Filter::Unknown, rest),
+    })
+}
+
+/// The next word, and what follows it, both without the spaces around.
+fn word(text: &str) -> Option<(&str, &str)> {
+    let text = skip_spaces(text);
+    let end = text.find(|c: char| c.is_whitespace() || matches!(c, '|' | '<' | '>' | '"'))?;
+    (end > 0).then(|| (&text[..end], skip_spaces(&text[end..])))
+}
+
+fn skip_spaces(text: &str) -> &str {
+    text.trim_start_matches([' ', '\t'])
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    #[test]
+    fn other_uses_of_angle_brackets_are_text() {
+        for text in [
+            "cat <<EOF >> out\n${HOME} {{ x }}\nEOF",
+            "cat <<< var.x",
+            "std::cout << var.x << y >> z",
+            "<< target.nothing >>",
+            "<< var. >>",
+            "<< var.a\n>>",
+            "<< var.a",
+            "<<",
+        ] {
+            assert_eq!(split(text), [Piece::Text(text)]);
+        }
+    }
+
+    #[test]
+    fn names_take_dots_and_slashes_and_defaults_take_anything() {
+        let filters = vec![Filter::Default(">> \"|".into()), Filter::Base64];
+        let pieces = split(r#"<<<target.labels.a.io/b|default ">> \"|" | base64>>>"#);
+        assert_eq!(
+            pieces,
+            [Piece::Text("<"), Piece::Placeholder(Subject::TargetLabel("a.io/b"), filters), Piece::Text(">")]
+        );
+    }
+
+    proptest! {
+        #[test]
+        fn text_without_a_placeholder_comes_back_whole(text in r#"(<<|>>|var\.|target\.name|[ |"\\aé<\n]|default|int){0,16}"#) {
+            let pieces = split(&text);
+            if pieces.iter().all(|piece| matches!(piece, Piece::Text(_))) {
+                prop_assert_eq!(pieces, if text.is_empty() { vec![] } else { vec![Piece::Text(&text)] });
+            }
+        }
+
+        #[test]
+        fn a_placeholder_is_found_between_any_texts(
+            before in "[<> |aé\n]{1,8}",
+            name in "[a-zA-Z0-9._/é-]{1,12}",
+            default in "\\PC{0,8}",
+            after in "[<> |aé\n]{1,8}",
+        ) {
+            let text = format!("{before}<< var.{name} | default {} >>{after}", serde_json::json!(default));
+            let placeholder = Piece::Placeholder(Subject::Variable(&name), vec![Filter::Default(default)]);
+            prop_assert_eq!(split(&text), [Piece::Text(&before), placeholder, Piece::Text(&after)]);
+        }
+    }
+}

@@ -1,0 +1,239 @@
+//! Filling in placeholders. It works on parsed strings, so a value can change neither structure nor type.
+
+use std::collections::BTreeMap;
+
+use base64::{Engine, engine::general_purpose::STANDARD};
+use serde_json::{Map, Value};
+
+use super::{
+    MAX_OBJECT_BYTES,
+    placeholder::{Filter, Piece, Subject, split},
+    source::SourceData,
+};
+
+/// What one target's placeholders stand for.
+pub struct Variables<'a> {
+    pub target_name: &'a str,
+    pub target_labels: &'a BTreeMap<String, String>,
+    /// Later ones win.
+    pub layers: Vec<Layer<'a>>,
+}
+
+#[derive(Clone, Copy)]
+pub enum Layer<'a> {
+    Inline(&'a BTreeMap<String, String>),
+    ConfigMap(&'a SourceData),
+    Secret(&'a SourceData),
+}
+
+/// Names placeholders, and never quotes a value.
+#[derive(Debug, PartialEq, Eq, thiserror::Error)]
+pub enum Error {
+    #[error("{0} is not set")]
+    Unset(String),
+    #[error("{0} is not {1}")]
+    Mismatch(String, &'static str),
+    #[error("{0} has an unknown filter; there are default \"x\", base64, int and bool")]
+    UnknownFilter(String),
+    #[error("int and bool must come last, and {0} must then be the whole of a value")]
+    NotWhole(String),
+    #[error(
+        "{0} comes from a Secret, so it cannot be part of a key, or of an object's type, name or namespace"
+    )]
+    SecretInName(String),
+    #[error("two keys of one map become the same")]
+    SameKeys,
+    #[error("the object grows larger than the 3 MiB that an API server accepts")]
+    TooLarge,
+}
+
+/// Whether the object has placeholders, and has not opted out.
+pub fn is_open(object: &Value) -> bool {
+    fn has_any(value: &Value) -> bool {
+        let in_text = |text: &str| {
+            text.contains("<<") && split(text).iter().any(|piece| matches!(piece, Piece::Placeholder(..)))
+        };
+        match value {
+            Value::String(text) => in_text(text),
+            Value::Array(list) => list.iter().any(has_any),
+            Value::Object(map) => map.iter().any(|(key, child)| in_text(key) || has_any(child)),
+            _ => false,
+        }
+    }
+    object["metadata"]["annotations"][crate::object::SUBSTITUTE_ANNOTATION] != "false" && has_any(object)
+}
+
+/// Also tells whether a value from a Secret went in.
+pub fn fill(object: Value, variables: &Variables<'_>) -> Result<(Value, bool), Error> {
+    let mut filler = Filler { variables, used_secret: false, bytes_left: MAX_OBJECT_BYTES };
+    for path in ["/apiVersion", "/kind", "/metadata/name", "/metadata/namespace"] {
+        object.pointer(path).and_then(Value::as_str).map(|text| filler.name(text)).transpose()?;
+    }
+    Ok((filler.value(object)?, filler.used_secret))
+}
+
+struct Filler<'a> {
+    variables: &'a Variables<'a>,
+    used_secret: bool,
+    bytes_left: usize,
+}
+
+impl Filler<'_> {
+    fn value(&mut self, value: Value) -> Result<Value, Error> {
+        match value {
+            Value::String(text) if text.contains("<<") => self.string(&text, false),
+            Value::Array(list) => list.into_iter().map(|item| self.value(item)).collect(),
+            Value::Object(map) => {
+                let mut filled = Map::new();
+                for (key, child) in map {
+                    if filled.insert(self.name(&key)?, self.value(child)?).is_some() {
+                        return Err(Error::SameKeys);
+                    }
+                }
+                Ok(filled.into())
+            }
+            other => Ok(other),
+        }
+    }
+
+    /// Text that shows up in statuses and messages.
+    fn name(&mut self, text: &str) -> Result<String, Error> {
+        Ok(self.string(text, true)?.as_str().unwrap_or_default().to_owned())
+    }
+
+    fn string(&mut self, text: &str, is_name: bool) -> Result<Value, Error> {
+        let (pieces, mut filled) = (split(text), String::new());
+        for piece in &pieces {
+            match piece {
+                Piece::Text(text) => filled += text,
+                Piece::Placeholder(subject, filters) => match self.placeholder(*subject, filters, is_name)? {
+                    Value::String(text) => filled += &text,
+                    typed if pieces.len() == 1 && !is_name => return Ok(typed),
+                    _ => return Err(Error::NotWhole(subject.to_string())),
+                },
+            }
+        }
+        Ok(filled.into())
+    }
+
+    fn placeholder(
+        &mut self,
+        subject: Subject<'_>,
+        filters: &[Filter],
+        is_name: bool,
+    ) -> Result<Value, Error> {
+        let name = || subject.to_string();
+        if filters.contains(&Filter::Unknown) {
+            return Err(Error::UnknownFilter(name()));
+        }
+        let (found, is_secret) =
+            self.look_up(subject).map_or((None, false), |(bytes, is_secret)| (Some(bytes), is_secret));
+        if is_secret && is_name {
+            return Err(Error::SecretInName(name()));
+        }
+        let mut bytes = found.map(<[u8]>::to_vec);
+        self.used_secret |= is_secret;
+        for (index, filter) in filters.iter().enumerate() {
+            match (filter, &bytes) {
+                (Filter::Int | Filter::Bool, _) if index + 1 < filters.len() => {
+                    return Err(Error::NotWhole(name()));
+                }
+                (Filter::Default(text), None) => bytes = Some(text.clone().into_bytes()),
+                (Filter::Base64, Some(plain)) if plain.len() <= self.bytes_left => {
+                    bytes = Some(STANDARD.encode(plain).into_bytes());
+                }
+                _ => {}
+            }
+        }
+        let bytes = bytes.ok_or_else(|| Error::Unset(name()))?;
+        self.bytes_left = self.bytes_left.checked_sub(bytes.len()).ok_or(Error::TooLarge)?;
+        let text =
+            String::from_utf8(bytes).map_err(|_| Error::Mismatch(name(), "text; add the filter base64"))?;
+        match filters.last() {
+            Some(Filter::Int) => text
+                .trim()
+                .parse::<i64>()
+                .map(Value::from)
+                .map_err(|_| Error::Mismatch(name(), "a whole number")),
+            Some(Filter::Bool) => text
+                .trim()
+                .parse::<bool>()
+                .map(Value::from)
+                .map_err(|_| Error::Mismatch(name(), "true or false")),
+            _ => Ok(text.into()),
+        }
+    }
+
+    /// The value, and whether it is a Secret's.
+    fn look_up(&self, subject: Subject<'_>) -> Option<(&[u8], bool)> {
+        let Variables { target_name, target_labels, layers } = self.variables;
+        match subject {
+            Subject::TargetName => Some((target_name.as_bytes(), false)),
+            Subject::TargetLabel(key) => Some((target_labels.get(key)?.as_bytes(), false)),
+            Subject::Variable(name) => layers.iter().rev().find_map(|layer| match layer {
+                Layer::Inline(values) => Some((values.get(name)?.as_bytes(), false)),
+                Layer::ConfigMap(data) => Some((data.get(name)?, false)),
+                Layer::Secret(data) => Some((data.get(name)?, true)),
+            }),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+    use serde_json::json;
+
+    use super::*;
+
+    fn filled(object: Value, value: &str) -> Result<(Value, bool), Error> {
+        let inline =
+            BTreeMap::from([("a".to_owned(), "overridden".to_owned()), ("n".to_owned(), "004".to_owned())]);
+        let (plain, secret) =
+            (SourceData::of(&[("a", value)]), SourceData::of(&[("s", &b"\xff"[..]), ("t", b"hunter2")]));
+        let layers = vec![Layer::Inline(&inline), Layer::ConfigMap(&plain), Layer::Secret(&secret)];
+        fill(object, &Variables { target_name: "prod", target_labels: &inline, layers })
+    }
+
+    #[test]
+    fn each_placeholder_gives_its_value() {
+        for (text, expected, is_secret) in [
+            ("<< var.n >>", json!("004"), false),
+            ("<< var.n | int >>", json!(4), false),
+            ("<< target.name >>-<< target.labels.n >>", json!("prod-004"), false),
+            (r#"<< var.none | default "true" | bool >>"#, json!(true), false),
+            (r#"<< var.a | default "unused" | base64 >>"#, json!("eA=="), false),
+            ("<< var.s | base64 >>", json!("/w=="), true),
+        ] {
+            assert_eq!(filled(json!([text]), "x"), Ok((json!([expected]), is_secret)), "{text}");
+        }
+    }
+
+    #[test]
+    fn each_mistake_is_named_without_the_value() {
+        for (object, expected) in [
+            (json!(["<< var.none | base64 >>"]), "var.none is not set"),
+            (json!(["<< var.t | int >>"]), "var.t is not a whole number"),
+            (json!(["<< var.s >>"]), "var.s is not text"),
+            (json!(["<< var.n | int >>0"]), "must then be the whole"),
+            (json!(["<< var.n | int | base64 >>"]), "must come last"),
+            (json!(["<< var.n | b64enc >>"]), "unknown filter"),
+            (json!(["<< var.n | default x >>"]), "unknown filter"),
+            (json!({"metadata": {"name": "<< var.t | base64 >>"}}), "var.t comes from a Secret"),
+            (json!({"data": {"<< var.t >>": ""}}), "var.t comes from a Secret"),
+            (json!({"<< var.n >>": 1, "004": 2}), "become the same"),
+            (json!([format!("<< var.n {}>>", "| base64 ".repeat(200))]), "grows larger"),
+        ] {
+            let message = filled(object, "").unwrap_err().to_string();
+            assert!(message.contains(expected) && !message.contains("hunter2"), "{message}");
+        }
+    }
+
+    proptest! {
+        #[test]
+        fn a_value_arrives_as_it_is_and_is_not_read_again(value in "(\\PC|[\n\"\\\\]|<< var\\.n >>){0,12}") {
+            let result = filled(json!({"a": "<< var.a >>", "b": ["(<< var.a >>)"]}), &value);
+            prop_assert_eq!(result, Ok((json!({"a": value, "b": [format!("({value})")]}), false)));
+        }
+    }
+}

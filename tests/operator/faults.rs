@@ -1,0 +1,133 @@
+//! Through resets, stalls, throttling, server errors and expired watches, everything converges.
+
+use std::time::Instant;
+
+use crate::support::*;
+
+const COUNT: usize = 40;
+
+/// Keeps one half of the objects, changes it, and replaces the other half.
+fn objects(round: usize) -> Vec<Value> {
+    let name = |n| if n % 2 == 0 { format!("kept-{n}") } else { format!("round{round}-{n}") };
+    (0..COUNT).map(|n| config_map(&name(n), &round.to_string())).collect()
+}
+
+fn assert_converged(case: &Case, round: usize, kept_uid: &str) {
+    case.expect("m", "Ready", "");
+    let contents = |all: Vec<Value>| {
+        let mut all: Vec<_> =
+            all.iter().map(|own| format!("{} {}", own["metadata"]["name"], own["data"])).collect();
+        all.sort();
+        all
+    };
+    assert_eq!(contents(case.away.list("ConfigMap")), contents(objects(round)));
+    assert_eq!(case.away.uid("ConfigMap/kept-0"), kept_uid);
+}
+
+fn behind_gateway() -> (Case, Gateway, String) {
+    let (case, gateway) = (Case::bare(), Gateway::new(&AWAY));
+    case.home.apply(credentials("prod", &gateway.url()));
+    case.home.apply(target("prod"));
+    case.deliver("m", &objects(0), "");
+    let uid = case.away.uid("ConfigMap/kept-0");
+    (case, gateway, uid)
+}
+
+fn answer(code: u16, body: &str) -> Option<http::Response<String>> {
+    http::Response::builder().status(code).header("retry-after", "1").body(body.to_owned()).ok()
+}
+
+#[test]
+fn resets_and_stalls_in_the_middle_of_a_pass_lose_nothing() {
+    let mut case = Case::new();
+    case.deliver("m", &objects(0), "");
+    let uid = case.away.uid("ConfigMap/kept-0");
+    for (round, mode) in (1..).zip([Mode::Down, Mode::Hanging]) {
+        case.proxy.set(Mode::Slow(std::time::Duration::from_millis(200)));
+        case.declare("m", &objects(round), "");
+        case.away.until("ConfigMap/kept-0", |own| own["data"]["key"] == *round.to_string());
+        case.proxy.set(mode);
+        case.expect("m", "WaitingForTarget", "");
+        case.proxy.set(Mode::Open);
+        assert_converged(&case, round, &uid);
+    }
+    assert!(case.writes("") < 8 * COUNT, "{}", case.writes(""));
+}
+
+#[test]
+fn a_server_that_throttles_is_asked_no_sooner_than_it_says() {
+    let (case, gateway, uid) = behind_gateway();
+    let (before, started) = (gateway.requests(), Instant::now());
+    gateway.inject(|_, _| answer(429, "too many requests"));
+    case.declare("m", &objects(1), "");
+    until("it has tried a few times", || require(gateway.requests() > before + 80, "it has not"));
+    let allowance = 20 * (started.elapsed().as_secs() + 1) + 10;
+    assert!((gateway.requests() - before) as u64 <= allowance);
+    case.expect_target("prod", "Connected", "");
+    gateway.inject(|_, _| None);
+    assert_converged(&case, 1, &uid);
+}
+
+#[test]
+fn server_errors_on_any_request_never_mean_gone() {
+    let (case, gateway, uid) = behind_gateway();
+    let mut random = fastrand::Rng::with_seed(seed());
+    gateway
+        .inject(move |_, _| [500, 502, 503, 504].get(random.usize(..16)).and_then(|code| answer(*code, "")));
+    case.declare("m", &objects(1), "");
+    assert_converged(&case, 1, &uid);
+}
+
+#[test]
+fn many_objects_that_fail_together_make_no_storm_and_recover_together() {
+    let (case, gateway, _) = behind_gateway();
+    gateway.inject(|method, _| answer(500, "").filter(|_| method == "PATCH"));
+    let many: Vec<_> = (0..300).map(|n| config_map(&format!("many-{n}"), "")).collect();
+    let before = gateway.requests();
+    case.declare("many", &many, "");
+    case.expect("many", "ApplyFailed", "299 more");
+    case.deliver("m", &objects(0)[1..], "");
+    assert!(gateway.requests() - before < 3 * many.len(), "{}", gateway.requests() - before);
+    gateway.inject(|_, _| None);
+    case.expect("many", "Ready", "");
+}
+
+#[test]
+fn after_an_expired_watch_what_was_missed_is_repaired() {
+    let (mut case, gateway, uid) = behind_gateway();
+    let status =
+        json!({"kind": "Status", "apiVersion": "v1", "status": "Failure", "reason": "Expired", "code": 410});
+    let expired = json!({"type": "ERROR", "object": status}).to_string() + "\n";
+    gateway.inject(move |_, path| answer(200, &expired).filter(|_| path.contains("watch=true")));
+    case.operator.restart();
+    case.away.patch("ConfigMap/kept-0", "data: {key: edited}");
+    case.away.delete("ConfigMap/kept-2");
+    case.away.until_exists("ConfigMap/kept-2");
+    gateway.inject(|_, _| None);
+    case.away.until("ConfigMap/kept-0", |own| own["data"]["key"] == "0");
+    assert_converged(&case, 0, &uid);
+    assert!(case.writes("") <= COUNT + 4, "{}", case.writes(""));
+}
+
+#[test]
+fn a_restart_of_the_management_api_server_changes_nothing_on_a_target() {
+    let (mut management, away) =
+        (Management::start(BINARY), AWAY.api().create_namespace("management-restart"));
+    let mut operator = Operator::spawn(management.command("whenready", &management.server.url()));
+    operator.until_ready();
+    let home = management.server.api();
+    let deliver = |objects: &[Value]| {
+        home.apply(manifest("m", "prod", objects).with("spec: {defaultNamespace: management-restart}"));
+        expect(&home, "ManagedManifest/m", "Ready", "");
+    };
+    home.apply(credentials("prod", &AWAY.url()));
+    home.apply(target("prod"));
+    deliver(&objects(0));
+    let before = away.list("ConfigMap");
+
+    management.server.stop();
+    management.server.start();
+    deliver(&[objects(0), vec![config_map("z", "")]].concat());
+    assert_eq!(away.list("ConfigMap")[..COUNT], before);
+    assert!(management.server.requests().len() < 300, "{}", management.server.requests().len());
+}

@@ -1,0 +1,96 @@
+//! Substitution.
+
+use crate::support::*;
+
+#[test]
+fn values_arrive_intact_and_scripts_are_left_alone() {
+    let case = Case::new();
+    let (pem, script) = (pki::AUTHORITY.pem(), "cat <<EOF >> ${HOME}/a\n{{ x }} << 2 >>\nEOF\n");
+    let data = json!({"zone": "<< var.zone >>", "pem": "<< var.pem >>", "script": script, "who": "<< target.name >>"});
+    let objects = [
+        object("v1", "ConfigMap", "a").with(json!({"data": data})),
+        annotated(config_map("raw", "<< var.zone >>"), "substitute", "false"),
+        deployment("b").with(json!({"spec": {"replicas": "<< var.zone | int >>", "paused": "<< var.none | default \"true\" | bool >>"}})),
+    ];
+    case.declare("m", &objects, json!({"variables": {"zone": "004", "pem": pem}}));
+    let spec = case.away.until_exists("Deployment/b")["spec"].take();
+    assert_eq!((&spec["replicas"], &spec["paused"]), (&json!(4), &json!(true)));
+    assert_eq!(
+        case.away.get("ConfigMap/a")["data"],
+        json!({"zone": "004", "pem": pem, "script": script, "who": "prod"})
+    );
+    assert_eq!(case.value("raw"), "<< var.zone >>");
+}
+
+#[test]
+fn each_source_of_variables_wakes_the_manifest_and_later_ones_win() {
+    let case = Case::new();
+    let from = json!([
+        {"configMapRef": {"name": "plain"}},
+        {"secretRef": {"name": "hidden"}},
+        {"targetConfigMapRef": {"namespace": case.name, "name": "remote"}},
+    ]);
+    let wanted = config_map("a", "<< var.key >> << target.labels.example.test/tier >>");
+    case.declare(
+        "m",
+        &[wanted, config_map("fixed", "")],
+        json!({"variables": {"key": "own"}, "variablesFrom": from}),
+    );
+    case.expect("m", "WaitingForSource", "ConfigMap plain not found");
+    case.home.apply(object("v1", "ConfigMap", "plain").with("data: {other: x}"));
+    case.home.apply(secret("hidden", &[("other", "x")]));
+    case.expect("m", "WaitingForVariable", "/remote on the target not found");
+    case.away.apply(object("v1", "ConfigMap", "remote").with("data: {other: x}"));
+    case.expect("m", "WaitingForVariable", "spec.manifests[0]: target.labels.example.test/tier is not set");
+    assert_eq!(case.writes(""), 0);
+
+    let expect_value =
+        |value: &str| case.away.until("ConfigMap/a", |own| own["data"]["key"] == format!("{value} gold"));
+    case.home.patch("ClusterTarget/prod", "metadata: {labels: {example.test/tier: gold}}");
+    expect_value("own");
+    case.home.patch("ConfigMap/plain", "data: {key: plain}");
+    expect_value("plain");
+    case.home.patch("Secret/hidden", "stringData: {key: hidden}");
+    expect_value("hidden");
+    case.away.patch("ConfigMap/remote", "data: {key: remote}");
+    expect_value("remote");
+    case.home.patch("ClusterTarget/prod", "spec: {variables: {key: target}}");
+    expect_value("target");
+    assert_eq!(case.writes("fixed"), 1);
+}
+
+#[test]
+fn a_variable_that_goes_away_prunes_nothing() {
+    let case = Case::new();
+    case.home.patch("ClusterTarget/prod", "spec: {variables: {name: a}}");
+    case.deliver("m", &[config_map("<< var.name >>", "1")], "");
+    case.home.patch("ClusterTarget/prod", "spec: {variables: null}");
+    case.expect("m", "WaitingForVariable", "var.name is not set");
+    case.outlast_a_prune();
+    assert_eq!(case.value("a"), "1");
+}
+
+#[test]
+fn an_object_moves_to_a_manifest_with_variables_without_being_recreated() {
+    let case = Case::new();
+    case.deliver("old", &[config_map("a", "1")], "");
+    let uid = case.away.uid("ConfigMap/a");
+    case.declare("old", &[], "");
+    case.declare("new", &[config_map("a", "<< var.later >>")], "");
+    case.expect("old", "Ready", "");
+    case.deliver("new", &[config_map("a", "<< var.later >>")], "variables: {later: '2'}");
+    assert_eq!((case.away.uid("ConfigMap/a"), case.value("a")), (uid, "2".to_owned()));
+}
+
+#[test]
+fn a_value_from_a_secret_shows_up_nowhere_and_cannot_name_an_object() {
+    let case = Case::new();
+    case.home.apply(secret("hidden", &[("a", "hunter2!")]));
+    let from = "variablesFrom: [{secretRef: {name: hidden}}]";
+    case.declare("label", &[config_map("a", "").with("metadata: {labels: {a: '<< var.a >>'}}")], from);
+    case.declare("name", &[config_map("<< var.a >>", "")], from);
+    case.expect("label", "ApplyFailed", "metadata.labels");
+    case.expect("name", "InvalidManifest", "var.a comes from a Secret");
+    case.expect_event("Warning", "ApplyFailed", "");
+    assert!(!case.all_output().contains("hunter2"));
+}
