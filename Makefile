@@ -1,4 +1,4 @@
-.PHONY: demo test bench lint generate
+.PHONY: demo test e2e bench lint generate
 
 demo:
 	@cargo build --release --locked --bin whenready --example demo
@@ -6,6 +6,10 @@ demo:
 
 test:
 	cargo test --locked
+
+# ONLY=helm,terraform,argocd picks stories.
+e2e:
+	scripts/e2e.sh $(ONLY)
 
 # ONLY=latency,bulk picks parts. Argo CD listens on all addresses, so all of it runs without a network.
 bench:
@@ -17,7 +21,8 @@ lint:
 	cargo fmt --all --check
 	cargo clippy --locked --workspace --all-targets -- --deny warnings
 	"$$(scripts/tools.sh)/helm" lint --strict charts/*
-	"$$(scripts/tools.sh lint)/shellcheck" scripts/*.sh .ci/run
+	"$$(scripts/tools.sh lint)/shellcheck" scripts/*.sh terraform/examples/local/*.sh .ci/run
+	"$$(scripts/tools.sh lint)/terraform" fmt -check -diff -recursive terraform
 	"$$(scripts/tools.sh lint)/actionlint"
 
 # A test fails when these are stale.

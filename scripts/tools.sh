@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Installs a set of pinned tools from conda-forge into .tools, once, and prints the folder of its programs.
-# Usage: scripts/tools.sh [test|lint|argocd]
+# Usage: scripts/tools.sh [test|lint|argocd|e2e]
 set -euo pipefail
 
 set_name=${1:-test}
@@ -10,7 +10,10 @@ case $set_name in
     packages=("kubernetes-server=$kubernetes" "kubernetes-client=$kubernetes" etcd=3.4.16 kubernetes-helm=4.2.0 flux=2.8.8 openssl=3.6.5)
     ;;
   argocd) packages=(argocd-cli=3.4.3 redis-server) ;;
-  lint) packages=(shellcheck=0.11.0 actionlint=1.7.12) ;;
+  e2e)
+    packages=(kubernetes-helm=3.19.0 terraform=1.15.5 terraform-provider-kubernetes=3.1.0 terraform-provider-helm=3.1.2 buildah=1.43.0)
+    ;;
+  lint) packages=(shellcheck=0.11.0 actionlint=1.7.12 terraform=1.15.5) ;;
   *)
     echo "unknown set of tools: $set_name" >&2
     exit 2

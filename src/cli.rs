@@ -1,50 +1,85 @@
-//! The command line.
+//! The command line. It works as `kubectl whenready` too.
 
 mod connect;
 mod crds;
+mod diff;
+mod files;
+mod output;
 mod release;
 mod run;
+mod status;
+mod validate;
+mod wait;
+mod wrap;
 
-use std::{io::Write, process::ExitCode, time::Duration};
+use std::{process::ExitCode, time::Duration};
 
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
 
-use crate::{api::condition::printable, telemetry::logs::cause};
+use self::output::print;
+use crate::{
+    api::{Blocker, condition::printable},
+    object::ObjectId,
+    telemetry::logs::cause,
+};
 
 /// The CEL parser recurses once for each bracket, with large frames.
 pub(crate) const THREAD_STACK_BYTES: usize = 16 << 20;
 
 /// Applies manifests to other clusters the moment they can take them.
 #[derive(Parser)]
-#[command(version)]
+#[command(version, bin_name = "whenready")]
 struct Cli {
     #[command(subcommand)]
     command: Command,
+    #[command(flatten)]
+    cluster: connect::Options,
 }
 
 #[derive(Subcommand)]
 enum Command {
+    Status(status::Args),
+    Wait(wait::Args),
+    Diff(diff::Args),
+    Validate(validate::Args),
+    Wrap(wrap::Args),
     Run(run::Args),
     Crds(crds::Args),
     Release(release::Args),
+    /// Print a completion script for a shell
+    Completions {
+        shell: clap_complete::Shell,
+    },
 }
 
 #[derive(Debug, thiserror::Error)]
 enum Error {
     #[error("cannot find the management cluster: {0}")]
     Config(String),
+    #[error("whenready's CRDs are not installed in this cluster")]
+    NotInstalled,
     #[error("cannot {0}: {cause}", cause = cause(&**.1))]
     Api(String, Box<kube::Error>),
     #[error("cannot {0}: {1}")]
     Io(String, std::io::Error),
     #[error(transparent)]
     Controller(#[from] crate::controller::Error),
+    #[error("{0}")]
+    Input(String),
+}
+
+impl From<Blocker> for Error {
+    fn from(blocker: Blocker) -> Self {
+        Self::Input(blocker.message)
+    }
 }
 
 /// Runs the `whenready` command with the process's arguments.
 #[must_use]
 pub fn main() -> ExitCode {
-    let command = Cli::parse().command;
+    let cli = Cli::parse();
+    // For `diff`, as for kubectl's, 1 means that there are differences.
+    let failure = ExitCode::from(if matches!(cli.command, Command::Diff(_)) { 2 } else { 1 });
     let runtime = tokio::runtime::Builder::new_multi_thread()
         // The work is mostly waiting. More threads on a large node would only cost memory.
         .worker_threads(std::thread::available_parallelism().map_or(1, |cores| cores.get().min(4)))
@@ -53,45 +88,49 @@ pub fn main() -> ExitCode {
         .enable_all()
         .build();
     let result = runtime.map_err(|error| Error::Io("start".to_owned(), error)).and_then(|runtime| {
-        let result = runtime.block_on(async {
-            match command {
-                Command::Run(args) => run::run(args).await,
-                Command::Crds(args) => crds::run(&args),
-                Command::Release(args) => release::run(args).await,
-            }
-        });
+        let result = runtime.block_on(execute(cli));
         runtime.shutdown_background();
         result
     });
-    match result {
-        Ok(()) => ExitCode::SUCCESS,
-        Err(error) => {
-            eprintln!("error: {}", printable(&error.to_string()));
-            ExitCode::FAILURE
-        }
-    }
+    result.unwrap_or_else(|error| {
+        eprintln!("error: {}", printable(&error.to_string()));
+        failure
+    })
 }
 
-/// Prints to standard output. A reader that has seen enough, such as `head`, is no error.
-fn print(text: &str) -> Result<(), Error> {
-    match std::io::stdout().write_all(text.as_bytes()) {
-        Err(error) if error.kind() != std::io::ErrorKind::BrokenPipe => {
-            Err(Error::Io("print".to_owned(), error))
+async fn execute(Cli { command, cluster }: Cli) -> Result<ExitCode, Error> {
+    match command {
+        Command::Wait(args) => return wait::run(args, &cluster).await,
+        Command::Diff(args) => return diff::run(args, &cluster).await,
+        Command::Validate(args) => return validate::run(&args),
+        Command::Status(args) => status::run(args, &cluster).await?,
+        Command::Wrap(args) => wrap::run(&args, cluster.namespace.as_deref())?,
+        Command::Run(args) => run::run(args, &cluster).await?,
+        Command::Crds(args) => crds::run(&args)?,
+        Command::Release(args) => release::run(&args, &cluster).await?,
+        Command::Completions { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Cli::command(), "whenready", &mut script);
+            print(&String::from_utf8_lossy(&script))?;
         }
-        _ => Ok(()),
     }
+    Ok(ExitCode::SUCCESS)
 }
 
-fn duration(text: &str) -> Result<Duration, String> {
+fn duration(text: &str) -> Result<Duration, &'static str> {
     let parsed = text.parse::<kube::core::Duration>().ok().filter(|duration| !duration.is_negative());
-    let sane = parsed
-        .map(Duration::from)
-        .filter(|own| (Duration::from_secs(1)..=Duration::from_hours(24 * 365)).contains(own));
-    sane.ok_or_else(|| "expected a duration from 1s to a year, such as 30s or 1h30m".to_owned())
+    let sane = parsed.map(Duration::from).filter(|own| *own <= Duration::from_hours(24 * 365));
+    sane.ok_or("expected a duration such as 30s or 1h30m")
 }
 
 fn dns_label(text: &str) -> Result<String, &'static str> {
     let text = text.trim();
-    let is_valid = crate::object::ObjectId::parse("v1", "Namespace", text, text).is_ok();
+    let is_valid = ObjectId::parse("v1", "Namespace", text, text).is_ok() && text.trim_matches('-') == text;
     is_valid.then(|| text.to_owned()).ok_or("expected at most 63 lower-case letters, digits and dashes")
+}
+
+fn resource_name(text: &str) -> Result<String, &'static str> {
+    let is_valid =
+        text.len() <= 253 && text.split('.').all(|part| dns_label(part).is_ok_and(|own| own == part));
+    is_valid.then(|| text.to_owned()).ok_or("expected a name of lower-case letters, digits, dashes and dots")
 }

@@ -28,8 +28,12 @@ use futures::{FutureExt, future::BoxFuture};
 use kube::Client;
 use tokio_util::task::AbortOnDropHandle;
 
-pub use self::writes::set_finalizer;
 use self::{rendering::Rendering, sources::Sources, store::Store, watching::Watches};
+pub use self::{
+    sources::read_source,
+    target::{check_pin, stored_token},
+    writes::set_finalizer,
+};
 use crate::{
     api::{ClusterTarget, Delivery, Key, ManagedManifest},
     auth::Environment,

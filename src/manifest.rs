@@ -25,9 +25,9 @@ use self::source::SourceData;
 use crate::{
     api::{
         Blocker, Reason,
-        manifest::{ManagedManifestSpec, Source, SourceKind, VariableSource},
+        manifest::{ManagedManifestSpec, ObjectRef, Source, SourceKind, VariableSource},
     },
-    object::DigestKey,
+    object::{DigestKey, ObjectId},
 };
 
 /// After decompression and alias expansion.
@@ -43,7 +43,9 @@ const TOO_DEEP: &str = "nested deeper than 100 levels";
 pub type Sources = BTreeMap<(SourceKind, String), SourceData>;
 
 pub fn read(spec: &ManagedManifestSpec, sources: &Sources, key: &DigestKey) -> Result<Template, Blocker> {
-    let mut reader = Reader { spec, key, template: Template::default(), bytes_left: MAX_BYTES, seen: 0 };
+    let mut template = Template::default();
+    let mut reader =
+        Reader::new(|object, place: &str, sensitive| template.add(object, spec, key, place, sensitive));
     for (index, inline) in spec.manifests.iter().flatten().enumerate() {
         reader.document(inline.0.get(), &format!("spec.manifests[{index}]"), false)?;
     }
@@ -66,19 +68,41 @@ pub fn read(spec: &ManagedManifestSpec, sources: &Sources, key: &DigestKey) -> R
             return Err(Blocker::new(Reason::WaitingForSource, format!("{kind} {name} {state}")));
         }
     }
-    Ok(reader.template)
+    Ok(template)
 }
 
-struct Reader<'a> {
-    spec: &'a ManagedManifestSpec,
-    key: &'a DigestKey,
-    template: Template,
+/// Visits the objects of a text as they are written, each with its place.
+pub fn for_each_object(
+    text: &str,
+    name: &str,
+    mut visit: impl FnMut(Value, &str) -> Result<(), Blocker>,
+) -> Result<(), Blocker> {
+    Reader::new(|object, place: &str, _| visit(object, place)).text(text, name, false)
+}
+
+/// The objects of `waitFor`, each with its version.
+pub fn awaited(spec: &ManagedManifestSpec) -> Result<Vec<(ObjectId, String)>, Blocker> {
+    let parse = |(index, own): (usize, &ObjectRef)| {
+        let namespace = own.namespace.as_deref().unwrap_or(spec.default_namespace());
+        ObjectId::parse(&own.api_version, &own.kind, namespace, &own.name)
+            .map_err(|error| invalid(&format!("spec.waitFor[{index}]"), error))
+    };
+    spec.wait_for.iter().enumerate().map(parse).collect()
+}
+
+struct Reader<F> {
+    /// Gets each object, its place, and whether it comes from a Secret.
+    visit: F,
     bytes_left: usize,
     /// Objects read so far, repeats included.
     seen: usize,
 }
 
-impl Reader<'_> {
+impl<F: FnMut(Value, &str, bool) -> Result<(), Blocker>> Reader<F> {
+    fn new(visit: F) -> Self {
+        Self { visit, bytes_left: MAX_BYTES, seen: 0 }
+    }
+
     fn source(&mut self, source: &Source, sources: &Sources) -> Result<(), Blocker> {
         let Some((kind, reference)) = source.reference() else {
             return Err(Blocker::invalid("each of spec.manifestsFrom needs configMapRef or secretRef"));
@@ -138,7 +162,7 @@ impl Reader<'_> {
 
     fn object(&mut self, object: Value, place: &str, sensitive: bool) -> Result<(), Blocker> {
         self.seen += 1;
-        self.template.add(object, self.spec, self.key, place, sensitive)
+        (self.visit)(object, place, sensitive)
     }
 }
 

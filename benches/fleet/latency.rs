@@ -1,6 +1,9 @@
 //! How long after its cause each reaction is on the target.
 
-use std::time::{Duration, Instant};
+use std::{
+    sync::mpsc::Receiver,
+    time::{Duration, Instant},
+};
 
 use serde_json::Value;
 use testbed::{
@@ -17,16 +20,23 @@ use crate::{
 
 const ROUNDS: usize = 21;
 
+/// etcd serves a watch that has not caught up only ten times a second, which would be measured too.
+fn settled_watch(api: &Api, kind: &str) -> Receiver<(Instant, Value)> {
+    let events = api.watch(kind);
+    std::thread::sleep(Duration::from_millis(150));
+    events
+}
+
 /// From the start of `cause` until a ConfigMap of this name is seen.
 pub fn until_object(away: &Api, name: &str, cause: impl FnOnce()) -> Duration {
-    let (events, started) = (away.watch("ConfigMap"), Instant::now());
+    let (events, started) = (settled_watch(away, "ConfigMap"), Instant::now());
     cause();
     arrival(&events, |own| own["metadata"]["name"] == name) - started
 }
 
 /// From when the CRD is seen established until its object is there. `react` runs in between.
 pub fn until_resource(away: &Api, group: &str, react: impl FnOnce()) -> Duration {
-    let events = away.watch("CustomResourceDefinition");
+    let events = settled_watch(away, "CustomResourceDefinition");
     away.apply(definition(group, "ClusterIssuer", false));
     let established = arrival(&events, |own| {
         own["spec"]["group"] == group && condition(own, "Established")["status"] == "True"
@@ -38,7 +48,7 @@ pub fn until_resource(away: &Api, group: &str, react: impl FnOnce()) -> Duration
 
 /// From the start of an edit until the old value is seen again. `react` runs once the edit is seen.
 pub fn until_repaired(away: &Api, name: &str, react: impl FnOnce()) -> Duration {
-    let (events, started) = (away.watch("ConfigMap"), Instant::now());
+    let (events, started) = (settled_watch(away, "ConfigMap"), Instant::now());
     away.patch(&format!("ConfigMap/{name}"), r#"{"data": {"key": "edited"}}"#);
     arrival(&events, |own| own["data"]["key"] == "edited");
     react();

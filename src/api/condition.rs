@@ -54,6 +54,10 @@ pub enum Reason {
 }
 
 impl Reason {
+    pub fn parse(text: &str) -> Option<Self> {
+        serde_json::from_value(text.into()).ok()
+    }
+
     /// Whether somebody should look. Waiting is a state, never a fault.
     pub fn is_fault(self) -> bool {
         matches!(
@@ -231,7 +235,7 @@ impl Condition {
     }
 
     pub fn reason(&self) -> Option<Reason> {
-        serde_json::from_value(self.reason.as_str().into()).ok()
+        Reason::parse(&self.reason)
     }
 }
 

@@ -137,6 +137,10 @@ impl ManagedManifestSpec {
         manifests.chain(self.variables_from.iter().filter_map(VariableSource::reference)).collect()
     }
 
+    pub fn target_config_maps(&self) -> impl Iterator<Item = &TargetConfigMapRef> {
+        self.variables_from.iter().filter_map(|source| source.target_config_map_ref.as_ref())
+    }
+
     pub fn suspended(&self) -> bool {
         self.suspend == Some(true)
     }

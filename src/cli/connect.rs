@@ -24,11 +24,14 @@ const REQUESTS_IN_FLIGHT: usize = 24;
 #[command(next_help_heading = "Management cluster")]
 pub struct Options {
     /// The kubeconfig file. Default: $KUBECONFIG, ~/.kube/config, or the pod's own account
-    #[arg(long, env = "WHENREADY_KUBECONFIG", value_name = "FILE")]
+    #[arg(long, global = true, env = "WHENREADY_KUBECONFIG", value_name = "FILE")]
     kubeconfig: Option<PathBuf>,
     /// The kubeconfig context. Default: the current one
-    #[arg(long, env = "WHENREADY_CONTEXT", value_name = "NAME")]
+    #[arg(long, global = true, env = "WHENREADY_CONTEXT", value_name = "NAME")]
     context: Option<String>,
+    /// The namespace. Default: the context's. For `run`, the operator's own
+    #[arg(short, long, global = true, value_parser = super::dns_label)]
+    pub namespace: Option<String>,
 }
 
 impl Options {
@@ -44,6 +47,7 @@ impl Options {
         {
             own.clone_into(&mut config.default_namespace);
         }
+        self.namespace.iter().for_each(|own| config.default_namespace.clone_from(own));
         config.headers.push((header::USER_AGENT, HeaderValue::from_static(USER_AGENT)));
         // The controllers back off by themselves.
         config.default_retry = false;

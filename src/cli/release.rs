@@ -4,11 +4,11 @@ use std::fmt::Debug;
 
 use k8s_openapi::NamespaceResourceScope;
 use kube::{
-    Api, Client, Resource,
+    Client, Resource,
     api::{ListParams, PartialObjectMeta},
 };
 
-use super::{Error, connect, print};
+use super::{Error, connect, print, status::snapshot};
 use crate::{
     api::{ClusterTarget, Delivery, Key, ManagedManifest, condition::counted},
     controller::set_finalizer,
@@ -19,18 +19,14 @@ use crate::{
 /// Nothing on any target is touched.
 #[derive(clap::Args)]
 pub struct Args {
-    /// Only in this namespace
-    #[arg(short, long)]
-    namespace: Option<String>,
-    /// In all namespaces, which is the default
-    #[arg(short = 'A', long, conflicts_with = "namespace")]
+    /// In all namespaces, which is the default without --namespace
+    #[arg(short = 'A', long)]
     all_namespaces: bool,
-    #[command(flatten)]
-    cluster: connect::Options,
 }
 
-pub async fn run(args: Args) -> Result<(), Error> {
-    let (client, namespace) = (args.cluster.connect().await?, args.namespace.as_deref());
+pub async fn run(args: &Args, cluster: &connect::Options) -> Result<(), Error> {
+    let (client, namespace) =
+        (cluster.connect().await?, cluster.namespace.as_deref().filter(|_| !args.all_namespaces));
     let released = release::<Delivery>(&client, namespace).await?
         + release::<ManagedManifest>(&client, namespace).await?
         + release::<ClusterTarget>(&client, namespace).await?;
@@ -41,10 +37,7 @@ async fn release<K>(client: &Client, namespace: Option<&str>) -> Result<usize, E
 where
     K: Resource<DynamicType = (), Scope = NamespaceResourceScope> + Clone + Debug,
 {
-    let api = |namespace: Option<&str>| match namespace {
-        Some(namespace) => Api::<PartialObjectMeta<K>>::namespaced(client.clone(), namespace),
-        None => Api::all(client.clone()),
-    };
+    let api = |namespace: Option<&str>| snapshot::api::<PartialObjectMeta<K>>(client, namespace);
     let mut released = 0;
     // Whatever changes between the list and its patch is caught by the next round.
     loop {

@@ -52,15 +52,13 @@ pub struct Args {
     /// One of error, warn, info and debug
     #[arg(long, env = "WHENREADY_LOG_LEVEL", value_name = "LEVEL", default_value = "info")]
     log_level: LevelFilter,
-    #[command(flatten)]
-    cluster: connect::Options,
 }
 
-pub async fn run(args: Args) -> Result<(), Error> {
+pub async fn run(args: Args, cluster: &connect::Options) -> Result<(), Error> {
     logs::init(args.log_format, args.log_level);
     let catch = |kind| signal(kind).map_err(|error| Error::Io("catch signals".to_owned(), error));
     let (mut terminate, mut interrupt) = (catch(SignalKind::terminate())?, catch(SignalKind::interrupt())?);
-    let client = args.cluster.connect().await?;
+    let client = cluster.connect().await?;
     let cannot_listen = |error| Error::Io(format!("listen on {}", args.listen), error);
     let listener = listen(&args.listen).await.map_err(cannot_listen)?;
     let address = listener.local_addr().map_err(cannot_listen)?;
@@ -71,7 +69,7 @@ pub async fn run(args: Args) -> Result<(), Error> {
             allow_insecure_tls: args.allow_insecure_tls,
             cloud_identity_namespaces: args.cloud_identity_namespaces,
         },
-        resync_interval: args.resync_interval,
+        resync_interval: args.resync_interval.max(Duration::from_secs(1)),
         namespaces: args.namespaces.into_iter().collect::<BTreeSet<_>>().into_iter().collect(),
     };
     let (metrics, ready) = (Arc::new(Metrics::default()), Waker::default());
@@ -81,7 +79,7 @@ pub async fn run(args: Args) -> Result<(), Error> {
     let election = if args.leader_elect {
         let name =
             args.lease_name.unwrap_or_else(|| format!("whenready-{}", Digest::of(&settings.namespaces)));
-        Some(Election::new(args.cluster.connect().await?, name, fence.clone()))
+        Some(Election::new(cluster.connect().await?, name, fence.clone()))
     } else {
         None
     };

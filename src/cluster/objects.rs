@@ -6,7 +6,14 @@ use serde::de::{DeserializeOwned, IgnoredAny};
 use serde_json::{Value, json};
 
 use super::{Cause, Cluster, Error, Resource, discovery::base_path, transport::Call};
-use crate::object::{Live, Manager, ObjectId};
+use crate::{
+    api::{
+        Blocker, Reason,
+        manifest::{SourceKind, TargetConfigMapRef},
+    },
+    manifest::source::SourceData,
+    object::{Live, Manager, ObjectId},
+};
 
 const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_');
 
@@ -31,6 +38,21 @@ pub struct Handle<'a> {
 impl Cluster {
     pub fn object<'a>(&'a self, resource: &'a Resource, id: &'a ObjectId) -> Handle<'a> {
         Handle { cluster: self, resource, id }
+    }
+
+    /// The content of a ConfigMap of variables, or what there is to wait for.
+    pub async fn variables(&self, reference: &TargetConfigMapRef) -> Result<SourceData, Blocker> {
+        let id = ObjectId::new("", "ConfigMap", &reference.namespace, &reference.name);
+        let found = self.object(&Resource::config_maps(), &id).get().await;
+        let state = match found
+            .map(|live| live.map(|live| SourceData::of_object(SourceKind::ConfigMap, live.json())))
+        {
+            Ok(Some(data)) if !data.is_empty() => return Ok(data),
+            Ok(Some(_)) => "is empty".to_owned(),
+            Ok(None) => "not found".to_owned(),
+            Err(error) => format!("cannot be read: {}", error.describe(false)),
+        };
+        Err(Blocker::new(Reason::WaitingForVariable, format!("{id} on the target {state}")))
     }
 }
 
@@ -60,8 +82,16 @@ impl Handle<'_> {
                 body["metadata"]["resourceVersion"] = json!(live.resource_version());
             }
         }
-        let path = format!("{}?fieldManager={}&force={force}", self.path(), escape(manager.as_str()));
-        self.call(Call::apply(path, &body)).await
+        self.call(Call::apply(self.apply_path(manager, force), &body)).await
+    }
+
+    /// What an apply would make of the object.
+    pub async fn rehearse(&self, body: &Value, manager: &Manager, force: bool) -> Result<Live, Error> {
+        self.call(Call::apply(self.apply_path(manager, force) + "&dryRun=All", body)).await
+    }
+
+    fn apply_path(&self, manager: &Manager, force: bool) -> String {
+        format!("{}?fieldManager={}&force={force}", self.path(), escape(manager.as_str()))
     }
 
     pub async fn merge_patch(&self, patch: &Value) -> Result<Live, Error> {

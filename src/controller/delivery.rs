@@ -39,7 +39,10 @@ use super::{
 use crate::{
     api::{Blocker, ClusterTarget, Delivery, Key, Lifecycle, Reason, manifest::DeletionPolicy},
     cluster::Cluster,
-    plan::report::{Findings, Report},
+    plan::{
+        removal,
+        report::{Findings, Report},
+    },
     wake::{Alarm, Waker},
 };
 
@@ -166,13 +169,13 @@ impl Reconciler {
             if let Err(blocker) = held {
                 return Ok(blocker.into());
             }
-            Terms::lasting((pass.spec().prune == Some(false)).then_some("spec.prune is false"))
+            Terms::lasting((pass.spec().prune == Some(false)).then_some(removal::NO_PRUNING))
         } else {
             self.memory = None;
             self.take_note(pass.rendering, pass.resource, ledger, pass.alarm).await;
             ledger.inventory.remove_all();
             let orphans = pass.spec().deletion_policy == Some(DeletionPolicy::Orphan);
-            Terms { after_dependents: true, ..Terms::lasting(orphans.then_some(remove::ORPHAN_POLICY)) }
+            Terms { after_dependents: true, ..Terms::lasting(orphans.then_some(removal::ORPHAN_POLICY)) }
         };
         self.removals.run(pass, ledger, &terms, &mut findings).await?;
         Ok(findings.into_report())

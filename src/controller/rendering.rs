@@ -8,14 +8,10 @@ use super::{Context, Error, off_thread, sources::Readings};
 use crate::{
     api::{
         Blocker, ClusterTarget, Key, Lifecycle, ManagedManifest,
-        manifest::{ManagedManifestSpec, SourceKind, SourceVersion},
+        manifest::{SourceKind, SourceVersion},
     },
     health::cel::Checks,
-    manifest::{
-        self, Sources, Template,
-        source::SourceData,
-        substitute::{Layer, Variables},
-    },
+    manifest::{self, Sources, Template},
     object::Digest,
     plan::dependencies,
     wake::Waker,
@@ -36,32 +32,7 @@ pub struct Content {
     pub template: Template,
     pub checks: Checks,
     /// The ConfigMaps and Secrets of `variablesFrom`.
-    variable_sources: Sources,
-}
-
-impl Content {
-    /// `remote` has the content of each `targetConfigMapRef`, in order.
-    pub fn variables<'a>(
-        &'a self,
-        spec: &'a ManagedManifestSpec,
-        target_name: &'a str,
-        target: &'a ClusterTarget,
-        remote: &'a [SourceData],
-    ) -> Variables<'a> {
-        let mut remote = remote.iter();
-        let sourced = spec.variables_from.iter().filter_map(|source| match source.reference() {
-            Some((SourceKind::Secret, name)) => {
-                self.variable_sources.get(&(SourceKind::Secret, name.clone())).map(Layer::Secret)
-            }
-            Some((kind, name)) => self.variable_sources.get(&(kind, name.clone())).map(Layer::ConfigMap),
-            None => remote.next().map(Layer::ConfigMap),
-        });
-        let layers = [Layer::Inline(&spec.variables)]
-            .into_iter()
-            .chain(sourced)
-            .chain([Layer::Inline(&target.spec.variables)]);
-        Variables { target_name, target_labels: target.labels(), layers: layers.collect() }
-    }
+    pub variable_sources: Sources,
 }
 
 impl Rendering {
@@ -124,7 +95,7 @@ impl Renderer {
         let inputs = versions
             .iter()
             .map(|source| format!("{}/{}@{}", source.kind, source.name, source.resource_version));
-        let inputs = inputs.chain(manifest.uid()).chain(cycle.clone());
+        let inputs = inputs.chain(manifest.uid()).chain(cycle.as_ref().map(|cycle| cycle.message.clone()));
         let revision = format!("{}-{}", manifest.generation(), Digest::of(inputs));
 
         let content = match (self.last.as_ref().filter(|last| last.revision == revision), &cycle) {
@@ -132,7 +103,7 @@ impl Renderer {
                 return Ok(last.clone());
             }
             (Some(last), _) => last.content.clone(),
-            (None, Some(cycle)) => Err(Blocker::invalid(format!("spec.dependsOn is a cycle: {cycle}"))),
+            (None, Some(cycle)) => Err(cycle.clone()),
             (None, None) => {
                 let (manifest, key) = (manifest.clone(), self.context.digest_key.clone());
                 off_thread(move || {
@@ -154,8 +125,8 @@ impl Renderer {
         Ok(self.last.insert(rendering).clone())
     }
 
-    fn cycle(&self, manifest: &Arc<ManagedManifest>) -> Option<String> {
-        let path = dependencies::cycle(&self.key.name, |name| {
+    fn cycle(&self, manifest: &Arc<ManagedManifest>) -> Option<Blocker> {
+        dependencies::check(&self.key.name, |name| {
             let own = (name == self.key.name).then(|| manifest.clone());
             let manifest = own.or_else(|| self.context.manifests.get(&self.key.sibling(name), &self.waker));
             manifest
@@ -163,8 +134,8 @@ impl Renderer {
                 .flat_map(|manifest| &manifest.spec.depends_on)
                 .map(|next| next.name.clone())
                 .collect()
-        });
-        Some(path?.join(" → "))
+        })
+        .err()
     }
 }
 

@@ -9,10 +9,14 @@ use std::{
 };
 
 use k8s_openapi::{
-    ByteString, NamespaceResourceScope,
+    NamespaceResourceScope,
     api::core::v1::{ConfigMap, Secret},
 };
-use kube::{Api, Client, Resource, api::PartialObjectMeta, runtime::watcher::Event};
+use kube::{
+    Api, Client, Resource,
+    api::{ApiResource, DynamicObject, PartialObjectMeta},
+    runtime::watcher::Event,
+};
 
 use super::{Error, watching::Watches};
 use crate::{
@@ -95,8 +99,8 @@ impl Sources {
     /// Asks the server whether these siblings of `owner` are still at these versions.
     pub async fn are_current(&self, owner: &Key, versions: &[SourceVersion]) -> Result<bool, Error> {
         for source in versions {
-            let now = self.read(source.kind, owner.sibling(&source.name), &Waker::default()).await?;
-            if now.data.is_none_or(|data| data.resource_version != source.resource_version) {
+            let now = read_source(&self.client, source.kind, &owner.sibling(&source.name)).await?;
+            if now.is_none_or(|data| data.resource_version != source.resource_version) {
                 return Ok(false);
             }
         }
@@ -104,27 +108,20 @@ impl Sources {
     }
 
     async fn read(&self, kind: SourceKind, key: Key, waker: &Waker) -> Result<Reading, Error> {
-        let (source, changed) = ((kind, key), waker.child());
-        self.changes.subscribe(&source, &changed);
-        let Key { namespace, name } = &source.1;
-        let bytes = |(key, ByteString(bytes)): (String, ByteString)| (key, bytes);
-        let data = match kind {
-            SourceKind::Secret => {
-                let secret = Api::<Secret>::namespaced(self.client.clone(), namespace).get_opt(name).await;
-                secret.map_err(Error::during("read a Secret"))?.map(|secret| {
-                    let version = secret.metadata.resource_version.unwrap_or_default();
-                    SourceData::new(version, secret.data.into_iter().flatten().map(bytes))
-                })
-            }
-            SourceKind::ConfigMap => {
-                let map = Api::<ConfigMap>::namespaced(self.client.clone(), namespace).get_opt(name).await;
-                map.map_err(Error::during("read a ConfigMap"))?.map(|map| {
-                    let text = map.data.into_iter().flatten().map(|(key, text)| (key, text.into_bytes()));
-                    let binary = map.binary_data.into_iter().flatten().map(bytes);
-                    SourceData::new(map.metadata.resource_version.unwrap_or_default(), text.chain(binary))
-                })
-            }
-        };
-        Ok(Reading { changed, data })
+        let changed = waker.child();
+        self.changes.subscribe(&(kind, key.clone()), &changed);
+        Ok(Reading { data: read_source(&self.client, kind, &key).await?, changed })
     }
+}
+
+/// `None` if it does not exist.
+pub async fn read_source(client: &Client, kind: SourceKind, key: &Key) -> Result<Option<SourceData>, Error> {
+    let (resource, step) = match kind {
+        SourceKind::Secret => (ApiResource::erase::<Secret>(&()), "read a Secret"),
+        SourceKind::ConfigMap => (ApiResource::erase::<ConfigMap>(&()), "read a ConfigMap"),
+    };
+    let found = Api::<DynamicObject>::namespaced_with(client.clone(), &key.namespace, &resource)
+        .get_opt(&key.name)
+        .await;
+    Ok(found.map_err(Error::during(step))?.map(|own| SourceData::of_object(kind, &serde_json::json!(own))))
 }

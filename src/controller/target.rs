@@ -11,6 +11,7 @@ use std::{
 
 use k8s_openapi::jiff::Timestamp;
 
+pub use self::keeper::stored_token;
 use self::{keeper::Keeper, login::Given};
 use super::{
     Context, Error,
@@ -310,7 +311,7 @@ impl Drop for Reconciler {
 }
 
 /// An ID that cannot be read fails the check too: a pin is asked for by those who need to be sure.
-fn check_pin(target: &ClusterTarget, id: Option<&str>) -> Result<(), Blocker> {
+pub fn check_pin(target: &ClusterTarget, id: Option<&str>) -> Result<(), Blocker> {
     let message = match (target.spec.cluster_id.as_deref(), id) {
         (Some(pin), Some(id)) if pin != id => {
             format!("the cluster's ID is {id}, and spec.clusterID is {pin}")

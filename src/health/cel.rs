@@ -122,6 +122,13 @@ impl Check {
     }
 }
 
+/// Whether one of our CRDs' rules says no to a value. One that cannot be evaluated does not.
+pub fn refutes(rule: &str, value: &serde_json::Value) -> bool {
+    let mut context = Context::default();
+    context.add_variable_from_value("self", to_cel(value));
+    compile(rule).is_ok_and(|program| matches!(program.execute(&context), Ok(cel::Value::Bool(false))))
+}
+
 /// Whole numbers become `int`, as in Kubernetes. Through serde they would become `uint`.
 fn to_cel(value: &serde_json::Value) -> cel::Value {
     use serde_json::Value as Json;

@@ -76,7 +76,7 @@ struct Open {
 }
 
 impl Template {
-    pub(super) fn add(
+    pub fn add(
         &mut self,
         object: Value,
         spec: &ManagedManifestSpec,

@@ -2,9 +2,11 @@
 
 use std::{collections::BTreeMap, sync::Arc};
 
+use base64::{Engine, engine::general_purpose::STANDARD};
 use secrecy::{ExposeSecret, SecretSlice};
+use serde_json::Value;
 
-use crate::object::digest::sha256_hex;
+use crate::{api::manifest::SourceKind, object::digest::sha256_hex};
 
 #[derive(Clone, Debug, Default)]
 pub struct SourceData {
@@ -16,6 +18,23 @@ impl SourceData {
     pub fn new(resource_version: String, values: impl IntoIterator<Item = (String, Vec<u8>)>) -> Self {
         let values = values.into_iter().map(|(key, bytes)| (key, bytes.into())).collect();
         Self { resource_version, values: Arc::new(values) }
+    }
+
+    /// From the JSON of a ConfigMap or a Secret.
+    pub fn of_object(kind: SourceKind, object: &Value) -> Self {
+        let (plain, encoded) =
+            if kind == SourceKind::Secret { ("stringData", "data") } else { ("data", "binaryData") };
+        let values = |field: &str| {
+            object[field]
+                .as_object()
+                .into_iter()
+                .flatten()
+                .filter_map(|(key, value)| Some((key.clone(), value.as_str()?)))
+        };
+        let decoded = values(encoded)
+            .filter_map(|(key, text)| Some((key, STANDARD.decode(text.replace(['\r', '\n'], "")).ok()?)));
+        let version = object["metadata"]["resourceVersion"].as_str().unwrap_or_default();
+        Self::new(version.to_owned(), decoded.chain(values(plain).map(|(key, text)| (key, text.into()))))
     }
 
     pub fn get(&self, key: &str) -> Option<&[u8]> {

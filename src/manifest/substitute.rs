@@ -3,24 +3,57 @@
 use std::collections::BTreeMap;
 
 use base64::{Engine, engine::general_purpose::STANDARD};
+use kube::ResourceExt;
 use serde_json::{Map, Value};
 
 use super::{
-    MAX_OBJECT_BYTES,
+    MAX_OBJECT_BYTES, Sources,
     placeholder::{Filter, Piece, Subject, split},
     source::SourceData,
+};
+use crate::api::{
+    ClusterTarget,
+    manifest::{ManagedManifestSpec, SourceKind},
 };
 
 /// What one target's placeholders stand for.
 pub struct Variables<'a> {
-    pub target_name: &'a str,
-    pub target_labels: &'a BTreeMap<String, String>,
+    target_name: &'a str,
+    target_labels: &'a BTreeMap<String, String>,
     /// Later ones win.
-    pub layers: Vec<Layer<'a>>,
+    layers: Vec<Layer<'a>>,
+}
+
+impl<'a> Variables<'a> {
+    /// `remote` has the content of each `targetConfigMapRef`, in order.
+    pub fn of(
+        spec: &'a ManagedManifestSpec,
+        sources: &'a Sources,
+        target: &'a ClusterTarget,
+        remote: &'a [SourceData],
+    ) -> Self {
+        let mut remote = remote.iter();
+        let sourced = spec.variables_from.iter().filter_map(|source| match source.reference() {
+            Some((SourceKind::Secret, name)) => {
+                sources.get(&(SourceKind::Secret, name.clone())).map(Layer::Secret)
+            }
+            Some((kind, name)) => sources.get(&(kind, name.clone())).map(Layer::ConfigMap),
+            None => remote.next().map(Layer::ConfigMap),
+        });
+        let layers = [Layer::Inline(&spec.variables)]
+            .into_iter()
+            .chain(sourced)
+            .chain([Layer::Inline(&target.spec.variables)]);
+        Self {
+            target_name: target.metadata.name.as_deref().unwrap_or_default(),
+            target_labels: target.labels(),
+            layers: layers.collect(),
+        }
+    }
 }
 
 #[derive(Clone, Copy)]
-pub enum Layer<'a> {
+enum Layer<'a> {
     Inline(&'a BTreeMap<String, String>),
     ConfigMap(&'a SourceData),
     Secret(&'a SourceData),

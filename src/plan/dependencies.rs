@@ -2,8 +2,16 @@
 
 use std::collections::{HashMap, VecDeque};
 
+use crate::api::Blocker;
+
+pub fn check(start: &str, depends_on: impl FnMut(&str) -> Vec<String>) -> Result<(), Blocker> {
+    cycle(start, depends_on).map_or(Ok(()), |path| {
+        Err(Blocker::invalid(format!("spec.dependsOn: a cycle: {}", path.join(" → "))))
+    })
+}
+
 /// The shortest way from `start` back to itself, both ends included.
-pub fn cycle(start: &str, mut depends_on: impl FnMut(&str) -> Vec<String>) -> Option<Vec<String>> {
+fn cycle(start: &str, mut depends_on: impl FnMut(&str) -> Vec<String>) -> Option<Vec<String>> {
     let mut reached_from = HashMap::<String, String>::new();
     let mut queue = VecDeque::from([start.to_owned()]);
     while let Some(name) = queue.pop_front() {

@@ -8,6 +8,11 @@ use crate::object::{DELETION_POLICY_ANNOTATION, Live, Manager, ObjectId, Origin,
 /// How long an object stays after it stops being wanted, so that another manifest can claim it.
 pub const GRACE: Duration = Duration::from_secs(5);
 
+// Why an object is kept.
+pub const NO_PRUNING: &str = "spec.prune is false";
+pub const ORPHAN_POLICY: &str = "spec.deletionPolicy is Orphan";
+pub const HELD: &str = "another manifest holds it";
+
 /// Another Delivery's interest in an object.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Claim {

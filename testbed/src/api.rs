@@ -18,7 +18,7 @@ use crate::{RUNTIME, kubeconfig, require, until};
 
 /// API version, namespaced kinds, cluster-scoped kinds.
 const KINDS: [(&str, &str, &str); 12] = [
-    ("v1", "ConfigMap Secret Service ServiceAccount Event PersistentVolumeClaim", "Namespace Node"),
+    ("v1", "ConfigMap Secret Service ServiceAccount Event PersistentVolumeClaim Pod", "Namespace Node"),
     ("apps/v1", "Deployment", ""),
     ("batch/v1", "Job", ""),
     ("coordination.k8s.io/v1", "Lease", ""),

@@ -6,6 +6,7 @@
 mod api;
 mod argocd;
 mod gateway;
+mod node;
 pub mod objects;
 mod operator;
 pub mod pki;
@@ -24,6 +25,7 @@ pub use self::{
     api::{Api, Refusal, arrival, documents},
     argocd::ArgoCd,
     gateway::Gateway,
+    node::{NODE_ADDRESS, Node},
     operator::{Management, Operator},
     process::{Port, Process, Signal, keep_running, scratch},
     proxy::{Mode, Proxy},

@@ -44,7 +44,8 @@ impl Authority {
 
     pub fn server(&self) -> Identity {
         let mut params =
-            CertificateParams::new(["127.0.0.1".to_owned(), "kubernetes.test".to_owned()]).unwrap();
+            CertificateParams::new(["127.0.0.1", crate::NODE_ADDRESS, "kubernetes.test"].map(String::from))
+                .unwrap();
         params.extended_key_usages = vec![ExtendedKeyUsagePurpose::ServerAuth];
         self.issue(&params, &KeyPair::generate().unwrap())
     }

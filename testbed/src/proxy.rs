@@ -93,6 +93,15 @@ impl Drop for Proxy {
     }
 }
 
+/// Makes a server reachable at another address too, until this process ends.
+pub(crate) fn expose(server: &Server, address: (&str, u16)) {
+    let (listener, upstream) = (RUNTIME.block_on(TcpListener::bind(address)).unwrap(), server.port.number);
+    RUNTIME.spawn(async move {
+        let (_open, mode) = watch::channel(Mode::Open);
+        serve(listener, upstream, mode, Arc::default()).await;
+    });
+}
+
 async fn serve(
     listener: TcpListener,
     upstream: u16,

@@ -145,6 +145,11 @@ impl Server {
         Process::spawn(command.current_dir(&self.folder), &self.folder.join(format!("{name}.log")))
     }
 
+    /// Its certificates and keys.
+    pub fn folder(&self) -> &std::path::Path {
+        &self.folder
+    }
+
     pub fn stop(&mut self) {
         self.api = None;
     }

@@ -303,3 +303,13 @@ pub fn base64(bytes: impl AsRef<[u8]>) -> String {
 pub fn openssl(folder: &std::path::Path, arguments: &str) -> String {
     run(tool("openssl").current_dir(folder).args(arguments.split_whitespace()), "").success()
 }
+
+/// Runs the command line as an administrator, in the case's namespace.
+pub fn whenready(case: &Case, arguments: &str, input: impl Display) -> Output {
+    run(HOME.server.tool(BINARY).args(["-n", &case.name]).args(arguments.split(' ')), input.to_string())
+}
+
+/// Several objects as one text.
+pub fn stream(objects: &[Value]) -> String {
+    objects.iter().map(Value::to_string).collect::<Vec<_>>().join("\n---\n")
+}

@@ -2,16 +2,13 @@
 
 use std::{sync::Arc, time::Instant};
 
-use base64::{Engine, engine::general_purpose::STANDARD};
-use kube::ResourceExt;
-
 use super::{item::POLL_INTERVAL, pass::Held};
 use crate::{
     api::{Blocker, ClusterTarget, Key, Reason, manifest::TargetConfigMapRef},
     cluster::{Cluster, Resource, Scope},
     controller::{Context, off_thread, rendering::Rendering},
-    manifest::{Objects, source::SourceData},
-    object::{Live, ObjectId},
+    manifest::{Objects, source::SourceData, substitute::Variables},
+    object::ObjectId,
     wake::{Alarm, Waker},
 };
 
@@ -62,13 +59,7 @@ impl Filler {
             return Ok(objects.clone());
         }
         let revision = rendering.revision_for(Some(target));
-        let references: Vec<_> = rendering
-            .manifest
-            .spec
-            .variables_from
-            .iter()
-            .filter_map(|own| own.target_config_map_ref.as_ref())
-            .collect();
+        let references: Vec<_> = rendering.manifest.spec.target_config_maps().collect();
         let cluster = cluster.filter(|_| !references.is_empty());
         let is_current = |remote: Option<&Remote>| match (remote, cluster) {
             (Some(own), Some(cluster)) => {
@@ -104,11 +95,8 @@ impl Filler {
                 let (manifest, target, key) =
                     (rendering.manifest.clone(), target.clone(), self.context.digest_key.clone());
                 off_thread(move || {
-                    let name = target.name_any();
-                    content
-                        .template
-                        .fill(&content.variables(&manifest.spec, &name, &target, &maps), &manifest.spec, &key)
-                        .map(Arc::new)
+                    let variables = Variables::of(&manifest.spec, &content.variable_sources, &target, &maps);
+                    content.template.fill(&variables, &manifest.spec, &key).map(Arc::new)
                 })
                 .await
             }
@@ -140,44 +128,23 @@ impl Remote {
             poll_at: None,
             maps: Ok(Vec::new()),
         };
-        let (resource, mut maps) = (Resource::config_maps(), Vec::new());
-        for TargetConfigMapRef { namespace, name } in references {
-            let id = ObjectId::new("", "ConfigMap", namespace, name);
-            let watch = own.watches.push_mut(cluster.watch(&resource, Scope::One(id.clone())));
+        let mut maps = Vec::new();
+        for reference in references {
+            let TargetConfigMapRef { namespace, name } = reference;
+            let scope = Scope::One(ObjectId::new("", "ConfigMap", namespace, name));
+            let watch = own.watches.push_mut(cluster.watch(&Resource::config_maps(), scope));
             watch.get(namespace, name, &own.changed);
-            let found = cluster.object(&resource, &id).get().await;
+            let found = cluster.variables(reference).await;
+            // No watch tells when a failed request will work.
             if found.is_err() || watch.has_failed() {
-                alarm.set(*own.poll_at.insert(Instant::now() + POLL_INTERVAL / 5));
+                let pause = if watch.has_failed() { POLL_INTERVAL / 5 } else { POLL_INTERVAL };
+                alarm.set(*own.poll_at.insert(Instant::now() + pause));
             }
-            let state = match found.map(|live| live.as_ref().map(data_of)) {
-                Ok(Some(data)) if !data.is_empty() => {
-                    maps.push(data);
-                    continue;
-                }
-                Ok(Some(_)) => "is empty".to_owned(),
-                Ok(None) => "not found".to_owned(),
-                Err(error) => format!("cannot be read: {}", error.describe(false)),
-            };
-            return Self {
-                maps: Err(Blocker::new(Reason::WaitingForVariable, format!("{id} on the target {state}"))),
-                ..own
-            };
+            match found {
+                Ok(data) => maps.push(data),
+                Err(blocker) => return Self { maps: Err(blocker), ..own },
+            }
         }
         Self { maps: Ok(maps), ..own }
     }
-}
-
-fn data_of(map: &Live) -> SourceData {
-    let values = |field: &str| {
-        map.json()[field]
-            .as_object()
-            .into_iter()
-            .flatten()
-            .filter_map(|(key, value)| Some((key.clone(), value.as_str()?)))
-    };
-    let binary = values("binaryData").filter_map(|(key, text)| Some((key, STANDARD.decode(text).ok()?)));
-    SourceData::new(
-        map.resource_version().to_owned(),
-        values("data").map(|(key, text)| (key, text.into())).chain(binary),
-    )
 }

@@ -8,9 +8,10 @@ use super::{
     retry::Kinds,
 };
 use crate::{
-    api::{Blocker, Lifecycle, Reason, manifest::ObjectRef},
+    api::{Blocker, Lifecycle, Reason},
     cluster::Scope,
     controller::store::{Term, manager_of},
+    manifest,
     object::ObjectId,
 };
 
@@ -21,12 +22,7 @@ pub async fn check(pass: &Pass<'_>, kinds: &mut Kinds) -> Result<(), Blocker> {
             |state| Blocker::new(Reason::WaitingForDependency, format!("ManagedManifest {name}{state}"));
         dependency_state(pass, name).map_err(waiting)?;
     }
-    for (index, reference) in pass.spec().wait_for.iter().enumerate() {
-        let ObjectRef { api_version, kind, name, namespace } = reference;
-        let namespace = namespace.as_deref().unwrap_or(pass.spec().default_namespace());
-        let parsed = ObjectId::parse(api_version, kind, namespace, name);
-        let (id, version) =
-            parsed.map_err(|error| Blocker::invalid(format!("spec.waitFor[{index}]: {error}")))?;
+    for (id, version) in manifest::awaited(pass.spec())? {
         object_state(pass, kinds, id, &version).await?;
     }
     Ok(())

@@ -29,8 +29,6 @@ use crate::{
     telemetry::Operation,
 };
 
-pub const ORPHAN_POLICY: &str = "spec.deletionPolicy is Orphan";
-
 /// Reading, acting and reading again, with room for an object that changes in between.
 const MAX_TRIES: usize = 5;
 
@@ -317,7 +315,7 @@ impl Tally {
         match fate {
             Fate::Deleted => self.deleted.push(id),
             Fate::Kept(why) => self.kept.entry(why).or_default().push(id),
-            Fate::Withdrawn => self.kept.entry("another manifest holds it").or_default().push(id),
+            Fate::Withdrawn => self.kept.entry(removal::HELD).or_default().push(id),
             Fate::Gone | Fate::AwaitsHeir(_) | Fate::Undecided => {}
         }
     }

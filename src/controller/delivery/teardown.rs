@@ -10,12 +10,7 @@ use k8s_openapi::{
 };
 use kube::{Api, Resource, ResourceExt, api::PartialObjectMeta};
 
-use super::{
-    Reconciler, UNREGISTERED,
-    ledger::Ledger,
-    pass::Pass,
-    remove::{ORPHAN_POLICY, Terms},
-};
+use super::{Reconciler, UNREGISTERED, ledger::Ledger, pass::Pass, remove::Terms};
 use crate::{
     api::{
         Blocker, Delivery, FINALIZER, Lifecycle, ManagedManifest, Reason, crd,
@@ -29,7 +24,7 @@ use crate::{
         store::{Term, manager_of},
     },
     plan::{
-        removal::GRACE,
+        removal::{GRACE, ORPHAN_POLICY},
         report::{Findings, Report},
     },
     wake::Alarm,

@@ -6,14 +6,14 @@ use std::{
 };
 
 use k8s_openapi::jiff::Timestamp;
-use kube::ResourceExt;
+use kube::{Client, ResourceExt};
 
 use super::vault::{Record, Vault};
 use crate::{
     api::{Blocker, ClusterTarget, Key, Reason, auth::ServiceAccount},
     cluster::{self, Account, Cause, Transport},
     controller::{Context, Error},
-    credentials::{self, Address, Login, Settings, Trust, expiry::Validity},
+    credentials::{self, Address, Hidden, Login, Settings, Trust, expiry::Validity},
     object::Digest,
     plan::backoff::{Pace, Streak},
     wake::Waker,
@@ -43,7 +43,7 @@ enum Storage {
 
 impl Keeper {
     pub fn new(context: Arc<Context>, key: Key, trouble: Waker) -> Self {
-        let vault = Vault::new(context.client.clone(), key);
+        let vault = Vault::new(context.client.clone(), context.client.default_namespace(), key);
         Self { context, trouble, vault, storage: Storage::Unread, record: None, transport: None }
     }
 
@@ -186,6 +186,18 @@ impl Keeper {
         );
         self.context.events.publish(target, Reason::Abandoned, &message);
     }
+}
+
+/// For somebody other than the operator: the account's token, if there is one and they may read it.
+pub async fn stored_token(
+    client: &Client,
+    operator_namespace: &str,
+    target: &ClusterTarget,
+    address: &Address,
+) -> Option<Hidden> {
+    block(target)?;
+    let record = Vault::new(client.clone(), operator_namespace, Key::of(target)).load().await.ok()??;
+    (record.tie == tie(target, address)).then_some(record.token)
 }
 
 /// Renewing proves both the token and the rights that it will need.

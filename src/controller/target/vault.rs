@@ -33,9 +33,9 @@ pub struct Vault {
 }
 
 impl Vault {
-    pub fn new(client: Client, target: Key) -> Self {
+    pub fn new(client: Client, namespace: &str, target: Key) -> Self {
         let name = format!("whenready-token-{}", Digest::of([&target.namespace, &target.name]));
-        Self { api: Api::default_namespaced(client), target, name }
+        Self { api: Api::namespaced(client, namespace), target, name }
     }
 
     pub async fn load(&self) -> Result<Option<Record>, Error> {

@@ -1,0 +1,24 @@
+# Each entry is a resource's spec, under its name. `labels` and `annotations` go to its metadata.
+#
+# targets:
+#   prod:
+#     labels: {tier: production}
+#     secretRef: {name: prod-kubeconfig}
+# manifests:
+#   issuers:
+#     targetRef: {name: prod}
+#     yaml: |
+#       ...
+targets: {}
+manifests: {}
+
+# A hook Job that ends when the manifests are Ready, for Helm 3 and Terraform.
+# Helm 4 needs none: its --wait reads their conditions.
+wait:
+  enabled: false
+  timeout: 5m
+  # The operator's image, with its tag.
+  image: ""
+  imagePullSecrets: []
+  nodeSelector: {}
+  tolerations: []

@@ -1,0 +1,218 @@
+//! What one manifest would do to one target. It only reads, and applies by dry run.
+
+use futures::{StreamExt, stream};
+use kube::ResourceExt;
+use serde_json::Value;
+
+use super::{Proposal, text};
+use crate::{
+    api::{
+        Blocker, ClusterTarget, Delivery, Key,
+        manifest::{AdoptionPolicy, ConflictPolicy, DeletionPolicy, DriftPolicy, ManagedManifestSpec},
+    },
+    cluster::{self, Cause, Cluster, Kind},
+    manifest::{Objects, Template, substitute::Variables},
+    object::{Desired, DigestKey, Live, Manager, ObjectId, Origin, live::Owner},
+    plan::{
+        ignore,
+        inventory::{Entry, Inventory},
+        removal::{self, Case, Claim, Removal},
+    },
+};
+
+pub enum Change {
+    Create(ObjectId, String),
+    Update(ObjectId, String),
+    Prune(ObjectId),
+    Release(ObjectId, String),
+    /// It cannot be said yet, because something is still to come.
+    Pending(String),
+    Error(String),
+    Note(String),
+}
+
+impl From<Blocker> for Change {
+    fn from(blocker: Blocker) -> Self {
+        if blocker.reason.is_fault() { Self::Error(blocker.message) } else { Self::Pending(blocker.message) }
+    }
+}
+
+pub struct Preview<'a> {
+    cluster: &'a Cluster,
+    proposal: &'a Proposal,
+    target: &'a ClusterTarget,
+    others: &'a [Proposal],
+    manager: Manager,
+    inventory: Inventory,
+}
+
+impl<'a> Preview<'a> {
+    pub fn new(
+        cluster: &'a Cluster,
+        proposal: &'a Proposal,
+        target: &'a ClusterTarget,
+        delivery: Option<&Delivery>,
+        others: &'a [Proposal],
+    ) -> Self {
+        let key = Key::of(&proposal.manifest);
+        let is_same_cluster = |own: &&Delivery| {
+            own.status
+                .as_ref()
+                .and_then(|status| status.cluster_id.as_ref())
+                .zip(cluster.id.as_ref())
+                .is_none_or(|(old, new)| old == new)
+        };
+        let inventory = Inventory::parse(delivery.filter(is_same_cluster).map_or(&[], Delivery::inventory));
+        Self {
+            manager: Manager::new(&key.namespace, &key.name, &target.name_any()),
+            cluster,
+            proposal,
+            target,
+            others,
+            inventory,
+        }
+    }
+
+    fn spec(&self) -> &ManagedManifestSpec {
+        &self.proposal.manifest.spec
+    }
+
+    /// `wanted` is `None` for a target that the manifest leaves.
+    pub async fn changes(&self, wanted: Option<&Template>) -> Vec<Change> {
+        let objects = match wanted {
+            Some(template) => self.fill(template).await,
+            None => Ok(Objects::default()),
+        };
+        let objects = match objects {
+            Ok(objects) => objects,
+            Err(blocker) => return vec![blocker.into()],
+        };
+        let kept_by = match wanted {
+            Some(_) => (self.spec().prune == Some(false)).then_some(removal::NO_PRUNING),
+            None => (self.spec().deletion_policy == Some(DeletionPolicy::Orphan))
+                .then_some(removal::ORPHAN_POLICY),
+        };
+        let applies = stream::iter(objects.iter()).map(async |object| {
+            let result = self.apply(object, &objects).await;
+            result.unwrap_or_else(|error| Some(refusal(&error, &object.id, object.sensitive)))
+        });
+        let dropped =
+            self.inventory.entries.iter().filter(|(id, entry)| entry.sent && objects.get(id).is_none());
+        let removals = stream::iter(dropped).map(async |(id, entry)| {
+            self.remove(id, entry, kept_by)
+                .await
+                .unwrap_or_else(|error| Some(refusal(&error, id, entry.sensitive)))
+        });
+        applies.buffered(16).chain(removals.buffered(16)).filter_map(async |change| change).collect().await
+    }
+
+    async fn fill(&self, template: &Template) -> Result<Objects, Blocker> {
+        let mut remote = Vec::new();
+        for reference in self.spec().target_config_maps().filter(|_| template.fixed().is_none()) {
+            remote.push(self.cluster.variables(reference).await?);
+        }
+        template.fill(
+            &Variables::of(self.spec(), &self.proposal.sources, self.target, &remote),
+            self.spec(),
+            &DigestKey::new(b""),
+        )
+    }
+
+    async fn apply(&self, object: &Desired, all: &Objects) -> Result<Option<Change>, cluster::Error> {
+        let Some(resource) = self.cluster.resolve(&object.gvk()).await? else {
+            let ObjectId { kind, name, .. } = &object.id;
+            return Ok(Some(Change::Pending(format!(
+                "{kind} {name}: the cluster does not serve {} yet",
+                object.gvk().api_version()
+            ))));
+        };
+        let (id, unrecorded) = (object.id.scoped(resource.namespaced), Entry::default());
+        let (handle, entry) =
+            (self.cluster.object(&resource, &id), self.inventory.entries.get(&id).unwrap_or(&unrecorded));
+        if self.spec().drift_policy.unwrap_or_default() != DriftPolicy::Repair
+            && entry.digest == Some(object.digest)
+        {
+            return Ok(None);
+        }
+        let (live, takes_over) =
+            (handle.get().await?, self.spec().adoption_policy == Some(AdoptionPolicy::TakeOver));
+        if live.is_none() && entry.outcome.is_some() && entry.digest == Some(object.digest) {
+            return Ok(None);
+        }
+        let origin = live
+            .as_ref()
+            .filter(|_| !takes_over)
+            .map_or(Origin::Created, |live| removal::origin(entry, live));
+        let mut body = object.body(origin);
+        live.iter().for_each(|live| ignore::leave_to_others(&mut body, &object.ignored, live, &self.manager));
+
+        let force = self.spec().conflict_policy != Some(ConflictPolicy::Fail);
+        let brings_namespace = all.get(&ObjectId::new("", "Namespace", "", &id.namespace)).is_some();
+        let after = match handle.rehearse(&body, &self.manager, force).await {
+            Ok(after) => after.json().clone(),
+            Err(error) if error.cause() == Cause::NamespaceMissing && brings_namespace => body,
+            Err(error) if object.recreate && error.is_only_about_immutability() => {
+                return Ok(Some(Change::Update(id, "  it would be deleted and created again\n".to_owned())));
+            }
+            Err(error) => return Ok(Some(refusal(&error, &id, object.sensitive))),
+        };
+        let diff = text::diff(
+            live.as_ref().map_or(&Value::Null, Live::json),
+            &after,
+            object.sensitive || entry.sensitive,
+        );
+        Ok(diff.map(|diff| if live.is_some() { Change::Update(id, diff) } else { Change::Create(id, diff) }))
+    }
+
+    async fn remove(
+        &self,
+        id: &ObjectId,
+        entry: &Entry,
+        kept_by: Option<&'static str>,
+    ) -> Result<Option<Change>, cluster::Error> {
+        let Kind::Served(resource) = self.cluster.locate(&id.at_version(&entry.version)).await? else {
+            return Ok(None);
+        };
+        let Some(live) = self.cluster.object(&resource, id).get().await? else { return Ok(None) };
+        let is_heir = |other: &&Proposal| {
+            other.manifest.spec.selects(&self.target.name_any(), Some(self.target.labels()))
+                && other.template.as_ref().is_ok_and(|own| own.names(id))
+        };
+        let claim =
+            match self.others.iter().filter(|other| !std::ptr::eq(*other, self.proposal)).find(is_heir) {
+                _ if live.owners().filter_map(Owner::whenready).any(|own| own != self.manager) => Claim::Held,
+                Some(heir) => Claim::Wanted(heir.manifest.name_any()),
+                None => Claim::None,
+            };
+        let entry = &Entry {
+            orphan: entry.orphan || self.proposal.template.as_ref().is_ok_and(|own| own.orphans(id)),
+            ..entry.clone()
+        };
+        let release = |why: String| Some(Change::Release(id.clone(), why));
+        Ok(
+            match removal::decide(Case {
+                id,
+                entry,
+                live: &live,
+                manager: &self.manager,
+                claim,
+                kept_by,
+                patient: true,
+            }) {
+                Removal::Forget => None,
+                Removal::Delete => Some(Change::Prune(id.clone())),
+                Removal::AwaitHeir(heir) => release(format!("the manifest {heir} takes it over")),
+                Removal::Withdraw => release(removal::HELD.to_owned()),
+                Removal::Keep { why, .. } => release(why.to_owned()),
+            },
+        )
+    }
+}
+
+fn refusal(error: &cluster::Error, id: &ObjectId, sensitive: bool) -> Change {
+    let message = format!("{id}: {}", error.describe(sensitive));
+    match error.cause() {
+        Cause::NamespaceMissing | Cause::KindMissing | Cause::WebhookDown => Change::Pending(message),
+        _ => Change::Error(message),
+    }
+}

@@ -1,0 +1,57 @@
+//! Two states of an object as a unified diff, with secret values masked.
+
+use serde_json::{Value, json};
+use similar::TextDiff;
+
+use crate::cli::output::{Colour, yaml};
+
+/// `None` if nothing differs. `before` is null for a new object.
+pub fn diff(before: &Value, after: &Value, sensitive: bool) -> Option<String> {
+    let (before, after) = (tidy(before), tidy(after));
+    if before == after {
+        return None;
+    }
+    let show = |own: &Value, other: &Value, side| match own {
+        Value::Null => String::new(),
+        _ if sensitive => yaml(&mask("", own, other, side)),
+        _ => yaml(own),
+    };
+    let (old, new) = (show(&before, &after, "before"), show(&after, &before, "after"));
+    let paint = |line: &str| match line.as_bytes().first() {
+        Some(b'+') => Colour::Green.paint(line) + "\n",
+        Some(b'-') => Colour::Red.paint(line) + "\n",
+        _ => format!("{line}\n"),
+    };
+    Some(TextDiff::from_lines(&old, &new).unified_diff().to_string().lines().map(paint).collect())
+}
+
+/// Drops what the server keeps for itself.
+fn tidy(object: &Value) -> Value {
+    let mut object = object.clone();
+    object.as_object_mut().map(|fields| fields.remove("status"));
+    if let Some(Value::Object(metadata)) = object.get_mut("metadata") {
+        metadata.retain(|key, _| {
+            !["managedFields", "resourceVersion", "generation", "uid", "creationTimestamp"]
+                .contains(&key.as_str())
+        });
+    }
+    object
+}
+
+/// Keeps the keys and the identity, and of each value only whether it changes.
+fn mask(path: &str, own: &Value, other: &Value, side: &str) -> Value {
+    match own {
+        _ if ["/apiVersion", "/kind", "/metadata/name", "/metadata/namespace"].contains(&path) => own.clone(),
+        Value::Object(map) => map
+            .iter()
+            .map(|(key, child)| (key.clone(), mask(&format!("{path}/{key}"), child, &other[key], side)))
+            .collect(),
+        Value::Array(list) => list
+            .iter()
+            .enumerate()
+            .map(|(index, item)| mask(&format!("{path}/{index}"), item, &other[index], side))
+            .collect(),
+        _ if own == other || other.is_null() => json!("***"),
+        _ => json!(format!("*** ({side})")),
+    }
+}

@@ -1,0 +1,147 @@
+//! `-f`: files, folders and standard input, read by the operator's own code.
+
+use std::{
+    io::Read,
+    path::{Path, PathBuf},
+    sync::Arc,
+};
+
+use serde::de::DeserializeOwned;
+use serde_json::Value;
+
+use super::Error;
+use crate::{
+    api::{Blocker, Key, manifest::SourceKind},
+    manifest::{self, MAX_BYTES, source::SourceData, text},
+};
+
+#[derive(clap::Args)]
+pub struct Options {
+    /// A file, a folder of .yaml, .yml and .json files, or - for standard input
+    #[arg(short, long = "filename", value_name = "FILE|DIR|-", required = true)]
+    files: Vec<PathBuf>,
+    /// Read the folders within folders too
+    #[arg(short = 'R', long)]
+    recursive: bool,
+}
+
+pub struct File {
+    pub name: String,
+    pub text: String,
+}
+
+/// One object of a file.
+pub struct Found {
+    pub file: Arc<File>,
+    /// As in `all.yaml, document 2, line 17`.
+    pub place: String,
+    pub object: Value,
+}
+
+impl Options {
+    /// All objects. There is at least one.
+    pub fn objects(&self) -> Result<Vec<Found>, Error> {
+        let all = self.each_file()?.into_iter().collect::<Result<Vec<_>, _>>()?;
+        Some(all.into_iter().flatten().collect::<Vec<_>>()).filter(|all| !all.is_empty()).ok_or_else(nothing)
+    }
+
+    /// The objects of each file, or what is wrong with it.
+    pub fn each_file(&self) -> Result<Vec<Result<Vec<Found>, Blocker>>, Error> {
+        let mut paths = Vec::new();
+        self.files.iter().try_for_each(|path| self.expand(path, &mut paths))?;
+        paths.iter().map(|path| read(path).map(|bytes| objects_of(path, &bytes))).collect()
+    }
+
+    fn expand(&self, path: &Path, paths: &mut Vec<PathBuf>) -> Result<(), Error> {
+        if !path.is_dir() {
+            paths.push(path.to_owned());
+            return Ok(());
+        }
+        let entries =
+            std::fs::read_dir(path).and_then(|entries| entries.map(|entry| Ok(entry?.path())).collect());
+        let mut entries: Vec<_> =
+            entries.map_err(|error| Error::Io(format!("read {}", path.display()), error))?;
+        entries.sort();
+        let is_wanted = |entry: &&PathBuf| {
+            let is_manifest = entry.extension().is_some_and(|own| {
+                ["yaml", "yml", "json"].iter().any(|known| own.eq_ignore_ascii_case(known))
+            });
+            if entry.is_dir() { self.recursive && !entry.is_symlink() } else { is_manifest }
+        };
+        entries.iter().filter(is_wanted).try_for_each(|entry| self.expand(entry, paths))
+    }
+}
+
+pub fn nothing() -> Error {
+    Error::Input("the input holds no objects".to_owned())
+}
+
+fn read(path: &Path) -> Result<Vec<u8>, Error> {
+    let (mut bytes, limit) = (Vec::new(), MAX_BYTES as u64 + 1);
+    let read = if path == "-" {
+        std::io::stdin().take(limit).read_to_end(&mut bytes)
+    } else {
+        std::fs::File::open(path).and_then(|file| file.take(limit).read_to_end(&mut bytes))
+    };
+    read.map(|_| bytes).map_err(|error| Error::Io(format!("read {}", path.display()), error))
+}
+
+fn objects_of(path: &Path, bytes: &[u8]) -> Result<Vec<Found>, Blocker> {
+    let name = if path == "-" { "standard input".to_owned() } else { path.display().to_string() };
+    let text =
+        text::decode(bytes, MAX_BYTES).map_err(|error| Blocker::invalid(format!("{name}: {error}")))?;
+    let (file, mut found) = (Arc::new(File { name, text }), Vec::new());
+    manifest::for_each_object(&file.text, &file.name, |object, place| {
+        found.push(Found { file: file.clone(), place: place.to_owned(), object });
+        Ok(())
+    })?;
+    Ok(found)
+}
+
+impl Found {
+    pub fn is(&self, api_version: &str, kind: &str) -> bool {
+        self.object["apiVersion"] == api_version && self.object["kind"] == kind
+    }
+
+    pub fn key(&self, default_namespace: &str) -> Key {
+        let field = |name| self.object["metadata"][name].as_str().filter(|text| !text.is_empty());
+        Key {
+            namespace: field("namespace").unwrap_or(default_namespace).to_owned(),
+            name: field("name").unwrap_or_default().to_owned(),
+        }
+    }
+
+    /// As one of the three kinds, if it is that.
+    pub fn resource<K: kube::Resource<DynamicType = ()> + DeserializeOwned>(
+        &self,
+    ) -> Option<Result<K, Blocker>> {
+        // An API server reads a null as "not set", except inside the objects to deliver.
+        fn drop_nulls(value: &mut Value) {
+            if let Value::Object(map) = value {
+                map.retain(|_, child| !child.is_null());
+                map.iter_mut()
+                    .filter(|(name, _)| *name != "manifests")
+                    .for_each(|(_, child)| drop_nulls(child));
+            } else if let Value::Array(list) = value {
+                list.iter_mut().for_each(drop_nulls);
+            }
+        }
+        let mut object = self.is(&K::api_version(&()), &K::kind(&())).then(|| self.object.clone())?;
+        drop_nulls(&mut object);
+        let unreadable = |_| {
+            Blocker::invalid(format!(
+                "{}: not a valid {}; `whenready validate` says why",
+                self.place,
+                K::kind(&())
+            ))
+        };
+        Some(serde_json::from_str(&object.to_string()).map_err(unreadable))
+    }
+}
+
+/// A ConfigMap or a Secret among the objects.
+pub fn source(all: &[Found], kind: SourceKind, key: &Key, default_namespace: &str) -> Option<SourceData> {
+    let found =
+        all.iter().rfind(|own| own.is("v1", &kind.to_string()) && own.key(default_namespace) == *key)?;
+    Some(SourceData::of_object(kind, &found.object))
+}

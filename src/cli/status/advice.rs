@@ -1,0 +1,61 @@
+//! What to do about each root cause.
+
+use crate::api::Reason;
+
+pub const UNSEEN: &str =
+    "The operator has not looked at this yet. If that lasts, check that it runs and serves this namespace.";
+
+pub fn on(reason: Reason) -> Option<&'static str> {
+    Some(match reason {
+        Reason::SecretNotFound => "Create the Secret in this namespace, or wait for its provisioner to.",
+        Reason::CredentialsIncomplete => {
+            "Add what is missing, or wait for the provisioner to fill the Secret."
+        }
+        Reason::CredentialsInvalid => "Mend the Secret, or say which part to use in spec.secretRef.",
+        Reason::CredentialsNotAllowed => "Give it a token or a client certificate, or set spec.auth.",
+        Reason::Unreachable => {
+            "Wait for the cluster, or check that the operator's pod can reach this address."
+        }
+        Reason::TlsFailed => "Check the CA in the Secret, and spec.tlsServerName.",
+        Reason::Unauthorized => {
+            "Put a fresh credential into the Secret. With spec.auth it will not run out again."
+        }
+        Reason::ClusterMismatch => "If this is the cluster that you mean, update spec.clusterID.",
+        Reason::WaitingForNodes => "Wait for the nodes, or lower spec.minReadyNodes.",
+        Reason::NoTargets => "Label a ClusterTarget in this namespace to match, or change the selector.",
+        Reason::WaitingForTarget => "Create the ClusterTarget in this namespace, or correct spec.targetRef.",
+        Reason::WaitingForSource => "Create or fill the source in this namespace.",
+        Reason::WaitingForVariable => "Set the variable on the manifest or the target, or give it a default.",
+        Reason::WaitingForDependency => {
+            "Create that manifest for this target, or take it out of spec.dependsOn."
+        }
+        Reason::WaitingForObject => "Wait for that object, or take it out of spec.waitFor.",
+        Reason::WaitingForKind => "Install its CRD on the target, or check apiVersion and kind.",
+        Reason::WaitingForNamespace => "Add the Namespace to the manifest, or create it on the target.",
+        Reason::WaitingForWebhook => {
+            "Wait for the webhook's pods on the target, or see why they do not start."
+        }
+        Reason::Progressing => "Wait. If it lasts, look at the object and its controller on the target.",
+        Reason::Unhealthy => "Look at the object and its events on the target.",
+        Reason::Drifted => {
+            "Change the annotation whenready.dev/reconcile to apply it again, or list the field in spec.ignoreFields."
+        }
+        Reason::Conflict => "Give both the same value, or take the field out of one.",
+        Reason::Forbidden => "Grant the target's credentials this permission.",
+        Reason::ApplyFailed => {
+            "Mend the object. To replace it over an immutable field, annotate it whenready.dev/recreate: \"true\"."
+        }
+        Reason::InvalidManifest => {
+            "Mend the manifest; `whenready validate -f FILE` shows the line. Nothing was changed."
+        }
+        Reason::Deleting => "Wait, or remove what holds the object on the target.",
+        Reason::Suspended => "Take spec.suspend away to go on.",
+        Reason::Connected
+        | Reason::Ready
+        | Reason::ClusterReplaced
+        | Reason::CredentialsExpiring
+        | Reason::Pruned
+        | Reason::Kept
+        | Reason::Abandoned => return None,
+    })
+}

@@ -1,0 +1,206 @@
+//! From resources to a tree of causes, and from that to text.
+
+use std::collections::HashSet;
+
+use kube::ResourceExt;
+use serde::Serialize;
+
+use super::{advice, snapshot::Snapshot};
+use crate::{
+    api::{
+        ClusterTarget, Key, Lifecycle, ManagedManifest, Reason,
+        condition::{Condition, READY, printable},
+        manifest::TargetState,
+    },
+    cli::output::Colour,
+};
+
+/// Of targets and of objects.
+const LISTED: usize = 3;
+
+#[derive(Serialize)]
+pub struct Overview {
+    targets: Vec<Node>,
+    manifests: Vec<Node>,
+}
+
+#[derive(Clone, Default, Serialize)]
+pub struct Node {
+    kind: String,
+    #[serde(skip_serializing_if = "String::is_empty")]
+    namespace: String,
+    name: String,
+    pub ready: bool,
+    pub reason: String,
+    pub message: String,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    causes: Vec<Self>,
+    /// Only at the end of a chain.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    advice: Option<&'static str>,
+}
+
+pub fn of(snapshot: &Snapshot) -> Overview {
+    Overview {
+        targets: snapshot.targets.iter().map(target).collect(),
+        manifests: snapshot.manifests.iter().map(|own| manifest(snapshot, own)).collect(),
+    }
+}
+
+pub fn manifest(snapshot: &Snapshot, manifest: &ManagedManifest) -> Node {
+    Walk { snapshot, seen: HashSet::new() }.manifest(manifest)
+}
+
+fn target(target: &ClusterTarget) -> Node {
+    Node::of("ClusterTarget", target, target.status.as_ref().map_or(&[], |status| &status.conditions))
+}
+
+struct Walk<'a> {
+    snapshot: &'a Snapshot,
+    /// Each manifest is explained once.
+    seen: HashSet<Key>,
+}
+
+impl Walk<'_> {
+    fn manifest(&mut self, manifest: &ManagedManifest) -> Node {
+        let node = Node::of(
+            "ManagedManifest",
+            manifest,
+            manifest.status.as_ref().map_or(&[], |status| &status.conditions),
+        );
+        if node.ready || node.advice == Some(advice::UNSEEN) || !self.seen.insert(Key::of(manifest)) {
+            return node;
+        }
+        let states = manifest.status.iter().flat_map(|status| &status.not_ready).take(LISTED);
+        let causes = states.flat_map(|state| self.causes_on(manifest, state)).collect();
+        node.caused_by(causes)
+    }
+
+    fn causes_on(&mut self, manifest: &ManagedManifest, state: &TargetState) -> Vec<Node> {
+        let (snapshot, key) = (self.snapshot, Key::of(manifest));
+        match Reason::parse(&state.reason) {
+            Some(Reason::WaitingForTarget | Reason::Suspended) => {
+                let own = snapshot.targets.iter().filter(|own| Key::of(*own) == key.sibling(&state.name));
+                own.map(target).filter(|node| !node.ready).collect()
+            }
+            Some(Reason::WaitingForDependency) => {
+                let is_awaited = |own: &&ManagedManifest| {
+                    manifest.spec.depends_on.iter().any(|next| key.sibling(&next.name) == Key::of(*own))
+                };
+                let unseen: Vec<_> = snapshot
+                    .manifests
+                    .iter()
+                    .filter(is_awaited)
+                    .filter(|own| !self.seen.contains(&Key::of(*own)))
+                    .collect();
+                unseen.into_iter().map(|own| self.manifest(own)).filter(|node| !node.ready).collect()
+            }
+            _ => {
+                let deliveries = snapshot
+                    .deliveries
+                    .iter()
+                    .filter(|own| own.manifest_key() == key && own.spec.target_name == state.name);
+                let objects =
+                    deliveries.filter_map(|own| own.status.as_ref()).flat_map(|status| &status.not_ready);
+                let node = |own: &crate::api::delivery::ObjectState| {
+                    let (kind, name) = own.object.split_once(' ').unwrap_or_default();
+                    Node::new(kind, &format!("{name} on {}", state.name), false, &own.reason, &own.message)
+                };
+                objects.take(LISTED).map(node).collect()
+            }
+        }
+    }
+}
+
+impl Node {
+    pub fn new(kind: &str, name: &str, ready: bool, reason: &str, message: &str) -> Self {
+        let [kind, name, reason, message] = [kind, name, reason, message].map(printable);
+        Self {
+            advice: Reason::parse(&reason).and_then(advice::on),
+            kind,
+            name,
+            ready,
+            reason,
+            message,
+            ..Self::default()
+        }
+    }
+
+    fn of(kind: &str, resource: &impl Lifecycle, conditions: &[Condition]) -> Self {
+        let name = resource.name_any();
+        let node = match Condition::find(conditions, READY)
+            .filter(|ready| ready.observed_generation == resource.generation())
+        {
+            Some(ready) => Self::new(kind, &name, ready.holds(), &ready.reason, &ready.message),
+            None => Self {
+                advice: Some(advice::UNSEEN),
+                ..Self::new(kind, &name, false, "Pending", "no status for this generation yet")
+            },
+        };
+        Self { namespace: resource.namespace().unwrap_or_default(), ..node }
+    }
+
+    fn caused_by(self, causes: Vec<Self>) -> Self {
+        Self { advice: self.advice.filter(|_| causes.is_empty()), causes, ..self }
+    }
+
+    /// The lines below its own.
+    pub fn explanation(&self, indent: &str) -> String {
+        let cause = |own: &Self| {
+            let line = format!(
+                "{indent}└ {} {}: {}: {}\n",
+                own.kind,
+                own.name,
+                own.painted(&own.reason),
+                own.message
+            );
+            line + &own.explanation(&format!("{indent}  "))
+        };
+        let advice =
+            self.advice.map(|advice| format!("{indent}{}\n", Colour::Cyan.paint(&format!("→ {advice}"))));
+        self.causes.iter().map(cause).chain(advice).collect()
+    }
+
+    pub fn painted(&self, text: &str) -> String {
+        let colour = match Reason::parse(&self.reason) {
+            _ if self.ready => Colour::Green,
+            Some(reason) if reason.is_fault() => Colour::Red,
+            _ => Colour::Yellow,
+        };
+        colour.paint(text)
+    }
+}
+
+impl Overview {
+    /// `namespace` is `None` for all.
+    pub fn render(&self, namespace: Option<&str>) -> String {
+        let name = |node: &Node| {
+            namespace.map_or_else(|| format!("{}/{}", node.namespace, node.name), |_| node.name.clone())
+        };
+        let all = || self.targets.iter().chain(&self.manifests);
+        let name_width = all().map(|node| name(node).len()).max().unwrap_or(0).max("MANIFEST".len());
+        let reason_width = all().map(|node| node.reason.len()).max().unwrap_or(0).max("REASON".len());
+        let row = |node: &Node| {
+            let state = node.painted(&format!(
+                "{:5}  {:reason_width$}",
+                if node.ready { "True" } else { "False" },
+                node.reason
+            ));
+            format!("{:name_width$}  {state}  {}\n{}", name(node), node.message, node.explanation("  "))
+        };
+        let table = |(title, nodes): (&str, &Vec<Node>)| {
+            let head = Colour::Bold
+                .paint(&format!("{title:name_width$}  READY  {:reason_width$}  MESSAGE", "REASON"));
+            (!nodes.is_empty()).then(|| format!("{head}\n{}", nodes.iter().map(row).collect::<String>()))
+        };
+        let tables: Vec<_> = [("TARGET", &self.targets), ("MANIFEST", &self.manifests)]
+            .into_iter()
+            .filter_map(table)
+            .collect();
+        match namespace {
+            _ if !tables.is_empty() => tables.join("\n"),
+            Some(namespace) => format!("No targets or manifests in the namespace {namespace}. Try -A.\n"),
+            None => "No targets or manifests.\n".to_owned(),
+        }
+    }
+}

@@ -1,0 +1,82 @@
+//! The three kinds as they are now, and a way to hear of the next change.
+
+use std::{fmt::Debug, time::Duration};
+
+use futures::{
+    FutureExt, StreamExt,
+    stream::{self, BoxStream, SelectAll},
+};
+use k8s_openapi::NamespaceResourceScope;
+use kube::{
+    Api, Client, Resource,
+    api::{ListParams, PartialObjectMeta},
+    runtime::{WatchStreamExt, watcher},
+};
+use serde::de::DeserializeOwned;
+
+use crate::{
+    api::{ClusterTarget, Delivery, ManagedManifest},
+    cli::Error,
+};
+
+/// Changes come in bursts, and are shown together.
+const SETTLING: Duration = Duration::from_millis(50);
+/// In case a watch is not allowed, or what changed is not watched.
+const POLL_INTERVAL: Duration = Duration::from_secs(2);
+
+#[derive(Default)]
+pub struct Snapshot {
+    pub targets: Vec<ClusterTarget>,
+    pub manifests: Vec<ManagedManifest>,
+    pub deliveries: Vec<Delivery>,
+}
+
+impl Snapshot {
+    /// `None` stands for all namespaces.
+    pub async fn read(client: &Client, namespace: Option<&str>) -> Result<Self, Error> {
+        let (targets, manifests, deliveries) =
+            tokio::try_join!(list(client, namespace), list(client, namespace), list(client, namespace))?;
+        Ok(Self { targets, manifests, deliveries })
+    }
+}
+
+pub fn api<K: Resource<DynamicType = (), Scope = NamespaceResourceScope>>(
+    client: &Client,
+    namespace: Option<&str>,
+) -> Api<K> {
+    namespace.map_or_else(|| Api::all(client.clone()), |namespace| Api::namespaced(client.clone(), namespace))
+}
+
+pub async fn list<K>(client: &Client, namespace: Option<&str>) -> Result<Vec<K>, Error>
+where
+    K: Resource<DynamicType = (), Scope = NamespaceResourceScope> + Clone + Debug + DeserializeOwned,
+{
+    match api(client, namespace).list(&ListParams::default()).await {
+        Ok(list) => Ok(list.items),
+        Err(kube::Error::Api(status)) if status.code == 404 => Err(Error::NotInstalled),
+        Err(error) => Err(Error::Api(format!("list {}", K::plural(&())), error.into())),
+    }
+}
+
+pub struct Follower(SelectAll<BoxStream<'static, ()>>);
+
+impl Follower {
+    pub fn new(client: &Client, namespace: Option<&str>) -> Self {
+        fn changes<K>(api: Api<PartialObjectMeta<K>>) -> BoxStream<'static, ()>
+        where
+            K: Resource<DynamicType = ()> + Clone + Debug + Send + 'static,
+        {
+            watcher(api, watcher::Config::default()).default_backoff().map(drop).boxed()
+        }
+        Self(stream::select_all([
+            changes::<ClusterTarget>(api(client, namespace)),
+            changes::<ManagedManifest>(api(client, namespace)),
+        ]))
+    }
+
+    pub async fn changed(&mut self) {
+        tokio::time::timeout(POLL_INTERVAL, self.0.next()).await.ok();
+        tokio::time::sleep(SETTLING).await;
+        while self.0.next().now_or_never().flatten().is_some() {}
+    }
+}

@@ -1,0 +1,160 @@
+//! `whenready validate`
+
+mod lines;
+mod schema;
+
+use std::process::ExitCode;
+
+use kube::ResourceExt;
+
+use super::{
+    Error,
+    files::{self, Found},
+    output::{Colour, print},
+};
+use crate::{
+    api::{
+        Blocker, ClusterTarget, Key, ManagedManifest, Reason,
+        condition::{counted, printable},
+        manifest::SourceKind,
+    },
+    credentials::{self, Input, Policy},
+    health::cel::Checks,
+    manifest::{self, Sources, Template, substitute::Variables},
+    object::DigestKey,
+    plan::dependencies,
+};
+
+/// Check files offline, by the operator's own reading code
+///
+/// ConfigMaps, Secrets and ClusterTargets among the files are used as they would be in a cluster.
+/// What is not among them is noted, and is no error.
+#[derive(clap::Args)]
+pub struct Args {
+    #[command(flatten)]
+    files: files::Options,
+}
+
+pub fn run(args: &Args) -> Result<ExitCode, Error> {
+    let (mut all, mut problems) = (Vec::new(), Vec::new());
+    for file in args.files.each_file()? {
+        match file {
+            Ok(found) => all.extend(found),
+            Err(blocker) => problems.push(blocker),
+        }
+    }
+    if all.is_empty() && problems.is_empty() {
+        return Err(files::nothing());
+    }
+    let (schemas, files) = (schema::Schemas::default(), Files::new(&all));
+    for found in &all {
+        problems.extend(files.check(found, &schemas).iter().map(|blocker| lines::locate(found, blocker)));
+    }
+    for problem in &problems {
+        let label = if is_error(problem) { Colour::Red.paint("error") } else { Colour::Yellow.paint("note") };
+        print(&format!("{label}: {}\n", printable(&problem.message)))?;
+    }
+    let errors = problems.iter().filter(|problem| is_error(problem)).count();
+    print(&format!("{}, {}\n", counted(all.len(), "object"), counted(errors, "error")))?;
+    Ok(if errors == 0 { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+}
+
+fn is_error(blocker: &Blocker) -> bool {
+    blocker.reason.is_fault()
+}
+
+/// Objects without a namespace are all in the same one.
+struct Files<'a> {
+    all: &'a [Found],
+    targets: Vec<ClusterTarget>,
+    manifests: Vec<ManagedManifest>,
+}
+
+impl<'a> Files<'a> {
+    fn new(all: &'a [Found]) -> Self {
+        let targets = all.iter().filter_map(|found| found.resource()?.ok()).collect();
+        Self { all, targets, manifests: all.iter().filter_map(|found| found.resource()?.ok()).collect() }
+    }
+
+    fn check(&self, found: &Found, schemas: &schema::Schemas) -> Vec<Blocker> {
+        let spec = &crate::api::manifest::ManagedManifestSpec::default();
+        let as_object = Template::default().add(found.object.clone(), spec, &DigestKey::new(b""), "", false);
+        let problems: Vec<_> = as_object.err().into_iter().chain(schemas.check(&found.object)).collect();
+        match (found.resource(), found.resource()) {
+            _ if !problems.is_empty() => problems,
+            (Some(manifest), _) => {
+                manifest.map_or_else(|blocker| vec![blocker], |manifest| self.check_manifest(manifest))
+            }
+            (_, Some(target)) => {
+                target.and_then(|target| self.check_target(&target)).err().into_iter().collect()
+            }
+            (None, None) => problems,
+        }
+    }
+
+    fn check_target(&self, target: &ClusterTarget) -> Result<(), Blocker> {
+        let (key, spec) = (Key::of(target), &target.spec);
+        let secret = |name| files::source(self.all, SourceKind::Secret, &key.sibling(name), "");
+        let Some(own) = secret(&spec.secret_ref.name) else { return Ok(()) };
+        let cloud_secret = spec.auth.as_ref().and_then(|auth| secret(&auth.cloud_secret()?.name));
+        // What the operator's flags allow is not known here.
+        let policy =
+            &Policy { allow_insecure_tls: true, cloud_identity_namespaces: vec![key.namespace.clone()] };
+        credentials::read(&Input {
+            spec,
+            namespace: &key.namespace,
+            secret: &own,
+            cloud_secret: cloud_secret.as_ref(),
+            policy,
+        })
+        .map(drop)
+    }
+
+    fn check_manifest(&self, mut manifest: ManagedManifest) -> Vec<Blocker> {
+        let (key, mut sources, mut problems) = (Key::of(&manifest), Sources::new(), Vec::new());
+        for (kind, name) in manifest.spec.sources() {
+            match files::source(self.all, kind, &key.sibling(name), "") {
+                Some(data) => drop(sources.insert((kind, name.clone()), data)),
+                None => problems.push(Blocker::new(
+                    Reason::WaitingForSource,
+                    format!("{kind} {name} is not among the files, so it is not checked"),
+                )),
+            }
+        }
+        let (spec, has) =
+            (&mut manifest.spec, |kind, name: &String| sources.contains_key(&(kind, name.clone())));
+        if !problems.is_empty() {
+            spec.manifests.get_or_insert_default();
+        }
+        spec.manifests_from
+            .retain(|source| source.reference().is_some_and(|(kind, own)| has(kind, &own.name)));
+        spec.variables_from.retain(|source| source.reference().is_some_and(|(kind, name)| has(kind, name)));
+
+        let depends_on = |name: &str| {
+            let own = self.manifests.iter().find(|own| Key::of(*own) == key.sibling(name));
+            own.iter().flat_map(|own| &own.spec.depends_on).map(|next| next.name.clone()).collect()
+        };
+        problems.extend(dependencies::check(&key.name, depends_on).err());
+        problems.extend(Checks::compile(&spec.health_checks).err());
+        problems.extend(manifest::awaited(spec).err());
+        let digest_key = &DigestKey::new(b"");
+        let template = match manifest::read(spec, &sources, digest_key) {
+            Ok(template) => template,
+            // Its sources are all here, so there is nothing left to wait for.
+            Err(blocker) => return [problems, vec![Blocker::invalid(blocker.message)]].concat(),
+        };
+        let is_selected = |own: &&ClusterTarget| {
+            Key::of(*own).namespace == key.namespace && spec.selects(&own.name_any(), Some(own.labels()))
+        };
+        let stand_in = ClusterTarget::new(
+            spec.target_ref.as_ref().map_or("target", |own| &own.name),
+            crate::api::target::ClusterTargetSpec::default(),
+        );
+        let mut targets: Vec<_> = self.targets.iter().filter(is_selected).collect();
+        targets.extend(targets.is_empty().then_some(&stand_in));
+        problems.extend(targets.into_iter().find_map(|target| {
+            template.fill(&Variables::of(spec, &sources, target, &[]), spec, digest_key).err()
+        }));
+        problems
+    }
+}

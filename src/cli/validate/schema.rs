@@ -1,0 +1,127 @@
+//! Checks a resource against its CRD, as an API server would. It knows only what our CRDs use.
+
+use serde_json::Value;
+
+use crate::{
+    api::{Blocker, crd},
+    health::cel,
+    object::live::items,
+};
+
+pub struct Schemas([Value; 3]);
+
+impl Default for Schemas {
+    fn default() -> Self {
+        Self(crd::all())
+    }
+}
+
+impl Schemas {
+    /// Nothing for an object of another API group.
+    pub fn check(&self, object: &Value) -> Vec<Blocker> {
+        let mut problems = Vec::new();
+        let api_version = object["apiVersion"].as_str().unwrap_or_default();
+        match self.0.iter().find(|crd| crd["spec"]["names"]["kind"] == object["kind"]) {
+            Some(crd) if api_version == "whenready.dev/v1alpha1" => {
+                let mut schema = crd["spec"]["versions"][0]["schema"]["openAPIV3Schema"].clone();
+                for field in ["apiVersion", "kind", "metadata", "status"] {
+                    schema["properties"][field] = Value::Null;
+                }
+                if object["metadata"]["name"]
+                    .as_str()
+                    .is_some_and(|name| crate::cli::resource_name(name).is_err())
+                {
+                    problems.push(
+                        "metadata.name: must be lower-case letters, digits, dashes and dots".to_owned(),
+                    );
+                }
+                check("", object, &schema, &mut problems);
+            }
+            _ if api_version.starts_with("whenready.dev/") => {
+                problems.push(
+                    "kind: whenready.dev/v1alpha1 has ClusterTarget, ManagedManifest and Delivery".to_owned(),
+                );
+            }
+            _ => {}
+        }
+        problems.into_iter().map(Blocker::invalid).collect()
+    }
+}
+
+fn check(path: &str, value: &Value, schema: &Value, problems: &mut Vec<String>) {
+    if schema.is_null() {
+        return;
+    }
+    if let Some(problem) = mismatch(value, schema) {
+        return problems.push(format!("{path}: {problem}"));
+    }
+    let (before, below) =
+        (problems.len(), |name: &str| format!("{path}.{name}").trim_start_matches('.').to_owned());
+    let mut value = value.clone();
+    if let (Some(fields), true) =
+        (value.as_object_mut(), schema["x-kubernetes-preserve-unknown-fields"].is_null())
+    {
+        fields.retain(|_, child| !child.is_null());
+        for (name, child) in &*fields {
+            match schema["properties"].get(name).or(schema.get("additionalProperties")) {
+                Some(own) => check(&below(name), child, own, problems),
+                None => problems.push(format!("{}: unknown field", below(name))),
+            }
+        }
+        let missing = items(&schema["required"])
+            .iter()
+            .filter_map(Value::as_str)
+            .filter(|name| !fields.contains_key(*name));
+        problems.extend(missing.map(|name| format!("{}: is required", below(name))));
+    }
+    for (index, item) in items(&value).iter().enumerate() {
+        check(&format!("{path}[{index}]"), item, &schema["items"], problems);
+    }
+    if problems.len() == before {
+        let rules = items(&schema["x-kubernetes-validations"])
+            .iter()
+            .filter_map(|own| own["rule"].as_str().zip(own["message"].as_str()));
+        problems.extend(
+            rules
+                .filter(|(rule, _)| cel::refutes(rule, &value))
+                .map(|(_, message)| format!("{path}: {message}")),
+        );
+    }
+}
+
+fn mismatch(value: &Value, schema: &Value) -> Option<String> {
+    let (fits, expected) = match schema["type"].as_str()? {
+        "object" => (value.is_object(), "a map"),
+        "array" => (value.is_array(), "a list"),
+        "string" => (value.is_string(), "a string; put it in quotes"),
+        "boolean" => (value.is_boolean(), "true or false"),
+        _ => (value.is_u64(), "a whole number"),
+    };
+    let size = value
+        .as_str()
+        .map(|text| text.chars().count())
+        .or(value.as_array().map(Vec::len))
+        .map(|size| size as u64)
+        .or(value.as_u64());
+    let bound = |names: &[&str]| {
+        names.iter().find_map(|name| schema[*name].to_string().trim_end_matches(".0").parse::<u64>().ok())
+    };
+    let matches = |pattern| {
+        regex::Regex::new(pattern).is_ok_and(|own| own.is_match(value.as_str().unwrap_or_default()))
+    };
+    if !fits {
+        return Some(format!("must be {expected}"));
+    }
+    let choices = schema["enum"].as_array().filter(|choices| !choices.is_empty() && !choices.contains(value));
+    (choices.map(|_| format!("must be one of {}", schema["enum"])))
+        .or(bound(&["maxLength", "maxItems", "maximum"])
+            .filter(|most| size > Some(*most))
+            .map(|most| format!("is beyond the limit of {most}")))
+        .or(bound(&["minLength", "minItems"])
+            .filter(|least| size < Some(*least))
+            .map(|_| "must not be empty".to_owned()))
+        .or(schema["pattern"]
+            .as_str()
+            .filter(|pattern| !matches(pattern))
+            .map(|pattern| format!("must match {pattern}")))
+}

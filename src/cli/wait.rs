@@ -1,0 +1,162 @@
+//! `whenready wait`
+
+use std::{collections::BTreeMap, process::ExitCode, time::Duration};
+
+use k8s_openapi::api::core::v1::{ConfigMap, Secret};
+use kube::{Api, Client, ResourceExt, api::PartialObjectMeta};
+use tokio::time::{Instant, timeout_at};
+
+use super::{
+    Error, connect, duration,
+    output::print,
+    resource_name,
+    status::{
+        overview::{self, Node},
+        snapshot::{self, Follower, Snapshot},
+    },
+};
+use crate::api::{Lifecycle, ManagedManifest, Verdict, condition::printable, manifest::SourceKind};
+
+/// For the one look that even a timeout of 0 gets, and for the explanation at the end.
+const READ_DEADLINE: Duration = Duration::from_secs(10);
+
+/// Wait until manifests are Ready, for their present spec and the present content of their sources
+///
+/// Fails when the time is up, or at once if only an edit can help.
+#[derive(clap::Args)]
+pub struct Args {
+    /// The ManagedManifests, which need not exist yet. Default: all in the namespace
+    #[arg(value_name = "NAME", value_parser = name)]
+    names: Vec<String>,
+    /// How long to wait. With 0, look once
+    #[arg(long, value_name = "DURATION", default_value = "5m", value_parser = duration)]
+    timeout: Duration,
+}
+
+/// Also takes what `kubectl get -o name` prints.
+fn name(text: &str) -> Result<String, &'static str> {
+    resource_name(
+        text.split_once('/')
+            .filter(|(kind, _)| kind.to_lowercase().starts_with("managedmanifest"))
+            .map_or(text, |(_, name)| name),
+    )
+}
+
+struct State {
+    node: Node,
+    stalled: bool,
+}
+
+pub async fn run(args: Args, cluster: &connect::Options) -> Result<ExitCode, Error> {
+    let (deadline, client) = (Instant::now() + args.timeout, cluster.connect().await?);
+    let (mut follower, mut shown) =
+        (Follower::new(&client, Some(client.default_namespace())), BTreeMap::new());
+    let (mut states, mut trouble) = (BTreeMap::new(), None);
+    let outcome = loop {
+        let patience =
+            if states.is_empty() { deadline.max(Instant::now() + READ_DEADLINE) } else { deadline };
+        match timeout_at(patience, look(&client, &args.names)).await {
+            Ok(Ok(now)) => (states, trouble) = (now, None),
+            Ok(Err(error)) if is_refusal(&error) => return Err(error),
+            Ok(Err(error)) => trouble = Some(error),
+            Err(_) => break "timed out",
+        }
+        for (name, State { node, .. }) in &states {
+            let line = format!("{name}: {}: {}\n", node.painted(&node.reason), node.message);
+            if shown.insert(name.clone(), line.clone()).as_ref() != Some(&line) {
+                print(&line)?;
+            }
+        }
+        if !states.is_empty() && states.values().all(|state| state.node.ready) {
+            return Ok(ExitCode::SUCCESS);
+        }
+        if states.values().any(|state| state.stalled) {
+            break "stalled";
+        }
+        if timeout_at(deadline, follower.changed()).await.is_err() {
+            break "timed out";
+        }
+    };
+    if let Some(error) = trouble {
+        return Err(error);
+    }
+    if states.is_empty() {
+        return Err(Error::Input(format!(
+            "{outcome}: no ManagedManifest seen in the namespace {}",
+            client.default_namespace()
+        )));
+    }
+    explain(&client, outcome, &states).await;
+    Ok(ExitCode::FAILURE)
+}
+
+fn is_refusal(error: &Error) -> bool {
+    matches!(error, Error::Api(_, error) if matches!(&**error, kube::Error::Api(status) if matches!(status.code, 401 | 403)))
+}
+
+async fn look(client: &Client, names: &[String]) -> Result<BTreeMap<String, State>, Error> {
+    let pending = |name: &str, message: &str| State {
+        node: Node::new("ManagedManifest", name, false, "Pending", message),
+        stalled: false,
+    };
+    let mut states: BTreeMap<_, _> =
+        names.iter().map(|name| (name.clone(), pending(name, "it does not exist"))).collect();
+    let manifests = snapshot::list::<ManagedManifest>(client, Some(client.default_namespace())).await?;
+    for manifest in manifests.iter().filter(|own| names.is_empty() || names.contains(&own.name_any())) {
+        let status =
+            manifest.status.as_ref().filter(|status| status.observed_generation == manifest.generation());
+        let verdict = status.and_then(|status| Verdict::read(&status.conditions));
+        let stalled = verdict.is_some_and(|verdict| verdict.ready.is_err_and(|blocker| blocker.stalled));
+        let mut state = State { node: overview::manifest(&Snapshot::default(), manifest), stalled };
+        if (state.node.ready || stalled)
+            && let Some(source) = changed_source(client, manifest).await?
+        {
+            state =
+                pending(&manifest.name_any(), &format!("{source} has changed since the status was written"));
+        }
+        states.insert(manifest.name_any(), state);
+    }
+    Ok(states)
+}
+
+async fn changed_source(client: &Client, manifest: &ManagedManifest) -> Result<Option<String>, Error> {
+    for (kind, name) in manifest.spec.sources() {
+        let version = match kind {
+            SourceKind::ConfigMap => Api::<PartialObjectMeta<ConfigMap>>::default_namespaced(client.clone())
+                .get_opt(name)
+                .await
+                .map(|own| own?.resource_version()),
+            SourceKind::Secret => Api::<PartialObjectMeta<Secret>>::default_namespaced(client.clone())
+                .get_opt(name)
+                .await
+                .map(|own| own?.resource_version()),
+        };
+        let version = version
+            .map_err(|error| Error::Api(format!("check the version of {kind} {name}"), error.into()))?;
+        let seen = manifest
+            .status
+            .iter()
+            .flat_map(|status| &status.sources)
+            .find(|own| own.kind == kind && own.name == *name);
+        if seen.map(|own| &own.resource_version) != version.as_ref() {
+            return Ok(Some(format!("{kind} {name}")));
+        }
+    }
+    Ok(None)
+}
+
+/// Names each blocker, with its root cause if that may be read.
+async fn explain(client: &Client, outcome: &str, states: &BTreeMap<String, State>) {
+    let snapshot =
+        tokio::time::timeout(READ_DEADLINE, Snapshot::read(client, Some(client.default_namespace()))).await;
+    let snapshot = snapshot.ok().and_then(Result::ok).unwrap_or_default();
+    for (name, State { node, .. }) in states.iter().filter(|(_, state)| !state.node.ready) {
+        let chain = snapshot
+            .manifests
+            .iter()
+            .find(|own| own.name_any() == *name)
+            .map(|own| overview::manifest(&snapshot, own));
+        let explanation = chain.as_ref().unwrap_or(node).explanation("  ");
+        eprint!("error: {outcome}: {}: {}: {}\n{explanation}", printable(name), node.reason, node.message);
+    }
+}

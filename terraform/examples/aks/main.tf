@@ -1,0 +1,42 @@
+# A cluster on AKS and a ClusterIssuer on it, in one apply. Checked for format, and never run.
+# Configure the providers as usual: helm and kubernetes for the management cluster, where the operator runs.
+
+terraform {
+  required_providers {
+    azurerm = { source = "hashicorp/azurerm" }
+  }
+}
+
+variable "resource_group" {
+  type = string
+}
+
+resource "azurerm_kubernetes_cluster" "prod" {
+  name                = "prod"
+  dns_prefix          = "prod"
+  location            = "westeurope"
+  resource_group_name = var.resource_group
+
+  default_node_pool {
+    name       = "default"
+    vm_size    = "Standard_D2s_v5"
+    node_count = 2
+  }
+
+  identity {
+    type = "SystemAssigned"
+  }
+}
+
+module "target" {
+  source      = "../../modules/target"
+  name        = "prod"
+  credentials = { kubeconfig = azurerm_kubernetes_cluster.prod.kube_config_raw }
+}
+
+module "issuers" {
+  source    = "../../modules/manifests"
+  name      = "issuers"
+  target    = module.target.target
+  manifests = { issuers = { yaml = file("${path.module}/../issuer.yaml") } }
+}

@@ -1,0 +1,36 @@
+# A cluster on Linode and a ClusterIssuer on it, in one apply. Checked for format, and never run.
+# Configure the providers as usual: helm and kubernetes for the management cluster, where the operator runs.
+
+terraform {
+  required_providers {
+    linode = { source = "linode/linode" }
+  }
+}
+
+variable "kubernetes_version" {
+  type = string
+}
+
+resource "linode_lke_cluster" "prod" {
+  label       = "prod"
+  k8s_version = var.kubernetes_version
+  region      = "us-east"
+
+  pool {
+    type  = "g6-standard-2"
+    count = 2
+  }
+}
+
+module "target" {
+  source      = "../../modules/target"
+  name        = "prod"
+  credentials = { kubeconfig = linode_lke_cluster.prod.kubeconfig }
+}
+
+module "issuers" {
+  source    = "../../modules/manifests"
+  name      = "issuers"
+  target    = module.target.target
+  manifests = { issuers = { yaml = file("${path.module}/../issuer.yaml") } }
+}
