@@ -14,7 +14,7 @@ prepare() {
   if [ ! -e .tools/node/complete ]; then
     mkdir -p .tools/node
     apt-get update -qq
-    (cd .tools/node && apt-get download -qq containerd runc containernetworking-plugins)
+    (cd .tools/node && apt-get download -qq containerd runc containernetworking-plugins netavark)
     for package in .tools/node/*.deb; do dpkg --extract "$package" .tools/node; done
     touch .tools/node/complete
   fi

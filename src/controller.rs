@@ -11,6 +11,7 @@
 //!       └──── status, through the store ┘
 //! ```
 
+mod concurrency;
 mod delivery;
 mod digest_key;
 mod manifest;
@@ -28,7 +29,13 @@ use futures::{FutureExt, future::BoxFuture};
 use kube::Client;
 use tokio_util::task::AbortOnDropHandle;
 
-use self::{rendering::Rendering, sources::Sources, store::Store, watching::Watches};
+use self::{
+    concurrency::{concurrently, off_thread},
+    rendering::Rendering,
+    sources::Sources,
+    store::Store,
+    watching::Watches,
+};
 pub use self::{
     sources::read_source,
     target::{check_pin, stored_token},
@@ -141,23 +148,4 @@ pub async fn start(
     ];
     let runners = runners.into_iter().map(|runner| AbortOnDropHandle::new(tokio::spawn(runner)));
     Controllers { _watches: watches, _runners: runners.collect() }
-}
-
-/// Runs a few jobs at a time. One API server takes about this many requests usefully.
-fn concurrently<'a, F>(jobs: impl Iterator<Item = F> + Send + 'a) -> futures::stream::BoxStream<'a, F::Output>
-where
-    F: Future<Output: Send> + Send + 'a,
-{
-    use futures::StreamExt;
-    futures::stream::iter(jobs).buffer_unordered(16).boxed()
-}
-
-/// Runs work that may take long off the async threads.
-async fn off_thread<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> T {
-    match tokio::task::spawn_blocking(work).await.map_err(tokio::task::JoinError::try_into_panic) {
-        Ok(value) => value,
-        Err(Ok(panic)) => std::panic::resume_unwind(panic),
-        // The runtime is shutting down, and this task with it.
-        Err(Err(_)) => std::future::pending().await,
-    }
 }

@@ -6,7 +6,7 @@ use k8s_openapi::jiff::Timestamp;
 use rustls::{
     CertificateError, ClientConfig, DigitallySignedStruct, RootCertStore, SignatureScheme,
     client::{
-        WebPkiServerVerifier,
+        Resumption, WebPkiServerVerifier,
         danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier},
         verify_server_name,
     },
@@ -47,13 +47,16 @@ pub fn config(trust: &Trust, identity: Option<&Identity>) -> Result<ClientConfig
         }
         Trust::Anybody => builder.dangerous().with_custom_certificate_verifier(verifier(None)),
     };
-    match identity {
+    let mut config = match identity {
         Some(identity) => {
             let key = certified_key(identity, &provider).ok_or(Error::Identity)?;
-            Ok(builder.with_client_cert_resolver(Arc::new(SingleCertAndKey::from(key))))
+            builder.with_client_cert_resolver(Arc::new(SingleCertAndKey::from(key)))
         }
-        None => Ok(builder.with_no_client_auth()),
-    }
+        None => builder.with_no_client_auth(),
+    };
+    // One lasting connection has no use for a cache of sessions, which takes 14 KB.
+    config.resumption = Resumption::disabled();
+    Ok(config)
 }
 
 /// rustls's own check that the two belong together refuses X.509 v1, which some distributions issue.

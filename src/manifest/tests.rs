@@ -47,6 +47,7 @@ fn files_as_people_save_them_read_like_clean_ones() {
         format!("\u{feff}{clean}").into_bytes(),
         clean.replace('\n', "\r\n").into_bytes(),
         format!("# head\n---\n--- # empty\n{clean}---\n").into_bytes(),
+        clean.replace('\n', "\r").into_bytes(),
         clean.trim_end().into(),
         gzip(&utf16),
         utf16,
@@ -84,6 +85,11 @@ fn a_refusal_names_source_document_and_line() {
         ),
         ("a: 1\n...\nb: 2\n", "document 2, line 7: another document starts here without a --- line"),
         ("a: &a [*a]\n", "document 2, line 5: an alias refers to the node that holds it"),
+        ("```yaml\n", "document 2, line 5: invalid YAML: unexpected character (the document has a Markdown"),
+        (
+            "a:\u{a0}1\nb: 2\n",
+            "document 2, line 6: invalid YAML: mapping values are not allowed in this context (the document has a no-break",
+        ),
         ("--- a: 1\n", "document 2, line 5: only a comment may follow --- on its line"),
     ];
     for (text, expected) in cases {

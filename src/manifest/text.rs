@@ -17,7 +17,7 @@ pub enum DecodeError {
     NotText,
 }
 
-/// Unpacks gzip, up to `limit` bytes, and honours a byte-order mark.
+/// Unpacks gzip, up to `limit` bytes, and honours a byte-order mark and lines that all end in CR alone.
 pub fn decode(bytes: &[u8], limit: usize) -> Result<String, DecodeError> {
     let mut bytes = Cow::Borrowed(bytes);
     if bytes.starts_with(&[0x1f, 0x8b]) {
@@ -30,8 +30,9 @@ pub fn decode(bytes: &[u8], limit: usize) -> Result<String, DecodeError> {
         return Err(DecodeError::TooLarge);
     }
     match encoding_rs::UTF_8.decode(&bytes) {
-        (text, _, false) if !text.contains('\0') => Ok(text.into_owned()),
-        _ => Err(DecodeError::NotText),
+        (text, _, is_damaged) if is_damaged || text.contains('\0') => Err(DecodeError::NotText),
+        (text, ..) if !text.contains('\n') => Ok(text.replace('\r', "\n")),
+        (text, ..) => Ok(text.into_owned()),
     }
 }
 
@@ -46,7 +47,12 @@ pub fn documents(text: &str, limit: usize) -> impl Iterator<Item = Result<Docume
     sections(text.trim_start_matches('\u{feff}')).flat_map(move |section| -> Box<dyn Iterator<Item = _>> {
         match section {
             Ok((line, text)) if is_json_stream(text) => Box::new(json_stream(text, line).map(Ok)),
-            Ok((line, text)) => Box::new(yaml::to_json(text, line, limit).transpose().into_iter()),
+            Ok((line, text)) => Box::new(
+                yaml::to_json(text, line, limit)
+                    .map_err(|error| error.with_hint(text))
+                    .transpose()
+                    .into_iter(),
+            ),
             Err(error) => Box::new(std::iter::once(Err(error))),
         }
     })

@@ -22,6 +22,17 @@ impl Error {
     pub fn new(line: usize, problem: impl Into<String>) -> Self {
         Self { line, problem: problem.into() }
     }
+
+    /// Points to what pasting may have brought into the text, and is hard to see.
+    #[must_use]
+    pub fn with_hint(mut self, text: &str) -> Self {
+        if text.contains('\u{a0}') {
+            self.problem += " (the document has a no-break space, which is not white space in YAML)";
+        } else if text.lines().any(|line| line.starts_with("```")) {
+            self.problem += " (the document has a Markdown code fence)";
+        }
+        self
+    }
 }
 
 /// `None` for an empty document. `first_line` is the number of the text's first line in its source.

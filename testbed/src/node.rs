@@ -66,7 +66,7 @@ impl Node {
             &in_folder("flex-volume-plugin-dir", "volumes"),
         ];
         let kubelet = [
-            in_folder("config", "kubelet.json"),
+            in_folder("config", "kubelet.yaml"),
             in_folder("root-dir", "kubelet"),
             in_folder("cert-dir", "pki"),
             format!("--node-ip={NODE_ADDRESS}"),
@@ -129,7 +129,7 @@ containerd.runtimes.runc = {{ runtime_type = "io.containerd.runc.v2", options = 
     for (name, content) in [
         ("containerd.toml", containerd),
         ("pods.conflist", network.to_string()),
-        ("kubelet.json", kubelet.to_string()),
+        ("kubelet.yaml", kubelet.to_string()),
         ("runc", runc),
     ] {
         fs::write(folder.join(name), content).unwrap();

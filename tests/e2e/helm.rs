@@ -70,18 +70,18 @@ pub fn story(node: &Node) {
         );
         let own = home.within("whenready");
         until("the old pod is gone", || require(own.list("Pod").len() == 2, "it is not"));
-        assert_ne!(
-            declare(json!({"apiVersion": "v1", "kind": "ConfigMap"})).code,
-            0,
-            "a stalled manifest fails the release"
-        );
-        declare(config_map(&name, "004")).success();
 
         helm("uninstall whenready --namespace whenready --wait", "").success();
         until("no pod is left", || require(own.list("Pod").is_empty(), "some are"));
         assert_eq!((away.get(&format!("ConfigMap/{name}")), writes()), (delivered, before));
 
         install(Path::new("charts/whenready"), "");
+        assert_ne!(
+            declare(json!({"apiVersion": "v1", "kind": "ConfigMap"})).code,
+            0,
+            "a stalled manifest fails the release"
+        );
+        declare(config_map(&name, "005")).success();
         helm(&format!("uninstall {name} --wait"), "").success();
         assert!(away.try_get(&format!("ConfigMap/{name}")).is_none());
         helm("uninstall whenready --namespace whenready --wait", "").success();

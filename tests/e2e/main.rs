@@ -48,9 +48,18 @@ fn build_images() -> [PathBuf; 2] {
         "FROM scratch\nCOPY --from=build /pause /pause\nENTRYPOINT [\"/pause\"]\n",
     )
     .unwrap();
+    // No step needs a network, but buildah looks for its network helper all the same.
+    let helpers =
+        format!("engine.helper_binaries_dir = ['{}']", project_path(".tools/node/usr/lib/podman").display());
+    std::fs::write(folder.join("containers.conf"), helpers).unwrap();
     let buildah = |verb: &str, arguments: &[&str]| {
         let mut command = tool(installed("e2e").join("buildah"));
-        command.current_dir(&folder).env("TMPDIR", &folder).arg("--root").arg(folder.join("storage"));
+        command
+            .current_dir(&folder)
+            .env("TMPDIR", &folder)
+            .env("CONTAINERS_CONF", folder.join("containers.conf"))
+            .arg("--root")
+            .arg(folder.join("storage"));
         run(
             command.args(["--storage-driver=vfs", verb, "--signature-policy=policy.json"]).args(arguments),
             "",
