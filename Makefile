@@ -19,7 +19,7 @@ bench:
 
 lint:
 	cargo fmt --all --check
-	cargo clippy --locked --workspace --all-targets -- --deny warnings
+	cargo clippy --locked --workspace --all-targets --test e2e -- --deny warnings
 	"$$(scripts/tools.sh)/helm" lint --strict charts/*
 	"$$(scripts/tools.sh lint)/shellcheck" scripts/*.sh terraform/examples/local/*.sh .ci/run
 	"$$(scripts/tools.sh lint)/terraform" fmt -check -diff -recursive terraform

@@ -10,6 +10,7 @@ prepare() {
   fi
   for set_name in test argocd e2e; do scripts/tools.sh "$set_name" >/dev/null; done
 
+  command -v ip >/dev/null || { apt-get update -qq && apt-get install -y -qq iproute2; }
   # Unpacked, not installed: no service starts on this machine.
   if [ ! -e .tools/node/complete ]; then
     mkdir -p .tools/node

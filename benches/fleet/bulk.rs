@@ -7,12 +7,16 @@ use testbed::{Mode, Proxy, RUNTIME, Request, Server, Signal, objects::config_map
 
 use crate::{
     floor::Floor,
-    rig::{Rig, config_maps, rounds},
-    table::{Row, Table, Who},
+    rig::{Rig, config_maps, cpu, rounds},
+    table::{Row, Table, Who, show},
 };
 
 pub fn run(rig: &Rig, table: &mut Table) {
     let (mut operator, objects) = (rig.replica(), config_maps(1000));
+    let cpu_times = || {
+        let of = |server: &Server| server.processes().map(cpu).sum();
+        [cpu(operator.process.as_ref().unwrap()), of(&rig.management.server), of(&rig.cluster)]
+    };
     let delayed = Proxy::new(&rig.cluster, Mode::Slow(Duration::from_millis(50)));
     for (row, series, url, count) in
         [(Row::Bulk, "near", rig.cluster.url(), 5), (Row::DelayedBulk, "far", delayed.url(), 3)]
@@ -20,7 +24,12 @@ pub fn run(rig: &Rig, table: &mut Table) {
         let took = rounds(count, |n| {
             let name = format!("{series}-{n}");
             rig.connect(&name, &url);
+            let before = cpu_times();
             let took = rig.deliver(&name, &name, &objects);
+            let [own, home, away] = [0, 1, 2].map(|n| show(cpu_times()[n].saturating_sub(before[n])));
+            eprintln!(
+                "    CPU: {own} in the operator, {home} in the management cluster, {away} in the target"
+            );
             rig.home.delete(&format!("Secret/{name}"));
             took
         });

@@ -36,17 +36,22 @@ pub struct Options {
 
 impl Options {
     pub async fn connect(&self) -> Result<Client, Error> {
+        self.client(self.config().await?)
+    }
+
+    /// An account's own namespace is where its Role is, also when it signs in from outside.
+    pub async fn connect_as_operator(&self) -> Result<Client, Error> {
         let mut config = self.config().await?;
-        // An account's own namespace is where its Role is, also when it signs in from outside.
         let claims =
             config.auth_info.token.as_ref().and_then(|token| credentials::claims(token.expose_secret()));
-        if let Some(own) = claims
-            .as_ref()
-            .filter(|_| config.default_namespace == "default")
-            .and_then(|claims| claims["kubernetes.io"]["namespace"].as_str())
-        {
+        let own = claims.as_ref().and_then(|claims| claims["kubernetes.io"]["namespace"].as_str());
+        if let Some(own) = own.filter(|_| config.default_namespace == "default") {
             own.clone_into(&mut config.default_namespace);
         }
+        self.client(config)
+    }
+
+    fn client(&self, mut config: Config) -> Result<Client, Error> {
         self.namespace.iter().for_each(|own| config.default_namespace.clone_from(own));
         config.headers.push((header::USER_AGENT, HeaderValue::from_static(USER_AGENT)));
         // The controllers back off by themselves.

@@ -15,6 +15,7 @@ use self::{
 use super::{
     Error, connect, dns_label, files,
     output::{Colour, print},
+    validate::schema::Schemas,
 };
 use crate::{
     api::{
@@ -53,6 +54,12 @@ struct Proposal {
 
 pub async fn run(args: Args, cluster: &connect::Options) -> Result<ExitCode, Error> {
     let found = args.files.objects()?;
+    let schemas = Schemas::default();
+    if let Some(problem) =
+        found.iter().find_map(|own| Some(schemas.check(&own.object).pop()?.within(&own.place)))
+    {
+        return Err(problem.into());
+    }
     let inputs = Inputs { client: cluster.connect().await?, found: &found, args: &args };
     let mut proposals = Vec::new();
     for manifest in inputs.in_files::<ManagedManifest>()? {

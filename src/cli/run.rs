@@ -58,7 +58,7 @@ pub async fn run(args: Args, cluster: &connect::Options) -> Result<(), Error> {
     logs::init(args.log_format, args.log_level);
     let catch = |kind| signal(kind).map_err(|error| Error::Io("catch signals".to_owned(), error));
     let (mut terminate, mut interrupt) = (catch(SignalKind::terminate())?, catch(SignalKind::interrupt())?);
-    let client = cluster.connect().await?;
+    let client = cluster.connect_as_operator().await?;
     let cannot_listen = |error| Error::Io(format!("listen on {}", args.listen), error);
     let listener = listen(&args.listen).await.map_err(cannot_listen)?;
     let address = listener.local_addr().map_err(cannot_listen)?;
@@ -79,7 +79,7 @@ pub async fn run(args: Args, cluster: &connect::Options) -> Result<(), Error> {
     let election = if args.leader_elect {
         let name =
             args.lease_name.unwrap_or_else(|| format!("whenready-{}", Digest::of(&settings.namespaces)));
-        Some(Election::new(cluster.connect().await?, name, fence.clone()))
+        Some(Election::new(cluster.connect_as_operator().await?, name, fence.clone()))
     } else {
         None
     };

@@ -1,7 +1,7 @@
 //! `whenready validate`
 
 mod lines;
-mod schema;
+pub mod schema;
 
 use std::process::ExitCode;
 

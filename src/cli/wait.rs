@@ -15,7 +15,9 @@ use super::{
         snapshot::{self, Follower, Snapshot},
     },
 };
-use crate::api::{Lifecycle, ManagedManifest, Verdict, condition::printable, manifest::SourceKind};
+use crate::api::{
+    ClusterTarget, Lifecycle, ManagedManifest, Verdict, condition::printable, manifest::SourceKind,
+};
 
 /// For the one look that even a timeout of 0 gets, and for the explanation at the end.
 const READ_DEADLINE: Duration = Duration::from_secs(10);
@@ -102,6 +104,10 @@ async fn look(client: &Client, names: &[String]) -> Result<BTreeMap<String, Stat
     let mut states: BTreeMap<_, _> =
         names.iter().map(|name| (name.clone(), pending(name, "it does not exist"))).collect();
     let manifests = snapshot::list::<ManagedManifest>(client, Some(client.default_namespace())).await?;
+    let targets = snapshot::list::<ClusterTarget>(client, Some(client.default_namespace())).await?;
+    let is_unseen = |own: &&ClusterTarget| {
+        own.status.as_ref().is_none_or(|status| status.observed_generation != own.generation())
+    };
     for manifest in manifests.iter().filter(|own| names.is_empty() || names.contains(&own.name_any())) {
         let status =
             manifest.status.as_ref().filter(|status| status.observed_generation == manifest.generation());
@@ -113,6 +119,15 @@ async fn look(client: &Client, names: &[String]) -> Result<BTreeMap<String, Stat
         {
             state =
                 pending(&manifest.name_any(), &format!("{source} has changed since the status was written"));
+        }
+        let is_selected = |own: &&ClusterTarget| manifest.spec.selects(&own.name_any(), Some(own.labels()));
+        if let Some(target) =
+            targets.iter().filter(is_unseen).find(is_selected).filter(|_| state.node.ready || state.stalled)
+        {
+            state = pending(
+                &manifest.name_any(),
+                &format!("target {} has changed since the status was written", target.name_any()),
+            );
         }
         states.insert(manifest.name_any(), state);
     }

@@ -7,7 +7,7 @@ use serde_json::Value;
 use super::{Cluster, Error, Transport, objects::escape, transport::Call};
 use crate::{
     api::{Blocker, Reason, condition::printable},
-    credentials::Login,
+    credentials::{Login, Trust},
     object::{Live, live::items},
 };
 
@@ -72,6 +72,10 @@ impl Transport {
         };
         let blocker = match (error, error.code()) {
             (Error::Login(blocker), _) => return blocker.clone(),
+            (Error::Tls(problem), _) if self.settings.address.trust == Trust::SystemRoots => Blocker::new(
+                Reason::TlsFailed,
+                format!("{problem} (the Secret has no CA, so the system's were used)"),
+            ),
             (Error::Tls(problem), _) => Blocker::new(Reason::TlsFailed, *problem),
             (_, Some(401)) => Blocker::new(Reason::Unauthorized, format!("the server rejects {credential}")),
             (_, Some(403)) => {

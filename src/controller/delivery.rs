@@ -37,7 +37,7 @@ use super::{
     store::{Store, Term, manager_of},
 };
 use crate::{
-    api::{Blocker, ClusterTarget, Delivery, Key, Lifecycle, Reason, manifest::DeletionPolicy},
+    api::{Blocker, Delivery, Key, Lifecycle, Reason, manifest::DeletionPolicy},
     cluster::Cluster,
     plan::{
         removal,
@@ -132,7 +132,8 @@ impl Reconciler {
             link => link.as_ref().map(|link| link.open(&target)),
         };
         let Some(Ok(cluster)) = cluster else {
-            self.take_note(rendering, &target, ledger, alarm).await;
+            // Others on that cluster need to know what this Delivery wants, even while it waits.
+            self.filler.fill(rendering, &target, None, alarm).await.ok();
             // Without a link, the first attempt to connect is under way, and there is nothing new to say.
             let unreadable =
                 rendering.content.as_ref().err().filter(|_| selected && !rendering.manifest.spec.suspended());
@@ -160,7 +161,6 @@ impl Reconciler {
             let filling = self.filler.fill(pass.rendering, pass.resource, Some(pass.cluster), pass.alarm);
             let held = match filling.await {
                 Ok(objects) => {
-                    ledger.note_orphans(|id| objects.get(id).is_some_and(|object| object.orphan));
                     let memory = Memory::renew(&mut self.memory, pass, &objects);
                     converge::run(pass, &objects, ledger, memory, &mut findings).await?
                 }
@@ -172,27 +172,12 @@ impl Reconciler {
             Terms::lasting((pass.spec().prune == Some(false)).then_some(removal::NO_PRUNING))
         } else {
             self.memory = None;
-            self.take_note(pass.rendering, pass.resource, ledger, pass.alarm).await;
             ledger.inventory.remove_all();
             let orphans = pass.spec().deletion_policy == Some(DeletionPolicy::Orphan);
             Terms { after_dependents: true, ..Terms::lasting(orphans.then_some(removal::ORPHAN_POLICY)) }
         };
         self.removals.run(pass, ledger, &terms, &mut findings).await?;
         Ok(findings.into_report())
-    }
-
-    /// Fills in the variables without the cluster. Others on that cluster need to know what this Delivery
-    /// wants even while it waits, and a wish to keep an object counts before it reaches the target.
-    async fn take_note(
-        &mut self,
-        rendering: &Arc<Rendering>,
-        target: &Arc<ClusterTarget>,
-        ledger: &mut Ledger,
-        alarm: &Alarm,
-    ) {
-        if let Ok(objects) = self.filler.fill(rendering, target, None, alarm).await {
-            ledger.note_orphans(|id| objects.get(id).is_some_and(|object| object.orphan));
-        }
     }
 
     /// A Delivery that replaces another starts when it has inherited the inventory.

@@ -79,10 +79,15 @@ impl Renderer {
     }
 
     pub async fn refresh(&mut self, manifest: &Arc<ManagedManifest>) -> Result<Arc<Rendering>, Error> {
-        let sources = self
+        let sources = match self
             .readings
             .refresh(&self.context.sources, &self.key, manifest.spec.sources(), &self.waker)
-            .await?;
+            .await
+        {
+            // A deletion goes by the inventory, and must end even if a source never can be read.
+            Err(_) if manifest.is_deleting() => Sources::new(),
+            result => result?,
+        };
         let cycle = self.cycle(manifest);
         let versions: Vec<_> = sources
             .iter()

@@ -9,6 +9,7 @@ use serde_json::Value;
 
 use super::{
     MAX_BYTES, TOO_LARGE, invalid, normalise, parse,
+    placeholder::could_become,
     substitute::{self, Variables},
 };
 use crate::{
@@ -70,9 +71,19 @@ struct Open {
     json: Box<str>,
     place: String,
     from_secret: bool,
-    /// Unless that has placeholders too.
-    id: Option<ObjectId>,
+    /// Each part may have placeholders.
+    id: ObjectId,
     orphan: bool,
+}
+
+impl Open {
+    fn could_be(&self, id: &ObjectId) -> bool {
+        let own = &self.id;
+        could_become(&own.kind, &id.kind)
+            && could_become(&own.name, &id.name)
+            && could_become(&own.group, &id.group)
+            && (id.namespace.is_empty() || could_become(&own.namespace, &id.namespace))
+    }
 }
 
 impl Template {
@@ -85,11 +96,20 @@ impl Template {
         from_secret: bool,
     ) -> Result<(), Blocker> {
         if substitute::is_open(&object) {
-            let id = match normalise::identify(&object, spec.default_namespace()) {
-                Ok((id, _)) => Some(id),
-                Err(normalise::Error::Identity(_)) => None,
+            match normalise::identify(&object, spec.default_namespace()) {
+                Ok(_) | Err(normalise::Error::Identity(_)) => {}
                 Err(error) => return Err(invalid(place, error)),
-            };
+            }
+            let text = |path| object.pointer(path).and_then(Value::as_str).filter(|text| !text.is_empty());
+            let [group, kind, name] =
+                ["/apiVersion", "/kind", "/metadata/name"].map(|path| text(path).unwrap_or_default());
+            let group = group.rsplit_once('/').map_or("", |(group, _)| group);
+            let id = ObjectId::new(
+                group,
+                kind,
+                text("/metadata/namespace").unwrap_or(spec.default_namespace()),
+                name,
+            );
             let orphan = object["metadata"]["annotations"][DELETION_POLICY_ANNOTATION] == "Orphan";
             self.open.push(Open {
                 orphan,
@@ -114,20 +134,16 @@ impl Template {
         self.open.is_empty().then_some(&self.fixed)
     }
 
-    /// Whether it has this object, whatever the variables turn out to be.
+    /// Whether it has this object, or may have it once the variables are known.
     pub fn names(&self, id: &ObjectId) -> bool {
-        self.fixed.get(id).is_some() || self.find_open(id).is_some()
+        self.fixed.get(id).is_some() || self.open.iter().any(|open| open.could_be(id))
     }
 
-    /// Whether it asks for this object to be kept, whatever the variables turn out to be.
+    /// Whether it asks for this object to be kept, or may once the variables are known.
     pub fn orphans(&self, id: &ObjectId) -> bool {
-        self.fixed.get(id).is_some_and(|object| object.orphan)
-            || self.find_open(id).is_some_and(|open| open.orphan)
-    }
-
-    fn find_open(&self, id: &ObjectId) -> Option<&Open> {
-        let is_it = |own: &ObjectId| own.name == id.name && own.scoped(!id.namespace.is_empty()) == *id;
-        self.open.iter().find(|open| open.id.as_ref().is_some_and(is_it))
+        self.fixed
+            .get(id)
+            .map_or_else(|| self.open.iter().any(|open| open.orphan && open.could_be(id)), |own| own.orphan)
     }
 
     pub fn fill(

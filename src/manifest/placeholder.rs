@@ -56,6 +56,23 @@ pub fn split(text: &str) -> Vec<Piece<'_>> {
     pieces
 }
 
+/// Whether some values for the placeholders in `pattern` would give `text`.
+pub fn could_become(pattern: &str, text: &str) -> bool {
+    let (pieces, mut rest) = (split(pattern), text);
+    for (index, piece) in pieces.iter().enumerate() {
+        let Piece::Text(own) = *piece else { continue };
+        let after = match (index == 0, index + 1 == pieces.len()) {
+            (true, true) => (rest == own).then_some(""),
+            (true, false) => rest.strip_prefix(own),
+            (false, true) => rest.ends_with(own).then_some(""),
+            (false, false) => rest.split_once(own).map(|(_, after)| after),
+        };
+        let Some(after) = after else { return false };
+        rest = after;
+    }
+    true
+}
+
 /// Reads what follows `<<`, and returns the text after `>>` too.
 fn placeholder(text: &str) -> Option<(Piece<'_>, &str)> {
     let (word, mut rest) = word(text)?;
@@ -130,6 +147,15 @@ mod tests {
             pieces,
             [Piece::Text("<"), Piece::Placeholder(Subject::TargetLabel("a.io/b"), filters), Piece::Text(">")]
         );
+    }
+
+    #[test]
+    fn a_pattern_fits_only_texts_with_its_fixed_parts() {
+        let fits = |pattern| ["a-prod-data", "a-data", "prod-data2"].map(|text| could_become(pattern, text));
+        assert_eq!(fits("a-<< var.x >>-data"), [true, false, false]);
+        assert_eq!(fits("<< var.x >>-data"), [true, true, false]);
+        assert_eq!(fits("<< var.x >>prod<< var.y >>"), [true, false, true]);
+        assert_eq!(fits("a-data"), [false, true, false]);
     }
 
     proptest! {

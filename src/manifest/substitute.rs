@@ -66,7 +66,7 @@ pub enum Error {
     Unset(String),
     #[error("{0} is not {1}")]
     Mismatch(String, &'static str),
-    #[error("{0} has an unknown filter; there are default \"x\", base64, int and bool")]
+    #[error("{0} has an unknown filter; there are default \"x\" (in double quotes), base64, int and bool")]
     UnknownFilter(String),
     #[error("int and bool must come last, and {0} must then be the whole of a value")]
     NotWhole(String),

@@ -29,7 +29,7 @@ pub use self::{
     operator::{Management, Operator},
     process::{Port, Process, Signal, keep_running, scratch},
     proxy::{Mode, Proxy},
-    server::{OPERATOR_TOKEN, Request, Server, kubeconfig},
+    server::{MINOR_VERSION, OPERATOR_TOKEN, Request, Server, kubeconfig},
     tools::{Output, installed, project_path, run, tool},
 };
 

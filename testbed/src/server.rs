@@ -1,16 +1,21 @@
 //! One cluster: kube-apiserver, its etcd, and controllers where they matter.
 
-use std::{fs, path::PathBuf, process::Command};
+use std::{fs, path::PathBuf, process::Command, sync::LazyLock};
 
 use base64::{Engine, engine::general_purpose::STANDARD};
 use parking_lot::Mutex;
 use serde_json::{Value, json};
 
-use crate::{Api, Port, Process, Signal, pki::AUTHORITY, scratch, tool, until};
+use crate::{Api, Port, Process, Signal, pki::AUTHORITY, run, scratch, tool, until};
 
 const ADMIN_TOKEN: &str = "admin-token";
 /// An administrator too, under a name of its own, so that its requests can be counted.
 pub const OPERATOR_TOKEN: &str = "operator-token-4f9a1c";
+
+/// The 34 of Kubernetes 1.34.
+pub static MINOR_VERSION: LazyLock<u32> = LazyLock::new(|| {
+    run(tool("kube-apiserver").arg("--version"), "").success().split('.').nth(1).unwrap().parse().unwrap()
+});
 
 /// Servers that start together on a few cores all time out.
 static STARTING: Mutex<()> = Mutex::new(());
@@ -116,6 +121,12 @@ impl Server {
             "--audit-policy-file=audit.json",
             "--audit-log-path=audit.log",
         ]);
+        if *MINOR_VERSION < 30 {
+            command.args([
+                "--feature-gates=ValidatingAdmissionPolicy=true",
+                "--runtime-config=admissionregistration.k8s.io/v1beta1=true",
+            ]);
+        }
         let mut process = self.spawn(command.args(&self.flags), "kube-apiserver");
         let api = self.api();
         until("the API server is ready", || {
@@ -156,6 +167,10 @@ impl Server {
 
     pub fn signal(&self, signal: Signal) {
         self.api.as_ref().unwrap().signal(signal);
+    }
+
+    pub fn processes(&self) -> impl Iterator<Item = &Process> {
+        self.api.iter().chain(&self.others)
     }
 
     pub fn into_processes(self) -> Vec<Process> {

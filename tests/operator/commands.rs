@@ -87,7 +87,7 @@ fn wait_fails_with_the_blocker_on_a_timeout_and_at_once_on_a_stall() {
 }
 
 #[test]
-fn wait_does_not_take_ready_for_an_older_source() {
+fn wait_does_not_take_ready_for_an_older_source_or_target() {
     let mut case = Case::new();
     case.home.apply(config_map("source", &config_map("a", "1").to_string()));
     case.deliver("m", &[], "manifestsFrom: [{configMapRef: {name: source}}]");
@@ -98,6 +98,10 @@ fn wait_does_not_take_ready_for_an_older_source() {
     case.operator.start();
     whenready(&case, "wait managedmanifest.whenready.dev/m", "").success();
     assert_eq!(case.value("a"), "2");
+
+    case.operator.kill();
+    case.home.patch("ClusterTarget/prod", "spec: {variables: {a: b}}");
+    assert!(whenready(&case, "wait m --timeout 0", "").stderr.contains("target prod has changed"));
 }
 
 #[test]

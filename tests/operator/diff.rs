@@ -69,6 +69,7 @@ fn what_does_not_exist_yet_is_pending_and_a_refusal_is_an_error() {
     );
     diff(&case, &[case.manifest("n", &[invalid("a")], "")], 2, &["error: ConfigMap NS/a", "not a key"]);
     diff(&case, &[config_map("a", "")], 2, &[]);
+    diff(&case, &[case.manifest("m", &[config_map("a", "1")], "prun: false")], 2, &[]);
 }
 
 #[test]
@@ -89,5 +90,7 @@ fn secret_values_are_masked_wherever_they_come_from() {
         1,
         &["change Secret", "change ConfigMap", "*** (before)", "*** (after)"],
     );
+    let shown = shown
+        + &diff(&case, &[case.manifest("other", &[config_map("c", "plain")], "")], 1, &["change ConfigMap"]);
     assert!(!shown.contains("hunter") && !shown.contains(&base64("hunter")), "{shown}");
 }

@@ -65,7 +65,8 @@ fn kubectl_shows_and_waits_truthfully() {
         kubectl("wait --for=condition=Ready managedmanifest/m --timeout=90s").success();
         assert_eq!(case.value("a"), value);
     }
-    assert!(kubectl("get deliveries --field-selector=spec.manifestName=m").success().contains("m-prod-"));
+    let selected = kubectl("get deliveries --field-selector=spec.manifestName=m");
+    assert_eq!(selected.stdout.contains("m-prod-"), *MINOR_VERSION >= 31, "{selected:?}");
 }
 
 #[test]
@@ -139,7 +140,7 @@ fn removing_the_chart_or_the_crds_touches_no_target() {
     for what in ["crd managedmanifests.whenready.dev", "crd deliveries.whenready.dev", "-f crds/"] {
         on_cluster("kubectl", &format!("delete {what} --timeout=90s"));
         assert_eq!(away.uid("ConfigMap/a"), uid, "{what}: {}", operator.log());
-        on_cluster("kubectl", "apply -f crds/");
+        on_cluster("kubectl", &format!("apply -f crds/ --validate={}", *MINOR_VERSION >= 30));
         on_cluster("kubectl", "wait --for=condition=Established -f crds/");
         deliver();
     }

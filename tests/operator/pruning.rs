@@ -33,15 +33,7 @@ fn a_denied_deletion_is_reported_and_goes_through_once_it_is_allowed() {
     let case = Case::new();
     case.deliver("m", &[config_map("a", "")], "");
     let (root, name) = ("/apis/admissionregistration.k8s.io", &case.name);
-    let version = if case
-        .away
-        .request("GET", &format!("{root}/v1/validatingadmissionpolicies"), &Value::Null)
-        .is_ok()
-    {
-        "v1"
-    } else {
-        "v1beta1"
-    };
+    let version = if *MINOR_VERSION < 30 { "v1beta1" } else { "v1" };
     let rule = json!({"apiGroups": [""], "apiVersions": ["v1"], "resources": ["configmaps"], "operations": ["DELETE"]});
     let policy = json!({"matchConstraints": {"resourceRules": [rule]}, "validations": [{"expression": "false", "message": "not today"}]});
     let selector = json!({"namespaceSelector": {"matchLabels": {"kubernetes.io/metadata.name": name}}});
@@ -231,16 +223,16 @@ fn an_object_that_is_wanted_again_during_a_slow_pass_is_not_deleted() {
 fn the_wish_to_keep_an_object_counts_before_it_reaches_the_target() {
     let mut case = Case::new();
     let kept = |name| annotated(config_map(name, "1"), "deletion-policy", "Orphan");
-    case.deliver("moved", &[config_map("a", "1")], "");
+    case.deliver("moved", &[config_map("<< target.name >>", "1")], "");
     case.deliver("dropped", &[config_map("b", "1")], "");
     case.proxy.set(Mode::Down);
     case.expect("dropped", "WaitingForTarget", "");
-    case.declare("moved", &[kept("a")], "targetRef: {name: elsewhere}");
+    case.declare("moved", &[kept("<< target.name >>")], "targetRef: {name: elsewhere}");
     case.declare("dropped", &[kept("b")], "");
     case.expect("dropped", "WaitingForTarget", "");
     case.declare("dropped", &[], "");
     case.proxy.set(Mode::Open);
-    for name in ["a", "b"] {
+    for name in ["prod", "b"] {
         case.away.until(&format!("ConfigMap/{name}"), |own| origin(own).is_empty());
     }
 }

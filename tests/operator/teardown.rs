@@ -204,3 +204,24 @@ fn a_cluster_that_is_down_when_its_secret_goes_is_cleaned_if_it_returns_in_time(
     case.home.until_gone("ManagedManifest/m");
     assert!(case.away.try_get("ConfigMap/a").is_none());
 }
+
+#[test]
+fn a_source_that_cannot_be_read_does_not_block_deletion() {
+    let mut case = Case::new();
+    case.home.apply(config_map("source", &config_map("a", "").to_string()));
+    case.deliver("m", &[], "manifestsFrom: [{configMapRef: {name: source}}]");
+    let gateway = Gateway::new(&HOME.server);
+    gateway.inject(|_, path| {
+        path.contains("/configmaps/source")
+            .then(|| http::Response::builder().status(500).body(String::new()).unwrap())
+    });
+    let config = scratch("gateway").join("kubeconfig");
+    std::fs::write(&config, kubeconfig(&gateway.url(), &json!({"token": OPERATOR_TOKEN})).to_string())
+        .unwrap();
+    let mut command = tool(BINARY);
+    command.args(["run", "-n", "whenready", "--namespaces", &case.name, "--kubeconfig"]).arg(config);
+    case.operator.kill();
+    case.operator = Operator::spawn(command);
+    case.remove("m");
+    assert!(case.away.try_get("ConfigMap/a").is_none());
+}

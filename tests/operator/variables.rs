@@ -73,13 +73,14 @@ fn a_variable_that_goes_away_prunes_nothing() {
 #[test]
 fn an_object_moves_to_a_manifest_with_variables_without_being_recreated() {
     let case = Case::new();
-    case.deliver("old", &[config_map("a", "1")], "");
-    let uid = case.away.uid("ConfigMap/a");
-    case.declare("old", &[], "");
-    case.declare("new", &[config_map("a", "<< var.later >>")], "");
-    case.expect("old", "Ready", "");
-    case.deliver("new", &[config_map("a", "<< var.later >>")], "variables: {later: '2'}");
-    assert_eq!((case.away.uid("ConfigMap/a"), case.value("a")), (uid, "2".to_owned()));
+    case.deliver("old", &[config_map("prod-a", "1")], "");
+    let (uid, moved) =
+        (case.away.uid("ConfigMap/prod-a"), [config_map("<< target.name >>-a", "<< var.later >>")]);
+    case.declare("new", &moved, "");
+    case.deliver("old", &[], "");
+    case.outlast_a_prune();
+    case.deliver("new", &moved, "variables: {later: '2'}");
+    assert_eq!((case.away.uid("ConfigMap/prod-a"), case.value("prod-a")), (uid, "2".to_owned()));
 }
 
 #[test]

@@ -4,7 +4,7 @@
 {{- $crd := $.Files.Get $path | fromYaml }}
 {{- $keep := dict "helm.sh/resource-policy" "keep" "argocd.argoproj.io/sync-options" "Delete=false,Prune=false" }}
 {{- $_ := set $crd.metadata "annotations" $keep }}
-{{- if semverCompare "<1.30.0-0" $.Capabilities.KubeVersion.Version }}
+{{- if semverCompare "<1.31.0-0" $.Capabilities.KubeVersion.Version }}
 {{- range $crd.spec.versions }}{{ $_ := unset . "selectableFields" }}{{ end }}
 {{- end }}
 ---

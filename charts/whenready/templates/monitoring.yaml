@@ -55,7 +55,8 @@ spec:
         - alert: WhenreadyWaitingLong
           expr: >-
             sum by (kind, reason) (whenready_resources{ {{- $own }},kind!="Delivery",
-            reason=~"Waiting.*|Progressing|Deleting|Unreachable|SecretNotFound|CredentialsIncomplete"}) > 0
+            reason=~"Waiting.*|Progressing|Deleting|Unreachable|SecretNotFound|CredentialsIncomplete"}
+            or whenready_resources{ {{- $own }},kind="Delivery",reason="Deleting"}) > 0
           for: 1h
           labels: {severity: warning}
           annotations:

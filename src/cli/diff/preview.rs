@@ -122,7 +122,7 @@ impl<'a> Preview<'a> {
         let Some(resource) = self.cluster.resolve(&object.gvk()).await? else {
             let ObjectId { kind, name, .. } = &object.id;
             return Ok(Some(Change::Pending(format!(
-                "{kind} {name}: the cluster does not serve {} yet",
+                "{kind} {name}: the cluster does not serve {kind} in {} yet",
                 object.gvk().api_version()
             ))));
         };
@@ -156,12 +156,18 @@ impl<'a> Preview<'a> {
             }
             Err(error) => return Ok(Some(refusal(&error, &id, object.sensitive))),
         };
+        // Another manifest may have put a Secret's value there.
+        let is_shared = live.as_ref().is_some_and(|live| self.is_shared(live));
         let diff = text::diff(
             live.as_ref().map_or(&Value::Null, Live::json),
             &after,
-            object.sensitive || entry.sensitive,
+            object.sensitive || entry.sensitive || is_shared,
         );
         Ok(diff.map(|diff| if live.is_some() { Change::Update(id, diff) } else { Change::Create(id, diff) }))
+    }
+
+    fn is_shared(&self, live: &Live) -> bool {
+        live.owners().filter_map(Owner::whenready).any(|own| own != self.manager)
     }
 
     async fn remove(
@@ -180,7 +186,7 @@ impl<'a> Preview<'a> {
         };
         let claim =
             match self.others.iter().filter(|other| !std::ptr::eq(*other, self.proposal)).find(is_heir) {
-                _ if live.owners().filter_map(Owner::whenready).any(|own| own != self.manager) => Claim::Held,
+                _ if self.is_shared(&live) => Claim::Held,
                 Some(heir) => Claim::Wanted(heir.manifest.name_any()),
                 None => Claim::None,
             };

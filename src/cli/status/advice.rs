@@ -43,7 +43,7 @@ pub fn on(reason: Reason) -> Option<&'static str> {
         Reason::Conflict => "Give both the same value, or take the field out of one.",
         Reason::Forbidden => "Grant the target's credentials this permission.",
         Reason::ApplyFailed => {
-            "Mend the object. To replace it over an immutable field, annotate it whenready.dev/recreate: \"true\"."
+            "Mend the object. If the field is immutable, the annotation whenready.dev/recreate: \"true\" replaces it."
         }
         Reason::InvalidManifest => {
             "Mend the manifest; `whenready validate -f FILE` shows the line. Nothing was changed."

@@ -37,7 +37,10 @@ impl Schemas {
                 }
                 check("", object, &schema, &mut problems);
             }
-            _ if api_version.starts_with("whenready.dev/") => {
+            Some(_) if api_version.starts_with("whenready.") => {
+                problems.push("apiVersion: must be whenready.dev/v1alpha1".to_owned());
+            }
+            None if api_version.starts_with("whenready.dev/") => {
                 problems.push(
                     "kind: whenready.dev/v1alpha1 has ClusterTarget, ManagedManifest and Delivery".to_owned(),
                 );
@@ -120,8 +123,7 @@ fn mismatch(value: &Value, schema: &Value) -> Option<String> {
         .or(bound(&["minLength", "minItems"])
             .filter(|least| size < Some(*least))
             .map(|_| "must not be empty".to_owned()))
-        .or(schema["pattern"]
-            .as_str()
-            .filter(|pattern| !matches(pattern))
-            .map(|pattern| format!("must match {pattern}")))
+        .or(schema["pattern"].as_str().filter(|pattern| !matches(pattern)).map(|pattern| {
+            format!("must match {pattern}. {}", schema["description"].as_str().unwrap_or_default())
+        }))
 }

@@ -54,6 +54,7 @@ impl Filler {
         cluster: Option<&Arc<Cluster>>,
         alarm: &Alarm,
     ) -> Result<Arc<Objects>, Blocker> {
+        self.last.take_if(|_| rendering.is_fixed());
         let content = rendering.content.clone()?;
         if let Some(objects) = content.template.fixed() {
             return Ok(objects.clone());

@@ -320,7 +320,9 @@ impl<'a> Item<'a> {
 
     pub fn finish(self, findings: &mut Findings) -> (ObjectId, Option<Recollection>) {
         let is_applied = self.site.is_ok() && self.entry.digest == Some(self.object.digest);
-        findings.wanted(&self.id, is_applied, self.state);
+        // Until its kind is served, nobody knows whether the object has a namespace.
+        let unscoped = (self.site.is_err() && !self.entry.sent).then(|| self.id.scoped(false));
+        findings.wanted(unscoped.as_ref().unwrap_or(&self.id), is_applied, self.state);
         let Recollection { answer, retry, fight, inspection } = &self.recollection;
         let is_empty = answer.is_none() && retry.is_none() && fight.is_none() && inspection.is_none();
         (self.id, (!is_empty).then_some(self.recollection))

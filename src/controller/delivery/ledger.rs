@@ -12,7 +12,6 @@ use crate::{
         delivery::DeliveryStatus,
     },
     controller::{Context, Error, rendering::Rendering, store::Kind},
-    object::ObjectId,
     plan::{inventory::Inventory, report::Report},
     telemetry::Operation,
 };
@@ -48,14 +47,13 @@ impl Ledger {
     /// A Delivery whose target is not selected speaks of no revision, so it can never count as ready.
     pub fn follow(&mut self, rendering: &Rendering, revision: Option<String>) {
         self.revision = revision;
+        // The wish to keep an object holds even if the object is dropped before the wish reaches the target.
         if let Ok(content) = &rendering.content {
-            self.note_orphans(|id| content.template.orphans(id));
+            self.inventory
+                .entries
+                .iter_mut()
+                .for_each(|(id, entry)| entry.orphan |= content.template.orphans(id));
         }
-    }
-
-    /// The wish to keep an object holds even if the object is dropped before the wish reaches the target.
-    pub fn note_orphans(&mut self, is_orphan: impl Fn(&ObjectId) -> bool) {
-        self.inventory.entries.iter_mut().for_each(|(id, entry)| entry.orphan |= is_orphan(id));
     }
 
     /// Whether `dependsOn` and `waitFor` have let this revision through to this cluster.

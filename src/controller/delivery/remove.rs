@@ -261,8 +261,10 @@ impl Remover<'_> {
                     Removal::Forget => return Ok(if deleted { Fate::Deleted } else { Fate::Gone }),
                     Removal::AwaitHeir(heir) => return Ok(Fate::AwaitsHeir(heir)),
                     Removal::Delete if live.is_deleting() => {
-                        let message =
-                            format!("being deleted; held by the finalizers [{}]", some_of(live.finalizers()));
+                        let message = match some_of(live.finalizers()) {
+                            none if none.is_empty() => "being deleted".to_owned(),
+                            finalizers => format!("being deleted; held by the finalizers {finalizers}"),
+                        };
                         return Err(waiting(message).at_pace(Pace::Eager));
                     }
                     // This pass may have been slow, and the object be wanted again by now.

@@ -188,7 +188,6 @@ impl Reconciler {
         };
         teardown.cluster = Some(cluster.clone());
 
-        self.take_note(rendering, &target, ledger, alarm).await;
         let pass = Pass::new(&context, rendering, &target, &cluster, self.cues.clone(), alarm);
         ledger.bind(&pass);
         ledger.inventory.remove_all();

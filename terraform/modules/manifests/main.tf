@@ -47,8 +47,8 @@ variable "timeout" {
 }
 
 locals {
-  # New credentials may mean a new cluster. This makes Helm upgrade, and so wait, again.
-  annotations = var.wait && var.target != null ? { "whenready.dev/credentials-revision" = tostring(var.target.revision) } : {}
+  # A changed target may mean a new cluster, or new values. This makes Helm upgrade, and so wait, again.
+  annotations = var.wait && var.target != null ? { "whenready.dev/target-revision" = tostring(var.target.revision) } : {}
 }
 
 resource "helm_release" "manifests" {

@@ -46,6 +46,8 @@ variable "spec" {
 locals {
   # The provider sends write-only data only when this changes. It is 28 bits of a hash.
   revision = 1 + parseint(substr(nonsensitive(sha256(jsonencode(var.credentials))), 0, 7), 16)
+  # Changes with anything that may change what is delivered, or where to.
+  target_revision = parseint(substr(sha256(jsonencode([local.revision, var.spec, var.labels])), 0, 7), 16)
 }
 
 resource "kubernetes_secret_v1" "credentials" {
@@ -74,6 +76,6 @@ resource "helm_release" "target" {
 
 output "target" {
   description = "Pass it to the manifests module. Its manifests then go before this target does."
-  value       = { name = var.name, namespace = var.namespace, revision = local.revision, operator = var.operator }
+  value       = { name = var.name, namespace = var.namespace, revision = local.target_revision, operator = var.operator }
   depends_on  = [helm_release.target]
 }
