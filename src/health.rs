@@ -5,7 +5,7 @@ pub mod cel;
 
 pub use builtin::assess;
 
-use crate::api::{Blocker, Reason};
+use crate::api::{Blocker, Reason, condition::printable};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Health {
@@ -30,7 +30,7 @@ impl Detail {
     }
 
     fn quoting(self, quote: &str) -> Self {
-        Self { quote: crate::api::condition::printable(quote), ..self }
+        Self { quote: printable(quote), ..self }
     }
 
     fn message(&self, sensitive: bool) -> String {

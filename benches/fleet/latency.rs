@@ -20,7 +20,7 @@ use crate::{
 
 const ROUNDS: usize = 21;
 
-/// etcd serves a watch that has not caught up only ten times a second, which would be measured too.
+/// The server starts its own watch on etcd after it answers, and that must not be measured too.
 fn settled_watch(api: &Api, kind: &str) -> Receiver<(Instant, Value)> {
     let events = api.watch(kind);
     std::thread::sleep(Duration::from_millis(150));

@@ -50,7 +50,13 @@ fn assertion(key: &GcpKey, now: Timestamp) -> Option<String> {
     let mut header = json!({"alg": "RS256", "typ": "JWT"});
     key.id.iter().for_each(|id| header["kid"] = json!(id.expose()));
     let now = now.as_second();
-    let claims = json!({"iss": key.email.expose(), "scope": SCOPES.join(" "), "aud": TOKEN_URL, "iat": now, "exp": now + 3600});
+    let claims = json!({
+        "iss": key.email.expose(),
+        "scope": SCOPES.join(" "),
+        "aud": TOKEN_URL,
+        "iat": now,
+        "exp": now + 3600,
+    });
     let message = [header, claims].map(|part| URL_SAFE_NO_PAD.encode(part.to_string())).join(".");
 
     let der = key.key.secret_der();

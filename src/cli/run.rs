@@ -32,7 +32,8 @@ pub struct Args {
     #[arg(long, env = "WHENREADY_NAMESPACES", value_name = "A,B", value_delimiter = ',', value_parser = dns_label)]
     namespaces: Vec<String>,
     /// The namespaces whose targets may use the operator's own cloud identity. Default: none
-    #[arg(long, env = "WHENREADY_CLOUD_IDENTITY_NAMESPACES", value_name = "A,B", value_delimiter = ',', value_parser = dns_label)]
+    #[arg(long, env = "WHENREADY_CLOUD_IDENTITY_NAMESPACES")]
+    #[arg(value_name = "A,B", value_delimiter = ',', value_parser = dns_label)]
     cloud_identity_namespaces: Vec<String>,
     /// How often everything is applied again, to catch drift that watches cannot see
     #[arg(long, env = "WHENREADY_RESYNC_INTERVAL", value_name = "DURATION", default_value = "1h", value_parser = duration)]

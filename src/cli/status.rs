@@ -8,6 +8,7 @@ use std::io::IsTerminal;
 
 use self::snapshot::{Follower, Snapshot};
 use super::{Error, connect, output::print};
+use crate::api::condition::printable;
 
 /// Show targets and manifests, and for each that is not ready, the root cause and what to do
 #[derive(clap::Args)]
@@ -56,7 +57,7 @@ pub async fn run(args: Args, cluster: &connect::Options) -> Result<(), Error> {
                 print(&format!("{}{text}", if redraws { "\x1b[H\x1b[2J" } else { divider }))?;
                 shown = text;
             }
-            Err(error) => eprintln!("warning: {}", crate::api::condition::printable(&error.to_string())),
+            Err(error) => eprintln!("warning: {}", printable(&error.to_string())),
         }
     }
 }

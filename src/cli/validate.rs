@@ -16,7 +16,8 @@ use crate::{
     api::{
         Blocker, ClusterTarget, Key, ManagedManifest, Reason,
         condition::{counted, printable},
-        manifest::SourceKind,
+        manifest::{ManagedManifestSpec, SourceKind},
+        target::ClusterTargetSpec,
     },
     credentials::{self, Input, Policy},
     health::cel::Checks,
@@ -77,7 +78,7 @@ impl<'a> Files<'a> {
     }
 
     fn check(&self, found: &Found, schemas: &schema::Schemas) -> Vec<Blocker> {
-        let spec = &crate::api::manifest::ManagedManifestSpec::default();
+        let spec = &ManagedManifestSpec::default();
         let as_object = Template::default().add(found.object.clone(), spec, &DigestKey::new(b""), "", false);
         let problems: Vec<_> = as_object.err().into_iter().chain(schemas.check(&found.object)).collect();
         match (found.resource(), found.resource()) {
@@ -148,7 +149,7 @@ impl<'a> Files<'a> {
         };
         let stand_in = ClusterTarget::new(
             spec.target_ref.as_ref().map_or("target", |own| &own.name),
-            crate::api::target::ClusterTargetSpec::default(),
+            ClusterTargetSpec::default(),
         );
         let mut targets: Vec<_> = self.targets.iter().filter(is_selected).collect();
         targets.extend(targets.is_empty().then_some(&stand_in));

@@ -91,14 +91,21 @@ pub fn run(args: &Args, namespace: Option<&str>) -> Result<(), Error> {
                 // A digest would let readers of the manifest test guesses at the Secrets.
                 SourceKind::Secret => ("data", json!({"secretRef": {"name": name}})),
             };
-            resources.push(json!({"apiVersion": "v1", "kind": kind, "metadata": {"name": name}, field: {KEY: STANDARD.encode(packed)}}));
+            let data = json!({KEY: STANDARD.encode(packed)});
+            resources
+                .push(json!({"apiVersion": "v1", "kind": kind, "metadata": {"name": name}, field: data}));
             references.push(reference);
         }
     }
     if !references.is_empty() {
         spec["manifestsFrom"] = json!(references);
     }
-    resources.push(json!({"apiVersion": "whenready.dev/v1alpha1", "kind": "ManagedManifest", "metadata": {"name": args.name}, "spec": spec}));
+    resources.push(json!({
+        "apiVersion": "whenready.dev/v1alpha1",
+        "kind": "ManagedManifest",
+        "metadata": {"name": args.name},
+        "spec": spec,
+    }));
     resources.into_iter().try_for_each(|mut resource| {
         namespace.into_iter().for_each(|namespace| resource["metadata"]["namespace"] = json!(namespace));
         print(&format!("---\n{}", yaml(&resource)))

@@ -65,7 +65,12 @@ impl Transport {
             body["kind"] = json!(kind);
             body["metadata"] = json!({"name": name, "labels": {"app.kubernetes.io/managed-by": "whenready"}});
             if let Some(owner) = owner {
-                let reference = json!({"apiVersion": format!("{RBAC}/v1"), "kind": "ClusterRoleBinding", "name": root, "uid": owner.uid()});
+                let reference = json!({
+                    "apiVersion": format!("{RBAC}/v1"),
+                    "kind": "ClusterRoleBinding",
+                    "name": root,
+                    "uid": owner.uid(),
+                });
                 body["metadata"]["ownerReferences"] = json!([reference]);
             }
             let path = format!("{}?force=true&fieldManager={}", account.path(kind, name), escape(id));

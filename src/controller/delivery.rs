@@ -37,14 +37,15 @@ use super::{
     store::{Store, Term, manager_of},
 };
 use crate::{
-    api::{Blocker, Delivery, Key, Lifecycle, Reason, manifest::DeletionPolicy},
-    cluster::Cluster,
+    api::{Blocker, Delivery, FINALIZER, Key, Lifecycle, Reason, manifest::DeletionPolicy},
     plan::{
         removal,
         report::{Findings, Report},
     },
     wake::{Alarm, Waker},
 };
+
+const UNREGISTERED: &str = "its ClusterTarget is gone";
 
 pub struct Reconciler {
     context: Arc<Context>,
@@ -96,10 +97,10 @@ impl Reconcile for Reconciler {
         let report = match context.renderings.get(&manifest, &self.cues.wishes) {
             Some(rendering) => self.deliver(&rendering, &mut ledger, alarm).await?,
             None if context.manifests.get(&manifest, &self.cues.waker).is_some() => None,
-            None => self.blocked(Blocker::new(
-                Reason::WaitingForSource,
-                format!("ManagedManifest {} not found", manifest.name),
-            )),
+            None => {
+                let message = format!("ManagedManifest {} not found", manifest.name);
+                Some(self.blocked(Blocker::new(Reason::WaitingForSource, message)))
+            }
         };
         match report {
             Some(report) => ledger.save(report).await,
@@ -124,7 +125,7 @@ impl Reconciler {
         let selected = rendering.selects(&key.name, target.as_deref());
         ledger.follow(rendering, selected.then(|| rendering.revision_for(target.as_deref())));
         let Some(target) = target else {
-            return Ok(self.blocked(unregistered(rendering, selected, ledger)));
+            return Ok(Some(self.blocked(unregistered(rendering, selected, ledger))));
         };
         let link = context.fleet.get(&key, &self.cues.waker);
         let cluster = match &link {
@@ -140,12 +141,12 @@ impl Reconciler {
             return Ok(unreadable
                 .cloned()
                 .or(cluster.and_then(Result::err))
-                .and_then(|blocker| self.blocked(blocker)));
+                .map(|blocker| self.blocked(blocker)));
         };
         let pass = Pass::new(&context, rendering, &target, cluster, self.cues.clone(), alarm);
         let report = tokio::select! {
             biased;
-            () = interruption(&context, &self.key.clone(), &pass.manifest, cluster) => None,
+            () = interruption(&pass, self.key.clone()) => None,
             report = self.work(&pass, selected, ledger) => Some(report?),
         };
         self.watches = pass.into_watches();
@@ -184,21 +185,18 @@ impl Reconciler {
     fn awaits_predecessor(&self, delivery: &Delivery) -> bool {
         let manager = manager_of(&delivery.manifest_key(), &delivery.spec.target_name);
         let siblings = self.context.deliveries.find(&Term::ManagedAs(manager), &self.cues.waker);
-        siblings.iter().any(|sibling| sibling.is_deleting() && sibling.has_finalizer(crate::api::FINALIZER))
+        siblings.iter().any(|sibling| sibling.is_deleting() && sibling.has_finalizer(FINALIZER))
     }
 
-    #[expect(clippy::unnecessary_wraps, reason = "every caller returns it as its report")]
-    fn blocked(&mut self, blocker: Blocker) -> Option<Report> {
+    fn blocked(&mut self, blocker: Blocker) -> Report {
         self.rest();
-        Some(blocker.into())
+        blocker.into()
     }
 
     fn rest(&mut self) {
         (self.memory, self.watches) = (None, Held::default());
     }
 }
-
-const UNREGISTERED: &str = "its ClusterTarget is gone";
 
 /// A target that is deleted is not thereby deselected: its objects stay.
 fn unregistered(rendering: &Rendering, selected: bool, ledger: &mut Ledger) -> Blocker {
@@ -216,26 +214,18 @@ fn unregistered(rendering: &Rendering, selected: bool, ledger: &mut Ledger) -> B
 }
 
 /// Ends when a pass must stop at once. The inventory was written ahead, so it may stop anywhere.
-fn interruption<'a>(
-    context: &'a Context,
-    key: &Key,
-    manifest: &Key,
-    cluster: &'a Cluster,
-) -> impl Future<Output = ()> + use<'a> {
-    let (key, manifest, waker) = (key.clone(), manifest.clone(), Waker::default());
-    async move {
-        loop {
-            waker.reset();
-            let is_deleted =
-                context.deliveries.get(&key, &waker).is_none_or(|delivery| delivery.is_deleting());
-            let rendering = context.renderings.get(&manifest, &waker);
-            if is_deleted || rendering.is_none_or(|rendering| rendering.manifest.spec.suspended()) {
-                return;
-            }
-            tokio::select! {
-                () = cluster.closed() => return,
-                () = waker.woken() => {}
-            }
+async fn interruption(pass: &Pass<'_>, delivery: Key) {
+    let waker = Waker::default();
+    loop {
+        waker.reset();
+        let is_deleted = pass.context.deliveries.get(&delivery, &waker).is_none_or(|own| own.is_deleting());
+        let rendering = pass.context.renderings.get(&pass.manifest, &waker);
+        if is_deleted || rendering.is_none_or(|rendering| rendering.manifest.spec.suspended()) {
+            return;
+        }
+        tokio::select! {
+            () = pass.cluster.closed() => return,
+            () = waker.woken() => {}
         }
     }
 }

@@ -52,7 +52,13 @@ async fn read_or_store(api: &Api<Secret>, fresh: &[u8]) -> kube::Result<Option<V
         secret
     } else {
         // Of two operators that race, the second is refused.
-        let secret = json!({"apiVersion": "v1", "kind": "Secret", "metadata": {"name": SECRET}, "immutable": true, "data": {"key": ByteString(fresh.to_vec())}});
+        let secret = json!({
+            "apiVersion": "v1",
+            "kind": "Secret",
+            "metadata": {"name": SECRET},
+            "immutable": true,
+            "data": {"key": ByteString(fresh.to_vec())},
+        });
         api.patch(SECRET, &PatchParams::apply("whenready"), &Patch::Apply(secret)).await?
     };
     Ok(secret

@@ -4,7 +4,11 @@ use serde_json::Value;
 
 use super::{Fields, Hidden, argocd, incomplete, invalid, kubeconfig, loose, text};
 use crate::{
-    api::{Blocker, condition::some_of, target::ClusterTargetSpec},
+    api::{
+        Blocker,
+        condition::some_of,
+        target::{ClusterTargetSpec, LooseKeys},
+    },
     manifest::source::SourceData,
 };
 
@@ -80,5 +84,5 @@ pub fn recognise(spec: &ClusterTargetSpec, secret: &SourceData) -> Result<Fields
             "no kubeconfig and no known field among the keys {keys}; set secretRef.keys"
         )));
     }
-    loose::fields(secret, &crate::api::target::LooseKeys::default())
+    loose::fields(secret, &LooseKeys::default())
 }

@@ -68,7 +68,12 @@ fn an_exported_object_loses_what_its_server_set() {
         },
         "data": {"a": "b2xk", "b": "b2xk"}, "stringData": {"a": "new"},
     });
-    let expected = json!({"apiVersion": "v1", "kind": "Secret", "metadata": {"name": "a"}, "data": {"a": "bmV3", "b": "b2xk"}});
+    let expected = json!({
+        "apiVersion": "v1",
+        "kind": "Secret",
+        "metadata": {"name": "a"},
+        "data": {"a": "bmV3", "b": "b2xk"},
+    });
     assert_eq!(content(exported.to_string()), [expected]);
 }
 

@@ -73,7 +73,12 @@ fn claim(live: &Live, manager: &Manager, set: &Value, yields: impl Fn(Owner<'_>)
     let mut ours = live.owner(manager).map_or_else(
         || {
             let api_version = &live.json()["apiVersion"];
-            json!({"manager": manager.as_str(), "operation": "Apply", "apiVersion": api_version, "fieldsType": "FieldsV1"})
+            json!({
+                "manager": manager.as_str(),
+                "operation": "Apply",
+                "apiVersion": api_version,
+                "fieldsType": "FieldsV1",
+            })
         },
         |owner| owner.0.clone(),
     );

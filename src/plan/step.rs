@@ -3,7 +3,7 @@
 use super::inventory::{Entry, Outcome};
 use crate::{
     api::{Blocker, Reason, manifest::DriftPolicy},
-    health::Health,
+    health::{self, Health},
     object::{Desired, Digest, Live, Manager, ObjectId, Origin, live::items},
 };
 
@@ -29,7 +29,7 @@ impl Sighting {
             resource_version: live.resource_version().to_owned(),
             deleting: live.is_deleting(),
             origin: live.origin(),
-            health: crate::health::assess(group, kind, live),
+            health: health::assess(group, kind, live),
             outcome: if (group, kind) == ("batch", "Job") { outcome(live) } else { None },
             fingerprints: ours.map(|owner| (Digest::of([owner.name()]), owner.fingerprint())).collect(),
         }

@@ -6,6 +6,8 @@ use kube::core::Status;
 use tracing::level_filters::LevelFilter;
 use tracing_subscriber::{Layer, filter::Targets, fmt, layer::SubscriberExt, util::SubscriberInitExt};
 
+use crate::api::condition::root_cause;
+
 #[derive(Clone, Copy, Debug, clap::ValueEnum)]
 pub enum Format {
     Text,
@@ -25,6 +27,6 @@ pub fn init(format: Format, level: LevelFilter) {
 
 /// What went wrong with a request, in the API server's own words if it answered.
 pub fn cause(error: &(dyn Error + 'static)) -> String {
-    let root = crate::api::condition::root_cause(error);
+    let root = root_cause(error);
     root.downcast_ref::<Box<Status>>().map_or_else(|| root.to_string(), |status| status.message.clone())
 }

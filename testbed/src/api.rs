@@ -11,8 +11,16 @@ use std::{
 
 use futures::{AsyncBufReadExt, StreamExt};
 use http_body_util::BodyExt;
-use kube::{Client, Config, client::Body};
+use hyper_util::{
+    client::legacy::{self, connect::HttpConnector},
+    rt::TokioExecutor,
+};
+use kube::{
+    Client, Config,
+    client::{Body, ConfigExt},
+};
 use serde_json::{Value, json};
+use tower::{BoxError, ServiceBuilder};
 
 use crate::{RUNTIME, kubeconfig, require, until};
 
@@ -49,12 +57,19 @@ impl Api {
     pub fn new(url: &str, token: &str) -> Self {
         let client = RUNTIME.block_on(async {
             let file = serde_json::from_value(kubeconfig(url, &json!({"token": token}))).unwrap();
-            let mut config =
-                Config::from_custom_kubeconfig(file, &kube::config::KubeConfigOptions::default())
-                    .await
-                    .unwrap();
-            (config.proxy_url, config.default_retry) = (None, false);
-            Client::try_from(config).unwrap()
+            let config = Config::from_custom_kubeconfig(file, &kube::config::KubeConfigOptions::default())
+                .await
+                .unwrap();
+            // kube's own connector leaves Nagle's algorithm on, which stalls each new connection for 40 ms.
+            let mut tcp = HttpConnector::new();
+            tcp.enforce_http(false);
+            tcp.set_nodelay(true);
+            let https = config.rustls_https_connector_with_connector(tcp).unwrap();
+            let http = legacy::Client::builder(TokioExecutor::new()).build::<_, Body>(https);
+            let layers = ServiceBuilder::new()
+                .layer(config.base_uri_layer())
+                .option_layer(config.auth_layer().unwrap());
+            Client::new(layers.map_err(BoxError::from).service(http), "default")
         });
         Self { client, namespace: "default".to_owned() }
     }

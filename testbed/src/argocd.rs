@@ -120,7 +120,11 @@ impl ArgoCd {
         fill(self.repository.join(folder));
         self.git("add --all");
         self.git("commit --message=change");
-        json!({"repoURL": format!("file://{}", self.repository.display()), "path": folder, "targetRevision": self.git("rev-parse HEAD").trim()})
+        json!({
+            "repoURL": format!("file://{}", self.repository.display()),
+            "path": folder,
+            "targetRevision": self.git("rev-parse HEAD").trim(),
+        })
     }
 
     pub fn commit_objects(&self, folder: &str, objects: &[Value]) -> Value {
@@ -136,7 +140,12 @@ impl ArgoCd {
             "syncOptions": ["ServerSideApply=true", "SkipDryRunOnMissingResource=true"],
             "retry": {"limit": -1, "backoff": {"duration": "1s", "factor": 1, "maxDuration": "1s"}},
         });
-        let spec = json!({"project": "default", "source": source, "destination": {"server": server, "namespace": namespace}, "syncPolicy": policy});
+        let spec = json!({
+            "project": "default",
+            "source": source,
+            "destination": {"server": server, "namespace": namespace},
+            "syncPolicy": policy,
+        });
         object("argoproj.io/v1alpha1", "Application", name).with(json!({"spec": spec}))
     }
 }

@@ -114,7 +114,11 @@ cni.conf_dir = "{here}"
 containerd.runtimes.runc = {{ runtime_type = "io.containerd.runc.v2", options = {{ BinaryName = "{here}/runc" }} }}
 "#
     );
-    let addresses = json!({"type": "host-local", "subnet": "10.244.0.0/24", "routes": [{"dst": format!("{NODE_ADDRESS}/32")}]});
+    let addresses = json!({
+        "type": "host-local",
+        "subnet": "10.244.0.0/24",
+        "routes": [{"dst": format!("{NODE_ADDRESS}/32")}],
+    });
     let network =
         json!({"cniVersion": "0.4.0", "name": "pods", "plugins": [{"type": "ptp", "ipam": addresses}]});
     let kubelet = json!({

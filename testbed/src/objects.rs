@@ -63,14 +63,23 @@ pub fn manifest(name: &str, target: &str, objects: &[Value]) -> Value {
 /// A CRD that takes any content. With `prints_ready` it has a Ready column, as cert-manager's do.
 pub fn definition(group: &str, kind: &str, prints_ready: bool) -> Value {
     let plural = format!("{}s", kind.to_lowercase());
-    let ready = json!({"name": "Ready", "type": "string", "jsonPath": ".status.conditions[?(@.type==\"Ready\")].status"});
+    let ready = json!({
+        "name": "Ready",
+        "type": "string",
+        "jsonPath": ".status.conditions[?(@.type==\"Ready\")].status",
+    });
     let version = json!({
         "name": "v1", "served": true, "storage": true, "subresources": {"status": {}},
         "schema": {"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": true}},
         "additionalPrinterColumns": if prints_ready { vec![ready] } else { vec![] },
     });
     let scope = if kind.starts_with("Cluster") { "Cluster" } else { "Namespaced" };
-    let spec = json!({"group": group, "scope": scope, "names": {"kind": kind, "plural": plural}, "versions": [version]});
+    let spec = json!({
+        "group": group,
+        "scope": scope,
+        "names": {"kind": kind, "plural": plural},
+        "versions": [version],
+    });
     object("apiextensions.k8s.io/v1", "CustomResourceDefinition", &format!("{plural}.{group}"))
         .with(json!({"spec": spec}))
 }

@@ -22,7 +22,10 @@ pub struct Identity {
 impl Identity {
     /// As a kubeconfig's user.
     pub fn as_user(&self) -> Value {
-        json!({"client-certificate-data": STANDARD.encode(&self.certificate), "client-key-data": STANDARD.encode(&self.key)})
+        json!({
+            "client-certificate-data": STANDARD.encode(&self.certificate),
+            "client-key-data": STANDARD.encode(&self.key),
+        })
     }
 }
 

@@ -37,8 +37,16 @@ pub fn story(node: &Node) {
         let (name, hook) =
             (format!("helm{major}"), json!({"enabled": major == 3, "image": format!("{IMAGE}:0.1.0")}));
         let declare = |object| {
-            let spec = json!({"targetRef": {"name": name}, "manifests": [object], "variablesFrom": [{"secretRef": {"name": name}}]});
-            let values = json!({"targets": {&name: {"secretRef": {"name": name}}}, "manifests": {&name: spec}, "wait": hook});
+            let spec = json!({
+                "targetRef": {"name": name},
+                "manifests": [object],
+                "variablesFrom": [{"secretRef": {"name": name}}],
+            });
+            let values = json!({
+                "targets": {&name: {"secretRef": {"name": name}}},
+                "manifests": {&name: spec},
+                "wait": hook,
+            });
             helm(
                 &format!("upgrade --install {name} charts/whenready-resources --wait --values -"),
                 &values.to_string(),

@@ -34,7 +34,12 @@ const OWN_IDENTITY: [(&str, &str); 5] = [
 /// Stores cloud credentials for `holder`, and returns the `auth` that uses them.
 fn cloud_secret(case: &Case, cloud: &str, holder: &str) -> Value {
     let (name, password) = (format!("{holder}-keys"), format!("secret-{holder}"));
-    let key = json!({"type": "service_account", "client_email": holder, "private_key": *GOOGLE_KEY, "token_uri": "https://127.0.0.1:1"});
+    let key = json!({
+        "type": "service_account",
+        "client_email": holder,
+        "private_key": *GOOGLE_KEY,
+        "token_uri": "https://127.0.0.1:1",
+    });
     case.home.apply(match cloud {
         "aws" => secret(&name, &[("AWS_ACCESS_KEY_ID", holder), ("AWS_SECRET_ACCESS_KEY", &password)]),
         "gcp" => secret(&name, &[("key.json", &base64(key.to_string()))]),

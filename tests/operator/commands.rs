@@ -14,7 +14,8 @@ fn status_follows_the_chain_down_to_the_root_cause_and_says_what_to_do() {
     case.expect("app", "WaitingForDependency", "Widget");
     case.expect("far", "WaitingForTarget", "Secret");
     case.expect("base", "WaitingForKind", "");
-
+    case.expect_target("later", "SecretNotFound", "");
+    case.expect_target("prod", "Connected", "");
     let shown = whenready(&case, "status", "").success();
     let chain = "\n  └ ManagedManifest base: WaitingForKind: ";
     for expected in [

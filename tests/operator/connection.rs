@@ -27,7 +27,11 @@ fn a_client_certificate_works_and_so_does_a_token_with_a_trailing_newline() {
 fn a_kubeconfig_can_neither_run_a_program_nor_read_a_file() {
     let (case, folder) = (Case::bare(), scratch("loot"));
     std::fs::write(folder.join("token"), OPERATOR_TOKEN).unwrap();
-    let exec = json!({"apiVersion": "client.authentication.k8s.io/v1", "command": "/usr/bin/touch", "args": [folder.join("ran")]});
+    let exec = json!({
+        "apiVersion": "client.authentication.k8s.io/v1",
+        "command": "/usr/bin/touch",
+        "args": [folder.join("ran")],
+    });
     for (user, words) in
         [(json!({"exec": exec}), "exec"), (json!({"tokenFile": folder.join("token")}), "tokenFile")]
     {

@@ -68,12 +68,13 @@ fn an_autoscaler_keeps_its_replicas_under_ignore_fields() {
         case.away.until("Deployment/a", |own| own["metadata"]["labels"]["version"] == version)["spec"]["replicas"].take()
     };
     assert_eq!([edit("v1"), edit("v2")], [2, 2]);
+    let scale =
+        |replicas: u32| case.away.patch("Deployment/a/scale", json!({"spec": {"replicas": replicas}}));
+    scale(3);
+    assert_eq!(edit("v3"), 3);
     let before = case.writes("");
-    for replicas in 3..=9 {
-        case.away.patch("Deployment/a/scale", json!({"spec": {"replicas": replicas}}));
-    }
-    assert_eq!(edit("v3"), 9);
-    assert!(case.writes("") - before < 7, "{}", case.writes("") - before);
+    (4..=9).for_each(|replicas| drop(scale(replicas)));
+    assert_eq!((edit("v4"), case.writes("") - before), (json!(9), 1));
 }
 
 #[test]

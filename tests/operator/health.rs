@@ -7,7 +7,12 @@ fn an_issuer_is_ready_only_when_it_says_so_for_its_generation() {
     let case = Case::new();
     let path = format!("{}/a", case.define("ClusterIssuer", true));
     let say = |status, generation| {
-        let ready = json!({"type": "Ready", "status": status, "observedGeneration": generation, "message": "no account"});
+        let ready = json!({
+            "type": "Ready",
+            "status": status,
+            "observedGeneration": generation,
+            "message": "no account",
+        });
         case.away.patch(&format!("{path}/status"), json!({"status": {"conditions": [ready]}}));
     };
     case.declare("m", &[issuer(&case.group(), "a")], "");
@@ -54,7 +59,12 @@ fn a_deployment_follows_its_rollout() {
 fn a_cel_rule_replaces_the_built_in_one() {
     let case = Case::new();
     let path = format!("{}/a/status", case.define("Widget", true));
-    let check = json!({"group": case.group(), "kind": "Widget", "ready": "self.status.phase == 'Up'", "failed": "self.status.phase == 'Broken'"});
+    let check = json!({
+        "group": case.group(),
+        "kind": "Widget",
+        "ready": "self.status.phase == 'Up'",
+        "failed": "self.status.phase == 'Broken'",
+    });
     case.declare("m", &[case.custom_object("Widget", "a")], json!({"healthChecks": [check]}));
     case.expect("m", "Progressing", "its health check");
     for (phase, reason) in [("Up", "Ready"), ("Broken", "Unhealthy")] {

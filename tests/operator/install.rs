@@ -55,6 +55,7 @@ fn kubectl_shows_and_waits_truthfully() {
     case.home.apply(target("prod"));
     case.declare("m", &[config_map("a", "1")], "");
     case.expect("m", "WaitingForTarget", "Secret");
+    case.expect_target("prod", "SecretNotFound", "");
     let table = kubectl("get whenready").success();
     assert_eq!(table.matches("Secret prod not found").count(), 3, "{table}");
     assert_ne!(kubectl("wait --for=condition=Ready managedmanifest/m --timeout=0").code, 0);

@@ -65,7 +65,12 @@ fn content(name: &str, url: &str, gateway: &str, own: &pki::Identity) -> String 
         }
         "argocd_token" => json!({"bearerToken": OPERATOR_TOKEN, "tlsClientConfig": {"insecure": false, "caData": base64(ca)}}).to_string(),
         "argocd_cert" => {
-            let tls = json!({"serverName": "kubernetes.test", "caData": base64(ca), "certData": base64(&own.certificate), "keyData": base64(&own.key)});
+            let tls = json!({
+                "serverName": "kubernetes.test",
+                "caData": base64(ca),
+                "certData": base64(&own.certificate),
+                "keyData": base64(&own.key),
+            });
             json!({"tlsClientConfig": tls}).to_string()
         }
         _ => base64(content(name.strip_suffix("64").unwrap(), url, gateway, own)),

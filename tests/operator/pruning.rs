@@ -34,8 +34,16 @@ fn a_denied_deletion_is_reported_and_goes_through_once_it_is_allowed() {
     case.deliver("m", &[config_map("a", "")], "");
     let (root, name) = ("/apis/admissionregistration.k8s.io", &case.name);
     let version = if *MINOR_VERSION < 30 { "v1beta1" } else { "v1" };
-    let rule = json!({"apiGroups": [""], "apiVersions": ["v1"], "resources": ["configmaps"], "operations": ["DELETE"]});
-    let policy = json!({"matchConstraints": {"resourceRules": [rule]}, "validations": [{"expression": "false", "message": "not today"}]});
+    let rule = json!({
+        "apiGroups": [""],
+        "apiVersions": ["v1"],
+        "resources": ["configmaps"],
+        "operations": ["DELETE"],
+    });
+    let policy = json!({
+        "matchConstraints": {"resourceRules": [rule]},
+        "validations": [{"expression": "false", "message": "not today"}],
+    });
     let selector = json!({"namespaceSelector": {"matchLabels": {"kubernetes.io/metadata.name": name}}});
     let binding = json!({"policyName": name, "validationActions": ["Deny"], "matchResources": selector});
     let binding_path = format!("{root}/{version}/validatingadmissionpolicybindings/{name}");

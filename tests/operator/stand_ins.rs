@@ -221,7 +221,11 @@ fn sts(head: &Parts, body: &str) -> Option<String> {
 }
 
 fn pod_identity(head: &Parts) -> Option<String> {
-    let keys = json!({"AccessKeyId": "pod-temporary", "SecretAccessKey": "secret-pod-temporary", "Token": "session/+="});
+    let keys = json!({
+        "AccessKeyId": "pod-temporary",
+        "SecretAccessKey": "secret-pod-temporary",
+        "Token": "session/+=",
+    });
     (header(&head.headers, "authorization") == OWN_PROOF).then(|| keys.to_string())
 }
 

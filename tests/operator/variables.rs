@@ -6,7 +6,12 @@ use crate::support::*;
 fn values_arrive_intact_and_scripts_are_left_alone() {
     let case = Case::new();
     let (pem, script) = (pki::AUTHORITY.pem(), "cat <<EOF >> ${HOME}/a\n{{ x }} << 2 >>\nEOF\n");
-    let data = json!({"zone": "<< var.zone >>", "pem": "<< var.pem >>", "script": script, "who": "<< target.name >>"});
+    let data = json!({
+        "zone": "<< var.zone >>",
+        "pem": "<< var.pem >>",
+        "script": script,
+        "who": "<< target.name >>",
+    });
     let objects = [
         object("v1", "ConfigMap", "a").with(json!({"data": data})),
         annotated(config_map("raw", "<< var.zone >>"), "substitute", "false"),

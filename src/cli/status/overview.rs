@@ -10,6 +10,7 @@ use crate::{
     api::{
         ClusterTarget, Key, Lifecycle, ManagedManifest, Reason,
         condition::{Condition, READY, printable},
+        delivery::ObjectState,
         manifest::TargetState,
     },
     cli::output::Colour,
@@ -102,7 +103,7 @@ impl Walk<'_> {
                     .filter(|own| own.manifest_key() == key && own.spec.target_name == state.name);
                 let objects =
                     deliveries.filter_map(|own| own.status.as_ref()).flat_map(|status| &status.not_ready);
-                let node = |own: &crate::api::delivery::ObjectState| {
+                let node = |own: &ObjectState| {
                     let (kind, name) = own.object.split_once(' ').unwrap_or_default();
                     Node::new(kind, &format!("{name} on {}", state.name), false, &own.reason, &own.message)
                 };

@@ -4,6 +4,7 @@ use serde_json::Value;
 
 use crate::{
     api::{Blocker, crd},
+    cli::resource_name,
     health::cel,
     object::live::items,
 };
@@ -27,10 +28,7 @@ impl Schemas {
                 for field in ["apiVersion", "kind", "metadata", "status"] {
                     schema["properties"][field] = Value::Null;
                 }
-                if object["metadata"]["name"]
-                    .as_str()
-                    .is_some_and(|name| crate::cli::resource_name(name).is_err())
-                {
+                if object["metadata"]["name"].as_str().is_some_and(|name| resource_name(name).is_err()) {
                     problems.push(
                         "metadata.name: must be lower-case letters, digits, dashes and dots".to_owned(),
                     );

@@ -13,7 +13,7 @@ use kube::{Api, Resource, ResourceExt, api::PartialObjectMeta};
 use super::{Reconciler, UNREGISTERED, ledger::Ledger, pass::Pass, remove::Terms};
 use crate::{
     api::{
-        Blocker, Delivery, FINALIZER, Lifecycle, ManagedManifest, Reason, crd,
+        Blocker, Delivery, FINALIZER, Key, Lifecycle, ManagedManifest, Reason, crd,
         manifest::{DeletionPolicy, ManagedManifestSpec},
     },
     cluster::Cluster,
@@ -21,13 +21,13 @@ use crate::{
         Context, Error,
         manifest::{is_owned_by, new_delivery},
         rendering::Rendering,
-        store::{Term, manager_of},
+        store::{Kind, Term, manager_of},
     },
     plan::{
         removal::{GRACE, ORPHAN_POLICY},
         report::{Findings, Report},
     },
-    wake::Alarm,
+    wake::{Alarm, Waker},
 };
 
 /// How long a teardown waits for another manifest to take an object over.
@@ -131,9 +131,7 @@ impl Reconciler {
         }
         let last_word = match progress {
             Ok(Progress::Pending(Some(report))) => report.verdict.ready.err().map(|blocker| blocker.message),
-            _ => {
-                crate::controller::store::Kind::ready(&**ledger.delivery()).map(|ready| ready.message.clone())
-            }
+            _ => ledger.delivery().ready().map(|ready| ready.message.clone()),
         };
         let why = format!("spec.deletionTimeout ran out: {}", last_word.unwrap_or_default());
         ledger.abandon(manifest.as_deref().or(teardown.condemned.as_deref()), &why);
@@ -153,8 +151,7 @@ impl Reconciler {
         let target = context.targets.get(&key, &self.cues.wishes);
         ledger.follow(rendering, Some(rendering.revision_for(target.as_deref())));
         if manifest.spec.suspended() {
-            ledger.orphan(Some(manifest), "the ManagedManifest is suspended");
-            return Ok(Progress::Done);
+            return Ok(orphaned(ledger, manifest, "the ManagedManifest is suspended"));
         }
         let target = match target {
             Some(target) if target.spec.suspended() => {
@@ -167,9 +164,9 @@ impl Reconciler {
                 return Ok(Progress::Done);
             }
         };
-        // A pass that hangs on a dead connection must not sit out a new one.
-        let relinked = self.cues.waker.child();
         context.fleet.get(&key, &self.cues.waker);
+        // A pass that hangs on a dead connection must not sit out a new one.
+        let relinked = Waker::default();
         let Some(link) = context.fleet.get(&key, &relinked) else { return Ok(Progress::Pending(None)) };
         let cluster = match &link.cluster {
             Ok(cluster) => Ok(cluster),
@@ -251,7 +248,7 @@ async fn occasion(context: &Context, delivery: &Delivery) -> Result<Occasion, Er
         return Ok(Occasion::Replacement(manifest));
     }
     // The garbage collector takes the owner off the Delivery, and then its finalizer off the manifest.
-    let current = context.deliveries.fetch(&crate::api::Key::of(delivery)).await?;
+    let current = context.deliveries.fetch(&Key::of(delivery)).await?;
     if manifest.has_finalizer("orphan") || !current.is_some_and(|current| is_owned_by(&current, &manifest)) {
         return Ok(Occasion::Orphaning(
             Some(manifest),

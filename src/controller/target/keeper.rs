@@ -14,7 +14,7 @@ use crate::{
     cluster::{self, Account, Cause, Transport},
     controller::{Context, Error},
     credentials::{self, Address, Hidden, Login, Settings, Trust, expiry::Validity},
-    object::Digest,
+    object::{Digest, digest::sha256_hex},
     plan::backoff::{Pace, Streak},
     wake::Waker,
 };
@@ -254,5 +254,5 @@ fn tie(target: &ClusterTarget, address: &Address) -> String {
     };
     // All 256 bits, since the parts are chosen by whoever might want a collision.
     let parts = [uid.as_bytes(), b"\n", address.server.as_bytes(), b"\n", name.as_bytes(), b"\n"];
-    crate::object::digest::sha256_hex(parts.into_iter().chain(trust))
+    sha256_hex(parts.into_iter().chain(trust))
 }

@@ -7,6 +7,7 @@ use crate::{
     cluster::Transport,
     controller::{Context, Error, sources::Readings},
     credentials::{self, Input},
+    fleet,
     wake::Waker,
 };
 
@@ -50,7 +51,7 @@ impl Given {
         }
         let secret = |name: &String| secrets.get(&(SourceKind::Secret, name.clone()));
         let settings = match secret(name) {
-            _ if spec.suspended() => Err(crate::fleet::suspension()),
+            _ if spec.suspended() => Err(fleet::suspension()),
             Some(own) => credentials::read(&Input {
                 spec,
                 namespace: &key.namespace,
