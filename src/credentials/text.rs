@@ -55,7 +55,9 @@ pub fn unbase64(text: &str) -> Option<Vec<u8>> {
 
 /// PEM, or base64 of PEM, without the indentation that a template may have given it.
 pub fn pem(text: &Hidden) -> Hidden {
-    let unwrapped = unbase64(text.expose()).and_then(|bytes| Hidden::of_bytes(&bytes));
+    // Dashes are letters of one base64 alphabet, so a short PEM can happen to decode.
+    let is_wrapped = !text.expose().contains("-----BEGIN");
+    let unwrapped = is_wrapped.then(|| Hidden::of_bytes(&unbase64(text.expose())?)).flatten();
     let lines: Vec<_> = unwrapped.as_ref().unwrap_or(text).expose().lines().map(str::trim).collect();
     Hidden(lines.join("\n").into())
 }
@@ -68,4 +70,20 @@ pub fn document(bytes: &[u8]) -> Result<Value, String> {
     let document = text::documents(&text, MAX_BYTES).next().transpose();
     let document = document.map_err(|error| format!("line {}: {error}", error.line))?;
     Ok(document.and_then(|document| serde_json::from_str(&document.json).ok()).unwrap_or_default())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn pem_that_happens_to_be_valid_base64_stays_pem() {
+        let text = "-----BEGIN KEY-----\nAAAA\n-----END KEY-----";
+        let text = (0..4).map(|more| text.replace("AAAA", &"A".repeat(4 + more)));
+        let decodable: Vec<_> = text.filter(|own| unbase64(own).is_some()).collect();
+        assert!(!decodable.is_empty());
+        for own in decodable {
+            assert_eq!(pem(&Hidden::new(&own).unwrap()).expose(), own);
+        }
+    }
 }
