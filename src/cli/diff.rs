@@ -24,6 +24,7 @@ use crate::{
     },
     manifest::{self, Sources, Template},
     object::DigestKey,
+    plan::report::no_targets,
 };
 
 /// Show what each target would create, change and prune, by server dry run
@@ -101,10 +102,7 @@ async fn preview_all(
         .map(ResourceExt::name_any);
     let selected: BTreeSet<_> = selected.chain(spec.target_ref.iter().map(|own| own.name.clone())).collect();
     if selected.is_empty() {
-        report.add(
-            &subject,
-            Blocker::new(Reason::NoTargets, "no ClusterTarget matches spec.targetSelector").into(),
-        )?;
+        report.add(&subject, no_targets().into())?;
     }
     for name in selected.iter().chain(deliveries.keys().filter(|name| !selected.contains(*name))) {
         let subject = format!("{subject}, target {name}");

@@ -37,7 +37,7 @@ use super::{
     store::{Store, Term, manager_of},
 };
 use crate::{
-    api::{Blocker, Delivery, FINALIZER, Key, Lifecycle, Reason, manifest::DeletionPolicy},
+    api::{Blocker, Delivery, FINALIZER, Key, Lifecycle, Reason},
     plan::{
         removal,
         report::{Findings, Report},
@@ -170,12 +170,11 @@ impl Reconciler {
             if let Err(blocker) = held {
                 return Ok(blocker.into());
             }
-            Terms::lasting((pass.spec().prune == Some(false)).then_some(removal::NO_PRUNING))
+            Terms::lasting(removal::kept_on_prune(pass.spec()))
         } else {
             self.memory = None;
             ledger.inventory.remove_all();
-            let orphans = pass.spec().deletion_policy == Some(DeletionPolicy::Orphan);
-            Terms { after_dependents: true, ..Terms::lasting(orphans.then_some(removal::ORPHAN_POLICY)) }
+            Terms { after_dependents: true, ..Terms::lasting(removal::kept_on_leaving(pass.spec())) }
         };
         self.removals.run(pass, ledger, &terms, &mut findings).await?;
         Ok(findings.into_report())

@@ -3,15 +3,27 @@
 use std::time::Duration;
 
 use super::inventory::Entry;
-use crate::object::{DELETION_POLICY_ANNOTATION, Live, Manager, ObjectId, Origin, Stage};
+use crate::{
+    api::manifest::{DeletionPolicy, ManagedManifestSpec},
+    object::{DELETION_POLICY_ANNOTATION, Live, Manager, ObjectId, Origin, Stage},
+};
 
 /// How long an object stays after it stops being wanted, so that another manifest can claim it.
 pub const GRACE: Duration = Duration::from_secs(5);
 
 // Why an object is kept.
-pub const NO_PRUNING: &str = "spec.prune is false";
 pub const ORPHAN_POLICY: &str = "spec.deletionPolicy is Orphan";
 pub const HELD: &str = "another manifest holds it";
+
+/// The setting that keeps an object which leaves its manifest, if the manifest has one.
+pub fn kept_on_prune(spec: &ManagedManifestSpec) -> Option<&'static str> {
+    (spec.prune == Some(false)).then_some("spec.prune is false")
+}
+
+/// The setting that keeps all objects when the manifest leaves a target, if it has one.
+pub fn kept_on_leaving(spec: &ManagedManifestSpec) -> Option<&'static str> {
+    (spec.deletion_policy == Some(DeletionPolicy::Orphan)).then_some(ORPHAN_POLICY)
+}
 
 /// Another Delivery's interest in an object.
 #[derive(Clone, Debug, PartialEq, Eq)]

@@ -102,9 +102,7 @@ pub fn summarise<'a>(targets: impl IntoIterator<Item = (&'a str, Option<Verdict>
     }
     blocked.sort_by_key(|(name, blocker)| (blocker.rank(), *name));
     let ready = match blocked.split_first() {
-        None if counts.total == 0 => {
-            Err(Blocker::new(Reason::NoTargets, "no ClusterTarget matches spec.targetSelector"))
-        }
+        None if counts.total == 0 => Err(no_targets()),
         None if counts.total == 1 => Ok(healthy),
         None => Ok(format!("{} ready", counted(counts.total as usize, "target"))),
         Some(((name, first), rest)) => Err(and_more(on_target(first.clone(), name), rest.len(), "target")),
@@ -119,6 +117,10 @@ pub fn summarise<'a>(targets: impl IntoIterator<Item = (&'a str, Option<Verdict>
         counts,
         not_ready: listed.collect(),
     }
+}
+
+pub fn no_targets() -> Blocker {
+    Blocker::new(Reason::NoTargets, "no ClusterTarget matches spec.targetSelector")
 }
 
 /// Names the target, unless the message already starts with it.

@@ -8,7 +8,7 @@ use super::{Proposal, text};
 use crate::{
     api::{
         Blocker, ClusterTarget, Delivery, Key,
-        manifest::{AdoptionPolicy, ConflictPolicy, DeletionPolicy, DriftPolicy, ManagedManifestSpec},
+        manifest::{AdoptionPolicy, ConflictPolicy, DriftPolicy, ManagedManifestSpec},
     },
     cluster::{self, Cause, Cluster, Kind},
     manifest::{Objects, Template, substitute::Variables},
@@ -88,9 +88,8 @@ impl<'a> Preview<'a> {
             Err(blocker) => return vec![blocker.into()],
         };
         let kept_by = match wanted {
-            Some(_) => (self.spec().prune == Some(false)).then_some(removal::NO_PRUNING),
-            None => (self.spec().deletion_policy == Some(DeletionPolicy::Orphan))
-                .then_some(removal::ORPHAN_POLICY),
+            Some(_) => removal::kept_on_prune(self.spec()),
+            None => removal::kept_on_leaving(self.spec()),
         };
         let applies = stream::iter(objects.iter()).map(async |object| {
             let result = self.apply(object, &objects).await;

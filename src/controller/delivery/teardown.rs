@@ -14,7 +14,7 @@ use super::{Reconciler, UNREGISTERED, ledger::Ledger, pass::Pass, remove::Terms}
 use crate::{
     api::{
         Blocker, Delivery, FINALIZER, Key, Lifecycle, ManagedManifest, Reason, crd,
-        manifest::{DeletionPolicy, ManagedManifestSpec},
+        manifest::ManagedManifestSpec,
     },
     cluster::Cluster,
     controller::{
@@ -24,7 +24,7 @@ use crate::{
         store::{Kind, Term, manager_of},
     },
     plan::{
-        removal::{GRACE, ORPHAN_POLICY},
+        removal::{GRACE, ORPHAN_POLICY, kept_on_leaving},
         report::{Findings, Report},
     },
     wake::{Alarm, Waker},
@@ -146,7 +146,8 @@ impl Reconciler {
         alarm: &Alarm,
     ) -> Result<Progress, Error> {
         let (context, manifest) = (self.context.clone(), &*rendering.manifest);
-        let orphans = manifest.spec.deletion_policy == Some(DeletionPolicy::Orphan);
+        let kept_by = kept_on_leaving(&manifest.spec);
+        let orphans = kept_by.is_some();
         let key = ledger.delivery().target_key();
         let target = context.targets.get(&key, &self.cues.wishes);
         ledger.follow(rendering, Some(rendering.revision_for(target.as_deref())));
@@ -191,7 +192,7 @@ impl Reconciler {
         let half = manifest.spec.deletion_timeout() / 2;
         let terms = Terms {
             grace: if orphans { Duration::ZERO } else { GRACE.min(half) },
-            kept_by: orphans.then_some(ORPHAN_POLICY),
+            kept_by,
             patient: !alarm.has_reached(teardown.started + HEIR_PATIENCE.min(half)),
             hurried: true,
             after_dependents: true,
