@@ -121,10 +121,7 @@ impl Api {
                 (None, Some(row)) => (kind, row.0.to_owned(), lists(row.1)),
                 (None, None) => panic!("unknown kind {kind}"),
             };
-        let plural = kind
-            .strip_suffix('y')
-            .map_or_else(|| format!("{kind}s"), |stem| format!("{stem}ies"))
-            .to_lowercase();
+        let plural = plural(kind);
         let scope = if namespaced && !self.namespace.is_empty() {
             format!("/namespaces/{}", self.namespace)
         } else {
@@ -245,6 +242,10 @@ impl Api {
         });
         receiver
     }
+}
+
+pub(crate) fn plural(kind: &str) -> String {
+    kind.strip_suffix('y').map_or_else(|| format!("{kind}s"), |stem| format!("{stem}ies")).to_lowercase()
 }
 
 #[track_caller]

@@ -10,10 +10,13 @@ use std::{
 };
 
 use axum::{Router, body::Body, extract::Request, response::Response, serve::Listener};
+use futures::StreamExt;
 use http::header;
+use http_body_util::BodyExt;
 use parking_lot::Mutex;
 use tokio::{
     net::{TcpListener, TcpStream},
+    sync::watch,
     task::JoinHandle,
 };
 use tokio_rustls::{
@@ -42,6 +45,7 @@ struct Shared {
     upstream: Api,
     fault: Mutex<Fault>,
     requests: AtomicUsize,
+    end_watches: watch::Sender<()>,
 }
 
 impl Gateway {
@@ -65,6 +69,7 @@ impl Gateway {
             upstream,
             fault: Mutex::new(Box::new(|_, _| None)),
             requests: AtomicUsize::new(0),
+            end_watches: watch::Sender::default(),
         });
         let own = shared.clone();
         let routes = Router::new().fallback(async move |request| forward(&own, request).await);
@@ -78,6 +83,11 @@ impl Gateway {
     /// `fault` gets each request's method and path, and may answer it.
     pub fn inject(&self, fault: impl FnMut(&str, &str) -> Option<http::Response<String>> + Send + 'static) {
         *self.shared.fault.lock() = Box::new(fault);
+    }
+
+    /// Ends the watches that are open now, as a server does when their time is up.
+    pub fn end_watches(&self) {
+        self.shared.end_watches.send_replace(());
     }
 
     pub fn requests(&self) -> usize {
@@ -100,13 +110,20 @@ async fn forward(shared: &Shared, request: Request) -> Response {
     {
         return refuse(401);
     }
+    let mut end_watches = shared.end_watches.subscribe();
     if let Some(answer) = shared.fault.lock()(head.method.as_str(), &path) {
         return answer.map(Body::from);
     }
     head.uri = path.parse().unwrap();
     let Ok(body) = axum::body::to_bytes(body, usize::MAX).await else { return refuse(400) };
-    let answer = shared.upstream.client.send(Request::from_parts(head, body.into())).await;
-    answer.map_or_else(|_| refuse(502), |answer| answer.map(Body::new))
+    let Ok(answer) = shared.upstream.client.send(Request::from_parts(head, body.into())).await else {
+        return refuse(502);
+    };
+    if !path.contains("watch=true") {
+        return answer.map(Body::new);
+    }
+    let ended = async move { end_watches.changed().await };
+    answer.map(|events| Body::from_stream(events.into_data_stream().take_until(ended)))
 }
 
 struct Tls(TcpListener, TlsAcceptor);

@@ -5,6 +5,7 @@
 
 mod api;
 mod argocd;
+mod etcd;
 mod gateway;
 mod node;
 pub mod objects;
@@ -24,6 +25,7 @@ use std::{
 pub use self::{
     api::{Api, Refusal, arrival, documents},
     argocd::ArgoCd,
+    etcd::Etcd,
     gateway::Gateway,
     node::{NODE_ADDRESS, Node},
     operator::{Management, Operator},

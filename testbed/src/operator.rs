@@ -19,7 +19,12 @@ pub struct Management {
 impl Management {
     /// The chart's release and namespace are both called `whenready`.
     pub fn start(binary: impl AsRef<Path>) -> Self {
-        let management = Self { server: Server::started(), binary: binary.as_ref().to_owned() };
+        Self::on(Server::started(), binary)
+    }
+
+    /// Installs the chart on a cluster that is running already.
+    pub fn on(server: Server, binary: impl AsRef<Path>) -> Self {
+        let management = Self { server, binary: binary.as_ref().to_owned() };
         management.install("whenready", &[]);
         management
     }

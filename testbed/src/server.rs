@@ -6,7 +6,7 @@ use base64::{Engine, engine::general_purpose::STANDARD};
 use parking_lot::Mutex;
 use serde_json::{Value, json};
 
-use crate::{Api, Port, Process, Signal, pki::AUTHORITY, run, scratch, tool, until};
+use crate::{Api, Etcd, Port, Process, Signal, pki::AUTHORITY, run, scratch, tool, until};
 
 const ADMIN_TOKEN: &str = "admin-token";
 /// An administrator too, under a name of its own, so that its requests can be counted.
@@ -83,11 +83,10 @@ impl Server {
         server
     }
 
-    /// Starts it, or starts it again with the data that it had.
-    pub fn start(&mut self) {
-        let _turn = STARTING.lock();
-        let [client, peer] = self.etcd_ports.each_ref().map(|port| port.url("http"));
+    /// Its etcd, which is started if it does not run yet.
+    pub fn etcd(&mut self) -> Etcd {
         if self.others.is_empty() {
+            let [client, peer] = self.etcd_ports.each_ref().map(|port| port.url("http"));
             let mut etcd = tool("etcd");
             etcd.args(["--data-dir=etcd", "--unsafe-no-fsync", "--listen-peer-urls", &peer]);
             etcd.args(["--listen-client-urls", &client, "--advertise-client-urls", &client]);
@@ -100,6 +99,14 @@ impl Server {
             etcd.env("ETCD_UNSUPPORTED_ARCH", "arm64");
             self.others.push(self.spawn(&mut etcd, "etcd"));
         }
+        Etcd::at(self.etcd_ports[0].number)
+    }
+
+    /// Starts it, or starts it again with the data that it had.
+    pub fn start(&mut self) {
+        let _turn = STARTING.lock();
+        self.etcd();
+        let client = self.etcd_ports[0].url("http");
         let mut command = tool("kube-apiserver");
         command.args(["--etcd-servers", &client, &format!("--secure-port={}", self.port.number)]).args([
             "--bind-address=127.0.0.1",
