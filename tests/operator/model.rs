@@ -1,4 +1,5 @@
 //! Random edits, moves, deletions, outages and kills, checked against a model of what should be where.
+//! The model tracks UIDs, so it also sees an object that was wrongly deleted and created again.
 //!
 //! `KILLS=200 SEED=7 cargo test --test operator model` makes it a long run.
 
@@ -24,11 +25,43 @@ struct Model {
     values: [u32; NAMES],
     /// Names are not used again, because a deletion may still be running.
     next_manifest: usize,
+    /// The objects that must not be deleted and created again, each with its UID once it was seen.
+    uids: BTreeMap<Placement, Option<String>>,
+    /// The objects that no manifest wanted at some time since the last check. A prune may be under way.
+    released: BTreeSet<Placement>,
 }
+
+/// The index of a target, and the number of an object.
+type Placement = (usize, usize);
 
 impl Model {
     fn clusters(&self) -> [&Api; 2] {
         [&self.case.away, &self.case.home]
+    }
+
+    fn wanted(&self) -> BTreeSet<Placement> {
+        self.manifests.values().flat_map(|(side, names)| names.iter().map(|name| (*side, *name))).collect()
+    }
+
+    /// Brings the list of objects that must keep their UID in line with the manifests.
+    fn follow_manifests(&mut self) {
+        let wanted = self.wanted();
+        self.released.extend(self.uids.keys().filter(|placement| !wanted.contains(placement)));
+        self.uids.retain(|placement, _| wanted.contains(placement));
+        for placement in wanted.difference(&self.released) {
+            self.uids.entry(*placement).or_default();
+        }
+    }
+
+    /// An object that was wanted all along still has the UID that it was first seen with.
+    fn check_uids(&mut self) {
+        let live = self.clusters().map(|cluster| cluster.list("ConfigMap"));
+        for ((side, name), known) in &mut self.uids {
+            let found = live[*side].iter().find(|object| object["metadata"]["name"] == format!("o{name}"));
+            let uid = found.map(|object| text(&object["metadata"]["uid"]).to_owned());
+            assert!(known.is_none() || *known == uid, "o{name} was deleted from {}", TARGETS[*side]);
+            *known = uid;
+        }
     }
 
     fn write(&self, manifest: usize) {
@@ -54,6 +87,7 @@ impl Model {
             self.write(self.next_manifest);
             self.next_manifest += 1;
         }
+        self.follow_manifests();
         let mut pick = || *self.manifests.keys().nth(self.random.usize(..MANIFESTS)).unwrap();
         let (one, other, name, side) = (pick(), pick(), self.random.usize(..NAMES), self.random.usize(..2));
         match self.random.u8(..16) {
@@ -81,12 +115,14 @@ impl Model {
             13 => {
                 let cluster = self.clusters()[side];
                 cluster.request("DELETE", &cluster.path(&format!("ConfigMap/o{name}")), &Value::Null).ok();
+                self.uids.remove(&(side, name));
             }
             _ => {
                 let mode = if self.random.u8(..3) == 0 { Mode::Down } else { Mode::Open };
                 [&mut self.case.proxy, &mut self.second][side].set(mode);
             }
         }
+        self.follow_manifests();
     }
 
     fn check(&mut self) {
@@ -121,6 +157,9 @@ impl Model {
             }
             Ok(())
         });
+        self.released.clear();
+        self.follow_manifests();
+        self.check_uids();
     }
 }
 
@@ -131,8 +170,16 @@ fn after_random_changes_outages_and_kills_each_target_holds_exactly_what_the_man
     case.home.apply(credentials("second", &second.url()));
     case.home.apply(target("second"));
     let random = fastrand::Rng::with_seed(seed());
-    let mut model =
-        Model { case, second, random, manifests: BTreeMap::new(), values: [0; NAMES], next_manifest: 0 };
+    let mut model = Model {
+        case,
+        second,
+        random,
+        manifests: BTreeMap::new(),
+        values: [0; NAMES],
+        next_manifest: 0,
+        uids: BTreeMap::new(),
+        released: BTreeSet::new(),
+    };
 
     let lookalike = config_map("lookalike", "").with("metadata: {labels: {whenready.dev/managed: created}}");
     let bystanders = model
@@ -147,6 +194,7 @@ fn after_random_changes_outages_and_kills_each_target_holds_exactly_what_the_man
             if model.random.u8(..8) == 0 { model.random.u64(4950..5150) } else { model.random.u64(..200) };
         std::thread::sleep(Duration::from_millis(pause));
         model.case.operator.restart();
+        model.check_uids();
         if kill % KILLS_PER_CHECK == 0 || kill == kills {
             model.check();
         }
