@@ -79,3 +79,23 @@ fn a_leader_that_was_frozen_does_not_undo_its_successors_work() {
     until("it has noticed", || require(case.operator.log().contains("lost the Lease"), "it has not"));
     assert_eq!((case.value("a"), case.writes("")), ("2".to_owned(), writes));
 }
+
+#[test]
+fn a_leader_that_lost_its_lease_writes_nothing_more() {
+    let (case, _proxy, mut standby) = pair();
+    standby.kill();
+    case.home.within("whenready").patch(
+        &format!("Lease/{}", case.name),
+        "spec: {holderIdentity: somebody-else, leaseDurationSeconds: 3600}",
+    );
+    until("it has noticed", || require(case.operator.log().contains("lost the Lease"), "it has not"));
+
+    let writes = (case.writes(""), case.writes_at_home());
+    case.away.patch("ConfigMap/a", "data: {key: edited}");
+    case.declare("m", &[config_map("b", "1")], "");
+    case.declare("new", &[config_map("c", "1")], "");
+    // The clock needs an operator that works, so it runs in another namespace.
+    Case::new().outlast_a_prune();
+    assert_eq!((case.writes(""), case.writes_at_home()), writes);
+    assert_eq!(holder(&case), "somebody-else");
+}

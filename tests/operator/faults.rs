@@ -110,6 +110,46 @@ fn after_an_expired_watch_what_was_missed_is_repaired() {
 }
 
 #[test]
+fn after_410_gone_both_clusters_are_listed_again_and_what_was_missed_is_acted_on() {
+    // One cluster plays both parts. Its history is compacted, so it cannot be a shared one.
+    let mut management = Management::start(BINARY);
+    let (api, gateway) = (management.server.api(), Gateway::new(&management.server));
+    let _operator = operator_behind(&gateway, "default");
+    let source = |value| config_map("source", &config_map("sourced", value).to_string());
+    let objects = |value| [config_map("edited", value), config_map("drifted", "1"), config_map("lost", "1")];
+    api.apply(credentials("prod", &gateway.url()));
+    api.apply(target("prod"));
+    api.apply(source("1"));
+    api.apply(manifest("m", "prod", &objects("1")));
+    api.apply(manifest("n", "prod", &[]).with("spec: {manifestsFrom: [{configMapRef: {name: source}}]}"));
+    for name in ["m", "n"] {
+        expect(&api, &format!("ManagedManifest/{name}"), "Ready", "");
+    }
+
+    // An empty watch makes the operator ask again from the same resource version, until that is gone.
+    gateway.inject(|_, path| answer(200, "").filter(|_| path.contains("watch=true")));
+    gateway.end_watches();
+    api.apply(manifest("m", "prod", &objects("2")));
+    api.apply(source("2"));
+    api.patch("ConfigMap/drifted", "data: {key: edited}");
+    api.delete("ConfigMap/lost");
+    api.apply(config_map("latest", ""));
+    management.server.etcd().compact();
+    assert_eq!(api.get("ConfigMap/edited")["data"]["key"], "1");
+    gateway.inject(|_, _| None);
+
+    for (name, value) in [("edited", "2"), ("sourced", "2"), ("drifted", "1"), ("lost", "1")] {
+        api.until(&format!("ConfigMap/{name}"), |object| object["data"]["key"] == value);
+    }
+    // One list fills each cache at the start, and the second follows the 410.
+    for watched in ["/managedmanifests?", "/configmaps?&labelSelector"] {
+        let requests = management.server.requests();
+        let lists = requests.iter().filter(|request| request.verb == "list" && request.uri.contains(watched));
+        assert_eq!(lists.count(), 2, "{watched}");
+    }
+}
+
+#[test]
 fn a_restart_of_the_management_api_server_changes_nothing_on_a_target() {
     let (mut management, away) =
         (Management::start(BINARY), AWAY.api().create_namespace("management-restart"));

@@ -103,12 +103,7 @@ fn behind_a_broken_api_service_nothing_counts_as_gone_and_other_kinds_carry_on()
     let case = Case::custom(&cluster, |_, _| {}).connected();
     let (kind, service) = (case.define("Widget", false), format!("APIService/v1.{}", case.group()));
     case.deliver("m", &[case.custom_object("Widget", "a"), config_map("b", "")], "");
-    case.away.until_exists(&service);
-    let broken = "{metadata: {labels: null}, spec: {insecureSkipTLSVerify: true, service: {namespace: none, name: none, port: 443}}}";
-    case.away.patch(&service, broken);
-    until("it is broken", || {
-        require(case.away.request("GET", &case.away.path(&kind), &Value::Null).is_err(), "it works")
-    });
+    break_api_service(&case, &service, &kind);
 
     case.declare("m", &[config_map("c", "")], "");
     case.away.until_gone("ConfigMap/b");

@@ -281,6 +281,16 @@ pub fn dead_webhook(namespace: &str, client: &Value) -> Value {
         .with(json!({"webhooks": [webhook]}))
 }
 
+/// Points the APIService of a custom kind at a Service that does not exist. Deleting it restores the kind.
+pub fn break_api_service(case: &Case, service: &str, kind: &str) {
+    case.away.until_exists(service);
+    let broken = "{metadata: {labels: null}, spec: {insecureSkipTLSVerify: true, service: {namespace: none, name: none, port: 443}}}";
+    case.away.patch(service, broken);
+    until("it is broken", || {
+        require(case.away.request("GET", &case.away.path(kind), &Value::Null).is_err(), "it works")
+    });
+}
+
 /// For randomised tests. `SEED=7 cargo test` tries another.
 pub fn seed() -> u64 {
     std::env::var("SEED").map_or(1, |seed| seed.parse().unwrap())
@@ -307,6 +317,16 @@ pub fn openssl(folder: &std::path::Path, arguments: &str) -> String {
 /// Runs the command line as an administrator, in the case's namespace.
 pub fn whenready(case: &Case, arguments: &str, input: impl Display) -> Output {
     run(HOME.server.tool(BINARY).args(["-n", &case.name]).args(arguments.split(' ')), input.to_string())
+}
+
+/// An operator for one namespace that reaches its management cluster through a gateway.
+pub fn operator_behind(gateway: &Gateway, namespace: &str) -> Operator {
+    let config = scratch("gateway").join("kubeconfig");
+    std::fs::write(&config, kubeconfig(&gateway.url(), &json!({"token": OPERATOR_TOKEN})).to_string())
+        .unwrap();
+    let mut command = tool(BINARY);
+    command.args(["run", "-n", "whenready", "--namespaces", namespace, "--kubeconfig"]).arg(config);
+    Operator::spawn(command)
 }
 
 /// Several objects as one text.

@@ -215,13 +215,8 @@ fn a_source_that_cannot_be_read_does_not_block_deletion() {
         path.contains("/configmaps/source")
             .then(|| http::Response::builder().status(500).body(String::new()).unwrap())
     });
-    let config = scratch("gateway").join("kubeconfig");
-    std::fs::write(&config, kubeconfig(&gateway.url(), &json!({"token": OPERATOR_TOKEN})).to_string())
-        .unwrap();
-    let mut command = tool(BINARY);
-    command.args(["run", "-n", "whenready", "--namespaces", &case.name, "--kubeconfig"]).arg(config);
     case.operator.kill();
-    case.operator = Operator::spawn(command);
+    case.operator = operator_behind(&gateway, &case.name);
     case.remove("m");
     assert!(case.away.try_get("ConfigMap/a").is_none());
 }
