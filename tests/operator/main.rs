@@ -27,3 +27,4 @@ mod support;
 mod teardown;
 mod tls;
 mod variables;
+mod wakeups;
