@@ -26,5 +26,6 @@ mod stand_ins;
 mod support;
 mod teardown;
 mod tls;
+mod upgrade;
 mod variables;
 mod wakeups;
