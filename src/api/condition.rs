@@ -287,6 +287,20 @@ mod tests {
     }
 
     #[test]
+    fn every_released_reason_keeps_its_spelling() {
+        let released = "Connected SecretNotFound CredentialsIncomplete CredentialsInvalid \
+            CredentialsNotAllowed Unreachable TLSFailed Unauthorized ClusterMismatch \
+            WaitingForNodes Ready NoTargets WaitingForTarget WaitingForSource \
+            WaitingForVariable WaitingForDependency WaitingForObject WaitingForKind \
+            WaitingForNamespace WaitingForWebhook Progressing Unhealthy Drifted Conflict \
+            Forbidden ApplyFailed InvalidManifest Deleting Suspended ClusterReplaced \
+            CredentialsExpiring Pruned Kept Abandoned";
+        for name in released.split(' ') {
+            assert_eq!(Reason::parse(name).map(|reason| reason.to_string()).as_deref(), Some(name));
+        }
+    }
+
+    #[test]
     fn each_outcome_sets_the_conditions_that_kstatus_expects() {
         let blocked = |reason| Verdict::from(Blocker::new(reason, "x"));
         assert_eq!(true_ones(&Verdict { applied: true, ready: Ok("x".into()) }), ["Ready", "Applied"]);

@@ -22,6 +22,7 @@ mod model;
 mod ownership;
 mod pruning;
 mod reading;
+mod released;
 mod stand_ins;
 mod support;
 mod teardown;
