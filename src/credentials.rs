@@ -31,7 +31,7 @@ pub use self::{
 use self::{cloud::Cloud, exec::Stanza};
 use crate::{
     api::{Blocker, Reason, target::ClusterTargetSpec},
-    manifest::source::SourceData,
+    render::source::SourceData,
 };
 
 /// Everything that a connection needs. Equal settings mean that the connection can stay.

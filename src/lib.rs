@@ -17,9 +17,9 @@ mod api;
 // Pure: no async, no client, time as an argument.
 mod credentials;
 mod health;
-mod manifest;
 mod object;
 mod plan;
+mod render;
 
 // One target cluster. Knows nothing of the three kinds.
 mod auth;

@@ -22,9 +22,9 @@ use crate::{
         Blocker, Key, ManagedManifest, Reason,
         condition::{counted, printable},
     },
-    manifest::{self, Sources, Template},
     object::DigestKey,
     plan::report::no_targets,
+    render::{self, Sources, Template},
 };
 
 /// Show what each target would create, change and prune, by server dry run
@@ -65,7 +65,7 @@ pub async fn run(args: Args, cluster: &connect::Options) -> Result<ExitCode, Err
     let mut proposals = Vec::new();
     for manifest in inputs.in_files::<ManagedManifest>()? {
         let sources = inputs.sources(&manifest).await?;
-        let template = manifest::read(&manifest.spec, &sources, &DigestKey::new(b""));
+        let template = render::read(&manifest.spec, &sources, &DigestKey::new(b""));
         proposals.push(Proposal { manifest, sources, template });
     }
     if proposals.is_empty() {

@@ -12,7 +12,7 @@ use serde_json::Value;
 use super::Error;
 use crate::{
     api::{Blocker, Key, manifest::SourceKind},
-    manifest::{self, MAX_BYTES, source::SourceData, text},
+    render::{self, MAX_BYTES, source::SourceData, text},
 };
 
 #[derive(clap::Args)]
@@ -91,7 +91,7 @@ fn objects_of(path: &Path, bytes: &[u8]) -> Result<Vec<Found>, Blocker> {
     let text =
         text::decode(bytes, MAX_BYTES).map_err(|error| Blocker::invalid(format!("{name}: {error}")))?;
     let (file, mut found) = (Arc::new(File { name, text }), Vec::new());
-    manifest::for_each_object(&file.text, &file.name, |object, place| {
+    render::for_each_object(&file.text, &file.name, |object, place| {
         found.push(Found { file: file.clone(), place: place.to_owned(), object });
         Ok(())
     })?;

@@ -5,7 +5,7 @@ use std::io::{IsTerminal, Write};
 use serde_json::Value;
 
 use super::Error;
-use crate::manifest::{MAX_BYTES, text};
+use crate::render::{MAX_BYTES, text};
 
 /// Prints to standard output. A reader that has seen enough, such as `head`, is no error.
 pub fn print(text: &str) -> Result<(), Error> {

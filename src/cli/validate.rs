@@ -21,9 +21,9 @@ use crate::{
     },
     credentials::{self, Input, Policy},
     health::cel::Checks,
-    manifest::{self, Sources, Template, substitute::Variables},
     object::DigestKey,
     plan::dependencies,
+    render::{self, Sources, Template, substitute::Variables},
 };
 
 /// Check files offline, by the operator's own reading code
@@ -137,9 +137,9 @@ impl<'a> Files<'a> {
         };
         problems.extend(dependencies::check(&key.name, depends_on).err());
         problems.extend(Checks::compile(&spec.health_checks).err());
-        problems.extend(manifest::awaited(spec).err());
+        problems.extend(render::awaited(spec).err());
         let digest_key = &DigestKey::new(b"");
-        let template = match manifest::read(spec, &sources, digest_key) {
+        let template = match render::read(spec, &sources, digest_key) {
             Ok(template) => template,
             // Its sources are all here, so there is nothing left to wait for.
             Err(blocker) => return [problems, vec![Blocker::invalid(blocker.message)]].concat(),

@@ -13,8 +13,8 @@ use super::{
 };
 use crate::{
     api::manifest::{ManagedManifestSpec, SourceKind},
-    manifest::{MAX_BYTES, Template},
     object::{DigestKey, digest::sha256_hex},
+    render::{MAX_BYTES, Template},
 };
 
 /// Plain `kubectl apply` copies each object into an annotation, which holds 256 KiB. These two fit that.

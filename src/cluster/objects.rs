@@ -11,8 +11,8 @@ use crate::{
         Blocker, Reason,
         manifest::{SourceKind, TargetConfigMapRef},
     },
-    manifest::source::SourceData,
     object::{Live, Manager, ObjectId},
+    render::source::SourceData,
 };
 
 const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_');

@@ -11,9 +11,9 @@ use crate::{
         manifest::{SourceKind, SourceVersion},
     },
     health::cel::Checks,
-    manifest::{self, Sources, Template},
     object::Digest,
     plan::dependencies,
+    render::{self, Sources, Template},
     wake::Waker,
 };
 
@@ -113,7 +113,7 @@ impl Renderer {
                 let (manifest, key) = (manifest.clone(), self.context.digest_key.clone());
                 off_thread(move || {
                     let checks = Checks::compile(&manifest.spec.health_checks)?;
-                    let template = manifest::read(&manifest.spec, &sources, &key)?;
+                    let template = render::read(&manifest.spec, &sources, &key)?;
                     let is_used = |(kind, name): &(SourceKind, String)| {
                         manifest.spec.variables_from.iter().any(|own| own.reference() == Some((*kind, name)))
                     };

@@ -24,7 +24,7 @@ use crate::{
         Key,
         manifest::{SourceKind, SourceVersion},
     },
-    manifest::{self, source::SourceData},
+    render::{self, source::SourceData},
     wake::{Signal, Waker},
 };
 
@@ -51,7 +51,7 @@ impl Readings {
         owner: &Key,
         wanted: impl IntoIterator<Item = (SourceKind, &'a String)>,
         waker: &Waker,
-    ) -> Result<manifest::Sources, Error> {
+    ) -> Result<render::Sources, Error> {
         let wanted: BTreeSet<_> = wanted.into_iter().map(|(kind, name)| (kind, name.clone())).collect();
         self.0.retain(|source, reading| wanted.contains(source) && !reading.changed.has_fired());
         for source in wanted {

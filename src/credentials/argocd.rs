@@ -6,7 +6,7 @@ use super::{
     Fields, Hidden,
     exec::{Arguments, Provider, Stanza},
 };
-use crate::{api::Blocker, manifest::source::SourceData};
+use crate::{api::Blocker, render::source::SourceData};
 
 /// vcluster uses the same key, for a kubeconfig.
 pub fn is_config(key: &str, config: &Value, secret: &SourceData) -> bool {

@@ -12,7 +12,7 @@ use super::{
 };
 use crate::{
     api::{Blocker, Reason, auth, condition::some_of},
-    manifest::source::SourceData,
+    render::source::SourceData,
 };
 
 /// The application that all AKS API servers accept tokens for.

@@ -9,8 +9,8 @@ use super::{
 };
 use crate::{
     api::{Blocker, condition::some_of},
-    manifest::source::SourceData,
     object::live::items,
+    render::source::SourceData,
 };
 
 pub fn fields(config: &Value, chosen: Option<&str>, secret: &SourceData) -> Result<Fields, Blocker> {

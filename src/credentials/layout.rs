@@ -9,7 +9,7 @@ use crate::{
         condition::some_of,
         target::{ClusterTargetSpec, LooseKeys},
     },
-    manifest::source::SourceData,
+    render::source::SourceData,
 };
 
 /// Keys that promise a kubeconfig. A broken one there is an error, even beside loose fields.

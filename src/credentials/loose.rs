@@ -3,7 +3,7 @@
 use super::{Fields, Hidden, incomplete, invalid};
 use crate::{
     api::{Blocker, condition::some_of, target::LooseKeys},
-    manifest::source::SourceData,
+    render::source::SourceData,
 };
 
 // Spellings are compared without case, dots, dashes and underscores.

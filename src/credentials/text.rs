@@ -7,7 +7,7 @@ use base64::{
 use secrecy::{ExposeSecret, SecretString};
 use serde_json::Value;
 
-use crate::manifest::text;
+use crate::render::text;
 
 /// Four times what a Secret holds.
 const MAX_BYTES: usize = 4 << 20;

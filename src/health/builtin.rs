@@ -162,7 +162,7 @@ impl<'a> Object<'a> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::manifest::yaml;
+    use crate::render::yaml;
 
     /// One case a line: group and kind, the object at generation 2, and the verdict.
     const CASES: &str = "

@@ -242,7 +242,7 @@ mod tests {
     use serde_json::json;
 
     use super::*;
-    use crate::manifest::tests::objects;
+    use crate::render::tests::objects;
 
     fn id(name: &str) -> ObjectId {
         ObjectId::new("", "ConfigMap", "default", name)

@@ -132,7 +132,7 @@ mod tests {
     use serde_json::json;
 
     use super::*;
-    use crate::manifest::tests::objects;
+    use crate::render::tests::objects;
 
     fn step_of_absent_job(ttl: Option<u32>, outcome: Option<Outcome>, witnessed: bool) -> Step {
         let spec = json!({"ttlSecondsAfterFinished": ttl});

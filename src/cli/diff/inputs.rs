@@ -18,7 +18,7 @@ use crate::{
     cluster::{Cluster, Fence, Setup, Transport},
     controller::{self, check_pin},
     credentials::{self, Input, Login, NO_CREDENTIAL, Policy},
-    manifest::{Sources, source::SourceData},
+    render::{Sources, source::SourceData},
     wake::Waker,
 };
 

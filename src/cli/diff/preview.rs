@@ -11,13 +11,13 @@ use crate::{
         manifest::{AdoptionPolicy, ConflictPolicy, DriftPolicy, ManagedManifestSpec},
     },
     cluster::{self, Cause, Cluster, Kind},
-    manifest::{Objects, Template, substitute::Variables},
     object::{Desired, DigestKey, Live, Manager, ObjectId, Origin, live::Owner},
     plan::{
         ignore,
         inventory::{Entry, Inventory},
         removal::{self, Case, Claim, Removal},
     },
+    render::{Objects, Template, substitute::Variables},
 };
 
 pub enum Change {

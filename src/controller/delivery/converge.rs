@@ -19,9 +19,9 @@ use crate::{
     api::{Blocker, Reason},
     cluster::{Cluster, Resource},
     controller::{Error, concurrently},
-    manifest::{Objects, require_same},
     object::{Desired, Gvk, ObjectId, Stage},
     plan::{inventory::Inventory, report::Findings, step},
+    render::{Objects, require_same},
 };
 
 /// What earlier passes have learned, so that this one need not ask again.

@@ -7,8 +7,8 @@ use crate::{
     api::{Blocker, ClusterTarget, Key, Reason, manifest::TargetConfigMapRef},
     cluster::{Cluster, Resource, Scope},
     controller::{Context, off_thread, rendering::Rendering},
-    manifest::{Objects, source::SourceData, substitute::Variables},
     object::ObjectId,
+    render::{Objects, source::SourceData, substitute::Variables},
     wake::{Alarm, Waker},
 };
 

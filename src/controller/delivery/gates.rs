@@ -11,8 +11,8 @@ use crate::{
     api::{Blocker, Lifecycle, Reason},
     cluster::Scope,
     controller::store::{Term, manager_of},
-    manifest,
     object::ObjectId,
+    render,
 };
 
 pub async fn check(pass: &Pass<'_>, kinds: &mut Kinds) -> Result<(), Blocker> {
@@ -22,7 +22,7 @@ pub async fn check(pass: &Pass<'_>, kinds: &mut Kinds) -> Result<(), Blocker> {
             |state| Blocker::new(Reason::WaitingForDependency, format!("ManagedManifest {name}{state}"));
         dependency_state(pass, name).map_err(waiting)?;
     }
-    for (id, version) in manifest::awaited(pass.spec())? {
+    for (id, version) in render::awaited(pass.spec())? {
         object_state(pass, kinds, id, &version).await?;
     }
     Ok(())

@@ -12,9 +12,9 @@ use crate::{
         rendering::Content,
         store::{Term, manager_of},
     },
-    manifest::Objects,
     object::{Live, Manager, ObjectId, fields, live::Owner},
     plan::{inventory::Inventory, removal::Claim},
+    render::Objects,
     wake::Waker,
 };
 
