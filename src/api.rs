@@ -16,10 +16,9 @@ pub mod target;
 
 use std::{fmt, time::Duration};
 
-use kube::{Resource, ResourceExt};
-
 pub use condition::{Blocker, Reason, Verdict};
 pub use delivery::Delivery;
+use kube::{Resource, ResourceExt};
 pub use manifest::ManagedManifest;
 pub use target::ClusterTarget;
 

@@ -5,19 +5,18 @@ mod azure;
 mod gcp;
 mod service;
 
-use std::{
-    sync::Arc,
-    time::{Duration, Instant},
-};
+use std::{sync::Arc, time::Duration};
 
 use http::HeaderValue;
 use parking_lot::Mutex;
+use tokio::time::Instant;
 
 pub use self::service::{Environment, system_roots};
 use crate::{
     api::{Blocker, Reason},
     credentials::{self, cloud::Cloud},
-    plan::backoff::{Pace, Streak},
+    plan::retry::RetryPolicy,
+    task::Backoff,
 };
 
 /// A token that lasts this long was not refused for being new.
@@ -66,7 +65,7 @@ struct State {
     failure: Option<Blocker>,
     /// Neither refusals nor failures make us ask the token service before this.
     next_try: Instant,
-    tries: Streak,
+    tries: Backoff,
 }
 
 struct Token {
@@ -83,7 +82,7 @@ struct Minted {
 
 impl Minter {
     pub fn new(cloud: Arc<Cloud>, environment: Arc<Environment>) -> Self {
-        let state = State { token: None, failure: None, next_try: Instant::now(), tries: Streak::default() };
+        let state = State { token: None, failure: None, next_try: Instant::now(), tries: Backoff::default() };
         Self { cloud, environment, state: Mutex::new(state), minting: tokio::sync::Mutex::default() }
     }
 
@@ -98,11 +97,11 @@ impl Minter {
             let (started, minted) = (Instant::now(), self.mint().await);
             let mut state = self.state.lock();
             if state.failure.is_none() && started > state.next_try + SETTLED {
-                state.tries = Streak::default();
+                state.tries = Backoff::default();
             }
             // The first refusal may mint again at once.
-            let is_first = !state.tries.has_begun() && minted.is_ok();
-            let later = state.tries.fail(Pace::Patient, Instant::now());
+            let is_first = !state.tries.has_failed() && minted.is_ok();
+            let later = state.tries.next_try(RetryPolicy::Normal);
             state.next_try = if is_first { started } else { later };
             match minted {
                 Ok((header, lifetime)) => {

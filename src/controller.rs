@@ -11,7 +11,6 @@
 //!       └──── status, through the store ┘
 //! ```
 
-mod concurrency;
 mod delivery;
 mod digest_key;
 mod manifest;
@@ -29,13 +28,7 @@ use futures::{FutureExt, future::BoxFuture};
 use kube::Client;
 use tokio_util::task::AbortOnDropHandle;
 
-use self::{
-    concurrency::{concurrently, off_thread},
-    rendering::Rendering,
-    sources::Sources,
-    store::Store,
-    watching::Watches,
-};
+use self::{rendering::Rendering, sources::Sources, store::Store, watching::Watches};
 pub use self::{
     sources::read_source,
     target::{check_pin, stored_token},
@@ -48,8 +41,8 @@ use crate::{
     credentials::Policy,
     fleet::Fleet,
     object::DigestKey,
+    task::WatchMap,
     telemetry::{Events, Metrics, logs::cause},
-    wake::Board,
 };
 
 #[derive(Clone, Debug)]
@@ -74,8 +67,8 @@ struct Context {
     deliveries: Arc<Store<Delivery>>,
     sources: Arc<Sources>,
     fleet: Arc<Fleet>,
-    renderings: Board<Key, Arc<Rendering>>,
-    fillings: Board<Key, delivery::Filling>,
+    renderings: WatchMap<Key, Arc<Rendering>>,
+    fillings: WatchMap<Key, delivery::Filling>,
     digest_key: DigestKey,
     setup: Setup,
     events: Events,
@@ -136,8 +129,8 @@ pub async fn start(
         deliveries,
         sources,
         fleet: Arc::default(),
-        renderings: Board::default(),
-        fillings: Board::default(),
+        renderings: WatchMap::default(),
+        fillings: WatchMap::default(),
         events,
         metrics,
     });

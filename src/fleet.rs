@@ -2,22 +2,21 @@
 //!
 //! A target's task holds its [`Seat`] and publishes a [`Link`], which its Deliveries follow.
 
-use std::{
-    sync::Arc,
-    time::{Duration, Instant},
-};
+use std::{sync::Arc, time::Duration};
+
+use tokio::time::Instant;
 
 use crate::{
     api::{Blocker, ClusterTarget, Key, Lifecycle, Reason},
     cluster::Cluster,
-    wake::Board,
+    task::WatchMap,
 };
 
 /// How long a connection outlives its credentials, for manifests that are deleted along with them.
 const SPARE_LIFETIME: Duration = Duration::from_mins(1);
 
 /// A target that exists has no link until its first attempt to connect has ended.
-pub type Fleet = Board<Key, Link>;
+pub type Fleet = WatchMap<Key, Link>;
 
 #[derive(Clone)]
 pub struct Link {

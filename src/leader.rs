@@ -3,7 +3,7 @@
 //! No clock is compared with another. A standby waits `DURATION` from when it last saw the Lease
 //! change. A leader stops `TERM` after it last *started* a renewal that went through, which is earlier.
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use k8s_openapi::{
     api::coordination::v1::{Lease, LeaseSpec},
@@ -14,9 +14,9 @@ use kube::{
     Api, Client,
     api::{ObjectMeta, PostParams},
 };
-use tokio::time::{sleep, timeout, timeout_at};
+use tokio::time::{Instant, sleep, timeout, timeout_at};
 
-use crate::{cluster::Fence, telemetry::logs::cause, wake::Waker};
+use crate::{cluster::Fence, task::Waker, telemetry::logs::cause};
 
 const DURATION_SECONDS: i32 = 15;
 const TERM: Duration = Duration::from_secs(10);
@@ -101,7 +101,7 @@ impl Election {
                 };
                 (started, timeout(REQUEST_DEADLINE, attempt).await)
             };
-            match timeout_at(term_ends.into(), renewal).await {
+            match timeout_at(term_ends, renewal).await {
                 Ok((started, Ok(Ok(true)))) => term_ends = self.extend(started),
                 Ok((_, Ok(Ok(false)))) | Err(_) => return self.fence.open_until(Instant::now()),
                 Ok(_) => tracing::debug!("cannot renew the Lease"),

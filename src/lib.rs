@@ -24,7 +24,7 @@ mod render;
 // One target cluster. Knows nothing of the three kinds.
 mod auth;
 mod cluster;
-mod wake;
+mod task;
 
 // The management cluster.
 mod cli;

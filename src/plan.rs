@@ -1,6 +1,5 @@
 //! Decisions: from what is wanted, recorded and seen, to what to apply, release and delete.
 
-pub mod backoff;
 pub mod dependencies;
 pub mod drift;
 pub mod ignore;
@@ -8,4 +7,5 @@ pub mod inventory;
 pub mod ownership;
 pub mod removal;
 pub mod report;
+pub mod retry;
 pub mod step;

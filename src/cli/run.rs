@@ -15,8 +15,8 @@ use crate::{
     credentials::Policy,
     leader::Election,
     object::Digest,
+    task::Waker,
     telemetry::{Events, Metrics, logs, server},
-    wake::Waker,
 };
 
 /// How long a shutdown waits for queued events.

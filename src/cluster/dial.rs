@@ -16,8 +16,10 @@ use tokio::net::TcpStream;
 use tower::{BoxError, ServiceExt, util::BoxCloneSyncService};
 
 use super::tls;
-use crate::api::condition::root_cause;
-use crate::credentials::{Address, Hidden};
+use crate::{
+    api::condition::root_cause,
+    credentials::{Address, Hidden},
+};
 
 /// A port that drops packets must not delay the first connection once it opens.
 const CONNECT_DEADLINE: Duration = Duration::from_secs(3);

@@ -3,10 +3,7 @@
 //! Nothing here reads the environment, so no proxy, address or identity of the operator's own can
 //! reach a target.
 
-use std::{
-    sync::Arc,
-    time::{Duration, Instant},
-};
+use std::{sync::Arc, time::Duration};
 
 use bytes::Bytes;
 use http::{HeaderValue, Method, Request, Response, StatusCode, header};
@@ -19,7 +16,10 @@ use hyper_util::{
 use kube::client::Body;
 use parking_lot::Mutex;
 use serde::de::DeserializeOwned;
-use tokio::{sync::Semaphore, time::timeout};
+use tokio::{
+    sync::Semaphore,
+    time::{Instant, timeout},
+};
 use tower::BoxError;
 
 use super::{
@@ -30,7 +30,7 @@ use super::{
 use crate::{
     auth::{Bearer, Environment, Minter},
     credentials::{Login, Settings, token_in},
-    wake::Waker,
+    task::Waker,
 };
 
 pub const USER_AGENT: &str = concat!("whenready/", env!("CARGO_PKG_VERSION"));

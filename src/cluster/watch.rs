@@ -4,7 +4,7 @@ use std::{
     collections::HashMap,
     fmt::Debug,
     sync::{Arc, Weak},
-    time::{Duration, Instant},
+    time::Duration,
 };
 
 use futures::TryStreamExt;
@@ -15,16 +15,14 @@ use kube::{
 };
 use parking_lot::Mutex;
 use serde::{Serialize, de::DeserializeOwned};
+use tokio::time::Instant;
 use tokio_util::sync::DropGuard;
 
 use super::{Cluster, Resource, Transport, discovery::group_of};
 use crate::{
     object::{Live, MANAGED_LABEL, ObjectId},
-    plan::{
-        backoff::{Pace, Streak},
-        step::Sighting,
-    },
-    wake::{Signal, Waker},
+    plan::{retry::RetryPolicy, step::Sighting},
+    task::{Backoff, Signal, Waker},
 };
 
 /// How long a pass waits for a first list before it reads objects one by one.
@@ -177,7 +175,7 @@ struct Task {
 
 impl Task {
     async fn run(self) {
-        let mut streak = Streak::default();
+        let mut backoff = Backoff::default();
         loop {
             let started = Instant::now();
             let code = match self.scope {
@@ -185,24 +183,24 @@ impl Task {
                 Scope::Names | Scope::Groups => self.follow::<PartialObjectMeta<DynamicObject>>().await,
             };
             if started.elapsed() > Duration::from_secs(10) {
-                streak = Streak::default();
+                backoff = Backoff::default();
             }
             tracing::debug!(kind = self.resource.gvk.kind, code, "watch failed");
-            let mut pace = Pace::Eager;
+            let mut pace = RetryPolicy::Fast;
             match code {
                 // Expired: the list that follows at once brings the cache up to date.
-                Some(410) if !streak.has_begun() => {
-                    streak.fail(pace, Instant::now());
+                Some(410) if !backoff.has_failed() => {
+                    backoff.next_try(pace);
                     continue;
                 }
-                Some(403 | 405) => pace = Pace::Idle,
+                Some(403 | 405) => pace = RetryPolicy::Slow,
                 Some(401) | None => self.transport.report_trouble(),
                 Some(_) => {}
             }
             if std::mem::replace(&mut self.shared.state.lock().phase, Phase::Failed) != Phase::Failed {
                 self.shared.changes.notify_all();
             }
-            tokio::time::sleep_until(streak.fail(pace, Instant::now()).into()).await;
+            backoff.wait(pace).await;
         }
     }
 

@@ -42,7 +42,7 @@ use crate::{
         removal,
         report::{Findings, Report},
     },
-    wake::{Alarm, Waker},
+    task::{Alarm, Waker},
 };
 
 const UNREGISTERED: &str = "its ClusterTarget is gone";

@@ -2,8 +2,6 @@
 //!
 //! It is stored, because with a new key every Secret would be applied once more.
 
-use std::time::Instant;
-
 use k8s_openapi::{ByteString, api::core::v1::Secret};
 use kube::{
     Api, Client,
@@ -11,21 +9,17 @@ use kube::{
 };
 use serde_json::json;
 
-use crate::{
-    object::DigestKey,
-    plan::backoff::{Pace, Streak},
-    telemetry::logs::cause,
-};
+use crate::{object::DigestKey, plan::retry::RetryPolicy, task::Backoff, telemetry::logs::cause};
 
 /// In the operator's own namespace.
 const SECRET: &str = "whenready-digest-key";
 
 pub async fn load(client: &Client) -> DigestKey {
-    let (api, mut streak) = (Api::default_namespaced(client.clone()), Streak::default());
+    let (api, mut backoff) = (Api::default_namespaced(client.clone()), Backoff::default());
     let mut fresh = [0; 32];
     while aws_lc_rs::rand::fill(&mut fresh).is_err() {
         tracing::warn!("the system has no random numbers yet");
-        tokio::time::sleep_until(streak.fail(Pace::Eager, Instant::now()).into()).await;
+        backoff.wait(RetryPolicy::Fast).await;
     }
     loop {
         match read_or_store(&api, &fresh).await {
@@ -38,7 +32,7 @@ pub async fn load(client: &Client) -> DigestKey {
                 tracing::warn!(error = cause(&error), "cannot read the Secret {SECRET}; will try again");
             }
         }
-        tokio::time::sleep_until(streak.fail(Pace::Eager, Instant::now()).into()).await;
+        backoff.wait(RetryPolicy::Fast).await;
     }
     let namespace = client.default_namespace();
     tracing::warn!(

@@ -8,7 +8,7 @@ use kube::{Resource, ResourceExt};
 use serde_json::json;
 
 use super::{
-    Context, Error, concurrently,
+    Context, Error,
     rendering::{Renderer, Rendering},
     runner::Reconcile,
     store::{Kind, Store, Term},
@@ -20,7 +20,7 @@ use crate::{
     },
     object::Digest,
     plan::report,
-    wake::{Alarm, Waker},
+    task::{Alarm, Waker, concurrently},
 };
 
 const REST_PER_TARGET: Duration = Duration::from_micros(500);

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use kube::ResourceExt;
 
-use super::{Context, Error, off_thread, sources::Readings};
+use super::{Context, Error, sources::Readings};
 use crate::{
     api::{
         Blocker, ClusterTarget, Key, Lifecycle, ManagedManifest,
@@ -14,7 +14,7 @@ use crate::{
     object::Digest,
     plan::dependencies,
     render::{self, Sources, Template},
-    wake::Waker,
+    task::{Waker, run_blocking},
 };
 
 /// Deliveries follow this, and never the ManagedManifest itself, so its status writes wake nobody.
@@ -111,7 +111,7 @@ impl Renderer {
             (None, Some(cycle)) => Err(cycle.clone()),
             (None, None) => {
                 let (manifest, key) = (manifest.clone(), self.context.digest_key.clone());
-                off_thread(move || {
+                run_blocking(move || {
                     let checks = Checks::compile(&manifest.spec.health_checks)?;
                     let template = render::read(&manifest.spec, &sources, &key)?;
                     let is_used = |(kind, name): &(SourceKind, String)| {

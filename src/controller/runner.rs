@@ -1,8 +1,9 @@
 //! One task for each resource, from its creation to its end.
 
-use std::{collections::HashMap, panic::AssertUnwindSafe, sync::Arc, time::Instant};
+use std::{collections::HashMap, panic::AssertUnwindSafe, sync::Arc};
 
 use futures::FutureExt;
+use tokio::time::Instant;
 use tokio_util::task::AbortOnDropHandle;
 use tracing::Instrument;
 
@@ -12,8 +13,8 @@ use super::{
 };
 use crate::{
     api::Key,
-    plan::backoff::{Pace, Streak},
-    wake::{Alarm, Waker},
+    plan::retry::RetryPolicy,
+    task::{Alarm, Backoff, Waker},
 };
 
 /// Looks after one resource. What it remembers is only ever a shortcut: a new one, after a restart,
@@ -52,7 +53,7 @@ pub async fn run<R: Reconcile>(context: Arc<Context>, mut lives: Lives) {
 async fn tend<R: Reconcile>(context: Arc<Context>, key: Key) {
     let waker = Waker::default();
     let mut reconciler = R::new(context.clone(), key.clone(), waker.clone());
-    let mut streak = Streak::default();
+    let mut backoff = Backoff::default();
     loop {
         waker.reset();
         let Some(resource) = R::store(&context).get(&key, &waker) else { return };
@@ -77,19 +78,19 @@ async fn tend<R: Reconcile>(context: Arc<Context>, key: Key) {
         };
         context.metrics.observe_pass(R::Resource::NAME, started.elapsed(), failed);
         if matches!(outcome, Ok(Ok(()))) {
-            streak = Streak::default();
+            backoff = Backoff::default();
         } else {
-            let retry = streak.fail(Pace::Eager, Instant::now());
+            let retry = backoff.next_try(RetryPolicy::Fast);
             alarm.set(retry);
             // A server in trouble is not asked again at every wake-up.
             if failed {
-                tokio::time::sleep_until(retry.into()).await;
+                tokio::time::sleep_until(retry).await;
             }
         }
         drop(outcome);
         tokio::select! {
             () = waker.woken() => {}
-            () = alarm.rung() => {}
+            () = alarm.expired() => {}
         }
         // A pass may not have had to wait for anything, and others need the thread too.
         tokio::task::yield_now().await;

@@ -25,7 +25,7 @@ use crate::{
         manifest::{SourceKind, SourceVersion},
     },
     render::{self, source::SourceData},
-    wake::{Signal, Waker},
+    task::{Signal, Waker},
 };
 
 pub struct Sources {

@@ -23,8 +23,8 @@ use crate::{
         condition::{Condition, READY},
     },
     object::{Manager, live::is_later},
+    task::{Signal, Waker},
     telemetry::Metrics,
-    wake::{Signal, Waker},
 };
 
 /// Something that resources can be looked up by.

@@ -4,12 +4,10 @@ mod keeper;
 mod login;
 mod vault;
 
-use std::{
-    sync::Arc,
-    time::{Duration, Instant},
-};
+use std::{sync::Arc, time::Duration};
 
 use k8s_openapi::jiff::Timestamp;
+use tokio::time::Instant;
 
 pub use self::keeper::stored_token;
 use self::{keeper::Keeper, login::Given};
@@ -27,8 +25,8 @@ use crate::{
     cluster::{self, Cluster, Identity, Transport},
     credentials::{Login, NO_CREDENTIAL, expiry::Validity},
     fleet::Seat,
-    plan::backoff::{Pace, Streak},
-    wake::{Alarm, Waker},
+    plan::retry::RetryPolicy,
+    task::{Alarm, Backoff, Waker},
 };
 
 /// With the probe's own deadline, this notices a silent cluster within 20 s.
@@ -52,7 +50,7 @@ pub struct Reconciler {
     warned_of: Option<Timestamp>,
     keeper: Keeper,
     next_probe: Instant,
-    failures: Streak,
+    failures: Backoff,
     version: Option<String>,
     deleted_at: Option<Instant>,
 }
@@ -74,7 +72,7 @@ impl Reconcile for Reconciler {
             warned_of: None,
             keeper: Keeper::new(context.clone(), key.clone(), trouble.clone()),
             next_probe: Instant::now(),
-            failures: Streak::default(),
+            failures: Backoff::default(),
             version: None,
             deleted_at: None,
             context,
@@ -155,7 +153,7 @@ impl Reconciler {
         if !self.given.refresh(&self.context, target, &self.inputs, &self.trouble).await? {
             return Ok(None);
         }
-        (self.next_probe, self.failures) = (Instant::now(), Streak::default());
+        (self.next_probe, self.failures) = (Instant::now(), Backoff::default());
         let given = self.given.transport.as_ref().ok();
         self.validity = given.and_then(|given| Validity::of_login(&given.settings.login, Timestamp::now()));
         let transport =
@@ -192,10 +190,10 @@ impl Reconciler {
         }
         let cluster = self.probe(target, &given).await;
         self.next_probe = if cluster.is_ok() {
-            self.failures = Streak::default();
+            self.failures = Backoff::default();
             Instant::now() + HEARTBEAT
         } else {
-            self.failures.fail(Pace::Eager, Instant::now())
+            self.failures.next_try(RetryPolicy::Fast)
         };
         alarm.set(self.next_probe);
         cluster

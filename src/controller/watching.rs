@@ -1,10 +1,6 @@
 //! Watches on the management cluster.
 
-use std::{
-    fmt::Debug,
-    pin::pin,
-    time::{Duration, Instant},
-};
+use std::{fmt::Debug, pin::pin, time::Duration};
 
 use futures::StreamExt;
 use k8s_openapi::NamespaceResourceScope;
@@ -13,12 +9,13 @@ use kube::{
     runtime::watcher::{self, Event},
 };
 use serde::de::DeserializeOwned;
+use tokio::time::Instant;
 use tokio_util::task::AbortOnDropHandle;
 
 use crate::{
-    plan::backoff::{Pace, Streak},
+    plan::retry::RetryPolicy,
+    task::{Backoff, Waker},
     telemetry::logs::cause,
-    wake::Waker,
 };
 
 /// A watch is renewed this often, which also bounds how long a silent server goes unnoticed.
@@ -71,7 +68,7 @@ where
 {
     let mut events =
         pin!(watcher::watcher(api, watcher::Config::default().page_size(100).timeout(RENEWAL_SECONDS)));
-    let (mut streak, mut retried, mut warned) = (Streak::default(), Instant::now(), None::<Instant>);
+    let (mut backoff, mut retried, mut warned) = (Backoff::default(), Instant::now(), None::<Instant>);
     while let Some(event) = events.next().await {
         match event {
             Ok(event) => {
@@ -83,15 +80,15 @@ where
             }
             Err(error) => {
                 if retried.elapsed() > WARNING_INTERVAL {
-                    streak = Streak::default();
+                    backoff = Backoff::default();
                 }
                 // One failure is routine: watches expire, and API servers restart.
-                if streak.has_begun() && warned.is_none_or(|at| at.elapsed() > WARNING_INTERVAL) {
+                if backoff.has_failed() && warned.is_none_or(|at| at.elapsed() > WARNING_INTERVAL) {
                     tracing::warn!(resource = %K::plural(&()), error = cause(&error), "cannot watch the management cluster");
                     warned = Some(Instant::now());
                 }
-                retried = streak.fail(Pace::Eager, Instant::now());
-                tokio::time::sleep_until(retried.into()).await;
+                retried = backoff.next_try(RetryPolicy::Fast);
+                tokio::time::sleep_until(retried).await;
             }
         }
     }

@@ -1,8 +1,9 @@
 //! Drift: what differs, who changed it, and when repairing it has become a fight.
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use serde_json::Value;
+use tokio::time::Instant;
 
 use crate::{
     api::condition::some_of,

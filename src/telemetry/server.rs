@@ -7,7 +7,7 @@ use http::{StatusCode, header};
 use tokio::net::TcpListener;
 
 use super::Metrics;
-use crate::wake::Waker;
+use crate::task::Waker;
 
 const OPEN_METRICS: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
 

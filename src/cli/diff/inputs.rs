@@ -19,7 +19,7 @@ use crate::{
     controller::{self, check_pin},
     credentials::{self, Input, Login, NO_CREDENTIAL, Policy},
     render::{Sources, source::SourceData},
-    wake::Waker,
+    task::Waker,
 };
 
 pub struct Inputs<'a> {

@@ -11,9 +11,9 @@ use crate::{
     },
     cluster::{self, Cause, Guard, Handle, plain_path},
     object::{Desired, Live, Manager, Origin},
-    plan::{backoff::Pace, ignore, inventory::Entry, ownership, removal, step::Sighting},
+    plan::{ignore, inventory::Entry, ownership, removal, retry::RetryPolicy, step::Sighting},
+    task::Waker,
     telemetry::Operation,
-    wake::Waker,
 };
 
 /// Enough for every cure in turn, and for an object that changes under us a few times.
@@ -104,7 +104,7 @@ impl Apply<'_> {
                 _ => return Err(error.into()),
             }
         }
-        Err(Refusal::Because(Failure::new(Reason::Progressing, "it keeps changing", Pace::Patient)))
+        Err(Refusal::Because(Failure::new(Reason::Progressing, "it keeps changing", RetryPolicy::Normal)))
     }
 
     fn takes_over(&self, origin: Origin) -> bool {
@@ -121,7 +121,7 @@ impl Apply<'_> {
             return Err(Refusal::Because(Failure::new(
                 Reason::Progressing,
                 "waits for its deletion to finish",
-                Pace::Eager,
+                RetryPolicy::Fast,
             )));
         }
         let inherits = self.takes_over(removal::origin(self.entry, &live));
@@ -159,7 +159,7 @@ impl Apply<'_> {
             let paths = error.conflicts().filter(|(own, _)| *own == manager).map(|(_, path)| path);
             let paths = paths.map(|path| if self.object.sensitive { plain_path(path) } else { path });
             let message = format!("{who} wants another value for {}", some_of(paths));
-            Refusal::Because(Failure::new(Reason::Conflict, message, Pace::Idle))
+            Refusal::Because(Failure::new(Reason::Conflict, message, RetryPolicy::Slow))
         };
         for (name, _) in error.conflicts() {
             match Manager::parse(name) {
@@ -183,7 +183,7 @@ impl Apply<'_> {
         let protection = removal::protection(self.handle.id, live, removal::origin(self.entry, live));
         if let Some(why) = protection.or(self.object.orphan.then_some(removal::ANNOTATED)) {
             let message = format!("a field cannot change, and the object is not recreated because {why}");
-            return Refusal::Because(Failure::new(Reason::ApplyFailed, message, Pace::Idle));
+            return Refusal::Because(Failure::new(Reason::ApplyFailed, message, RetryPolicy::Slow));
         }
         let mut body = self.object.body(Origin::Created);
         body["metadata"]["namespace"] = json!(self.handle.id.namespace);

@@ -3,10 +3,11 @@
 use std::{
     collections::{BTreeMap, HashMap},
     sync::{Arc, Weak},
-    time::{Duration, Instant},
+    time::Duration,
 };
 
 use futures::StreamExt;
+use tokio::time::Instant;
 
 use super::{
     gates,
@@ -18,10 +19,11 @@ use super::{
 use crate::{
     api::{Blocker, Reason},
     cluster::{Cluster, Resource},
-    controller::{Error, concurrently},
+    controller::Error,
     object::{Desired, Gvk, ObjectId, Stage},
     plan::{inventory::Inventory, report::Findings, step},
     render::{Objects, require_same},
+    task::concurrently,
 };
 
 /// What earlier passes have learned, so that this one need not ask again.

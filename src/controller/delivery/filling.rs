@@ -1,15 +1,17 @@
 //! A manifest's objects for one target: with its variables filled in.
 
-use std::{sync::Arc, time::Instant};
+use std::sync::Arc;
+
+use tokio::time::Instant;
 
 use super::{item::POLL_INTERVAL, pass::Held};
 use crate::{
     api::{Blocker, ClusterTarget, Key, Reason, manifest::TargetConfigMapRef},
     cluster::{Cluster, Resource, Scope},
-    controller::{Context, off_thread, rendering::Rendering},
+    controller::{Context, rendering::Rendering},
     object::ObjectId,
     render::{Objects, source::SourceData, substitute::Variables},
-    wake::{Alarm, Waker},
+    task::{Alarm, Waker, run_blocking},
 };
 
 /// What a Delivery has made of a template. Other Deliveries to the same cluster go by it too.
@@ -95,7 +97,7 @@ impl Filler {
             (None, Ok(maps)) => {
                 let (manifest, target, key) =
                     (rendering.manifest.clone(), target.clone(), self.context.digest_key.clone());
-                off_thread(move || {
+                run_blocking(move || {
                     let variables = Variables::of(&manifest.spec, &content.variable_sources, &target, &maps);
                     content.template.fill(&variables, &manifest.spec, &key).map(Arc::new)
                 })

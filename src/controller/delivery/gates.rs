@@ -1,6 +1,6 @@
 //! `dependsOn` and `waitFor`: what must be healthy before a manifest is applied or changed.
 
-use std::time::Instant;
+use tokio::time::Instant;
 
 use super::{
     item::{POLL_INTERVAL, assess},

@@ -1,9 +1,8 @@
 //! One wanted object through one pass: look at it, apply it if need be, and judge its health.
 
-use std::{
-    sync::Arc,
-    time::{Duration, Instant},
-};
+use std::{sync::Arc, time::Duration};
+
+use tokio::time::Instant;
 
 use super::{
     apply::{Apply, Refusal},
@@ -13,19 +12,18 @@ use super::{
 use crate::{
     api::{Blocker, Reason, manifest::DriftPolicy},
     cluster::{self, Cached, Handle, Resource, Watch},
-    controller::off_thread,
     health::{self, Health, cel::Check},
     object::{Desired, Live, ObjectId, Origin, live::is_later},
     plan::{
-        backoff::Pace,
         drift::{self, Fight},
         ignore,
         inventory::Entry,
         report::Findings,
+        retry::RetryPolicy,
         step::{self, Seen, Sighting, Step},
     },
+    task::{Waker, run_blocking},
     telemetry::Operation,
-    wake::Waker,
 };
 
 /// How often an object that no watch shows is read.
@@ -287,7 +285,7 @@ impl<'a> Item<'a> {
             Err(Refusal::Vanished) => {
                 self.entry.forget_object();
                 self.recollection.answer = None;
-                Failure::new(Reason::Progressing, "creating it anew", Pace::Patient)
+                Failure::new(Reason::Progressing, "creating it anew", RetryPolicy::Normal)
             }
         };
         self.fail(site, attempt, failure);
@@ -354,7 +352,7 @@ pub async fn assess(
     sensitive: bool,
 ) -> Result<State, cluster::Error> {
     let health = match check.cloned() {
-        Some(check) => off_thread(move || check.assess(&live)).await,
+        Some(check) => run_blocking(move || check.assess(&live)).await,
         None => health::assess(&handle.id.group, &handle.id.kind, &live),
     };
     verdict(handle, &health, sensitive).await

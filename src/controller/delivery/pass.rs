@@ -11,7 +11,7 @@ use crate::{
     controller::{Context, rendering::Rendering, store::manager_of},
     health::cel::Check,
     object::{Digest, Manager, ObjectId},
-    wake::{Alarm, Signal, Waker},
+    task::{Alarm, Signal, Waker},
 };
 
 /// A watch runs while somebody holds it.

@@ -15,7 +15,7 @@ use crate::{
     object::{Live, Manager, ObjectId, fields, live::Owner},
     plan::{inventory::Inventory, removal::Claim},
     render::Objects,
-    wake::Waker,
+    task::Waker,
 };
 
 /// What a Delivery wants on its target.

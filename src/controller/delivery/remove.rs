@@ -2,11 +2,12 @@
 
 use std::{
     collections::{BTreeMap, HashMap, HashSet, hash_map},
-    time::{Duration, Instant},
+    time::Duration,
 };
 
 use futures::StreamExt;
 use serde_json::json;
+use tokio::time::Instant;
 
 use super::{
     ledger::Ledger,
@@ -17,15 +18,16 @@ use super::{
 use crate::{
     api::{Blocker, Lifecycle, Reason, condition::some_of},
     cluster::{self, Cause, Guard, Handle, Kind},
-    controller::{Error, concurrently},
+    controller::Error,
     object::{Gvk, Live, ObjectId},
     plan::{
-        backoff::Pace,
         inventory::{Entry, Inventory},
         ownership,
         removal::{self, Case, Removal},
         report::Findings,
+        retry::RetryPolicy,
     },
+    task::concurrently,
     telemetry::Operation,
 };
 
@@ -184,7 +186,8 @@ impl Removals {
                     tally.add(id, &fate);
                 }
                 Err(failure) => {
-                    let failure = if remover.terms.hurried { failure.at_pace(Pace::Eager) } else { failure };
+                    let failure =
+                        if remover.terms.hurried { failure.at_pace(RetryPolicy::Fast) } else { failure };
                     let retry = attempt.failed(failure, pass);
                     findings.lingering(&id, retry.blocker.clone());
                     self.0.entry(id).and_modify(|leaving| leaving.retry = Some(retry));
@@ -235,7 +238,7 @@ impl Remover<'_> {
         gvk: &Gvk,
         kind: &Result<Kind, cluster::Error>,
     ) -> Result<Fate, Failure> {
-        let waiting = |message: String| Failure::new(Reason::Deleting, message, Pace::Patient);
+        let waiting = |message: String| Failure::new(Reason::Deleting, message, RetryPolicy::Normal);
         let resource = match kind {
             Ok(Kind::Served(resource)) if resource.namespaced != id.namespace.is_empty() => resource,
             // A kind with another scope is another definition.
@@ -265,7 +268,7 @@ impl Remover<'_> {
                             none if none.is_empty() => "being deleted".to_owned(),
                             finalizers => format!("being deleted; held by the finalizers {finalizers}"),
                         };
-                        return Err(waiting(message).at_pace(Pace::Eager));
+                        return Err(waiting(message).at_pace(RetryPolicy::Fast));
                     }
                     // This pass may have been slow, and the object be wanted again by now.
                     Removal::Delete if self.pass.cues.wishes.has_fired() => return Ok(Fate::Undecided),

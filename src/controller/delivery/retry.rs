@@ -3,16 +3,18 @@
 use std::{
     collections::HashMap,
     sync::{Arc, atomic::Ordering},
-    time::{Duration, Instant},
+    time::Duration,
 };
+
+use tokio::time::Instant;
 
 use super::pass::{Held, Pass};
 use crate::{
     api::{Blocker, Reason},
     cluster::{self, Cause, Resource, Scope},
     object::{Gvk, ObjectId},
-    plan::backoff::{Pace, Streak},
-    wake::Waker,
+    plan::retry::RetryPolicy,
+    task::{Backoff, Waker},
 };
 
 /// Of many things that fail together, only so many are retried at their pace. The others follow as
@@ -22,7 +24,7 @@ const FOLLOWER_PAUSE: Duration = Duration::from_secs(30);
 
 pub struct Failure {
     pub blocker: Blocker,
-    pace: Pace,
+    pace: RetryPolicy,
     cue: Cue,
 }
 
@@ -35,7 +37,7 @@ enum Cue {
 }
 
 impl Failure {
-    pub fn new(reason: Reason, message: impl Into<String>, pace: Pace) -> Self {
+    pub fn new(reason: Reason, message: impl Into<String>, pace: RetryPolicy) -> Self {
         Self { blocker: Blocker::new(reason, message), pace, cue: Cue::None }
     }
 
@@ -43,7 +45,7 @@ impl Failure {
         let message = format!("the cluster does not serve {} in {} yet", gvk.kind, gvk.api_version());
         Self {
             cue: Cue::Definition(gvk.group.clone()),
-            ..Self::new(Reason::WaitingForKind, message, Pace::Patient)
+            ..Self::new(Reason::WaitingForKind, message, RetryPolicy::Normal)
         }
     }
 
@@ -56,43 +58,44 @@ impl Failure {
     pub fn of_request(error: &cluster::Error, id: &ObjectId, version: &str, sensitive: bool) -> Self {
         let failure = |reason, pace| Self::new(reason, error.describe(sensitive), pace);
         match error.cause() {
-            Cause::Connection => failure(Reason::WaitingForTarget, Pace::Eager),
+            Cause::Connection => failure(Reason::WaitingForTarget, RetryPolicy::Fast),
             Cause::KindMissing => Self::unserved(&id.at_version(version)),
             Cause::NamespaceMissing => {
                 let state = if error.code() == Some(404) { "not found" } else { "is being deleted" };
                 let message = format!("namespace {} {state}", id.namespace);
                 Self {
                     cue: Cue::Namespace(id.namespace.clone()),
-                    ..Self::new(Reason::WaitingForNamespace, message, Pace::Patient)
+                    ..Self::new(Reason::WaitingForNamespace, message, RetryPolicy::Normal)
                 }
             }
-            Cause::WebhookDown => failure(Reason::WaitingForWebhook, Pace::Eager),
-            Cause::Forbidden => failure(Reason::Forbidden, Pace::Patient),
-            Cause::FieldConflict => failure(Reason::Conflict, Pace::Idle),
+            Cause::WebhookDown => failure(Reason::WaitingForWebhook, RetryPolicy::Fast),
+            Cause::Forbidden => failure(Reason::Forbidden, RetryPolicy::Normal),
+            Cause::FieldConflict => failure(Reason::Conflict, RetryPolicy::Slow),
             Cause::Outdated | Cause::ObjectMissing => {
-                Self::new(Reason::Progressing, "it keeps changing", Pace::Patient)
+                Self::new(Reason::Progressing, "it keeps changing", RetryPolicy::Normal)
             }
             // A newer CRD may accept it.
-            Cause::Invalid if id.is_custom() => {
-                Self { cue: Cue::Definition(id.group.clone()), ..failure(Reason::ApplyFailed, Pace::Idle) }
-            }
+            Cause::Invalid if id.is_custom() => Self {
+                cue: Cue::Definition(id.group.clone()),
+                ..failure(Reason::ApplyFailed, RetryPolicy::Slow)
+            },
             Cause::Invalid => {
-                let mut failure = failure(Reason::ApplyFailed, Pace::Idle);
+                let mut failure = failure(Reason::ApplyFailed, RetryPolicy::Slow);
                 failure.blocker.stalled = true;
                 failure
             }
-            Cause::Denied | Cause::Other => failure(Reason::ApplyFailed, Pace::Patient),
+            Cause::Denied | Cause::Other => failure(Reason::ApplyFailed, RetryPolicy::Normal),
         }
     }
 
     #[must_use]
-    pub fn at_pace(self, pace: Pace) -> Self {
+    pub fn at_pace(self, pace: RetryPolicy) -> Self {
         Self { pace, ..self }
     }
 
     /// Whether retrying is only a safety net, so that a change of the object should be noticed.
     pub fn is_lasting(&self) -> bool {
-        self.pace == Pace::Idle
+        self.pace == RetryPolicy::Slow
     }
 }
 
@@ -107,7 +110,7 @@ pub struct Retry {
 pub struct Attempt {
     /// Fires when something changes that the try depended on.
     pub signal: Waker,
-    streak: Streak,
+    backoff: Backoff,
     is_scout: bool,
     watches: Held,
 }
@@ -130,7 +133,7 @@ impl Attempt {
     pub fn after(last: Option<Retry>, pass: &Pass<'_>) -> Self {
         let fresh = || Self {
             signal: pass.cues.waker.child(),
-            streak: Streak::default(),
+            backoff: Backoff::default(),
             is_scout: true,
             watches: Held::new(),
         };
@@ -138,13 +141,13 @@ impl Attempt {
         // The server may lag behind its own signal, so quick tries follow one. They also cover a
         // change that comes before the signal is subscribed again.
         if attempt.signal.reset() {
-            attempt.streak = Streak::default();
+            attempt.backoff = Backoff::default();
         }
         attempt
     }
 
     pub fn worked(&self, pass: &Pass<'_>) {
-        if self.streak.has_begun() {
+        if self.backoff.has_failed() {
             pass.cues.recoveries.notify(&());
         }
     }
@@ -160,12 +163,12 @@ impl Attempt {
         self.watches = resources.iter().map(|resource| pass.cluster.watch(resource, scope.clone())).collect();
         self.watches.iter().for_each(|watch| drop(watch.get("", name, &self.signal)));
         // Credentials too narrow to watch get no signal, so they ask more often.
-        let is_deaf =
-            failure.pace == Pace::Patient && self.watches.first().is_some_and(|watch| watch.has_failed());
-        if !self.streak.has_begun() {
+        let is_deaf = failure.pace == RetryPolicy::Normal
+            && self.watches.first().is_some_and(|watch| watch.has_failed());
+        if !self.backoff.has_failed() {
             self.is_scout = pass.failures.fetch_add(1, Ordering::Relaxed) < SCOUTS;
         }
-        let mut due = self.streak.fail(if is_deaf { Pace::Eager } else { failure.pace }, Instant::now());
+        let mut due = self.backoff.next_try(if is_deaf { RetryPolicy::Fast } else { failure.pace });
         if !self.is_scout {
             pass.cues.recoveries.subscribe(&(), &self.signal);
             due = due.max(Instant::now() + FOLLOWER_PAUSE);

@@ -1,14 +1,12 @@
 //! The end of a Delivery. It always comes, and removes objects only if their manifest is going too.
 
-use std::{
-    sync::Arc,
-    time::{Duration, Instant},
-};
+use std::{sync::Arc, time::Duration};
 
 use k8s_openapi::{
     api::core::v1::Namespace, apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition,
 };
 use kube::{Api, Resource, ResourceExt, api::PartialObjectMeta};
+use tokio::time::Instant;
 
 use super::{Reconciler, UNREGISTERED, ledger::Ledger, pass::Pass, remove::Terms};
 use crate::{
@@ -27,7 +25,7 @@ use crate::{
         removal::{GRACE, ORPHAN_POLICY, kept_on_leaving},
         report::{Findings, Report},
     },
-    wake::{Alarm, Waker},
+    task::{Alarm, Waker},
 };
 
 /// How long a teardown waits for another manifest to take an object over.
@@ -121,7 +119,7 @@ impl Reconciler {
         let cleaned = match &rendering {
             Some(rendering) => {
                 let cleaning = self.clean(rendering, teardown, ledger, alarm);
-                tokio::time::timeout_at(deadline.into(), cleaning).await.ok()
+                tokio::time::timeout_at(deadline, cleaning).await.ok()
             }
             None => None,
         };

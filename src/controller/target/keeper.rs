@@ -1,12 +1,10 @@
 //! `auth.serviceAccount`: getting an account on the target, keeping its token fresh, and giving it up.
 
-use std::{
-    sync::Arc,
-    time::{Duration, Instant},
-};
+use std::{sync::Arc, time::Duration};
 
 use k8s_openapi::jiff::Timestamp;
 use kube::{Client, ResourceExt};
+use tokio::time::Instant;
 
 use super::vault::{Record, Vault};
 use crate::{
@@ -15,8 +13,8 @@ use crate::{
     controller::{Context, Error},
     credentials::{self, Address, Hidden, Login, Settings, Trust, expiry::Validity},
     object::{Digest, digest::sha256_hex},
-    plan::backoff::{Pace, Streak},
-    wake::Waker,
+    plan::retry::RetryPolicy,
+    task::{Backoff, Waker},
 };
 
 /// How long a new account's rights may take to come into force.
@@ -202,11 +200,11 @@ pub async fn stored_token(
 
 /// Renewing proves both the token and the rights that it will need.
 async fn try_out(transport: &Transport, account: &Account, lifetime: Duration) -> Result<(), cluster::Error> {
-    let (deadline, mut streak) = (Instant::now() + TRIAL_DEADLINE, Streak::default());
+    let (deadline, mut backoff) = (Instant::now() + TRIAL_DEADLINE, Backoff::default());
     loop {
         match transport.request_token(account, lifetime).await {
             Err(error) if matches!(error.code(), Some(401 | 403)) && Instant::now() < deadline => {
-                tokio::time::sleep_until(streak.fail(Pace::Eager, Instant::now()).into()).await;
+                backoff.wait(RetryPolicy::Fast).await;
             }
             result => return result.map(drop),
         }

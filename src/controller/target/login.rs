@@ -8,7 +8,7 @@ use crate::{
     controller::{Context, Error, sources::Readings},
     credentials::{self, Input},
     fleet,
-    wake::Waker,
+    task::Waker,
 };
 
 /// The connection that the Secrets describe.

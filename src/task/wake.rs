@@ -1,7 +1,7 @@
 //! Wake-ups: whatever a task read during a pass wakes it when it changes.
 //!
 //! ```text
-//! task ── get(key, &waker) ──▶ Board ◀── set(key) ── watch, or another task
+//! task ── get(key, &waker) ──▶ WatchMap ◀── set(key) ── watch, or another task
 //!   ▲                            │
 //!   └────────── wake ────────────┘
 //! ```
@@ -16,7 +16,6 @@ use std::{
         Arc, Weak,
         atomic::{AtomicBool, Ordering},
     },
-    time::Instant,
 };
 
 use parking_lot::Mutex;
@@ -24,10 +23,10 @@ use tokio::sync::Notify;
 
 /// Wakes one task. Wake-ups that come while the task is busy merge into one.
 #[derive(Clone, Debug, Default)]
-pub struct Waker(Arc<Bell>);
+pub struct Waker(Arc<WakerState>);
 
 #[derive(Debug, Default)]
-struct Bell {
+struct WakerState {
     notify: Notify,
     fired: AtomicBool,
     parent: Option<Waker>,
@@ -36,7 +35,7 @@ struct Bell {
 impl Waker {
     /// A waker that also wakes this one, and tells afterwards that it was the cause.
     pub fn child(&self) -> Self {
-        Self(Arc::new(Bell { parent: Some(self.clone()), ..Bell::default() }))
+        Self(Arc::new(WakerState { parent: Some(self.clone()), ..WakerState::default() }))
     }
 
     pub fn wake(&self) {
@@ -63,41 +62,14 @@ impl Waker {
     }
 }
 
-/// Collects the times at which parts of a pass want the next one, and keeps the earliest.
-#[derive(Debug, Default)]
-pub struct Alarm(Mutex<Option<Instant>>);
-
-impl Alarm {
-    pub fn set(&self, at: Instant) {
-        let mut earliest = self.0.lock();
-        *earliest = Some(earliest.map_or(at, |earliest| earliest.min(at)));
-    }
-
-    /// Whether `at` has come. If not, the alarm is set for it.
-    pub fn has_reached(&self, at: Instant) -> bool {
-        let reached = Instant::now() >= at;
-        if !reached {
-            self.set(at);
-        }
-        reached
-    }
-
-    pub async fn rung(self) {
-        match self.0.into_inner() {
-            Some(at) => tokio::time::sleep_until(at.into()).await,
-            None => std::future::pending().await,
-        }
-    }
-}
-
 /// Who waits for which key. Subscribe before reading the state, and notify after changing it.
 #[derive(Debug)]
 pub struct Signal<K>(Mutex<Subscribers<K>>);
 
 #[derive(Debug)]
 struct Subscribers<K> {
-    /// The inner key is the bell's address, which the `Weak` keeps from being reused.
-    waiting: HashMap<K, HashMap<usize, Weak<Bell>>>,
+    /// The inner key is the state's address, which the `Weak` keeps from being reused.
+    waiting: HashMap<K, HashMap<usize, Weak<WakerState>>>,
     until_sweep: usize,
 }
 
@@ -111,7 +83,7 @@ impl<K: Hash + Eq + Clone> Signal<K> {
     pub fn subscribe(&self, key: &K, waker: &Waker) {
         let address = Arc::as_ptr(&waker.0).addr();
         let mut subscribers = self.0.lock();
-        if subscribers.waiting.get(key).is_some_and(|bells| bells.contains_key(&address)) {
+        if subscribers.waiting.get(key).is_some_and(|wakers| wakers.contains_key(&address)) {
             return;
         }
         subscribers.sweep_if_due();
@@ -119,27 +91,27 @@ impl<K: Hash + Eq + Clone> Signal<K> {
     }
 
     pub fn notify(&self, key: &K) {
-        let bells = self.0.lock().waiting.remove(key);
-        bells.into_iter().for_each(ring);
+        let wakers = self.0.lock().waiting.remove(key);
+        wakers.into_iter().for_each(wake_all);
     }
 
     pub fn notify_all(&self) {
         let waiting = std::mem::take(&mut self.0.lock().waiting);
-        waiting.into_values().for_each(ring);
+        waiting.into_values().for_each(wake_all);
     }
 }
 
-fn ring(bells: HashMap<usize, Weak<Bell>>) {
-    bells.into_values().filter_map(|bell| bell.upgrade()).for_each(|bell| Waker(bell).wake());
+fn wake_all(wakers: HashMap<usize, Weak<WakerState>>) {
+    wakers.into_values().filter_map(|state| state.upgrade()).for_each(|state| Waker(state).wake());
 }
 
 impl<K> Subscribers<K> {
     /// Forgets dropped wakers, at a constant cost per subscription.
     fn sweep_if_due(&mut self) {
         if self.until_sweep == 0 {
-            self.waiting.retain(|_, bells| {
-                bells.retain(|_, bell| bell.strong_count() > 0);
-                !bells.is_empty()
+            self.waiting.retain(|_, wakers| {
+                wakers.retain(|_, state| state.strong_count() > 0);
+                !wakers.is_empty()
             });
             self.until_sweep = self.waiting.values().map(HashMap::len).sum::<usize>() + 16;
         }
@@ -149,18 +121,18 @@ impl<K> Subscribers<K> {
 
 /// Values that one task publishes and others follow.
 #[derive(Debug)]
-pub struct Board<K, V> {
+pub struct WatchMap<K, V> {
     values: Mutex<HashMap<K, V>>,
     changes: Signal<K>,
 }
 
-impl<K, V> Default for Board<K, V> {
+impl<K, V> Default for WatchMap<K, V> {
     fn default() -> Self {
         Self { values: Mutex::default(), changes: Signal::default() }
     }
 }
 
-impl<K: Hash + Eq + Clone, V: Clone> Board<K, V> {
+impl<K: Hash + Eq + Clone, V: Clone> WatchMap<K, V> {
     pub fn get(&self, key: &K, waker: &Waker) -> Option<V> {
         self.changes.subscribe(key, waker);
         self.values.lock().get(key).cloned()
@@ -185,11 +157,11 @@ mod tests {
 
     #[test]
     fn a_change_wakes_only_the_readers_of_its_key() {
-        let (board, task) = (Board::default(), Waker::default());
+        let (map, task) = (WatchMap::default(), Waker::default());
         let (a, b) = (task.child(), task.child());
-        assert_eq!(board.get(&"a", &a), None);
-        assert_eq!(board.get(&"b", &b), None);
-        board.set(&"a", 1);
+        assert_eq!(map.get(&"a", &a), None);
+        assert_eq!(map.get(&"b", &b), None);
+        map.set(&"a", 1);
         assert!(a.has_fired() && !b.has_fired());
         assert!(task.woken().now_or_never().is_some(), "a wake-up before the wait is not lost");
         assert!(task.reset());

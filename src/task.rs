@@ -1,0 +1,15 @@
+//! What every long-running task needs: wake-ups, timers, backoff, and ways to run work concurrently.
+//!
+//! All time comes from tokio's clock, so tests can run on virtual time.
+
+mod alarm;
+mod backoff;
+mod pool;
+mod wake;
+
+pub use self::{
+    alarm::Alarm,
+    backoff::Backoff,
+    pool::{concurrently, run_blocking},
+    wake::{Signal, Waker, WatchMap},
+};

@@ -1,0 +1,53 @@
+//! When a task wants to run again, if nothing wakes it before.
+
+use parking_lot::Mutex;
+use tokio::time::Instant;
+
+/// Collects the times that the steps of a reconcile ask for, and keeps the earliest.
+#[derive(Debug, Default)]
+pub struct Alarm(Mutex<Option<Instant>>);
+
+impl Alarm {
+    pub fn set(&self, at: Instant) {
+        let mut earliest = self.0.lock();
+        *earliest = Some(earliest.map_or(at, |earliest| earliest.min(at)));
+    }
+
+    /// Whether `at` has come. If not, the alarm is set for it.
+    pub fn has_reached(&self, at: Instant) -> bool {
+        let reached = Instant::now() >= at;
+        if !reached {
+            self.set(at);
+        }
+        reached
+    }
+
+    pub fn earliest(self) -> Option<Instant> {
+        self.0.into_inner()
+    }
+
+    /// Never returns if the alarm is not set.
+    pub async fn expired(self) {
+        match self.earliest() {
+            Some(at) => tokio::time::sleep_until(at).await,
+            None => std::future::pending().await,
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::time::Duration;
+
+    use super::*;
+
+    #[tokio::test(start_paused = true)]
+    async fn it_expires_at_the_earliest_time_that_has_not_come() {
+        let (alarm, start) = (Alarm::default(), Instant::now());
+        assert!(alarm.has_reached(start));
+        assert!(!alarm.has_reached(start + Duration::from_hours(2)));
+        alarm.set(start + Duration::from_hours(1));
+        alarm.expired().await;
+        assert_eq!(start.elapsed(), Duration::from_hours(1));
+    }
+}
