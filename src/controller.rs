@@ -12,15 +12,9 @@
 //! ```
 
 mod delivery;
-mod digest_key;
 mod manifest;
-mod rendering;
-mod runner;
-mod sources;
-mod store;
+mod runtime;
 mod target;
-mod watching;
-mod writes;
 
 use std::{sync::Arc, time::Duration};
 
@@ -28,18 +22,20 @@ use futures::{FutureExt, future::BoxFuture};
 use kube::Client;
 use tokio_util::task::AbortOnDropHandle;
 
-use self::{rendering::Rendering, sources::Sources, store::Store, watching::Watches};
+use self::{
+    manifest::resolve::Rendering,
+    runtime::{digest_key, runner, sources::Sources, store::Store, watches::Watches},
+    target::connection::Fleet,
+};
 pub use self::{
-    sources::read_source,
+    runtime::{leader::Election, sources::read_source, writes::set_finalizer},
     target::{check_pin, stored_token},
-    writes::set_finalizer,
 };
 use crate::{
     api::{ClusterTarget, Delivery, Key, ManagedManifest},
     auth::Environment,
     cluster::{Fence, Setup},
     credentials::Policy,
-    fleet::Fleet,
     object::DigestKey,
     task::WatchMap,
     telemetry::{Events, Metrics, logs::cause},

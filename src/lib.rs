@@ -29,8 +29,6 @@ mod task;
 // The management cluster.
 mod cli;
 mod controller;
-mod fleet;
-mod leader;
 mod telemetry;
 
 pub use cli::main;

@@ -11,9 +11,8 @@ use tracing::level_filters::LevelFilter;
 use super::{Error, connect, dns_label, duration};
 use crate::{
     cluster::Fence,
-    controller::{self, Settings},
+    controller::{self, Election, Settings},
     credentials::Policy,
-    leader::Election,
     object::Digest,
     task::Waker,
     telemetry::{Events, Metrics, logs, server},

@@ -31,10 +31,11 @@ use self::{
 };
 use super::{
     Context, Error,
-    manifest::suspension,
-    rendering::Rendering,
-    runner::Reconcile,
-    store::{Store, Term, manager_of},
+    manifest::{resolve::Rendering, suspension},
+    runtime::{
+        runner::Reconcile,
+        store::{Store, Term, manager_of},
+    },
 };
 use crate::{
     api::{Blocker, Delivery, FINALIZER, Key, Lifecycle, Reason},

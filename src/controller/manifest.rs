@@ -1,5 +1,7 @@
 //! ManagedManifest: one Delivery for each target, and the summary of them.
 
+pub mod resolve;
+
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use futures::{FutureExt, StreamExt, future::BoxFuture};
@@ -7,11 +9,13 @@ use k8s_openapi::{apimachinery::pkg::apis::meta::v1::OwnerReference, jiff::Times
 use kube::{Resource, ResourceExt};
 use serde_json::json;
 
+use self::resolve::{Renderer, Rendering};
 use super::{
     Context, Error,
-    rendering::{Renderer, Rendering},
-    runner::Reconcile,
-    store::{Kind, Store, Term},
+    runtime::{
+        runner::Reconcile,
+        store::{Kind, Store, Term},
+    },
 };
 use crate::{
     api::{

@@ -1,20 +1,23 @@
 //! ClusterTarget: from a Secret to a live connection, and keeping an eye on it.
 
-mod keeper;
-mod login;
-mod vault;
+pub mod connection;
+mod secret_credentials;
+mod service_account;
+mod token_store;
 
 use std::{sync::Arc, time::Duration};
 
 use k8s_openapi::jiff::Timestamp;
 use tokio::time::Instant;
 
-pub use self::keeper::stored_token;
-use self::{keeper::Keeper, login::Given};
+pub use self::service_account::stored_token;
+use self::{connection::Seat, secret_credentials::Given, service_account::Keeper};
 use super::{
     Context, Error,
-    runner::Reconcile,
-    store::{Kind, Store, Term},
+    runtime::{
+        runner::Reconcile,
+        store::{Kind, Store, Term},
+    },
 };
 use crate::{
     api::{
@@ -24,7 +27,6 @@ use crate::{
     },
     cluster::{self, Cluster, Identity, Transport},
     credentials::{Login, NO_CREDENTIAL, expiry::Validity},
-    fleet::Seat,
     plan::retry::RetryPolicy,
     task::{Alarm, Backoff, Waker},
 };

@@ -8,7 +8,7 @@ use super::{item::POLL_INTERVAL, pass::Held};
 use crate::{
     api::{Blocker, ClusterTarget, Key, Reason, manifest::TargetConfigMapRef},
     cluster::{Cluster, Resource, Scope},
-    controller::{Context, rendering::Rendering},
+    controller::{Context, manifest::resolve::Rendering},
     object::ObjectId,
     render::{Objects, source::SourceData, substitute::Variables},
     task::{Alarm, Waker, run_blocking},

@@ -10,7 +10,7 @@ use super::{
 use crate::{
     api::{Blocker, Lifecycle, Reason},
     cluster::Scope,
-    controller::store::{Term, manager_of},
+    controller::runtime::store::{Term, manager_of},
     object::ObjectId,
     render,
 };

@@ -8,7 +8,7 @@ use parking_lot::Mutex;
 use crate::{
     api::{ClusterTarget, Key, Lifecycle, manifest::ManagedManifestSpec},
     cluster::{Cluster, Resource, Scope, Watch},
-    controller::{Context, rendering::Rendering, store::manager_of},
+    controller::{Context, manifest::resolve::Rendering, runtime::store::manager_of},
     health::cel::Check,
     object::{Digest, Manager, ObjectId},
     task::{Alarm, Signal, Waker},

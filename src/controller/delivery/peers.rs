@@ -9,8 +9,8 @@ use crate::{
     api::{Delivery, Key, Lifecycle, manifest::AdoptionPolicy},
     controller::{
         Context,
-        rendering::Content,
-        store::{Term, manager_of},
+        manifest::resolve::Content,
+        runtime::store::{Term, manager_of},
     },
     object::{Live, Manager, ObjectId, fields, live::Owner},
     plan::{inventory::Inventory, removal::Claim},

@@ -17,9 +17,8 @@ use crate::{
     cluster::Cluster,
     controller::{
         Context, Error,
-        manifest::{is_owned_by, new_delivery},
-        rendering::Rendering,
-        store::{Kind, Term, manager_of},
+        manifest::{is_owned_by, new_delivery, resolve::Rendering},
+        runtime::store::{Kind, Term, manager_of},
     },
     plan::{
         removal::{GRACE, ORPHAN_POLICY, kept_on_leaving},

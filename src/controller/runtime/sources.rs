@@ -18,12 +18,13 @@ use kube::{
     runtime::watcher::Event,
 };
 
-use super::{Error, watching::Watches};
+use super::watches::Watches;
 use crate::{
     api::{
         Key,
         manifest::{SourceKind, SourceVersion},
     },
+    controller::Error,
     render::{self, source::SourceData},
     task::{Signal, Waker},
 };

@@ -9,11 +9,11 @@ use kube::{
 use serde::{Serialize, de::DeserializeOwned};
 use serde_json::{Value, json};
 
-use super::{
-    Context, Error,
-    store::{Kind, Store},
+use super::store::{Kind, Store};
+use crate::{
+    api::{FINALIZER, Key, Lifecycle, Reason, condition::Condition},
+    controller::{Context, Error},
 };
-use crate::api::{FINALIZER, Key, Lifecycle, Reason, condition::Condition};
 
 impl<K: Kind> Store<K> {
     fn api(&self, key: &Key) -> Api<K> {
@@ -77,7 +77,7 @@ impl<K: Kind> Store<K> {
 
 impl Context {
     /// Writes the status, and tells of a new reason in an event.
-    pub(super) async fn report<K: Kind>(
+    pub(in crate::controller) async fn report<K: Kind>(
         &self,
         store: &Store<K>,
         resource: Arc<K>,

@@ -7,12 +7,10 @@ use tokio::time::Instant;
 use tokio_util::task::AbortOnDropHandle;
 use tracing::Instrument;
 
-use super::{
-    Context, Error,
-    store::{Kind, Lives, Store},
-};
+use super::store::{Kind, Lives, Store};
 use crate::{
     api::Key,
+    controller::{Context, Error},
     plan::retry::RetryPolicy,
     task::{Alarm, Backoff, Waker},
 };

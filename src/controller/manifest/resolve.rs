@@ -4,12 +4,12 @@ use std::sync::Arc;
 
 use kube::ResourceExt;
 
-use super::{Context, Error, sources::Readings};
 use crate::{
     api::{
         Blocker, ClusterTarget, Key, Lifecycle, ManagedManifest,
         manifest::{SourceKind, SourceVersion},
     },
+    controller::{Context, Error, runtime::sources::Readings},
     health::cel::Checks,
     object::Digest,
     plan::dependencies,

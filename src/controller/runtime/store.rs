@@ -16,7 +16,7 @@ use serde::{Deserialize, Deserializer, Serialize, de::DeserializeOwned};
 use serde_json::value::RawValue;
 use tokio::sync::mpsc;
 
-use super::watching::Watches;
+use super::watches::Watches;
 use crate::{
     api::{
         ClusterTarget, Delivery, Key, ManagedManifest,

@@ -5,9 +5,8 @@ use std::sync::Arc;
 use crate::{
     api::{Blocker, ClusterTarget, Key, Lifecycle, Reason, auth::Auth, manifest::SourceKind},
     cluster::Transport,
-    controller::{Context, Error, sources::Readings},
+    controller::{Context, Error, runtime::sources::Readings},
     credentials::{self, Input},
-    fleet,
     task::Waker,
 };
 
@@ -51,7 +50,7 @@ impl Given {
         }
         let secret = |name: &String| secrets.get(&(SourceKind::Secret, name.clone()));
         let settings = match secret(name) {
-            _ if spec.suspended() => Err(fleet::suspension()),
+            _ if spec.suspended() => Err(super::connection::suspension()),
             Some(own) => credentials::read(&Input {
                 spec,
                 namespace: &key.namespace,

@@ -6,7 +6,7 @@ use k8s_openapi::jiff::Timestamp;
 use kube::{Client, ResourceExt};
 use tokio::time::Instant;
 
-use super::vault::{Record, Vault};
+use super::token_store::{Record, Vault};
 use crate::{
     api::{Blocker, ClusterTarget, Key, Reason, auth::ServiceAccount},
     cluster::{self, Account, Cause, Transport},

@@ -1,0 +1,9 @@
+//! What the three controllers run on: caches, watches, writes, one task per resource, and the Lease.
+
+pub mod digest_key;
+pub mod leader;
+pub mod runner;
+pub mod sources;
+pub mod store;
+pub mod watches;
+pub mod writes;
