@@ -16,7 +16,7 @@ pub mod target;
 
 use std::{fmt, time::Duration};
 
-pub use condition::{Blocker, Reason, Verdict};
+pub use condition::{Blocker, Readiness, Reason};
 pub use delivery::Delivery;
 use kube::{Resource, ResourceExt};
 pub use manifest::ManagedManifest;

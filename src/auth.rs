@@ -76,7 +76,7 @@ struct Token {
 
 /// A token service's answer.
 struct Minted {
-    token: credentials::Hidden,
+    token: credentials::SecretText,
     lifetime: Duration,
 }
 

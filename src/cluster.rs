@@ -16,12 +16,12 @@ use tokio_util::sync::CancellationToken;
 
 pub use self::{
     account::Account,
-    discovery::{Kind, Resource},
+    discovery::{KindState, ServedKind},
     error::{Cause, Error, plain_path},
-    objects::{Guard, Handle},
-    probe::Identity,
-    transport::{Fence, Setup, Transport, USER_AGENT},
-    watch::{Cached, Scope, Watch},
+    objects::{Guard, ObjectApi},
+    probe::ClusterId,
+    transport::{Fence, Transport, TransportOptions, USER_AGENT},
+    watch::{Cached, Watch, WatchScope},
 };
 
 /// A cluster, from the moment it answered until it stops answering or its credentials change.

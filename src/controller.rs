@@ -4,7 +4,7 @@
 //! decides, acts and writes its status. Whatever it read wakes it for the next one.
 //!
 //! ```text
-//! target task ──── Link ─────┐
+//! target task ──── Connection ─────┐
 //!                            ├──▶ delivery task ──▶ objects on the target
 //! manifest task ─ Rendering ─┘          │
 //!       ▲                               │
@@ -24,8 +24,8 @@ use tokio_util::task::AbortOnDropHandle;
 
 use self::{
     manifest::resolve::Rendering,
-    runtime::{digest_key, runner, sources::Sources, store::Store, watches::Watches},
-    target::connection::Fleet,
+    runtime::{digest_key, runner, sources::SourceReader, store::Store, watches::Watches},
+    target::connection::Connections,
 };
 pub use self::{
     runtime::{leader::Election, sources::read_source, writes::set_finalizer},
@@ -34,7 +34,7 @@ pub use self::{
 use crate::{
     api::{ClusterTarget, Delivery, Key, ManagedManifest},
     auth::Environment,
-    cluster::{Fence, Setup},
+    cluster::{Fence, TransportOptions},
     credentials::Policy,
     object::DigestKey,
     task::WatchMap,
@@ -42,14 +42,14 @@ use crate::{
 };
 
 #[derive(Clone, Debug)]
-pub struct Settings {
+pub struct OperatorSettings {
     pub credentials: Policy,
     pub resync_interval: Duration,
     /// Empty for all.
     pub namespaces: Vec<String>,
 }
 
-impl Settings {
+impl OperatorSettings {
     fn sees(&self, namespace: &str) -> bool {
         self.namespaces.is_empty() || self.namespaces.iter().any(|own| own == namespace)
     }
@@ -57,16 +57,16 @@ impl Settings {
 
 struct Context {
     client: Client,
-    settings: Settings,
+    settings: OperatorSettings,
     targets: Arc<Store<ClusterTarget>>,
     manifests: Arc<Store<ManagedManifest>>,
     deliveries: Arc<Store<Delivery>>,
-    sources: Arc<Sources>,
-    fleet: Arc<Fleet>,
+    sources: Arc<SourceReader>,
+    connections: Arc<Connections>,
     renderings: WatchMap<Key, Arc<Rendering>>,
     fillings: WatchMap<Key, delivery::Filling>,
     digest_key: DigestKey,
-    setup: Setup,
+    transport_options: TransportOptions,
     events: Events,
     metrics: Arc<Metrics>,
 }
@@ -99,41 +99,41 @@ pub struct Controllers {
 /// Returns once every cache is filled, so that no pass takes an unread resource for a missing one.
 pub async fn start(
     client: Client,
-    settings: Settings,
+    settings: OperatorSettings,
     fence: Fence,
     events: Events,
     metrics: Arc<Metrics>,
 ) -> Controllers {
     let mut watches = Watches::new(client.clone(), settings.namespaces.clone());
-    let (targets, target_lives) = Store::new(client.clone(), metrics.clone());
-    let (manifests, manifest_lives) = Store::new(client.clone(), metrics.clone());
-    let (deliveries, delivery_lives) = Store::new(client.clone(), metrics.clone());
-    let sources = Arc::new(Sources::new(client.clone()));
-    targets.follow(&mut watches);
-    manifests.follow(&mut watches);
-    deliveries.follow(&mut watches);
-    sources.follow(&mut watches);
+    let (targets, target_events) = Store::new(client.clone(), metrics.clone());
+    let (manifests, manifest_events) = Store::new(client.clone(), metrics.clone());
+    let (deliveries, delivery_events) = Store::new(client.clone(), metrics.clone());
+    let sources = Arc::new(SourceReader::new(client.clone()));
+    targets.watch(&mut watches);
+    manifests.watch(&mut watches);
+    deliveries.watch(&mut watches);
+    sources.watch(&mut watches);
     watches.listed().await;
 
     let context = Arc::new(Context {
         digest_key: digest_key::load(&client).await,
-        setup: Setup { environment: Arc::new(Environment::of_process()), fence },
+        transport_options: TransportOptions { environment: Arc::new(Environment::of_process()), fence },
         client,
         settings,
         targets,
         manifests,
         deliveries,
         sources,
-        fleet: Arc::default(),
+        connections: Arc::default(),
         renderings: WatchMap::default(),
         fillings: WatchMap::default(),
         events,
         metrics,
     });
     let runners: [BoxFuture<'static, ()>; 3] = [
-        runner::run::<target::Reconciler>(context.clone(), target_lives).boxed(),
-        runner::run::<manifest::Reconciler>(context.clone(), manifest_lives).boxed(),
-        runner::run::<delivery::Reconciler>(context, delivery_lives).boxed(),
+        runner::run::<target::Reconciler>(context.clone(), target_events).boxed(),
+        runner::run::<manifest::Reconciler>(context.clone(), manifest_events).boxed(),
+        runner::run::<delivery::Reconciler>(context, delivery_events).boxed(),
     ];
     let runners = runners.into_iter().map(|runner| AbortOnDropHandle::new(tokio::spawn(runner)));
     Controllers { _watches: watches, _runners: runners.collect() }

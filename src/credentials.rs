@@ -26,7 +26,7 @@ use rustls::pki_types::{CertificateDer, PrivateKeyDer, pem::PemObject};
 
 pub use self::{
     address::{Address, Trust},
-    text::Hidden,
+    text::SecretText,
 };
 use self::{cloud::Cloud, exec::Stanza};
 use crate::{
@@ -36,7 +36,7 @@ use crate::{
 
 /// Everything that a connection needs. Equal settings mean that the connection can stay.
 #[derive(PartialEq)]
-pub struct Settings {
+pub struct ConnectionSettings {
     pub address: Address,
     pub login: Login,
 }
@@ -44,9 +44,9 @@ pub struct Settings {
 #[derive(PartialEq)]
 pub enum Login {
     /// At least one of the two.
-    Given {
+    Static {
         bearer: Option<HeaderValue>,
-        identity: Option<Identity>,
+        identity: Option<ClientCertificate>,
     },
     Cloud(Arc<Cloud>),
     /// The Secret has no credential, so only the stored token of `auth.serviceAccount` can sign in.
@@ -54,7 +54,7 @@ pub enum Login {
 }
 
 #[derive(PartialEq)]
-pub struct Identity {
+pub struct ClientCertificate {
     pub chain: Vec<CertificateDer<'static>>,
     pub key: PrivateKeyDer<'static>,
 }
@@ -79,22 +79,22 @@ pub struct Input<'a> {
 /// The allowed fields, as a layout spells them. Empty values are absent.
 #[derive(Default)]
 struct Fields {
-    server: Option<Hidden>,
-    server_name: Option<Hidden>,
-    proxy: Option<Hidden>,
+    server: Option<SecretText>,
+    server_name: Option<SecretText>,
+    proxy: Option<SecretText>,
     insecure: bool,
-    ca: Option<Hidden>,
-    token: Option<Hidden>,
+    ca: Option<SecretText>,
+    token: Option<SecretText>,
     /// AKS calls its token so. It is never sent as Basic authentication.
-    password: Option<Hidden>,
-    client_cert: Option<Hidden>,
-    client_key: Option<Hidden>,
+    password: Option<SecretText>,
+    client_cert: Option<SecretText>,
+    client_key: Option<SecretText>,
     stanza: Option<Stanza>,
 }
 
 pub const NO_CREDENTIAL: &str = "no token and no client certificate";
 
-pub fn read(input: &Input<'_>) -> Result<Settings, Blocker> {
+pub fn read(input: &Input<'_>) -> Result<ConnectionSettings, Blocker> {
     let in_secret = |blocker: Blocker| blocker.within(format_args!("Secret {}", input.spec.secret_ref.name));
     let fields = layout::recognise(input.spec, input.secret).map_err(in_secret)?;
     let address = address::read(&fields, input).map_err(in_secret)?;
@@ -106,12 +106,12 @@ pub fn read(input: &Input<'_>) -> Result<Settings, Blocker> {
     if login == Login::Missing && input.spec.auth.as_ref().is_none_or(|auth| auth.service_account.is_none()) {
         return Err(in_secret(incomplete(NO_CREDENTIAL)));
     }
-    Ok(Settings { address, login })
+    Ok(ConnectionSettings { address, login })
 }
 
 fn given(fields: &Fields) -> Result<Login, Blocker> {
     let identity = match (&fields.client_cert, &fields.client_key) {
-        (Some(cert), Some(key)) => Some(Identity {
+        (Some(cert), Some(key)) => Some(ClientCertificate {
             chain: certificates(cert, "the client certificate")?,
             key: private_key(key)
                 .ok_or_else(|| invalid("the client key is no unencrypted PEM private key"))?,
@@ -126,7 +126,7 @@ fn given(fields: &Fields) -> Result<Login, Blocker> {
     Ok(if bearer.is_none() && identity.is_none() {
         Login::Missing
     } else {
-        Login::Given { bearer, identity }
+        Login::Static { bearer, identity }
     })
 }
 
@@ -148,11 +148,11 @@ pub fn claims(token: &str) -> Option<serde_json::Value> {
     serde_json::from_slice(&text::unbase64(token.split('.').nth(1)?)?).ok()
 }
 
-fn private_key(text: &Hidden) -> Option<PrivateKeyDer<'static>> {
+fn private_key(text: &SecretText) -> Option<PrivateKeyDer<'static>> {
     PrivateKeyDer::from_pem_slice(text::pem(text).expose().as_bytes()).ok()
 }
 
-fn certificates(text: &Hidden, what: &str) -> Result<Vec<CertificateDer<'static>>, Blocker> {
+fn certificates(text: &SecretText, what: &str) -> Result<Vec<CertificateDer<'static>>, Blocker> {
     let chain =
         CertificateDer::pem_slice_iter(text::pem(text).expose().as_bytes()).collect::<Result<Vec<_>, _>>();
     chain

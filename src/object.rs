@@ -5,6 +5,7 @@ pub mod digest;
 pub mod fields;
 pub mod live;
 pub mod manager;
+pub mod observed;
 pub mod stage;
 
 use std::fmt;
@@ -13,6 +14,7 @@ pub use desired::Desired;
 pub use digest::{Digest, DigestKey};
 pub use live::{Live, Origin};
 pub use manager::Manager;
+pub use observed::{JobOutcome, Observed};
 pub use stage::Stage;
 
 /// On every delivered object. Its value is an [`Origin`].

@@ -119,20 +119,20 @@ impl Blocker {
 
 /// The outcome of one pass over a ManagedManifest or a Delivery.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Verdict {
+pub struct Readiness {
     /// All objects of this generation are on the target.
     pub applied: bool,
     /// The message for `Ready=True`, or what prevents it.
     pub ready: Result<String, Blocker>,
 }
 
-impl From<Blocker> for Verdict {
+impl From<Blocker> for Readiness {
     fn from(blocker: Blocker) -> Self {
         Self { applied: false, ready: Err(blocker) }
     }
 }
 
-impl Verdict {
+impl Readiness {
     pub fn conditions(&self, before: &[Condition], generation: i64, now: Timestamp) -> Vec<Condition> {
         let (reason, message, stalled) = match &self.ready {
             Ok(message) => (Reason::Ready, message.as_str(), false),
@@ -282,7 +282,7 @@ mod tests {
         Timestamp::from_second(second).unwrap()
     }
 
-    fn true_ones(verdict: &Verdict) -> Vec<String> {
+    fn true_ones(verdict: &Readiness) -> Vec<String> {
         verdict.conditions(&[], 1, at(0)).into_iter().filter(Condition::holds).map(|c| c.kind).collect()
     }
 
@@ -302,8 +302,8 @@ mod tests {
 
     #[test]
     fn each_outcome_sets_the_conditions_that_kstatus_expects() {
-        let blocked = |reason| Verdict::from(Blocker::new(reason, "x"));
-        assert_eq!(true_ones(&Verdict { applied: true, ready: Ok("x".into()) }), ["Ready", "Applied"]);
+        let blocked = |reason| Readiness::from(Blocker::new(reason, "x"));
+        assert_eq!(true_ones(&Readiness { applied: true, ready: Ok("x".into()) }), ["Ready", "Applied"]);
         assert_eq!(true_ones(&blocked(Reason::WaitingForKind)), ["Reconciling"]);
         assert_eq!(true_ones(&Blocker::invalid("x").into()), ["Stalled"]);
         assert!(true_ones(&blocked(Reason::Suspended)).is_empty());
@@ -311,11 +311,11 @@ mod tests {
 
     #[test]
     fn an_unchanged_verdict_gives_equal_conditions_later() {
-        let verdict = Verdict::from(Blocker::invalid("x"));
+        let verdict = Readiness::from(Blocker::invalid("x"));
         let first = verdict.conditions(&[], 1, at(0));
         assert_eq!(first[0].last_transition_time, "1970-01-01T00:00:00Z");
         assert_eq!(verdict.conditions(&first, 1, at(99)), first);
-        assert_eq!(Verdict::read(&first), Some(verdict));
+        assert_eq!(Readiness::read(&first), Some(verdict));
     }
 
     #[test]

@@ -4,7 +4,7 @@ use kube::{CustomResource, KubeSchema};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Key, NAME_PATTERN, Verdict, condition::Condition};
+use super::{Key, NAME_PATTERN, Readiness, condition::Condition};
 
 /// The manifest and the target.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, CustomResource, KubeSchema)]
@@ -47,9 +47,9 @@ impl Delivery {
     }
 
     /// The verdict, if it speaks of this revision of the manifest.
-    pub fn verdict_on(&self, revision: &str) -> Option<Verdict> {
+    pub fn readiness_on(&self, revision: &str) -> Option<Readiness> {
         let status = self.status.as_ref().filter(|status| status.revision.as_deref() == Some(revision))?;
-        Verdict::read(&status.conditions)
+        Readiness::read(&status.conditions)
     }
 }
 

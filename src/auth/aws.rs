@@ -16,7 +16,7 @@ use super::{
 use crate::{
     api::Blocker,
     credentials::{
-        Hidden,
+        SecretText,
         cloud::{Aws, AwsKeys},
         expiry::{AWS_TIME_FORMAT, EKS_LIFETIME, EKS_PREFIX},
     },
@@ -40,7 +40,7 @@ pub async fn mint(aws: &Aws, environment: &Environment) -> Result<Minted, Blocke
     let token =
         Signer { keys: &keys, region: &aws.region, now: Timestamp::now() }.eks_token(aws.cluster.expose());
     Ok(Minted {
-        token: Hidden::new(&token).ok_or_else(|| malformed(STS))?,
+        token: SecretText::new(&token).ok_or_else(|| malformed(STS))?,
         lifetime: EKS_LIFETIME.unsigned_abs(),
     })
 }
@@ -76,11 +76,11 @@ async fn own_keys(region: &str, environment: &Environment) -> Result<AwsKeys, Bl
     let service = "the EKS Pod Identity agent";
     let answer: Value =
         serde_json::from_str(exchange(service, request, String::new()).await?.expose()).unwrap_or_default();
-    keys_from(|name| Hidden::of_json(&answer[name]), "Token").ok_or_else(|| malformed(service))
+    keys_from(|name| SecretText::of_json(&answer[name]), "Token").ok_or_else(|| malformed(service))
 }
 
 async fn assume_role(
-    role: &Hidden,
+    role: &SecretText,
     aws: &Aws,
     keys: &AwsKeys,
     environment: &Environment,
@@ -119,12 +119,12 @@ fn sts_endpoint(region: &str, environment: &Environment) -> Result<http::Uri, Bl
     environment.endpoint(variable.unwrap_or_default(), &format!("https://{}/", sts_host(region)))
 }
 
-fn keys_in_xml(answer: &Hidden) -> Result<AwsKeys, Blocker> {
-    keys_from(|name| Hidden::new(element(answer.expose(), name)?), "SessionToken")
+fn keys_in_xml(answer: &SecretText) -> Result<AwsKeys, Blocker> {
+    keys_from(|name| SecretText::new(element(answer.expose(), name)?), "SessionToken")
         .ok_or_else(|| malformed(STS))
 }
 
-fn keys_from(field: impl Fn(&str) -> Option<Hidden>, session: &str) -> Option<AwsKeys> {
+fn keys_from(field: impl Fn(&str) -> Option<SecretText>, session: &str) -> Option<AwsKeys> {
     Some(AwsKeys { id: field("AccessKeyId")?, secret: field("SecretAccessKey")?, session: field(session) })
 }
 
@@ -200,7 +200,7 @@ mod tests {
     /// What `aws eks get-token --cluster-name prod --region eu-west-1` printed for these made-up keys.
     #[test]
     fn a_token_is_the_one_that_the_aws_command_makes() {
-        let hidden = |text| Hidden::new(text).unwrap();
+        let hidden = |text| SecretText::new(text).unwrap();
         let keys = AwsKeys {
             id: hidden("AKIDMADEUP"),
             secret: hidden("made/up+secret"),

@@ -15,7 +15,7 @@ use super::{
 };
 use crate::{
     api::{Blocker, Reason},
-    credentials::{Hidden, cloud::GcpKey},
+    credentials::{SecretText, cloud::GcpKey},
 };
 
 const TOKEN_URL: &str = "https://oauth2.googleapis.com/token";
@@ -25,7 +25,8 @@ const SCOPES: [&str; 2] =
 
 pub async fn mint(key: Option<&GcpKey>, environment: &Environment) -> Result<Minted, Blocker> {
     let Some(key) = key else {
-        let host = environment.get("GCE_METADATA_HOST").map_or("metadata.google.internal", Hidden::expose);
+        let host =
+            environment.get("GCE_METADATA_HOST").map_or("metadata.google.internal", SecretText::expose);
         let query = form([("scopes", &*SCOPES.join(","))]);
         let request = Request::get(format!(
             "http://{host}/computeMetadata/v1/instance/service-accounts/default/token?{query}"

@@ -19,7 +19,7 @@ use tower::BoxError;
 use super::Minted;
 use crate::{
     api::{Blocker, Reason, condition::root_cause},
-    credentials::Hidden,
+    credentials::SecretText,
 };
 
 const DEADLINE: Duration = Duration::from_secs(8);
@@ -37,12 +37,12 @@ pub fn system_roots() -> Arc<RootCertStore> {
 }
 
 /// The variables through which the clouds' own tools are configured.
-pub struct Environment(HashMap<String, Hidden>);
+pub struct Environment(HashMap<String, SecretText>);
 
 impl Environment {
     pub fn of_process() -> Self {
         let all = std::env::vars_os()
-            .filter_map(|(name, value)| Some((name.into_string().ok()?, Hidden::new(value.to_str()?)?)));
+            .filter_map(|(name, value)| Some((name.into_string().ok()?, SecretText::new(value.to_str()?)?)));
         Self(
             all.filter(|(name, _)| {
                 ["AWS_", "AZURE_", "GCE_", "GCP_"].iter().any(|cloud| name.starts_with(cloud))
@@ -51,14 +51,14 @@ impl Environment {
         )
     }
 
-    pub(super) fn get(&self, name: &str) -> Option<&Hidden> {
+    pub(super) fn get(&self, name: &str) -> Option<&SecretText> {
         self.0.get(name)
     }
 
     /// The content of the file that a variable names. It is read each time, because it is rotated.
-    pub(super) fn file(&self, name: &str) -> Result<Option<Hidden>, Blocker> {
+    pub(super) fn file(&self, name: &str) -> Result<Option<SecretText>, Blocker> {
         let Some(path) = self.get(name) else { return Ok(None) };
-        let content = std::fs::read(path.expose()).ok().and_then(|bytes| Hidden::of_bytes(&bytes));
+        let content = std::fs::read(path.expose()).ok().and_then(|bytes| SecretText::of_bytes(&bytes));
         content.map(Some).ok_or_else(|| no_identity(&format!("the file in {name} is missing or empty")))
     }
 
@@ -69,7 +69,7 @@ impl Environment {
                 host.trim_matches(['[', ']']).parse().is_ok_and(|ip: IpAddr| ip.is_loopback())
             })
         };
-        let uri = self.get(name).map_or(default, Hidden::expose).parse().ok();
+        let uri = self.get(name).map_or(default, SecretText::expose).parse().ok();
         uri.filter(|uri: &Uri| {
             uri.scheme_str() == Some("https") || (uri.scheme_str() == Some("http") && is_local(uri))
         })
@@ -95,7 +95,7 @@ pub(super) fn post_form(uri: impl TryInto<Uri, Error: Into<http::Error>>) -> Bui
 }
 
 /// Of a refusal, only the status and the error code are passed on: the rest may quote the request.
-pub(super) async fn exchange(service: &str, request: Builder, body: String) -> Result<Hidden, Blocker> {
+pub(super) async fn exchange(service: &str, request: Builder, body: String) -> Result<SecretText, Blocker> {
     let exchange = async {
         let provider = Arc::new(rustls::crypto::aws_lc_rs::default_provider());
         let tls = ClientConfig::builder_with_provider(provider).with_safe_default_protocol_versions()?;
@@ -112,7 +112,7 @@ pub(super) async fn exchange(service: &str, request: Builder, body: String) -> R
     let (status, body) = answer.map_err(|error| unreachable(&root_cause(&*error).to_string()))?;
     let text = String::from_utf8_lossy(&body);
     if status.is_success() {
-        return Hidden::new(&text).ok_or_else(|| unreachable("an empty answer"));
+        return SecretText::new(&text).ok_or_else(|| unreachable("an empty answer"));
     }
     if !status.is_client_error() || status == http::StatusCode::TOO_MANY_REQUESTS {
         return Err(unreachable(&format!("HTTP {status}")));
@@ -132,10 +132,11 @@ pub(super) async fn exchange(service: &str, request: Builder, body: String) -> R
 pub(super) async fn access_token(service: &str, request: Builder, body: String) -> Result<Minted, Blocker> {
     let answer: Value =
         serde_json::from_str(exchange(service, request, body).await?.expose()).unwrap_or_default();
-    let seconds = Hidden::of_json(&answer["expires_in"]).and_then(|seconds| seconds.expose().parse().ok());
+    let seconds =
+        SecretText::of_json(&answer["expires_in"]).and_then(|seconds| seconds.expose().parse().ok());
     let lifetime = seconds.map_or(DEFAULT_LIFETIME, Duration::from_secs).min(MAX_LIFETIME);
     Ok(Minted {
-        token: Hidden::of_json(&answer["access_token"]).ok_or_else(|| malformed(service))?,
+        token: SecretText::of_json(&answer["access_token"]).ok_or_else(|| malformed(service))?,
         lifetime,
     })
 }

@@ -73,7 +73,7 @@ pub async fn run(args: Args, cluster: &connect::Options) -> Result<ExitCode, Err
             "the input holds no ManagedManifest; `whenready wrap` makes one".to_owned(),
         ));
     }
-    let mut report = Report::default();
+    let mut report = Totals::default();
     for proposal in &proposals {
         preview_all(&inputs, proposal, &proposals, &mut report).await?;
     }
@@ -84,7 +84,7 @@ async fn preview_all(
     inputs: &Inputs<'_>,
     proposal: &Proposal,
     all: &[Proposal],
-    report: &mut Report,
+    report: &mut Totals,
 ) -> Result<(), Error> {
     let (key, spec) = (Key::of(&proposal.manifest), &proposal.manifest.spec);
     let subject = format!("manifest {}", key.name);
@@ -131,7 +131,7 @@ async fn preview_all(
 }
 
 #[derive(Default)]
-struct Report {
+struct Totals {
     created: usize,
     changed: usize,
     pruned: usize,
@@ -139,7 +139,7 @@ struct Report {
     errors: usize,
 }
 
-impl Report {
+impl Totals {
     fn add(&mut self, subject: &str, change: Change) -> Result<(), Error> {
         let mut ignored = 0;
         let (count, headline, body) = match change {

@@ -11,7 +11,7 @@ use tracing::level_filters::LevelFilter;
 use super::{Error, connect, dns_label, duration};
 use crate::{
     cluster::Fence,
-    controller::{self, Election, Settings},
+    controller::{self, Election, OperatorSettings},
     credentials::Policy,
     object::Digest,
     task::Waker,
@@ -64,7 +64,7 @@ pub async fn run(args: Args, cluster: &connect::Options) -> Result<(), Error> {
     let address = listener.local_addr().map_err(cannot_listen)?;
     tracing::info!(version = env!("CARGO_PKG_VERSION"), %address, "starting");
 
-    let settings = Settings {
+    let settings = OperatorSettings {
         credentials: Policy {
             allow_insecure_tls: args.allow_insecure_tls,
             cloud_identity_namespaces: args.cloud_identity_namespaces,

@@ -20,7 +20,7 @@ use crate::{
         target::ClusterTargetSpec,
     },
     credentials::{self, Input, Policy},
-    health::cel::Checks,
+    health::cel::CelChecks,
     object::DigestKey,
     plan::dependencies,
     render::{self, Sources, Template, substitute::Variables},
@@ -136,7 +136,7 @@ impl<'a> Files<'a> {
             own.iter().flat_map(|own| &own.spec.depends_on).map(|next| next.name.clone()).collect()
         };
         problems.extend(dependencies::check(&key.name, depends_on).err());
-        problems.extend(Checks::compile(&spec.health_checks).err());
+        problems.extend(CelChecks::compile(&spec.health_checks).err());
         problems.extend(render::awaited(spec).err());
         let digest_key = &DigestKey::new(b"");
         let template = match render::read(spec, &sources, digest_key) {

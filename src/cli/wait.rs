@@ -16,7 +16,7 @@ use super::{
     },
 };
 use crate::api::{
-    ClusterTarget, Lifecycle, ManagedManifest, Verdict, condition::printable, manifest::SourceKind,
+    ClusterTarget, Lifecycle, ManagedManifest, Readiness, condition::printable, manifest::SourceKind,
 };
 
 /// For the one look that even a timeout of 0 gets, and for the explanation at the end.
@@ -111,7 +111,7 @@ async fn look(client: &Client, names: &[String]) -> Result<BTreeMap<String, Stat
     for manifest in manifests.iter().filter(|own| names.is_empty() || names.contains(&own.name_any())) {
         let status =
             manifest.status.as_ref().filter(|status| status.observed_generation == manifest.generation());
-        let verdict = status.and_then(|status| Verdict::read(&status.conditions));
+        let verdict = status.and_then(|status| Readiness::read(&status.conditions));
         let stalled = verdict.is_some_and(|verdict| verdict.ready.is_err_and(|blocker| blocker.stalled));
         let mut state = State { node: overview::manifest(&Snapshot::default(), manifest), stalled };
         if (state.node.ready || stalled)

@@ -19,7 +19,7 @@ use serde_json::{Value, json};
 
 use super::{Cause, Error, Transport, objects::escape, transport::Call};
 use crate::{
-    credentials::{Hidden, expiry::Validity},
+    credentials::{SecretText, expiry::Validity},
     object::{Live, live::items},
 };
 
@@ -99,12 +99,12 @@ impl Transport {
         &self,
         account: &Account,
         lifetime: Duration,
-    ) -> Result<(Hidden, Validity), Error> {
+    ) -> Result<(SecretText, Validity), Error> {
         let (path, from) = (account.path("ServiceAccount", &account.name) + "/token", Timestamp::now());
         let request = json!({"spec": {"expirationSeconds": lifetime.as_secs()}});
         let answer: Value = self.call(&Call::with_body(Method::POST, path, &request)).await?;
         let until = answer["status"]["expirationTimestamp"].as_str().and_then(|text| text.parse().ok());
-        Hidden::of_json(&answer["status"]["token"])
+        SecretText::of_json(&answer["status"]["token"])
             .zip(until.map(|until| Validity { from, until }))
             .ok_or(Error::NotKubernetes)
     }

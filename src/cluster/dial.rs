@@ -18,7 +18,7 @@ use tower::{BoxError, ServiceExt, util::BoxCloneSyncService};
 use super::tls;
 use crate::{
     api::condition::root_cause,
-    credentials::{Address, Hidden},
+    credentials::{Address, SecretText},
 };
 
 /// A port that drops packets must not delay the first connection once it opens.
@@ -39,7 +39,7 @@ pub fn dialer(address: &Address) -> Result<Dialer, tls::Error> {
     // The cause is kept as text: trouble with the proxy's TLS must not be taken for the server's.
     let blame =
         |error: &(dyn std::error::Error + 'static)| BoxError::from(format!("proxy: {}", root_cause(error)));
-    let login = proxy.login.as_ref().map(Hidden::expose);
+    let login = proxy.login.as_ref().map(SecretText::expose);
     if proxy.is_socks {
         let mut socks = SocksV5::new(proxy.uri.clone(), tcp);
         if let Some((user, password)) = login.and_then(|login| login.split_once(':')) {

@@ -8,17 +8,17 @@ use std::{collections::HashMap, sync::Arc};
 use parking_lot::Mutex;
 use serde_json::Value;
 
-use super::{Cause, Cluster, Error, Handle, transport::Call};
+use super::{Cause, Cluster, Error, ObjectApi, transport::Call};
 use crate::object::{Gvk, Live, ObjectId, live::items, stage::is_custom_group};
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub struct Resource {
+pub struct ServedKind {
     pub gvk: Gvk,
     pub plural: String,
     pub namespaced: bool,
 }
 
-impl Resource {
+impl ServedKind {
     fn built_in(group: &str, kind: &str, plural: &str) -> Arc<Self> {
         Arc::new(Self { gvk: Gvk::gvk(group, "v1", kind), plural: plural.to_owned(), namespaced: false })
     }
@@ -49,23 +49,23 @@ pub(super) fn base_path(gvk: &Gvk) -> String {
 }
 
 /// Where the objects of a kind are, for removing them.
-pub enum Kind {
-    Served(Arc<Resource>),
+pub enum KindState {
+    Served(Arc<ServedKind>),
     /// Still defined, so its objects may exist, but no version is served.
-    Dormant,
+    NotServed,
     /// Its definition is gone, and so are its objects.
     Gone,
 }
 
 #[derive(Default)]
 pub(super) struct Cache {
-    resources: Mutex<HashMap<Gvk, Arc<Resource>>>,
+    resources: Mutex<HashMap<Gvk, Arc<ServedKind>>>,
     expects_ready: Mutex<HashMap<Gvk, bool>>,
 }
 
 impl Cluster {
     /// `None` if the kind is not served at this version.
-    pub async fn resolve(&self, gvk: &Gvk) -> Result<Option<Arc<Resource>>, Error> {
+    pub async fn resolve(&self, gvk: &Gvk) -> Result<Option<Arc<ServedKind>>, Error> {
         if let Some(resource) = self.discovery.resources.lock().get(gvk) {
             return Ok(Some(resource.clone()));
         }
@@ -74,7 +74,7 @@ impl Cluster {
             // The plural goes into URLs. This also leaves out subresources.
             let plural = entry["name"].as_str().filter(|name| is_path_segment(name))?;
             let gvk = Gvk::gvk(&gvk.group, &gvk.version, entry["kind"].as_str()?);
-            let resource = Resource {
+            let resource = ServedKind {
                 gvk: gvk.clone(),
                 plural: plural.to_owned(),
                 namespaced: entry["namespaced"] == true,
@@ -93,22 +93,22 @@ impl Cluster {
     }
 
     /// Finds a kind at any version. A failed request is an error, and never means "gone".
-    pub async fn locate(&self, gvk: &Gvk) -> Result<Kind, Error> {
+    pub async fn locate(&self, gvk: &Gvk) -> Result<KindState, Error> {
         if let Some(resource) = self.resolve(gvk).await? {
-            return Ok(Kind::Served(resource));
+            return Ok(KindState::Served(resource));
         }
         let group = self.read_or_null(format!("/apis/{}", gvk.group)).await?;
         let versions = items(&group["versions"]).iter().filter_map(|entry| entry["version"].as_str());
         for version in versions.filter(|version| is_path_segment(version)).collect::<Vec<_>>() {
             if let Some(resource) = self.resolve(&Gvk::gvk(&gvk.group, version, &gvk.kind)).await? {
-                return Ok(Kind::Served(resource));
+                return Ok(KindState::Served(resource));
             }
         }
         match self.is_defined(gvk).await {
-            Ok(true) => Ok(Kind::Dormant),
+            Ok(true) => Ok(KindState::NotServed),
             // Credentials that may not read CRDs have only discovery to go by.
             Err(error) if error.cause() != Cause::Forbidden => Err(error),
-            Ok(false) | Err(_) => Ok(Kind::Gone),
+            Ok(false) | Err(_) => Ok(KindState::Gone),
         }
     }
 
@@ -131,7 +131,7 @@ impl Cluster {
 
     async fn definition(&self, name: &str) -> Result<Option<Live>, Error> {
         let id = ObjectId::new("apiextensions.k8s.io", "CustomResourceDefinition", "", name);
-        self.object(&Resource::definitions(), &id).get().await
+        self.object(&ServedKind::definitions(), &id).get().await
     }
 
     async fn read_or_null(&self, path: String) -> Result<Value, Error> {
@@ -142,7 +142,7 @@ impl Cluster {
     }
 }
 
-impl Handle<'_> {
+impl ObjectApi<'_> {
     /// Whether the kind prints its `Ready` condition, and so an object without one is not ready yet.
     pub async fn expects_ready(&self) -> Result<bool, Error> {
         let (cluster, gvk) = (self.cluster, &self.resource.gvk);

@@ -5,7 +5,7 @@ use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use serde::de::{DeserializeOwned, IgnoredAny};
 use serde_json::{Value, json};
 
-use super::{Cause, Cluster, Error, Resource, discovery::base_path, transport::Call};
+use super::{Cause, Cluster, Error, ServedKind, discovery::base_path, transport::Call};
 use crate::{
     api::{
         Blocker, Reason,
@@ -29,21 +29,21 @@ pub enum Guard<'a> {
 }
 
 #[derive(Clone, Copy)]
-pub struct Handle<'a> {
+pub struct ObjectApi<'a> {
     pub(super) cluster: &'a Cluster,
-    pub resource: &'a Resource,
+    pub resource: &'a ServedKind,
     pub id: &'a ObjectId,
 }
 
 impl Cluster {
-    pub fn object<'a>(&'a self, resource: &'a Resource, id: &'a ObjectId) -> Handle<'a> {
-        Handle { cluster: self, resource, id }
+    pub fn object<'a>(&'a self, resource: &'a ServedKind, id: &'a ObjectId) -> ObjectApi<'a> {
+        ObjectApi { cluster: self, resource, id }
     }
 
     /// The content of a ConfigMap of variables, or what there is to wait for.
     pub async fn variables(&self, reference: &TargetConfigMapRef) -> Result<SourceData, Blocker> {
         let id = ObjectId::new("", "ConfigMap", &reference.namespace, &reference.name);
-        let found = self.object(&Resource::config_maps(), &id).get().await;
+        let found = self.object(&ServedKind::config_maps(), &id).get().await;
         let state = match found
             .map(|live| live.map(|live| SourceData::of_object(SourceKind::ConfigMap, live.json())))
         {
@@ -56,7 +56,7 @@ impl Cluster {
     }
 }
 
-impl Handle<'_> {
+impl ObjectApi<'_> {
     /// `None` only if the server says that this very object is not there.
     pub async fn get(&self) -> Result<Option<Live>, Error> {
         match self.call(Call::get(self.path())).await {
@@ -86,7 +86,7 @@ impl Handle<'_> {
     }
 
     /// What an apply would make of the object.
-    pub async fn rehearse(&self, body: &Value, manager: &Manager, force: bool) -> Result<Live, Error> {
+    pub async fn dry_run(&self, body: &Value, manager: &Manager, force: bool) -> Result<Live, Error> {
         self.call(Call::apply(self.apply_path(manager, force) + "&dryRun=All", body)).await
     }
 

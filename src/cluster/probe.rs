@@ -14,7 +14,7 @@ use crate::{
 const DEADLINE: Duration = Duration::from_secs(10);
 
 /// The UID of the `kube-system` namespace. `None` if the credentials may not read it.
-pub type Identity = Option<String>;
+pub type ClusterId = Option<String>;
 
 impl Cluster {
     /// Whether the address still leads to this cluster. If not, its target is told to look.
@@ -29,7 +29,7 @@ impl Cluster {
 
 impl Transport {
     /// `/version` would not do, because it answers anonymous callers too.
-    pub async fn identify(&self) -> Result<Identity, Error> {
+    pub async fn identify(&self) -> Result<ClusterId, Error> {
         match self.call_now::<Live>(&Call::get("/api/v1/namespaces/kube-system"), DEADLINE).await {
             Ok(namespace) if namespace.uid().is_empty() => Err(Error::NotKubernetes),
             Ok(namespace) => Ok(Some(printable(namespace.uid()))),
@@ -64,9 +64,9 @@ impl Transport {
     /// What a failure of [`Self::identify`] means for the target.
     pub fn diagnose(&self, error: &Error) -> Blocker {
         let credential = match &self.settings.login {
-            Login::Given { bearer: Some(_), identity: Some(_) } => "the token and the client certificate",
-            Login::Given { bearer: Some(_), .. } => "the token",
-            Login::Given { .. } => "the client certificate",
+            Login::Static { bearer: Some(_), identity: Some(_) } => "the token and the client certificate",
+            Login::Static { bearer: Some(_), .. } => "the token",
+            Login::Static { .. } => "the client certificate",
             Login::Cloud(_) => "the minted token",
             Login::Missing => "the token of auth.serviceAccount",
         };

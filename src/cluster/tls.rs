@@ -18,7 +18,7 @@ use rustls::{
 
 use crate::{
     auth::system_roots,
-    credentials::{Identity, Trust, expiry::Validity},
+    credentials::{ClientCertificate, Trust, expiry::Validity},
 };
 
 #[derive(Debug, thiserror::Error)]
@@ -31,7 +31,7 @@ pub enum Error {
     Provider(rustls::Error),
 }
 
-pub fn config(trust: &Trust, identity: Option<&Identity>) -> Result<ClientConfig, Error> {
+pub fn config(trust: &Trust, identity: Option<&ClientCertificate>) -> Result<ClientConfig, Error> {
     let provider = Arc::new(crypto::aws_lc_rs::default_provider());
     let builder = ClientConfig::builder_with_provider(provider.clone());
     let builder = builder.with_safe_default_protocol_versions().map_err(Error::Provider)?;
@@ -60,7 +60,7 @@ pub fn config(trust: &Trust, identity: Option<&Identity>) -> Result<ClientConfig
 }
 
 /// rustls's own check that the two belong together refuses X.509 v1, which some distributions issue.
-fn certified_key(identity: &Identity, provider: &CryptoProvider) -> Option<CertifiedKey> {
+fn certified_key(identity: &ClientCertificate, provider: &CryptoProvider) -> Option<CertifiedKey> {
     let key = provider.key_provider.load_private_key(identity.key.clone_key()).ok()?;
     let (_, certificate) = x509_parser::parse_x509_certificate(identity.chain.first()?).ok()?;
     let matches = key.public_key().is_none_or(|own| *own == *certificate.public_key().raw);

@@ -29,7 +29,7 @@ use super::{
 };
 use crate::{
     auth::{Bearer, Environment, Minter},
-    credentials::{Login, Settings, token_in},
+    credentials::{ConnectionSettings, Login, token_in},
     task::Waker,
 };
 
@@ -46,7 +46,7 @@ const WATCHES_PER_CONNECTION: usize = 80;
 type Pool = Client<HttpsConnector<Dialer>, Body>;
 
 pub struct Transport {
-    pub settings: Settings,
+    pub settings: ConnectionSettings,
     bearer: Bearer,
     fence: Fence,
     connector: HttpsConnector<Dialer>,
@@ -59,7 +59,7 @@ pub struct Transport {
 }
 
 /// What all transports of the operator share.
-pub struct Setup {
+pub struct TransportOptions {
     pub environment: Arc<Environment>,
     pub fence: Fence,
 }
@@ -110,14 +110,19 @@ impl Call {
 }
 
 impl Transport {
-    pub fn new(settings: Settings, setup: &Setup, on_trouble: Waker) -> Result<Self, tls::Error> {
+    pub fn new(
+        settings: ConnectionSettings,
+        transport_options: &TransportOptions,
+        on_trouble: Waker,
+    ) -> Result<Self, tls::Error> {
         let (identity, bearer) = match &settings.login {
-            Login::Given { bearer, identity } => {
+            Login::Static { bearer, identity } => {
                 (identity.as_ref(), Bearer::Held(Mutex::new(bearer.clone())))
             }
-            Login::Cloud(cloud) => {
-                (None, Bearer::Minted(Box::new(Minter::new(cloud.clone(), setup.environment.clone()))))
-            }
+            Login::Cloud(cloud) => (
+                None,
+                Bearer::Minted(Box::new(Minter::new(cloud.clone(), transport_options.environment.clone()))),
+            ),
             Login::Missing => (None, Bearer::Held(Mutex::default())),
         };
         let tls = tls::config(&settings.address.trust, identity)?;
@@ -130,7 +135,7 @@ impl Transport {
         Ok(Self {
             settings,
             bearer,
-            fence: setup.fence.clone(),
+            fence: transport_options.fence.clone(),
             connector,
             watch_pools: Mutex::new(vec![requests.clone()]),
             requests,

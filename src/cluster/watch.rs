@@ -18,10 +18,10 @@ use serde::{Serialize, de::DeserializeOwned};
 use tokio::time::Instant;
 use tokio_util::sync::DropGuard;
 
-use super::{Cluster, Resource, Transport, discovery::group_of};
+use super::{Cluster, ServedKind, Transport, discovery::group_of};
 use crate::{
-    object::{Live, MANAGED_LABEL, ObjectId},
-    plan::{retry::RetryPolicy, step::Sighting},
+    object::{Live, MANAGED_LABEL, ObjectId, Observed},
+    plan::retry::RetryPolicy,
     task::{Backoff, Signal, Waker},
 };
 
@@ -30,7 +30,7 @@ const SYNC_PATIENCE: Duration = Duration::from_secs(5);
 const DEPARTURES_KEPT: Duration = Duration::from_mins(10);
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub enum Scope {
+pub enum WatchScope {
     /// The objects that carry whenready's label, in one namespace or in all.
     Managed(Option<String>),
     /// One object of somebody else's.
@@ -46,7 +46,7 @@ pub enum Cached {
     Unknown,
     /// Not there, or no longer in scope.
     Absent,
-    Present(Sighting),
+    Present(Observed),
 }
 
 pub struct Watch {
@@ -56,7 +56,7 @@ pub struct Watch {
 
 #[derive(Default)]
 struct Shared {
-    state: Mutex<State>,
+    state: Mutex<WatchCache>,
     changes: Signal<Name>,
 }
 
@@ -64,11 +64,11 @@ struct Shared {
 type Name = (String, String);
 
 #[derive(Default)]
-struct State {
+struct WatchCache {
     phase: Phase,
-    objects: HashMap<Name, Sighting>,
+    objects: HashMap<Name, Observed>,
     /// The last state of Jobs that left, by UID. A TTL may remove one before any pass has seen it end.
-    departed: HashMap<String, (Sighting, Instant)>,
+    departed: HashMap<String, (Observed, Instant)>,
 }
 
 #[derive(Clone, Copy, Default, PartialEq)]
@@ -80,9 +80,9 @@ enum Phase {
 }
 
 #[derive(Default)]
-pub(super) struct Registry(Mutex<HashMap<Subject, Weak<Watch>>>);
+pub(super) struct Registry(Mutex<HashMap<WatchKey, Weak<Watch>>>);
 
-type Subject = (Arc<Resource>, Scope);
+type WatchKey = (Arc<ServedKind>, WatchScope);
 
 impl Cluster {
     /// The watch for our objects of a kind. `namespace` is given if the caller's are all in one. A wider
@@ -92,20 +92,20 @@ impl Cluster {
     /// share a cluster then do not hear of each other's objects, and a Role is enough to watch.
     pub fn watch_managed(
         &self,
-        resource: &Arc<Resource>,
+        resource: &Arc<ServedKind>,
         namespace: Option<&str>,
     ) -> (Arc<Watch>, Option<Arc<Watch>>) {
-        let own = Scope::Managed(namespace.map(str::to_owned));
+        let own = WatchScope::Managed(namespace.map(str::to_owned));
         let others: Vec<_> = (self.watches.0.lock().iter())
             .filter(|((kind, scope), _)| {
-                matches!(scope, Scope::Managed(_)) && *scope != own && kind == resource
+                matches!(scope, WatchScope::Managed(_)) && *scope != own && kind == resource
             })
             .filter_map(|(_, watch)| watch.upgrade())
             .collect();
         if others.is_empty() {
             return (self.watch(resource, own), None);
         }
-        let wide = self.watch(resource, Scope::Managed(None));
+        let wide = self.watch(resource, WatchScope::Managed(None));
         if Arc::strong_count(&wide) == 1 {
             // Their holders come back for the new one.
             others.iter().for_each(|narrow| narrow.shared.changes.notify_all());
@@ -113,7 +113,7 @@ impl Cluster {
         if wide.has_failed() { (self.watch(resource, own), Some(wide)) } else { (wide, None) }
     }
 
-    pub fn watch(&self, resource: &Arc<Resource>, scope: Scope) -> Arc<Watch> {
+    pub fn watch(&self, resource: &Arc<ServedKind>, scope: WatchScope) -> Arc<Watch> {
         let mut watches = self.watches.0.lock();
         let key = (resource.clone(), scope);
         if let Some(watch) = watches.get(&key).and_then(Weak::upgrade) {
@@ -143,7 +143,7 @@ impl Watch {
         let state = self.shared.state.lock();
         match state.objects.get(&name) {
             _ if state.phase != Phase::Running => Cached::Unknown,
-            Some(sighting) => Cached::Present(sighting.clone()),
+            Some(observed) => Cached::Present(observed.clone()),
             None => Cached::Absent,
         }
     }
@@ -152,8 +152,8 @@ impl Watch {
         self.shared.state.lock().phase == Phase::Failed
     }
 
-    pub fn departed(&self, uid: &str) -> Option<Sighting> {
-        self.shared.state.lock().departed.get(uid).map(|(sighting, _)| sighting.clone())
+    pub fn departed(&self, uid: &str) -> Option<Observed> {
+        self.shared.state.lock().departed.get(uid).map(|(observed, _)| observed.clone())
     }
 
     /// Waits, briefly, for the first list to succeed or fail.
@@ -168,8 +168,8 @@ impl Watch {
 
 struct Task {
     transport: Arc<Transport>,
-    resource: Arc<Resource>,
-    scope: Scope,
+    resource: Arc<ServedKind>,
+    scope: WatchScope,
     shared: Arc<Shared>,
 }
 
@@ -179,8 +179,10 @@ impl Task {
         loop {
             let started = Instant::now();
             let code = match self.scope {
-                Scope::Managed(_) | Scope::One(_) => self.follow::<DynamicObject>().await,
-                Scope::Names | Scope::Groups => self.follow::<PartialObjectMeta<DynamicObject>>().await,
+                WatchScope::Managed(_) | WatchScope::One(_) => self.follow::<DynamicObject>().await,
+                WatchScope::Names | WatchScope::Groups => {
+                    self.follow::<PartialObjectMeta<DynamicObject>>().await
+                }
             };
             if started.elapsed() > Duration::from_secs(10) {
                 backoff = Backoff::default();
@@ -213,17 +215,17 @@ impl Task {
         let client = self.transport.watch_client();
         let resource = ApiResource::from_gvk_with_plural(&self.resource.gvk, &self.resource.plural);
         let api: Api<K> = match &self.scope {
-            Scope::One(id) if self.resource.namespaced => {
+            WatchScope::One(id) if self.resource.namespaced => {
                 Api::namespaced_with(client, &id.namespace, &resource)
             }
-            Scope::Managed(Some(namespace)) => Api::namespaced_with(client, namespace, &resource),
+            WatchScope::Managed(Some(namespace)) => Api::namespaced_with(client, namespace, &resource),
             _ => Api::all_with(client, &resource),
         };
         let config = watcher::Config::default().page_size(100);
         let config = match &self.scope {
-            Scope::Managed(_) => config.labels(MANAGED_LABEL),
-            Scope::One(id) => config.fields(&format!("metadata.name={}", escape_field_value(&id.name))),
-            Scope::Names | Scope::Groups => config,
+            WatchScope::Managed(_) => config.labels(MANAGED_LABEL),
+            WatchScope::One(id) => config.fields(&format!("metadata.name={}", escape_field_value(&id.name))),
+            WatchScope::Names | WatchScope::Groups => config,
         };
         let mut listing = HashMap::new();
         let events = watcher::watcher(api, config).try_for_each(|event| {
@@ -239,7 +241,7 @@ impl Task {
         }
     }
 
-    fn record(&self, event: Event<impl Serialize>, listing: &mut HashMap<Name, Sighting>) {
+    fn record(&self, event: Event<impl Serialize>, listing: &mut HashMap<Name, Observed>) {
         let (object, present) = match event {
             Event::Init => return listing.clear(),
             Event::InitApply(object) => return listing.extend(self.summarise(&object)),
@@ -252,10 +254,10 @@ impl Task {
             Event::Apply(object) => (object, true),
             Event::Delete(object) => (object, false),
         };
-        let Some((name, sighting)) = self.summarise(&object) else { return };
+        let Some((name, observed)) = self.summarise(&object) else { return };
         let mut state = self.shared.state.lock();
         if present {
-            state.objects.insert(name.clone(), sighting);
+            state.objects.insert(name.clone(), observed);
         } else if let Some(last) = state.objects.remove(&name).filter(|_| self.resource.gvk.kind == "Job") {
             state.departed.retain(|_, (_, at)| at.elapsed() < DEPARTURES_KEPT);
             state.departed.insert(last.uid.clone(), (last, Instant::now()));
@@ -264,11 +266,11 @@ impl Task {
         self.shared.changes.notify(&name);
     }
 
-    fn summarise(&self, object: &impl Serialize) -> Option<(Name, Sighting)> {
+    fn summarise(&self, object: &impl Serialize) -> Option<(Name, Observed)> {
         let serde_json::Value::Object(object) = serde_json::to_value(object).ok()? else { return None };
         let (live, gvk) = (Live::from(object), &self.resource.gvk);
-        let name = if self.scope == Scope::Groups { group_of(live.name()) } else { live.name() };
-        Some(((live.namespace().to_owned(), name.to_owned()), Sighting::of(&gvk.group, &gvk.kind, &live)))
+        let name = if self.scope == WatchScope::Groups { group_of(live.name()) } else { live.name() };
+        Some(((live.namespace().to_owned(), name.to_owned()), Observed::of(&gvk.group, &gvk.kind, &live)))
     }
 }
 

@@ -34,7 +34,7 @@ use super::{
     manifest::{resolve::Rendering, suspension},
     runtime::{
         runner::Reconcile,
-        store::{Store, Term, manager_of},
+        store::{IndexKey, Store, manager_of},
     },
 };
 use crate::{
@@ -128,15 +128,15 @@ impl Reconciler {
         let Some(target) = target else {
             return Ok(Some(self.blocked(unregistered(rendering, selected, ledger))));
         };
-        let link = context.fleet.get(&key, &self.cues.waker);
-        let cluster = match &link {
+        let connection = context.connections.get(&key, &self.cues.waker);
+        let cluster = match &connection {
             _ if rendering.manifest.spec.suspended() => Some(Err(suspension())),
-            link => link.as_ref().map(|link| link.open(&target)),
+            connection => connection.as_ref().map(|connection| connection.open(&target)),
         };
         let Some(Ok(cluster)) = cluster else {
             // Others on that cluster need to know what this Delivery wants, even while it waits.
             self.filler.fill(rendering, &target, None, alarm).await.ok();
-            // Without a link, the first attempt to connect is under way, and there is nothing new to say.
+            // Without a connection, the first attempt to connect is under way, and there is nothing new to say.
             let unreadable =
                 rendering.content.as_ref().err().filter(|_| selected && !rendering.manifest.spec.suspended());
             return Ok(unreadable
@@ -184,7 +184,7 @@ impl Reconciler {
     /// A Delivery that replaces another starts when it has inherited the inventory.
     fn awaits_predecessor(&self, delivery: &Delivery) -> bool {
         let manager = manager_of(&delivery.manifest_key(), &delivery.spec.target_name);
-        let siblings = self.context.deliveries.find(&Term::ManagedAs(manager), &self.cues.waker);
+        let siblings = self.context.deliveries.find(&IndexKey::ManagedAs(manager), &self.cues.waker);
         siblings.iter().any(|sibling| sibling.is_deleting() && sibling.has_finalizer(FINALIZER))
     }
 

@@ -14,12 +14,12 @@ use super::{
     Context, Error,
     runtime::{
         runner::Reconcile,
-        store::{Kind, Store, Term},
+        store::{IndexKey, Store, StoredKind},
     },
 };
 use crate::{
     api::{
-        Blocker, ClusterTarget, Delivery, FINALIZER, Key, Lifecycle, ManagedManifest, Reason, Verdict,
+        Blocker, ClusterTarget, Delivery, FINALIZER, Key, Lifecycle, ManagedManifest, Readiness, Reason,
         delivery::DeliverySpec, manifest::ManagedManifestStatus,
     },
     object::Digest,
@@ -82,7 +82,7 @@ impl Reconcile for Reconciler {
 
 impl Reconciler {
     fn deliveries(&self) -> Deliveries {
-        let mut all = self.context.deliveries.find(&Term::OfManifest(self.key.clone()), &self.waker);
+        let mut all = self.context.deliveries.find(&IndexKey::OfManifest(self.key.clone()), &self.waker);
         all.retain(|delivery| delivery.has_finalizer(FINALIZER) || !delivery.is_deleting());
         all.sort_by_key(|delivery| delivery.is_deleting());
         let mut by_target = Deliveries::new();
@@ -99,7 +99,8 @@ impl Reconciler {
             _ if manifest.is_deleting() => deliveries.keys().map(by_name).collect(),
             Some(reference) => [by_name(&reference.name)].into(),
             None => {
-                let all = store.find(&Term::InNamespace(self.key.namespace.clone()), &self.waker).into_iter();
+                let all =
+                    store.find(&IndexKey::InNamespace(self.key.namespace.clone()), &self.waker).into_iter();
                 let selected = all.filter(|own| {
                     !own.is_deleting() && manifest.spec.selects(&own.name_any(), Some(own.labels()))
                 });
@@ -161,7 +162,7 @@ fn status(
     let verdict_of = |name: &String, target: Option<&ClusterTarget>| {
         let reported = deliveries
             .get(name)
-            .and_then(|siblings| siblings.first()?.verdict_on(&rendering.revision_for(target)));
+            .and_then(|siblings| siblings.first()?.readiness_on(&rendering.revision_for(target)));
         match &rendering.content {
             _ if manifest.is_deleting() => {
                 let leaving = reported
@@ -178,7 +179,7 @@ fn status(
     let verdict = match &rendering.content {
         _ if manifest.is_deleting() => summary.verdict,
         _ if manifest.spec.suspended() => suspension().into(),
-        Err(blocker) => Verdict::from(blocker.clone()),
+        Err(blocker) => Readiness::from(blocker.clone()),
         Ok(_) => summary.verdict,
     };
     ManagedManifestStatus {

@@ -11,12 +11,12 @@ use k8s_openapi::jiff::Timestamp;
 use tokio::time::Instant;
 
 pub use self::service_account::stored_token;
-use self::{connection::Seat, secret_credentials::Given, service_account::Keeper};
+use self::{connection::Slot, secret_credentials::SecretCredentials, service_account::ServiceAccountAuth};
 use super::{
     Context, Error,
     runtime::{
         runner::Reconcile,
-        store::{Kind, Store, Term},
+        store::{IndexKey, Store, StoredKind},
     },
 };
 use crate::{
@@ -25,7 +25,7 @@ use crate::{
         condition::{Condition, READY},
         target::ClusterTargetStatus,
     },
-    cluster::{self, Cluster, Identity, Transport},
+    cluster::{self, Cluster, ClusterId, Transport},
     credentials::{Login, NO_CREDENTIAL, expiry::Validity},
     plan::retry::RetryPolicy,
     task::{Alarm, Backoff, Waker},
@@ -44,13 +44,13 @@ pub struct Reconciler {
     inputs: Waker,
     /// Fires when a request suggests that the cluster has gone away.
     trouble: Waker,
-    seat: Seat,
-    given: Given,
+    slot: Slot,
+    given: SecretCredentials,
     /// Of the credential in the Secret.
     validity: Option<Validity>,
     /// The expiry that was last warned of.
     warned_of: Option<Timestamp>,
-    keeper: Keeper,
+    account_auth: ServiceAccountAuth,
     next_probe: Instant,
     failures: Backoff,
     version: Option<String>,
@@ -67,12 +67,12 @@ impl Reconcile for Reconciler {
     fn new(context: Arc<Context>, key: Key, waker: Waker) -> Self {
         let trouble = waker.child();
         Self {
-            seat: Seat::new(context.fleet.clone(), key.clone()),
+            slot: Slot::new(context.connections.clone(), key.clone()),
             inputs: waker.child(),
-            given: Given::new(),
+            given: SecretCredentials::new(),
             validity: None,
             warned_of: None,
-            keeper: Keeper::new(context.clone(), key.clone(), trouble.clone()),
+            account_auth: ServiceAccountAuth::new(context.clone(), key.clone(), trouble.clone()),
             next_probe: Instant::now(),
             failures: Backoff::default(),
             version: None,
@@ -106,10 +106,10 @@ impl Reconcile for Reconciler {
                 () = inputs.woken() => return Ok(()),
             }
         };
-        self.seat.publish(cluster.clone(), Instant::now());
-        self.seat.spare_expires().into_iter().for_each(|at| alarm.set(at));
+        self.slot.publish(cluster.clone(), Instant::now());
+        self.slot.cleanup_connection_expires().into_iter().for_each(|at| alarm.set(at));
         // Before the status, so that `Connected` means that a restart will connect too.
-        self.keeper.save().await?;
+        self.account_auth.save().await?;
 
         if let (Ok(cluster), None) = (&cluster, &self.version) {
             self.version = cluster.transport.version().await;
@@ -133,7 +133,7 @@ impl Reconciler {
         let deleted_at = *self.deleted_at.get_or_insert_with(Instant::now);
         let Context { deliveries, manifests, .. } = &*self.context;
         alarm.has_reached(deleted_at + DELETION_GRACE)
-            && !deliveries.find(&Term::ToTarget(self.key.clone()), &self.waker).iter().any(|delivery| {
+            && !deliveries.find(&IndexKey::ToTarget(self.key.clone()), &self.waker).iter().any(|delivery| {
                 let manifest = manifests.get(&delivery.manifest_key(), &self.waker);
                 delivery.has_finalizer(FINALIZER)
                     && (delivery.is_deleting() || manifest.is_some_and(|own| own.is_deleting()))
@@ -141,9 +141,9 @@ impl Reconciler {
     }
 
     async fn leave(&mut self, target: Arc<ClusterTarget>) -> Result<(), Error> {
-        self.seat.vacate();
+        self.slot.vacate();
         if target.has_finalizer(FINALIZER) {
-            self.keeper.dismiss(&target, self.given.transport.as_ref().ok()).await?;
+            self.account_auth.dismiss(&target, self.given.transport.as_ref().ok()).await?;
         }
         self.context.targets.set_finalizer(target, false).await.map(drop)
     }
@@ -151,7 +151,7 @@ impl Reconciler {
     /// Takes in changes of the spec and the Secrets, and stops using a connection that they rule out.
     /// Returns the server, if a connected target now has another one or another CA.
     async fn configure(&mut self, target: &ClusterTarget) -> Result<Option<String>, Error> {
-        self.keeper.load(target).await?;
+        self.account_auth.load(target).await?;
         if !self.given.refresh(&self.context, target, &self.inputs, &self.trouble).await? {
             return Ok(None);
         }
@@ -159,22 +159,22 @@ impl Reconciler {
         let given = self.given.transport.as_ref().ok();
         self.validity = given.and_then(|given| Validity::of_login(&given.settings.login, Timestamp::now()));
         let transport =
-            given.map(|given| self.keeper.transport(target, given).unwrap_or_else(|| given.clone()));
+            given.map(|given| self.account_auth.transport(target, given).unwrap_or_else(|| given.clone()));
         let has_moved = |given: &&Arc<Transport>| {
             target.status.as_ref().is_some_and(|status| status.server.as_deref() != Some(given.server()))
                 || self
-                    .seat
+                    .slot
                     .last()
                     .is_some_and(|old| old.transport.settings.address.trust != given.settings.address.trust)
         };
         let moved_to = given.filter(has_moved).filter(|_| target.ready().is_some_and(Condition::holds));
-        if let Some(cluster) = self.seat.last() {
+        if let Some(cluster) = self.slot.last() {
             let is_allowed = !target.spec.suspended() && check_pin(target, cluster.id.as_deref()).is_ok();
             match (is_allowed, transport.is_some_and(|transport| Arc::ptr_eq(&transport, &cluster.transport)))
             {
                 (true, true) => {}
-                (true, false) => self.seat.retire(Instant::now()),
-                (false, _) => self.seat.vacate(),
+                (true, false) => self.slot.retire(Instant::now()),
+                (false, _) => self.slot.vacate(),
             }
         }
         Ok(moved_to.map(|given| given.server().to_owned()))
@@ -182,10 +182,10 @@ impl Reconciler {
 
     async fn connect(&mut self, target: &ClusterTarget, alarm: &Alarm) -> Result<Arc<Cluster>, Blocker> {
         let given = self.given.transport.clone()?;
-        if self.trouble.reset() && self.seat.cluster().is_some() {
+        if self.trouble.reset() && self.slot.cluster().is_some() {
             self.next_probe = Instant::now();
         }
-        if let Some(state) = self.seat.state()
+        if let Some(state) = self.slot.state()
             && !alarm.has_reached(self.next_probe)
         {
             return state.clone();
@@ -208,7 +208,7 @@ impl Reconciler {
     ) -> Result<Arc<Cluster>, Blocker> {
         let (transport, id) = self.sign_in(target, given).await?;
         if let Some(same) =
-            self.seat.cluster().filter(|own| own.id == id && Arc::ptr_eq(&own.transport, &transport))
+            self.slot.cluster().filter(|own| own.id == id && Arc::ptr_eq(&own.transport, &transport))
         {
             return Ok(same.clone());
         }
@@ -222,12 +222,12 @@ impl Reconciler {
         &mut self,
         target: &ClusterTarget,
         given: &Arc<Transport>,
-    ) -> Result<(Arc<Transport>, Identity), Blocker> {
+    ) -> Result<(Arc<Transport>, ClusterId), Blocker> {
         let is_missing = given.settings.login == Login::Missing;
-        if let Some(own) = self.keeper.transport(target, given) {
+        if let Some(own) = self.account_auth.transport(target, given) {
             match self.identify(target, &own).await {
                 Ok(id) => {
-                    self.keeper.renew_if_due(target).await;
+                    self.account_auth.renew_if_due(target).await;
                     return Ok((own, id));
                 }
                 Err(blocker) if blocker.reason != Reason::Unauthorized || is_missing => return Err(blocker),
@@ -242,14 +242,14 @@ impl Reconciler {
         if target.is_deleting() {
             return Ok((given.clone(), id));
         }
-        match self.keeper.enrol(target, given).await? {
+        match self.account_auth.enrol(target, given).await? {
             same if Arc::ptr_eq(&same, given) => Ok((same, id)),
             own => self.identify(target, &own).await.map(|id| (own, id)),
         }
     }
 
-    async fn identify(&self, target: &ClusterTarget, transport: &Transport) -> Result<Identity, Blocker> {
-        let id = match (transport.identify().await, self.seat.cluster()) {
+    async fn identify(&self, target: &ClusterTarget, transport: &Transport) -> Result<ClusterId, Blocker> {
+        let id = match (transport.identify().await, self.slot.cluster()) {
             // A cluster that throttles is alive, and nothing says that it is another one.
             (Err(cluster::Error::Throttled(_)), Some(cluster)) => cluster.id.clone(),
             (result, _) => result.map_err(|error| transport.diagnose(&error))?,
@@ -258,7 +258,7 @@ impl Reconciler {
     }
 
     fn validity(&self) -> Option<Validity> {
-        self.keeper.validity().or(self.validity)
+        self.account_auth.validity().or(self.validity)
     }
 
     fn watch_expiry(&mut self, target: &ClusterTarget) {
@@ -297,7 +297,7 @@ impl Reconciler {
             cluster_id: cluster.as_ref().ok().and_then(|cluster| cluster.id.clone()).or(before.cluster_id),
             credentials_expire_at: self.validity().map(|validity| format!("{:.0}", validity.until)),
             service_account: self
-                .keeper
+                .account_auth
                 .account()
                 .map(|account| format!("{}/{}", account.namespace, account.name)),
         }

@@ -4,7 +4,7 @@ use http::Uri;
 use percent_encoding::percent_decode_str;
 use rustls::pki_types::{CertificateDer, ServerName};
 
-use super::{Fields, Hidden, Input, certificates, incomplete, invalid, not_allowed};
+use super::{Fields, Input, SecretText, certificates, incomplete, invalid, not_allowed};
 use crate::api::Blocker;
 
 #[derive(Clone, PartialEq)]
@@ -29,12 +29,12 @@ pub struct Proxy {
     pub uri: Uri,
     pub is_socks: bool,
     /// `USER:PASSWORD`.
-    pub login: Option<Hidden>,
+    pub login: Option<SecretText>,
 }
 
 pub fn read(fields: &Fields, input: &Input<'_>) -> Result<Address, Blocker> {
-    let overridden = |by_spec: &Option<String>, own: &Option<Hidden>| {
-        by_spec.as_deref().and_then(Hidden::new).or(own.clone())
+    let overridden = |by_spec: &Option<String>, own: &Option<SecretText>| {
+        by_spec.as_deref().and_then(SecretText::new).or(own.clone())
     };
     let server = overridden(&input.spec.server, &fields.server);
     let server = server.ok_or_else(|| incomplete("no server address; set spec.server to supply one"))?;
@@ -103,6 +103,6 @@ fn proxy(url: &str) -> Option<Proxy> {
     Some(Proxy {
         uri: format!("{own_scheme}://{host}:{}", uri.port_u16().unwrap_or(default_port)).parse().ok()?,
         is_socks: scheme.starts_with("socks"),
-        login: Hidden::new(&percent_decode_str(login).decode_utf8_lossy()),
+        login: SecretText::new(&percent_decode_str(login).decode_utf8_lossy()),
     })
 }

@@ -3,7 +3,7 @@
 use serde_json::Value;
 
 use super::{
-    Fields, Hidden,
+    Fields, SecretText,
     exec::{Arguments, Provider, Stanza},
 };
 use crate::{api::Blocker, render::source::SourceData};
@@ -23,18 +23,18 @@ pub fn fields(config: &Value, secret: &SourceData) -> Result<Fields, Blocker> {
     } else {
         let variables =
             exec["env"].as_object().into_iter().flatten().map(|(name, value)| (name.as_str(), value));
-        Hidden::of_json(&exec["command"]).map(|_| Stanza::read(exec, variables)).transpose()?
+        SecretText::of_json(&exec["command"]).map(|_| Stanza::read(exec, variables)).transpose()?
     };
     Ok(Fields {
-        server: secret.get("server").and_then(Hidden::of_bytes),
-        server_name: Hidden::of_json(&tls["serverName"]),
-        proxy: Hidden::of_json(&config["proxyUrl"]),
+        server: secret.get("server").and_then(SecretText::of_bytes),
+        server_name: SecretText::of_json(&tls["serverName"]),
+        proxy: SecretText::of_json(&config["proxyUrl"]),
         insecure: tls["insecure"] == true,
-        ca: Hidden::of_json(&tls["caData"]),
-        token: Hidden::of_json(&config["bearerToken"]),
-        password: Hidden::of_json(&config["password"]),
-        client_cert: Hidden::of_json(&tls["certData"]),
-        client_key: Hidden::of_json(&tls["keyData"]),
+        ca: SecretText::of_json(&tls["caData"]),
+        token: SecretText::of_json(&config["bearerToken"]),
+        password: SecretText::of_json(&config["password"]),
+        client_cert: SecretText::of_json(&tls["certData"]),
+        client_key: SecretText::of_json(&tls["keyData"]),
         stanza,
     })
 }

@@ -6,7 +6,7 @@
 use rustls::pki_types::PrivateKeyDer;
 
 use super::{
-    Address, Hidden, Input,
+    Address, Input, SecretText,
     exec::{Arguments, Provider, Stanza},
     incomplete, invalid, loose, not_allowed, private_key, text,
 };
@@ -27,34 +27,34 @@ pub enum Cloud {
 
 #[derive(PartialEq)]
 pub struct Aws {
-    pub cluster: Hidden,
+    pub cluster: SecretText,
     /// Safe in a host name.
     pub region: String,
-    pub role: Option<Hidden>,
-    pub external_id: Option<Hidden>,
+    pub role: Option<SecretText>,
+    pub external_id: Option<SecretText>,
     pub keys: Option<AwsKeys>,
 }
 
 #[derive(Clone, PartialEq)]
 pub struct AwsKeys {
-    pub id: Hidden,
-    pub secret: Hidden,
-    pub session: Option<Hidden>,
+    pub id: SecretText,
+    pub secret: SecretText,
+    pub session: Option<SecretText>,
 }
 
 #[derive(PartialEq)]
 pub struct GcpKey {
-    pub email: Hidden,
-    pub id: Option<Hidden>,
+    pub email: SecretText,
+    pub id: Option<SecretText>,
     pub key: PrivateKeyDer<'static>,
 }
 
 #[derive(PartialEq)]
 pub struct Azure {
     /// Safe in a URL. With the operator's own identity, these two may be left to its environment.
-    pub tenant: Option<Hidden>,
-    pub client: Option<Hidden>,
-    pub secret: Option<Hidden>,
+    pub tenant: Option<SecretText>,
+    pub client: Option<SecretText>,
+    pub secret: Option<SecretText>,
 }
 
 /// A cloud block's Secret, and the key that the block names in it.
@@ -104,8 +104,8 @@ pub(super) fn read(
 }
 
 /// What the block states wins over the stanza.
-fn stated(in_block: Option<&String>, arguments: &Arguments, names: &[&str]) -> Option<Hidden> {
-    in_block.and_then(|text| Hidden::new(text)).or_else(|| arguments.get(names).cloned())
+fn stated(in_block: Option<&String>, arguments: &Arguments, names: &[&str]) -> Option<SecretText> {
+    in_block.and_then(|text| SecretText::new(text)).or_else(|| arguments.get(names).cloned())
 }
 
 fn aws(
@@ -122,7 +122,7 @@ fn aws(
     let region = stated(block.region.as_ref(), arguments, &["--region", "AWS_REGION", "AWS_DEFAULT_REGION"]);
     let in_address =
         address.server.split_once(".eks.amazonaws.com").and_then(|(before, _)| before.rsplit('.').next());
-    let region = region.as_ref().map(Hidden::expose).or(in_address).unwrap_or("us-east-1");
+    let region = region.as_ref().map(SecretText::expose).or(in_address).unwrap_or("us-east-1");
     if !is_made_of(region, "-")
         || region.split('-').count() < 3
         || !region.ends_with(|c: char| c.is_ascii_digit())
@@ -187,11 +187,11 @@ fn gcp_key(secret: &SourceData, key: Option<&str>) -> Result<GcpKey, Blocker> {
     if document["type"] != "service_account" {
         return Err(not_allowed("only a JSON key of type service_account is accepted"));
     }
-    let key = Hidden::of_json(&document["private_key"]).and_then(|text| private_key(&text));
+    let key = SecretText::of_json(&document["private_key"]).and_then(|text| private_key(&text));
     Ok(GcpKey {
-        email: Hidden::of_json(&document["client_email"])
+        email: SecretText::of_json(&document["client_email"])
             .ok_or_else(|| invalid("the JSON key has no client_email"))?,
-        id: Hidden::of_json(&document["private_key_id"]),
+        id: SecretText::of_json(&document["private_key_id"]),
         key: key.ok_or_else(|| invalid("the JSON key's private_key is no PEM private key"))?,
     })
 }
@@ -210,7 +210,7 @@ fn azure(block: &auth::Azure, arguments: &Arguments, source: Source<'_>) -> Resu
         Ok::<_, Blocker>(
             in_block
                 .as_deref()
-                .and_then(Hidden::new)
+                .and_then(SecretText::new)
                 .or(beside(spellings)?)
                 .or(arguments.get(names).cloned()),
         )

@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use super::{Hidden, not_allowed};
+use super::{SecretText, not_allowed};
 use crate::{api::Blocker, object::live::items};
 
 pub struct Stanza {
@@ -19,7 +19,7 @@ pub enum Provider {
 
 /// Flags and environment variables, by name.
 #[derive(Default)]
-pub struct Arguments(Vec<(String, Hidden)>);
+pub struct Arguments(Vec<(String, SecretText)>);
 
 impl Stanza {
     pub fn read<'a>(
@@ -85,13 +85,13 @@ impl Arguments {
         Self(
             pairs
                 .into_iter()
-                .filter_map(|(name, value)| Some((name.to_owned(), Hidden::new(value)?)))
+                .filter_map(|(name, value)| Some((name.to_owned(), SecretText::new(value)?)))
                 .collect(),
         )
     }
 
     /// The value under the first of these names that is there.
-    pub fn get(&self, names: &[&str]) -> Option<&Hidden> {
+    pub fn get(&self, names: &[&str]) -> Option<&SecretText> {
         names.iter().find_map(|name| self.0.iter().find(|(own, _)| own == name)).map(|(_, value)| value)
     }
 }

@@ -51,7 +51,7 @@ impl Validity {
 
     /// For a credential that nothing renews. Of a token and a certificate, either is enough.
     pub fn of_login(login: &Login, now: Timestamp) -> Option<Self> {
-        let Login::Given { bearer, identity } = login else { return None };
+        let Login::Static { bearer, identity } = login else { return None };
         let token = bearer.iter().map(|header| Self::of_token(token_in(header), now));
         let certificate = identity.iter().map(|identity| Self::of_certificate(identity.chain.first()?));
         token.chain(certificate).flatten().max_by_key(|validity| validity.until)

@@ -3,7 +3,7 @@
 use serde_json::Value;
 
 use super::{
-    Fields, Hidden,
+    Fields, SecretText,
     exec::{Arguments, Provider, Stanza},
     incomplete, invalid, not_allowed,
 };
@@ -30,20 +30,20 @@ pub fn fields(config: &Value, chosen: Option<&str>, secret: &SourceData) -> Resu
         )));
     }
     let inline_or_file = |part: &Value, inline, file| {
-        Ok::<_, Blocker>(Hidden::of_json(&part[inline]).or(sibling(secret, file, &part[file])?))
+        Ok::<_, Blocker>(SecretText::of_json(&part[inline]).or(sibling(secret, file, &part[file])?))
     };
     let (stanza, id_token) = plugin(user)?;
     Ok(Fields {
-        server: Hidden::of_json(&cluster["server"]),
-        server_name: Hidden::of_json(&cluster["tls-server-name"]),
-        proxy: Hidden::of_json(&cluster["proxy-url"]),
+        server: SecretText::of_json(&cluster["server"]),
+        server_name: SecretText::of_json(&cluster["tls-server-name"]),
+        proxy: SecretText::of_json(&cluster["proxy-url"]),
         insecure: cluster["insecure-skip-tls-verify"] == true,
         ca: inline_or_file(cluster, "certificate-authority-data", "certificate-authority")?,
         // The file wins, as in kubectl: it is the one that gets rotated.
         token: sibling(secret, "tokenFile", &user["tokenFile"])?
-            .or(Hidden::of_json(&user["token"]))
+            .or(SecretText::of_json(&user["token"]))
             .or(id_token),
-        password: Hidden::of_json(&user["password"]),
+        password: SecretText::of_json(&user["password"]),
         client_cert: inline_or_file(user, "client-certificate-data", "client-certificate")?,
         client_key: inline_or_file(user, "client-key-data", "client-key")?,
         stanza,
@@ -51,20 +51,20 @@ pub fn fields(config: &Value, chosen: Option<&str>, secret: &SourceData) -> Resu
 }
 
 /// A file is looked for among the Secret's own keys, and nowhere else.
-fn sibling(secret: &SourceData, field: &str, path: &Value) -> Result<Option<Hidden>, Blocker> {
-    let Some(path) = Hidden::of_json(path) else { return Ok(None) };
+fn sibling(secret: &SourceData, field: &str, path: &Value) -> Result<Option<SecretText>, Blocker> {
+    let Some(path) = SecretText::of_json(path) else { return Ok(None) };
     let bytes = path.expose().rsplit(['/', '\\']).next().and_then(|name| secret.get(name)).ok_or_else(|| {
         not_allowed(format!(
             "the kubeconfig's {field} names a file, and whenready reads none; add the file to the Secret under its own name"
         ))
     })?;
-    Hidden::of_bytes(bytes)
+    SecretText::of_bytes(bytes)
         .map(Some)
         .ok_or_else(|| incomplete(format!("the key that {field} names is empty")))
 }
 
 /// What `exec` or `auth-provider` asks for, or the token that the latter carries.
-fn plugin(user: &Value) -> Result<(Option<Stanza>, Option<Hidden>), Blocker> {
+fn plugin(user: &Value) -> Result<(Option<Stanza>, Option<SecretText>), Blocker> {
     let (exec, provider) = (&user["exec"], &user["auth-provider"]);
     if is_set(exec) {
         let variables =
@@ -73,7 +73,7 @@ fn plugin(user: &Value) -> Result<(Option<Stanza>, Option<Hidden>), Blocker> {
     }
     match provider["name"].as_str() {
         _ if !is_set(provider) => Ok((None, None)),
-        Some("oidc") => Ok((None, Hidden::of_json(&provider["config"]["id-token"]))),
+        Some("oidc") => Ok((None, SecretText::of_json(&provider["config"]["id-token"]))),
         Some("gcp") => Ok((Some(Stanza { provider: Provider::Gcp, arguments: Arguments::default() }), None)),
         _ => Err(not_allowed(
             "the kubeconfig's auth-provider is unknown; embed a token or a client certificate",
@@ -83,8 +83,8 @@ fn plugin(user: &Value) -> Result<(Option<Stanza>, Option<Hidden>), Blocker> {
 
 fn context<'a>(config: &'a Value, chosen: Option<&str>) -> Result<&'a Value, Blocker> {
     let contexts = items(&config["contexts"]);
-    let name_of = |entry: &Value| Hidden::of_json(&entry["name"]);
-    let wanted = chosen.and_then(Hidden::new).or_else(|| Hidden::of_json(&config["current-context"]));
+    let name_of = |entry: &Value| SecretText::of_json(&entry["name"]);
+    let wanted = chosen.and_then(SecretText::new).or_else(|| SecretText::of_json(&config["current-context"]));
     let found = match (&wanted, contexts) {
         (_, []) => return Err(incomplete("the kubeconfig has no context")),
         (None, [only]) => Some(only),
@@ -101,6 +101,6 @@ fn is_set(value: &Value) -> bool {
     match value {
         Value::Object(map) => !map.is_empty(),
         Value::Array(list) => !list.is_empty(),
-        _ => Hidden::of_json(value).is_some(),
+        _ => SecretText::of_json(value).is_some(),
     }
 }

@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use super::{Fields, Hidden, argocd, incomplete, invalid, kubeconfig, loose, text};
+use super::{Fields, SecretText, argocd, incomplete, invalid, kubeconfig, loose, text};
 use crate::{
     api::{
         Blocker,
@@ -36,7 +36,7 @@ pub fn recognise(spec: &ClusterTargetSpec, secret: &SourceData) -> Result<Fields
     let documents: Vec<_> = secret
         .iter()
         .filter(|(key, bytes)| {
-            chosen.is_none_or(|chosen| chosen == *key) && Hidden::of_bytes(bytes).is_some()
+            chosen.is_none_or(|chosen| chosen == *key) && SecretText::of_bytes(bytes).is_some()
         })
         .map(|(key, bytes)| (key, text::document(bytes)))
         .collect();

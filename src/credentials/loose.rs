@@ -1,6 +1,6 @@
 //! Loose fields, one to a key, as Terraform outputs and ServiceAccount token Secrets have them.
 
-use super::{Fields, Hidden, incomplete, invalid};
+use super::{Fields, SecretText, incomplete, invalid};
 use crate::{
     api::{Blocker, condition::some_of, target::LooseKeys},
     render::source::SourceData,
@@ -37,14 +37,15 @@ pub fn is_known(key: &str) -> bool {
 }
 
 /// The value of a key that the spec names.
-pub fn named(secret: &SourceData, key: &str) -> Result<Option<Hidden>, Blocker> {
-    secret.get(key).map(Hidden::of_bytes).ok_or_else(|| incomplete(format!("no key {key} yet")))
+pub fn named(secret: &SourceData, key: &str) -> Result<Option<SecretText>, Blocker> {
+    secret.get(key).map(SecretText::of_bytes).ok_or_else(|| incomplete(format!("no key {key} yet")))
 }
 
 /// The value under any of the spellings. The error names keys that disagree.
-pub fn spelled(secret: &SourceData, spellings: &str) -> Result<Option<Hidden>, String> {
+pub fn spelled(secret: &SourceData, spellings: &str) -> Result<Option<SecretText>, String> {
     let found = secret.iter().filter(|(key, _)| is_spelled(key, spellings));
-    let mut found: Vec<_> = found.filter_map(|(key, bytes)| Some((key, Hidden::of_bytes(bytes)?))).collect();
+    let mut found: Vec<_> =
+        found.filter_map(|(key, bytes)| Some((key, SecretText::of_bytes(bytes)?))).collect();
     if found.iter().any(|(_, value)| *value != found[0].1) {
         return Err(format!("the keys {} differ", some_of(found.iter().map(|(key, _)| key))));
     }

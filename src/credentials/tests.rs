@@ -13,7 +13,7 @@ fn kubeconfig(cluster: &Value, user: &Value) -> String {
     .to_string()
 }
 
-fn read_for(spec: &str, namespace: &str, values: &[(&str, &str)]) -> Result<Settings, Blocker> {
+fn read_for(spec: &str, namespace: &str, values: &[(&str, &str)]) -> Result<ConnectionSettings, Blocker> {
     let spec = format!("{{secretRef: {{name: s}}, {spec}}}");
     let spec = serde_json::from_value(text::document(spec.as_bytes()).unwrap()).unwrap();
     let (secret, policy) = (
@@ -23,7 +23,7 @@ fn read_for(spec: &str, namespace: &str, values: &[(&str, &str)]) -> Result<Sett
     read(&Input { spec: &spec, namespace, secret, cloud_secret: Some(secret), policy })
 }
 
-fn read_keys(values: &[(&str, &str)]) -> Result<Settings, Blocker> {
+fn read_keys(values: &[(&str, &str)]) -> Result<ConnectionSettings, Blocker> {
     read_for("", "granted", values)
 }
 
@@ -51,7 +51,7 @@ fn reason(cluster: &Value, user: &Value) -> Option<Reason> {
 fn a_token_loses_its_trailing_newline_and_a_bare_host_gets_https() {
     let config = kubeconfig(&json!({"server": "example.test:6443/"}), &json!({"token": "abc\n"}));
     let settings = read_keys(&[("value", &config), ("other", "x")]).unwrap();
-    assert!(settings.login == Login::Given { bearer: bearer("abc"), identity: None });
+    assert!(settings.login == Login::Static { bearer: bearer("abc"), identity: None });
     assert_eq!(settings.address.server, "https://example.test:6443");
 }
 
@@ -150,7 +150,7 @@ fn each_known_stanza_fills_in_its_block_and_the_block_wins() {
             panic!()
         };
         assert_eq!(
-            [aws.cluster.expose(), &aws.region, aws.role.as_ref().map_or("", Hidden::expose)].join(" "),
+            [aws.cluster.expose(), &aws.region, aws.role.as_ref().map_or("", SecretText::expose)].join(" "),
             expected
         );
     }
@@ -165,7 +165,7 @@ fn each_known_stanza_fills_in_its_block_and_the_block_wins() {
         let Cloud::Azure(azure) = &*cloud("auth: {azure: {}}", &[("value", &with_exec(command_line))]) else {
             panic!()
         };
-        assert!(azure.tenant == Hidden::new(tenant));
+        assert!(azure.tenant == SecretText::new(tenant));
     }
 }
 

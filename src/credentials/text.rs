@@ -14,9 +14,9 @@ const MAX_BYTES: usize = 4 << 20;
 
 /// Text from a Secret: trimmed, never empty, and never shown.
 #[derive(Clone, Debug)]
-pub struct Hidden(SecretString);
+pub struct SecretText(SecretString);
 
-impl Hidden {
+impl SecretText {
     pub fn new(text: &str) -> Option<Self> {
         let text = text.trim_matches(|c: char| c.is_whitespace() || c == '\u{feff}');
         (!text.is_empty()).then(|| Self(text.into()))
@@ -40,7 +40,7 @@ impl Hidden {
     }
 }
 
-impl PartialEq for Hidden {
+impl PartialEq for SecretText {
     fn eq(&self, other: &Self) -> bool {
         self.expose() == other.expose()
     }
@@ -54,12 +54,12 @@ pub fn unbase64(text: &str) -> Option<Vec<u8>> {
 }
 
 /// PEM, or base64 of PEM, without the indentation that a template may have given it.
-pub fn pem(text: &Hidden) -> Hidden {
+pub fn pem(text: &SecretText) -> SecretText {
     // Dashes are letters of one base64 alphabet, so a short PEM can happen to decode.
     let is_wrapped = !text.expose().contains("-----BEGIN");
-    let unwrapped = is_wrapped.then(|| Hidden::of_bytes(&unbase64(text.expose())?)).flatten();
+    let unwrapped = is_wrapped.then(|| SecretText::of_bytes(&unbase64(text.expose())?)).flatten();
     let lines: Vec<_> = unwrapped.as_ref().unwrap_or(text).expose().lines().map(str::trim).collect();
-    Hidden(lines.join("\n").into())
+    SecretText(lines.join("\n").into())
 }
 
 /// A YAML or JSON map, which may be wrapped in base64 once more. The error quotes nothing.
@@ -83,7 +83,7 @@ mod tests {
         let decodable: Vec<_> = text.filter(|own| unbase64(own).is_some()).collect();
         assert!(!decodable.is_empty());
         for own in decodable {
-            assert_eq!(pem(&Hidden::new(&own).unwrap()).expose(), own);
+            assert_eq!(pem(&SecretText::new(&own).unwrap()).expose(), own);
         }
     }
 }

@@ -6,7 +6,7 @@ use super::{Detail, Health};
 use crate::object::{Live, live::items, stage::is_custom_group};
 
 /// The first rule that does not hold gives the verdict.
-type Check = Result<(), Health>;
+type Assessment = Result<(), Health>;
 
 pub fn assess(group: &str, kind: &str, live: &Live) -> Health {
     let object = Object(live.json());
@@ -33,7 +33,7 @@ pub fn assess(group: &str, kind: &str, live: &Live) -> Health {
     verdict.err().unwrap_or(Health::Healthy)
 }
 
-fn require(holds: bool, otherwise: impl FnOnce() -> String) -> Check {
+fn require(holds: bool, otherwise: impl FnOnce() -> String) -> Assessment {
     if holds { Ok(()) } else { Err(Health::Progressing(Detail::new(otherwise()))) }
 }
 
@@ -71,13 +71,13 @@ impl<'a> Object<'a> {
             .quoting(words.into_iter().find(|w| !w.is_empty()).unwrap_or(""))
     }
 
-    fn is_observed(self, must_report: bool) -> Check {
+    fn is_observed(self, must_report: bool) -> Assessment {
         let observed = self.status("observedGeneration");
         let holds = self.is_current(observed) && (observed.is_number() || !must_report);
         require(holds, || "its controller has not seen this generation yet".into())
     }
 
-    fn has(self, kind: &str) -> Check {
+    fn has(self, kind: &str) -> Assessment {
         let condition = self.condition(kind);
         let current = self.is_current(&condition["observedGeneration"]);
         require(current, || format!("its {kind} condition is for an older generation"))?;
@@ -93,19 +93,19 @@ impl<'a> Object<'a> {
         condition["status"] == status && self.is_current(&condition["observedGeneration"])
     }
 
-    fn fails_on(self, kind: &str, status: &str) -> Check {
+    fn fails_on(self, kind: &str, status: &str) -> Assessment {
         if self.states(kind, status) { Err(Health::Failed(self.detail(kind, status))) } else { Ok(()) }
     }
 
-    fn reaches(self, field: &str, wanted: i64, what: &str) -> Check {
+    fn reaches(self, field: &str, wanted: i64, what: &str) -> Assessment {
         require(self.count(field) >= wanted, || format!("{} of {wanted} {what}", self.count(field)))
     }
 
-    fn has_no_surplus(self) -> Check {
+    fn has_no_surplus(self) -> Assessment {
         require(self.count("replicas") <= self.replicas(), || "old replicas are still running".into())
     }
 
-    fn deployment(self) -> Check {
+    fn deployment(self) -> Assessment {
         if self.condition("Progressing")["reason"] == "ProgressDeadlineExceeded" {
             return Err(Health::Failed(self.detail("Progressing", "False")));
         }
@@ -114,7 +114,7 @@ impl<'a> Object<'a> {
         self.reaches("availableReplicas", self.replicas(), "replicas available")
     }
 
-    fn stateful_set(self) -> Check {
+    fn stateful_set(self) -> Assessment {
         self.reaches("readyReplicas", self.replicas(), "replicas ready")?;
         self.has_no_surplus()?;
         let strategy = &self.0["spec"]["updateStrategy"];
@@ -125,7 +125,7 @@ impl<'a> Object<'a> {
         self.reaches("updatedReplicas", self.replicas().saturating_sub(partition), "replicas updated")
     }
 
-    fn daemon_set(self) -> Check {
+    fn daemon_set(self) -> Assessment {
         let wanted = self.count("desiredNumberScheduled");
         if self.0["spec"]["updateStrategy"]["type"] != "OnDelete" {
             self.reaches("updatedNumberScheduled", wanted, "pods updated")?;
@@ -133,7 +133,7 @@ impl<'a> Object<'a> {
         self.reaches("numberAvailable", wanted, "pods available")
     }
 
-    fn pod(self) -> Check {
+    fn pod(self) -> Assessment {
         let crashing = |container: &Value| container["state"]["waiting"]["reason"] == "CrashLoopBackOff";
         match self.status("phase").as_str() {
             Some("Succeeded") => Ok(()),
@@ -145,12 +145,12 @@ impl<'a> Object<'a> {
         }
     }
 
-    fn definition(self) -> Check {
+    fn definition(self) -> Assessment {
         self.fails_on("NamesAccepted", "False")?;
         self.has("Established")
     }
 
-    fn custom(self) -> Check {
+    fn custom(self) -> Assessment {
         self.fails_on("Stalled", "True")?;
         if self.states("Reconciling", "True") {
             return Err(Health::Progressing(self.detail("Reconciling", "True")));

@@ -22,16 +22,16 @@ const MAX_LOOP_NESTING: usize = 2;
 
 /// The compiled `healthChecks` of one manifest.
 #[derive(Default)]
-pub struct Checks(Vec<Arc<Check>>);
+pub struct CelChecks(Vec<Arc<CelCheck>>);
 
-pub struct Check {
+pub struct CelCheck {
     group: String,
     kind: String,
     ready: Program,
     failed: Option<Program>,
 }
 
-impl Checks {
+impl CelChecks {
     pub fn compile(checks: &[HealthCheck]) -> Result<Self, Blocker> {
         let compile_one = |(index, check): (usize, &HealthCheck)| {
             let compile = |field, text: &str| {
@@ -39,7 +39,7 @@ impl Checks {
                     Blocker::invalid(format!("spec.healthChecks[{index}].{field}: {problem}"))
                 })
             };
-            Ok(Arc::new(Check {
+            Ok(Arc::new(CelCheck {
                 group: check.group.clone().unwrap_or_default(),
                 kind: check.kind.clone(),
                 ready: compile("ready", &check.ready)?,
@@ -49,7 +49,7 @@ impl Checks {
         checks.iter().enumerate().map(compile_one).collect::<Result<_, _>>().map(Self)
     }
 
-    pub fn get(&self, id: &ObjectId) -> Option<&Arc<Check>> {
+    pub fn get(&self, id: &ObjectId) -> Option<&Arc<CelCheck>> {
         self.0.iter().find(|check| id.group_kind() == (&check.group, &check.kind))
     }
 }
@@ -98,7 +98,7 @@ fn limit(node: &IdedExpr, depth: usize, enclosing_loops: usize, loops: &mut usiz
     children.into_iter().try_for_each(|child| limit(child, depth + 1, enclosing_loops, loops))
 }
 
-impl Check {
+impl CelCheck {
     pub fn assess(&self, live: &Live) -> Health {
         if live.is_deleting() {
             return Health::Progressing(Detail::new("being deleted"));
@@ -156,7 +156,7 @@ mod tests {
     fn reason(ready: &str, status: &serde_json::Value) -> Option<Reason> {
         let failed = Some(compile("self.status.phase == 'Broken'").unwrap());
         let check =
-            Check { group: String::new(), kind: String::new(), ready: compile(ready).unwrap(), failed };
+            CelCheck { group: String::new(), kind: String::new(), ready: compile(ready).unwrap(), failed };
         check.assess(&Live::of(json!({"status": status}))).verdict(false, false).err().map(|b| b.reason)
     }
 

@@ -14,7 +14,7 @@ pub fn field<'a>(set: &'a Value, name: &str) -> &'a Value {
 
 /// The part of `set` for one item of a list.
 pub fn item<'a>(set: &'a Value, item: &Value) -> &'a Value {
-    children(set).find(|(step, _)| step.selects(item)).map_or(&Value::Null, |(_, child)| child)
+    children(set).find(|(element, _)| element.selects(item)).map_or(&Value::Null, |(_, child)| child)
 }
 
 /// Whether the set owns this value as a whole.
@@ -22,18 +22,18 @@ pub fn is_leaf(set: &Value) -> bool {
     set.as_object().is_some_and(Map::is_empty)
 }
 
-pub fn children(set: &Value) -> impl Iterator<Item = (Step<'_>, &Value)> {
-    set.as_object().into_iter().flatten().filter_map(|(key, child)| Some((Step::parse(key)?, child)))
+pub fn children(set: &Value) -> impl Iterator<Item = (PathElement<'_>, &Value)> {
+    set.as_object().into_iter().flatten().filter_map(|(key, child)| Some((PathElement::parse(key)?, child)))
 }
 
-/// One step down from a value.
-pub enum Step<'a> {
+/// One step down from a value: a field, or an item of a list.
+pub enum PathElement<'a> {
     Field(&'a str),
     Keyed(&'a str, Map<String, Value>),
     Valued(&'a str, Value),
 }
 
-impl<'a> Step<'a> {
+impl<'a> PathElement<'a> {
     fn parse(key: &'a str) -> Option<Self> {
         match key.split_once(':')? {
             ("f", name) => Some(Self::Field(name)),
@@ -43,7 +43,7 @@ impl<'a> Step<'a> {
         }
     }
 
-    /// The step as a key of a set.
+    /// The element as a key of a set.
     pub fn key(&self) -> String {
         match self {
             Self::Field(name) => format!("f:{name}"),
@@ -124,7 +124,7 @@ pub fn disagree(set: &Value, a: &Value, b: &Value) -> bool {
     if is_leaf(set) {
         return a != b;
     }
-    children(set).any(|(step, child)| disagree(child, step.follow(a), step.follow(b)))
+    children(set).any(|(element, child)| disagree(child, element.follow(a), element.follow(b)))
 }
 
 #[cfg(test)]

@@ -38,7 +38,7 @@ impl<'a> Sets<'a> {
         Self { ours: down(self.ours), theirs: theirs.collect() }
     }
 
-    fn steps(&self) -> impl Iterator<Item = fields::Step<'a>> {
+    fn steps(&self) -> impl Iterator<Item = fields::PathElement<'a>> {
         let all = std::iter::once(self.ours).chain(self.theirs.iter().map(|(_, set)| *set));
         all.flat_map(fields::children).map(|(step, _)| step)
     }
@@ -91,14 +91,14 @@ fn covers(live: &Value, wanted: &Value) -> bool {
 
 /// The repairs of one object. So many in quick succession mean that another controller undoes them.
 #[derive(Clone, Copy, Debug)]
-pub struct Fight {
+pub struct RepairBackoff {
     rounds: u32,
     last_repair: Instant,
     /// When the drift that is not repaired yet was first seen.
     drifted: Option<Instant>,
 }
 
-impl Fight {
+impl RepairBackoff {
     const FREE_ROUNDS: u32 = 10;
     /// A repair that holds for this long ends the fight.
     const PEACE: Duration = Duration::from_secs(5);
@@ -165,7 +165,7 @@ mod tests {
     #[test]
     fn a_fight_backs_off_to_thirty_seconds_and_ends_when_a_repair_holds() {
         let mut now = Instant::now();
-        let mut fight = Fight::new(now);
+        let mut fight = RepairBackoff::new(now);
         let mut pauses = Vec::new();
         for _ in 0..18 {
             let until = fight.hold_until(now).unwrap_or(now);

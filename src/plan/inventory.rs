@@ -11,7 +11,7 @@ use std::collections::{BTreeMap, HashSet};
 
 use percent_encoding::{AsciiSet, CONTROLS, percent_decode_str, utf8_percent_encode};
 
-use crate::object::{Desired, Digest, ObjectId, Origin};
+use crate::object::{Desired, Digest, JobOutcome, ObjectId, Origin};
 
 /// What fits into a Delivery beside the rest of its status.
 const MAX_BYTES: usize = 1_350_000;
@@ -37,7 +37,7 @@ pub struct Entry {
     /// Its content is a Secret's or came from one, so no refusal to remove it may be quoted.
     pub sensitive: bool,
     /// How a Job that its TTL removes was last seen.
-    pub outcome: Option<Outcome>,
+    pub outcome: Option<JobOutcome>,
 }
 
 /// An edit of the manifest that the target does not reflect yet. Later edits have higher numbers.
@@ -45,12 +45,6 @@ pub struct Entry {
 pub enum Edit {
     Changed(u32),
     Removed(u32),
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Outcome {
-    Complete,
-    Failed,
 }
 
 impl Entry {
@@ -202,7 +196,7 @@ fn line(id: &ObjectId, entry: &Entry) -> String {
         entry.sensitive.then(|| "sensitive".to_owned()),
         entry
             .outcome
-            .map(|outcome| if outcome == Outcome::Complete { "complete" } else { "failed" }.to_owned()),
+            .map(|outcome| if outcome == JobOutcome::Complete { "complete" } else { "failed" }.to_owned()),
     ];
     words.into_iter().flatten().collect::<Vec<_>>().join(" ")
 }
@@ -229,8 +223,8 @@ fn parse_line(line: &str) -> Option<(ObjectId, Entry)> {
             ("removed", number) => entry.edit = Some(Edit::Removed(number.parse().ok()?)),
             ("orphan", _) => entry.orphan = true,
             ("sensitive", _) => entry.sensitive = true,
-            ("complete", _) => entry.outcome = Some(Outcome::Complete),
-            ("failed", _) => entry.outcome = Some(Outcome::Failed),
+            ("complete", _) => entry.outcome = Some(JobOutcome::Complete),
+            ("failed", _) => entry.outcome = Some(JobOutcome::Failed),
             _ => {}
         }
     }

@@ -47,7 +47,7 @@ fn renumbered_ports(set: &Value, wanted: &Value, live: &Value) -> Value {
         let (wanted, live) = (step.follow(wanted), step.follow(live));
         let below = match step {
             _ if wanted.is_null() => continue,
-            fields::Step::Field("ports") => fields::children(child)
+            fields::PathElement::Field("ports") => fields::children(child)
                 .map(|(port, _)| port)
                 .filter(|port| port.follow(wanted).is_null())
                 .filter(|port| items(wanted).iter().any(|own| own["name"] == port.follow(live)["name"]))

@@ -2,7 +2,7 @@
 
 use crate::{
     api::{
-        Blocker, Reason, Verdict,
+        Blocker, Readiness, Reason,
         condition::{counted, printable},
         delivery::ObjectState,
         manifest::{TargetCounts, TargetState},
@@ -64,13 +64,13 @@ impl Findings {
                 reason: blocker.reason.to_string(),
                 message: printable(&blocker.message),
             });
-        Report { verdict: Verdict { applied: self.unapplied == 0, ready }, not_ready: listed.collect() }
+        Report { verdict: Readiness { applied: self.unapplied == 0, ready }, not_ready: listed.collect() }
     }
 }
 
 /// What a Delivery's status says, beside its inventory.
 pub struct Report {
-    pub verdict: Verdict,
+    pub verdict: Readiness,
     pub not_ready: Vec<ObjectState>,
 }
 
@@ -82,13 +82,13 @@ impl From<Blocker> for Report {
 
 /// What a ManagedManifest's status says.
 pub struct Summary {
-    pub verdict: Verdict,
+    pub verdict: Readiness,
     pub counts: TargetCounts,
     pub not_ready: Vec<TargetState>,
 }
 
 /// Each target comes with its Delivery's verdict, if that speaks of the current revision.
-pub fn summarise<'a>(targets: impl IntoIterator<Item = (&'a str, Option<Verdict>)>) -> Summary {
+pub fn summarise<'a>(targets: impl IntoIterator<Item = (&'a str, Option<Readiness>)>) -> Summary {
     let (mut counts, mut blocked, mut healthy) = (TargetCounts::default(), Vec::new(), String::new());
     for (name, verdict) in targets {
         let verdict = verdict.unwrap_or_else(|| Blocker::new(Reason::Progressing, "applying").into());
@@ -113,7 +113,7 @@ pub fn summarise<'a>(targets: impl IntoIterator<Item = (&'a str, Option<Verdict>
         message: printable(&blocker.message),
     });
     Summary {
-        verdict: Verdict { applied: counts.applied == counts.total.max(1), ready },
+        verdict: Readiness { applied: counts.applied == counts.total.max(1), ready },
         counts,
         not_ready: listed.collect(),
     }
@@ -163,7 +163,7 @@ mod tests {
     #[test]
     fn a_target_that_has_not_reported_on_this_revision_is_not_ready() {
         let summary =
-            summarise([("a", Some(Verdict { applied: true, ready: Ok(String::new()) })), ("b", None)]);
+            summarise([("a", Some(Readiness { applied: true, ready: Ok(String::new()) })), ("b", None)]);
         assert_eq!(summary.counts, TargetCounts { total: 2, applied: 1, ready: 1 });
         assert_eq!(summary.verdict, Blocker::new(Reason::Progressing, "target b: applying").into());
     }

@@ -1,61 +1,15 @@
 //! What a wanted object needs next.
 
-use super::inventory::{Entry, Outcome};
+use super::inventory::Entry;
 use crate::{
     api::{Blocker, Reason, manifest::DriftPolicy},
-    health::{self, Health},
-    object::{Desired, Digest, Live, Manager, ObjectId, Origin, live::items},
+    object::{Desired, JobOutcome, Manager, ObjectId, Observed},
 };
-
-/// What decisions need of a live object. Holds none of its content.
-#[derive(Clone, Debug)]
-pub struct Sighting {
-    pub uid: String,
-    pub resource_version: String,
-    pub deleting: bool,
-    pub origin: Option<Origin>,
-    pub health: Health,
-    /// How it ended, if it is a Job. Unlike its health, this outlasts the start of its deletion.
-    pub outcome: Option<Outcome>,
-    /// For each of whenready's managers: a digest of its name, and its fingerprint.
-    fingerprints: Vec<(Digest, Digest)>,
-}
-
-impl Sighting {
-    pub fn of(group: &str, kind: &str, live: &Live) -> Self {
-        let ours = live.owners().filter(|owner| owner.whenready().is_some());
-        Self {
-            uid: live.uid().to_owned(),
-            resource_version: live.resource_version().to_owned(),
-            deleting: live.is_deleting(),
-            origin: live.origin(),
-            health: health::assess(group, kind, live),
-            outcome: if (group, kind) == ("batch", "Job") { outcome(live) } else { None },
-            fingerprints: ours.map(|owner| (Digest::of([owner.name()]), owner.fingerprint())).collect(),
-        }
-    }
-
-    pub fn fingerprint(&self, manager: &Manager) -> Option<Digest> {
-        let name = Digest::of([manager.as_str()]);
-        self.fingerprints.iter().find(|(own, _)| *own == name).map(|(_, fingerprint)| *fingerprint)
-    }
-}
-
-fn outcome(job: &Live) -> Option<Outcome> {
-    let conditions = items(&job.json()["status"]["conditions"]).iter();
-    conditions.filter(|condition| condition["status"] == "True").find_map(|condition| match condition["type"]
-        .as_str()
-    {
-        Some("Complete") => Some(Outcome::Complete),
-        Some("Failed") => Some(Outcome::Failed),
-        _ => None,
-    })
-}
 
 /// What became of the object that an entry records.
 #[derive(Clone, Debug)]
 pub enum Seen {
-    Present(Sighting),
+    Present(Observed),
     /// Not there, or never applied. Another object may have its name.
     Absent {
         /// A watch saw it go.
@@ -105,10 +59,10 @@ pub fn next(object: &Desired, entry: &Entry, seen: &Seen, manager: &Manager, pol
 }
 
 /// A Job that its TTL removed is never run again on a guess, and never called complete on one.
-fn expired(outcome: Option<Outcome>) -> Result<(), Blocker> {
+fn expired(outcome: Option<JobOutcome>) -> Result<(), Blocker> {
     let fate = match outcome {
-        Some(Outcome::Complete) => return Ok(()),
-        Some(Outcome::Failed) => "failed, and its TTL removed it",
+        Some(JobOutcome::Complete) => return Ok(()),
+        Some(JobOutcome::Failed) => "failed, and its TTL removed it",
         None => "went away before whenready saw how it ended",
     };
     Err(Blocker::new(Reason::Unhealthy, format!("{fate}; change whenready.dev/reconcile to run it again")))
@@ -134,7 +88,7 @@ mod tests {
     use super::*;
     use crate::render::tests::objects;
 
-    fn step_of_absent_job(ttl: Option<u32>, outcome: Option<Outcome>, witnessed: bool) -> Step {
+    fn step_of_absent_job(ttl: Option<u32>, outcome: Option<JobOutcome>, witnessed: bool) -> Step {
         let spec = json!({"ttlSecondsAfterFinished": ttl});
         let job = json!({"apiVersion": "batch/v1", "kind": "Job", "metadata": {"name": "a"}, "spec": spec});
         let objects = objects(json!({"manifests": [job]}));
@@ -145,8 +99,8 @@ mod tests {
 
     #[test]
     fn a_job_runs_again_only_if_it_is_known_not_to_have_finished() {
-        assert_eq!(step_of_absent_job(Some(0), Some(Outcome::Complete), true), Step::Leave(Ok(())));
-        assert!(matches!(step_of_absent_job(Some(0), Some(Outcome::Failed), true), Step::Leave(Err(_))));
+        assert_eq!(step_of_absent_job(Some(0), Some(JobOutcome::Complete), true), Step::Leave(Ok(())));
+        assert!(matches!(step_of_absent_job(Some(0), Some(JobOutcome::Failed), true), Step::Leave(Err(_))));
         assert!(matches!(step_of_absent_job(Some(0), None, false), Step::Leave(Err(_))));
         assert_eq!(step_of_absent_job(Some(0), None, true), Step::Repair);
         assert_eq!(step_of_absent_job(None, None, false), Step::Repair);

@@ -64,10 +64,10 @@ pub fn require_same(first: &Desired, second: &Desired) -> Result<(), Blocker> {
 #[derive(Default)]
 pub struct Template {
     fixed: Arc<Objects>,
-    open: Vec<Open>,
+    templated: Vec<Templated>,
 }
 
-struct Open {
+struct Templated {
     json: Box<str>,
     place: String,
     from_secret: bool,
@@ -76,7 +76,7 @@ struct Open {
     orphan: bool,
 }
 
-impl Open {
+impl Templated {
     fn could_be(&self, id: &ObjectId) -> bool {
         let own = &self.id;
         could_become(&own.kind, &id.kind)
@@ -95,7 +95,7 @@ impl Template {
         place: &str,
         from_secret: bool,
     ) -> Result<(), Blocker> {
-        if substitute::is_open(&object) {
+        if substitute::has_placeholders(&object) {
             match normalise::identify(&object, spec.default_namespace()) {
                 Ok(_) | Err(normalise::Error::Identity(_)) => {}
                 Err(error) => return Err(invalid(place, error)),
@@ -111,7 +111,7 @@ impl Template {
                 name,
             );
             let orphan = object["metadata"]["annotations"][DELETION_POLICY_ANNOTATION] == "Orphan";
-            self.open.push(Open {
+            self.templated.push(Templated {
                 orphan,
                 json: object.to_string().into(),
                 place: place.to_owned(),
@@ -123,7 +123,7 @@ impl Template {
                 .map_err(|error| invalid(place, error))?;
             Arc::make_mut(&mut self.fixed).insert(desired)?;
         }
-        if self.fixed.list.len() + self.open.len() > MAX_OBJECTS {
+        if self.fixed.list.len() + self.templated.len() > MAX_OBJECTS {
             return Err(Blocker::invalid("the manifest has more than 5000 objects"));
         }
         Ok(())
@@ -131,19 +131,20 @@ impl Template {
 
     /// The objects, if they are the same for every target.
     pub fn fixed(&self) -> Option<&Arc<Objects>> {
-        self.open.is_empty().then_some(&self.fixed)
+        self.templated.is_empty().then_some(&self.fixed)
     }
 
     /// Whether it has this object, or may have it once the variables are known.
     pub fn names(&self, id: &ObjectId) -> bool {
-        self.fixed.get(id).is_some() || self.open.iter().any(|open| open.could_be(id))
+        self.fixed.get(id).is_some() || self.templated.iter().any(|templated| templated.could_be(id))
     }
 
     /// Whether it asks for this object to be kept, or may once the variables are known.
     pub fn orphans(&self, id: &ObjectId) -> bool {
-        self.fixed
-            .get(id)
-            .map_or_else(|| self.open.iter().any(|open| open.orphan && open.could_be(id)), |own| own.orphan)
+        self.fixed.get(id).map_or_else(
+            || self.templated.iter().any(|templated| templated.orphan && templated.could_be(id)),
+            |own| own.orphan,
+        )
     }
 
     pub fn fill(
@@ -154,7 +155,7 @@ impl Template {
     ) -> Result<Objects, Blocker> {
         let mut objects = Objects::clone(&self.fixed);
         let mut bytes: usize = objects.iter().map(|object| object.json.len()).sum();
-        for Open { json, place, from_secret, .. } in &self.open {
+        for Templated { json, place, from_secret, .. } in &self.templated {
             let (object, used_secret) =
                 substitute::fill(parse(json, place)?, variables).map_err(|error| match error {
                     substitute::Error::Unset(_) => {

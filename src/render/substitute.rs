@@ -81,7 +81,7 @@ pub enum Error {
 }
 
 /// Whether the object has placeholders, and has not opted out.
-pub fn is_open(object: &Value) -> bool {
+pub fn has_placeholders(object: &Value) -> bool {
     fn has_any(value: &Value) -> bool {
         let in_text = |text: &str| {
             text.contains("<<") && split(text).iter().any(|piece| matches!(piece, Piece::Placeholder(..)))
@@ -98,20 +98,20 @@ pub fn is_open(object: &Value) -> bool {
 
 /// Also tells whether a value from a Secret went in.
 pub fn fill(object: Value, variables: &Variables<'_>) -> Result<(Value, bool), Error> {
-    let mut filler = Filler { variables, used_secret: false, bytes_left: MAX_OBJECT_BYTES };
+    let mut substituter = Substituter { variables, used_secret: false, bytes_left: MAX_OBJECT_BYTES };
     for path in ["/apiVersion", "/kind", "/metadata/name", "/metadata/namespace"] {
-        object.pointer(path).and_then(Value::as_str).map(|text| filler.name(text)).transpose()?;
+        object.pointer(path).and_then(Value::as_str).map(|text| substituter.name(text)).transpose()?;
     }
-    Ok((filler.value(object)?, filler.used_secret))
+    Ok((substituter.value(object)?, substituter.used_secret))
 }
 
-struct Filler<'a> {
+struct Substituter<'a> {
     variables: &'a Variables<'a>,
     used_secret: bool,
     bytes_left: usize,
 }
 
-impl Filler<'_> {
+impl Substituter<'_> {
     fn value(&mut self, value: Value) -> Result<Value, Error> {
         match value {
             Value::String(text) if text.contains("<<") => self.string(&text, false),

@@ -15,7 +15,7 @@ use crate::{
         resource_name,
         status::snapshot,
     },
-    cluster::{Cluster, Fence, Setup, Transport},
+    cluster::{Cluster, Fence, Transport, TransportOptions},
     controller::{self, check_pin},
     credentials::{self, Input, Login, NO_CREDENTIAL, Policy},
     render::{Sources, source::SourceData},
@@ -124,15 +124,16 @@ impl Inputs<'_> {
                 .await;
         match stored {
             Some(token) => {
-                settings.login = Login::Given { bearer: credentials::bearer(token.expose()), identity: None }
+                settings.login = Login::Static { bearer: credentials::bearer(token.expose()), identity: None }
             }
             None if settings.login == Login::Missing => {
                 return Err(Blocker::new(Reason::Unauthorized, NO_CREDENTIAL));
             }
             None => {}
         }
-        let setup = Setup { environment: Arc::new(Environment::of_process()), fence: Fence::default() };
-        let transport = Transport::new(settings, &setup, Waker::default());
+        let transport_options =
+            TransportOptions { environment: Arc::new(Environment::of_process()), fence: Fence::default() };
+        let transport = Transport::new(settings, &transport_options, Waker::default());
         let transport =
             transport.map_err(|error| Blocker::new(Reason::CredentialsInvalid, error.to_string()))?;
         let id = transport.identify().await.map_err(|error| transport.diagnose(&error))?;

@@ -10,7 +10,7 @@ use crate::{
         Blocker, ClusterTarget, Delivery, Key,
         manifest::{AdoptionPolicy, ConflictPolicy, DriftPolicy, ManagedManifestSpec},
     },
-    cluster::{self, Cause, Cluster, Kind},
+    cluster::{self, Cause, Cluster, KindState},
     object::{Desired, DigestKey, Live, Manager, ObjectId, Origin, live::Owner},
     plan::{
         ignore,
@@ -147,7 +147,7 @@ impl<'a> Preview<'a> {
 
         let force = self.spec().conflict_policy != Some(ConflictPolicy::Fail);
         let brings_namespace = all.get(&ObjectId::new("", "Namespace", "", &id.namespace)).is_some();
-        let after = match handle.rehearse(&body, &self.manager, force).await {
+        let after = match handle.dry_run(&body, &self.manager, force).await {
             Ok(after) => after.json().clone(),
             Err(error) if error.cause() == Cause::NamespaceMissing && brings_namespace => body,
             Err(error) if object.recreate && error.is_only_about_immutability() => {
@@ -175,7 +175,7 @@ impl<'a> Preview<'a> {
         entry: &Entry,
         kept_by: Option<&'static str>,
     ) -> Result<Option<Change>, cluster::Error> {
-        let Kind::Served(resource) = self.cluster.locate(&id.at_version(&entry.version)).await? else {
+        let KindState::Served(resource) = self.cluster.locate(&id.at_version(&entry.version)).await? else {
             return Ok(None);
         };
         let Some(live) = self.cluster.object(&resource, id).get().await? else { return Ok(None) };

@@ -9,9 +9,9 @@ use crate::{
         condition::some_of,
         manifest::{AdoptionPolicy, ConflictPolicy},
     },
-    cluster::{self, Cause, Guard, Handle, plain_path},
-    object::{Desired, Live, Manager, Origin},
-    plan::{ignore, inventory::Entry, ownership, removal, retry::RetryPolicy, step::Sighting},
+    cluster::{self, Cause, Guard, ObjectApi, plain_path},
+    object::{Desired, Live, Manager, Observed, Origin},
+    plan::{ignore, inventory::Entry, ownership, removal, retry::RetryPolicy},
     task::Waker,
     telemetry::Operation,
 };
@@ -21,7 +21,7 @@ const MAX_TRIES: usize = 8;
 
 pub struct Apply<'a> {
     pub pass: &'a Pass<'a>,
-    pub handle: Handle<'a>,
+    pub handle: ObjectApi<'a>,
     pub object: &'a Desired,
     pub entry: &'a Entry,
     /// To be woken by whatever may mend a refusal.
@@ -51,15 +51,15 @@ enum Basis<'a> {
 }
 
 impl Apply<'_> {
-    pub async fn run(&self, sighting: Option<&Sighting>) -> Result<Live, Refusal> {
+    pub async fn run(&self, observed: Option<&Observed>) -> Result<Live, Refusal> {
         let spec = self.pass.spec();
         let may_force = spec.conflict_policy != Some(ConflictPolicy::Fail);
-        let mut basis = match sighting.map(|sighting| (sighting, sighting.origin.or(self.entry.origin))) {
+        let mut basis = match observed.map(|observed| (observed, observed.origin.or(self.entry.origin))) {
             None => Basis::Unseen,
-            Some((sighting, Some(origin)))
-                if self.object.ignored.is_empty() && !self.takes_over(origin) && !sighting.deleting =>
+            Some((observed, Some(origin)))
+                if self.object.ignored.is_empty() && !self.takes_over(origin) && !observed.deleting =>
             {
-                Basis::Sighted(&sighting.uid, origin)
+                Basis::Sighted(&observed.uid, origin)
             }
             Some(_) => self.read().await?,
         };

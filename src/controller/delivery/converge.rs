@@ -18,7 +18,7 @@ use super::{
 };
 use crate::{
     api::{Blocker, Reason},
-    cluster::{Cluster, Resource},
+    cluster::{Cluster, ServedKind},
     controller::Error,
     object::{Desired, Gvk, ObjectId, Stage},
     plan::{inventory::Inventory, report::Findings, step},
@@ -137,7 +137,7 @@ async fn find_sites(
     }
     let mut sites = HashMap::new();
     for (gvk, home) in homes {
-        let site = |resource: Arc<Resource>| Site {
+        let site = |resource: Arc<ServedKind>| Site {
             watch: pass.watch_managed(&resource, home.filter(|_| resource.namespaced)),
             resource,
         };

@@ -7,7 +7,7 @@ use tokio::time::Instant;
 use super::{item::POLL_INTERVAL, pass::Held};
 use crate::{
     api::{Blocker, ClusterTarget, Key, Reason, manifest::TargetConfigMapRef},
-    cluster::{Cluster, Resource, Scope},
+    cluster::{Cluster, ServedKind, WatchScope},
     controller::{Context, manifest::resolve::Rendering},
     object::ObjectId,
     render::{Objects, source::SourceData, substitute::Variables},
@@ -134,8 +134,8 @@ impl Remote {
         let mut maps = Vec::new();
         for reference in references {
             let TargetConfigMapRef { namespace, name } = reference;
-            let scope = Scope::One(ObjectId::new("", "ConfigMap", namespace, name));
-            let watch = own.watches.push_mut(cluster.watch(&Resource::config_maps(), scope));
+            let scope = WatchScope::One(ObjectId::new("", "ConfigMap", namespace, name));
+            let watch = own.watches.push_mut(cluster.watch(&ServedKind::config_maps(), scope));
             watch.get(namespace, name, &own.changed);
             let found = cluster.variables(reference).await;
             // No watch tells when a failed request will work.

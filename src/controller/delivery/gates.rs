@@ -9,8 +9,8 @@ use super::{
 };
 use crate::{
     api::{Blocker, Lifecycle, Reason},
-    cluster::Scope,
-    controller::runtime::store::{Term, manager_of},
+    cluster::WatchScope,
+    controller::runtime::store::{IndexKey, manager_of},
     object::ObjectId,
     render,
 };
@@ -46,7 +46,7 @@ fn dependency_state(pass: &Pass<'_>, name: &str) -> Result<(), String> {
         .peek(&key)
         .is_some_and(|own| own.generation() == rendering.manifest.generation());
     let mut deliveries =
-        pass.context.deliveries.find(&Term::ManagedAs(manager_of(&key, &pass.target)), &pass.cues.waker);
+        pass.context.deliveries.find(&IndexKey::ManagedAs(manager_of(&key, &pass.target)), &pass.cues.waker);
     // Its verdict may be about the cluster that this one has replaced.
     deliveries.retain(|own| {
         pass.cluster.id.is_none()
@@ -54,7 +54,7 @@ fn dependency_state(pass: &Pass<'_>, name: &str) -> Result<(), String> {
     });
     match deliveries
         .iter()
-        .find_map(|delivery| delivery.verdict_on(&rendering.revision_for(Some(pass.resource))))
+        .find_map(|delivery| delivery.readiness_on(&rendering.revision_for(Some(pass.resource))))
         .filter(|_| is_current)
     {
         Some(verdict) => verdict.ready.map(drop).map_err(|blocker| format!(": {}", blocker.message)),
@@ -75,7 +75,7 @@ async fn object_state(
     let id = id.scoped(resource.namespaced);
 
     // The watch only wakes us. The object is read, because a health check may need all of it.
-    let watch = pass.watch(&resource, Scope::One(id.clone()));
+    let watch = pass.watch(&resource, WatchScope::One(id.clone()));
     watch.get(&id.namespace, &id.name, &pass.cues.waker);
     let (handle, sensitive) = (pass.cluster.object(&resource, &id), id.is_secret());
     let state = match handle.get().await {

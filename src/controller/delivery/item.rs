@@ -11,16 +11,16 @@ use super::{
 };
 use crate::{
     api::{Blocker, Reason, manifest::DriftPolicy},
-    cluster::{self, Cached, Handle, Resource, Watch},
-    health::{self, Health, cel::Check},
-    object::{Desired, Live, ObjectId, Origin, live::is_later},
+    cluster::{self, Cached, ObjectApi, ServedKind, Watch},
+    health::{self, Health, cel::CelCheck},
+    object::{Desired, Live, ObjectId, Observed, Origin, live::is_later},
     plan::{
-        drift::{self, Fight},
+        drift::{self, RepairBackoff},
         ignore,
         inventory::Entry,
         report::Findings,
         retry::RetryPolicy,
-        step::{self, Seen, Sighting, Step},
+        step::{self, Seen, Step},
     },
     task::{Waker, run_blocking},
     telemetry::Operation,
@@ -31,7 +31,7 @@ pub const POLL_INTERVAL: Duration = Duration::from_secs(10);
 
 /// Where the objects of one kind are.
 pub struct Site {
-    pub resource: Arc<Resource>,
+    pub resource: Arc<ServedKind>,
     pub watch: Arc<Watch>,
 }
 
@@ -41,14 +41,14 @@ pub struct Recollection {
     answer: Option<Answer>,
     retry: Option<Retry>,
     /// With what the other side last changed.
-    fight: Option<(Fight, Option<String>)>,
+    fight: Option<(RepairBackoff, Option<String>)>,
     /// The verdict that took the whole object, and the version that it is for.
     inspection: Option<(String, State)>,
 }
 
 /// The server's last answer, kept until the watch has caught up with it.
 struct Answer {
-    sighting: Option<Sighting>,
+    observed: Option<Observed>,
     until: Instant,
     /// Fires when the watch hears of the object.
     superseded: Waker,
@@ -68,7 +68,7 @@ pub struct Item<'a> {
     pub entry: Entry,
     pass: &'a Pass<'a>,
     site: &'a Result<Site, Blocker>,
-    check: Option<&'a Arc<Check>>,
+    check: Option<&'a Arc<CelCheck>>,
     recollection: Recollection,
     due: Option<Due>,
     state: State,
@@ -77,7 +77,7 @@ pub struct Item<'a> {
 /// An apply that is about to go out.
 struct Due {
     attempt: Attempt,
-    sighting: Option<Sighting>,
+    observed: Option<Observed>,
     is_repair: bool,
 }
 
@@ -111,9 +111,9 @@ impl<'a> Item<'a> {
                     attempt.worked(self.pass);
                     self.state = state;
                 }
-                Ok(Decision::Apply { sighting, is_repair }) => {
+                Ok(Decision::Apply { observed, is_repair }) => {
                     self.entry.sent = true;
-                    self.due = Some(Due { attempt, sighting, is_repair });
+                    self.due = Some(Due { attempt, observed, is_repair });
                 }
                 Err(error) => self.fail(site, attempt, self.failure(&error)),
             },
@@ -124,13 +124,13 @@ impl<'a> Item<'a> {
         let policy = self.pass.spec().drift_policy.unwrap_or_default();
         let found = self.look(site).await?;
         let is_recorded =
-            |sighting: &Sighting| self.entry.uid.as_ref().is_none_or(|uid| *uid == sighting.uid);
-        let seen = if let Some(sighting) = found.clone().filter(is_recorded) {
-            self.note_outcome(&sighting);
-            Seen::Present(sighting)
+            |observed: &Observed| self.entry.uid.as_ref().is_none_or(|uid| *uid == observed.uid);
+        let seen = if let Some(observed) = found.clone().filter(is_recorded) {
+            self.note_outcome(&observed);
+            Seen::Present(observed)
         } else {
             let last = self.entry.uid.as_ref().and_then(|uid| site.watch.departed(uid));
-            last.iter().for_each(|sighting| self.note_outcome(sighting));
+            last.iter().for_each(|observed| self.note_outcome(observed));
             Seen::Absent { witnessed: last.is_some() }
         };
         let is_repair = match (step::next(self.object, &self.entry, &seen, &self.pass.manager, policy), &seen)
@@ -143,8 +143,8 @@ impl<'a> Item<'a> {
                 ))));
             }
             (Step::Assess, _) if resync && policy == DriftPolicy::Repair => false,
-            (step @ (Step::Assess | Step::Explain), Seen::Present(sighting)) => {
-                return self.judge(site, sighting, step == Step::Explain).await.map(Decision::Settled);
+            (step @ (Step::Assess | Step::Explain), Seen::Present(observed)) => {
+                return self.judge(site, observed, step == Step::Explain).await.map(Decision::Settled);
             }
             (step, _) => step == Step::Repair,
         };
@@ -154,35 +154,35 @@ impl<'a> Item<'a> {
         if self.entry.uid.is_some() && matches!(seen, Seen::Absent { .. }) {
             self.entry.forget_object();
         }
-        Ok(Decision::Apply { sighting: found, is_repair })
+        Ok(Decision::Apply { observed: found, is_repair })
     }
 
-    fn note_outcome(&mut self, sighting: &Sighting) {
+    fn note_outcome(&mut self, observed: &Observed) {
         if self.object.expires && self.entry.digest.is_some() {
-            self.entry.outcome = sighting.outcome.or(self.entry.outcome);
+            self.entry.outcome = observed.outcome.or(self.entry.outcome);
         }
     }
 
     /// The latest that is known of whatever has the object's name.
-    async fn look(&mut self, site: &Site) -> Result<Option<Sighting>, cluster::Error> {
+    async fn look(&mut self, site: &Site) -> Result<Option<Observed>, cluster::Error> {
         if self.entry.uid.is_some() {
             site.watch.settled().await;
         }
         let cached = site.watch.get(&self.id.namespace, &self.id.name, &self.pass.cues.waker);
-        let answer = self.recollection.answer.take().filter(|answer| match (&cached, &answer.sighting) {
+        let answer = self.recollection.answer.take().filter(|answer| match (&cached, &answer.observed) {
             (Cached::Present(cached), Some(own)) => is_later(&own.resource_version, &cached.resource_version),
             _ => !answer.superseded.has_fired(),
         });
         match (answer.filter(|answer| !self.pass.alarm.has_reached(answer.until)), cached) {
-            (Some(answer), _) => Ok(self.recollection.answer.insert(answer).sighting.clone()),
-            (None, Cached::Present(sighting)) => Ok(Some(sighting)),
+            (Some(answer), _) => Ok(self.recollection.answer.insert(answer).observed.clone()),
+            (None, Cached::Present(observed)) => Ok(Some(observed)),
             // A first apply finds out by itself, in the same request.
             (None, _) if self.entry.uid.is_none() => Ok(None),
             // The watch cannot tell a deleted object from one that lost its label.
             (None, _) => {
                 let superseded = self.listen(site);
                 let live = self.handle(site).get().await?;
-                Ok(self.remember(live.map(|live| self.sighting_of(&live)), superseded))
+                Ok(self.remember(live.map(|live| self.observe(&live)), superseded))
             }
         }
     }
@@ -193,17 +193,17 @@ impl<'a> Item<'a> {
         waker
     }
 
-    fn remember(&mut self, sighting: Option<Sighting>, superseded: Waker) -> Option<Sighting> {
+    fn remember(&mut self, observed: Option<Observed>, superseded: Waker) -> Option<Observed> {
         let until = Instant::now() + POLL_INTERVAL;
         self.pass.alarm.set(until);
-        self.recollection.answer.insert(Answer { sighting, until, superseded }).sighting.clone()
+        self.recollection.answer.insert(Answer { observed, until, superseded }).observed.clone()
     }
 
     /// Pauses the repairs of an object that another controller keeps changing back.
     async fn hold_fire(&mut self, site: &Site) -> Result<Option<Blocker>, cluster::Error> {
         let now = Instant::now();
         let (mut fight, mut change) =
-            self.recollection.fight.take().unwrap_or_else(|| (Fight::new(now), None));
+            self.recollection.fight.take().unwrap_or_else(|| (RepairBackoff::new(now), None));
         let until = fight.hold_until(now);
         if until.is_some() && change.is_none() {
             let live = self.handle(site).get().await?;
@@ -231,7 +231,7 @@ impl<'a> Item<'a> {
     async fn judge(
         &mut self,
         site: &Site,
-        sighting: &Sighting,
+        observed: &Observed,
         explain: bool,
     ) -> Result<State, cluster::Error> {
         if let Some((fight, _)) = &self.recollection.fight {
@@ -245,10 +245,10 @@ impl<'a> Item<'a> {
         }
         let handle = self.handle(site);
         if !explain && self.check.is_none() {
-            return verdict(handle, &sighting.health, self.object.sensitive).await;
+            return verdict(handle, &observed.health, self.object.sensitive).await;
         }
         if let Some((_, state)) =
-            self.recollection.inspection.as_ref().filter(|(of, _)| *of == sighting.resource_version)
+            self.recollection.inspection.as_ref().filter(|(of, _)| *of == observed.resource_version)
         {
             return Ok(state.clone());
         }
@@ -259,23 +259,23 @@ impl<'a> Item<'a> {
                 None => assess(handle, self.check, live, self.object.sensitive).await?,
             },
         };
-        Ok(self.recollection.inspection.insert((sighting.resource_version.clone(), state)).1.clone())
+        Ok(self.recollection.inspection.insert((observed.resource_version.clone(), state)).1.clone())
     }
 
     pub async fn apply(&mut self) {
-        let (Some(Due { attempt, sighting, is_repair }), Ok(site)) = (self.due.take(), self.site) else {
+        let (Some(Due { attempt, observed, is_repair }), Ok(site)) = (self.due.take(), self.site) else {
             return;
         };
         let superseded = self.listen(site);
         let (pass, object) = (self.pass, self.object);
         let apply =
             Apply { pass, handle: self.handle(site), object, entry: &self.entry, signal: &attempt.signal };
-        let failure = match apply.run(sighting.as_ref()).await {
+        let failure = match apply.run(observed.as_ref()).await {
             Ok(live) => {
                 attempt.worked(pass);
-                let sighting = self.record(&live, is_repair);
-                self.remember(Some(sighting.clone()), superseded);
-                match self.judge(site, &sighting, false).await {
+                let observed = self.record(&live, is_repair);
+                self.remember(Some(observed.clone()), superseded);
+                match self.judge(site, &observed, false).await {
                     Ok(state) => return self.state = state,
                     Err(error) => self.failure(&error),
                 }
@@ -291,13 +291,13 @@ impl<'a> Item<'a> {
         self.fail(site, attempt, failure);
     }
 
-    fn record(&mut self, live: &Live, is_repair: bool) -> Sighting {
-        let sighting = self.sighting_of(live);
-        self.entry.uid = Some(sighting.uid.clone());
-        self.entry.origin = sighting.origin;
-        self.entry.fingerprint = sighting.fingerprint(&self.pass.manager);
+    fn record(&mut self, live: &Live, is_repair: bool) -> Observed {
+        let observed = self.observe(live);
+        self.entry.uid = Some(observed.uid.clone());
+        self.entry.origin = observed.origin;
+        self.entry.fingerprint = observed.fingerprint(&self.pass.manager);
         (self.entry.digest, self.entry.edit) = (Some(self.object.digest), None);
-        self.note_outcome(&sighting);
+        self.note_outcome(&observed);
         if let (true, Some((fight, _))) = (is_repair, &mut self.recollection.fight) {
             fight.repaired(Instant::now());
         }
@@ -306,7 +306,7 @@ impl<'a> Item<'a> {
             .context
             .metrics
             .count_objects(if is_repair { Operation::Repaired } else { Operation::Applied }, 1);
-        sighting
+        observed
     }
 
     fn fail(&mut self, site: &Site, attempt: Attempt, failure: Failure) {
@@ -326,12 +326,12 @@ impl<'a> Item<'a> {
         (self.id, (!is_empty).then_some(self.recollection))
     }
 
-    fn handle<'s>(&'s self, site: &'s Site) -> Handle<'s> {
+    fn handle<'s>(&'s self, site: &'s Site) -> ObjectApi<'s> {
         self.pass.cluster.object(&site.resource, &self.id)
     }
 
-    fn sighting_of(&self, live: &Live) -> Sighting {
-        Sighting::of(&self.id.group, &self.id.kind, live)
+    fn observe(&self, live: &Live) -> Observed {
+        Observed::of(&self.id.group, &self.id.kind, live)
     }
 
     fn failure(&self, error: &cluster::Error) -> Failure {
@@ -341,13 +341,13 @@ impl<'a> Item<'a> {
 
 enum Decision {
     Settled(State),
-    Apply { sighting: Option<Sighting>, is_repair: bool },
+    Apply { observed: Option<Observed>, is_repair: bool },
 }
 
 /// The health of an object that was read, by its CEL rule if it has one.
 pub async fn assess(
-    handle: Handle<'_>,
-    check: Option<&Arc<Check>>,
+    handle: ObjectApi<'_>,
+    check: Option<&Arc<CelCheck>>,
     live: Live,
     sensitive: bool,
 ) -> Result<State, cluster::Error> {
@@ -358,7 +358,7 @@ pub async fn assess(
     verdict(handle, &health, sensitive).await
 }
 
-async fn verdict(handle: Handle<'_>, health: &Health, sensitive: bool) -> Result<State, cluster::Error> {
+async fn verdict(handle: ObjectApi<'_>, health: &Health, sensitive: bool) -> Result<State, cluster::Error> {
     let expects_ready = *health == Health::Unreported && handle.expects_ready().await?;
     Ok(health.verdict(expects_ready, sensitive))
 }

@@ -11,7 +11,7 @@ use crate::{
         condition::{counted, some_of},
         delivery::DeliveryStatus,
     },
-    controller::{Context, Error, manifest::resolve::Rendering, runtime::store::Kind},
+    controller::{Context, Error, manifest::resolve::Rendering, runtime::store::StoredKind},
     plan::{inventory::Inventory, report::Report},
     telemetry::Operation,
 };

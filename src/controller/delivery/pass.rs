@@ -7,9 +7,9 @@ use parking_lot::Mutex;
 
 use crate::{
     api::{ClusterTarget, Key, Lifecycle, manifest::ManagedManifestSpec},
-    cluster::{Cluster, Resource, Scope, Watch},
+    cluster::{Cluster, ServedKind, Watch, WatchScope},
     controller::{Context, manifest::resolve::Rendering, runtime::store::manager_of},
-    health::cel::Check,
+    health::cel::CelCheck,
     object::{Digest, Manager, ObjectId},
     task::{Alarm, Signal, Waker},
 };
@@ -76,18 +76,18 @@ impl<'a> Pass<'a> {
         &self.rendering.manifest.spec
     }
 
-    pub fn check(&self, id: &ObjectId) -> Option<&'a Arc<Check>> {
+    pub fn check(&self, id: &ObjectId) -> Option<&'a Arc<CelCheck>> {
         self.rendering.content.as_ref().ok()?.checks.get(id)
     }
 
     /// A watch that runs until a pass no longer asks for it.
-    pub fn watch(&self, resource: &Arc<Resource>, scope: Scope) -> Arc<Watch> {
+    pub fn watch(&self, resource: &Arc<ServedKind>, scope: WatchScope) -> Arc<Watch> {
         self.watches.lock().push_mut(self.cluster.watch(resource, scope)).clone()
     }
 
-    pub fn watch_managed(&self, resource: &Arc<Resource>, namespace: Option<&str>) -> Arc<Watch> {
-        let (watch, spare) = self.cluster.watch_managed(resource, namespace);
-        self.watches.lock().extend(spare.into_iter().chain([watch.clone()]));
+    pub fn watch_managed(&self, resource: &Arc<ServedKind>, namespace: Option<&str>) -> Arc<Watch> {
+        let (watch, cleanup_connection) = self.cluster.watch_managed(resource, namespace);
+        self.watches.lock().extend(cleanup_connection.into_iter().chain([watch.clone()]));
         watch
     }
 

@@ -10,7 +10,7 @@ use crate::{
     controller::{
         Context,
         manifest::resolve::Content,
-        runtime::store::{Term, manager_of},
+        runtime::store::{IndexKey, manager_of},
     },
     object::{Live, Manager, ObjectId, fields, live::Owner},
     plan::{inventory::Inventory, removal::Claim},
@@ -62,7 +62,7 @@ pub fn rival(apply: &Apply<'_>, manager: &Manager, live: &Live) -> Option<String
         let takes_over = apply.pass.spec().adoption_policy == Some(AdoptionPolicy::TakeOver);
         return (!takes_over).then(|| format!("{manager}, of a namespace that this operator cannot see,"));
     }
-    let delivery = context.deliveries.find(&Term::ManagedAs(manager.clone()), apply.signal).pop()?;
+    let delivery = context.deliveries.find(&IndexKey::ManagedAs(manager.clone()), apply.signal).pop()?;
     let disagrees = match wish(context, &delivery, apply.signal) {
         Wish::Nothing => false,
         Wish::AsBefore(_) | Wish::Unknown => true,
@@ -87,9 +87,9 @@ impl<'a> Neighbours<'a> {
         let Context { targets, deliveries, .. } = pass.context;
         let names = pass.cluster.id.as_deref().into_iter().chain([pass.cluster.transport.server()]);
         let aliases =
-            names.flat_map(|name| targets.find(&Term::OnCluster(name.to_owned()), &pass.cues.waker));
+            names.flat_map(|name| targets.find(&IndexKey::OnCluster(name.to_owned()), &pass.cues.waker));
         let aliases = aliases.map(|target| Key::of(&*target)).chain([pass.manifest.sibling(&pass.target)]);
-        let all = aliases.flat_map(|target| deliveries.find(&Term::ToTarget(target), &pass.cues.waker));
+        let all = aliases.flat_map(|target| deliveries.find(&IndexKey::ToTarget(target), &pass.cues.waker));
         let all: BTreeMap<_, _> = all.map(|delivery| (Key::of(&*delivery), delivery)).collect();
         let others = all.into_values().filter_map(|delivery| {
             let manager = manager_of(&delivery.manifest_key(), &delivery.spec.target_name);
@@ -103,7 +103,8 @@ impl<'a> Neighbours<'a> {
         let context = self.pass.context;
         // The live object says who holds it, so of two that let go at once, the second sees that it is last.
         for manager in live.owners().filter_map(Owner::whenready).filter(|own| *own != self.pass.manager) {
-            let holders = context.deliveries.find(&Term::ManagedAs(manager.clone()), &self.pass.cues.waker);
+            let holders =
+                context.deliveries.find(&IndexKey::ManagedAs(manager.clone()), &self.pass.cues.waker);
             if !context.settings.sees(manager.namespace())
                 || holders.iter().any(|own| Inventory::lists(own.inventory(), id))
             {
@@ -129,14 +130,14 @@ pub fn leaving_dependent(pass: &Pass<'_>) -> Option<String> {
     if pass.rendering.in_cycle {
         return None;
     }
-    let dependents = manifests.find(&Term::DependsOn(pass.manifest.clone()), &pass.cues.waker);
+    let dependents = manifests.find(&IndexKey::DependsOn(pass.manifest.clone()), &pass.cues.waker);
     dependents.iter().find_map(|dependent| {
         let key = Key::of(&**dependent);
         let is_leaving = dependent.is_deleting()
             || renderings
                 .get(&key, &pass.cues.waker)
                 .is_some_and(|own| !own.wants(&pass.target, Some(pass.resource)));
-        let own = deliveries.find(&Term::ManagedAs(manager_of(&key, &pass.target)), &pass.cues.waker);
+        let own = deliveries.find(&IndexKey::ManagedAs(manager_of(&key, &pass.target)), &pass.cues.waker);
         own.iter()
             .find(|delivery| is_leaving && !delivery.inventory().is_empty())
             .map(|delivery| describe(delivery))

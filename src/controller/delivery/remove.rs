@@ -17,7 +17,7 @@ use super::{
 };
 use crate::{
     api::{Blocker, Lifecycle, Reason, condition::some_of},
-    cluster::{self, Cause, Guard, Handle, Kind},
+    cluster::{self, Cause, Guard, KindState, ObjectApi},
     controller::Error,
     object::{Gvk, Live, ObjectId},
     plan::{
@@ -236,14 +236,14 @@ impl Remover<'_> {
         id: &ObjectId,
         entry: &Entry,
         gvk: &Gvk,
-        kind: &Result<Kind, cluster::Error>,
+        kind: &Result<KindState, cluster::Error>,
     ) -> Result<Fate, Failure> {
         let waiting = |message: String| Failure::new(Reason::Deleting, message, RetryPolicy::Normal);
         let resource = match kind {
-            Ok(Kind::Served(resource)) if resource.namespaced != id.namespace.is_empty() => resource,
+            Ok(KindState::Served(resource)) if resource.namespaced != id.namespace.is_empty() => resource,
             // A kind with another scope is another definition.
-            Ok(Kind::Served(_) | Kind::Gone) => return Ok(Fate::Gone),
-            Ok(Kind::Dormant) => {
+            Ok(KindState::Served(_) | KindState::Gone) => return Ok(Fate::Gone),
+            Ok(KindState::NotServed) => {
                 return Err(waiting("its kind is defined, but no version of it is served".to_owned()));
             }
             Err(error) => return Err(waiting(format!("cannot discover {}: {error}", gvk.api_version()))),
@@ -293,7 +293,7 @@ impl Remover<'_> {
         Err(waiting("it keeps changing".to_owned()))
     }
 
-    async fn withdraw(&self, handle: Handle<'_>, live: &Live) -> Result<Live, cluster::Error> {
+    async fn withdraw(&self, handle: ObjectApi<'_>, live: &Live) -> Result<Live, cluster::Error> {
         let gvk = &handle.resource.gvk;
         let nothing =
             json!({"apiVersion": gvk.api_version(), "kind": gvk.kind, "metadata": {"name": handle.id.name}});

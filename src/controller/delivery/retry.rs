@@ -11,7 +11,7 @@ use tokio::time::Instant;
 use super::pass::{Held, Pass};
 use crate::{
     api::{Blocker, Reason},
-    cluster::{self, Cause, Resource, Scope},
+    cluster::{self, Cause, ServedKind, WatchScope},
     object::{Gvk, ObjectId},
     plan::retry::RetryPolicy,
     task::{Backoff, Waker},
@@ -154,11 +154,13 @@ impl Attempt {
 
     pub fn failed(mut self, failure: Failure, pass: &Pass<'_>) -> Retry {
         let (resources, scope, name) = match &failure.cue {
-            Cue::None => (vec![], Scope::Names, ""),
-            Cue::Namespace(name) => (vec![Resource::namespaces()], Scope::Names, name.as_str()),
-            Cue::Definition(group) => {
-                (vec![Resource::definitions(), Resource::api_services()], Scope::Groups, group.as_str())
-            }
+            Cue::None => (vec![], WatchScope::Names, ""),
+            Cue::Namespace(name) => (vec![ServedKind::namespaces()], WatchScope::Names, name.as_str()),
+            Cue::Definition(group) => (
+                vec![ServedKind::definitions(), ServedKind::api_services()],
+                WatchScope::Groups,
+                group.as_str(),
+            ),
         };
         self.watches = resources.iter().map(|resource| pass.cluster.watch(resource, scope.clone())).collect();
         self.watches.iter().for_each(|watch| drop(watch.get("", name, &self.signal)));
@@ -183,7 +185,7 @@ impl Attempt {
 pub struct Kinds(HashMap<Gvk, Retry>);
 
 impl Kinds {
-    pub async fn resolve(&mut self, gvk: &Gvk, pass: &Pass<'_>) -> Result<Arc<Resource>, Blocker> {
+    pub async fn resolve(&mut self, gvk: &Gvk, pass: &Pass<'_>) -> Result<Arc<ServedKind>, Blocker> {
         let mut last = self.0.remove(gvk);
         let result = match Retry::begin(&mut last, pass) {
             Err(blocker) => Err(blocker),

@@ -18,7 +18,7 @@ use crate::{
     controller::{
         Context, Error,
         manifest::{is_owned_by, new_delivery, resolve::Rendering},
-        runtime::store::{Kind, Term, manager_of},
+        runtime::store::{IndexKey, StoredKind, manager_of},
     },
     plan::{
         removal::{GRACE, ORPHAN_POLICY, kept_on_leaving},
@@ -162,15 +162,19 @@ impl Reconciler {
                 return Ok(Progress::Done);
             }
         };
-        context.fleet.get(&key, &self.cues.waker);
+        context.connections.get(&key, &self.cues.waker);
         // A pass that hangs on a dead connection must not sit out a new one.
         let relinked = Waker::default();
-        let Some(link) = context.fleet.get(&key, &relinked) else { return Ok(Progress::Pending(None)) };
-        let cluster = match &link.cluster {
+        let Some(connection) = context.connections.get(&key, &relinked) else {
+            return Ok(Progress::Pending(None));
+        };
+        let cluster = match &connection.cluster {
             Ok(cluster) => Ok(cluster),
             // The address may lead to another cluster by now.
             Err(blocker) if blocker.reason == Reason::ClusterMismatch => Err(blocker),
-            Err(blocker) => link.spare.as_ref().or(teardown.cluster.as_ref()).ok_or(blocker),
+            Err(blocker) => {
+                connection.cleanup_connection.as_ref().or(teardown.cluster.as_ref()).ok_or(blocker)
+            }
         };
         let cluster = match cluster {
             Ok(cluster) => cluster.clone(),
@@ -213,7 +217,7 @@ impl Reconciler {
     ) -> Result<Progress, Error> {
         let (store, target) = (&self.context.deliveries, &delivery.spec.target_name);
         let siblings =
-            store.find(&Term::ManagedAs(manager_of(&delivery.manifest_key(), target)), &self.cues.waker);
+            store.find(&IndexKey::ManagedAs(manager_of(&delivery.manifest_key(), target)), &self.cues.waker);
         let Some(heir) = siblings.into_iter().find(|sibling| !sibling.is_deleting()) else {
             store.create(&new_delivery(manifest, target, &delivery.uid().unwrap_or_default())).await?;
             return Ok(Progress::Pending(None));

@@ -9,8 +9,8 @@ use crate::{
         Blocker, ClusterTarget, Key, Lifecycle, ManagedManifest,
         manifest::{SourceKind, SourceVersion},
     },
-    controller::{Context, Error, runtime::sources::Readings},
-    health::cel::Checks,
+    controller::{Context, Error, runtime::sources::SourceCache},
+    health::cel::CelChecks,
     object::Digest,
     plan::dependencies,
     render::{self, Sources, Template},
@@ -30,7 +30,7 @@ pub struct Rendering {
 
 pub struct Content {
     pub template: Template,
-    pub checks: Checks,
+    pub checks: CelChecks,
     /// The ConfigMaps and Secrets of `variablesFrom`.
     pub variable_sources: Sources,
 }
@@ -69,18 +69,18 @@ pub struct Renderer {
     context: Arc<Context>,
     key: Key,
     waker: Waker,
-    readings: Readings,
+    sources: SourceCache,
     last: Option<Arc<Rendering>>,
 }
 
 impl Renderer {
     pub fn new(context: Arc<Context>, key: Key, waker: Waker) -> Self {
-        Self { context, key, waker, readings: Readings::default(), last: None }
+        Self { context, key, waker, sources: SourceCache::default(), last: None }
     }
 
     pub async fn refresh(&mut self, manifest: &Arc<ManagedManifest>) -> Result<Arc<Rendering>, Error> {
         let sources = match self
-            .readings
+            .sources
             .refresh(&self.context.sources, &self.key, manifest.spec.sources(), &self.waker)
             .await
         {
@@ -112,7 +112,7 @@ impl Renderer {
             (None, None) => {
                 let (manifest, key) = (manifest.clone(), self.context.digest_key.clone());
                 run_blocking(move || {
-                    let checks = Checks::compile(&manifest.spec.health_checks)?;
+                    let checks = CelChecks::compile(&manifest.spec.health_checks)?;
                     let template = render::read(&manifest.spec, &sources, &key)?;
                     let is_used = |(kind, name): &(SourceKind, String)| {
                         manifest.spec.variables_from.iter().any(|own| own.reference() == Some((*kind, name)))

@@ -7,7 +7,7 @@ use tokio::time::Instant;
 use tokio_util::task::AbortOnDropHandle;
 use tracing::Instrument;
 
-use super::store::{Kind, Lives, Store};
+use super::store::{LifecycleEvents, Store, StoredKind};
 use crate::{
     api::Key,
     controller::{Context, Error},
@@ -18,7 +18,7 @@ use crate::{
 /// Looks after one resource. What it remembers is only ever a shortcut: a new one, after a restart,
 /// comes to the same decisions.
 pub trait Reconcile: Send + 'static {
-    type Resource: Kind;
+    type Resource: StoredKind;
 
     fn store(context: &Context) -> &Store<Self::Resource>;
 
@@ -32,9 +32,9 @@ pub trait Reconcile: Send + 'static {
     ) -> impl Future<Output = Result<(), Error>> + Send;
 }
 
-pub async fn run<R: Reconcile>(context: Arc<Context>, mut lives: Lives) {
+pub async fn run<R: Reconcile>(context: Arc<Context>, mut lifecycle: LifecycleEvents) {
     let mut tasks = HashMap::<Key, AbortOnDropHandle<()>>::new();
-    while let Some(key) = lives.recv().await {
+    while let Some(key) = lifecycle.recv().await {
         // What the old task published is withdrawn before a new one starts.
         if let Some(old) = tasks.remove(&key) {
             old.abort();
@@ -42,13 +42,13 @@ pub async fn run<R: Reconcile>(context: Arc<Context>, mut lives: Lives) {
         }
         if R::store(&context).peek(&key).is_some() {
             let span = tracing::error_span!("reconcile", kind = R::Resource::NAME, resource = %key);
-            let task = tokio::spawn(tend::<R>(context.clone(), key.clone()).instrument(span));
+            let task = tokio::spawn(run_one::<R>(context.clone(), key.clone()).instrument(span));
             tasks.insert(key, AbortOnDropHandle::new(task));
         }
     }
 }
 
-async fn tend<R: Reconcile>(context: Arc<Context>, key: Key) {
+async fn run_one<R: Reconcile>(context: Arc<Context>, key: Key) {
     let waker = Waker::default();
     let mut reconciler = R::new(context.clone(), key.clone(), waker.clone());
     let mut backoff = Backoff::default();

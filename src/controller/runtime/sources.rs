@@ -29,26 +29,26 @@ use crate::{
     task::{Signal, Waker},
 };
 
-pub struct Sources {
+pub struct SourceReader {
     client: Client,
     changes: Signal<(SourceKind, Key)>,
 }
 
 /// The sources of one resource, as they were last read.
 #[derive(Default)]
-pub struct Readings(BTreeMap<(SourceKind, String), Reading>);
+pub struct SourceCache(BTreeMap<(SourceKind, String), CachedSource>);
 
-struct Reading {
+struct CachedSource {
     changed: Waker,
     /// `None` if it did not exist.
     data: Option<SourceData>,
 }
 
-impl Readings {
+impl SourceCache {
     /// Those of the `wanted` siblings of `owner` that exist. `waker` fires when any changes, appears or goes.
     pub async fn refresh<'a>(
         &mut self,
-        sources: &Sources,
+        sources: &SourceReader,
         owner: &Key,
         wanted: impl IntoIterator<Item = (SourceKind, &'a String)>,
         waker: &Waker,
@@ -70,17 +70,17 @@ impl Readings {
     }
 }
 
-impl Sources {
+impl SourceReader {
     pub fn new(client: Client) -> Self {
         Self { client, changes: Signal::default() }
     }
 
-    pub fn follow(self: &Arc<Self>, watches: &mut Watches) {
-        self.follow_kind::<Secret>(SourceKind::Secret, watches);
-        self.follow_kind::<ConfigMap>(SourceKind::ConfigMap, watches);
+    pub fn watch(self: &Arc<Self>, watches: &mut Watches) {
+        self.watch_kind::<Secret>(SourceKind::Secret, watches);
+        self.watch_kind::<ConfigMap>(SourceKind::ConfigMap, watches);
     }
 
-    fn follow_kind<K>(self: &Arc<Self>, kind: SourceKind, watches: &mut Watches)
+    fn watch_kind<K>(self: &Arc<Self>, kind: SourceKind, watches: &mut Watches)
     where
         K: Resource<DynamicType = (), Scope = NamespaceResourceScope> + Clone + Debug + Send + 'static,
     {
@@ -108,10 +108,10 @@ impl Sources {
         Ok(true)
     }
 
-    async fn read(&self, kind: SourceKind, key: Key, waker: &Waker) -> Result<Reading, Error> {
+    async fn read(&self, kind: SourceKind, key: Key, waker: &Waker) -> Result<CachedSource, Error> {
         let changed = waker.child();
         self.changes.subscribe(&(kind, key.clone()), &changed);
-        Ok(Reading { data: read_source(&self.client, kind, &key).await?, changed })
+        Ok(CachedSource { data: read_source(&self.client, kind, &key).await?, changed })
     }
 }
 

@@ -29,7 +29,7 @@ use crate::{
 
 /// Something that resources can be looked up by.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub enum Term {
+pub enum IndexKey {
     Named(Key),
     /// The Deliveries of a manifest.
     OfManifest(Key),
@@ -45,7 +45,7 @@ pub enum Term {
     OnCluster(String),
 }
 
-pub trait Kind:
+pub trait StoredKind:
     Resource<DynamicType = (), Scope = NamespaceResourceScope>
     + HasStatus<Status: Serialize + PartialEq + Send + Sync>
     + Clone
@@ -59,52 +59,57 @@ pub trait Kind:
 
     fn conditions(&self) -> &[Condition];
 
-    fn terms(&self) -> Vec<Term>;
+    fn index_keys(&self) -> Vec<IndexKey>;
 
     fn ready(&self) -> Option<&Condition> {
         Condition::find(self.conditions(), READY)
     }
 }
 
-impl Kind for ClusterTarget {
+impl StoredKind for ClusterTarget {
     const NAME: &str = "ClusterTarget";
 
     fn conditions(&self) -> &[Condition] {
         self.status.as_ref().map_or(&[], |status| &status.conditions)
     }
 
-    fn terms(&self) -> Vec<Term> {
+    fn index_keys(&self) -> Vec<IndexKey> {
         let names = self.status.iter().flat_map(|status| [&status.cluster_id, &status.server]);
-        names.flatten().cloned().map(Term::OnCluster).chain(self.namespace().map(Term::InNamespace)).collect()
+        names
+            .flatten()
+            .cloned()
+            .map(IndexKey::OnCluster)
+            .chain(self.namespace().map(IndexKey::InNamespace))
+            .collect()
     }
 }
 
-impl Kind for ManagedManifest {
+impl StoredKind for ManagedManifest {
     const NAME: &str = "ManagedManifest";
 
     fn conditions(&self) -> &[Condition] {
         self.status.as_ref().map_or(&[], |status| &status.conditions)
     }
 
-    fn terms(&self) -> Vec<Term> {
+    fn index_keys(&self) -> Vec<IndexKey> {
         let key = Key::of(self);
-        self.spec.depends_on.iter().map(|other| Term::DependsOn(key.sibling(&other.name))).collect()
+        self.spec.depends_on.iter().map(|other| IndexKey::DependsOn(key.sibling(&other.name))).collect()
     }
 }
 
-impl Kind for Delivery {
+impl StoredKind for Delivery {
     const NAME: &str = "Delivery";
 
     fn conditions(&self) -> &[Condition] {
         self.status.as_ref().map_or(&[], |status| &status.conditions)
     }
 
-    fn terms(&self) -> Vec<Term> {
+    fn index_keys(&self) -> Vec<IndexKey> {
         let manager = manager_of(&self.manifest_key(), &self.spec.target_name);
         vec![
-            Term::OfManifest(self.manifest_key()),
-            Term::ToTarget(self.target_key()),
-            Term::ManagedAs(manager),
+            IndexKey::OfManifest(self.manifest_key()),
+            IndexKey::ToTarget(self.target_key()),
+            IndexKey::ManagedAs(manager),
         ]
     }
 }
@@ -114,30 +119,30 @@ pub fn manager_of(manifest: &Key, target: &str) -> Manager {
 }
 
 /// The keys under which a resource appeared, went or was replaced.
-pub type Lives = mpsc::UnboundedReceiver<Key>;
+pub type LifecycleEvents = mpsc::UnboundedReceiver<Key>;
 
-pub struct Store<K: Kind> {
+pub struct Store<K: StoredKind> {
     pub(super) client: Client,
-    state: Mutex<State<K>>,
-    changes: Signal<Term>,
-    lives: mpsc::UnboundedSender<Key>,
+    state: Mutex<Cache<K>>,
+    changes: Signal<IndexKey>,
+    lifecycle: mpsc::UnboundedSender<Key>,
     metrics: Arc<Metrics>,
 }
 
-struct State<K> {
+struct Cache<K> {
     resources: HashMap<Key, Arc<K>>,
-    index: HashMap<Term, BTreeSet<Key>>,
+    index: HashMap<IndexKey, BTreeSet<Key>>,
 }
 
-impl<K: Kind> Store<K> {
-    pub fn new(client: Client, metrics: Arc<Metrics>) -> (Arc<Self>, Lives) {
-        let (lives, receiver) = mpsc::unbounded_channel();
-        let state = Mutex::new(State { resources: HashMap::new(), index: HashMap::new() });
-        (Arc::new(Self { client, state, changes: Signal::default(), lives, metrics }), receiver)
+impl<K: StoredKind> Store<K> {
+    pub fn new(client: Client, metrics: Arc<Metrics>) -> (Arc<Self>, LifecycleEvents) {
+        let (lifecycle, receiver) = mpsc::unbounded_channel();
+        let state = Mutex::new(Cache { resources: HashMap::new(), index: HashMap::new() });
+        (Arc::new(Self { client, state, changes: Signal::default(), lifecycle, metrics }), receiver)
     }
 
     pub fn get(&self, key: &Key, waker: &Waker) -> Option<Arc<K>> {
-        self.changes.subscribe(&Term::Named(key.clone()), waker);
+        self.changes.subscribe(&IndexKey::Named(key.clone()), waker);
         self.peek(key)
     }
 
@@ -147,19 +152,19 @@ impl<K: Kind> Store<K> {
     }
 
     /// In the order of their keys.
-    pub fn find(&self, term: &Term, waker: &Waker) -> Vec<Arc<K>> {
-        self.changes.subscribe(term, waker);
+    pub fn find(&self, index_key: &IndexKey, waker: &Waker) -> Vec<Arc<K>> {
+        self.changes.subscribe(index_key, waker);
         let state = self.state.lock();
         state
             .index
-            .get(term)
+            .get(index_key)
             .into_iter()
             .flatten()
             .filter_map(|key| state.resources.get(key).cloned())
             .collect()
     }
 
-    pub fn follow(self: &Arc<Self>, watches: &mut Watches) {
+    pub fn watch(self: &Arc<Self>, watches: &mut Watches) {
         watches.add(|scope| {
             let (store, mut listed) = (self.clone(), HashSet::new());
             move |event: Event<Lenient<K>>| match event {
@@ -214,16 +219,16 @@ impl<K: Kind> Store<K> {
             return;
         }
         let old = state.resources.remove(key);
-        let mut touched = vec![Term::Named(key.clone())];
-        for term in old.iter().flat_map(|old| old.terms()) {
-            if state.index.get_mut(&term).is_some_and(|keys| keys.remove(key) && keys.is_empty()) {
-                state.index.remove(&term);
+        let mut touched = vec![IndexKey::Named(key.clone())];
+        for index_key in old.iter().flat_map(|old| old.index_keys()) {
+            if state.index.get_mut(&index_key).is_some_and(|keys| keys.remove(key) && keys.is_empty()) {
+                state.index.remove(&index_key);
             }
-            touched.push(term);
+            touched.push(index_key);
         }
-        for term in new.iter().flat_map(|new| new.terms()) {
-            state.index.entry(term.clone()).or_default().insert(key.clone());
-            touched.push(term);
+        for index_key in new.iter().flat_map(|new| new.index_keys()) {
+            state.index.entry(index_key.clone()).or_default().insert(key.clone());
+            touched.push(index_key);
         }
         for (resource, change) in [(&old, -1), (&new, 1)] {
             if let Some(resource) = resource {
@@ -234,14 +239,14 @@ impl<K: Kind> Store<K> {
         state.resources.extend(new.map(|new| (key.clone(), new)));
         drop(state);
 
-        touched.iter().for_each(|term| self.changes.notify(term));
+        touched.iter().for_each(|index_key| self.changes.notify(index_key));
         if is_new_life {
-            self.lives.send(key.clone()).ok();
+            self.lifecycle.send(key.clone()).ok();
         }
     }
 }
 
-impl<K: Kind> Drop for Store<K> {
+impl<K: StoredKind> Drop for Store<K> {
     fn drop(&mut self) {
         for resource in self.state.get_mut().resources.values() {
             self.metrics.count_resource(K::NAME, resource.ready().and_then(Condition::reason), -1);
@@ -282,7 +287,7 @@ impl<'de, K: DeserializeOwned> Deserialize<'de> for Lenient<K> {
     }
 }
 
-impl<K: Kind> Resource for Lenient<K> {
+impl<K: StoredKind> Resource for Lenient<K> {
     type DynamicType = ();
     type Scope = NamespaceResourceScope;
 

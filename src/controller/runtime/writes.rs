@@ -9,13 +9,13 @@ use kube::{
 use serde::{Serialize, de::DeserializeOwned};
 use serde_json::{Value, json};
 
-use super::store::{Kind, Store};
+use super::store::{Store, StoredKind};
 use crate::{
     api::{FINALIZER, Key, Lifecycle, Reason, condition::Condition},
     controller::{Context, Error},
 };
 
-impl<K: Kind> Store<K> {
+impl<K: StoredKind> Store<K> {
     fn api(&self, key: &Key) -> Api<K> {
         Api::namespaced(self.client.clone(), &key.namespace)
     }
@@ -77,7 +77,7 @@ impl<K: Kind> Store<K> {
 
 impl Context {
     /// Writes the status, and tells of a new reason in an event.
-    pub(in crate::controller) async fn report<K: Kind>(
+    pub(in crate::controller) async fn report<K: StoredKind>(
         &self,
         store: &Store<K>,
         resource: Arc<K>,

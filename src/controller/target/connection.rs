@@ -1,6 +1,6 @@
 //! Which ClusterTarget has which live connection.
 //!
-//! A target's task holds its [`Seat`] and publishes a [`Link`], which its Deliveries follow.
+//! A target's task holds its [`Slot`] and publishes a [`Connection`], which its Deliveries follow.
 
 use std::{sync::Arc, time::Duration};
 
@@ -13,19 +13,19 @@ use crate::{
 };
 
 /// How long a connection outlives its credentials, for manifests that are deleted along with them.
-const SPARE_LIFETIME: Duration = Duration::from_mins(1);
+const CLEANUP_LIFETIME: Duration = Duration::from_mins(1);
 
-/// A target that exists has no link until its first attempt to connect has ended.
-pub type Fleet = WatchMap<Key, Link>;
+/// A target that exists has no connection until its first attempt to connect has ended.
+pub type Connections = WatchMap<Key, Connection>;
 
 #[derive(Clone)]
-pub struct Link {
+pub struct Connection {
     pub cluster: Result<Arc<Cluster>, Blocker>,
     /// The last connection, for cleaning up only.
-    pub spare: Option<Arc<Cluster>>,
+    pub cleanup_connection: Option<Arc<Cluster>>,
 }
 
-impl Link {
+impl Connection {
     /// The cluster to apply to, or what a Delivery waits for.
     pub fn open(&self, target: &ClusterTarget) -> Result<&Arc<Cluster>, Blocker> {
         let waiting = |message: &str| Blocker::new(Reason::WaitingForTarget, message);
@@ -40,7 +40,7 @@ impl Link {
 
     fn is_same(&self, other: &Self) -> bool {
         self.cluster.as_ref().map(Arc::as_ptr) == other.cluster.as_ref().map(Arc::as_ptr)
-            && self.spare.is_some() == other.spare.is_some()
+            && self.cleanup_connection.is_some() == other.cleanup_connection.is_some()
     }
 }
 
@@ -48,23 +48,23 @@ pub fn suspension() -> Blocker {
     Blocker::new(Reason::Suspended, "the ClusterTarget is suspended")
 }
 
-/// One target's place in the fleet. Dropping it stops the target's watches and applies.
-pub struct Seat {
-    fleet: Arc<Fleet>,
+/// One target's place in the connections. Dropping it stops the target's watches and applies.
+pub struct Slot {
+    connections: Arc<Connections>,
     key: Key,
-    link: Option<Link>,
+    connection: Option<Connection>,
     /// The present connection or, during an outage, the one before it.
     last: Option<Arc<Cluster>>,
-    spare: Option<(Arc<Cluster>, Instant)>,
+    cleanup_connection: Option<(Arc<Cluster>, Instant)>,
 }
 
-impl Seat {
-    pub fn new(fleet: Arc<Fleet>, key: Key) -> Self {
-        Self { fleet, key, link: None, last: None, spare: None }
+impl Slot {
+    pub fn new(connections: Arc<Connections>, key: Key) -> Self {
+        Self { connections, key, connection: None, last: None, cleanup_connection: None }
     }
 
     pub fn state(&self) -> Option<&Result<Arc<Cluster>, Blocker>> {
-        self.link.as_ref().map(|link| &link.cluster)
+        self.connection.as_ref().map(|connection| &connection.cluster)
     }
 
     pub fn cluster(&self) -> Option<&Arc<Cluster>> {
@@ -77,49 +77,55 @@ impl Seat {
 
     /// Sets the last connection aside, because its credentials were changed or withdrawn.
     pub fn retire(&mut self, now: Instant) {
-        let spare = self.last.take().map(|cluster| (cluster, now + SPARE_LIFETIME));
+        let cleanup_connection = self.last.take().map(|cluster| (cluster, now + CLEANUP_LIFETIME));
         self.vacate();
-        self.spare = spare;
+        self.cleanup_connection = cleanup_connection;
     }
 
-    pub fn spare_expires(&self) -> Option<Instant> {
-        self.spare.as_ref().map(|(_, until)| *until)
+    pub fn cleanup_connection_expires(&self) -> Option<Instant> {
+        self.cleanup_connection.as_ref().map(|(_, until)| *until)
     }
 
     pub fn publish(&mut self, cluster: Result<Arc<Cluster>, Blocker>, now: Instant) {
         match &cluster {
             Ok(cluster) => self.last = Some(cluster.clone()),
             Err(blocker) if matches!(blocker.reason, Reason::ClusterMismatch | Reason::Suspended) => {
-                (self.last, self.spare) = (None, None);
+                (self.last, self.cleanup_connection) = (None, None);
             }
             Err(_) => {}
         }
-        self.spare.take_if(|(_, until)| cluster.is_ok() || *until <= now);
-        let link = Link { cluster, spare: self.spare.as_ref().map(|(spare, _)| spare.clone()) };
-        if self.link.as_ref().is_some_and(|old| old.is_same(&link)) {
+        self.cleanup_connection.take_if(|(_, until)| cluster.is_ok() || *until <= now);
+        let connection = Connection {
+            cluster,
+            cleanup_connection: self
+                .cleanup_connection
+                .as_ref()
+                .map(|(cleanup_connection, _)| cleanup_connection.clone()),
+        };
+        if self.connection.as_ref().is_some_and(|old| old.is_same(&connection)) {
             return;
         }
-        // First the new link, so that whoever the closing interrupts finds it.
-        self.fleet.set(&self.key, link.clone());
+        // First the new connection, so that whoever the closing interrupts finds it.
+        self.connections.set(&self.key, connection.clone());
         if let Some(old) =
-            self.cluster().filter(|old| !link.cluster.as_ref().is_ok_and(|new| Arc::ptr_eq(old, new)))
+            self.cluster().filter(|old| !connection.cluster.as_ref().is_ok_and(|new| Arc::ptr_eq(old, new)))
         {
             old.close();
         }
-        self.link = Some(link);
+        self.connection = Some(connection);
     }
 
     /// Stops using the cluster while the next attempt to connect is under way.
     pub fn vacate(&mut self) {
-        (self.last, self.spare) = (None, None);
-        self.fleet.remove(&self.key);
-        if let Some(Link { cluster: Ok(cluster), .. }) = self.link.take() {
+        (self.last, self.cleanup_connection) = (None, None);
+        self.connections.remove(&self.key);
+        if let Some(Connection { cluster: Ok(cluster), .. }) = self.connection.take() {
             cluster.close();
         }
     }
 }
 
-impl Drop for Seat {
+impl Drop for Slot {
     fn drop(&mut self) {
         self.vacate();
     }

@@ -5,24 +5,24 @@ use std::sync::Arc;
 use crate::{
     api::{Blocker, ClusterTarget, Key, Lifecycle, Reason, auth::Auth, manifest::SourceKind},
     cluster::Transport,
-    controller::{Context, Error, runtime::sources::Readings},
+    controller::{Context, Error, runtime::sources::SourceCache},
     credentials::{self, Input},
     task::Waker,
 };
 
 /// The connection that the Secrets describe.
-pub struct Given {
+pub struct SecretCredentials {
     pub transport: Result<Arc<Transport>, Blocker>,
-    secrets: Readings,
+    secrets: SourceCache,
     /// The generation and the Secret versions that `transport` was made from.
     made_from: Option<(i64, Vec<String>)>,
 }
 
-impl Given {
+impl SecretCredentials {
     pub fn new() -> Self {
         Self {
             transport: Err(Blocker::new(Reason::SecretNotFound, "not read yet")),
-            secrets: Readings::default(),
+            secrets: SourceCache::default(),
             made_from: None,
         }
     }
@@ -62,7 +62,7 @@ impl Given {
         };
         self.transport = settings.and_then(|settings| match &self.transport {
             Ok(same) if same.settings == settings => Ok(same.clone()),
-            _ => Transport::new(settings, &context.setup, trouble.clone())
+            _ => Transport::new(settings, &context.transport_options, trouble.clone())
                 .map(Arc::new)
                 .map_err(|error| Blocker::new(Reason::CredentialsInvalid, format!("Secret {name}: {error}"))),
         });

@@ -6,12 +6,12 @@ use k8s_openapi::jiff::Timestamp;
 use kube::{Client, ResourceExt};
 use tokio::time::Instant;
 
-use super::token_store::{Record, Vault};
+use super::token_store::{Record, TokenStore};
 use crate::{
     api::{Blocker, ClusterTarget, Key, Reason, auth::ServiceAccount},
     cluster::{self, Account, Cause, Transport},
     controller::{Context, Error},
-    credentials::{self, Address, Hidden, Login, Settings, Trust, expiry::Validity},
+    credentials::{self, Address, ConnectionSettings, Login, SecretText, Trust, expiry::Validity},
     object::{Digest, digest::sha256_hex},
     plan::retry::RetryPolicy,
     task::{Backoff, Waker},
@@ -22,10 +22,10 @@ const TRIAL_DEADLINE: Duration = Duration::from_secs(5);
 /// For each credential that a deleted target tries to remove its account with.
 const REMOVAL_DEADLINE: Duration = Duration::from_secs(5);
 
-pub struct Keeper {
+pub struct ServiceAccountAuth {
     context: Arc<Context>,
     trouble: Waker,
-    vault: Vault,
+    store: TokenStore,
     storage: Storage,
     record: Option<Record>,
     /// Signed in as the account in `record`.
@@ -39,16 +39,16 @@ enum Storage {
     Behind,
 }
 
-impl Keeper {
+impl ServiceAccountAuth {
     pub fn new(context: Arc<Context>, key: Key, trouble: Waker) -> Self {
-        let vault = Vault::new(context.client.clone(), context.client.default_namespace(), key);
-        Self { context, trouble, vault, storage: Storage::Unread, record: None, transport: None }
+        let store = TokenStore::new(context.client.clone(), context.client.default_namespace(), key);
+        Self { context, trouble, store, storage: Storage::Unread, record: None, transport: None }
     }
 
     pub async fn load(&mut self, target: &ClusterTarget) -> Result<(), Error> {
         let had_account = target.status.as_ref().is_some_and(|status| status.service_account.is_some());
         if self.storage == Storage::Unread && (block(target).is_some() || had_account) {
-            (self.record, self.storage) = (self.vault.load().await?, Storage::Current);
+            (self.record, self.storage) = (self.store.load().await?, Storage::Current);
         }
         Ok(())
     }
@@ -56,8 +56,8 @@ impl Keeper {
     pub async fn save(&mut self) -> Result<(), Error> {
         if self.storage == Storage::Behind {
             match &self.record {
-                Some(record) => self.vault.store(record).await?,
-                None => self.vault.clear().await?,
+                Some(record) => self.store.store(record).await?,
+                None => self.store.clear().await?,
             }
             self.storage = Storage::Current;
         }
@@ -75,10 +75,10 @@ impl Keeper {
     /// The account's transport, if there is a token for the account and the server that are asked for now.
     pub fn transport(&mut self, target: &ClusterTarget, given: &Transport) -> Option<Arc<Transport>> {
         let address = &given.settings.address;
-        let record = self
-            .record
-            .as_ref()
-            .filter(|own| Some(&own.account) == wanted(target).as_ref() && own.tie == tie(target, address))?;
+        let record = self.record.as_ref().filter(|own| {
+            Some(&own.account) == wanted(target).as_ref()
+                && own.binding_digest == binding_digest(target, address)
+        })?;
         if self.transport.as_ref().is_none_or(|transport| transport.settings.address != *address) {
             self.transport = self.sign_in(address, record);
         }
@@ -86,8 +86,9 @@ impl Keeper {
     }
 
     fn sign_in(&self, address: &Address, record: &Record) -> Option<Arc<Transport>> {
-        let settings = Settings { address: address.clone(), login: Login::Missing };
-        let transport = Transport::new(settings, &self.context.setup, self.trouble.clone()).ok()?;
+        let settings = ConnectionSettings { address: address.clone(), login: Login::Missing };
+        let transport =
+            Transport::new(settings, &self.context.transport_options, self.trouble.clone()).ok()?;
         transport.set_token(credentials::bearer(record.token.expose())?);
         Some(Arc::new(transport))
     }
@@ -112,7 +113,7 @@ impl Keeper {
         let enrolment = async {
             given.create_account(&account).await?;
             let (token, validity) = given.request_token(&account, lifetime).await?;
-            let record = Record { account, tie: tie(target, address), token, validity };
+            let record = Record { account, binding_digest: binding_digest(target, address), token, validity };
             let transport = self.sign_in(address, &record).ok_or(cluster::Error::NotKubernetes)?;
             try_out(&transport, &record.account, lifetime).await.map(|()| (record, transport))
         };
@@ -192,10 +193,10 @@ pub async fn stored_token(
     operator_namespace: &str,
     target: &ClusterTarget,
     address: &Address,
-) -> Option<Hidden> {
+) -> Option<SecretText> {
     block(target)?;
-    let record = Vault::new(client.clone(), operator_namespace, Key::of(target)).load().await.ok()??;
-    (record.tie == tie(target, address)).then_some(record.token)
+    let record = TokenStore::new(client.clone(), operator_namespace, Key::of(target)).load().await.ok()??;
+    (record.binding_digest == binding_digest(target, address)).then_some(record.token)
 }
 
 /// Renewing proves both the token and the rights that it will need.
@@ -240,7 +241,7 @@ fn wanted(target: &ClusterTarget) -> Option<Account> {
 }
 
 /// With the UID, so that whoever later gets a namespace of the same name does not get the token.
-fn tie(target: &ClusterTarget, address: &Address) -> String {
+fn binding_digest(target: &ClusterTarget, address: &Address) -> String {
     let (uid, name) = (
         target.uid().unwrap_or_default(),
         address.server_name.as_ref().map(|name| name.to_str()).unwrap_or_default(),

@@ -13,7 +13,7 @@ use crate::{
     api::Key,
     cluster::Account,
     controller::Error,
-    credentials::{Hidden, expiry::Validity},
+    credentials::{SecretText, expiry::Validity},
     object::Digest,
 };
 
@@ -21,18 +21,18 @@ use crate::{
 pub struct Record {
     pub account: Account,
     /// A digest of the ClusterTarget's UID, the server and the CA. The token goes nowhere else.
-    pub tie: String,
-    pub token: Hidden,
+    pub binding_digest: String,
+    pub token: SecretText,
     pub validity: Validity,
 }
 
-pub struct Vault {
+pub struct TokenStore {
     api: Api<Secret>,
     target: Key,
     name: String,
 }
 
-impl Vault {
+impl TokenStore {
     pub fn new(client: Client, namespace: &str, target: Key) -> Self {
         let name = format!("whenready-token-{}", Digest::of([&target.namespace, &target.name]));
         Self { api: Api::namespaced(client, namespace), target, name }
@@ -73,9 +73,10 @@ impl Vault {
 }
 
 fn encode(record: &Record) -> String {
-    let Record { account, tie, token, validity } = record;
+    let Record { account, binding_digest, token, validity } = record;
     let (from, until) = (validity.from.as_second(), validity.until.as_second());
-    json!({"account": account, "tie": tie, "token": token.expose(), "from": from, "until": until}).to_string()
+    json!({"account": account, "tie": binding_digest, "token": token.expose(), "from": from, "until": until})
+        .to_string()
 }
 
 fn decode(bytes: &[u8]) -> Option<Record> {
@@ -83,8 +84,8 @@ fn decode(bytes: &[u8]) -> Option<Record> {
     let time = |field| Timestamp::from_second(json[field].as_i64()?).ok();
     Some(Record {
         validity: Validity { from: time("from")?, until: time("until")? },
-        tie: json["tie"].as_str()?.to_owned(),
-        token: Hidden::of_json(&json["token"])?,
+        binding_digest: json["tie"].as_str()?.to_owned(),
+        token: SecretText::of_json(&json["token"])?,
         account: serde_json::from_value(json["account"].take()).ok()?,
     })
 }
