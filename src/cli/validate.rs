@@ -154,7 +154,8 @@ impl<'a> Files<'a> {
         let mut targets: Vec<_> = self.targets.iter().filter(is_selected).collect();
         targets.extend(targets.is_empty().then_some(&stand_in));
         problems.extend(targets.into_iter().find_map(|target| {
-            template.fill(&Variables::of(spec, &sources, target, &[]), spec, digest_key).err()
+            let (name, values) = (target.name_any(), template.target_values(target));
+            template.fill(&Variables::of(spec, &sources, &name, &values, &[]), spec, digest_key).err()
         }));
         problems
     }

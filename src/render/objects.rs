@@ -1,7 +1,7 @@
 //! The objects of a manifest: as they were read, and as they are for one target.
 
 use std::{
-    collections::{HashMap, hash_map},
+    collections::{BTreeSet, HashMap, hash_map},
     sync::Arc,
 };
 
@@ -10,10 +10,10 @@ use serde_json::Value;
 use super::{
     MAX_BYTES, TOO_LARGE, invalid, normalise, parse,
     placeholder::could_become,
-    substitute::{self, Variables},
+    substitute::{self, TargetValues, Variables},
 };
 use crate::{
-    api::{Blocker, Reason, manifest::ManagedManifestSpec},
+    api::{Blocker, ClusterTarget, Reason, manifest::ManagedManifestSpec},
     object::{DELETION_POLICY_ANNOTATION, Desired, DigestKey, ObjectId},
 };
 
@@ -28,6 +28,10 @@ pub struct Objects {
 }
 
 impl Objects {
+    pub fn as_slice(&self) -> &[Arc<Desired>] {
+        &self.list
+    }
+
     pub fn iter(&self) -> impl Iterator<Item = &Desired> {
         self.list.iter().map(Arc::as_ref)
     }
@@ -65,6 +69,8 @@ pub fn require_same(first: &Desired, second: &Desired) -> Result<(), Blocker> {
 pub struct Template {
     fixed: Arc<Objects>,
     templated: Vec<Templated>,
+    /// What the placeholders of all objects refer to.
+    placeholders: BTreeSet<String>,
 }
 
 struct Templated {
@@ -95,7 +101,13 @@ impl Template {
         place: &str,
         from_secret: bool,
     ) -> Result<(), Blocker> {
-        if substitute::has_placeholders(&object) {
+        let placeholders = substitute::placeholders(&object);
+        if placeholders.is_empty() {
+            let desired = normalise::desired(object, spec, key, place, from_secret)
+                .map_err(|error| invalid(place, error))?;
+            Arc::make_mut(&mut self.fixed).insert(desired)?;
+        } else {
+            self.placeholders.extend(placeholders);
             match normalise::identify(&object, spec.default_namespace()) {
                 Ok(_) | Err(normalise::Error::Identity(_)) => {}
                 Err(error) => return Err(invalid(place, error)),
@@ -118,10 +130,6 @@ impl Template {
                 from_secret,
                 id,
             });
-        } else {
-            let desired = normalise::desired(object, spec, key, place, from_secret)
-                .map_err(|error| invalid(place, error))?;
-            Arc::make_mut(&mut self.fixed).insert(desired)?;
         }
         if self.fixed.list.len() + self.templated.len() > MAX_OBJECTS {
             return Err(Blocker::invalid("the manifest has more than 5000 objects"));
@@ -132,6 +140,11 @@ impl Template {
     /// The objects, if they are the same for every target.
     pub fn fixed(&self) -> Option<&Arc<Objects>> {
         self.templated.is_empty().then_some(&self.fixed)
+    }
+
+    /// The labels and variables of a target that make a difference to the objects.
+    pub fn target_values(&self, target: &ClusterTarget) -> TargetValues {
+        substitute::target_values(target, &self.placeholders)
     }
 
     /// Whether it has this object, or may have it once the variables are known.

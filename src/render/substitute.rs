@@ -1,6 +1,6 @@
 //! Filling in placeholders. It works on parsed strings, so a value can change neither structure nor type.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use base64::{Engine, engine::general_purpose::STANDARD};
 use kube::ResourceExt;
@@ -16,10 +16,23 @@ use crate::api::{
     manifest::{ManagedManifestSpec, SourceKind},
 };
 
+/// The labels and variables of one ClusterTarget that a template refers to. Each is stored under the
+/// name that a placeholder gives it, such as `var.zone` or `target.labels.tier`.
+pub type TargetValues = BTreeMap<String, String>;
+
+/// Picks the values of `target` that these placeholders refer to.
+pub fn target_values(target: &ClusterTarget, placeholders: &BTreeSet<String>) -> TargetValues {
+    let labels = target.labels().iter().map(|(key, value)| (Subject::TargetLabel(key), value));
+    let variables = target.spec.variables.iter().map(|(name, value)| (Subject::Variable(name), value));
+    let all = labels.chain(variables).map(|(subject, value)| (subject.to_string(), value));
+    all.filter(|(name, _)| placeholders.contains(name)).map(|(name, value)| (name, value.clone())).collect()
+}
+
 /// What one target's placeholders stand for.
 pub struct Variables<'a> {
     target_name: &'a str,
-    target_labels: &'a BTreeMap<String, String>,
+    /// These win over all layers.
+    target_values: &'a TargetValues,
     /// Later ones win.
     layers: Vec<Layer<'a>>,
 }
@@ -29,7 +42,8 @@ impl<'a> Variables<'a> {
     pub fn of(
         spec: &'a ManagedManifestSpec,
         sources: &'a Sources,
-        target: &'a ClusterTarget,
+        target_name: &'a str,
+        target_values: &'a TargetValues,
         remote: &'a [SourceData],
     ) -> Self {
         let mut remote = remote.iter();
@@ -40,15 +54,8 @@ impl<'a> Variables<'a> {
             Some((kind, name)) => sources.get(&(kind, name.clone())).map(Layer::ConfigMap),
             None => remote.next().map(Layer::ConfigMap),
         });
-        let layers = [Layer::Inline(&spec.variables)]
-            .into_iter()
-            .chain(sourced)
-            .chain([Layer::Inline(&target.spec.variables)]);
-        Self {
-            target_name: target.metadata.name.as_deref().unwrap_or_default(),
-            target_labels: target.labels(),
-            layers: layers.collect(),
-        }
+        let layers = [Layer::Inline(&spec.variables)].into_iter().chain(sourced).collect();
+        Self { target_name, target_values, layers }
     }
 }
 
@@ -80,20 +87,34 @@ pub enum Error {
     TooLarge,
 }
 
-/// Whether the object has placeholders, and has not opted out.
-pub fn has_placeholders(object: &Value) -> bool {
-    fn has_any(value: &Value) -> bool {
-        let in_text = |text: &str| {
-            text.contains("<<") && split(text).iter().any(|piece| matches!(piece, Piece::Placeholder(..)))
-        };
-        match value {
-            Value::String(text) => in_text(text),
-            Value::Array(list) => list.iter().any(has_any),
-            Value::Object(map) => map.iter().any(|(key, child)| in_text(key) || has_any(child)),
-            _ => false,
+/// What the object's placeholders refer to, such as `var.zone`. Empty if the object has opted out.
+pub fn placeholders(object: &Value) -> BTreeSet<String> {
+    fn collect_from_text(text: &str, found: &mut BTreeSet<String>) {
+        if text.contains("<<") {
+            found.extend(split(text).iter().filter_map(|piece| match piece {
+                Piece::Placeholder(subject, _) => Some(subject.to_string()),
+                Piece::Text(_) => None,
+            }));
         }
     }
-    object["metadata"]["annotations"][crate::object::SUBSTITUTE_ANNOTATION] != "false" && has_any(object)
+    fn collect(value: &Value, found: &mut BTreeSet<String>) {
+        match value {
+            Value::String(text) => collect_from_text(text, found),
+            Value::Array(list) => list.iter().for_each(|item| collect(item, found)),
+            Value::Object(map) => {
+                for (key, child) in map {
+                    collect_from_text(key, found);
+                    collect(child, found);
+                }
+            }
+            _ => {}
+        }
+    }
+    let mut found = BTreeSet::new();
+    if object["metadata"]["annotations"][crate::object::SUBSTITUTE_ANNOTATION] != "false" {
+        collect(object, &mut found);
+    }
+    found
 }
 
 /// Also tells whether a value from a Secret went in.
@@ -199,10 +220,13 @@ impl Substituter<'_> {
 
     /// The value, and whether it is a Secret's.
     fn look_up(&self, subject: Subject<'_>) -> Option<(&[u8], bool)> {
-        let Variables { target_name, target_labels, layers } = self.variables;
+        let Variables { target_name, target_values, layers } = self.variables;
+        if let Some(value) = target_values.get(&subject.to_string()) {
+            return Some((value.as_bytes(), false));
+        }
         match subject {
             Subject::TargetName => Some((target_name.as_bytes(), false)),
-            Subject::TargetLabel(key) => Some((target_labels.get(key)?.as_bytes(), false)),
+            Subject::TargetLabel(_) => None,
             Subject::Variable(name) => layers.iter().rev().find_map(|layer| match layer {
                 Layer::Inline(values) => Some((values.get(name)?.as_bytes(), false)),
                 Layer::ConfigMap(data) => Some((data.get(name)?, false)),
@@ -225,7 +249,8 @@ mod tests {
         let (plain, secret) =
             (SourceData::of(&[("a", value)]), SourceData::of(&[("s", &b"\xff"[..]), ("t", b"hunter2")]));
         let layers = vec![Layer::Inline(&inline), Layer::ConfigMap(&plain), Layer::Secret(&secret)];
-        fill(object, &Variables { target_name: "prod", target_labels: &inline, layers })
+        let target_values = &TargetValues::from([("target.labels.n".to_owned(), "004".to_owned())]);
+        fill(object, &Variables { target_name: "prod", target_values, layers })
     }
 
     #[test]

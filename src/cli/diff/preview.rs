@@ -111,7 +111,13 @@ impl<'a> Preview<'a> {
             remote.push(self.cluster.variables(reference).await?);
         }
         template.fill(
-            &Variables::of(self.spec(), &self.proposal.sources, self.target, &remote),
+            &Variables::of(
+                self.spec(),
+                &self.proposal.sources,
+                &self.target.name_any(),
+                &template.target_values(self.target),
+                &remote,
+            ),
             self.spec(),
             &DigestKey::new(b""),
         )

@@ -98,7 +98,9 @@ impl Filler {
                 let (manifest, target, key) =
                     (rendering.manifest.clone(), target.clone(), self.context.digest_key.clone());
                 run_blocking(move || {
-                    let variables = Variables::of(&manifest.spec, &content.variable_sources, &target, &maps);
+                    let (name, values) = (Key::of(&*target).name, content.template.target_values(&target));
+                    let variables =
+                        Variables::of(&manifest.spec, &content.variable_sources, &name, &values, &maps);
                     content.template.fill(&variables, &manifest.spec, &key).map(Arc::new)
                 })
                 .await
