@@ -59,9 +59,18 @@ pub struct ClientCertificate {
     pub key: PrivateKeyDer<'static>,
 }
 
-/// What the operator's flags allow.
+/// The command whose flags a refusal points to.
+#[derive(Clone, Copy, Debug, Default)]
+pub enum Caller {
+    #[default]
+    Operator,
+    Diff,
+}
+
+/// What the command's flags allow.
 #[derive(Clone, Debug, Default)]
 pub struct Policy {
+    pub caller: Caller,
     pub allow_insecure_tls: bool,
     pub cloud_identity_namespaces: Vec<String>,
 }

@@ -12,7 +12,7 @@ use super::{Error, connect, dns_label, duration};
 use crate::{
     cluster::Fence,
     controller::{self, Election, OperatorSettings},
-    credentials::Policy,
+    credentials::{Caller, Policy},
     object::Digest,
     task::Waker,
     telemetry::{Events, Metrics, logs, server},
@@ -66,6 +66,7 @@ pub async fn run(args: Args, cluster: &connect::Options) -> Result<(), Error> {
 
     let settings = OperatorSettings {
         credentials: Policy {
+            caller: Caller::Operator,
             allow_insecure_tls: args.allow_insecure_tls,
             cloud_identity_namespaces: args.cloud_identity_namespaces,
         },

@@ -99,8 +99,11 @@ impl<'a> Files<'a> {
         let Some(own) = secret(&spec.secret_ref.name) else { return Ok(()) };
         let cloud_secret = spec.auth.as_ref().and_then(|auth| secret(&auth.cloud_secret()?.name));
         // What the operator's flags allow is not known here.
-        let policy =
-            &Policy { allow_insecure_tls: true, cloud_identity_namespaces: vec![key.namespace.clone()] };
+        let policy = &Policy {
+            allow_insecure_tls: true,
+            cloud_identity_namespaces: vec![key.namespace.clone()],
+            ..Policy::default()
+        };
         credentials::read(&Input {
             spec,
             namespace: &key.namespace,

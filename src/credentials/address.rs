@@ -4,7 +4,7 @@ use http::Uri;
 use percent_encoding::percent_decode_str;
 use rustls::pki_types::{CertificateDer, ServerName};
 
-use super::{Fields, Input, SecretText, certificates, incomplete, invalid, not_allowed};
+use super::{Caller, Fields, Input, SecretText, certificates, incomplete, invalid, not_allowed};
 use crate::api::Blocker;
 
 #[derive(Clone, PartialEq)]
@@ -45,9 +45,10 @@ pub fn read(fields: &Fields, input: &Input<'_>) -> Result<Address, Blocker> {
     let trust = match &fields.ca {
         _ if fields.insecure && input.policy.allow_insecure_tls => Trust::Anybody,
         _ if fields.insecure => {
-            return Err(not_allowed(
-                "skipping TLS verification needs the operator flag --allow-insecure-tls",
-            ));
+            return Err(not_allowed(match input.policy.caller {
+                Caller::Operator => "skipping TLS verification needs the operator flag --allow-insecure-tls",
+                Caller::Diff => "skipping TLS verification needs --allow-insecure-tls",
+            }));
         }
         Some(ca) => Trust::Authorities(certificates(ca, "the CA")?),
         None => Trust::SystemRoots,

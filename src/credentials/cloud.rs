@@ -6,7 +6,7 @@
 use rustls::pki_types::PrivateKeyDer;
 
 use super::{
-    Address, Input, SecretText,
+    Address, Caller, Input, SecretText,
     exec::{Arguments, Provider, Stanza},
     incomplete, invalid, loose, not_allowed, private_key, text,
 };
@@ -86,9 +86,13 @@ pub(super) fn read(
             (None, "spec.auth".to_owned())
         }
         (None, _) => {
+            let remedy = match input.policy.caller {
+                Caller::Operator => "list it in --cloud-identity-namespaces",
+                Caller::Diff => "pass --use-own-cloud-identity",
+            };
             return Err(not_allowed(format!(
                 "spec.auth has no secretRef, and the operator's own cloud identity is not granted to the namespace {}; \
-                 add a secretRef, or list it in --cloud-identity-namespaces",
+                 add a secretRef, or {remedy}",
                 input.namespace
             )));
         }

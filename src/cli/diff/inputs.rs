@@ -17,7 +17,7 @@ use crate::{
     },
     cluster::{Cluster, Fence, Transport, TransportOptions},
     controller::{self, check_pin},
-    credentials::{self, Input, Login, NO_CREDENTIAL, Policy},
+    credentials::{self, Caller, Input, Login, NO_CREDENTIAL, Policy},
     render::{Sources, source::SourceData},
     task::Waker,
 };
@@ -98,6 +98,7 @@ impl Inputs<'_> {
         };
         let granted = self.args.use_own_cloud_identity.then(|| key.namespace.clone());
         let policy = &Policy {
+            caller: Caller::Diff,
             allow_insecure_tls: self.args.allow_insecure_tls,
             cloud_identity_namespaces: granted.into_iter().collect(),
         };
@@ -112,13 +113,7 @@ impl Inputs<'_> {
     }
 
     async fn sign_in(&self, target: &ClusterTarget, input: &Input<'_>) -> Result<Cluster, Blocker> {
-        let for_this_command = |blocker: Blocker| {
-            let message = blocker
-                .message
-                .replace("list it in --cloud-identity-namespaces", "pass --use-own-cloud-identity");
-            Blocker { message: message.replace("the operator flag ", ""), ..blocker }
-        };
-        let mut settings = credentials::read(input).map_err(for_this_command)?;
+        let mut settings = credentials::read(input)?;
         let stored =
             controller::stored_token(&self.client, &self.args.operator_namespace, target, &settings.address)
                 .await;
