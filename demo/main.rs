@@ -44,8 +44,9 @@ fn main() {
 fn tell_story(management: &Server, cluster: &mut Server) {
     let (home, away) = (management.api(), cluster.api());
     let show = |reason: &str, words: &str| {
-        home.until("ManagedManifest/issuers", |own| {
-            has_reason(own, reason) && condition(own, "Ready")["message"].to_string().contains(words)
+        home.until("ManagedManifest/issuers", |manifest| {
+            has_reason(manifest, reason)
+                && condition(manifest, "Ready")["message"].to_string().contains(words)
         });
         kubectl(management, "get clustertargets,managedmanifests");
     };
@@ -79,20 +80,20 @@ fn time_secret(home: &Api, cluster: &Server, round: usize) -> Duration {
     let name = format!("secret-{round}");
     home.apply(target(&name));
     home.apply(manifest(&name, &name, &[config_map(&name, "")]));
-    home.until(&format!("ManagedManifest/{name}"), |own| has_reason(own, "WaitingForTarget"));
+    home.until(&format!("ManagedManifest/{name}"), |manifest| has_reason(manifest, "WaitingForTarget"));
     let (events, started) = (cluster.api().watch("ConfigMap"), Instant::now());
     home.apply(credentials(&name, &cluster.url()));
-    arrival(&events, |own| own["metadata"]["name"] == *name) - started
+    arrival(&events, |object| object["metadata"]["name"] == *name) - started
 }
 
 fn time_definition(home: &Api, away: &Api, round: usize) -> Duration {
     let (name, group) = (format!("kind-{round}"), format!("round{round}.example.test"));
     home.apply(manifest(&name, "secret-0", &[issuer(&group, "a").with("spec: null")]));
-    home.until(&format!("ManagedManifest/{name}"), |own| has_reason(own, "WaitingForKind"));
+    home.until(&format!("ManagedManifest/{name}"), |manifest| has_reason(manifest, "WaitingForKind"));
     let events = away.watch("CustomResourceDefinition");
     away.apply(definition(&group, "ClusterIssuer", false));
-    let established = arrival(&events, |own: &Value| {
-        own["spec"]["group"] == *group && condition(own, "Established")["status"] == "True"
+    let established = arrival(&events, |crd: &Value| {
+        crd["spec"]["group"] == *group && condition(crd, "Established")["status"] == "True"
     });
     away.until_exists(&format!("ClusterIssuer.{group}/a"));
     established.elapsed()

@@ -119,7 +119,7 @@ async fn execute(Cli { command, cluster }: Cli) -> Result<ExitCode, Error> {
 
 fn duration(text: &str) -> Result<Duration, &'static str> {
     let parsed = text.parse::<kube::core::Duration>().ok().filter(|duration| !duration.is_negative());
-    let sane = parsed.map(Duration::from).filter(|own| *own <= Duration::from_hours(24 * 365));
+    let sane = parsed.map(Duration::from).filter(|duration| *duration <= Duration::from_hours(24 * 365));
     sane.ok_or("expected a duration such as 30s or 1h30m")
 }
 
@@ -131,6 +131,6 @@ fn dns_label(text: &str) -> Result<String, &'static str> {
 
 fn resource_name(text: &str) -> Result<String, &'static str> {
     let is_valid =
-        text.len() <= 253 && text.split('.').all(|part| dns_label(part).is_ok_and(|own| own == part));
+        text.len() <= 253 && text.split('.').all(|part| dns_label(part).is_ok_and(|label| label == part));
     is_valid.then(|| text.to_owned()).ok_or("expected a name of lower-case letters, digits, dashes and dots")
 }

@@ -82,9 +82,9 @@ pub fn for_each_object(
 
 /// The objects of `waitFor`, each with its version.
 pub fn awaited(spec: &ManagedManifestSpec) -> Result<Vec<(ObjectId, String)>, Blocker> {
-    let parse = |(index, own): (usize, &ObjectRef)| {
-        let namespace = own.namespace.as_deref().unwrap_or(spec.default_namespace());
-        ObjectId::parse(&own.api_version, &own.kind, namespace, &own.name)
+    let parse = |(index, object): (usize, &ObjectRef)| {
+        let namespace = object.namespace.as_deref().unwrap_or(spec.default_namespace());
+        ObjectId::parse(&object.api_version, &object.kind, namespace, &object.name)
             .map_err(|error| invalid(&format!("spec.waitFor[{index}]"), error))
     };
     spec.wait_for.iter().enumerate().map(parse).collect()

@@ -29,8 +29,8 @@ pub fn run(rig: &Rig, table: &mut Table) {
     // It then lists and watches only the kinds in use, as whenready does.
     let kinds = json!([{"apiGroups": ["*"], "kinds": ["ConfigMap", "ClusterIssuer", "CustomResourceDefinition"], "clusters": ["*"]}]);
     let argo = ArgoCd::start(&rig.management.server, &json!({"resource.inclusions": kinds.to_string()}));
-    let (url, is_synced) = (rig.cluster.url(), |own: &Value| {
-        own["status"]["sync"]["status"] == "Synced" && own["operation"].is_null()
+    let (url, is_synced) = (rig.cluster.url(), |application: &Value| {
+        application["status"]["sync"]["status"] == "Synced" && application["operation"].is_null()
     });
     argo.api.apply(cluster_secret("prod", &url));
     argo.api.apply(ArgoCd::application(
@@ -57,8 +57,8 @@ pub fn run(rig: &Rig, table: &mut Table) {
             &url,
             "default",
         ));
-        argo.api.until(&format!("Application/{name}"), |own| {
-            own["status"]["operationState"]["retryCount"].is_number()
+        argo.api.until(&format!("Application/{name}"), |application| {
+            application["status"]["operationState"]["retryCount"].is_number()
         });
         until_resource(&rig.away, &group, || {})
     });
@@ -78,7 +78,7 @@ pub fn run(rig: &Rig, table: &mut Table) {
         let spec =
             json!({"generators": generators, "template": template.with("{apiVersion: null, kind: null}")});
         argo.api.apply(object("argoproj.io/v1alpha1", "ApplicationSet", &name).with(json!({"spec": spec})));
-        argo.api.until(&format!("ApplicationSet/{name}"), |own| own["status"]["conditions"].is_array());
+        argo.api.until(&format!("ApplicationSet/{name}"), |set| set["status"]["conditions"].is_array());
         std::thread::sleep(Duration::from_secs(1));
         until_object(&rig.away, &name, || drop(argo.api.apply(cluster_secret(&name, &addresses[n].url()))))
     });
@@ -92,8 +92,8 @@ pub fn run(rig: &Rig, table: &mut Table) {
     table.time(
         Row::Bulk,
         Who::ArgoCd,
-        arrival(&events, |own| {
-            own["metadata"]["name"] == "bulk" && own["status"]["sync"]["status"] == "Synced"
+        arrival(&events, |application| {
+            application["metadata"]["name"] == "bulk" && application["status"]["sync"]["status"] == "Synced"
         }) - started,
     );
 }

@@ -31,15 +31,15 @@ fn settled_watch(api: &Api, kind: &str) -> Receiver<(Instant, Value)> {
 pub fn until_object(away: &Api, name: &str, cause: impl FnOnce()) -> Duration {
     let (events, started) = (settled_watch(away, "ConfigMap"), Instant::now());
     cause();
-    arrival(&events, |own| own["metadata"]["name"] == name) - started
+    arrival(&events, |object| object["metadata"]["name"] == name) - started
 }
 
 /// From when the CRD is seen established until its object is there. `react` runs in between.
 pub fn until_resource(away: &Api, group: &str, react: impl FnOnce()) -> Duration {
     let events = settled_watch(away, "CustomResourceDefinition");
     away.apply(definition(group, "ClusterIssuer", false));
-    let established = arrival(&events, |own| {
-        own["spec"]["group"] == group && condition(own, "Established")["status"] == "True"
+    let established = arrival(&events, |crd| {
+        crd["spec"]["group"] == group && condition(crd, "Established")["status"] == "True"
     });
     react();
     away.until_exists(&format!("ClusterIssuer.{group}/a"));
@@ -50,14 +50,15 @@ pub fn until_resource(away: &Api, group: &str, react: impl FnOnce()) -> Duration
 pub fn until_repaired(away: &Api, name: &str, react: impl FnOnce()) -> Duration {
     let (events, started) = (settled_watch(away, "ConfigMap"), Instant::now());
     away.patch(&format!("ConfigMap/{name}"), r#"{"data": {"key": "edited"}}"#);
-    arrival(&events, |own| own["data"]["key"] == "edited");
+    arrival(&events, |object| object["data"]["key"] == "edited");
     react();
-    arrival(&events, |own| own["metadata"]["name"] == name && own["data"]["key"] != "edited") - started
+    arrival(&events, |object| object["metadata"]["name"] == name && object["data"]["key"] != "edited")
+        - started
 }
 
 fn measure(rig: &Rig, series: &str) -> [Duration; 3] {
     let wait_for = |name: &str, reason| {
-        rig.home.until(&format!("ManagedManifest/{name}"), |own| has_reason(own, reason))
+        rig.home.until(&format!("ManagedManifest/{name}"), |manifest| has_reason(manifest, reason))
     };
     let secret = rounds(ROUNDS, |n| {
         let name = format!("{series}-secret-{n}");
@@ -103,7 +104,9 @@ fn measure_by_hand(
         let group = format!("{series}{n}.example.test");
         until_resource(&rig.away, &group, || {
             until("it is served", || {
-                rig.away.request("GET", &format!("/apis/{group}/v1"), &Value::Null).map_err(|own| own.message)
+                rig.away
+                    .request("GET", &format!("/apis/{group}/v1"), &Value::Null)
+                    .map_err(|error| error.message)
             });
             apply(&issuer(&group, "a"));
         })

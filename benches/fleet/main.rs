@@ -26,7 +26,7 @@ fn main() {
     ];
     let mut table = Table::default();
     for (name, part) in parts {
-        if only.is_empty() || only[0].split(',').any(|own| own == name) {
+        if only.is_empty() || only[0].split(',').any(|part| part == name) {
             eprintln!("{name}…");
             part(&Rig::start(), &mut table);
         }

@@ -32,7 +32,7 @@ impl Rig {
     pub fn connect(&self, name: &str, url: &str) {
         self.home.apply(credentials(name, url));
         self.home.apply(target(name));
-        self.home.until(&format!("ClusterTarget/{name}"), |own| has_reason(own, "Connected"));
+        self.home.until(&format!("ClusterTarget/{name}"), |target| has_reason(target, "Connected"));
     }
 
     /// From handing the manifest over until it is Ready. Its objects go to a namespace of its name.
@@ -44,11 +44,11 @@ impl Rig {
     pub fn until_ready(&self, manifest: &Value) -> Duration {
         let (events, started) = (self.home.watch("ManagedManifest"), Instant::now());
         let generation = self.home.apply(manifest)["metadata"]["generation"].take();
-        let is_it = |own: &Value| {
-            own["metadata"]["name"] == manifest["metadata"]["name"]
-                && own["metadata"]["generation"] == generation
+        let is_it = |object: &Value| {
+            object["metadata"]["name"] == manifest["metadata"]["name"]
+                && object["metadata"]["generation"] == generation
         };
-        arrival(&events, |own| is_it(own) && has_reason(own, "Ready")) - started
+        arrival(&events, |object| is_it(object) && has_reason(object, "Ready")) - started
     }
 }
 

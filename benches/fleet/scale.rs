@@ -69,7 +69,7 @@ fn roll_out(
     command.env("WHENREADY_NAMESPACES", series).env("WHENREADY_LEADER_ELECT", "false");
     let (events, started) = (home.watch("ManagedManifest"), Instant::now());
     let operator = testbed::Operator::spawn(command);
-    let took = testbed::arrival(&events, |own| has_reason(own, "Ready")) - started;
+    let took = testbed::arrival(&events, |manifest| has_reason(manifest, "Ready")) - started;
     until("it is counted", || require(operator.metric("whenready_leader") == Some(1), ""));
     let process = operator.process.as_ref().unwrap();
     (took, rig::cpu(process), rig::memory(process, "VmHWM"))

@@ -46,10 +46,10 @@ pub enum Operator {
 impl Selector {
     pub fn matches(&self, labels: &BTreeMap<String, String>) -> bool {
         let is_met = |Requirement { key, operator, values }: &Requirement| match (operator, labels.get(key)) {
-            (Operator::In, own) => own.is_some_and(|own| values.contains(own)),
-            (Operator::NotIn, own) => own.is_none_or(|own| !values.contains(own)),
-            (Operator::Exists, own) => own.is_some(),
-            (Operator::DoesNotExist, own) => own.is_none(),
+            (Operator::In, label) => label.is_some_and(|label| values.contains(label)),
+            (Operator::NotIn, label) => label.is_none_or(|label| !values.contains(label)),
+            (Operator::Exists, label) => label.is_some(),
+            (Operator::DoesNotExist, label) => label.is_none(),
         };
         self.match_labels.iter().all(|(key, value)| labels.get(key) == Some(value))
             && self.match_expressions.iter().all(is_met)

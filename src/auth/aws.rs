@@ -32,7 +32,7 @@ const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'
 pub async fn mint(aws: &Aws, environment: &Environment) -> Result<Minted, Blocker> {
     let mut keys = match &aws.keys {
         Some(keys) => keys.clone(),
-        None => own_keys(&aws.region, environment).await?,
+        None => operator_keys(&aws.region, environment).await?,
     };
     if let Some(role) = &aws.role {
         keys = assume_role(role, aws, &keys, environment).await?;
@@ -46,7 +46,7 @@ pub async fn mint(aws: &Aws, environment: &Environment) -> Result<Minted, Blocke
 }
 
 /// In the order of AWS's own tools, less the instance metadata, which is the node's identity.
-async fn own_keys(region: &str, environment: &Environment) -> Result<AwsKeys, Blocker> {
+async fn operator_keys(region: &str, environment: &Environment) -> Result<AwsKeys, Blocker> {
     let variable = |name| environment.get(name).cloned();
     if let (Some(id), Some(secret)) = (variable("AWS_ACCESS_KEY_ID"), variable("AWS_SECRET_ACCESS_KEY")) {
         return Ok(AwsKeys { id, secret, session: variable("AWS_SESSION_TOKEN") });
@@ -96,7 +96,8 @@ async fn assume_role(
         Signer { keys, region: &aws.region, now: Timestamp::now() },
     );
     let time = signer.time();
-    let mut headers = vec![("host", uri.authority().map_or("", |own| own.as_str())), ("x-amz-date", &time)];
+    let mut headers =
+        vec![("host", uri.authority().map_or("", |authority| authority.as_str())), ("x-amz-date", &time)];
     headers.extend(keys.session.as_ref().map(|token| ("x-amz-security-token", token.expose())));
     let signature = signer.sign("POST", uri.path(), "", &headers, &body);
     let authorization = format!(

@@ -44,15 +44,15 @@ impl Options {
         let mut config = self.config().await?;
         let claims =
             config.auth_info.token.as_ref().and_then(|token| credentials::claims(token.expose_secret()));
-        let own = claims.as_ref().and_then(|claims| claims["kubernetes.io"]["namespace"].as_str());
-        if let Some(own) = own.filter(|_| config.default_namespace == "default") {
-            own.clone_into(&mut config.default_namespace);
+        let namespace = claims.as_ref().and_then(|claims| claims["kubernetes.io"]["namespace"].as_str());
+        if let Some(namespace) = namespace.filter(|_| config.default_namespace == "default") {
+            namespace.clone_into(&mut config.default_namespace);
         }
         self.client(config)
     }
 
     fn client(&self, mut config: Config) -> Result<Client, Error> {
-        self.namespace.iter().for_each(|own| config.default_namespace.clone_from(own));
+        self.namespace.iter().for_each(|namespace| config.default_namespace.clone_from(namespace));
         config.headers.push((header::USER_AGENT, HeaderValue::from_static(USER_AGENT)));
         // The controllers back off by themselves.
         config.default_retry = false;

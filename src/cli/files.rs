@@ -63,8 +63,8 @@ impl Options {
             entries.map_err(|error| Error::Io(format!("read {}", path.display()), error))?;
         entries.sort();
         let is_wanted = |entry: &&PathBuf| {
-            let is_manifest = entry.extension().is_some_and(|own| {
-                ["yaml", "yml", "json"].iter().any(|known| own.eq_ignore_ascii_case(known))
+            let is_manifest = entry.extension().is_some_and(|extension| {
+                ["yaml", "yml", "json"].iter().any(|known| extension.eq_ignore_ascii_case(known))
             });
             if entry.is_dir() { self.recursive && !entry.is_symlink() } else { is_manifest }
         };
@@ -141,7 +141,8 @@ impl Found {
 
 /// A ConfigMap or a Secret among the objects.
 pub fn source(all: &[Found], kind: SourceKind, key: &Key, default_namespace: &str) -> Option<SourceData> {
-    let found =
-        all.iter().rfind(|own| own.is("v1", &kind.to_string()) && own.key(default_namespace) == *key)?;
+    let found = all
+        .iter()
+        .rfind(|found| found.is("v1", &kind.to_string()) && found.key(default_namespace) == *key)?;
     Some(SourceData::of_object(kind, &found.object))
 }

@@ -68,8 +68,8 @@ mod tests {
 
     proptest! {
         #[test]
-        fn any_string_survives(own in "on|0644|1e3|~|(\\PC|[\n\t\x1b\u{85} :#-]|---){0,12}") {
-            let value = json!({"a": own, &own: [own]});
+        fn any_string_survives(string in "on|0644|1e3|~|(\\PC|[\n\t\x1b\u{85} :#-]|---){0,12}") {
+            let value = json!({"a": string, &string: [string]});
             let printed = yaml(&value);
             let read: Vec<_> = text::documents(&printed, MAX_BYTES).map(|document| serde_json::from_str::<Value>(&document.unwrap().json).unwrap()).collect();
             prop_assert_eq!(read, [value]);

@@ -96,7 +96,7 @@ impl<'a> Files<'a> {
     fn check_target(&self, target: &ClusterTarget) -> Result<(), Blocker> {
         let (key, spec) = (Key::of(target), &target.spec);
         let secret = |name| files::source(self.all, SourceKind::Secret, &key.sibling(name), "");
-        let Some(own) = secret(&spec.secret_ref.name) else { return Ok(()) };
+        let Some(target_secret) = secret(&spec.secret_ref.name) else { return Ok(()) };
         let cloud_secret = spec.auth.as_ref().and_then(|auth| secret(&auth.cloud_secret()?.name));
         // What the operator's flags allow is not known here.
         let policy = &Policy {
@@ -107,7 +107,7 @@ impl<'a> Files<'a> {
         credentials::read(&Input {
             spec,
             namespace: &key.namespace,
-            secret: &own,
+            secret: &target_secret,
             cloud_secret: cloud_secret.as_ref(),
             policy,
         })
@@ -131,12 +131,16 @@ impl<'a> Files<'a> {
             spec.manifests.get_or_insert_default();
         }
         spec.manifests_from
-            .retain(|source| source.reference().is_some_and(|(kind, own)| has(kind, &own.name)));
+            .retain(|source| source.reference().is_some_and(|(kind, reference)| has(kind, &reference.name)));
         spec.variables_from.retain(|source| source.reference().is_some_and(|(kind, name)| has(kind, name)));
 
         let depends_on = |name: &str| {
-            let own = self.manifests.iter().find(|own| Key::of(*own) == key.sibling(name));
-            own.iter().flat_map(|own| &own.spec.depends_on).map(|next| next.name.clone()).collect()
+            let manifest = self.manifests.iter().find(|manifest| Key::of(*manifest) == key.sibling(name));
+            manifest
+                .iter()
+                .flat_map(|manifest| &manifest.spec.depends_on)
+                .map(|next| next.name.clone())
+                .collect()
         };
         problems.extend(dependencies::check(&key.name, depends_on).err());
         problems.extend(CelChecks::compile(&spec.health_checks).err());
@@ -147,11 +151,12 @@ impl<'a> Files<'a> {
             // Its sources are all here, so there is nothing left to wait for.
             Err(blocker) => return [problems, vec![Blocker::invalid(blocker.message)]].concat(),
         };
-        let is_selected = |own: &&ClusterTarget| {
-            Key::of(*own).namespace == key.namespace && spec.selects(&own.name_any(), Some(own.labels()))
+        let is_selected = |target: &&ClusterTarget| {
+            Key::of(*target).namespace == key.namespace
+                && spec.selects(&target.name_any(), Some(target.labels()))
         };
         let stand_in = ClusterTarget::new(
-            spec.target_ref.as_ref().map_or("target", |own| &own.name),
+            spec.target_ref.as_ref().map_or("target", |reference| &reference.name),
             ClusterTargetSpec::default(),
         );
         let mut targets: Vec<_> = self.targets.iter().filter(is_selected).collect();

@@ -105,10 +105,12 @@ async fn look(client: &Client, names: &[String]) -> Result<BTreeMap<String, Stat
         names.iter().map(|name| (name.clone(), pending(name, "it does not exist"))).collect();
     let manifests = snapshot::list::<ManagedManifest>(client, Some(client.default_namespace())).await?;
     let targets = snapshot::list::<ClusterTarget>(client, Some(client.default_namespace())).await?;
-    let is_unseen = |own: &&ClusterTarget| {
-        own.status.as_ref().is_none_or(|status| status.observed_generation != own.generation())
+    let is_unseen = |target: &&ClusterTarget| {
+        target.status.as_ref().is_none_or(|status| status.observed_generation != target.generation())
     };
-    for manifest in manifests.iter().filter(|own| names.is_empty() || names.contains(&own.name_any())) {
+    for manifest in
+        manifests.iter().filter(|manifest| names.is_empty() || names.contains(&manifest.name_any()))
+    {
         let status =
             manifest.status.as_ref().filter(|status| status.observed_generation == manifest.generation());
         let verdict = status.and_then(|status| Readiness::read(&status.conditions));
@@ -120,7 +122,8 @@ async fn look(client: &Client, names: &[String]) -> Result<BTreeMap<String, Stat
             state =
                 pending(&manifest.name_any(), &format!("{source} has changed since the status was written"));
         }
-        let is_selected = |own: &&ClusterTarget| manifest.spec.selects(&own.name_any(), Some(own.labels()));
+        let is_selected =
+            |target: &&ClusterTarget| manifest.spec.selects(&target.name_any(), Some(target.labels()));
         if let Some(target) =
             targets.iter().filter(is_unseen).find(is_selected).filter(|_| state.node.ready || state.stalled)
         {
@@ -140,11 +143,11 @@ async fn changed_source(client: &Client, manifest: &ManagedManifest) -> Result<O
             SourceKind::ConfigMap => Api::<PartialObjectMeta<ConfigMap>>::default_namespaced(client.clone())
                 .get_opt(name)
                 .await
-                .map(|own| own?.resource_version()),
+                .map(|source| source?.resource_version()),
             SourceKind::Secret => Api::<PartialObjectMeta<Secret>>::default_namespaced(client.clone())
                 .get_opt(name)
                 .await
-                .map(|own| own?.resource_version()),
+                .map(|source| source?.resource_version()),
         };
         let version = version
             .map_err(|error| Error::Api(format!("check the version of {kind} {name}"), error.into()))?;
@@ -152,8 +155,8 @@ async fn changed_source(client: &Client, manifest: &ManagedManifest) -> Result<O
             .status
             .iter()
             .flat_map(|status| &status.sources)
-            .find(|own| own.kind == kind && own.name == *name);
-        if seen.map(|own| &own.resource_version) != version.as_ref() {
+            .find(|source| source.kind == kind && source.name == *name);
+        if seen.map(|source| &source.resource_version) != version.as_ref() {
             return Ok(Some(format!("{kind} {name}")));
         }
     }
@@ -169,8 +172,8 @@ async fn explain(client: &Client, outcome: &str, states: &BTreeMap<String, State
         let chain = snapshot
             .manifests
             .iter()
-            .find(|own| own.name_any() == *name)
-            .map(|own| overview::manifest(&snapshot, own));
+            .find(|manifest| manifest.name_any() == *name)
+            .map(|manifest| overview::manifest(&snapshot, manifest));
         let explanation = chain.as_ref().unwrap_or(node).explanation("  ");
         eprint!("error: {outcome}: {}: {}: {}\n{explanation}", printable(name), node.reason, node.message);
     }

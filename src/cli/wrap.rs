@@ -73,7 +73,7 @@ pub fn run(args: &Args, namespace: Option<&str>) -> Result<(), Error> {
         Some(target) => json!({"targetRef": {"name": target}}),
         None => json!({"targetSelector": {"matchLabels": args.selector.iter().cloned().collect::<Value>()}}),
     };
-    args.default_namespace.iter().for_each(|own| spec["defaultNamespace"] = json!(own));
+    args.default_namespace.iter().for_each(|namespace| spec["defaultNamespace"] = json!(namespace));
     if !others.is_empty() && size(&others) <= INLINE_BYTES {
         spec["yaml"] = json!(std::mem::take(&mut others).concat());
     }

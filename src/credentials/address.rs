@@ -33,8 +33,8 @@ pub struct Proxy {
 }
 
 pub fn read(fields: &Fields, input: &Input<'_>) -> Result<Address, Blocker> {
-    let overridden = |by_spec: &Option<String>, own: &Option<SecretText>| {
-        by_spec.as_deref().and_then(SecretText::new).or(own.clone())
+    let overridden = |by_spec: &Option<String>, in_secret: &Option<SecretText>| {
+        by_spec.as_deref().and_then(SecretText::new).or(in_secret.clone())
     };
     let server = overridden(&input.spec.server, &fields.server);
     let server = server.ok_or_else(|| incomplete("no server address; set spec.server to supply one"))?;
@@ -93,16 +93,16 @@ fn has_broken_port(uri: &Uri) -> bool {
 fn proxy(url: &str) -> Option<Proxy> {
     let (scheme, rest) = url.split_once("://")?;
     let (login, place) = rest.rsplit_once('@').unwrap_or(("", rest));
-    let (own_scheme, default_port) = match scheme {
+    let (uri_scheme, default_port) = match scheme {
         "http" => ("http", 80),
         "https" => ("https", 443),
         "socks5" | "socks5h" => ("http", 1080),
         _ => return None,
     };
-    let uri = format!("{own_scheme}://{place}").parse().ok().filter(|uri| !has_broken_port(uri))?;
+    let uri = format!("{uri_scheme}://{place}").parse().ok().filter(|uri| !has_broken_port(uri))?;
     let host = uri.host().filter(|host| !host.is_empty())?;
     Some(Proxy {
-        uri: format!("{own_scheme}://{host}:{}", uri.port_u16().unwrap_or(default_port)).parse().ok()?,
+        uri: format!("{uri_scheme}://{host}:{}", uri.port_u16().unwrap_or(default_port)).parse().ok()?,
         is_socks: scheme.starts_with("socks"),
         login: SecretText::new(&percent_decode_str(login).decode_utf8_lossy()),
     })

@@ -82,7 +82,9 @@ pub(super) fn read(
         (Some(reference), None) => {
             return Err(Blocker::new(Reason::SecretNotFound, format!("Secret {} not found", reference.name)));
         }
-        (None, _) if input.policy.cloud_identity_namespaces.iter().any(|own| own == input.namespace) => {
+        (None, _)
+            if input.policy.cloud_identity_namespaces.iter().any(|granted| granted == input.namespace) =>
+        {
             (None, "spec.auth".to_owned())
         }
         (None, _) => {
@@ -174,7 +176,7 @@ fn default_profile(file: &str) -> SourceData {
 }
 
 fn gcp_key(secret: &SourceData, key: Option<&str>) -> Result<GcpKey, Blocker> {
-    let values = secret.iter().filter(|(own, _)| key.is_none_or(|key| key == *own));
+    let values = secret.iter().filter(|(name, _)| key.is_none_or(|key| key == *name));
     let documents = values.filter_map(|(key, bytes)| Some((key, text::document(bytes).ok()?)));
     let found: Vec<_> = documents.filter(|(_, document)| document["type"].is_string()).collect();
     let document = match &found[..] {
@@ -183,7 +185,7 @@ fn gcp_key(secret: &SourceData, key: Option<&str>) -> Result<GcpKey, Blocker> {
         _ => {
             return Err(invalid(format!(
                 "the keys {} each hold a JSON key; choose one",
-                some_of(found.iter().map(|own| own.0))
+                some_of(found.iter().map(|entry| entry.0))
             )));
         }
     };

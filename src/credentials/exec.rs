@@ -92,6 +92,6 @@ impl Arguments {
 
     /// The value under the first of these names that is there.
     pub fn get(&self, names: &[&str]) -> Option<&SecretText> {
-        names.iter().find_map(|name| self.0.iter().find(|(own, _)| own == name)).map(|(_, value)| value)
+        names.iter().find_map(|name| self.0.iter().find(|(key, _)| key == name)).map(|(_, value)| value)
     }
 }

@@ -46,7 +46,9 @@ pub fn recognise(spec: &ClusterTargetSpec, secret: &SourceData) -> Result<Fields
     let candidates = documents.iter().filter_map(|(key, parsed)| Some((*key, parsed.as_ref().ok()?)));
     let all: Vec<_> = candidates.filter(|(key, config)| is_candidate(key, config)).collect();
     let is_companion = |key| {
-        COMPANIONS.iter().any(|(main, others)| others.contains(&key) && all.iter().any(|own| own.0 == *main))
+        COMPANIONS
+            .iter()
+            .any(|(main, others)| others.contains(&key) && all.iter().any(|candidate| candidate.0 == *main))
     };
     let candidates: Vec<_> = all.iter().filter(|(key, _)| !is_companion(*key)).collect();
 

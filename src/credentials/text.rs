@@ -80,10 +80,10 @@ mod tests {
     fn pem_that_happens_to_be_valid_base64_stays_pem() {
         let text = "-----BEGIN KEY-----\nAAAA\n-----END KEY-----";
         let text = (0..4).map(|more| text.replace("AAAA", &"A".repeat(4 + more)));
-        let decodable: Vec<_> = text.filter(|own| unbase64(own).is_some()).collect();
+        let decodable: Vec<_> = text.filter(|candidate| unbase64(candidate).is_some()).collect();
         assert!(!decodable.is_empty());
-        for own in decodable {
-            assert_eq!(pem(&SecretText::new(&own).unwrap()).expose(), own);
+        for candidate in decodable {
+            assert_eq!(pem(&SecretText::new(&candidate).unwrap()).expose(), candidate);
         }
     }
 }

@@ -171,7 +171,8 @@ fn take_strings(
 }
 
 fn ignored_paths(spec: &ManagedManifestSpec, id: &ObjectId) -> Vec<String> {
-    let fits = |wanted: &Option<String>, own: &String| wanted.as_ref().is_none_or(|wanted| wanted == own);
+    let fits =
+        |wanted: &Option<String>, actual: &String| wanted.as_ref().is_none_or(|wanted| wanted == actual);
     spec.ignore_fields
         .iter()
         .filter(|rule| {

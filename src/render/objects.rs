@@ -80,11 +80,11 @@ struct Templated {
 
 impl Templated {
     fn could_be(&self, id: &ObjectId) -> bool {
-        let own = &self.id;
-        could_become(&own.kind, &id.kind)
-            && could_become(&own.name, &id.name)
-            && could_become(&own.group, &id.group)
-            && (id.namespace.is_empty() || could_become(&own.namespace, &id.namespace))
+        let pattern = &self.id;
+        could_become(&pattern.kind, &id.kind)
+            && could_become(&pattern.name, &id.name)
+            && could_become(&pattern.group, &id.group)
+            && (id.namespace.is_empty() || could_become(&pattern.namespace, &id.namespace))
     }
 }
 
@@ -152,7 +152,7 @@ impl Template {
     pub fn orphans(&self, id: &ObjectId) -> bool {
         self.fixed.get(id).map_or_else(
             || self.templated.iter().any(|templated| templated.orphan && templated.could_be(id)),
-            |own| own.orphan,
+            |object| object.orphan,
         )
     }
 

@@ -60,12 +60,12 @@ pub fn split(text: &str) -> Vec<Piece<'_>> {
 pub fn could_become(pattern: &str, text: &str) -> bool {
     let (pieces, mut rest) = (split(pattern), text);
     for (index, piece) in pieces.iter().enumerate() {
-        let Piece::Text(own) = *piece else { continue };
+        let Piece::Text(literal) = *piece else { continue };
         let after = match (index == 0, index + 1 == pieces.len()) {
-            (true, true) => (rest == own).then_some(""),
-            (true, false) => rest.strip_prefix(own),
-            (false, true) => rest.ends_with(own).then_some(""),
-            (false, false) => rest.split_once(own).map(|(_, after)| after),
+            (true, true) => (rest == literal).then_some(""),
+            (true, false) => rest.strip_prefix(literal),
+            (false, true) => rest.ends_with(literal).then_some(""),
+            (false, false) => rest.split_once(literal).map(|(_, after)| after),
         };
         let Some(after) = after else { return false };
         rest = after;
@@ -84,8 +84,8 @@ fn placeholder(text: &str) -> Option<(Piece<'_>, &str)> {
     };
     let mut filters = Vec::new();
     while let Some(after_bar) = rest.strip_prefix('|') {
-        let (own, after) = filter(after_bar)?;
-        filters.push(own);
+        let (parsed, after) = filter(after_bar)?;
+        filters.push(parsed);
         rest = after;
     }
     Some((Piece::Placeholder(subject, filters), rest.strip_prefix(">>")?))

@@ -52,7 +52,7 @@ impl SourceData {
 
     /// The values that a reference asks for, or the state that the source is in instead.
     pub fn select(&self, key: Option<&str>, sha256: Option<&str>) -> Result<Vec<(&str, &[u8])>, String> {
-        let values: Vec<_> = self.iter().filter(|(own, _)| key.is_none_or(|key| key == *own)).collect();
+        let values: Vec<_> = self.iter().filter(|(name, _)| key.is_none_or(|key| key == *name)).collect();
         if let (Some(key), true) = (key, values.is_empty()) {
             return Err(format!("has no key {key}"));
         }

@@ -114,7 +114,7 @@ impl Api {
 
     pub fn path(&self, object: &str) -> String {
         let (kind, name) = object.split_once('/').unwrap_or((object, ""));
-        let lists = |kinds: &str| kinds.split(' ').any(|own| own == kind);
+        let lists = |kinds: &str| kinds.split(' ').any(|listed| listed == kind);
         let (kind, version, namespaced) =
             match (kind.split_once('.'), KINDS.iter().find(|row| lists(row.1) || lists(row.2))) {
                 (Some((kind, group)), _) => (kind, format!("{group}/v1"), !kind.starts_with("Cluster")),

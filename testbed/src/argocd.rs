@@ -98,9 +98,9 @@ impl ArgoCd {
                 format!("{cluster} --argocd-repo-server 127.0.0.1:{repo} {listeners}"),
             ),
         ]);
-        let own = Self { api, repository: scratch("repository"), processes, _ports: ports };
-        own.git("init --initial-branch=main");
-        own
+        let argo = Self { api, repository: scratch("repository"), processes, _ports: ports };
+        argo.git("init --initial-branch=main");
+        argo
     }
 
     fn git(&self, arguments: &str) -> String {

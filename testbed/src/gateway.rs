@@ -71,8 +71,8 @@ impl Gateway {
             requests: AtomicUsize::new(0),
             end_watches: watch::Sender::default(),
         });
-        let own = shared.clone();
-        let routes = Router::new().fallback(async move |request| forward(&own, request).await);
+        let for_routes = shared.clone();
+        let routes = Router::new().fallback(async move |request| forward(&for_routes, request).await);
         Self { port, shared, serving: RUNTIME.spawn(axum::serve(listener, routes).into_future()) }
     }
 
@@ -106,7 +106,10 @@ async fn forward(shared: &Shared, request: Request) -> Response {
     shared.requests.fetch_add(1, Ordering::Relaxed);
     let (mut head, body) = request.into_parts();
     let Some(path) = head.uri.to_string().strip_prefix(PATH).map(str::to_owned) else { return refuse(404) };
-    if head.headers.remove(header::AUTHORIZATION).is_none_or(|own| own != format!("Bearer {OPERATOR_TOKEN}"))
+    if head
+        .headers
+        .remove(header::AUTHORIZATION)
+        .is_none_or(|value| value != format!("Bearer {OPERATOR_TOKEN}"))
     {
         return refuse(401);
     }

@@ -34,7 +34,7 @@ pub fn project_path(relative: &str) -> PathBuf {
 pub fn tool(name: impl AsRef<Path>) -> Command {
     let assets =
         std::env::var_os("KUBEBUILDER_ASSETS").filter(|folder| !folder.is_empty()).map(PathBuf::from);
-    let own = assets.map(|folder| {
+    let in_assets = assets.map(|folder| {
         assert!(
             folder.is_dir(),
             "KUBEBUILDER_ASSETS is {}, which is no folder; mend or unset it",
@@ -42,7 +42,7 @@ pub fn tool(name: impl AsRef<Path>) -> Command {
         );
         folder.join(&name)
     });
-    let path = match own.filter(|path| path.exists()) {
+    let path = match in_assets.filter(|path| path.exists()) {
         _ if name.as_ref().is_absolute() => name.as_ref().to_owned(),
         Some(path) => path,
         None => installed("test").join(name),

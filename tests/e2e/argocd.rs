@@ -20,8 +20,8 @@ pub fn story(node: &Node) {
         let is_settled = |status: &Value| {
             status["sync"]["revision"] == source["targetRevision"] && status["sync"]["status"] == "Synced"
         };
-        argo.api.until(&format!("Application/{name}"), |own| {
-            is_settled(&own["status"]) && own["status"]["health"]["status"] == health
+        argo.api.until(&format!("Application/{name}"), |application| {
+            is_settled(&application["status"]) && application["status"]["health"]["status"] == health
         })
     };
 
@@ -51,7 +51,9 @@ pub fn story(node: &Node) {
     for name in ["whenready", "fleet"] {
         let path = format!("Application/{name}");
         argo.api.patch(&path, "metadata: {annotations: {argocd.argoproj.io/refresh: hard}}");
-        argo.api.until(&path, |own| own["metadata"]["annotations"]["argocd.argoproj.io/refresh"].is_null());
+        argo.api.until(&path, |application| {
+            application["metadata"]["annotations"]["argocd.argoproj.io/refresh"].is_null()
+        });
     }
     assert!(changes.try_iter().all(|(_, change)| change["object"]["status"]["sync"]["status"] == "Synced"));
     assert_eq!(health_of(&argo, &home.list("Delivery")[0]), "STATUS: Healthy");

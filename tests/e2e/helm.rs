@@ -54,7 +54,9 @@ pub fn story(node: &Node) {
         };
         std::thread::scope(|threads| {
             let release = threads.spawn(|| declare(config_map(&name, "004")));
-            home.until(&format!("ManagedManifest/{name}"), |own| has_reason(own, "WaitingForSource"));
+            home.until(&format!("ManagedManifest/{name}"), |manifest| {
+                has_reason(manifest, "WaitingForSource")
+            });
             until("Helm waits", || {
                 require(
                     major == 4 || home.list("Pod").iter().any(|pod| pod["status"]["phase"] == "Running"),
@@ -76,11 +78,11 @@ pub fn story(node: &Node) {
                 .to_string()
                 .contains("Upgraded")
         );
-        let own = home.within("whenready");
-        until("the old pod is gone", || require(own.list("Pod").len() == 2, "it is not"));
+        let operator_namespace = home.within("whenready");
+        until("the old pod is gone", || require(operator_namespace.list("Pod").len() == 2, "it is not"));
 
         helm("uninstall whenready --namespace whenready --wait", "").success();
-        until("no pod is left", || require(own.list("Pod").is_empty(), "some are"));
+        until("no pod is left", || require(operator_namespace.list("Pod").is_empty(), "some are"));
         assert_eq!((away.get(&format!("ConfigMap/{name}")), writes()), (delivered, before));
 
         install(Path::new("charts/whenready"), "");

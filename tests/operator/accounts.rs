@@ -15,14 +15,19 @@ fn enrol(case: &Case, name: &str, block: &str) {
 /// What is on the cluster for the target `name`.
 fn traces(case: &Case, name: &str) -> Vec<String> {
     let all = KINDS.iter().flat_map(|kind| {
-        case.away.list(kind).into_iter().map(move |own| format!("{kind}/{}", text(&own["metadata"]["name"])))
+        case.away
+            .list(kind)
+            .into_iter()
+            .map(move |object| format!("{kind}/{}", text(&object["metadata"]["name"])))
     });
-    all.filter(|own| own.contains("/whenready") && own.contains(name)).collect()
+    all.filter(|trace| trace.contains("/whenready") && trace.contains(name)).collect()
 }
 
 fn stored(case: &Case) -> Option<Value> {
     let mut secrets = HOME.server.api().within("whenready").list("Secret").into_iter();
-    secrets.find(|own| text(&own["metadata"]["annotations"]["whenready.dev/target"]).starts_with(&case.name))
+    secrets.find(|secret| {
+        text(&secret["metadata"]["annotations"]["whenready.dev/target"]).starts_with(&case.name)
+    })
 }
 
 #[test]

@@ -90,14 +90,14 @@ fn what_waits_for_a_kind_or_a_namespace_holds_back_nothing_else() {
 #[test]
 fn one_manifest_can_bring_its_own_namespace_and_crd_in_any_order() {
     let case = Case::new();
-    let own = format!("{}-own", case.name);
-    let widget = case.custom_object("Widget", "a").with(json!({"metadata": {"namespace": own}}));
+    let namespace = format!("{}-own", case.name);
+    let widget = case.custom_object("Widget", "a").with(json!({"metadata": {"namespace": namespace}}));
     case.deliver(
         "m",
-        &[widget, definition(&case.group(), "Widget", false), object("v1", "Namespace", &own)],
+        &[widget, definition(&case.group(), "Widget", false), object("v1", "Namespace", &namespace)],
         "",
     );
-    case.away.within(&own).get(&format!("Widget.{}/a", case.group()));
+    case.away.within(&namespace).get(&format!("Widget.{}/a", case.group()));
 }
 
 #[test]
@@ -113,8 +113,8 @@ fn a_source_that_comes_or_changes_later_is_picked_up() {
 
     let version =
         &case.home.apply(config_map("one", &config_map("a", "2").to_string()))["metadata"]["resourceVersion"];
-    case.home.until("ManagedManifest/m", |own| {
-        holds(own, "Ready") && own["status"]["sources"][0]["resourceVersion"] == *version
+    case.home.until("ManagedManifest/m", |manifest| {
+        holds(manifest, "Ready") && manifest["status"]["sources"][0]["resourceVersion"] == *version
     });
     assert_eq!(case.value("a"), "2");
 }

@@ -154,12 +154,12 @@ const OWN_BLOCKS: [(&str, &str, &str); 3] = [
 
 #[test]
 fn the_operators_own_identity_goes_only_where_a_granted_target_asks_for_it() {
-    let own_uses = || {
+    let operator_identity_uses = || {
         LEDGER
             .lock()
             .requests
             .iter()
-            .filter(|own| own.contains(OWN_PROOF) || own.contains("/computeMetadata"))
+            .filter(|request| request.contains(OWN_PROOF) || request.contains("/computeMetadata"))
             .count()
     };
     let (refused, granted) = (case(false, &OWN_IDENTITY), case(true, &OWN_IDENTITY));
@@ -172,13 +172,16 @@ fn the_operators_own_identity_goes_only_where_a_granted_target_asks_for_it() {
         granted.register(&dangling, &[("host", &granted.proxy.url())], json!({"auth": {name: block}}));
         granted.expect_target(&dangling, "SecretNotFound", "missing");
     }
-    assert_eq!((own_uses(), refused.proxy.connections(), granted.proxy.connections()), (0, 0, 0));
+    assert_eq!(
+        (operator_identity_uses(), refused.proxy.connections(), granted.proxy.connections()),
+        (0, 0, 0)
+    );
 
     for (name, block, _) in OWN_BLOCKS {
         register_with_user(&granted, name, &json!({}), block);
         granted.deliver_through(name);
     }
-    assert!(own_uses() >= 3 && !granted.all_output().contains(OWN_PROOF));
+    assert!(operator_identity_uses() >= 3 && !granted.all_output().contains(OWN_PROOF));
 }
 
 #[test]

@@ -8,8 +8,8 @@ fn offer(case: &Case, config: &Value) {
 
 #[test]
 fn a_client_certificate_works_and_so_does_a_token_with_a_trailing_newline() {
-    let (case, own) = (Case::bare(), pki::AUTHORITY.client());
-    for user in [own.as_user(), json!({"token": format!("{OPERATOR_TOKEN}\n")})] {
+    let (case, identity) = (Case::bare(), pki::AUTHORITY.client());
+    for user in [identity.as_user(), json!({"token": format!("{OPERATOR_TOKEN}\n")})] {
         offer(&case, &json!({"clusters": []}));
         case.expect_target("prod", "CredentialsIncomplete", "");
         offer(&case, &kubeconfig(&case.proxy.url(), &user));
@@ -116,7 +116,7 @@ subjects: [{{kind: ServiceAccount, name: narrow, namespace: {}}}]",
     case.expect("m", "Forbidden", "Deployment");
     case.away.until_exists("ConfigMap/a");
     case.away.patch("ConfigMap/a", "data: {key: edited}");
-    case.away.until("ConfigMap/a", |own| own["data"]["key"] == "1");
+    case.away.until("ConfigMap/a", |object| object["data"]["key"] == "1");
     case.declare("m", &[], "");
     case.away.until_gone("ConfigMap/a");
 }
@@ -168,13 +168,13 @@ fn min_ready_nodes_holds_only_the_first_apply() {
 
 #[test]
 fn rotation_fails_no_apply_and_repeats_none() {
-    let (case, own) = (Case::new(), pki::AUTHORITY.client());
+    let (case, identity) = (Case::new(), pki::AUTHORITY.client());
     case.deliver("m", &[config_map("a", "1"), config_map("b", "1")], "");
     let changes = case.home.watch("ManagedManifest");
-    offer(&case, &kubeconfig(&case.proxy.url(), &own.as_user()));
-    case.home.until("ClusterTarget/prod", |own| own["status"]["credentialsExpireAt"].is_string());
+    offer(&case, &kubeconfig(&case.proxy.url(), &identity.as_user()));
+    case.home.until("ClusterTarget/prod", |target| target["status"]["credentialsExpireAt"].is_string());
     case.away.patch("ConfigMap/b", "data: {key: edited}");
-    case.away.until("ConfigMap/b", |own| own["data"]["key"] == "1");
+    case.away.until("ConfigMap/b", |object| object["data"]["key"] == "1");
     assert_eq!((case.writes("configmaps/a"), case.proxy.connections()), (1, 2));
     assert!(changes.try_iter().all(|(_, change)| holds(&change["object"], "Ready")));
 }
@@ -191,8 +191,9 @@ fn a_credential_that_nothing_renews_is_warned_of_before_it_runs_out() {
             "",
         );
         let shown = format!("{:.0}", k8s_openapi::jiff::Timestamp::from_second(expires).unwrap());
-        case.home
-            .until(&format!("ClusterTarget/{name}"), |own| own["status"]["credentialsExpireAt"] == *shown);
+        case.home.until(&format!("ClusterTarget/{name}"), |target| {
+            target["status"]["credentialsExpireAt"] == *shown
+        });
     }
     case.expect_event("Warning", "CredentialsExpiring", "runs out at");
     let warned = case.home.list("Event").into_iter().filter(|event| event["reason"] == "CredentialsExpiring");

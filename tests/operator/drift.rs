@@ -11,14 +11,14 @@ fn an_edit_a_deletion_a_removed_label_and_a_changed_port_are_repaired() {
     let case = Case::new();
     case.deliver("m", &[config_map("a", "1"), config_map("bystander", ""), service()], "");
     case.away.patch("ConfigMap/a", "data: {key: edited}");
-    case.away.until("ConfigMap/a", |own| own["data"]["key"] == "1");
+    case.away.until("ConfigMap/a", |object| object["data"]["key"] == "1");
     case.away.patch("ConfigMap/a", "metadata: {labels: null}");
-    case.away.until("ConfigMap/a", |own| origin(own) == "created");
+    case.away.until("ConfigMap/a", |object| origin(object) == "created");
     case.away.delete("ConfigMap/a");
     case.away.until_exists("ConfigMap/a");
     case.away.patch("Service/s", "spec: {ports: [{name: web, port: 81}]}");
-    case.away.until("Service/s", |own| {
-        own["spec"]["ports"].as_array().unwrap().iter().map(|port| &port["port"]).eq([80].iter())
+    case.away.until("Service/s", |object| {
+        object["spec"]["ports"].as_array().unwrap().iter().map(|port| &port["port"]).eq([80].iter())
     });
 
     assert_eq!(case.writes("bystander"), 1);
@@ -51,7 +51,7 @@ fn ignore_applies_an_object_only_when_it_changes_or_on_request() {
     case.deliver("m", &[config_map("a", "1"), config_map("b", "2")], "driftPolicy: Ignore");
     assert_eq!([case.value("a"), case.value("b")], ["edited", "2"]);
     case.home.patch("ClusterTarget/prod", "metadata: {annotations: {whenready.dev/reconcile: now}}");
-    case.away.until("ConfigMap/a", |own| own["data"]["key"] == "1");
+    case.away.until("ConfigMap/a", |object| object["data"]["key"] == "1");
 }
 
 #[test]
@@ -65,7 +65,7 @@ fn an_autoscaler_keeps_its_replicas_under_ignore_fields() {
             &[wanted],
             "ignoreFields: [{group: apps, kind: Deployment, paths: [/spec/replicas]}]",
         );
-        case.away.until("Deployment/a", |own| own["metadata"]["labels"]["version"] == version)["spec"]["replicas"].take()
+        case.away.until("Deployment/a", |object| object["metadata"]["labels"]["version"] == version)["spec"]["replicas"].take()
     };
     assert_eq!([edit("v1"), edit("v2")], [2, 2]);
     let scale =
@@ -97,7 +97,7 @@ fn awkward_objects_cause_no_applies_when_idle_and_none_after_a_restart() {
     case.away.apply(object(rbac, "ClusterRole", &format!("{}-part", case.name)).with(json!({
         "metadata": {"labels": labels}, "rules": [{"apiGroups": [""], "resources": ["pods"], "verbs": ["get"]}],
     })));
-    case.away.until(&format!("ClusterRole/{}", case.name), |own| own["rules"][0].is_object());
+    case.away.until(&format!("ClusterRole/{}", case.name), |object| object["rules"][0].is_object());
     finish_job(&case, "once");
     case.away.until_gone("Job/once");
     case.expect("m", "Ready", "");
@@ -141,5 +141,5 @@ fn a_resync_catches_what_no_watch_can() {
     live["spec"]["ports"].as_array_mut().unwrap().reverse();
     live["metadata"]["resourceVersion"].take();
     case.away.request("PUT", &case.away.path("Service/s"), &live).unwrap();
-    case.away.until("Service/s", |own| own["spec"]["ports"][0]["port"] == 1);
+    case.away.until("Service/s", |object| object["spec"]["ports"][0]["port"] == 1);
 }

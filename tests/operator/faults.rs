@@ -16,7 +16,7 @@ fn assert_converged(case: &Case, round: usize, kept_uid: &str) {
     case.expect("m", "Ready", "");
     let contents = |all: Vec<Value>| {
         let mut all: Vec<_> =
-            all.iter().map(|own| format!("{} {}", own["metadata"]["name"], own["data"])).collect();
+            all.iter().map(|object| format!("{} {}", object["metadata"]["name"], object["data"])).collect();
         all.sort();
         all
     };
@@ -45,7 +45,7 @@ fn resets_and_stalls_in_the_middle_of_a_pass_lose_nothing() {
     for (round, mode) in (1..).zip([Mode::Down, Mode::Hanging]) {
         case.proxy.set(Mode::Slow(std::time::Duration::from_millis(200)));
         case.declare("m", &objects(round), "");
-        case.away.until("ConfigMap/kept-0", |own| own["data"]["key"] == *round.to_string());
+        case.away.until("ConfigMap/kept-0", |object| object["data"]["key"] == *round.to_string());
         case.proxy.set(mode);
         case.expect("m", "WaitingForTarget", "");
         case.proxy.set(Mode::Open);
@@ -104,7 +104,7 @@ fn after_an_expired_watch_what_was_missed_is_repaired() {
     case.away.delete("ConfigMap/kept-2");
     case.away.until_exists("ConfigMap/kept-2");
     gateway.inject(|_, _| None);
-    case.away.until("ConfigMap/kept-0", |own| own["data"]["key"] == "0");
+    case.away.until("ConfigMap/kept-0", |object| object["data"]["key"] == "0");
     assert_converged(&case, 0, &uid);
     assert!(case.writes("") <= COUNT + 4, "{}", case.writes(""));
 }

@@ -122,14 +122,14 @@ fn wrap_spills_large_input_and_secrets_so_that_plain_kubectl_apply_takes_it() {
         )
         .success();
         let resources = documents(&wrapped);
-        let count = |kind| resources.iter().filter(|own| own["kind"] == kind).count();
+        let count = |kind| resources.iter().filter(|resource| resource["kind"] == kind).count();
         assert_eq!((count("ConfigMap"), count("Secret")), (wrapped.matches("sha256:").count(), 1));
         assert!((count("ConfigMap") > 1) == (objects.len() > 2) && !wrapped.contains("hunter2"));
         offline("validate -f -", &wrapped).success();
 
         run(HOME.server.tool("kubectl").args(["apply", "-f-"]), &wrapped).success();
         case.expect("m", "Ready", &format!("{} objects", objects.len()));
-        for wanted in objects.iter().filter(|own| own["kind"] == "ConfigMap") {
+        for wanted in objects.iter().filter(|object| object["kind"] == "ConfigMap") {
             assert!(
                 case.away.request("GET", &case.away.path_of(wanted), &Value::Null).unwrap()["data"]
                     == wanted["data"]

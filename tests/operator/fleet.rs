@@ -17,7 +17,7 @@ fn declare_for_gold(case: &Case) {
 }
 
 fn delivered(case: &Case) -> Vec<String> {
-    case.away.list("ConfigMap").iter().map(|own| text(&own["metadata"]["name"]).to_owned()).collect()
+    case.away.list("ConfigMap").iter().map(|object| text(&object["metadata"]["name"]).to_owned()).collect()
 }
 
 #[test]

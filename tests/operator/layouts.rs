@@ -33,9 +33,9 @@ unusual | a=url b=ca c=token | secretRef: {keys: {server: a, ca: b, token: c}}
 second-context | value=two_contexts | context: main
 windows | value=windows_config |";
 
-fn content(name: &str, url: &str, gateway: &str, own: &pki::Identity) -> String {
+fn content(name: &str, url: &str, gateway: &str, identity: &pki::Identity) -> String {
     let (ca, token) = (pki::AUTHORITY.pem(), json!({"token": OPERATOR_TOKEN}));
-    let cert = own.as_user();
+    let cert = identity.as_user();
     let config = |user: &Value| kubeconfig(url, user).to_string();
     let yaml = || serde_saphyr::to_string(&kubeconfig(url, &token)).unwrap();
     match name {
@@ -45,8 +45,8 @@ fn content(name: &str, url: &str, gateway: &str, own: &pki::Identity) -> String 
         "bare_host" => url.replace("https://", ""),
         "token" => OPERATOR_TOKEN.into(),
         "ca" => ca,
-        "cert" => own.certificate.clone(),
-        "key" => own.key.clone(),
+        "cert" => identity.certificate.clone(),
+        "key" => identity.key.clone(),
         "token_config" => config(&token),
         "cert_config" => config(&cert),
         "both_config" => config(&cert.with(token)),
@@ -68,18 +68,18 @@ fn content(name: &str, url: &str, gateway: &str, own: &pki::Identity) -> String 
             let tls = json!({
                 "serverName": "kubernetes.test",
                 "caData": base64(ca),
-                "certData": base64(&own.certificate),
-                "keyData": base64(&own.key),
+                "certData": base64(&identity.certificate),
+                "keyData": base64(&identity.key),
             });
             json!({"tlsClientConfig": tls}).to_string()
         }
-        _ => base64(content(name.strip_suffix("64").unwrap(), url, gateway, own)),
+        _ => base64(content(name.strip_suffix("64").unwrap(), url, gateway, identity)),
     }
 }
 
 #[test]
 fn every_layout_connects_and_delivers() {
-    let (case, gateway, own) = (Case::bare(), Gateway::new(&AWAY), pki::AUTHORITY.client());
+    let (case, gateway, identity) = (Case::bare(), Gateway::new(&AWAY), pki::AUTHORITY.client());
     let url = case.proxy.url();
     for layout in LAYOUTS.trim().lines() {
         let [name, keys, spec] = layout.split('|').map(str::trim).collect::<Vec<_>>()[..] else {
@@ -87,7 +87,7 @@ fn every_layout_connects_and_delivers() {
         };
         let keys = keys.split(' ').map(|pair| pair.split_once('=').unwrap());
         let values: Vec<_> =
-            keys.map(|(key, held)| (key, content(held, &url, &gateway.url(), &own))).collect();
+            keys.map(|(key, held)| (key, content(held, &url, &gateway.url(), &identity))).collect();
         let values: Vec<_> = values.iter().map(|(key, value)| (*key, value.as_str())).collect();
         case.register(name, &values, spec.replace("URL", &url));
         case.deliver_through(name);
@@ -96,7 +96,7 @@ fn every_layout_connects_and_delivers() {
 
 #[test]
 fn empty_or_partial_credentials_cause_no_connection_attempt() {
-    let (case, own) = (Case::bare(), pki::AUTHORITY.client());
+    let (case, identity) = (Case::bare(), pki::AUTHORITY.client());
     let (url, ca) = (&*case.proxy.url(), &*pki::AUTHORITY.pem());
     let no_user = &*kubeconfig(url, &json!({})).to_string();
     for (name, values, spec) in [
@@ -104,7 +104,11 @@ fn empty_or_partial_credentials_cause_no_connection_attempt() {
         ("blank", &[("host", ""), ("token", "\n"), ("cluster_ca_certificate", "")], ""),
         ("no-server", &[("token", OPERATOR_TOKEN), ("ca.crt", ca)], ""),
         ("no-token", &[("host", url), ("ca.crt", ca), ("token", "")], ""),
-        ("no-key", &[("host", url), ("token", OPERATOR_TOKEN), ("client_certificate", &own.certificate)], ""),
+        (
+            "no-key",
+            &[("host", url), ("token", OPERATOR_TOKEN), ("client_certificate", &identity.certificate)],
+            "",
+        ),
         ("no-user", &[("kubeconfig", no_user)], ""),
         ("no-bootstrap", &[("kubeconfig", no_user)], "auth: {serviceAccount: {clusterRole: view}}"),
         (

@@ -109,8 +109,9 @@ impl Model {
             }
             12 => {
                 let delivery = self.random.choice(self.case.home.list("Delivery"));
-                delivery
-                    .map(|own| self.case.home.request("DELETE", &self.case.home.path_of(&own), &Value::Null));
+                delivery.map(|delivery| {
+                    self.case.home.request("DELETE", &self.case.home.path_of(&delivery), &Value::Null)
+                });
             }
             13 => {
                 let cluster = self.clusters()[side];
@@ -130,7 +131,7 @@ impl Model {
         self.second.set(Mode::Open);
         until("each target holds what the manifests say", || {
             let manifests = self.case.home.list("ManagedManifest");
-            let is_settled = manifests.iter().all(|own| has_reason(own, "Ready"))
+            let is_settled = manifests.iter().all(|manifest| has_reason(manifest, "Ready"))
                 && manifests.len() == self.manifests.len();
             require(is_settled, json!(manifests))?;
             require(
@@ -146,10 +147,10 @@ impl Model {
                 let wanted: BTreeMap<_, _> =
                     names.map(|n| (format!("o{n}"), format!("{} created", self.values[*n]))).collect();
                 let all = cluster.list("ConfigMap");
-                let found = all.iter().map(|own| {
+                let found = all.iter().map(|object| {
                     (
-                        text(&own["metadata"]["name"]).to_owned(),
-                        format!("{} {}", text(&own["data"]["key"]), origin(own)),
+                        text(&object["metadata"]["name"]).to_owned(),
+                        format!("{} {}", text(&object["data"]["key"]), origin(object)),
                     )
                 });
                 let found: BTreeMap<_, _> = found.filter(|(name, _)| name.starts_with('o')).collect();

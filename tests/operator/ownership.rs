@@ -131,7 +131,9 @@ fn a_deployment_can_change_its_strategy_to_recreate() {
     case.declare("m", &[deployment("a")], "");
     let uid = case.away.until_exists("Deployment/a")["metadata"]["uid"].take();
     case.declare("m", &[deployment("a").with("spec: {strategy: {type: Recreate}}")], "");
-    let live = case.away.until("Deployment/a", |own| own["spec"]["strategy"] == json!({"type": "Recreate"}));
+    let live = case
+        .away
+        .until("Deployment/a", |deployment| deployment["spec"]["strategy"] == json!({"type": "Recreate"}));
     assert_eq!(live["metadata"]["uid"], uid);
 }
 
@@ -153,7 +155,7 @@ fn recreate_replaces_a_changed_job_and_deletes_nothing_over_a_typo() {
     assert_eq!(case.away.uid("Job/a"), uid);
 
     case.declare("m", &[recreated("two")], "");
-    case.away.until("Job/a", |own| own["spec"]["template"]["spec"]["containers"][0]["image"] == "two");
+    case.away.until("Job/a", |job| job["spec"]["template"]["spec"]["containers"][0]["image"] == "two");
 }
 
 #[test]

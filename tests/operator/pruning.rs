@@ -149,7 +149,7 @@ fn what_holds_data_or_asks_to_stay_is_kept_without_our_label() {
             .concat(),
         "",
     );
-    case.home.until("ManagedManifest/m", |own| holds(own, "Applied"));
+    case.home.until("ManagedManifest/m", |manifest| holds(manifest, "Applied"));
     case.deliver("unpruned", &[config_map("b", "1")], "prune: false");
     case.declare("unpruned", &[], "prune: false");
     case.deliver("m", &[], "");
@@ -172,7 +172,7 @@ fn a_custom_resource_is_seen_gone_before_its_controller_goes() {
     case.away.until_exists(&widget);
     case.away.patch(&widget, "metadata: {finalizers: [example.test/cleanup]}");
     case.declare("m", &[], "");
-    case.away.until(&widget, |own| own["metadata"]["deletionTimestamp"].is_string());
+    case.away.until(&widget, |object| object["metadata"]["deletionTimestamp"].is_string());
     case.expect("m", "Deleting", "is gone");
     case.away.get("Deployment/controller");
     case.away.patch(&widget, "metadata: {finalizers: null}");
@@ -216,7 +216,9 @@ fn an_object_that_is_wanted_again_during_a_slow_pass_is_not_deleted() {
     case.home.apply(source(&[config_map("a", "")]));
     first_read.recv().unwrap();
     let version = &case.home.apply(&both)["metadata"]["resourceVersion"];
-    case.home.until("ManagedManifest/m", |own| own["status"]["sources"][0]["resourceVersion"] == *version);
+    case.home.until("ManagedManifest/m", |manifest| {
+        manifest["status"]["sources"][0]["resourceVersion"] == *version
+    });
     gateway.inject(|_, _| None);
     case.expect("m", "Ready", "2 objects");
     assert_eq!(case.away.uid("ConfigMap/b"), uid);
@@ -236,6 +238,6 @@ fn the_wish_to_keep_an_object_counts_before_it_reaches_the_target() {
     case.declare("dropped", &[], "");
     case.proxy.set(Mode::Open);
     for name in ["prod", "b"] {
-        case.away.until(&format!("ConfigMap/{name}"), |own| origin(own).is_empty());
+        case.away.until(&format!("ConfigMap/{name}"), |object| origin(object).is_empty());
     }
 }

@@ -62,7 +62,7 @@ fn flux_gives_the_same_objects_as_kubectl_apply() {
     case.home.apply(config_map("flux", &export));
     case.declare("m", &[], "manifestsFrom: [{configMapRef: {name: flux}}]");
     run(theirs.tool("kubectl").args(["apply", "--server-side", "-f-"]), &export).success();
-    case.home.until("ManagedManifest/m", |own| holds(own, "Applied"));
+    case.home.until("ManagedManifest/m", |manifest| holds(manifest, "Applied"));
 
     let objects = |server: &Server| {
         let list: Value = serde_json::from_str(
@@ -109,6 +109,6 @@ fn an_exported_object_can_be_delivered_as_it_is() {
     let case = Case::new();
     case.home.apply(deployment("a"));
     case.declare("m", &[case.home.get("Deployment/a")], "");
-    case.home.until("ManagedManifest/m", |own| holds(own, "Applied"));
+    case.home.until("ManagedManifest/m", |manifest| holds(manifest, "Applied"));
     assert_eq!(case.away.get("Deployment/a")["spec"], case.home.get("Deployment/a")["spec"]);
 }

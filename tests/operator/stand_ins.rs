@@ -68,7 +68,11 @@ impl Ledger {
     }
 
     pub fn held_by(&self, holder: &str) -> Vec<String> {
-        self.tokens.iter().filter(|(_, (own, _))| own == holder).map(|(token, _)| token.clone()).collect()
+        self.tokens
+            .iter()
+            .filter(|(_, (token_holder, _))| token_holder == holder)
+            .map(|(token, _)| token.clone())
+            .collect()
     }
 }
 
@@ -124,7 +128,7 @@ fn fields(form: &str) -> BTreeMap<String, String> {
 }
 
 fn has(fields: &BTreeMap<String, String>, expected: &[(&str, &str)]) -> bool {
-    expected.iter().all(|(name, value)| fields.get(*name).is_some_and(|own| own == value))
+    expected.iter().all(|(name, value)| fields.get(*name).is_some_and(|actual| actual == value))
 }
 
 fn header<'a>(headers: &'a HeaderMap, name: &str) -> &'a str {
@@ -177,22 +181,22 @@ fn eks_holder(token: &str) -> Option<String> {
     let mut signed: Vec<_> = query.split('&').filter(|pair| !pair.starts_with("X-Amz-Signature=")).collect();
     signed.sort_unstable();
     let headers = "host:sts.eu-west-1.amazonaws.com\nx-k8s-aws-id:prod\n\nhost;x-k8s-aws-id";
-    let (canonical, own) =
+    let (canonical, parameters) =
         (format!("GET\n/\n{}\n{headers}\n{}", signed.join("&"), sha256("")), fields(query));
-    let session = own.get("X-Amz-Security-Token").map_or("", String::as_str);
+    let session = parameters.get("X-Amz-Security-Token").map_or("", String::as_str);
     sigv4_holder(
-        own.get("X-Amz-Credential")?,
-        own.get("X-Amz-Date")?,
+        parameters.get("X-Amz-Credential")?,
+        parameters.get("X-Amz-Date")?,
         session,
         &canonical,
-        own.get("X-Amz-Signature")?,
+        parameters.get("X-Amz-Signature")?,
     )
-    .filter(|_| has(&own, &[("Action", "GetCallerIdentity"), ("Version", "2011-06-15")]))
+    .filter(|_| has(&parameters, &[("Action", "GetCallerIdentity"), ("Version", "2011-06-15")]))
 }
 
 fn sts(head: &Parts, body: &str) -> Option<String> {
-    let own = fields(body);
-    let holder = if has(&own, &[("Action", "AssumeRoleWithWebIdentity"), ("WebIdentityToken", OWN_PROOF)]) {
+    let form = fields(body);
+    let holder = if has(&form, &[("Action", "AssumeRoleWithWebIdentity"), ("WebIdentityToken", OWN_PROOF)]) {
         "irsa".to_owned()
     } else {
         let authorization = header(&head.headers, "authorization").strip_prefix("AWS4-HMAC-SHA256 ")?;
@@ -210,13 +214,14 @@ fn sts(head: &Parts, body: &str) -> Option<String> {
         let (time, session) =
             (header(&head.headers, "x-amz-date"), header(&head.headers, "x-amz-security-token"));
         sigv4_holder(parts["Credential"], time, session, &canonical, parts["Signature"]).filter(|_| {
-            has(&own, &[("Action", "AssumeRole")]) && own.get("ExternalId").is_none_or(|id| id == "external")
+            has(&form, &[("Action", "AssumeRole")])
+                && form.get("ExternalId").is_none_or(|id| id == "external")
         })?
     };
     let keys = format!(
         "<AccessKeyId>{holder}-temporary</AccessKeyId><SecretAccessKey>secret-{holder}-temporary</SecretAccessKey>"
     );
-    (has(&own, &[("RoleArn", ROLE), ("Version", "2011-06-15")]) && own.contains_key("RoleSessionName"))
+    (has(&form, &[("RoleArn", ROLE), ("Version", "2011-06-15")]) && form.contains_key("RoleSessionName"))
         .then(|| format!("<Response><Credentials>\n{keys}\n<SessionToken>session/+=</SessionToken></Credentials></Response>"))
 }
 
@@ -236,8 +241,8 @@ fn has_gke_scopes(scopes: &str) -> bool {
 }
 
 fn google(body: &str) -> Option<String> {
-    let own = fields(body);
-    let (message, signature) = own.get("assertion")?.rsplit_once('.')?;
+    let form = fields(body);
+    let (message, signature) = form.get("assertion")?.rsplit_once('.')?;
     let certificate = CertificateDer::from_pem_slice(GOOGLE_KEY.as_bytes()).unwrap();
     let (_, certificate) = x509_parser::parse_x509_certificate(&certificate).unwrap();
     let key = signature::UnparsedPublicKey::new(
@@ -249,7 +254,7 @@ fn google(body: &str) -> Option<String> {
     let decode = |part| serde_json::from_slice::<Value>(&URL_SAFE_NO_PAD.decode(part).ok()?).ok();
     let (header, claims) = (decode(message.split_once('.')?.0)?, decode(message.split_once('.')?.1)?);
     let (issued, expires) = (claims["iat"].as_i64()?, claims["exp"].as_i64()?);
-    let is_valid = has(&own, &[("grant_type", "urn:ietf:params:oauth:grant-type:jwt-bearer")])
+    let is_valid = has(&form, &[("grant_type", "urn:ietf:params:oauth:grant-type:jwt-bearer")])
         && header["alg"] == "RS256"
         && claims["aud"] == "https://oauth2.googleapis.com/token"
         && has_gke_scopes(text(&claims["scope"]))
@@ -267,14 +272,14 @@ fn metadata(head: &Parts) -> Option<String> {
 
 /// The tenant is `tenant-1`, and the secret of the client `ID` is `secret-ID`.
 fn entra(path: &str, body: &str) -> Option<String> {
-    let own = fields(body);
-    let client = own.get("client_id")?;
+    let form = fields(body);
+    let client = form.get("client_id")?;
     let federated = [
         ("client_assertion_type", "urn:ietf:params:oauth:client-assertion-type:jwt-bearer"),
         ("client_assertion", OWN_PROOF),
     ];
     let is_valid = path == "/entra/tenant-1/oauth2/v2.0/token"
-        && has(&own, &[("grant_type", "client_credentials"), ("scope", &format!("{AKS_SERVER}/.default"))])
-        && (has(&own, &[("client_secret", &format!("secret-{client}"))]) || has(&own, &federated));
+        && has(&form, &[("grant_type", "client_credentials"), ("scope", &format!("{AKS_SERVER}/.default"))])
+        && (has(&form, &[("client_secret", &format!("secret-{client}"))]) || has(&form, &federated));
     is_valid.then(|| access_token(client))
 }

@@ -152,7 +152,11 @@ impl Case {
 
     #[track_caller]
     pub fn delivery(&self, manifest: &str) -> Value {
-        self.home.list("Delivery").into_iter().find(|own| own["spec"]["manifestName"] == manifest).unwrap()
+        self.home
+            .list("Delivery")
+            .into_iter()
+            .find(|delivery| delivery["spec"]["manifestName"] == manifest)
+            .unwrap()
     }
 
     /// The `key` of a ConfigMap on the target.
@@ -169,17 +173,20 @@ impl Case {
 
     /// The operator's writes to the target so far, among those whose path has this in it.
     pub fn writes(&self, part: &str) -> usize {
-        let is_counted =
-            |own: &&Request| own.user == "operator" && own.uri.contains(&self.name) && own.uri.contains(part);
-        AWAY.requests().iter().filter(is_counted).filter(|own| own.is_write()).count()
+        let is_counted = |request: &&Request| {
+            request.user == "operator" && request.uri.contains(&self.name) && request.uri.contains(part)
+        };
+        AWAY.requests().iter().filter(is_counted).filter(|request| request.is_write()).count()
     }
 
     /// The operator's writes to the management cluster so far.
     pub fn writes_at_home(&self) -> usize {
-        let is_counted = |own: &&Request| {
-            own.user.ends_with(":whenready") && own.uri.contains(&self.name) && !own.uri.contains("/events")
+        let is_counted = |request: &&Request| {
+            request.user.ends_with(":whenready")
+                && request.uri.contains(&self.name)
+                && !request.uri.contains("/events")
         };
-        HOME.server.requests().iter().filter(is_counted).filter(|own| own.is_write()).count()
+        HOME.server.requests().iter().filter(is_counted).filter(|request| request.is_write()).count()
     }
 
     /// Everything that the operator has said anywhere.

@@ -74,7 +74,7 @@ fn a_servers_own_certificate_can_be_pinned() {
 #[test]
 fn a_failure_says_which_part_is_at_fault() {
     let (case, stranger, nobody) = (Case::bare(), pki::Authority::generate(), Port::reserve());
-    let (url, ca, own, foreign) =
+    let (url, ca, identity, foreign) =
         (case.proxy.url(), pki::AUTHORITY.pem(), pki::AUTHORITY.client(), stranger.client());
     let valid = json!({"host": url, "ca": ca, "token": OPERATOR_TOKEN});
     let certificate = |pem: &str, key: &str| json!({"token": null, "tls.crt": pem, "tls.key": key});
@@ -94,7 +94,7 @@ fn a_failure_says_which_part_is_at_fault() {
         ),
         (
             "pair",
-            certificate(&own.certificate, &foreign.key),
+            certificate(&identity.certificate, &foreign.key),
             "",
             "CredentialsInvalid",
             "do not belong together",

@@ -49,8 +49,9 @@ fn each_source_of_variables_wakes_the_manifest_and_later_ones_win() {
     case.expect("m", "WaitingForVariable", "spec.manifests[0]: target.labels.example.test/tier is not set");
     assert_eq!(case.writes(""), 0);
 
-    let expect_value =
-        |value: &str| case.away.until("ConfigMap/a", |own| own["data"]["key"] == format!("{value} gold"));
+    let expect_value = |value: &str| {
+        case.away.until("ConfigMap/a", |object| object["data"]["key"] == format!("{value} gold"))
+    };
     case.home.patch("ClusterTarget/prod", "metadata: {labels: {example.test/tier: gold}}");
     expect_value("own");
     case.home.patch("ConfigMap/plain", "data: {key: plain}");

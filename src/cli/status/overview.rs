@@ -44,7 +44,7 @@ pub struct Node {
 pub fn of(snapshot: &Snapshot) -> Overview {
     Overview {
         targets: snapshot.targets.iter().map(target).collect(),
-        manifests: snapshot.manifests.iter().map(|own| manifest(snapshot, own)).collect(),
+        manifests: snapshot.manifests.iter().map(|resource| manifest(snapshot, resource)).collect(),
     }
 }
 
@@ -81,31 +81,46 @@ impl Walk<'_> {
         let (snapshot, key) = (self.snapshot, Key::of(manifest));
         match Reason::parse(&state.reason) {
             Some(Reason::WaitingForTarget | Reason::Suspended) => {
-                let own = snapshot.targets.iter().filter(|own| Key::of(*own) == key.sibling(&state.name));
-                own.map(target).filter(|node| !node.ready).collect()
+                let targets =
+                    snapshot.targets.iter().filter(|target| Key::of(*target) == key.sibling(&state.name));
+                targets.map(target).filter(|node| !node.ready).collect()
             }
             Some(Reason::WaitingForDependency) => {
-                let is_awaited = |own: &&ManagedManifest| {
-                    manifest.spec.depends_on.iter().any(|next| key.sibling(&next.name) == Key::of(*own))
+                let is_awaited = |dependency: &&ManagedManifest| {
+                    manifest
+                        .spec
+                        .depends_on
+                        .iter()
+                        .any(|next| key.sibling(&next.name) == Key::of(*dependency))
                 };
                 let unseen: Vec<_> = snapshot
                     .manifests
                     .iter()
                     .filter(is_awaited)
-                    .filter(|own| !self.seen.contains(&Key::of(*own)))
+                    .filter(|dependency| !self.seen.contains(&Key::of(*dependency)))
                     .collect();
-                unseen.into_iter().map(|own| self.manifest(own)).filter(|node| !node.ready).collect()
+                unseen
+                    .into_iter()
+                    .map(|dependency| self.manifest(dependency))
+                    .filter(|node| !node.ready)
+                    .collect()
             }
             _ => {
-                let deliveries = snapshot
-                    .deliveries
-                    .iter()
-                    .filter(|own| own.manifest_key() == key && own.spec.target_name == state.name);
-                let objects =
-                    deliveries.filter_map(|own| own.status.as_ref()).flat_map(|status| &status.not_ready);
-                let node = |own: &ObjectState| {
-                    let (kind, name) = own.object.split_once(' ').unwrap_or_default();
-                    Node::new(kind, &format!("{name} on {}", state.name), false, &own.reason, &own.message)
+                let deliveries = snapshot.deliveries.iter().filter(|delivery| {
+                    delivery.manifest_key() == key && delivery.spec.target_name == state.name
+                });
+                let objects = deliveries
+                    .filter_map(|delivery| delivery.status.as_ref())
+                    .flat_map(|status| &status.not_ready);
+                let node = |object: &ObjectState| {
+                    let (kind, name) = object.object.split_once(' ').unwrap_or_default();
+                    Node::new(
+                        kind,
+                        &format!("{name} on {}", state.name),
+                        false,
+                        &object.reason,
+                        &object.message,
+                    )
                 };
                 objects.take(LISTED).map(node).collect()
             }
@@ -147,15 +162,15 @@ impl Node {
 
     /// The lines below its own.
     pub fn explanation(&self, indent: &str) -> String {
-        let cause = |own: &Self| {
+        let cause = |cause: &Self| {
             let line = format!(
                 "{indent}└ {} {}: {}: {}\n",
-                own.kind,
-                own.name,
-                own.painted(&own.reason),
-                own.message
+                cause.kind,
+                cause.name,
+                cause.painted(&cause.reason),
+                cause.message
             );
-            line + &own.explanation(&format!("{indent}  "))
+            line + &cause.explanation(&format!("{indent}  "))
         };
         let advice =
             self.advice.map(|advice| format!("{indent}{}\n", Colour::Cyan.paint(&format!("→ {advice}"))));

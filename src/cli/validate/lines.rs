@@ -15,7 +15,7 @@ pub fn locate(found: &Found, blocker: &Blocker) -> Blocker {
     let steps: Vec<_> = in_list
         .into_iter()
         .chain([path])
-        .flat_map(|own| own.split(['.', '[', ']']))
+        .flat_map(|path| path.split(['.', '[', ']']))
         .filter(|step| !step.is_empty())
         .collect();
 

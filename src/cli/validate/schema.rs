@@ -65,7 +65,7 @@ fn check(path: &str, value: &Value, schema: &Value, problems: &mut Vec<String>) 
         fields.retain(|_, child| !child.is_null());
         for (name, child) in &*fields {
             match schema["properties"].get(name).or(schema.get("additionalProperties")) {
-                Some(own) => check(&below(name), child, own, problems),
+                Some(child_schema) => check(&below(name), child, child_schema, problems),
                 None => problems.push(format!("{}: unknown field", below(name))),
             }
         }
@@ -81,7 +81,7 @@ fn check(path: &str, value: &Value, schema: &Value, problems: &mut Vec<String>) 
     if problems.len() == before {
         let rules = items(&schema["x-kubernetes-validations"])
             .iter()
-            .filter_map(|own| own["rule"].as_str().zip(own["message"].as_str()));
+            .filter_map(|rule| rule["rule"].as_str().zip(rule["message"].as_str()));
         problems.extend(
             rules
                 .filter(|(rule, _)| cel::refutes(rule, &value))
@@ -108,7 +108,7 @@ fn mismatch(value: &Value, schema: &Value) -> Option<String> {
         names.iter().find_map(|name| schema[*name].to_string().trim_end_matches(".0").parse::<u64>().ok())
     };
     let matches = |pattern| {
-        regex::Regex::new(pattern).is_ok_and(|own| own.is_match(value.as_str().unwrap_or_default()))
+        regex::Regex::new(pattern).is_ok_and(|regex| regex.is_match(value.as_str().unwrap_or_default()))
     };
     if !fits {
         return Some(format!("must be {expected}"));
