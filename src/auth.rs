@@ -40,12 +40,14 @@ impl Bearer {
     /// The server has refused this header. Tells whether another try may bring a new one.
     pub fn reject(&self, header: Option<&HeaderValue>) -> bool {
         let Self::Minted(minter) = self else { return false };
-        let (mut state, now) = (minter.state.lock(), Instant::now());
+        let mut state = minter.state.lock();
+        let now = Instant::now();
         let State { token, next_try, .. } = &mut *state;
         match token {
             Some(token) if Some(&token.header) != header => true,
             Some(token) if now >= *next_try => {
-                (token.renew_at, token.expires) = (now, now);
+                token.renew_at = now;
+                token.expires = now;
                 true
             }
             _ => false,
@@ -94,7 +96,8 @@ impl Minter {
             (Err(_), None) => self.minting.lock().await,
         };
         if self.is_due() {
-            let (started, minted) = (Instant::now(), self.mint().await);
+            let started = Instant::now();
+            let minted = self.mint().await;
             let mut state = self.state.lock();
             if state.failure.is_none() && started > state.next_try + SETTLED {
                 state.tries = Backoff::default();
@@ -107,7 +110,8 @@ impl Minter {
                 Ok((header, lifetime)) => {
                     let token =
                         Token { header, renew_at: started + lifetime / 2, expires: started + lifetime };
-                    (state.token, state.failure) = (Some(token), None);
+                    state.token = Some(token);
+                    state.failure = None;
                 }
                 Err(failure) => state.failure = Some(failure),
             }
@@ -126,7 +130,8 @@ impl Minter {
     }
 
     fn is_due(&self) -> bool {
-        let (state, now) = (self.state.lock(), Instant::now());
+        let state = self.state.lock();
+        let now = Instant::now();
         state.token.as_ref().is_none_or(|token| now >= token.renew_at)
             && (state.failure.is_none() || now >= state.next_try)
     }

@@ -26,9 +26,9 @@ pub fn run(rig: &Rig, table: &mut Table) {
             rig.connect(&name, &url);
             let before = cpu_times();
             let took = rig.deliver(&name, &name, &objects);
-            let [operator, home, away] = [0, 1, 2].map(|n| show(cpu_times()[n].saturating_sub(before[n])));
+            let [in_operator, home, away] = [0, 1, 2].map(|n| show(cpu_times()[n].saturating_sub(before[n])));
             eprintln!(
-                "    CPU: {operator} in the operator, {home} in the management cluster, {away} in the target"
+                "    CPU: {in_operator} in the operator, {home} in the management cluster, {away} in the target"
             );
             rig.home.delete(&format!("Secret/{name}"));
             took

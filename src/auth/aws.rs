@@ -91,10 +91,8 @@ async fn assume_role(
             .into_iter()
             .chain(external_id),
     );
-    let (uri, signer) = (
-        sts_endpoint(&aws.region, environment)?,
-        Signer { keys, region: &aws.region, now: Timestamp::now() },
-    );
+    let uri = sts_endpoint(&aws.region, environment)?;
+    let signer = Signer { keys, region: &aws.region, now: Timestamp::now() };
     let time = signer.time();
     let mut headers =
         vec![("host", uri.authority().map_or("", |authority| authority.as_str())), ("x-amz-date", &time)];
@@ -154,7 +152,8 @@ impl Signer<'_> {
         let hash = |text: &str| sha256_hex([text.as_bytes()]);
         let lines: String = headers.iter().map(|(name, value)| [name, ":", value, "\n"].concat()).collect();
         let request = [method, path, query, &lines, &names(headers), &hash(body)].join("\n");
-        let (scope, secret) = (self.scope(), format!("AWS4{}", self.keys.secret.expose()));
+        let scope = self.scope();
+        let secret = format!("AWS4{}", self.keys.secret.expose());
         let message = [ALGORITHM, &self.time(), &scope, &hash(&request)].join("\n");
         let step = |key: Vec<u8>, text: &str| {
             hmac::sign(&hmac::Key::new(hmac::HMAC_SHA256, &key), text.as_bytes()).as_ref().to_vec()
@@ -163,7 +162,9 @@ impl Signer<'_> {
     }
 
     fn eks_token(&self, cluster: &str) -> String {
-        let (host, credential, time) = (sts_host(self.region), self.credential(), self.time());
+        let host = sts_host(self.region);
+        let credential = self.credential();
+        let time = self.time();
         let headers = [("host", &*host), ("x-k8s-aws-id", cluster)];
         let signed = names(&headers);
         let fields = [

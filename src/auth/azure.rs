@@ -20,10 +20,8 @@ pub async fn mint(azure: &Azure, environment: &Environment) -> Result<Minted, Bl
     let client = azure.client.as_ref().or(environment.get("AZURE_CLIENT_ID"));
     let client = client.ok_or_else(|| no_identity("set spec.auth.azure.clientID, or AZURE_CLIENT_ID"))?;
 
-    let (scope, federated) = (
-        format!("{AKS_SERVER_ID}/.default"),
-        azure.secret.is_none().then(|| environment.file("AZURE_FEDERATED_TOKEN_FILE")),
-    );
+    let scope = format!("{AKS_SERVER_ID}/.default");
+    let federated = azure.secret.is_none().then(|| environment.file("AZURE_FEDERATED_TOKEN_FILE"));
     let federated = federated.transpose()?.flatten();
     let mut fields =
         vec![("grant_type", "client_credentials"), ("client_id", client.expose()), ("scope", &scope)];

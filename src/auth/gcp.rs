@@ -49,7 +49,9 @@ pub async fn mint(key: Option<&GcpKey>, environment: &Environment) -> Result<Min
 
 fn assertion(key: &GcpKey, now: Timestamp) -> Option<String> {
     let mut header = json!({"alg": "RS256", "typ": "JWT"});
-    key.id.iter().for_each(|id| header["kid"] = json!(id.expose()));
+    if let Some(id) = &key.id {
+        header["kid"] = json!(id.expose());
+    }
     let now = now.as_second();
     let claims = json!({
         "iss": key.email.expose(),

@@ -52,7 +52,9 @@ impl Options {
     }
 
     fn client(&self, mut config: Config) -> Result<Client, Error> {
-        self.namespace.iter().for_each(|namespace| config.default_namespace.clone_from(namespace));
+        if let Some(namespace) = &self.namespace {
+            config.default_namespace.clone_from(namespace);
+        }
         config.headers.push((header::USER_AGENT, HeaderValue::from_static(USER_AGENT)));
         // The controllers back off by themselves.
         config.default_retry = false;

@@ -77,7 +77,8 @@ pub fn nothing() -> Error {
 }
 
 fn read(path: &Path) -> Result<Vec<u8>, Error> {
-    let (mut bytes, limit) = (Vec::new(), MAX_BYTES as u64 + 1);
+    let mut bytes = Vec::new();
+    let limit = MAX_BYTES as u64 + 1;
     let read = if path == "-" {
         std::io::stdin().take(limit).read_to_end(&mut bytes)
     } else {
@@ -90,7 +91,8 @@ fn objects_of(path: &Path, bytes: &[u8]) -> Result<Vec<Found>, Blocker> {
     let name = if path == "-" { "standard input".to_owned() } else { path.display().to_string() };
     let text =
         text::decode(bytes, MAX_BYTES).map_err(|error| Blocker::invalid(format!("{name}: {error}")))?;
-    let (file, mut found) = (Arc::new(File { name, text }), Vec::new());
+    let file = Arc::new(File { name, text });
+    let mut found = Vec::new();
     render::for_each_object(&file.text, &file.name, |object, place| {
         found.push(Found { file: file.clone(), place: place.to_owned(), object });
         Ok(())

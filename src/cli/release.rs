@@ -25,8 +25,8 @@ pub struct Args {
 }
 
 pub async fn run(args: &Args, cluster: &connect::Options) -> Result<(), Error> {
-    let (client, namespace) =
-        (cluster.connect().await?, cluster.namespace.as_deref().filter(|_| !args.all_namespaces));
+    let client = cluster.connect().await?;
+    let namespace = cluster.namespace.as_deref().filter(|_| !args.all_namespaces);
     let released = release::<Delivery>(&client, namespace).await?
         + release::<ManagedManifest>(&client, namespace).await?
         + release::<ClusterTarget>(&client, namespace).await?;

@@ -46,8 +46,8 @@ pub async fn run(args: Args, cluster: &connect::Options) -> Result<(), Error> {
     if !args.watch {
         return Ok(());
     }
-    let (mut follower, redraws) =
-        (Follower::new(&client, namespace), args.output == Format::Text && std::io::stdout().is_terminal());
+    let mut follower = Follower::new(&client, namespace);
+    let redraws = args.output == Format::Text && std::io::stdout().is_terminal();
     loop {
         follower.changed().await;
         match Snapshot::read(&client, namespace).await.map(|snapshot| show(&snapshot)) {

@@ -37,7 +37,8 @@ pub struct Args {
 }
 
 pub fn run(args: &Args) -> Result<ExitCode, Error> {
-    let (mut all, mut problems) = (Vec::new(), Vec::new());
+    let mut all = Vec::new();
+    let mut problems = Vec::new();
     for file in args.files.each_file()? {
         match file {
             Ok(found) => all.extend(found),
@@ -47,7 +48,8 @@ pub fn run(args: &Args) -> Result<ExitCode, Error> {
     if all.is_empty() && problems.is_empty() {
         return Err(files::nothing());
     }
-    let (schemas, files) = (schema::Schemas::default(), Files::new(&all));
+    let schemas = schema::Schemas::default();
+    let files = Files::new(&all);
     for found in &all {
         problems.extend(files.check(found, &schemas).iter().map(|blocker| lines::locate(found, blocker)));
     }
@@ -81,20 +83,23 @@ impl<'a> Files<'a> {
         let spec = &ManagedManifestSpec::default();
         let as_object = Template::default().add(found.object.clone(), spec, &DigestKey::new(b""), "", false);
         let problems: Vec<_> = as_object.err().into_iter().chain(schemas.check(&found.object)).collect();
+        if !problems.is_empty() {
+            return problems;
+        }
         match (found.resource(), found.resource()) {
-            _ if !problems.is_empty() => problems,
             (Some(manifest), _) => {
                 manifest.map_or_else(|blocker| vec![blocker], |manifest| self.check_manifest(manifest))
             }
             (_, Some(target)) => {
                 target.and_then(|target| self.check_target(&target)).err().into_iter().collect()
             }
-            (None, None) => problems,
+            (None, None) => Vec::new(),
         }
     }
 
     fn check_target(&self, target: &ClusterTarget) -> Result<(), Blocker> {
-        let (key, spec) = (Key::of(target), &target.spec);
+        let key = Key::of(target);
+        let spec = &target.spec;
         let secret = |name| files::source(self.all, SourceKind::Secret, &key.sibling(name), "");
         let Some(target_secret) = secret(&spec.secret_ref.name) else { return Ok(()) };
         let cloud_secret = spec.auth.as_ref().and_then(|auth| secret(&auth.cloud_secret()?.name));
@@ -115,7 +120,9 @@ impl<'a> Files<'a> {
     }
 
     fn check_manifest(&self, mut manifest: ManagedManifest) -> Vec<Blocker> {
-        let (key, mut sources, mut problems) = (Key::of(&manifest), Sources::new(), Vec::new());
+        let key = Key::of(&manifest);
+        let mut sources = Sources::new();
+        let mut problems = Vec::new();
         for (kind, name) in manifest.spec.sources() {
             match files::source(self.all, kind, &key.sibling(name), "") {
                 Some(data) => drop(sources.insert((kind, name.clone()), data)),
@@ -125,8 +132,8 @@ impl<'a> Files<'a> {
                 )),
             }
         }
-        let (spec, has) =
-            (&mut manifest.spec, |kind, name: &String| sources.contains_key(&(kind, name.clone())));
+        let spec = &mut manifest.spec;
+        let has = |kind, name: &String| sources.contains_key(&(kind, name.clone()));
         if !problems.is_empty() {
             spec.manifests.get_or_insert_default();
         }
@@ -162,7 +169,8 @@ impl<'a> Files<'a> {
         let mut targets: Vec<_> = self.targets.iter().filter(is_selected).collect();
         targets.extend(targets.is_empty().then_some(&stand_in));
         problems.extend(targets.into_iter().find_map(|target| {
-            let (name, values) = (target.name_any(), template.target_values(target));
+            let name = target.name_any();
+            let values = template.target_values(target);
             template.fill(&Variables::of(spec, &sources, &name, &values, &[]), spec, digest_key).err()
         }));
         problems

@@ -50,15 +50,20 @@ struct State {
 }
 
 pub async fn run(args: Args, cluster: &connect::Options) -> Result<ExitCode, Error> {
-    let (deadline, client) = (Instant::now() + args.timeout, cluster.connect().await?);
-    let (mut follower, mut shown) =
-        (Follower::new(&client, Some(client.default_namespace())), BTreeMap::new());
-    let (mut states, mut trouble) = (BTreeMap::new(), None);
+    let deadline = Instant::now() + args.timeout;
+    let client = cluster.connect().await?;
+    let mut follower = Follower::new(&client, Some(client.default_namespace()));
+    let mut shown = BTreeMap::new();
+    let mut states = BTreeMap::new();
+    let mut trouble = None;
     let outcome = loop {
         let patience =
             if states.is_empty() { deadline.max(Instant::now() + READ_DEADLINE) } else { deadline };
         match timeout_at(patience, look(&client, &args.names)).await {
-            Ok(Ok(now)) => (states, trouble) = (now, None),
+            Ok(Ok(current)) => {
+                states = current;
+                trouble = None;
+            }
             Ok(Err(error)) if is_refusal(&error) => return Err(error),
             Ok(Err(error)) => trouble = Some(error),
             Err(_) => break "timed out",

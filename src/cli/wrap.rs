@@ -57,7 +57,9 @@ pub fn run(args: &Args, namespace: Option<&str>) -> Result<(), Error> {
         default_namespace: args.default_namespace.clone(),
         ..ManagedManifestSpec::default()
     };
-    let (mut template, mut secrets, mut others) = (Template::default(), Vec::new(), Vec::new());
+    let mut template = Template::default();
+    let mut secrets = Vec::new();
+    let mut others = Vec::new();
     for found in args.files.objects()? {
         if found.is("v1", "Secret") { &mut secrets } else { &mut others }
             .push(format!("---\n{}", yaml(&found.object)));
@@ -73,11 +75,14 @@ pub fn run(args: &Args, namespace: Option<&str>) -> Result<(), Error> {
         Some(target) => json!({"targetRef": {"name": target}}),
         None => json!({"targetSelector": {"matchLabels": args.selector.iter().cloned().collect::<Value>()}}),
     };
-    args.default_namespace.iter().for_each(|namespace| spec["defaultNamespace"] = json!(namespace));
+    if let Some(default_namespace) = &args.default_namespace {
+        spec["defaultNamespace"] = json!(default_namespace);
+    }
     if !others.is_empty() && size(&others) <= INLINE_BYTES {
         spec["yaml"] = json!(std::mem::take(&mut others).concat());
     }
-    let (mut resources, mut references) = (Vec::new(), Vec::new());
+    let mut resources = Vec::new();
+    let mut references = Vec::new();
     for (kind, documents) in [(SourceKind::ConfigMap, others), (SourceKind::Secret, secrets)] {
         for (number, packed) in (1..).zip(pack(&documents)?) {
             let name = format!(
@@ -107,19 +112,25 @@ pub fn run(args: &Args, namespace: Option<&str>) -> Result<(), Error> {
         "spec": spec,
     }));
     resources.into_iter().try_for_each(|mut resource| {
-        namespace.into_iter().for_each(|namespace| resource["metadata"]["namespace"] = json!(namespace));
+        if let Some(namespace) = namespace {
+            resource["metadata"]["namespace"] = json!(namespace);
+        }
         print(&format!("---\n{}", yaml(&resource)))
     })
 }
 
 /// Gzips the documents, and halves them until each part is small enough.
 fn pack(documents: &[String]) -> Result<Vec<Vec<u8>>, Error> {
+    if documents.is_empty() {
+        return Ok(Vec::new());
+    }
     let mut encoder = GzEncoder::new(Vec::new(), Compression::default());
     let packed = encoder.write_all(documents.concat().as_bytes()).and_then(|()| encoder.finish());
     let packed = packed.map_err(|error| Error::Io("compress".to_owned(), error))?;
+    if packed.len() <= CHUNK_BYTES {
+        return Ok(vec![packed]);
+    }
     match documents {
-        [] => Ok(Vec::new()),
-        _ if packed.len() <= CHUNK_BYTES => Ok(vec![packed]),
         [_] if packed.len() >= SOURCE_BYTES => {
             Err(Error::Input("one object is larger than 1 MiB even when gzipped".to_owned()))
         }

@@ -42,16 +42,18 @@ pub fn read(fields: &Fields, input: &Input<'_>) -> Result<Address, Blocker> {
         ServerName::try_from(name.expose().to_owned())
             .map_err(|_| invalid("the TLS server name is no host name"))
     });
-    let trust = match &fields.ca {
-        _ if fields.insecure && input.policy.allow_insecure_tls => Trust::Anybody,
-        _ if fields.insecure => {
+    let trust = if fields.insecure {
+        if !input.policy.allow_insecure_tls {
             return Err(not_allowed(match input.policy.caller {
                 Caller::Operator => "skipping TLS verification needs the operator flag --allow-insecure-tls",
                 Caller::Diff => "skipping TLS verification needs --allow-insecure-tls",
             }));
         }
-        Some(ca) => Trust::Authorities(certificates(ca, "the CA")?),
-        None => Trust::SystemRoots,
+        Trust::Anybody
+    } else if let Some(ca) = &fields.ca {
+        Trust::Authorities(certificates(ca, "the CA")?)
+    } else {
+        Trust::SystemRoots
     };
     let proxy = fields
         .proxy

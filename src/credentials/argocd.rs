@@ -14,8 +14,9 @@ pub fn is_config(key: &str, config: &Value, secret: &SourceData) -> bool {
 }
 
 pub fn fields(config: &Value, secret: &SourceData) -> Result<Fields, Blocker> {
-    let (tls, aws, exec) =
-        (&config["tlsClientConfig"], &config["awsAuthConfig"], &config["execProviderConfig"]);
+    let tls = &config["tlsClientConfig"];
+    let aws = &config["awsAuthConfig"];
+    let exec = &config["execProviderConfig"];
     let stanza = if let Some(cluster) = aws["clusterName"].as_str().filter(|name| !name.is_empty()) {
         let role = aws["roleARN"].as_str().unwrap_or_default();
         let arguments = Arguments::of(["--cluster-name", cluster, "--role-arn", role], []);

@@ -72,7 +72,8 @@ impl Arguments {
         words: impl IntoIterator<Item = &'a str>,
         variables: impl IntoIterator<Item = (&'a str, &'a str)>,
     ) -> Self {
-        let (mut words, mut pairs) = (words.into_iter().peekable(), Vec::new());
+        let mut words = words.into_iter().peekable();
+        let mut pairs = Vec::new();
         while let Some(word) = words.next() {
             if word.starts_with('-') {
                 pairs.extend(

@@ -65,14 +65,17 @@ fn sibling(secret: &SourceData, field: &str, path: &Value) -> Result<Option<Secr
 
 /// What `exec` or `auth-provider` asks for, or the token that the latter carries.
 fn plugin(user: &Value) -> Result<(Option<Stanza>, Option<SecretText>), Blocker> {
-    let (exec, provider) = (&user["exec"], &user["auth-provider"]);
+    let exec = &user["exec"];
+    let provider = &user["auth-provider"];
     if is_set(exec) {
         let variables =
             items(&exec["env"]).iter().filter_map(|entry| Some((entry["name"].as_str()?, &entry["value"])));
         return Ok((Some(Stanza::read(exec, variables)?), None));
     }
+    if !is_set(provider) {
+        return Ok((None, None));
+    }
     match provider["name"].as_str() {
-        _ if !is_set(provider) => Ok((None, None)),
         Some("oidc") => Ok((None, SecretText::of_json(&provider["config"]["id-token"]))),
         Some("gcp") => Ok((Some(Stanza { provider: Provider::Gcp, arguments: Arguments::default() }), None)),
         _ => Err(not_allowed(

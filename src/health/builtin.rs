@@ -138,10 +138,12 @@ impl<'a> Object<'a> {
         match self.status("phase").as_str() {
             Some("Succeeded") => Ok(()),
             Some("Failed") => Err(Health::Failed(Detail::new("the pod failed"))),
-            _ if items(self.status("containerStatuses")).iter().any(crashing) => {
-                Err(Health::Failed(Detail::new("a container keeps crashing")))
+            _ => {
+                if items(self.status("containerStatuses")).iter().any(crashing) {
+                    return Err(Health::Failed(Detail::new("a container keeps crashing")));
+                }
+                self.has("Ready")
             }
-            _ => self.has("Ready"),
         }
     }
 

@@ -53,7 +53,8 @@ pub fn require_same(first: &Desired, second: &Desired) -> Result<(), Blocker> {
     if first.json == second.json {
         return Ok(());
     }
-    let (kind, name) = (&first.id.kind, &first.id.name);
+    let kind = &first.id.kind;
+    let name = &first.id.name;
     Err(Blocker::invalid(format!(
         "{kind} {name} is listed twice with different content: {}; and {}",
         first.place, second.place

@@ -41,7 +41,9 @@ impl fmt::Display for Subject<'_> {
 const MAX_BYTES: usize = 4096;
 
 pub fn split(text: &str) -> Vec<Piece<'_>> {
-    let (mut pieces, mut start, mut from) = (Vec::new(), 0, 0);
+    let mut pieces = Vec::new();
+    let mut start = 0;
+    let mut from = 0;
     while let Some(at) = text[from..].find("<<").map(|offset| from + offset) {
         let window = &text[at + 2..text.floor_char_boundary(at + MAX_BYTES)];
         from = at + 1;
@@ -58,7 +60,8 @@ pub fn split(text: &str) -> Vec<Piece<'_>> {
 
 /// Whether some values for the placeholders in `pattern` would give `text`.
 pub fn could_become(pattern: &str, text: &str) -> bool {
-    let (pieces, mut rest) = (split(pattern), text);
+    let pieces = split(pattern);
+    let mut rest = text;
     for (index, piece) in pieces.iter().enumerate() {
         let Piece::Text(literal) = *piece else { continue };
         let after = match (index == 0, index + 1 == pieces.len()) {

@@ -156,7 +156,8 @@ impl Substituter<'_> {
     }
 
     fn string(&mut self, text: &str, is_name: bool) -> Result<Value, Error> {
-        let (pieces, mut filled) = (split(text), String::new());
+        let pieces = split(text);
+        let mut filled = String::new();
         for piece in &pieces {
             match piece {
                 Piece::Text(text) => filled += text,

@@ -63,7 +63,8 @@ fn sections(text: &str) -> impl Iterator<Item = Result<(usize, &str), yaml::Erro
     let mut lines = (1..).zip(text.split_inclusive('\n')).peekable();
     let mut offset = 0;
     std::iter::from_fn(move || {
-        let (first_line, start) = (lines.peek()?.0, offset);
+        let first_line = lines.peek()?.0;
+        let start = offset;
         for (number, line) in lines.by_ref() {
             let end = offset;
             offset += line.len();
@@ -90,7 +91,8 @@ fn is_json_stream(text: &str) -> bool {
 }
 
 fn json_stream(text: &str, mut line: usize) -> impl Iterator<Item = Document> {
-    let (mut values, mut counted) = (json_values(text), 0);
+    let mut values = json_values(text);
+    let mut counted = 0;
     std::iter::from_fn(move || {
         let json = values.next()?.ok()?.get();
         let start = values.byte_offset() - json.len();

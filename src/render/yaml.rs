@@ -52,10 +52,10 @@ pub fn to_json(text: &str, first_line: usize, limit: usize) -> Result<Option<Doc
         match writer.next()? {
             Event::StreamEnd => break,
             event if !event.is_node() => {}
-            _ if start.is_some() => {
-                return Err(writer.error("another document starts here without a --- line"));
-            }
             event => {
+                if start.is_some() {
+                    return Err(writer.error("another document starts here without a --- line"));
+                }
                 start = Some(writer.line);
                 writer.node(event, 0)?;
             }
@@ -116,7 +116,8 @@ impl<'a> Writer<'a> {
         if depth > MAX_DEPTH + 2 {
             return Err(self.error(TOO_DEEP));
         }
-        let (start, anchor) = (self.json.len(), event.anchor_id());
+        let start = self.json.len();
+        let anchor = event.anchor_id();
         match event {
             Event::Scalar(text, style, _, tag) => {
                 let value = scalar::resolve(&text, style == ScalarStyle::Plain, tag.as_deref());

@@ -42,10 +42,10 @@ pub fn tool(name: impl AsRef<Path>) -> Command {
         );
         folder.join(&name)
     });
-    let path = match in_assets.filter(|path| path.exists()) {
-        _ if name.as_ref().is_absolute() => name.as_ref().to_owned(),
-        Some(path) => path,
-        None => installed("test").join(name),
+    let path = if name.as_ref().is_absolute() {
+        name.as_ref().to_owned()
+    } else {
+        in_assets.filter(|path| path.exists()).unwrap_or_else(|| installed("test").join(name))
     };
     let mut command = Command::new(path);
     command.env_clear().env("HOME", scratch("home")).current_dir(project_path(""));

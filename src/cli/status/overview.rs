@@ -78,7 +78,8 @@ impl Walk<'_> {
     }
 
     fn causes_on(&mut self, manifest: &ManagedManifest, state: &TargetState) -> Vec<Node> {
-        let (snapshot, key) = (self.snapshot, Key::of(manifest));
+        let snapshot = self.snapshot;
+        let key = Key::of(manifest);
         match Reason::parse(&state.reason) {
             Some(Reason::WaitingForTarget | Reason::Suspended) => {
                 let targets =
@@ -178,10 +179,12 @@ impl Node {
     }
 
     pub fn painted(&self, text: &str) -> String {
-        let colour = match Reason::parse(&self.reason) {
-            _ if self.ready => Colour::Green,
-            Some(reason) if reason.is_fault() => Colour::Red,
-            _ => Colour::Yellow,
+        let colour = if self.ready {
+            Colour::Green
+        } else if Reason::parse(&self.reason).is_some_and(Reason::is_fault) {
+            Colour::Red
+        } else {
+            Colour::Yellow
         };
         colour.paint(text)
     }
@@ -213,8 +216,10 @@ impl Overview {
             .into_iter()
             .filter_map(table)
             .collect();
+        if !tables.is_empty() {
+            return tables.join("\n");
+        }
         match namespace {
-            _ if !tables.is_empty() => tables.join("\n"),
             Some(namespace) => format!("No targets or manifests in the namespace {namespace}. Try -A.\n"),
             None => "No targets or manifests.\n".to_owned(),
         }

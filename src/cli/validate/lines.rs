@@ -44,7 +44,8 @@ fn find(document: &str, steps: &[&str]) -> Option<(usize, bool)> {
         if !is_map && !matches!(node, Event::SequenceStart(..)) {
             break;
         }
-        let (mut depth, mut position) = (0, 0);
+        let mut depth = 0;
+        let mut position = 0;
         let hit = events.find(|(event, _)| {
             let is_child = depth == 0 && event.is_node();
             let is_it = match event {

@@ -56,8 +56,8 @@ fn check(path: &str, value: &Value, schema: &Value, problems: &mut Vec<String>) 
     if let Some(problem) = mismatch(value, schema) {
         return problems.push(format!("{path}: {problem}"));
     }
-    let (before, below) =
-        (problems.len(), |name: &str| format!("{path}.{name}").trim_start_matches('.').to_owned());
+    let before = problems.len();
+    let below = |name: &str| format!("{path}.{name}").trim_start_matches('.').to_owned();
     let mut value = value.clone();
     if let (Some(fields), true) =
         (value.as_object_mut(), schema["x-kubernetes-preserve-unknown-fields"].is_null())
