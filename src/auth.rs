@@ -19,12 +19,12 @@ use crate::{
     task::Backoff,
 };
 
-/// A token that lasts this long was not refused for being new.
-const SETTLED: Duration = Duration::from_mins(1);
+/// The backoff starts again once a token has worked for this long, because minting is then not looping.
+const BACKOFF_RESET_AFTER: Duration = Duration::from_mins(1);
 
 /// What goes into the `Authorization` header.
 pub enum Bearer {
-    /// None, or one that only its holder replaces.
+    /// There is no token, or there is one that is not renewed here. The connection's owner may replace it.
     Held(Mutex<Option<HeaderValue>>),
     Minted(Box<Minter>),
 }
@@ -37,12 +37,12 @@ impl Bearer {
         }
     }
 
-    /// The server has refused this header. Tells whether another try may bring a new one.
+    /// Records that the server refused this header, and returns whether a retry may get a new one.
     pub fn reject(&self, header: Option<&HeaderValue>) -> bool {
         let Self::Minted(minter) = self else { return false };
         let mut state = minter.state.lock();
         let now = Instant::now();
-        let State { token, next_try, .. } = &mut *state;
+        let MinterState { token, next_try, .. } = &mut *state;
         match token {
             Some(token) if Some(&token.header) != header => true,
             Some(token) if now >= *next_try => {
@@ -58,16 +58,16 @@ impl Bearer {
 pub struct Minter {
     cloud: Arc<Cloud>,
     environment: Arc<Environment>,
-    state: Mutex<State>,
+    state: Mutex<MinterState>,
     minting: tokio::sync::Mutex<()>,
 }
 
-struct State {
+struct MinterState {
     token: Option<Token>,
     failure: Option<Blocker>,
-    /// Neither refusals nor failures make us ask the token service before this.
+    /// A refused token or a failed request causes no call to the token service before this time.
     next_try: Instant,
-    tries: Backoff,
+    backoff: Backoff,
 }
 
 struct Token {
@@ -84,14 +84,15 @@ struct Minted {
 
 impl Minter {
     pub fn new(cloud: Arc<Cloud>, environment: Arc<Environment>) -> Self {
-        let state = State { token: None, failure: None, next_try: Instant::now(), tries: Backoff::default() };
+        let state =
+            MinterState { token: None, failure: None, next_try: Instant::now(), backoff: Backoff::default() };
         Self { cloud, environment, state: Mutex::new(state), minting: tokio::sync::Mutex::default() }
     }
 
     async fn token(&self) -> Result<HeaderValue, Blocker> {
         // While one request renews, the others go on with the old token.
-        let _turn = match (self.minting.try_lock(), self.usable()) {
-            (Ok(turn), _) => turn,
+        let _guard = match (self.minting.try_lock(), self.usable()) {
+            (Ok(guard), _) => guard,
             (Err(_), Some(header)) => return Ok(header),
             (Err(_), None) => self.minting.lock().await,
         };
@@ -99,12 +100,12 @@ impl Minter {
             let started = Instant::now();
             let minted = self.mint().await;
             let mut state = self.state.lock();
-            if state.failure.is_none() && started > state.next_try + SETTLED {
-                state.tries = Backoff::default();
+            if state.failure.is_none() && started > state.next_try + BACKOFF_RESET_AFTER {
+                state.backoff = Backoff::default();
             }
-            // The first refusal may mint again at once.
-            let is_first = !state.tries.has_failed() && minted.is_ok();
-            let later = state.tries.next_try(RetryPolicy::Normal);
+            // If the server refuses the first token, a new one may be minted without a delay.
+            let is_first = !state.backoff.has_failed() && minted.is_ok();
+            let later = state.backoff.next_try(RetryPolicy::Normal);
             state.next_try = if is_first { started } else { later };
             match minted {
                 Ok((header, lifetime)) => {

@@ -23,7 +23,7 @@ use crate::{
     telemetry::logs::cause,
 };
 
-/// The CEL parser recurses once for each bracket, with large frames.
+/// Threads need a large stack, because the CEL parser recurses once for each bracket, with large frames.
 pub(crate) const THREAD_STACK_BYTES: usize = 16 << 20;
 
 /// Applies manifests to other clusters the moment they can take them.

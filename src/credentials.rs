@@ -43,7 +43,7 @@ pub struct ConnectionSettings {
 
 #[derive(PartialEq)]
 pub enum Login {
-    /// At least one of the two.
+    /// At least one of `bearer` and `identity` is set.
     Static {
         bearer: Option<HeaderValue>,
         identity: Option<ClientCertificate>,
@@ -59,7 +59,7 @@ pub struct ClientCertificate {
     pub key: PrivateKeyDer<'static>,
 }
 
-/// The command whose flags a refusal points to.
+/// The command that reads the credentials. An error message names the flags of that command.
 #[derive(Clone, Copy, Debug, Default)]
 pub enum Caller {
     #[default]
@@ -77,7 +77,7 @@ pub struct Policy {
 
 pub struct Input<'a> {
     pub spec: &'a ClusterTargetSpec,
-    /// The ClusterTarget's.
+    /// The namespace of the ClusterTarget.
     pub namespace: &'a str,
     pub secret: &'a SourceData,
     /// The Secret that a cloud block names, if it names one and that exists.
@@ -94,7 +94,7 @@ struct Fields {
     insecure: bool,
     ca: Option<SecretText>,
     token: Option<SecretText>,
-    /// AKS calls its token so. It is never sent as Basic authentication.
+    /// AKS stores its token in this field. It is never sent as Basic authentication.
     password: Option<SecretText>,
     client_cert: Option<SecretText>,
     client_key: Option<SecretText>,
@@ -110,7 +110,7 @@ pub fn read(input: &Input<'_>) -> Result<ConnectionSettings, Blocker> {
     let login = match (cloud::read(input, fields.stanza.as_ref(), &address)?, &fields.stanza) {
         (Some(cloud), _) => Login::Cloud(Arc::new(cloud)),
         (None, Some(stanza)) => return Err(in_secret(stanza.refusal())),
-        (None, None) => given(&fields).map_err(in_secret)?,
+        (None, None) => static_login(&fields).map_err(in_secret)?,
     };
     if login == Login::Missing && input.spec.auth.as_ref().is_none_or(|auth| auth.service_account.is_none()) {
         return Err(in_secret(incomplete(NO_CREDENTIAL)));
@@ -118,7 +118,7 @@ pub fn read(input: &Input<'_>) -> Result<ConnectionSettings, Blocker> {
     Ok(ConnectionSettings { address, login })
 }
 
-fn given(fields: &Fields) -> Result<Login, Blocker> {
+fn static_login(fields: &Fields) -> Result<Login, Blocker> {
     let identity = match (&fields.client_cert, &fields.client_key) {
         (Some(cert), Some(key)) => Some(ClientCertificate {
             chain: certificates(cert, "the client certificate")?,

@@ -1,4 +1,4 @@
-//! Whether an object works: an object in, a verdict out.
+//! Computes the health status of an object from its live state.
 
 mod builtin;
 pub mod cel;
@@ -18,9 +18,9 @@ pub enum Health {
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Detail {
-    /// In our words, so always safe to show.
+    /// whenready writes this text, so it is always safe to show.
     summary: String,
-    /// In the words of the object's controller, which may quote the object.
+    /// The object's controller wrote this text, so it may quote secret content of the object.
     quote: String,
 }
 

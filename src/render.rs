@@ -30,7 +30,7 @@ use crate::{
     object::{DigestKey, ObjectId},
 };
 
-/// After decompression and alias expansion.
+/// The size limit of a manifest, after decompression and alias expansion.
 pub const MAX_BYTES: usize = 32 << 20;
 pub const MAX_DEPTH: usize = 100;
 /// No API server takes a larger request.

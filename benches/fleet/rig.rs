@@ -44,11 +44,11 @@ impl Rig {
     pub fn until_ready(&self, manifest: &Value) -> Duration {
         let (events, started) = (self.home.watch("ManagedManifest"), Instant::now());
         let generation = self.home.apply(manifest)["metadata"]["generation"].take();
-        let is_it = |object: &Value| {
+        let is_this_generation = |object: &Value| {
             object["metadata"]["name"] == manifest["metadata"]["name"]
                 && object["metadata"]["generation"] == generation
         };
-        arrival(&events, |object| is_it(object) && has_reason(object, "Ready")) - started
+        arrival(&events, |object| is_this_generation(object) && has_reason(object, "Ready")) - started
     }
 }
 

@@ -27,7 +27,7 @@ fn finish(mut crd: Value) -> Value {
     }
 
     let schema = &mut version["schema"]["openAPIV3Schema"];
-    tidy(schema);
+    strip_rust_details(schema);
     let status = &mut schema["properties"]["status"];
     // Without a status, `helm --wait` passes before the operator has looked.
     status["default"] = json!({"observedGeneration": -1});
@@ -36,9 +36,10 @@ fn finish(mut crd: Value) -> Value {
     crd
 }
 
-/// Drops what only reflects Rust. Without `nullable`, the API server reads a null as "not set",
+/// Drops the parts of a schema that only reflect the Rust types.
+/// Without `nullable`, the API server reads a null as "not set",
 /// which is what templating tools mean by it.
-fn tidy(schema: &mut Value) {
+fn strip_rust_details(schema: &mut Value) {
     let Some(schema) = schema.as_object_mut() else { return };
     schema.retain(|key, _| !matches!(key.as_str(), "nullable" | "default" | "title"));
     if schema.get("format").is_some_and(|format| format == "uint32") {
@@ -51,9 +52,9 @@ fn tidy(schema: &mut Value) {
         *description = description.replace('\n', " ");
     }
     if let Some(Value::Object(properties)) = schema.get_mut("properties") {
-        properties.values_mut().for_each(tidy);
+        properties.values_mut().for_each(strip_rust_details);
     }
     if let Some(items) = schema.get_mut("items") {
-        tidy(items);
+        strip_rust_details(items);
     }
 }

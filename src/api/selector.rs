@@ -1,7 +1,7 @@
 //! A standard label selector.
 //!
-//! Its own type, so that the API server refuses a malformed one. Read as "selects nothing", that
-//! would clean a whole fleet.
+//! It is a separate type so that the API server refuses a malformed selector. If such a selector
+//! were read as "selects nothing", the objects would be removed from every target.
 
 use std::collections::BTreeMap;
 

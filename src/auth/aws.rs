@@ -17,7 +17,7 @@ use crate::{
     api::Blocker,
     credentials::{
         SecretText,
-        cloud::{Aws, AwsKeys},
+        cloud::{AwsKeys, AwsSettings},
         expiry::{AWS_TIME_FORMAT, EKS_LIFETIME, EKS_PREFIX},
     },
     object::digest::{hex, sha256_hex},
@@ -29,7 +29,7 @@ const SESSION: (&str, &str) = ("RoleSessionName", "whenready");
 const ALGORITHM: &str = "AWS4-HMAC-SHA256";
 const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~');
 
-pub async fn mint(aws: &Aws, environment: &Environment) -> Result<Minted, Blocker> {
+pub async fn mint(aws: &AwsSettings, environment: &Environment) -> Result<Minted, Blocker> {
     let mut keys = match &aws.keys {
         Some(keys) => keys.clone(),
         None => operator_keys(&aws.region, environment).await?,
@@ -45,7 +45,8 @@ pub async fn mint(aws: &Aws, environment: &Environment) -> Result<Minted, Blocke
     })
 }
 
-/// In the order of AWS's own tools, less the instance metadata, which is the node's identity.
+/// Looks for the operator's keys in the same order as AWS's tools. It skips the instance metadata
+/// service, because that gives the node's identity.
 async fn operator_keys(region: &str, environment: &Environment) -> Result<AwsKeys, Blocker> {
     let variable = |name| environment.get(name).cloned();
     if let (Some(id), Some(secret)) = (variable("AWS_ACCESS_KEY_ID"), variable("AWS_SECRET_ACCESS_KEY")) {
@@ -81,7 +82,7 @@ async fn operator_keys(region: &str, environment: &Environment) -> Result<AwsKey
 
 async fn assume_role(
     role: &SecretText,
-    aws: &Aws,
+    aws: &AwsSettings,
     keys: &AwsKeys,
     environment: &Environment,
 ) -> Result<AwsKeys, Blocker> {
@@ -147,7 +148,7 @@ impl Signer<'_> {
         format!("{}/{}", self.keys.id.expose(), self.scope())
     }
 
-    /// The query and the headers are sorted already.
+    /// The caller must pass the query and the headers in sorted order.
     fn sign(&self, method: &str, path: &str, query: &str, headers: &[(&str, &str)], body: &str) -> String {
         let hash = |text: &str| sha256_hex([text.as_bytes()]);
         let lines: String = headers.iter().map(|(name, value)| [name, ":", value, "\n"].concat()).collect();

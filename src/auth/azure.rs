@@ -6,11 +6,12 @@ use super::{
 };
 use crate::{
     api::Blocker,
-    credentials::cloud::{AKS_SERVER_ID, Azure, is_tenant},
+    credentials::cloud::{AKS_SERVER_ID, AzureSettings, is_tenant},
 };
 
-pub async fn mint(azure: &Azure, environment: &Environment) -> Result<Minted, Blocker> {
-    // With a Secret of its own, a target has all of these.
+pub async fn mint(azure: &AzureSettings, environment: &Environment) -> Result<Minted, Blocker> {
+    // A target with a cloud Secret always has a tenant, a client and a secret, so it never falls back
+    // to the operator's environment.
     let tenant = azure
         .tenant
         .as_ref()

@@ -19,7 +19,7 @@ use crate::{
 };
 
 const TOKEN_URL: &str = "https://oauth2.googleapis.com/token";
-/// With the second, RBAC sees the account's address rather than its number.
+/// The second scope makes RBAC see the account's email address rather than its numeric ID.
 const SCOPES: [&str; 2] =
     ["https://www.googleapis.com/auth/cloud-platform", "https://www.googleapis.com/auth/userinfo.email"];
 

@@ -62,7 +62,7 @@ impl Environment {
         content.map(Some).ok_or_else(|| no_identity(&format!("the file in {name} is missing or empty")))
     }
 
-    /// A service that is sent credentials, so it must use TLS or be on this machine.
+    /// The URL of a token service. It is sent credentials, so it must use TLS or a loopback address.
     pub(super) fn endpoint(&self, name: &str, default: &str) -> Result<Uri, Blocker> {
         let is_local = |uri: &Uri| {
             uri.host().is_some_and(|host| {
@@ -94,7 +94,8 @@ pub(super) fn post_form(uri: impl TryInto<Uri, Error: Into<http::Error>>) -> Bui
     Request::post(uri).header(header::CONTENT_TYPE, "application/x-www-form-urlencoded")
 }
 
-/// Of a refusal, only the status and the error code are passed on: the rest may quote the request.
+/// Sends a request. An error has only the HTTP status and the error code, because the rest of the
+/// response may quote the credentials in the request.
 pub(super) async fn exchange(service: &str, request: Builder, body: String) -> Result<SecretText, Blocker> {
     let exchange = async {
         let provider = Arc::new(rustls::crypto::aws_lc_rs::default_provider());
@@ -145,7 +146,7 @@ pub(super) fn malformed(service: &str) -> Blocker {
     Blocker::new(Reason::Unreachable, format!("{service}: the answer holds no credentials"))
 }
 
-/// The text of the first XML element of this name. What is read this way needs no escapes.
+/// The text of the first XML element of this name. The values read this way never contain XML escapes.
 pub(super) fn element<'a>(xml: &'a str, name: &str) -> Option<&'a str> {
     Some(xml.split_once(&format!("<{name}>"))?.1.split_once('<')?.0)
 }

@@ -14,9 +14,9 @@ use tower::{limit::ConcurrencyLimitLayer, timeout::TimeoutLayer};
 use super::Error;
 use crate::{cluster::USER_AGENT, credentials};
 
-/// Until the answer starts. A watch then goes on for longer.
+/// This limits only the time until a response starts, so a watch can go on for longer.
 const REQUEST_DEADLINE: Duration = Duration::from_secs(30);
-/// Longer than a watch lasts.
+/// This is longer than a watch lasts, so a watch without events does not time out.
 const SILENCE_DEADLINE: Duration = Duration::from_secs(75);
 const REQUESTS_IN_FLIGHT: usize = 24;
 
@@ -39,7 +39,8 @@ impl Options {
         self.client(self.config().await?)
     }
 
-    /// An account's own namespace is where its Role is, also when it signs in from outside.
+    /// Defaults to the namespace of the ServiceAccount's token, because the operator's Role is there
+    /// even when it runs outside the cluster.
     pub async fn connect_as_operator(&self) -> Result<Client, Error> {
         let mut config = self.config().await?;
         let claims =
@@ -75,7 +76,8 @@ impl Options {
         let options = KubeConfigOptions { context: self.context.clone(), ..KubeConfigOptions::default() };
         let config = match file {
             Ok(file) => Config::from_custom_kubeconfig(file, &options).await,
-            // A kubeconfig that was named and is broken must not turn into some other cluster.
+            // Only a kubeconfig that was not named may be missing. Otherwise a mistake in it would
+            // silently select the pod's cluster.
             Err(KubeconfigError::FindPath | KubeconfigError::ReadConfig(..)) if !is_named => {
                 let advice = "there is no kubeconfig and this is not a pod; set KUBECONFIG or --kubeconfig";
                 return Config::incluster().map_err(|_| Error::Config(advice.to_owned()));
@@ -84,7 +86,7 @@ impl Options {
         };
         config.map_err(|error| {
             Error::Config(match error {
-                // The parser quotes the file.
+                // The parser's message would quote the file, which holds credentials.
                 KubeconfigError::Parse(_) => "the kubeconfig is not valid".to_owned(),
                 error => error.to_string(),
             })

@@ -39,7 +39,7 @@ pub struct Found {
 }
 
 impl Options {
-    /// All objects. There is at least one.
+    /// Returns the objects of all files, or an error if there are none.
     pub fn objects(&self) -> Result<Vec<Found>, Error> {
         let all = self.each_file()?.into_iter().collect::<Result<Vec<_>, _>>()?;
         Some(all.into_iter().flatten().collect::<Vec<_>>()).filter(|all| !all.is_empty()).ok_or_else(nothing)
@@ -113,7 +113,7 @@ impl Found {
         }
     }
 
-    /// As one of the three kinds, if it is that.
+    /// Parses the object as `K`, or returns `None` if it is of another kind.
     pub fn resource<K: kube::Resource<DynamicType = ()> + DeserializeOwned>(
         &self,
     ) -> Option<Result<K, Blocker>> {

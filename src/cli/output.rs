@@ -7,7 +7,7 @@ use serde_json::Value;
 use super::Error;
 use crate::render::{MAX_BYTES, text};
 
-/// Prints to standard output. A reader that has seen enough, such as `head`, is no error.
+/// Prints to standard output. A closed pipe is not an error, because readers such as `head` stop early.
 pub fn print(text: &str) -> Result<(), Error> {
     match std::io::stdout().write_all(text.as_bytes()) {
         Err(error) if error.kind() != std::io::ErrorKind::BrokenPipe => {
@@ -27,7 +27,7 @@ pub enum Colour {
 }
 
 impl Colour {
-    /// Only for a terminal, and not under `NO_COLOR`.
+    /// Colours the text only if standard output is a terminal and `NO_COLOR` is not set.
     pub fn paint(self, text: &str) -> String {
         let is_wanted = std::io::stdout().is_terminal()
             && std::env::var_os("NO_COLOR").is_none_or(|value| value.is_empty());
@@ -35,7 +35,7 @@ impl Colour {
     }
 }
 
-/// One document that kubectl reads back as exactly this value, with nothing in it that drives a terminal.
+/// One document that kubectl reads back as exactly this value, without terminal control characters.
 pub fn yaml(value: &Value) -> String {
     let reads_back = |yaml: &String| {
         let mut documents = text::documents(yaml, MAX_BYTES)

@@ -6,7 +6,7 @@ pub mod snapshot;
 
 use std::io::IsTerminal;
 
-use self::snapshot::{Follower, Snapshot};
+use self::snapshot::{ChangeWatcher, Snapshot};
 use super::{Error, connect, output::print};
 use crate::api::condition::printable;
 
@@ -21,11 +21,11 @@ pub struct Args {
     watch: bool,
     /// With --watch, json gives one line for each change
     #[arg(short, long, value_name = "FORMAT", default_value = "text")]
-    output: Format,
+    output: OutputFormat,
 }
 
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
-enum Format {
+enum OutputFormat {
     Text,
     Json,
 }
@@ -36,9 +36,9 @@ pub async fn run(args: Args, cluster: &connect::Options) -> Result<(), Error> {
     let show = |snapshot: &Snapshot| {
         let overview = overview::of(snapshot);
         match args.output {
-            Format::Json if args.watch => format!("{}\n", serde_json::json!(overview)),
-            Format::Json => format!("{:#}\n", serde_json::json!(overview)),
-            Format::Text => overview.render(namespace),
+            OutputFormat::Json if args.watch => format!("{}\n", serde_json::json!(overview)),
+            OutputFormat::Json => format!("{:#}\n", serde_json::json!(overview)),
+            OutputFormat::Text => overview.render(namespace),
         }
     };
     let mut shown = show(&Snapshot::read(&client, namespace).await?);
@@ -46,14 +46,14 @@ pub async fn run(args: Args, cluster: &connect::Options) -> Result<(), Error> {
     if !args.watch {
         return Ok(());
     }
-    let mut follower = Follower::new(&client, namespace);
-    let redraws = args.output == Format::Text && std::io::stdout().is_terminal();
+    let mut changes = ChangeWatcher::new(&client, namespace);
+    let redraws = args.output == OutputFormat::Text && std::io::stdout().is_terminal();
     loop {
-        follower.changed().await;
+        changes.changed().await;
         match Snapshot::read(&client, namespace).await.map(|snapshot| show(&snapshot)) {
             Ok(text) if text == shown => {}
             Ok(text) => {
-                let divider = if args.output == Format::Json { "" } else { "\n" };
+                let divider = if args.output == OutputFormat::Json { "" } else { "\n" };
                 print(&format!("{}{text}", if redraws { "\x1b[H\x1b[2J" } else { divider }))?;
                 shown = text;
             }

@@ -162,12 +162,12 @@ impl<'a> Files<'a> {
             Key::of(*target).namespace == key.namespace
                 && spec.selects(&target.name_any(), Some(target.labels()))
         };
-        let stand_in = ClusterTarget::new(
+        let default_target = ClusterTarget::new(
             spec.target_ref.as_ref().map_or("target", |reference| &reference.name),
             ClusterTargetSpec::default(),
         );
         let mut targets: Vec<_> = self.targets.iter().filter(is_selected).collect();
-        targets.extend(targets.is_empty().then_some(&stand_in));
+        targets.extend(targets.is_empty().then_some(&default_target));
         problems.extend(targets.into_iter().find_map(|target| {
             let name = target.name_any();
             let values = template.target_values(target);

@@ -12,14 +12,14 @@ use super::{
     resource_name,
     status::{
         overview::{self, Node},
-        snapshot::{self, Follower, Snapshot},
+        snapshot::{self, ChangeWatcher, Snapshot},
     },
 };
 use crate::api::{
     ClusterTarget, Lifecycle, ManagedManifest, Readiness, condition::printable, manifest::SourceKind,
 };
 
-/// For the one look that even a timeout of 0 gets, and for the explanation at the end.
+/// The time allowed for the first read, even with a timeout of 0, and for the explanation at the end.
 const READ_DEADLINE: Duration = Duration::from_secs(10);
 
 /// Wait until manifests are Ready, for their present spec and the present content of their sources
@@ -44,7 +44,7 @@ fn name(text: &str) -> Result<String, &'static str> {
     )
 }
 
-struct State {
+struct ManifestState {
     node: Node,
     stalled: bool,
 }
@@ -52,23 +52,23 @@ struct State {
 pub async fn run(args: Args, cluster: &connect::Options) -> Result<ExitCode, Error> {
     let deadline = Instant::now() + args.timeout;
     let client = cluster.connect().await?;
-    let mut follower = Follower::new(&client, Some(client.default_namespace()));
+    let mut changes = ChangeWatcher::new(&client, Some(client.default_namespace()));
     let mut shown = BTreeMap::new();
     let mut states = BTreeMap::new();
-    let mut trouble = None;
+    let mut last_error = None;
     let outcome = loop {
-        let patience =
+        let read_deadline =
             if states.is_empty() { deadline.max(Instant::now() + READ_DEADLINE) } else { deadline };
-        match timeout_at(patience, look(&client, &args.names)).await {
+        match timeout_at(read_deadline, read_states(&client, &args.names)).await {
             Ok(Ok(current)) => {
                 states = current;
-                trouble = None;
+                last_error = None;
             }
-            Ok(Err(error)) if is_refusal(&error) => return Err(error),
-            Ok(Err(error)) => trouble = Some(error),
+            Ok(Err(error)) if is_access_denied(&error) => return Err(error),
+            Ok(Err(error)) => last_error = Some(error),
             Err(_) => break "timed out",
         }
-        for (name, State { node, .. }) in &states {
+        for (name, ManifestState { node, .. }) in &states {
             let line = format!("{name}: {}: {}\n", node.painted(&node.reason), node.message);
             if shown.insert(name.clone(), line.clone()).as_ref() != Some(&line) {
                 print(&line)?;
@@ -80,11 +80,11 @@ pub async fn run(args: Args, cluster: &connect::Options) -> Result<ExitCode, Err
         if states.values().any(|state| state.stalled) {
             break "stalled";
         }
-        if timeout_at(deadline, follower.changed()).await.is_err() {
+        if timeout_at(deadline, changes.changed()).await.is_err() {
             break "timed out";
         }
     };
-    if let Some(error) = trouble {
+    if let Some(error) = last_error {
         return Err(error);
     }
     if states.is_empty() {
@@ -97,12 +97,12 @@ pub async fn run(args: Args, cluster: &connect::Options) -> Result<ExitCode, Err
     Ok(ExitCode::FAILURE)
 }
 
-fn is_refusal(error: &Error) -> bool {
+fn is_access_denied(error: &Error) -> bool {
     matches!(error, Error::Api(_, error) if matches!(&**error, kube::Error::Api(status) if matches!(status.code, 401 | 403)))
 }
 
-async fn look(client: &Client, names: &[String]) -> Result<BTreeMap<String, State>, Error> {
-    let pending = |name: &str, message: &str| State {
+async fn read_states(client: &Client, names: &[String]) -> Result<BTreeMap<String, ManifestState>, Error> {
+    let pending = |name: &str, message: &str| ManifestState {
         node: Node::new("ManagedManifest", name, false, "Pending", message),
         stalled: false,
     };
@@ -110,7 +110,7 @@ async fn look(client: &Client, names: &[String]) -> Result<BTreeMap<String, Stat
         names.iter().map(|name| (name.clone(), pending(name, "it does not exist"))).collect();
     let manifests = snapshot::list::<ManagedManifest>(client, Some(client.default_namespace())).await?;
     let targets = snapshot::list::<ClusterTarget>(client, Some(client.default_namespace())).await?;
-    let is_unseen = |target: &&ClusterTarget| {
+    let has_stale_status = |target: &&ClusterTarget| {
         target.status.as_ref().is_none_or(|status| status.observed_generation != target.generation())
     };
     for manifest in
@@ -118,9 +118,10 @@ async fn look(client: &Client, names: &[String]) -> Result<BTreeMap<String, Stat
     {
         let status =
             manifest.status.as_ref().filter(|status| status.observed_generation == manifest.generation());
-        let verdict = status.and_then(|status| Readiness::read(&status.conditions));
-        let stalled = verdict.is_some_and(|verdict| verdict.ready.is_err_and(|blocker| blocker.stalled));
-        let mut state = State { node: overview::manifest(&Snapshot::default(), manifest), stalled };
+        let readiness = status.and_then(|status| Readiness::read(&status.conditions));
+        let stalled =
+            readiness.is_some_and(|readiness| readiness.ready.is_err_and(|blocker| blocker.stalled));
+        let mut state = ManifestState { node: overview::manifest(&Snapshot::default(), manifest), stalled };
         if (state.node.ready || stalled)
             && let Some(source) = changed_source(client, manifest).await?
         {
@@ -129,8 +130,11 @@ async fn look(client: &Client, names: &[String]) -> Result<BTreeMap<String, Stat
         }
         let is_selected =
             |target: &&ClusterTarget| manifest.spec.selects(&target.name_any(), Some(target.labels()));
-        if let Some(target) =
-            targets.iter().filter(is_unseen).find(is_selected).filter(|_| state.node.ready || state.stalled)
+        if let Some(target) = targets
+            .iter()
+            .filter(has_stale_status)
+            .find(is_selected)
+            .filter(|_| state.node.ready || state.stalled)
         {
             state = pending(
                 &manifest.name_any(),
@@ -169,11 +173,11 @@ async fn changed_source(client: &Client, manifest: &ManagedManifest) -> Result<O
 }
 
 /// Names each blocker, with its root cause if that may be read.
-async fn explain(client: &Client, outcome: &str, states: &BTreeMap<String, State>) {
+async fn explain(client: &Client, outcome: &str, states: &BTreeMap<String, ManifestState>) {
     let snapshot =
         tokio::time::timeout(READ_DEADLINE, Snapshot::read(client, Some(client.default_namespace()))).await;
     let snapshot = snapshot.ok().and_then(Result::ok).unwrap_or_default();
-    for (name, State { node, .. }) in states.iter().filter(|(_, state)| !state.node.ready) {
+    for (name, ManifestState { node, .. }) in states.iter().filter(|(_, state)| !state.node.ready) {
         let chain = snapshot
             .manifests
             .iter()

@@ -17,7 +17,8 @@ use crate::{
     render::{MAX_BYTES, Template},
 };
 
-/// Plain `kubectl apply` copies each object into an annotation, which holds 256 KiB. These two fit that.
+/// Plain `kubectl apply` copies each object into an annotation, which holds 256 KiB.
+/// `INLINE_BYTES` and `CHUNK_BYTES` keep each object within that limit.
 const INLINE_BYTES: usize = 64 << 10;
 const CHUNK_BYTES: usize = 180 << 10;
 const SOURCE_BYTES: usize = 1 << 20;

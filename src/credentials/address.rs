@@ -1,4 +1,4 @@
-//! Where a cluster is, and how to tell that it is the one.
+//! A cluster's address, and how its TLS certificate is verified.
 
 use http::Uri;
 use percent_encoding::percent_decode_str;
@@ -25,7 +25,7 @@ pub enum Trust {
 
 #[derive(Clone, PartialEq)]
 pub struct Proxy {
-    /// With `http` or `https`, and a port.
+    /// It always has the scheme `http` or `https`, and a port.
     pub uri: Uri,
     pub is_socks: bool,
     /// `USER:PASSWORD`.
@@ -86,7 +86,7 @@ fn server_url(text: &str) -> Result<String, Blocker> {
     Ok(url.trim_end_matches('/').to_owned())
 }
 
-/// It would silently become the default port.
+/// A port that does not parse must be refused, because the client would silently use the default one.
 fn has_broken_port(uri: &Uri) -> bool {
     uri.authority()
         .is_some_and(|authority| authority.as_str() != authority.host() && authority.port().is_none())
@@ -94,14 +94,14 @@ fn has_broken_port(uri: &Uri) -> bool {
 
 fn proxy(url: &str) -> Option<Proxy> {
     let (scheme, rest) = url.split_once("://")?;
-    let (login, place) = rest.rsplit_once('@').unwrap_or(("", rest));
+    let (login, host_and_port) = rest.rsplit_once('@').unwrap_or(("", rest));
     let (uri_scheme, default_port) = match scheme {
         "http" => ("http", 80),
         "https" => ("https", 443),
         "socks5" | "socks5h" => ("http", 1080),
         _ => return None,
     };
-    let uri = format!("{uri_scheme}://{place}").parse().ok().filter(|uri| !has_broken_port(uri))?;
+    let uri = format!("{uri_scheme}://{host_and_port}").parse().ok().filter(|uri| !has_broken_port(uri))?;
     let host = uri.host().filter(|host| !host.is_empty())?;
     Some(Proxy {
         uri: format!("{uri_scheme}://{host}:{}", uri.port_u16().unwrap_or(default_port)).parse().ok()?,

@@ -8,7 +8,7 @@ use super::{
 };
 use crate::{api::Blocker, render::source::SourceData};
 
-/// vcluster uses the same key, for a kubeconfig.
+/// The key `config` alone does not identify Argo CD, because vcluster stores a kubeconfig under it.
 pub fn is_config(key: &str, config: &Value, secret: &SourceData) -> bool {
     key == "config" && config.is_object() && secret.get("server").is_some()
 }

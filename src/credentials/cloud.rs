@@ -1,4 +1,4 @@
-//! The cloud blocks of `auth`: with what, and for what, tokens are to be minted.
+//! The cloud blocks of `auth`, which say which credentials mint tokens, and for which cluster.
 //!
 //! In each, a credential of `None` stands for the operator's own identity. Only the absence of
 //! `secretRef` in a granted namespace gives that, and never anything in a Secret.
@@ -20,15 +20,15 @@ pub const AKS_SERVER_ID: &str = "6dae42f8-4368-4678-94ff-3960e28e3630";
 
 #[derive(PartialEq)]
 pub enum Cloud {
-    Aws(Aws),
+    Aws(AwsSettings),
     Gcp(Option<GcpKey>),
-    Azure(Azure),
+    Azure(AzureSettings),
 }
 
 #[derive(PartialEq)]
-pub struct Aws {
+pub struct AwsSettings {
     pub cluster: SecretText,
-    /// Safe in a host name.
+    /// It has been checked to be safe as part of a host name.
     pub region: String,
     pub role: Option<SecretText>,
     pub external_id: Option<SecretText>,
@@ -50,15 +50,16 @@ pub struct GcpKey {
 }
 
 #[derive(PartialEq)]
-pub struct Azure {
-    /// Safe in a URL. With the operator's own identity, these two may be left to its environment.
+pub struct AzureSettings {
+    /// It has been checked to be safe in a URL. With the operator's own identity, the tenant and the
+    /// client may come from its environment instead.
     pub tenant: Option<SecretText>,
     pub client: Option<SecretText>,
     pub secret: Option<SecretText>,
 }
 
 /// A cloud block's Secret, and the key that the block names in it.
-type Source<'a> = Option<(&'a SourceData, Option<&'a str>)>;
+type CloudSecret<'a> = Option<(&'a SourceData, Option<&'a str>)>;
 
 pub(super) fn read(
     input: &Input<'_>,
@@ -109,23 +110,28 @@ pub(super) fn read(
     cloud.map(Some).map_err(|blocker| blocker.within(subject))
 }
 
-/// What the block states wins over the stanza.
-fn stated(in_block: Option<&String>, arguments: &Arguments, names: &[&str]) -> Option<SecretText> {
+/// A value in the `auth` block takes precedence over an argument of the `exec` stanza.
+fn block_or_argument(in_block: Option<&String>, arguments: &Arguments, names: &[&str]) -> Option<SecretText> {
     in_block.and_then(|text| SecretText::new(text)).or_else(|| arguments.get(names).cloned())
 }
 
 fn aws(
     block: &auth::Aws,
     arguments: &Arguments,
-    source: Source<'_>,
+    source: CloudSecret<'_>,
     address: &Address,
-) -> Result<Aws, Blocker> {
-    let cluster = stated(block.cluster_name.as_ref(), arguments, &["--cluster-name", "--cluster-id", "-i"]);
+) -> Result<AwsSettings, Blocker> {
+    let cluster =
+        block_or_argument(block.cluster_name.as_ref(), arguments, &["--cluster-name", "--cluster-id", "-i"]);
     let cluster = cluster.ok_or_else(|| incomplete("aws.clusterName is missing"))?;
     if !is_made_of(cluster.expose(), "-_.") {
         return Err(invalid("the EKS cluster name must be letters, digits, dashes and underscores"));
     }
-    let region = stated(block.region.as_ref(), arguments, &["--region", "AWS_REGION", "AWS_DEFAULT_REGION"]);
+    let region = block_or_argument(
+        block.region.as_ref(),
+        arguments,
+        &["--region", "AWS_REGION", "AWS_DEFAULT_REGION"],
+    );
     let in_address =
         address.server.split_once(".eks.amazonaws.com").and_then(|(before, _)| before.rsplit('.').next());
     let region = region.as_ref().map(SecretText::expose).or(in_address).unwrap_or("us-east-1");
@@ -135,11 +141,11 @@ fn aws(
     {
         return Err(invalid("the AWS region must look like eu-west-1"));
     }
-    Ok(Aws {
+    Ok(AwsSettings {
         cluster,
         region: region.to_owned(),
-        role: stated(block.role_arn.as_ref(), arguments, &["--role-arn", "--role", "-r"]),
-        external_id: stated(block.external_id.as_ref(), arguments, &["--external-id", "-e"]),
+        role: block_or_argument(block.role_arn.as_ref(), arguments, &["--role-arn", "--role", "-r"]),
+        external_id: block_or_argument(block.external_id.as_ref(), arguments, &["--external-id", "-e"]),
         keys: source.map(|(data, key)| aws_keys(data, key)).transpose()?,
     })
 }
@@ -147,12 +153,13 @@ fn aws(
 fn aws_keys(secret: &SourceData, key: Option<&str>) -> Result<AwsKeys, Blocker> {
     let file = match key {
         Some(key) => {
-            Some(loose::named(secret, key)?.ok_or_else(|| incomplete(format!("the key {key} is empty")))?)
+            Some(loose::by_key(secret, key)?.ok_or_else(|| incomplete(format!("the key {key} is empty")))?)
         }
-        None => loose::spelled(secret, "credentials creds").map_err(invalid)?,
+        None => loose::by_spelling(secret, "credentials creds").map_err(invalid)?,
     };
     let profile = file.map(|file| default_profile(file.expose()));
-    let field = |spellings| loose::spelled(profile.as_ref().unwrap_or(secret), spellings).map_err(invalid);
+    let field =
+        |spellings| loose::by_spelling(profile.as_ref().unwrap_or(secret), spellings).map_err(invalid);
     let missing = || incomplete("AWS_ACCESS_KEY_ID or AWS_SECRET_ACCESS_KEY is missing");
     Ok(AwsKeys {
         id: field("awsaccesskeyid accesskeyid accesskey")?.ok_or_else(missing)?,
@@ -202,7 +209,11 @@ fn gcp_key(secret: &SourceData, key: Option<&str>) -> Result<GcpKey, Blocker> {
     })
 }
 
-fn azure(block: &auth::Azure, arguments: &Arguments, source: Source<'_>) -> Result<Azure, Blocker> {
+fn azure(
+    block: &auth::Azure,
+    arguments: &Arguments,
+    source: CloudSecret<'_>,
+) -> Result<AzureSettings, Blocker> {
     // Otherwise a Secret could ask for a token that is good for all of Azure.
     if arguments
         .get(&["--server-id", "AAD_SERVER_APPLICATION_ID"])
@@ -210,18 +221,18 @@ fn azure(block: &auth::Azure, arguments: &Arguments, source: Source<'_>) -> Resu
     {
         return Err(not_allowed("the exec stanza's --server-id is not that of AKS"));
     }
-    let beside =
-        |spellings| source.map_or(Ok(None), |(data, _)| loose::spelled(data, spellings)).map_err(invalid);
+    let in_secret =
+        |spellings| source.map_or(Ok(None), |(data, _)| loose::by_spelling(data, spellings)).map_err(invalid);
     let field = |in_block: &Option<String>, spellings, names: &[&str]| {
         Ok::<_, Blocker>(
             in_block
                 .as_deref()
                 .and_then(SecretText::new)
-                .or(beside(spellings)?)
+                .or(in_secret(spellings)?)
                 .or(arguments.get(names).cloned()),
         )
     };
-    let azure = Azure {
+    let azure = AzureSettings {
         tenant: field(
             &block.tenant_id,
             "azuretenantid armtenantid tenantid",
@@ -233,8 +244,8 @@ fn azure(block: &auth::Azure, arguments: &Arguments, source: Source<'_>) -> Resu
             &["--client-id", "AZURE_CLIENT_ID"],
         )?,
         secret: match source {
-            Some((data, Some(key))) => loose::named(data, key)?,
-            _ => beside("azureclientsecret armclientsecret clientsecret")?,
+            Some((data, Some(key))) => loose::by_key(data, key)?,
+            _ => in_secret("azureclientsecret armclientsecret clientsecret")?,
         },
     };
     if azure.tenant.as_ref().is_some_and(|tenant| !is_tenant(tenant.expose())) {

@@ -1,4 +1,4 @@
-//! `exec` stanzas. None is ever run: a known one only lends its arguments to an `auth` block.
+//! `exec` stanzas. None is ever run. The arguments of a known one are defaults for an `auth` block.
 
 use serde_json::Value;
 
@@ -41,7 +41,7 @@ impl Stanza {
             ("aws-iam-authenticator", _) | ("argocd-k8s-auth", Some("aws")) => Provider::Aws,
             ("gke-gcloud-auth-plugin", _) | ("argocd-k8s-auth", Some("gcp")) => Provider::Gcp,
             ("argocd-k8s-auth", Some("azure")) => Provider::Azure,
-            // An OIDC plugin has the same name.
+            // An unrelated OIDC plugin is also called kubelogin, and only its flags tell it apart.
             ("kubelogin", _) if !words.iter().any(|word| word.starts_with("--oidc-")) => Provider::Azure,
             _ => {
                 return Err(not_allowed(
@@ -53,7 +53,7 @@ impl Stanza {
         Ok(Self { provider, arguments: Arguments::of(words, variables) })
     }
 
-    /// For a target that lacks the block that this stanza would fill in.
+    /// The error for a target that has no `auth` block for this stanza's cloud.
     pub fn refusal(&self) -> Blocker {
         let block = match self.provider {
             Provider::Aws => "aws",

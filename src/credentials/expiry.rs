@@ -1,4 +1,4 @@
-//! When a credential runs out, as far as it says so itself.
+//! When a credential expires, for those credentials that carry their expiry time.
 
 use k8s_openapi::jiff::{SignedDuration, Timestamp, civil::DateTime, tz::Offset};
 use rustls::pki_types::CertificateDer;
@@ -6,7 +6,7 @@ use rustls::pki_types::CertificateDer;
 use super::{Login, claims, text::unbase64, token_in};
 
 pub const EKS_PREFIX: &str = "k8s-aws-v1.";
-/// From the time of signing, whatever the token itself says.
+/// EKS accepts a token for this long after it was signed, regardless of its `X-Amz-Expires`.
 pub const EKS_LIFETIME: SignedDuration = SignedDuration::from_mins(15);
 pub const AWS_TIME_FORMAT: &str = "%Y%m%dT%H%M%SZ";
 
@@ -17,14 +17,15 @@ pub struct Validity {
 }
 
 impl Validity {
-    /// With a fifth of its life left, and at most 30 days. Provisioners that rotate do so earlier.
+    /// The warning starts when a fifth of the lifetime is left, but at most 30 days before the end.
+    /// Provisioners that rotate credentials do so before that, so they cause no warning.
     pub fn warn_at(self) -> Timestamp {
         let lead = (self.until.duration_since(self.from) / 5)
             .clamp(SignedDuration::ZERO, SignedDuration::from_hours(30 * 24));
         self.until.checked_sub(lead).unwrap_or(self.until)
     }
 
-    /// After a third of its life, which leaves two for an outage.
+    /// Renewal starts after a third of the lifetime, which leaves two thirds to outlast an outage.
     pub fn renew_at(self) -> Timestamp {
         self.from.checked_add(self.until.duration_since(self.from) / 3).unwrap_or(self.until)
     }
@@ -49,7 +50,8 @@ impl Validity {
         Some(Self { from: time("iat").or(time("nbf")).unwrap_or(now), until: time("exp")? })
     }
 
-    /// For a credential that nothing renews. Of a token and a certificate, either is enough.
+    /// The validity of a static login. If it has both a token and a certificate, the later expiry
+    /// counts, because either one is enough to sign in.
     pub fn of_login(login: &Login, now: Timestamp) -> Option<Self> {
         let Login::Static { bearer, identity } = login else { return None };
         let token = bearer.iter().map(|header| Self::of_token(token_in(header), now));

@@ -21,7 +21,7 @@ pub fn fields(config: &Value, chosen: Option<&str>, secret: &SourceData) -> Resu
     let cluster = part("clusters", "cluster")
         .ok_or_else(|| incomplete("the kubeconfig lacks its context's cluster"))?;
     let user = part("users", "user").unwrap_or(&Value::Null);
-    // Leaving it out would sign in with more rights than were meant.
+    // Impersonation is refused, because ignoring it would sign in with more rights than were meant.
     if let Some(field) =
         ["as", "as-uid", "as-groups", "as-user-extra"].into_iter().find(|field| is_set(&user[field]))
     {

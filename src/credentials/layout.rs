@@ -12,7 +12,7 @@ use crate::{
     render::source::SourceData,
 };
 
-/// Keys that promise a kubeconfig. A broken one there is an error, even beside loose fields.
+/// These keys must hold a kubeconfig. A broken one is an error, even if other keys hold credentials.
 const KUBECONFIG_KEYS: [&str; 8] = [
     "value",
     "value.yaml",
@@ -64,8 +64,8 @@ pub fn recognise(spec: &ClusterTargetSpec, secret: &SourceData) -> Result<Fields
             None => argocd::fields(config, secret),
         };
     }
-    let promises = |key: &str| chosen.is_some() || KUBECONFIG_KEYS.contains(&key);
-    if let Some((key, parsed)) = documents.iter().find(|(key, _)| promises(key)) {
+    let must_be_kubeconfig = |key: &str| chosen.is_some() || KUBECONFIG_KEYS.contains(&key);
+    if let Some((key, parsed)) = documents.iter().find(|(key, _)| must_be_kubeconfig(key)) {
         return Err(invalid(format!(
             "key {key}: {}",
             parsed.as_ref().err().map_or("not a kubeconfig", String::as_str)

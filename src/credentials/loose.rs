@@ -17,15 +17,15 @@ const CLIENT_KEY: &str = "clientkey clientkeydata adminkey keydata tlskey";
 
 pub fn fields(secret: &SourceData, keys: &LooseKeys) -> Result<Fields, Blocker> {
     let field = |chosen: &Option<String>, spellings, name| match chosen {
-        Some(key) => named(secret, key),
-        None => spelled(secret, spellings)
+        Some(key) => by_key(secret, key),
+        None => by_spelling(secret, spellings)
             .map_err(|clash| invalid(format!("{clash}; choose one with secretRef.keys.{name}"))),
     };
     Ok(Fields {
         server: field(&keys.server, SERVER, "server")?,
         ca: field(&keys.ca, CA, "ca")?,
         token: field(&keys.token, TOKEN, "token")?,
-        password: spelled(secret, "password").unwrap_or_default(),
+        password: by_spelling(secret, "password").unwrap_or_default(),
         client_cert: field(&keys.client_cert, CLIENT_CERT, "clientCert")?,
         client_key: field(&keys.client_key, CLIENT_KEY, "clientKey")?,
         ..Fields::default()
@@ -37,12 +37,12 @@ pub fn is_known(key: &str) -> bool {
 }
 
 /// The value of a key that the spec names.
-pub fn named(secret: &SourceData, key: &str) -> Result<Option<SecretText>, Blocker> {
+pub fn by_key(secret: &SourceData, key: &str) -> Result<Option<SecretText>, Blocker> {
     secret.get(key).map(SecretText::of_bytes).ok_or_else(|| incomplete(format!("no key {key} yet")))
 }
 
 /// The value under any of the spellings. The error names keys that disagree.
-pub fn spelled(secret: &SourceData, spellings: &str) -> Result<Option<SecretText>, String> {
+pub fn by_spelling(secret: &SourceData, spellings: &str) -> Result<Option<SecretText>, String> {
     let found = secret.iter().filter(|(key, _)| is_spelled(key, spellings));
     let mut found: Vec<_> =
         found.filter_map(|(key, bytes)| Some((key, SecretText::of_bytes(bytes)?))).collect();

@@ -9,7 +9,7 @@ use serde_json::Value;
 
 use crate::render::text;
 
-/// Four times what a Secret holds.
+/// The limit after decompression, which is four times the size limit of a Secret.
 const MAX_BYTES: usize = 4 << 20;
 
 /// Text from a Secret: trimmed, never empty, and never shown.
@@ -22,7 +22,7 @@ impl SecretText {
         (!text.is_empty()).then(|| Self(text.into()))
     }
 
-    /// A value of a Secret. Bytes that are no text stay unusable, rather than counting as absent.
+    /// A value of a Secret. Bytes that are not text become U+FFFD, so they count as invalid, not absent.
     pub fn of_bytes(bytes: &[u8]) -> Option<Self> {
         Self::new(&text::decode(bytes, MAX_BYTES).unwrap_or_else(|_| "\u{fffd}".to_owned()))
     }

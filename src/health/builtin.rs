@@ -5,12 +5,12 @@ use serde_json::Value;
 use super::{Detail, Health};
 use crate::object::{Live, live::items, stage::is_custom_group};
 
-/// The first rule that does not hold gives the verdict.
+/// The first rule that does not hold gives the status.
 type Assessment = Result<(), Health>;
 
 pub fn assess(group: &str, kind: &str, live: &Live) -> Health {
     let object = Object(live.json());
-    let verdict = require(!live.is_deleting(), || "being deleted".into()).and_then(|()| {
+    let status = require(!live.is_deleting(), || "being deleted".into()).and_then(|()| {
         object.is_observed(group == "apps" && kind != "ControllerRevision")?;
         match (group, kind) {
             ("apps", "Deployment") => object.deployment(),
@@ -30,7 +30,7 @@ pub fn assess(group: &str, kind: &str, live: &Live) -> Health {
             _ => Ok(()),
         }
     });
-    verdict.err().unwrap_or(Health::Healthy)
+    status.err().unwrap_or(Health::Healthy)
 }
 
 fn require(holds: bool, otherwise: impl FnOnce() -> String) -> Assessment {
@@ -66,9 +66,9 @@ impl<'a> Object<'a> {
 
     fn detail(self, kind: &str, state: &str) -> Detail {
         let condition = self.condition(kind);
-        let words = ["message", "reason"].iter().filter_map(|field| condition[field].as_str());
+        let texts = ["message", "reason"].iter().filter_map(|field| condition[field].as_str());
         Detail::new(format!("{kind} is {state}"))
-            .quoting(words.into_iter().find(|w| !w.is_empty()).unwrap_or(""))
+            .quoting(texts.into_iter().find(|text| !text.is_empty()).unwrap_or(""))
     }
 
     fn is_observed(self, must_report: bool) -> Assessment {
@@ -88,13 +88,13 @@ impl<'a> Object<'a> {
         }
     }
 
-    fn states(self, kind: &str, status: &str) -> bool {
+    fn has_condition(self, kind: &str, status: &str) -> bool {
         let condition = self.condition(kind);
         condition["status"] == status && self.is_current(&condition["observedGeneration"])
     }
 
     fn fails_on(self, kind: &str, status: &str) -> Assessment {
-        if self.states(kind, status) { Err(Health::Failed(self.detail(kind, status))) } else { Ok(()) }
+        if self.has_condition(kind, status) { Err(Health::Failed(self.detail(kind, status))) } else { Ok(()) }
     }
 
     fn reaches(self, field: &str, wanted: i64, what: &str) -> Assessment {
@@ -154,7 +154,7 @@ impl<'a> Object<'a> {
 
     fn custom(self) -> Assessment {
         self.fails_on("Stalled", "True")?;
-        if self.states("Reconciling", "True") {
+        if self.has_condition("Reconciling", "True") {
             return Err(Health::Progressing(self.detail("Reconciling", "True")));
         }
         if self.condition("Ready").is_null() { Err(Health::Unreported) } else { self.has("Ready") }
@@ -166,7 +166,7 @@ mod tests {
     use super::*;
     use crate::render::yaml;
 
-    /// One case a line: group and kind, the object at generation 2, and the verdict.
+    /// One case a line: group and kind, the object at generation 2, and the expected status.
     const CASES: &str = "
 /ConfigMap | | healthy
 /ConfigMap | metadata: {deletionTimestamp: x} | Progressing: being deleted
@@ -192,7 +192,7 @@ a.io/Issuer | status: {conditions: [{type: Ready, status: 'False', message: no a
 a.io/Issuer | status: {conditions: [{type: Stalled, status: 'True'}]} | Unhealthy: Stalled is True";
 
     #[test]
-    fn each_object_gets_its_verdict() {
+    fn each_object_gets_its_status() {
         for case in CASES.trim().lines() {
             let [kind, fields, expected] = case.split('|').map(str::trim).collect::<Vec<_>>()[..] else {
                 panic!("{case}")
@@ -200,9 +200,9 @@ a.io/Issuer | status: {conditions: [{type: Stalled, status: 'True'}]} | Unhealth
             let (group, kind) = kind.split_once('/').unwrap();
             let text = format!("{{metadata: {{generation: 2}}, {fields}}}");
             let live = serde_json::from_str(&yaml::to_json(&text, 1, 9999).unwrap().unwrap().json).unwrap();
-            let verdict = assess(group, kind, &live).verdict(true, false);
+            let status = assess(group, kind, &live).verdict(true, false);
             let actual =
-                verdict.map_or_else(|b| format!("{}: {}", b.reason, b.message), |()| "healthy".into());
+                status.map_or_else(|b| format!("{}: {}", b.reason, b.message), |()| "healthy".into());
             assert_eq!(actual, expected, "{case}");
         }
     }

@@ -46,7 +46,7 @@ pub fn desired(
     place: &str,
     from_secret: bool,
 ) -> Result<Desired, Error> {
-    settle_numbers(&mut object, 1)?;
+    normalise_numbers(&mut object, 1)?;
     let (id, version) = identify(&object, spec.default_namespace())?;
     let is_secret = id.is_secret();
     if let Value::Object(fields) = &mut object {
@@ -57,7 +57,7 @@ pub fn desired(
         if is_secret {
             fold_string_data(fields)?;
         }
-        // The aggregation controller owns these rules, and would fight us for them.
+        // The aggregation controller owns these rules, and would overwrite them after every apply.
         let aggregated = fields.get("aggregationRule").is_some_and(Value::is_object);
         if aggregated && id.group_kind() == ("rbac.authorization.k8s.io", "ClusterRole") {
             fields.remove("rules");
@@ -104,11 +104,11 @@ pub fn identify(object: &Value, default_namespace: &str) -> Result<(ObjectId, St
 }
 
 /// kubectl sends `1.0` as `1`, which is what lets it into an integer field. Also checks the depth.
-fn settle_numbers(value: &mut Value, depth: usize) -> Result<(), Error> {
+fn normalise_numbers(value: &mut Value, depth: usize) -> Result<(), Error> {
     match value {
         Value::Object(_) | Value::Array(_) if depth > MAX_DEPTH => return Err(Error::TooDeep),
-        Value::Object(map) => map.values_mut().try_for_each(|child| settle_numbers(child, depth + 1))?,
-        Value::Array(list) => list.iter_mut().try_for_each(|child| settle_numbers(child, depth + 1))?,
+        Value::Object(map) => map.values_mut().try_for_each(|child| normalise_numbers(child, depth + 1))?,
+        Value::Array(list) => list.iter_mut().try_for_each(|child| normalise_numbers(child, depth + 1))?,
         Value::Number(number) if !number.is_i64() => {
             if let Some(float) = number.as_f64() {
                 *value = float.to_string().parse::<i64>().map_or_else(|_| float.into(), Value::from);

@@ -74,7 +74,7 @@ struct Templated {
     json: Box<str>,
     place: String,
     from_secret: bool,
-    /// Each part may have placeholders.
+    /// Each part of the ID may still contain placeholders.
     id: ObjectId,
     orphan: bool,
 }

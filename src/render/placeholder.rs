@@ -23,7 +23,7 @@ pub enum Filter {
     Base64,
     Int,
     Bool,
-    /// Most likely a typo, so it is an error rather than text.
+    /// An unknown filter is most likely a typo, so it is an error rather than plain text.
     Unknown,
 }
 

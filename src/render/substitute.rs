@@ -31,9 +31,9 @@ pub fn target_values(target: &ClusterTarget, placeholders: &BTreeSet<String>) ->
 /// What one target's placeholders stand for.
 pub struct Variables<'a> {
     target_name: &'a str,
-    /// These win over all layers.
+    /// These values take precedence over all layers.
     target_values: &'a TargetValues,
-    /// Later ones win.
+    /// A later layer takes precedence over an earlier one.
     layers: Vec<Layer<'a>>,
 }
 
@@ -66,7 +66,7 @@ enum Layer<'a> {
     Secret(&'a SourceData),
 }
 
-/// Names placeholders, and never quotes a value.
+/// An error names the placeholder, and never quotes its value.
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
 pub enum Error {
     #[error("{0} is not set")]
@@ -117,7 +117,7 @@ pub fn placeholders(object: &Value) -> BTreeSet<String> {
     found
 }
 
-/// Also tells whether a value from a Secret went in.
+/// Returns the object with its placeholders filled in, and whether any value came from a Secret.
 pub fn fill(object: Value, variables: &Variables<'_>) -> Result<(Value, bool), Error> {
     let mut substituter = Substituter { variables, used_secret: false, bytes_left: MAX_OBJECT_BYTES };
     for path in ["/apiVersion", "/kind", "/metadata/name", "/metadata/namespace"] {
@@ -150,7 +150,7 @@ impl Substituter<'_> {
         }
     }
 
-    /// Text that shows up in statuses and messages.
+    /// Fills in a key or a name. These appear in statuses and messages, so they may not use a Secret.
     fn name(&mut self, text: &str) -> Result<String, Error> {
         Ok(self.string(text, true)?.as_str().unwrap_or_default().to_owned())
     }

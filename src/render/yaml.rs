@@ -10,7 +10,7 @@ use serde_json::{Value, value::RawValue};
 
 use super::{MAX_DEPTH, TOO_DEEP, TOO_LARGE, scalar, text::Document};
 
-/// Never quotes the text.
+/// An error never quotes the text, because it may come from a Secret.
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
 #[error("{problem}")]
 pub struct Error {
@@ -23,7 +23,7 @@ impl Error {
         Self { line, problem: problem.into() }
     }
 
-    /// Points to what pasting may have brought into the text, and is hard to see.
+    /// Adds a hint about characters that pasting often brings into a text, and that are easy to miss.
     #[must_use]
     pub fn with_hint(mut self, text: &str) -> Self {
         if text.contains('\u{a0}') {

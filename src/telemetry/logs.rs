@@ -20,7 +20,7 @@ pub fn init(format: Format, level: LevelFilter) {
         Format::Text => layer.with_ansi(std::io::stderr().is_terminal()).boxed(),
         Format::Json => layer.json().flatten_event(true).with_span_list(false).boxed(),
     };
-    // Libraries log whole responses, which may hold Secrets. So no setting lets them through.
+    // Libraries log whole responses, which may hold Secrets, so their logs are dropped at every level.
     let ours = Targets::new().with_target(env!("CARGO_CRATE_NAME"), level);
     tracing_subscriber::registry().with(ours).with(layer).try_init().ok();
 }

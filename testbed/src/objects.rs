@@ -94,7 +94,7 @@ pub fn condition<'a>(resource: &'a Value, kind: &str) -> &'a Value {
     conditions.and_then(|all| all.iter().find(|condition| condition["type"] == kind)).unwrap_or(&Value::Null)
 }
 
-/// Whether its Ready condition has this reason, and speaks of its generation.
+/// Whether its Ready condition has this reason, and refers to its generation.
 pub fn has_reason(resource: &Value, reason: &str) -> bool {
     let ready = condition(resource, "Ready");
     ready["reason"] == reason && ready["observedGeneration"] == resource["metadata"]["generation"]

@@ -115,7 +115,7 @@ impl Operator {
         });
     }
 
-    /// The whole answer, or nothing.
+    /// Returns the whole response, or an empty string if the request fails.
     pub fn http(&self, path: &str) -> String {
         let mut answer = String::new();
         if let Ok(mut stream) = TcpStream::connect(("127.0.0.1", self.port.number)) {
@@ -133,7 +133,7 @@ impl Operator {
             .find_map(|line| line.strip_prefix(series)?.strip_prefix(' ')?.parse().ok())
     }
 
-    /// Of all its runs.
+    /// The logs of all its runs.
     pub fn log(&self) -> String {
         String::from_utf8_lossy(&std::fs::read(&self.log).unwrap()).into_owned()
     }

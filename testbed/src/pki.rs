@@ -13,7 +13,7 @@ pub static AUTHORITY: LazyLock<Authority> = LazyLock::new(Authority::generate);
 
 pub struct Authority(CertifiedIssuer<'static, KeyPair>);
 
-/// As PEM.
+/// The certificate and the key are in PEM format.
 pub struct Identity {
     pub certificate: String,
     pub key: String,

@@ -56,7 +56,7 @@ pub fn keep_running(processes: Vec<Process>) -> String {
     format!("kill -9 {}; rm -r {}", ids.collect::<Vec<_>>().join(" "), ROOT.0.display())
 }
 
-/// Dropping it kills it.
+/// A child process, which is killed when this value is dropped.
 pub struct Process {
     child: Child,
     watchdog: Watchdog,
@@ -85,7 +85,7 @@ impl Process {
 
     pub fn exited(&mut self) -> Option<ExitStatus> {
         let status = self.child.try_wait().unwrap()?;
-        // Its ID may go to somebody else now.
+        // The process has ended, so the system may give its ID to another one.
         self.watchdog.dismiss();
         Some(status)
     }

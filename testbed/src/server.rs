@@ -12,7 +12,7 @@ const ADMIN_TOKEN: &str = "admin-token";
 /// An administrator too, under a name of its own, so that its requests can be counted.
 pub const OPERATOR_TOKEN: &str = "operator-token-4f9a1c";
 
-/// The 34 of Kubernetes 1.34.
+/// The minor version of Kubernetes, such as 34 for 1.34.
 pub static MINOR_VERSION: LazyLock<u32> = LazyLock::new(|| {
     run(tool("kube-apiserver").arg("--version"), "").success().split('.').nth(1).unwrap().parse().unwrap()
 });

@@ -190,7 +190,7 @@ fn after_random_changes_outages_and_kills_each_target_holds_exactly_what_the_man
         for _ in 0..model.random.usize(1..4) {
             model.step();
         }
-        // Not a wait for anything: it picks the instant of the kill, in an apply or around a prune.
+        // This sleep waits for no condition. It picks when the kill happens: in an apply or around a prune.
         let pause =
             if model.random.u8(..8) == 0 { model.random.u64(4950..5150) } else { model.random.u64(..200) };
         std::thread::sleep(Duration::from_millis(pause));

@@ -40,7 +40,7 @@ fn an_object_that_moves_between_manifests_keeps_its_uid_under_any_target_name() 
     let uids = || [case.away.uid("ConfigMap/a"), case.away.uid("ConfigMap/b")];
     let before = uids();
 
-    // The second heir cannot apply yet, and the object waits for it.
+    // The manifest that takes over b cannot apply yet, so b must stay until it can.
     case.declare("old", &[], "");
     case.declare("new", &[config_map("a", "2")], "");
     case.declare("slow", &[config_map("b", "2")], "{targetRef: {name: alias}, dependsOn: [{name: gate}]}");

@@ -98,7 +98,7 @@ fn objects_whose_crd_is_gone_count_as_pruned() {
 
 #[test]
 fn behind_a_broken_api_service_nothing_counts_as_gone_and_other_kinds_carry_on() {
-    // It would stop namespace deletion on a shared cluster.
+    // This test has its own cluster, because it would stop namespace deletion on a shared one.
     let cluster = Server::started();
     let case = Case::custom(&cluster, |_, _| {}).connected();
     let (kind, service) = (case.define("Widget", false), format!("APIService/v1.{}", case.group()));
@@ -197,7 +197,7 @@ fn moving_to_another_target_cleans_the_first_whenever_it_returns() {
 }
 
 #[test]
-fn an_object_that_is_wanted_again_during_a_slow_pass_is_not_deleted() {
+fn an_object_that_is_wanted_again_during_a_slow_reconcile_is_not_deleted() {
     let (case, gateway) = (Case::bare(), Gateway::new(&AWAY));
     case.home.apply(credentials("prod", &gateway.url()));
     case.home.apply(target("prod"));
@@ -208,7 +208,7 @@ fn an_object_that_is_wanted_again_during_a_slow_pass_is_not_deleted() {
     case.deliver("m", &[], "manifestsFrom: [{configMapRef: {name: source}}]");
     let uid = case.away.uid("ConfigMap/b");
 
-    // The pass that is about to delete b is throttled until the source has it again.
+    // The reconcile that is about to delete b is throttled until the source has it again.
     let (asked, first_read) = std::sync::mpsc::channel();
     let throttled =
         move || asked.send(()).ok().and(http::Response::builder().status(429).body(String::new()).ok());

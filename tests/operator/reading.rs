@@ -1,4 +1,4 @@
-//! Text means what it means to kubectl.
+//! The operator reads YAML and JSON exactly as kubectl does.
 
 use crate::support::*;
 
@@ -55,7 +55,7 @@ fn yaml_gives_the_same_objects_as_kubectl_apply() {
 
 #[test]
 fn flux_gives_the_same_objects_as_kubectl_apply() {
-    // Its CRDs would slow the shared clusters down.
+    // This test has its own cluster, because its CRDs would slow the shared ones down.
     let (ours, theirs) = (Server::started(), Server::started());
     let case = Case::custom(&ours, |_, _| {}).connected();
     let export = run(tool("flux").args(["install", "--export"]), "").success();

@@ -27,7 +27,7 @@ pub static AWAY: LazyLock<Server> = LazyLock::new(|| {
 });
 
 pub struct Case {
-    /// Of its namespaces.
+    /// The name of the case's namespace on both clusters.
     pub name: String,
     /// The management cluster.
     pub home: Api,
@@ -259,7 +259,7 @@ pub fn annotated(object: Value, name: &str, value: &str) -> Value {
     object.with(json!({"metadata": {"annotations": {format!("whenready.dev/{name}"): value}}}))
 }
 
-/// The API server refuses it for good.
+/// An object that the API server always refuses.
 pub fn invalid(name: &str) -> Value {
     object("v1", "ConfigMap", name).with("data: {'not a key': x}")
 }

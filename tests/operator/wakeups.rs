@@ -24,7 +24,7 @@ fn assert_wakes(case: &Case, cluster: &Server, retried_path: &str, change: impl 
     assert!(has_reason(&manifest, "Ready"), "{retried_path}: {}", manifest["status"]);
 }
 
-/// A broken APIService would stop namespace deletion on the shared cluster, so this has its own.
+/// A broken APIService would stop namespace deletion on the shared cluster, so this test starts another.
 #[test]
 fn a_namespace_a_crd_and_an_api_service_each_wake_what_waits_for_them() {
     let cluster = &Server::started();

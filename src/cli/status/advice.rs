@@ -2,7 +2,7 @@
 
 use crate::api::Reason;
 
-pub const UNSEEN: &str =
+pub const NOT_RECONCILED: &str =
     "The operator has not looked at this yet. If that lasts, check that it runs and serves this namespace.";
 
 pub fn on(reason: Reason) -> Option<&'static str> {

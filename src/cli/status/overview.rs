@@ -16,8 +16,8 @@ use crate::{
     cli::output::Colour,
 };
 
-/// Of targets and of objects.
-const LISTED: usize = 3;
+/// At most this many targets are listed for a manifest, and this many objects for a target.
+const MAX_CAUSES: usize = 3;
 
 #[derive(Serialize)]
 pub struct Overview {
@@ -36,7 +36,7 @@ pub struct Node {
     pub message: String,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     causes: Vec<Self>,
-    /// Only at the end of a chain.
+    /// Only a root cause has advice, so this is `None` if there are `causes`.
     #[serde(skip_serializing_if = "Option::is_none")]
     advice: Option<&'static str>,
 }
@@ -49,30 +49,30 @@ pub fn of(snapshot: &Snapshot) -> Overview {
 }
 
 pub fn manifest(snapshot: &Snapshot, manifest: &ManagedManifest) -> Node {
-    Walk { snapshot, seen: HashSet::new() }.manifest(manifest)
+    CauseFinder { snapshot, seen: HashSet::new() }.manifest(manifest)
 }
 
 fn target(target: &ClusterTarget) -> Node {
     Node::of("ClusterTarget", target, target.status.as_ref().map_or(&[], |status| &status.conditions))
 }
 
-struct Walk<'a> {
+struct CauseFinder<'a> {
     snapshot: &'a Snapshot,
     /// Each manifest is explained once.
     seen: HashSet<Key>,
 }
 
-impl Walk<'_> {
+impl CauseFinder<'_> {
     fn manifest(&mut self, manifest: &ManagedManifest) -> Node {
         let node = Node::of(
             "ManagedManifest",
             manifest,
             manifest.status.as_ref().map_or(&[], |status| &status.conditions),
         );
-        if node.ready || node.advice == Some(advice::UNSEEN) || !self.seen.insert(Key::of(manifest)) {
+        if node.ready || node.advice == Some(advice::NOT_RECONCILED) || !self.seen.insert(Key::of(manifest)) {
             return node;
         }
-        let states = manifest.status.iter().flat_map(|status| &status.not_ready).take(LISTED);
+        let states = manifest.status.iter().flat_map(|status| &status.not_ready).take(MAX_CAUSES);
         let causes = states.flat_map(|state| self.causes_on(manifest, state)).collect();
         node.caused_by(causes)
     }
@@ -123,7 +123,7 @@ impl Walk<'_> {
                         &object.message,
                     )
                 };
-                objects.take(LISTED).map(node).collect()
+                objects.take(MAX_CAUSES).map(node).collect()
             }
         }
     }
@@ -150,7 +150,7 @@ impl Node {
         {
             Some(ready) => Self::new(kind, &name, ready.holds(), &ready.reason, &ready.message),
             None => Self {
-                advice: Some(advice::UNSEEN),
+                advice: Some(advice::NOT_RECONCILED),
                 ..Self::new(kind, &name, false, "Pending", "no status for this generation yet")
             },
         };
@@ -161,7 +161,7 @@ impl Node {
         Self { advice: self.advice.filter(|_| causes.is_empty()), causes, ..self }
     }
 
-    /// The lines below its own.
+    /// The lines that follow this node's line: its causes, or its advice.
     pub fn explanation(&self, indent: &str) -> String {
         let cause = |cause: &Self| {
             let line = format!(

@@ -19,9 +19,9 @@ use crate::{
     cli::Error,
 };
 
-/// Changes come in bursts, and are shown together.
-const SETTLING: Duration = Duration::from_millis(50);
-/// In case a watch is not allowed, or what changed is not watched.
+/// Changes come in bursts, so a short wait lets them be shown together.
+const DEBOUNCE: Duration = Duration::from_millis(50);
+/// Polling covers the cases where a watch is forbidden, or where the kind that changed is not watched.
 const POLL_INTERVAL: Duration = Duration::from_secs(2);
 
 #[derive(Default)]
@@ -58,9 +58,9 @@ where
     }
 }
 
-pub struct Follower(SelectAll<BoxStream<'static, ()>>);
+pub struct ChangeWatcher(SelectAll<BoxStream<'static, ()>>);
 
-impl Follower {
+impl ChangeWatcher {
     pub fn new(client: &Client, namespace: Option<&str>) -> Self {
         fn changes<K>(api: Api<PartialObjectMeta<K>>) -> BoxStream<'static, ()>
         where
@@ -76,7 +76,7 @@ impl Follower {
 
     pub async fn changed(&mut self) {
         tokio::time::timeout(POLL_INTERVAL, self.0.next()).await.ok();
-        tokio::time::sleep(SETTLING).await;
+        tokio::time::sleep(DEBOUNCE).await;
         while self.0.next().now_or_never().flatten().is_some() {}
     }
 }

@@ -48,7 +48,7 @@ fn find(document: &str, steps: &[&str]) -> Option<(usize, bool)> {
         let mut position = 0;
         let hit = events.find(|(event, _)| {
             let is_child = depth == 0 && event.is_node();
-            let is_it = match event {
+            let is_match = match event {
                 Event::Scalar(key, ..) if is_map => position % 2 == 0 && key == step,
                 _ => !is_map && step.parse() == Ok(position),
             };
@@ -58,7 +58,7 @@ fn find(document: &str, steps: &[&str]) -> Option<(usize, bool)> {
                 Event::MappingEnd | Event::SequenceEnd => -1,
                 _ => 0,
             };
-            (is_child && is_it) || depth < 0
+            (is_child && is_match) || depth < 0
         });
         let Some((event, span)) = hit.filter(|(event, _)| event.is_node()) else { break };
         node = if is_map { events.next()?.0 } else { event };

@@ -18,7 +18,7 @@ impl Default for Schemas {
 }
 
 impl Schemas {
-    /// Nothing for an object of another API group.
+    /// Finds no problems in an object of another API group.
     pub fn check(&self, object: &Value) -> Vec<Blocker> {
         let mut problems = Vec::new();
         let api_version = object["apiVersion"].as_str().unwrap_or_default();
