@@ -42,7 +42,7 @@ fn a_namespace_a_crd_and_an_api_service_each_wake_what_waits_for_them() {
             case.away.until_exists(&format!("APIService/v1.{}", case.group()));
             case.declare("m", &[case.custom_object("Widget", "a")], "");
             assert_wakes(&case, cluster, &format!("/{}/v1", case.group()), || {
-                drop(case.define("Widget", false))
+                drop(case.define("Widget", false));
             });
         });
         threads.spawn(|| {
