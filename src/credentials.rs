@@ -31,7 +31,7 @@ pub use self::{
 use self::{cloud::Cloud, exec::Stanza};
 use crate::{
     api::{Blocker, Reason, target::ClusterTargetSpec},
-    render::source::SourceData,
+    render::{Problem, source::SourceData},
 };
 
 /// Everything that a connection needs. Equal settings mean that the connection can stay.
@@ -104,16 +104,21 @@ struct Fields {
 pub const NO_CREDENTIAL: &str = "no token and no client certificate";
 
 pub fn read(input: &Input<'_>) -> Result<ConnectionSettings, Blocker> {
+    read_with_location(input).map_err(Blocker::from)
+}
+
+/// Like [`read`], but an error also says which field of the ClusterTarget it refers to, if any.
+pub fn read_with_location(input: &Input<'_>) -> Result<ConnectionSettings, Problem> {
     let in_secret = |blocker: Blocker| blocker.within(format_args!("Secret {}", input.spec.secret_ref.name));
     let fields = layout::recognise(input.spec, input.secret).map_err(in_secret)?;
     let address = address::read(&fields, input).map_err(in_secret)?;
     let login = match (cloud::read(input, fields.stanza.as_ref(), &address)?, &fields.stanza) {
         (Some(cloud), _) => Login::Cloud(Arc::new(cloud)),
-        (None, Some(stanza)) => return Err(in_secret(stanza.refusal())),
+        (None, Some(stanza)) => return Err(in_secret(stanza.refusal()).into()),
         (None, None) => static_login(&fields).map_err(in_secret)?,
     };
     if login == Login::Missing && input.spec.auth.as_ref().is_none_or(|auth| auth.service_account.is_none()) {
-        return Err(in_secret(incomplete(NO_CREDENTIAL)));
+        return Err(in_secret(incomplete(NO_CREDENTIAL)).into());
     }
     Ok(ConnectionSettings { address, login })
 }

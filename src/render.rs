@@ -16,7 +16,11 @@ pub mod substitute;
 pub mod text;
 pub mod yaml;
 
-use std::collections::{BTreeMap, HashMap};
+use std::{
+    collections::{BTreeMap, HashMap},
+    fmt,
+    sync::Arc,
+};
 
 use serde_json::{Value, value::RawValue};
 
@@ -42,15 +46,123 @@ const TOO_DEEP: &str = "nested deeper than 100 levels";
 /// The ConfigMaps and Secrets of a manifest that exist.
 pub type Sources = BTreeMap<(SourceKind, String), SourceData>;
 
-pub fn read(spec: &ManagedManifestSpec, sources: &Sources, key: &DigestKey) -> Result<Template, Blocker> {
+/// Where an object or a mistake is, as in `ConfigMap crds, key all.yaml, document 3, line 120`.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Location {
+    pub root: LocationRoot,
+    /// This is set if the root is a text of YAML or JSON documents.
+    pub position: Option<Position>,
+    /// The index in `items`, if the object is part of a list.
+    pub item: Option<usize>,
+}
+
+/// The text is shared, because the location of every object in a source has the same root.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum LocationRoot {
+    /// The path of a field in a resource, such as `spec.manifests[2]`. It is empty for the whole resource.
+    Field(Arc<str>),
+    /// One key of a ConfigMap or a Secret.
+    SourceKey { kind: SourceKind, name: Arc<str>, key: Arc<str> },
+    /// A file that was given on the command line.
+    File(Arc<str>),
+}
+
+/// Both numbers start at 1, and lines are counted from the start of the whole text.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Position {
+    pub document: usize,
+    pub line: usize,
+}
+
+impl Location {
+    pub fn field(path: impl Into<Arc<str>>) -> Self {
+        LocationRoot::Field(path.into()).into()
+    }
+
+    /// The path of the field, unless the location is outside the resource.
+    pub fn field_path(&self) -> Option<&str> {
+        match &self.root {
+            LocationRoot::Field(path) => Some(path),
+            LocationRoot::SourceKey { .. } | LocationRoot::File(_) => None,
+        }
+    }
+
+    pub fn line(&self) -> Option<usize> {
+        self.position.map(|position| position.line)
+    }
+}
+
+impl From<LocationRoot> for Location {
+    fn from(root: LocationRoot) -> Self {
+        Self { root, position: None, item: None }
+    }
+}
+
+impl fmt::Display for Location {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match &self.root {
+            LocationRoot::Field(text) | LocationRoot::File(text) => f.write_str(text)?,
+            LocationRoot::SourceKey { kind, name, key } => write!(f, "{kind} {name}, key {key}")?,
+        }
+        if let Some(Position { document, line }) = self.position {
+            write!(f, ", document {document}, line {line}")?;
+        }
+        if let Some(index) = self.item {
+            write!(f, ", items[{index}]")?;
+        }
+        Ok(())
+    }
+}
+
+/// A [`Blocker`] and its location. They become one message only in the conversion to a `Blocker`.
+#[derive(Clone, Debug)]
+pub struct Problem {
+    pub location: Option<Location>,
+    pub cause: Blocker,
+    /// Whether the full message starts with the location.
+    is_prefixed: bool,
+}
+
+impl Problem {
+    /// The full message is `LOCATION: CAUSE`.
+    pub fn at(location: &Location, cause: Blocker) -> Self {
+        Self { location: Some(location.clone()), cause, is_prefixed: true }
+    }
+
+    /// The full message is the cause alone, because the cause names the field itself.
+    pub fn about(location: Location, cause: Blocker) -> Self {
+        Self { location: Some(location), cause, is_prefixed: false }
+    }
+
+    pub fn invalid(location: &Location, cause: impl fmt::Display) -> Self {
+        Self::at(location, Blocker::invalid(cause.to_string()))
+    }
+}
+
+impl From<Blocker> for Problem {
+    fn from(cause: Blocker) -> Self {
+        Self { location: None, cause, is_prefixed: false }
+    }
+}
+
+impl From<Problem> for Blocker {
+    fn from(problem: Problem) -> Self {
+        match problem.location {
+            Some(location) if problem.is_prefixed => problem.cause.within(location),
+            _ => problem.cause,
+        }
+    }
+}
+
+pub fn read(spec: &ManagedManifestSpec, sources: &Sources, key: &DigestKey) -> Result<Template, Problem> {
     let mut template = Template::default();
     let mut reader =
-        Reader::new(|object, place: &str, sensitive| template.add(object, spec, key, place, sensitive));
+        Reader::new(|object, place: &Location, sensitive| template.add(object, spec, key, place, sensitive));
     for (index, inline) in spec.manifests.iter().flatten().enumerate() {
-        reader.document(inline.0.get(), &format!("spec.manifests[{index}]"), false)?;
+        reader.document(inline.0.get(), &Location::field(format!("spec.manifests[{index}]")), false)?;
     }
     if let Some(yaml) = &spec.yaml {
-        reader.text(yaml, "spec.yaml", false)?;
+        reader.text(yaml, &Location::field("spec.yaml"), false)?;
     }
     for source in &spec.manifests_from {
         reader.source(source, sources)?;
@@ -58,54 +170,55 @@ pub fn read(spec: &ManagedManifestSpec, sources: &Sources, key: &DigestKey) -> R
     // Text that came out empty is far more often a failed template than a wish to delete everything.
     if reader.seen == 0 && spec.manifests.is_none() {
         let message = "spec.yaml holds no objects; to deliver nothing, set manifests: []";
-        return Err(Blocker::new(Reason::WaitingForSource, message));
+        return Err(Problem::about(Location::field("spec"), Blocker::new(Reason::WaitingForSource, message)));
     }
     for (kind, name) in spec.variables_from.iter().filter_map(VariableSource::reference) {
         let state = sources
             .get(&(kind, name.clone()))
             .map_or(Some("not found"), |data| data.is_empty().then_some("is empty"));
         if let Some(state) = state {
-            return Err(Blocker::new(Reason::WaitingForSource, format!("{kind} {name} {state}")));
+            return Err(Blocker::new(Reason::WaitingForSource, format!("{kind} {name} {state}")).into());
         }
     }
     Ok(template)
 }
 
-/// Visits the objects of a text as they are written, each with its place.
+/// Visits the objects of a file as they are written, each with its location.
 pub fn for_each_object(
     text: &str,
     name: &str,
-    mut visit: impl FnMut(Value, &str) -> Result<(), Blocker>,
-) -> Result<(), Blocker> {
-    Reader::new(|object, place: &str, _| visit(object, place)).text(text, name, false)
+    mut visit: impl FnMut(Value, &Location) -> Result<(), Problem>,
+) -> Result<(), Problem> {
+    let file = LocationRoot::File(name.into()).into();
+    Reader::new(|object, place: &Location, _| visit(object, place)).text(text, &file, false)
 }
 
 /// The objects of `waitFor`, each with its version.
-pub fn awaited(spec: &ManagedManifestSpec) -> Result<Vec<(ObjectId, String)>, Blocker> {
+pub fn awaited(spec: &ManagedManifestSpec) -> Result<Vec<(ObjectId, String)>, Problem> {
     let parse = |(index, object): (usize, &ObjectRef)| {
         let namespace = object.namespace.as_deref().unwrap_or(spec.default_namespace());
         ObjectId::parse(&object.api_version, &object.kind, namespace, &object.name)
-            .map_err(|error| invalid(&format!("spec.waitFor[{index}]"), error))
+            .map_err(|error| Problem::invalid(&Location::field(format!("spec.waitFor[{index}]")), error))
     };
     spec.wait_for.iter().enumerate().map(parse).collect()
 }
 
 struct Reader<F> {
-    /// Gets each object, its place, and whether it comes from a Secret.
+    /// Gets each object, its location, and whether it comes from a Secret.
     visit: F,
     bytes_left: usize,
     /// Objects read so far, repeats included.
     seen: usize,
 }
 
-impl<F: FnMut(Value, &str, bool) -> Result<(), Blocker>> Reader<F> {
+impl<F: FnMut(Value, &Location, bool) -> Result<(), Problem>> Reader<F> {
     fn new(visit: F) -> Self {
         Self { visit, bytes_left: MAX_BYTES, seen: 0 }
     }
 
-    fn source(&mut self, source: &Source, sources: &Sources) -> Result<(), Blocker> {
+    fn source(&mut self, source: &Source, sources: &Sources) -> Result<(), Problem> {
         let Some((kind, reference)) = source.reference() else {
-            return Err(Blocker::invalid("each of spec.manifestsFrom needs configMapRef or secretRef"));
+            return Err(Blocker::invalid("each of spec.manifestsFrom needs configMapRef or secretRef").into());
         };
         let name = format!("{kind} {}", reference.name);
         let waiting = |state: &str| Blocker::new(Reason::WaitingForSource, format!("{name} {state}"));
@@ -115,18 +228,23 @@ impl<F: FnMut(Value, &str, bool) -> Result<(), Blocker>> Reader<F> {
 
         let seen_before = self.seen;
         for (key, bytes) in values {
-            let place = format!("{name}, key {key}");
-            let text = text::decode(bytes, self.bytes_left).map_err(|error| invalid(&place, error))?;
+            let place = Location::from(LocationRoot::SourceKey {
+                kind,
+                name: reference.name.as_str().into(),
+                key: key.into(),
+            });
+            let text =
+                text::decode(bytes, self.bytes_left).map_err(|error| Problem::invalid(&place, error))?;
             self.text(&text, &place, kind == SourceKind::Secret)?;
         }
-        if self.seen == seen_before { Err(waiting("holds no objects")) } else { Ok(()) }
+        if self.seen == seen_before { Err(waiting("holds no objects").into()) } else { Ok(()) }
     }
 
-    fn text(&mut self, text: &str, place: &str, sensitive: bool) -> Result<(), Blocker> {
+    fn text(&mut self, text: &str, place: &Location, sensitive: bool) -> Result<(), Problem> {
         let limit = self.bytes_left;
         for (number, document) in (1..).zip(text::documents(text, limit)) {
-            let at = |line| format!("{place}, document {number}, line {line}");
-            let document = document.map_err(|error| invalid(&at(error.line), &error))?;
+            let at = |line| Location { position: Some(Position { document: number, line }), ..place.clone() };
+            let document = document.map_err(|error| Problem::invalid(&at(error.line), &error))?;
             self.document(&document.json, &at(document.line), sensitive)?;
         }
         // Comments and blank lines count too, or many sources of them would cost without bound.
@@ -135,20 +253,21 @@ impl<F: FnMut(Value, &str, bool) -> Result<(), Blocker>> Reader<F> {
     }
 
     /// One object, or a list of them.
-    fn document(&mut self, json: &str, place: &str, sensitive: bool) -> Result<(), Blocker> {
-        self.bytes_left = self.bytes_left.checked_sub(json.len()).ok_or_else(|| invalid(place, TOO_LARGE))?;
+    fn document(&mut self, json: &str, place: &Location, sensitive: bool) -> Result<(), Problem> {
+        self.bytes_left =
+            self.bytes_left.checked_sub(json.len()).ok_or_else(|| Problem::invalid(place, TOO_LARGE))?;
         let fields: HashMap<String, &RawValue> = serde_json::from_str(json)
-            .map_err(|_| invalid(place, "expected an object with apiVersion, kind and metadata"))?;
+            .map_err(|_| Problem::invalid(place, "expected an object with apiVersion, kind and metadata"))?;
         // kubectl takes anything with `items` for a list.
         let Some(items) = fields.get("items") else {
             return self.object(parse(json, place)?, place, sensitive);
         };
         let items: Option<Vec<&RawValue>> =
-            serde_json::from_str(items.get()).map_err(|_| invalid(place, "items must be a list"))?;
+            serde_json::from_str(items.get()).map_err(|_| Problem::invalid(place, "items must be a list"))?;
         let text_of = |name| serde_json::from_str::<String>(fields.get(name)?.get()).ok();
         let item_kind = text_of("kind").and_then(|kind| Some(kind.strip_suffix("List")?.to_owned()));
         for (index, item) in items.into_iter().flatten().enumerate() {
-            let place = format!("{place}, items[{index}]");
+            let place = Location { item: Some(index), ..place.clone() };
             let mut object = parse(item.get(), &place)?;
             // The items of a typed list, as an API server returns it, name no type of their own.
             if object.is_object() && object["kind"].is_null() && object["apiVersion"].is_null() {
@@ -160,25 +279,24 @@ impl<F: FnMut(Value, &str, bool) -> Result<(), Blocker>> Reader<F> {
         Ok(())
     }
 
-    fn object(&mut self, object: Value, place: &str, sensitive: bool) -> Result<(), Blocker> {
+    fn object(&mut self, object: Value, place: &Location, sensitive: bool) -> Result<(), Problem> {
         self.seen += 1;
         (self.visit)(object, place, sensitive)
     }
 }
 
-fn parse(json: &str, place: &str) -> Result<Value, Blocker> {
+fn parse(json: &str, place: &Location) -> Result<Value, Problem> {
     if json.len() > MAX_OBJECT_BYTES {
-        return Err(invalid(place, "the object is larger than the 3 MiB that an API server accepts"));
+        return Err(Problem::invalid(
+            place,
+            "the object is larger than the 3 MiB that an API server accepts",
+        ));
     }
     // The text is well-formed by now. serde's messages for what is left quote no content.
     serde_json::from_str(json).map_err(|error| match error.to_string() {
-        message if message.starts_with("recursion limit") => invalid(place, TOO_DEEP),
-        message => invalid(place, message),
+        message if message.starts_with("recursion limit") => Problem::invalid(place, TOO_DEEP),
+        message => Problem::invalid(place, message),
     })
-}
-
-fn invalid(place: &str, problem: impl std::fmt::Display) -> Blocker {
-    Blocker::invalid(format!("{place}: {problem}"))
 }
 
 #[cfg(test)]

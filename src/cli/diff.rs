@@ -57,7 +57,7 @@ pub async fn run(args: Args, cluster: &connect::Options) -> Result<ExitCode, Err
     let found = args.files.objects()?;
     let schemas = Schemas::default();
     if let Some(problem) =
-        found.iter().find_map(|own| Some(schemas.check(&own.object).pop()?.within(&own.place)))
+        found.iter().find_map(|own| Some(Blocker::from(schemas.check(&own.object).pop()?).within(&own.place)))
     {
         return Err(problem.into());
     }
@@ -65,7 +65,7 @@ pub async fn run(args: Args, cluster: &connect::Options) -> Result<ExitCode, Err
     let mut proposals = Vec::new();
     for manifest in inputs.in_files::<ManagedManifest>()? {
         let sources = inputs.sources(&manifest).await?;
-        let template = render::read(&manifest.spec, &sources, &DigestKey::new(b""));
+        let template = render::read(&manifest.spec, &sources, &DigestKey::new(b"")).map_err(Blocker::from);
         proposals.push(Proposal { manifest, sources, template });
     }
     if proposals.is_empty() {

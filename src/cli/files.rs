@@ -12,7 +12,7 @@ use serde_json::Value;
 use super::Error;
 use crate::{
     api::{Blocker, Key, manifest::SourceKind},
-    render::{self, MAX_BYTES, source::SourceData, text},
+    render::{self, Location, MAX_BYTES, source::SourceData, text},
 };
 
 #[derive(clap::Args)]
@@ -34,7 +34,7 @@ pub struct File {
 pub struct Found {
     pub file: Arc<File>,
     /// As in `all.yaml, document 2, line 17`.
-    pub place: String,
+    pub place: Location,
     pub object: Value,
 }
 
@@ -94,7 +94,7 @@ fn objects_of(path: &Path, bytes: &[u8]) -> Result<Vec<Found>, Blocker> {
     let file = Arc::new(File { name, text });
     let mut found = Vec::new();
     render::for_each_object(&file.text, &file.name, |object, place| {
-        found.push(Found { file: file.clone(), place: place.to_owned(), object });
+        found.push(Found { file: file.clone(), place: place.clone(), object });
         Ok(())
     })?;
     Ok(found)

@@ -23,7 +23,7 @@ use crate::{
     health::cel::CelChecks,
     object::DigestKey,
     plan::dependencies,
-    render::{self, Sources, Template, substitute::Variables},
+    render::{self, Location, Problem, Sources, Template, substitute::Variables},
 };
 
 /// Check files offline, by the operator's own reading code
@@ -51,7 +51,8 @@ pub fn run(args: &Args) -> Result<ExitCode, Error> {
     let schemas = schema::Schemas::default();
     let files = Files::new(&all);
     for found in &all {
-        problems.extend(files.check(found, &schemas).iter().map(|blocker| lines::locate(found, blocker)));
+        problems
+            .extend(files.check(found, &schemas).into_iter().map(|problem| lines::locate(found, problem)));
     }
     for problem in &problems {
         let label = if is_error(problem) { Colour::Red.paint("error") } else { Colour::Yellow.paint("note") };
@@ -79,25 +80,30 @@ impl<'a> Files<'a> {
         Self { all, targets, manifests: all.iter().filter_map(|found| found.resource()?.ok()).collect() }
     }
 
-    fn check(&self, found: &Found, schemas: &schema::Schemas) -> Vec<Blocker> {
+    fn check(&self, found: &Found, schemas: &schema::Schemas) -> Vec<Problem> {
         let spec = &ManagedManifestSpec::default();
-        let as_object = Template::default().add(found.object.clone(), spec, &DigestKey::new(b""), "", false);
+        let whole = &Location::field("");
+        let as_object =
+            Template::default().add(found.object.clone(), spec, &DigestKey::new(b""), whole, false);
         let problems: Vec<_> = as_object.err().into_iter().chain(schemas.check(&found.object)).collect();
         if !problems.is_empty() {
             return problems;
         }
         match (found.resource(), found.resource()) {
             (Some(manifest), _) => {
-                manifest.map_or_else(|blocker| vec![blocker], |manifest| self.check_manifest(manifest))
+                manifest.map_or_else(|blocker| vec![blocker.into()], |manifest| self.check_manifest(manifest))
             }
-            (_, Some(target)) => {
-                target.and_then(|target| self.check_target(&target)).err().into_iter().collect()
-            }
+            (_, Some(target)) => target
+                .map_err(Problem::from)
+                .and_then(|target| self.check_target(&target))
+                .err()
+                .into_iter()
+                .collect(),
             (None, None) => Vec::new(),
         }
     }
 
-    fn check_target(&self, target: &ClusterTarget) -> Result<(), Blocker> {
+    fn check_target(&self, target: &ClusterTarget) -> Result<(), Problem> {
         let key = Key::of(target);
         let spec = &target.spec;
         let secret = |name| files::source(self.all, SourceKind::Secret, &key.sibling(name), "");
@@ -109,7 +115,7 @@ impl<'a> Files<'a> {
             cloud_identity_namespaces: vec![key.namespace.clone()],
             ..Policy::default()
         };
-        credentials::read(&Input {
+        credentials::read_with_location(&Input {
             spec,
             namespace: &key.namespace,
             secret: &target_secret,
@@ -119,17 +125,20 @@ impl<'a> Files<'a> {
         .map(drop)
     }
 
-    fn check_manifest(&self, mut manifest: ManagedManifest) -> Vec<Blocker> {
+    fn check_manifest(&self, mut manifest: ManagedManifest) -> Vec<Problem> {
         let key = Key::of(&manifest);
         let mut sources = Sources::new();
         let mut problems = Vec::new();
         for (kind, name) in manifest.spec.sources() {
             match files::source(self.all, kind, &key.sibling(name), "") {
                 Some(data) => drop(sources.insert((kind, name.clone()), data)),
-                None => problems.push(Blocker::new(
-                    Reason::WaitingForSource,
-                    format!("{kind} {name} is not among the files, so it is not checked"),
-                )),
+                None => problems.push(
+                    Blocker::new(
+                        Reason::WaitingForSource,
+                        format!("{kind} {name} is not among the files, so it is not checked"),
+                    )
+                    .into(),
+                ),
             }
         }
         let spec = &mut manifest.spec;
@@ -149,14 +158,20 @@ impl<'a> Files<'a> {
                 .map(|next| next.name.clone())
                 .collect()
         };
-        problems.extend(dependencies::check(&key.name, depends_on).err());
+        if let Err(cycle) = dependencies::check(&key.name, depends_on) {
+            problems.push(Problem::about(Location::field("spec.dependsOn"), cycle));
+        }
         problems.extend(CelChecks::compile(&spec.health_checks).err());
         problems.extend(render::awaited(spec).err());
         let digest_key = &DigestKey::new(b"");
         let template = match render::read(spec, &sources, digest_key) {
             Ok(template) => template,
-            // Its sources are all here, so there is nothing left to wait for.
-            Err(blocker) => return [problems, vec![Blocker::invalid(blocker.message)]].concat(),
+            Err(mut problem) => {
+                // The remaining sources are all among the files, so waiting would not help.
+                problem.cause = Blocker::invalid(problem.cause.message);
+                problems.push(problem);
+                return problems;
+            }
         };
         let is_selected = |target: &&ClusterTarget| {
             Key::of(*target).namespace == key.namespace

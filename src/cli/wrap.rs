@@ -12,7 +12,10 @@ use super::{
     resource_name,
 };
 use crate::{
-    api::manifest::{ManagedManifestSpec, SourceKind},
+    api::{
+        Blocker,
+        manifest::{ManagedManifestSpec, SourceKind},
+    },
     object::{DigestKey, digest::sha256_hex},
     render::{MAX_BYTES, Template},
 };
@@ -64,7 +67,9 @@ pub fn run(args: &Args, namespace: Option<&str>) -> Result<(), Error> {
     for found in args.files.objects()? {
         if found.is("v1", "Secret") { &mut secrets } else { &mut others }
             .push(format!("---\n{}", yaml(&found.object)));
-        template.add(found.object, &settings, &DigestKey::new(b""), &found.place, false)?;
+        template
+            .add(found.object, &settings, &DigestKey::new(b""), &found.place, false)
+            .map_err(Blocker::from)?;
     }
     let size = |documents: &[String]| documents.iter().map(String::len).sum::<usize>();
     if size(&secrets) + size(&others) > MAX_BYTES {

@@ -12,7 +12,7 @@ use super::{
 };
 use crate::{
     api::{Blocker, Reason, auth, condition::some_of},
-    render::source::SourceData,
+    render::{Location, Problem, source::SourceData},
 };
 
 /// The application that all AKS API servers accept tokens for.
@@ -65,7 +65,7 @@ pub(super) fn read(
     input: &Input<'_>,
     stanza: Option<&Stanza>,
     address: &Address,
-) -> Result<Option<Cloud>, Blocker> {
+) -> Result<Option<Cloud>, Problem> {
     let Some(auth) = &input.spec.auth else { return Ok(None) };
     let blocks = [
         (Provider::Aws, auth.aws.is_some()),
@@ -81,7 +81,8 @@ pub(super) fn read(
             (Some((data, reference.key.as_deref())), format!("spec.auth, with Secret {}", reference.name))
         }
         (Some(reference), None) => {
-            return Err(Blocker::new(Reason::SecretNotFound, format!("Secret {} not found", reference.name)));
+            let message = format!("Secret {} not found", reference.name);
+            return Err(Blocker::new(Reason::SecretNotFound, message).into());
         }
         (None, _)
             if input.policy.cloud_identity_namespaces.iter().any(|granted| granted == input.namespace) =>
@@ -96,8 +97,7 @@ pub(super) fn read(
             return Err(not_allowed(format!(
                 "spec.auth has no secretRef, and the operator's own cloud identity is not granted to the namespace {}; \
                  add a secretRef, or {remedy}",
-                input.namespace
-            )));
+                input.namespace )).into());
         }
     };
     let no_arguments = Arguments::default();
@@ -107,7 +107,7 @@ pub(super) fn read(
         (_, Some(block)) if provider == Provider::Azure => azure(block, arguments, source).map(Cloud::Azure),
         _ => source.map(|(data, key)| gcp_key(data, key)).transpose().map(Cloud::Gcp),
     };
-    cloud.map(Some).map_err(|blocker| blocker.within(subject))
+    cloud.map(Some).map_err(|blocker| Problem::about(Location::field("spec.auth"), blocker.within(subject)))
 }
 
 /// A value in the `auth` block takes precedence over an argument of the `exec` stanza.

@@ -12,8 +12,9 @@ use cel::{
 
 use super::{Detail, Health};
 use crate::{
-    api::{Blocker, manifest::HealthCheck},
+    api::manifest::HealthCheck,
     object::{Live, ObjectId},
+    render::{Location, Problem},
 };
 
 const MAX_NESTING: usize = 32;
@@ -32,11 +33,11 @@ pub struct CelCheck {
 }
 
 impl CelChecks {
-    pub fn compile(checks: &[HealthCheck]) -> Result<Self, Blocker> {
+    pub fn compile(checks: &[HealthCheck]) -> Result<Self, Problem> {
         let compile_one = |(index, check): (usize, &HealthCheck)| {
             let compile = |field, text: &str| {
                 compile(text).map_err(|problem| {
-                    Blocker::invalid(format!("spec.healthChecks[{index}].{field}: {problem}"))
+                    Problem::invalid(&Location::field(format!("spec.healthChecks[{index}].{field}")), problem)
                 })
             };
             Ok(Arc::new(CelCheck {

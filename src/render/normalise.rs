@@ -3,7 +3,7 @@
 use base64::{Engine, engine::general_purpose::STANDARD};
 use serde_json::{Map, Value};
 
-use super::{MAX_DEPTH, TOO_DEEP};
+use super::{Location, MAX_DEPTH, TOO_DEEP};
 use crate::{
     api::manifest::{AdoptionPolicy, ManagedManifestSpec},
     object::{
@@ -43,7 +43,7 @@ pub fn desired(
     mut object: Value,
     spec: &ManagedManifestSpec,
     key: &DigestKey,
-    place: &str,
+    place: &Location,
     from_secret: bool,
 ) -> Result<Desired, Error> {
     normalise_numbers(&mut object, 1)?;
@@ -81,7 +81,7 @@ pub fn desired(
         expires: id.group_kind() == ("batch", "Job") && object["spec"]["ttlSecondsAfterFinished"].is_number(),
         backends: if id.stage() == Stage::Interceptors { backends(&object) } else { Vec::new() },
         json: json.into(),
-        place: place.to_owned(),
+        place: place.to_string(),
         id,
         version,
         sensitive,

@@ -8,7 +8,7 @@ use std::{
 use serde_json::Value;
 
 use super::{
-    MAX_BYTES, TOO_LARGE, invalid, normalise, parse,
+    Location, MAX_BYTES, Problem, TOO_LARGE, normalise, parse,
     placeholder::could_become,
     substitute::{self, TargetValues, Variables},
 };
@@ -72,7 +72,7 @@ pub struct Template {
 
 struct Templated {
     json: Box<str>,
-    place: String,
+    place: Location,
     from_secret: bool,
     /// Each part of the ID may still contain placeholders.
     id: ObjectId,
@@ -95,19 +95,19 @@ impl Template {
         object: Value,
         spec: &ManagedManifestSpec,
         key: &DigestKey,
-        place: &str,
+        place: &Location,
         from_secret: bool,
-    ) -> Result<(), Blocker> {
+    ) -> Result<(), Problem> {
         let placeholders = substitute::placeholders(&object);
         if placeholders.is_empty() {
             let desired = normalise::desired(object, spec, key, place, from_secret)
-                .map_err(|error| invalid(place, error))?;
+                .map_err(|error| Problem::invalid(place, error))?;
             Arc::make_mut(&mut self.fixed).insert(desired)?;
         } else {
             self.placeholders.extend(placeholders);
             match normalise::identify(&object, spec.default_namespace()) {
                 Ok(_) | Err(normalise::Error::Identity(_)) => {}
-                Err(error) => return Err(invalid(place, error)),
+                Err(error) => return Err(Problem::invalid(place, error)),
             }
             let text = |path| object.pointer(path).and_then(Value::as_str).filter(|text| !text.is_empty());
             let [group, kind, name] =
@@ -123,13 +123,13 @@ impl Template {
             self.templated.push(Templated {
                 orphan,
                 json: object.to_string().into(),
-                place: place.to_owned(),
+                place: place.clone(),
                 from_secret,
                 id,
             });
         }
         if self.fixed.list.len() + self.templated.len() > MAX_OBJECTS {
-            return Err(Blocker::invalid("the manifest has more than 5000 objects"));
+            return Err(Blocker::invalid("the manifest has more than 5000 objects").into());
         }
         Ok(())
     }
@@ -162,22 +162,22 @@ impl Template {
         variables: &Variables<'_>,
         spec: &ManagedManifestSpec,
         key: &DigestKey,
-    ) -> Result<Objects, Blocker> {
+    ) -> Result<Objects, Problem> {
         let mut objects = Objects::clone(&self.fixed);
         let mut bytes: usize = objects.iter().map(|object| object.json.len()).sum();
         for Templated { json, place, from_secret, .. } in &self.templated {
             let (object, used_secret) =
                 substitute::fill(parse(json, place)?, variables).map_err(|error| match error {
                     substitute::Error::Unset(_) => {
-                        Blocker::new(Reason::WaitingForVariable, format!("{place}: {error}"))
+                        Problem::at(place, Blocker::new(Reason::WaitingForVariable, error.to_string()))
                     }
-                    _ => invalid(place, error),
+                    _ => Problem::invalid(place, error),
                 })?;
             let desired = normalise::desired(object, spec, key, place, *from_secret || used_secret);
-            let desired = desired.map_err(|error| invalid(place, error))?;
+            let desired = desired.map_err(|error| Problem::invalid(place, error))?;
             bytes += desired.json.len();
             if bytes > MAX_BYTES {
-                return Err(invalid(place, TOO_LARGE));
+                return Err(Problem::invalid(place, TOO_LARGE));
             }
             objects.insert(desired)?;
         }

@@ -13,6 +13,7 @@ fn read_spec(mut spec: Value, sources: &Sources) -> Result<Objects, Blocker> {
     spec["targetRef"] = json!({"name": "t"});
     read(&serde_json::from_str(&spec.to_string()).unwrap(), sources, &DigestKey::new(b"key"))
         .map(|template| Objects::clone(template.fixed().unwrap()))
+        .map_err(Blocker::from)
 }
 
 /// The objects of a valid spec, for the tests of other modules too.

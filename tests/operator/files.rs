@@ -59,6 +59,32 @@ fn validate_names_file_and_line() {
 }
 
 #[test]
+fn validate_finds_the_line_in_a_list_and_for_a_message_that_starts_with_no_path() {
+    let list = "kind: List
+items:
+  - {apiVersion: v1, kind: Secret, metadata: {name: s}, stringData: {server: a.test, token: t}}
+  - apiVersion: whenready.dev/v1alpha1
+    kind: ManagedManifest
+    metadata: {name: m}
+    spec:
+      targetRef: {name: prod}
+      yaml: '# nothing'
+  - apiVersion: whenready.dev/v1alpha1
+    kind: ClusterTarget
+    metadata: {name: prod}
+    spec:
+      secretRef: {name: s}
+      auth: {aws: {secretRef: {name: s}}}
+";
+    let output = offline("validate -f -", list);
+    for expected in
+        [":7: spec.yaml holds no objects", ":15: spec.auth, with Secret s: aws.clusterName is missing"]
+    {
+        assert!(output.stdout.contains(&format!("standard input{expected}")), "{output:?}");
+    }
+}
+
+#[test]
 fn validate_reads_folders_and_uses_the_sources_in_them() {
     let folder = scratch("files");
     let validate = || offline(&format!("validate -f {}", folder.display()), "");

@@ -110,7 +110,7 @@ impl<'a> Preview<'a> {
         for reference in self.spec().target_config_maps().filter(|_| template.fixed().is_none()) {
             remote.push(self.cluster.variables(reference).await?);
         }
-        template.fill(
+        Ok(template.fill(
             &Variables::of(
                 self.spec(),
                 &self.proposal.sources,
@@ -120,7 +120,7 @@ impl<'a> Preview<'a> {
             ),
             self.spec(),
             &DigestKey::new(b""),
-        )
+        )?)
     }
 
     async fn apply(&self, object: &Desired, all: &Objects) -> Result<Option<Change>, cluster::Error> {

@@ -1,35 +1,37 @@
-//! From a place in a resource, as messages name it, to a line of its file.
+//! From a location in a resource to a line of its file.
 
 use granit_parser::{Event, Parser, ScalarStyle};
 
-use crate::{api::Blocker, cli::files::Found};
+use crate::{
+    api::Blocker,
+    cli::files::Found,
+    render::{Location, Problem},
+};
 
-/// Puts `FILE:LINE` before a message that may start with a path, such as `spec.manifests[2]`.
-pub fn locate(found: &Found, blocker: &Blocker) -> Blocker {
-    let message = blocker.message.trim_start_matches(": ");
-    let (place, _) = message.split_once(": ").unwrap_or_default();
-    let mut line = number_after(&found.place, ", line ").unwrap_or(1);
-    let path = place.split(',').next().unwrap_or_default();
-    let in_list =
-        found.place.rsplit_once(", ").map(|(_, last)| last).filter(|last| last.starts_with("items["));
-    let steps: Vec<_> = in_list
-        .into_iter()
-        .chain([path])
-        .flat_map(|path| path.split(['.', '[', ']']))
-        .filter(|step| !step.is_empty())
-        .collect();
-
-    let document: String = found.file.text.split_inclusive('\n').skip(line - 1).collect();
-    if let Some((offset, is_block)) = find(&document, &steps) {
-        // Within `yaml: |`, each line of the text is a line of the file.
-        line +=
-            offset + number_after(place, ", line ").filter(|_| is_block && path == "spec.yaml").unwrap_or(0);
-    }
-    Blocker { message: format!("{}:{line}: {message}", found.file.name), ..*blocker }
+/// Puts `FILE:LINE` before the message of a problem with this object.
+pub fn locate(found: &Found, problem: Problem) -> Blocker {
+    let location = problem.location.as_ref();
+    let line = line_of(found, location);
+    // The whole resource has an empty path, which would leave a stray colon in the message.
+    let is_whole = location.and_then(Location::field_path) == Some("");
+    let blocker = if is_whole { problem.cause } else { problem.into() };
+    blocker.within(format_args!("{}:{line}", found.file.name))
 }
 
-fn number_after(text: &str, label: &str) -> Option<usize> {
-    text.rsplit_once(label)?.1.split(',').next()?.parse().ok()
+/// The line of the field, or the line where the object starts if the location is not one of its fields.
+fn line_of(found: &Found, location: Option<&Location>) -> usize {
+    let start = found.place.line().unwrap_or(1);
+    let path = location.and_then(Location::field_path).unwrap_or_default();
+    let item = found.place.item.map(|index| index.to_string());
+    let to_object = item.iter().flat_map(|index| ["items", index]);
+    let to_field = path.split(['.', '[', ']']).filter(|step| !step.is_empty());
+    let steps: Vec<_> = to_object.chain(to_field).collect();
+
+    let document: String = found.file.text.split_inclusive('\n').skip(start - 1).collect();
+    let Some((offset, is_block)) = find(&document, &steps) else { return start };
+    // Within `yaml: |`, each line of the text is a line of the file.
+    let in_block = location.and_then(Location::line).filter(|_| is_block);
+    start + offset + in_block.unwrap_or(0)
 }
 
 /// How many lines down the path leads, as far as it exists, and whether it ends at a literal block.

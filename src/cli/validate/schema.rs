@@ -3,10 +3,11 @@
 use serde_json::Value;
 
 use crate::{
-    api::{Blocker, crd},
+    api::crd,
     cli::resource_name,
     health::cel,
     object::live::items,
+    render::{Location, Problem},
 };
 
 pub struct Schemas([Value; 3]);
@@ -19,7 +20,7 @@ impl Default for Schemas {
 
 impl Schemas {
     /// Finds no problems in an object of another API group.
-    pub fn check(&self, object: &Value) -> Vec<Blocker> {
+    pub fn check(&self, object: &Value) -> Vec<Problem> {
         let mut problems = Vec::new();
         let api_version = object["apiVersion"].as_str().unwrap_or_default();
         match self.0.iter().find(|crd| crd["spec"]["names"]["kind"] == object["kind"]) {
@@ -29,32 +30,34 @@ impl Schemas {
                     schema["properties"][field] = Value::Null;
                 }
                 if object["metadata"]["name"].as_str().is_some_and(|name| resource_name(name).is_err()) {
-                    problems.push(
-                        "metadata.name: must be lower-case letters, digits, dashes and dots".to_owned(),
-                    );
+                    problems.push(invalid(
+                        "metadata.name",
+                        "must be lower-case letters, digits, dashes and dots",
+                    ));
                 }
                 check("", object, &schema, &mut problems);
             }
             Some(_) if api_version.starts_with("whenready.") => {
-                problems.push("apiVersion: must be whenready.dev/v1alpha1".to_owned());
+                problems.push(invalid("apiVersion", "must be whenready.dev/v1alpha1"));
             }
             None if api_version.starts_with("whenready.dev/") => {
-                problems.push(
-                    "kind: whenready.dev/v1alpha1 has ClusterTarget, ManagedManifest and Delivery".to_owned(),
-                );
+                problems.push(invalid(
+                    "kind",
+                    "whenready.dev/v1alpha1 has ClusterTarget, ManagedManifest and Delivery",
+                ));
             }
             _ => {}
         }
-        problems.into_iter().map(Blocker::invalid).collect()
+        problems
     }
 }
 
-fn check(path: &str, value: &Value, schema: &Value, problems: &mut Vec<String>) {
+fn check(path: &str, value: &Value, schema: &Value, problems: &mut Vec<Problem>) {
     if schema.is_null() {
         return;
     }
     if let Some(problem) = mismatch(value, schema) {
-        return problems.push(format!("{path}: {problem}"));
+        return problems.push(invalid(path, &problem));
     }
     let before = problems.len();
     let below = |name: &str| format!("{path}.{name}").trim_start_matches('.').to_owned();
@@ -66,14 +69,14 @@ fn check(path: &str, value: &Value, schema: &Value, problems: &mut Vec<String>) 
         for (name, child) in &*fields {
             match schema["properties"].get(name).or(schema.get("additionalProperties")) {
                 Some(child_schema) => check(&below(name), child, child_schema, problems),
-                None => problems.push(format!("{}: unknown field", below(name))),
+                None => problems.push(invalid(&below(name), "unknown field")),
             }
         }
         let missing = items(&schema["required"])
             .iter()
             .filter_map(Value::as_str)
             .filter(|name| !fields.contains_key(*name));
-        problems.extend(missing.map(|name| format!("{}: is required", below(name))));
+        problems.extend(missing.map(|name| invalid(&below(name), "is required")));
     }
     for (index, item) in items(&value).iter().enumerate() {
         check(&format!("{path}[{index}]"), item, &schema["items"], problems);
@@ -83,11 +86,13 @@ fn check(path: &str, value: &Value, schema: &Value, problems: &mut Vec<String>) 
             .iter()
             .filter_map(|rule| rule["rule"].as_str().zip(rule["message"].as_str()));
         problems.extend(
-            rules
-                .filter(|(rule, _)| cel::refutes(rule, &value))
-                .map(|(_, message)| format!("{path}: {message}")),
+            rules.filter(|(rule, _)| cel::refutes(rule, &value)).map(|(_, message)| invalid(path, message)),
         );
     }
+}
+
+fn invalid(path: &str, message: &str) -> Problem {
+    Problem::invalid(&Location::field(path), message)
 }
 
 fn mismatch(value: &Value, schema: &Value) -> Option<String> {

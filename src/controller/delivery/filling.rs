@@ -101,7 +101,7 @@ impl Filler {
                     let (name, values) = (Key::of(&*target).name, content.template.target_values(&target));
                     let variables =
                         Variables::of(&manifest.spec, &content.variable_sources, &name, &values, &maps);
-                    content.template.fill(&variables, &manifest.spec, &key).map(Arc::new)
+                    Ok(Arc::new(content.template.fill(&variables, &manifest.spec, &key)?))
                 })
                 .await
             }
