@@ -10,6 +10,7 @@
 mod normalise;
 mod objects;
 mod placeholder;
+pub mod revision;
 mod scalar;
 pub mod source;
 pub mod substitute;
@@ -24,8 +25,11 @@ use std::{
 
 use serde_json::{Value, value::RawValue};
 
-pub use self::objects::{Objects, Template, require_same};
 use self::source::SourceData;
+pub use self::{
+    objects::{Objects, Template, require_same},
+    revision::Revision,
+};
 use crate::{
     api::{
         Blocker, Reason,

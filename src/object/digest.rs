@@ -1,11 +1,11 @@
 //! Short digests, for telling whether something changed.
 
-use std::{fmt, str::FromStr};
+use std::{fmt, str::FromStr, sync::Arc};
 
 use aws_lc_rs::{digest, hmac};
 
 /// The first 64 bits of a SHA-256.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Digest(u64);
 
 impl Digest {
@@ -45,11 +45,11 @@ impl FromStr for Digest {
 
 /// Keys the digests of Secret content, so that a reader of a status cannot test guesses.
 #[derive(Clone)]
-pub struct DigestKey(hmac::Key);
+pub struct DigestKey(Arc<hmac::Key>);
 
 impl DigestKey {
     pub fn new(secret: &[u8]) -> Self {
-        Self(hmac::Key::new(hmac::HMAC_SHA256, secret))
+        Self(Arc::new(hmac::Key::new(hmac::HMAC_SHA256, secret)))
     }
 
     pub fn digest<P: AsRef<[u8]>>(&self, parts: impl IntoIterator<Item = P>) -> Digest {

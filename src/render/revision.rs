@@ -1,0 +1,241 @@
+//! A Revision: everything that a manifest says at one time, with its sources resolved.
+
+use std::{collections::BTreeMap, io::Write, sync::Arc};
+
+use flate2::{Compression, read::GzDecoder, write::GzEncoder};
+use k8s_openapi::ByteString;
+use serde::{Deserialize, Serialize};
+
+use super::{
+    Objects, Sources, Template,
+    source::SourceData,
+    substitute::{TargetValues, Variables},
+};
+use crate::{
+    api::{
+        Blocker, Key,
+        manifest::{ManagedManifestSpec, Source, SourceKind},
+    },
+    health::cel::CelChecks,
+    object::{Digest, DigestKey},
+};
+
+/// It never changes. An edit of the manifest or of a source makes a new one.
+pub struct Revision {
+    /// A keyed digest of the content. Resource versions, labels and unused keys of sources are no part of it.
+    pub id: Digest,
+    /// Without `suspend` and the deletion settings, which always apply at once.
+    pub spec: ManagedManifestSpec,
+    pub template: Template,
+    pub checks: CelChecks,
+    /// Only the keys that the spec uses.
+    sources: Sources,
+    digest_key: DigestKey,
+}
+
+/// The stored form of a Revision, before it is compressed. Clusters hold it, so it only ever gains fields.
+#[derive(Serialize, Deserialize)]
+struct Archive {
+    spec: ManagedManifestSpec,
+    sources: Vec<(SourceKind, String, BTreeMap<String, ByteString>)>,
+}
+
+impl Revision {
+    pub fn new(
+        manifest: &Key,
+        spec: &ManagedManifestSpec,
+        sources: &Sources,
+        digest_key: &DigestKey,
+    ) -> Result<Self, Blocker> {
+        let spec = ManagedManifestSpec {
+            suspend: None,
+            prune: None,
+            deletion_policy: None,
+            deletion_timeout: None,
+            ..spec.clone()
+        };
+        let sources = used_keys(&spec, sources);
+        Ok(Self {
+            checks: CelChecks::compile(&spec.health_checks)?,
+            template: super::read(&spec, &sources, digest_key)?,
+            id: identify(manifest, &spec, &sources, digest_key),
+            digest_key: digest_key.clone(),
+            spec,
+            sources,
+        })
+    }
+
+    /// Names this revision on a target that has these values, as a Delivery's status does.
+    pub fn name_for(&self, values: &TargetValues) -> String {
+        if values.is_empty() {
+            return self.id.to_string();
+        }
+        format!("{}-{}", self.id, Digest::of(values.iter().flat_map(<[_; 2]>::from)))
+    }
+
+    /// The ID in what [`Self::name_for`] returned. `None` for a name of format version 1.
+    pub fn id_in(name: &str) -> Option<Digest> {
+        name.split('-').next().filter(|id| id.len() == 16)?.parse().ok()
+    }
+
+    /// Whether `dependsOn` or `waitFor` can hold it back.
+    pub fn has_gates(&self) -> bool {
+        !self.spec.depends_on.is_empty() || !self.spec.wait_for.is_empty()
+    }
+
+    /// The objects for one target. `config_maps` has the content of each `targetConfigMapRef`, in order.
+    pub fn objects_for(
+        &self,
+        target_name: &str,
+        values: &TargetValues,
+        config_maps: &[SourceData],
+    ) -> Result<Arc<Objects>, Blocker> {
+        if let Some(objects) = self.template.fixed() {
+            return Ok(objects.clone());
+        }
+        let variables = Variables::of(&self.spec, &self.sources, target_name, values, config_maps);
+        Ok(Arc::new(self.template.fill(&variables, &self.spec, &self.digest_key)?))
+    }
+
+    /// Its inputs as gzipped JSON. They may hold Secret values.
+    pub fn to_archive(&self) -> std::io::Result<Vec<u8>> {
+        let sources = self.sources.iter().map(|((kind, name), data)| {
+            let values = data.iter().map(|(key, bytes)| (key.to_owned(), ByteString(bytes.to_vec())));
+            (*kind, name.clone(), values.collect())
+        });
+        let archive = Archive { spec: self.spec.clone(), sources: sources.collect() };
+        let mut encoder = GzEncoder::new(Vec::new(), Compression::fast());
+        encoder.write_all(&serde_json::to_vec(&archive)?)?;
+        encoder.finish()
+    }
+
+    /// `None` unless the archive is whole, and is the revision `id` of this manifest.
+    pub fn from_archive(manifest: &Key, id: Digest, bytes: &[u8], digest_key: &DigestKey) -> Option<Self> {
+        let archive: Archive =
+            serde_json::from_reader(std::io::BufReader::new(GzDecoder::new(bytes))).ok()?;
+        let sources = archive.sources.into_iter().map(|(kind, name, values)| {
+            let values = values.into_iter().map(|(key, bytes)| (key, bytes.0));
+            ((kind, name), SourceData::new(String::new(), values))
+        });
+        Self::new(manifest, &archive.spec, &sources.collect(), digest_key)
+            .ok()
+            .filter(|revision| revision.id == id)
+    }
+}
+
+fn used_keys(spec: &ManagedManifestSpec, sources: &Sources) -> Sources {
+    let narrow = |((kind, name), data): (&(SourceKind, String), &SourceData)| {
+        let has_variables =
+            spec.variables_from.iter().any(|source| source.reference() == Some((*kind, name)));
+        let references = spec.manifests_from.iter().filter_map(Source::reference);
+        let references = references.filter(|(other_kind, other)| other_kind == kind && other.name == *name);
+        // A reference without a key uses all keys.
+        let keys: Option<Vec<&str>> = references.map(|(_, reference)| reference.key.as_deref()).collect();
+        let data = match keys {
+            Some(keys) if !has_variables => {
+                let used = data.iter().filter(|(key, _)| keys.contains(key));
+                SourceData::new(String::new(), used.map(|(key, bytes)| (key.to_owned(), bytes.to_vec())))
+            }
+            _ => data.clone(),
+        };
+        ((*kind, name.clone()), data)
+    };
+    sources.iter().map(narrow).collect()
+}
+
+/// The manifest's name is part of it, so that nobody can test guesses at another manifest's Secrets by
+/// comparing IDs. Deliveries store the result, so the construction must never change.
+fn identify(manifest: &Key, spec: &ManagedManifestSpec, sources: &Sources, key: &DigestKey) -> Digest {
+    let sources = sources.iter().map(|((kind, name), data)| {
+        let values = data.iter().flat_map(|(key, bytes)| [key.as_bytes(), bytes]);
+        format!("{kind}/{name}={}", key.digest(values))
+    });
+    let spec = serde_json::to_string(spec).unwrap_or_default();
+    key.digest([manifest.to_string(), spec].into_iter().chain(sources))
+}
+
+#[cfg(test)]
+pub mod tests {
+    use serde_json::{Value, json};
+
+    use super::*;
+
+    const OBJECT: &str = "{apiVersion: v1, kind: ConfigMap, metadata: {name: a}, data: {a: '<< var.a >>'}}";
+
+    fn key(name: &str) -> Key {
+        Key { namespace: "ns".to_owned(), name: name.to_owned() }
+    }
+
+    fn build(name: &str, spec: &Value, source: SourceData) -> Revision {
+        let sources = Sources::from([((SourceKind::Secret, "s".to_owned()), source)]);
+        let spec = serde_json::from_str(&spec.to_string()).unwrap();
+        Revision::new(&key(name), &spec, &sources, &DigestKey::new(b"key")).unwrap()
+    }
+
+    /// The revision of a valid spec without sources, for the tests of other modules.
+    pub fn revision(spec: Value) -> Revision {
+        let spec = serde_json::from_value(spec).unwrap();
+        Revision::new(&key("m"), &spec, &Sources::new(), &DigestKey::new(b"key")).unwrap()
+    }
+
+    fn spec_with(field: &str, value: Value) -> Value {
+        let mut spec = json!({"manifestsFrom": [{"secretRef": {"name": "s", "key": "k"}}]});
+        spec[field] = value;
+        spec
+    }
+
+    #[test]
+    fn the_id_follows_the_content_and_nothing_else() {
+        let source = || SourceData::of(&[("k", OBJECT)]);
+        let spec = spec_with("variables", json!({}));
+        let id = build("m", &spec, source()).id;
+        assert_eq!(id.to_string(), "a4dc0eebf2ec45d6");
+
+        let mut relabelled = SourceData::of(&[("k", OBJECT), ("unused", "")]);
+        relabelled.resource_version = "2".to_owned();
+        assert_eq!(build("m", &spec, relabelled).id, id);
+        for (field, value, is_same) in [
+            ("suspend", json!(true), true),
+            ("prune", json!(false), true),
+            ("deletionPolicy", json!("Orphan"), true),
+            ("deletionTimeout", json!("1s"), true),
+            ("variables", json!({"a": "b"}), false),
+            ("driftPolicy", json!("Report"), false),
+            ("dependsOn", json!([{"name": "base"}]), false),
+        ] {
+            assert_eq!(build("m", &spec_with(field, value), source()).id == id, is_same, "{field}");
+        }
+        assert_ne!(build("m", &spec, SourceData::of(&[("k", OBJECT.replace("a}", "b}"))])).id, id);
+        assert_ne!(build("other", &spec, source()).id, id);
+    }
+
+    #[test]
+    fn an_archive_opens_only_whole_and_for_its_own_manifest() {
+        let inline = json!([{"apiVersion": "v1", "kind": "A", "metadata": {"name": "<< target.name >>"}}]);
+        let original = build("m", &spec_with("manifests", inline), SourceData::of(&[("k", OBJECT)]));
+        let archive = original.to_archive().unwrap();
+        let open =
+            |name, bytes| Revision::from_archive(&key(name), original.id, bytes, &DigestKey::new(b"key"));
+        let digests = |revision: &Revision| {
+            let values = TargetValues::from([("var.a".to_owned(), "1".to_owned())]);
+            revision
+                .objects_for("prod", &values, &[])
+                .unwrap()
+                .iter()
+                .map(|object| object.digest)
+                .collect::<Vec<_>>()
+        };
+        assert_eq!(digests(&open("m", &archive).unwrap()), digests(&original));
+        assert!(open("other", &archive).is_none());
+        assert!(open("m", &archive[..archive.len() - 20]).is_none());
+    }
+
+    #[test]
+    fn a_name_gives_back_its_id() {
+        let revision = revision(json!({"manifests": []}));
+        for values in [TargetValues::new(), TargetValues::from([("var.a".to_owned(), String::new())])] {
+            assert_eq!(Revision::id_in(&revision.name_for(&values)), Some(revision.id));
+        }
+        assert_eq!(Revision::id_in("1-31ba2007b8ba1eee"), None);
+    }
+}
