@@ -17,12 +17,13 @@ use tokio_util::sync::CancellationToken;
 pub use self::{
     account::Account,
     discovery::{KindState, ServedKind},
-    error::{Cause, Error, plain_path},
+    error::{Error, plain_path},
     objects::{Guard, ObjectApi},
     probe::ClusterId,
     transport::{Fence, Transport, TransportOptions, USER_AGENT},
     watch::{Cached, Watch, WatchScope},
 };
+pub use crate::plan::retry::Cause;
 
 /// A cluster, from the moment it answered until it stops answering or its credentials change.
 ///

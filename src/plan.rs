@@ -1,5 +1,17 @@
-//! Decisions: from what is wanted, recorded and seen, to what to apply, release and delete.
+//! Every decision that the engine and the controllers make, as a pure function with a table test.
+//!
+//! | Question | Module |
+//! |---|---|
+//! | Does a wanted object need an apply, a repair or nothing? | [`action`] |
+//! | Is it created or adopted, and what follows a refused apply? | [`apply`] |
+//! | Does another manifest hold or want it? | [`claim`] |
+//! | Is an object that is no longer wanted pruned or kept? | [`removal`] |
+//! | What happens when a Delivery is deleted? | [`teardown`] |
+//! | When is a failed request tried again? | [`retry`] |
 
+pub mod action;
+pub mod apply;
+pub mod claim;
 pub mod dependencies;
 pub mod drift;
 pub mod ignore;
@@ -8,4 +20,4 @@ pub mod ownership;
 pub mod removal;
 pub mod report;
 pub mod retry;
-pub mod step;
+pub mod teardown;

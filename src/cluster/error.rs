@@ -6,9 +6,13 @@ use http::StatusCode;
 use kube::core::{Status, response::StatusCause};
 use rustls::CertificateError;
 
-use crate::api::{
-    Blocker,
-    condition::{root_cause, some_of},
+use crate::{
+    api::{
+        Blocker,
+        condition::{root_cause, some_of},
+    },
+    object::Manager,
+    plan::{apply::Refusal, retry::Cause},
 };
 
 /// Its `Display` is safe to show whatever was sent. [`Error::describe`] can say more.
@@ -29,28 +33,6 @@ pub enum Error {
     Throttled(Duration),
     #[error("HTTP {}", StatusCode::from_u16(.0.code).unwrap_or_default())]
     Refused(Box<Status>),
-}
-
-/// What a failure means for the caller.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Cause {
-    /// The cluster does not answer, or not to these credentials.
-    Connection,
-    ObjectMissing,
-    NamespaceMissing,
-    /// The kind is not served at this URL, which says nothing about the object.
-    KindMissing,
-    WebhookDown,
-    /// Other field managers own fields with other values.
-    FieldConflict,
-    /// The object is not the one that the request was made for.
-    Outdated,
-    Forbidden,
-    /// An admission webhook or policy said no.
-    Denied,
-    Invalid,
-    /// May pass by itself.
-    Other,
 }
 
 impl Error {
@@ -153,9 +135,22 @@ impl Error {
         self.cause() == Cause::Invalid && !self.causes().is_empty() && self.causes().iter().all(is_about)
     }
 
-    /// Whether the server does not take a resource version in an apply that creates.
-    pub fn is_about_resource_version(&self) -> bool {
-        self.says("resourceVersion")
+    /// What decides the next step after a refused apply.
+    pub fn as_refusal(&self) -> Refusal {
+        match self.cause() {
+            Cause::Outdated => Refusal::Outdated,
+            Cause::FieldConflict if self.conflicts().all(|(name, _)| Manager::parse(name).is_none()) => {
+                Refusal::ConflictWithOthers
+            }
+            Cause::FieldConflict => Refusal::ConflictWithManifest,
+            cause => {
+                match (cause == Cause::Invalid && self.code() == Some(422), self.says("resourceVersion")) {
+                    (true, mentions_resource_version) => Refusal::Invalid { mentions_resource_version },
+                    (false, true) => Refusal::ResourceVersion,
+                    (false, false) => Refusal::Other,
+                }
+            }
+        }
     }
 
     /// For people. Servers and webhooks quote what they refuse, so about a `sensitive` object only

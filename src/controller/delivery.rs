@@ -39,10 +39,7 @@ use super::{
 };
 use crate::{
     api::{Blocker, Delivery, FINALIZER, Key, Lifecycle, Reason},
-    plan::{
-        removal,
-        report::{Findings, Report},
-    },
+    plan::report::{Findings, Report},
     task::{Alarm, Waker},
 };
 
@@ -171,11 +168,14 @@ impl Reconciler {
             if let Err(blocker) = held {
                 return Ok(blocker.into());
             }
-            Terms::lasting(removal::kept_on_prune(pass.spec()))
+            Terms::lasting(crate::plan::removal::RemovalPolicy::for_prune(pass.spec()).keep_all)
         } else {
             self.memory = None;
             ledger.inventory.remove_all();
-            Terms { after_dependents: true, ..Terms::lasting(removal::kept_on_leaving(pass.spec())) }
+            Terms {
+                after_dependents: true,
+                ..Terms::lasting(crate::plan::removal::RemovalPolicy::for_leaving(pass.spec()).keep_all)
+            }
         };
         self.removals.run(pass, ledger, &terms, &mut findings).await?;
         Ok(findings.into_report())

@@ -4,6 +4,8 @@
 //! those key fields, and `v:…` into the item with that value. `{}` owns what it stands for, and so
 //! does `.` beside children. `null` stands for "nothing here" throughout.
 
+use std::fmt;
+
 use serde_json::{Map, Value};
 
 use super::live::items;
@@ -64,9 +66,23 @@ impl<'a> PathElement<'a> {
             Self::Valued(_, value) => value == item,
             // A manifest may leave a key field to its default. Of ports, we know the default.
             Self::Keyed(_, fields) => fields.iter().all(|(name, value)| match item.get(name) {
-                Some(own) => own == value,
+                Some(actual) => actual == value,
                 None => item.is_object() && (name != "protocol" || value == "TCP"),
             }),
+        }
+    }
+}
+
+/// As the API server writes it in a conflict, such as `.ports` or `[port=53]`.
+impl fmt::Display for PathElement<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Field(name) => write!(f, ".{name}"),
+            Self::Keyed(_, key) => {
+                let parts: Vec<_> = key.iter().map(|(name, value)| format!("{name}={value}")).collect();
+                write!(f, "[{}]", parts.join(","))
+            }
+            Self::Valued(_, value) => write!(f, "[={value}]"),
         }
     }
 }
@@ -74,28 +90,28 @@ impl<'a> PathElement<'a> {
 /// Adds `other` to `set`.
 pub fn add(set: &mut Value, other: &Value) {
     let Some(other) = other.as_object() else { return };
-    let Some(own) = set.as_object_mut() else {
+    let Some(members) = set.as_object_mut() else {
         *set = Value::Object(other.clone());
         return;
     };
     // A leaf that gains children, or meets them, goes on owning itself.
-    if own.is_empty() != other.is_empty() {
-        own.insert(".".into(), Value::Object(Map::new()));
+    if members.is_empty() != other.is_empty() {
+        members.insert(".".into(), Value::Object(Map::new()));
     }
     for (key, child) in other {
-        add(own.entry(key).or_insert(Value::Null), child);
+        add(members.entry(key).or_insert(Value::Null), child);
     }
 }
 
 /// Takes `other`, and everything below its leaves, out of `set`. A set that ends up empty is `null`.
 pub fn subtract(set: &mut Value, other: &Value) {
-    let (Some(own), Some(other)) = (set.as_object_mut(), other.as_object()) else { return };
-    let had_children = !own.is_empty();
-    own.retain(|key, child| {
+    let (Some(members), Some(other)) = (set.as_object_mut(), other.as_object()) else { return };
+    let had_children = !members.is_empty();
+    members.retain(|key, child| {
         subtract(child, other.get(key).unwrap_or(&Value::Null));
         !child.is_null()
     });
-    if other.is_empty() || (had_children && own.is_empty()) {
+    if other.is_empty() || (had_children && members.is_empty()) {
         *set = Value::Null;
     }
 }
@@ -110,21 +126,25 @@ pub fn extract(value: &Value, set: &Value) -> Value {
             .filter_map(|(name, child)| Some((name.clone(), owned(child, field(set, name))?)))
             .collect(),
         Value::Array(list) if !is_leaf(set) => {
-            list.iter().filter_map(|own| owned(own, item(set, own))).collect()
+            list.iter().filter_map(|entry| owned(entry, item(set, entry))).collect()
         }
         _ => value.clone(),
     }
 }
 
-/// Whether `a` and `b` both give a value, and not the same one, to a field of `set`.
-pub fn disagree(set: &Value, a: &Value, b: &Value) -> bool {
-    if a.is_null() || b.is_null() {
-        return false;
+/// The paths of the fields of `set` to which `a` and `b` both give a value, and not the same one.
+pub fn disagreements(set: &Value, a: &Value, b: &Value) -> Vec<String> {
+    if a.is_null() || b.is_null() || a == b {
+        return Vec::new();
     }
     if is_leaf(set) {
-        return a != b;
+        return vec![String::new()];
     }
-    children(set).any(|(element, child)| disagree(child, element.follow(a), element.follow(b)))
+    let below = children(set).flat_map(|(element, child)| {
+        let paths = disagreements(child, element.follow(a), element.follow(b));
+        paths.into_iter().map(move |path| format!("{element}{path}"))
+    });
+    below.collect()
 }
 
 #[cfg(test)]
@@ -153,9 +173,12 @@ mod tests {
     #[test]
     fn only_two_different_values_for_one_field_disagree() {
         let named = |port, name| json!({"ports": [{"port": port, "name": name}]});
-        assert!(disagree(&ports(), &named(53, "a"), &named(53, "b")));
-        assert!(!disagree(&ports(), &named(53, "a"), &named(53, "a")));
-        assert!(!disagree(&ports(), &named(53, "a"), &named(80, "b")));
+        assert_eq!(
+            disagreements(&ports(), &named(53, "a"), &named(53, "b")),
+            [r#".ports[port=53,protocol="TCP"].name"#]
+        );
+        assert!(disagreements(&ports(), &named(53, "a"), &named(53, "a")).is_empty());
+        assert!(disagreements(&ports(), &named(53, "a"), &named(80, "b")).is_empty());
     }
 
     #[test]

@@ -40,7 +40,10 @@ impl Observed {
 
     pub fn fingerprint(&self, manager: &Manager) -> Option<Digest> {
         let name = Digest::of([manager.as_str()]);
-        self.fingerprints.iter().find(|(own, _)| *own == name).map(|(_, fingerprint)| *fingerprint)
+        self.fingerprints
+            .iter()
+            .find(|(candidate, _)| *candidate == name)
+            .map(|(_, fingerprint)| *fingerprint)
     }
 }
 

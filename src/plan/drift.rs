@@ -1,4 +1,4 @@
-//! Drift: what differs, who changed it, and when repairing it has become a fight.
+//! Drift: what differs, who changed it, and when repairs slow down because another controller undoes them.
 
 use std::time::Duration;
 
@@ -65,7 +65,7 @@ fn compare(path: &str, wanted: &Value, live: &Value, sets: &Sets<'_>, found: &mu
         }
         // What we still own, nobody changed, however the server has chosen to spell it.
         _ if fields::is_leaf(sets.ours) && !live.is_null() => false,
-        (Value::Object(map), Value::Object(own)) => own.len() > map.len() || !covers(live, wanted),
+        (Value::Object(map), Value::Object(actual)) => actual.len() > map.len() || !covers(live, wanted),
         _ => !covers(live, wanted),
     };
     if differs {
@@ -89,41 +89,41 @@ fn covers(live: &Value, wanted: &Value) -> bool {
     }
 }
 
-/// The repairs of one object. So many in quick succession mean that another controller undoes them.
+/// Counts the repairs of one object. Many in quick succession mean that another controller undoes them.
 #[derive(Clone, Copy, Debug)]
 pub struct RepairBackoff {
-    rounds: u32,
+    repairs: u32,
     last_repair: Instant,
     /// When the drift that is not repaired yet was first seen.
     drifted: Option<Instant>,
 }
 
 impl RepairBackoff {
-    const FREE_ROUNDS: u32 = 10;
-    /// A repair that holds for this long ends the fight.
-    const PEACE: Duration = Duration::from_secs(5);
+    const REPAIRS_WITHOUT_PAUSE: u32 = 10;
+    /// A repair that holds for this long resets the backoff.
+    const RESET_AFTER: Duration = Duration::from_secs(5);
 
     pub fn new(now: Instant) -> Self {
-        Self { rounds: 0, last_repair: now, drifted: None }
+        Self { repairs: 0, last_repair: now, drifted: None }
     }
 
     /// Notes drift. Returns when it may be repaired, unless that is now.
-    pub fn hold_until(&mut self, now: Instant) -> Option<Instant> {
-        if *self.drifted.get_or_insert(now) > self.last_repair + Self::PEACE {
-            self.rounds = 0;
+    pub fn pause_until(&mut self, now: Instant) -> Option<Instant> {
+        if *self.drifted.get_or_insert(now) > self.last_repair + Self::RESET_AFTER {
+            self.repairs = 0;
         }
-        let excess = self.rounds.checked_sub(Self::FREE_ROUNDS)?;
+        let excess = self.repairs.checked_sub(Self::REPAIRS_WITHOUT_PAUSE)?;
         let pause = Duration::from_secs(2u64.saturating_pow(excess).min(30));
         Some(self.last_repair + pause).filter(|until| *until > now)
     }
 
     pub fn repaired(&mut self, now: Instant) {
-        *self = Self { rounds: self.rounds.saturating_add(1), last_repair: now, drifted: None };
+        *self = Self { repairs: self.repairs.saturating_add(1), last_repair: now, drifted: None };
     }
 
-    /// The time at which it is over if the last repair holds, unless that has come.
-    pub fn is_on_until(&self, now: Instant) -> Option<Instant> {
-        Some(self.last_repair + Self::PEACE).filter(|end| *end > now)
+    /// When the backoff resets if the last repair holds. `None` once that time has come.
+    pub fn active_until(&self, now: Instant) -> Option<Instant> {
+        Some(self.last_repair + Self::RESET_AFTER).filter(|end| *end > now)
     }
 }
 
@@ -165,16 +165,16 @@ mod tests {
     #[test]
     fn a_fight_backs_off_to_thirty_seconds_and_ends_when_a_repair_holds() {
         let mut now = Instant::now();
-        let mut fight = RepairBackoff::new(now);
+        let mut backoff = RepairBackoff::new(now);
         let mut pauses = Vec::new();
         for _ in 0..18 {
-            let until = fight.hold_until(now).unwrap_or(now);
+            let until = backoff.pause_until(now).unwrap_or(now);
             pauses.push((until - now).as_secs());
             now = until;
-            assert_eq!(fight.hold_until(now), None);
-            fight.repaired(now);
+            assert_eq!(backoff.pause_until(now), None);
+            backoff.repaired(now);
         }
         assert_eq!(pauses[9..], [0, 1, 2, 4, 8, 16, 30, 30, 30]);
-        assert_eq!(fight.hold_until(now + Duration::from_secs(6)), None);
+        assert_eq!(backoff.pause_until(now + Duration::from_secs(6)), None);
     }
 }

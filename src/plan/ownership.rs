@@ -50,7 +50,7 @@ fn renumbered_ports(set: &Value, wanted: &Value, live: &Value) -> Value {
             fields::PathElement::Field("ports") => fields::children(child)
                 .map(|(port, _)| port)
                 .filter(|port| port.follow(wanted).is_null())
-                .filter(|port| items(wanted).iter().any(|own| own["name"] == port.follow(live)["name"]))
+                .filter(|port| items(wanted).iter().any(|ours| ours["name"] == port.follow(live)["name"]))
                 .map(|port| (port.key(), json!({})))
                 .collect(),
             _ => renumbered_ports(child, wanted, live),
@@ -68,8 +68,8 @@ fn claimable(live: &Live) -> impl Iterator<Item = Owner<'_>> {
         .filter(|owner| !owner.is_subresource() && owner.0["apiVersion"] == live.json()["apiVersion"])
 }
 
-/// A merge patch that moves `set` from the owners that `yields` selects to `manager`.
-fn claim(live: &Live, manager: &Manager, set: &Value, yields: impl Fn(Owner<'_>) -> bool) -> Value {
+/// A merge patch that moves `set` from the owners that `gives_up` selects to `manager`.
+fn claim(live: &Live, manager: &Manager, set: &Value, gives_up: impl Fn(Owner<'_>) -> bool) -> Value {
     let mut ours = live.owner(manager).map_or_else(
         || {
             let api_version = &live.json()["apiVersion"];
@@ -85,7 +85,7 @@ fn claim(live: &Live, manager: &Manager, set: &Value, yields: impl Fn(Owner<'_>)
     fields::add(&mut ours["fieldsV1"], set);
     let others = live.owners().filter(|owner| !owner.is(manager)).filter_map(|owner| {
         let mut entry = owner.0.clone();
-        if !owner.is_subresource() && yields(owner) {
+        if !owner.is_subresource() && gives_up(owner) {
             fields::subtract(&mut entry["fieldsV1"], set);
         }
         (!entry["fieldsV1"].is_null()).then_some(entry)
@@ -94,10 +94,10 @@ fn claim(live: &Live, manager: &Manager, set: &Value, yields: impl Fn(Owner<'_>)
 }
 
 /// A merge patch that ends `manager`'s ownership and leaves the values.
-pub fn disown(live: &Live, manager: &Manager, unlabel: bool) -> Value {
+pub fn disown(live: &Live, manager: &Manager, remove_label: bool) -> Value {
     let mut patch =
         patch(live, live.owners().filter(|owner| !owner.is(manager)).map(|o| o.0.clone()).collect());
-    if unlabel {
+    if remove_label {
         patch["metadata"]["labels"] = json!({MANAGED_LABEL: null});
     }
     patch

@@ -1,38 +1,73 @@
-//! Whether an object that is no longer wanted is deleted. `docs/deletion.md` says it in words.
+//! Pruning: whether an object that is no longer wanted is deleted or kept, and in which order.
+//!
+//! `docs/deletion.md` gives the same rules in words.
 
-use std::time::Duration;
+use std::{fmt, time::Duration};
 
-use super::inventory::Entry;
+use super::{apply::origin, claim::Claim, inventory::Entry};
 use crate::{
-    api::manifest::{DeletionPolicy, ManagedManifestSpec},
+    api::{
+        Key,
+        manifest::{DeletionPolicy, ManagedManifestSpec},
+    },
     object::{DELETION_POLICY_ANNOTATION, Live, Manager, ObjectId, Origin, Stage},
 };
 
 /// How long an object stays after it stops being wanted, so that another manifest can claim it.
 pub const GRACE: Duration = Duration::from_secs(5);
 
-// Why an object is kept.
-pub const ORPHAN_POLICY: &str = "spec.deletionPolicy is Orphan";
-pub const HELD: &str = "another manifest holds it";
-
-/// The setting that keeps an object which leaves its manifest, if the manifest has one.
-pub fn kept_on_prune(spec: &ManagedManifestSpec) -> Option<&'static str> {
-    (spec.prune == Some(false)).then_some("spec.prune is false")
+/// Why an object that is no longer wanted stays on the target.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum KeepReason {
+    PruneDisabled,
+    OrphanPolicy,
+    OrphanAnnotation,
+    Adopted,
+    HoldsData,
+    HeldByAnother,
+    WantedByAnother,
 }
 
-/// The setting that keeps all objects when the manifest leaves a target, if it has one.
-pub fn kept_on_leaving(spec: &ManagedManifestSpec) -> Option<&'static str> {
-    (spec.deletion_policy == Some(DeletionPolicy::Orphan)).then_some(ORPHAN_POLICY)
+impl fmt::Display for KeepReason {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::PruneDisabled => "spec.prune is false",
+            Self::OrphanPolicy => "spec.deletionPolicy is Orphan",
+            Self::OrphanAnnotation => "it is annotated whenready.dev/deletion-policy: Orphan",
+            Self::Adopted => "it existed before",
+            Self::HoldsData => {
+                "its kind holds data, and it is not annotated whenready.dev/deletion-policy: Delete"
+            }
+            Self::HeldByAnother => "another manifest holds it",
+            Self::WantedByAnother => "another manifest wants it",
+        })
+    }
 }
 
-/// Another Delivery's interest in an object.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Claim {
-    None,
-    /// That manifest wants it, and has not applied it yet.
-    Wanted(String),
-    /// Another manifest has applied it, and will remove it in its turn.
-    Held,
+/// How the unwanted objects of one manifest are removed from one target.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct RemovalPolicy {
+    /// The manifest's setting that keeps all of them, if it has one.
+    pub keep_all: Option<KeepReason>,
+    pub grace: Duration,
+    /// Whether there is time to wait until a manifest that wants an object has applied it.
+    pub awaits_successor: bool,
+    /// Whether the deletion timeout is running, in which case no retry waits for long.
+    pub has_deadline: bool,
+}
+
+impl RemovalPolicy {
+    /// For objects that were taken out of the manifest.
+    pub fn for_prune(spec: &ManagedManifestSpec) -> Self {
+        let keep_all = (spec.prune == Some(false)).then_some(KeepReason::PruneDisabled);
+        Self { keep_all, grace: GRACE, awaits_successor: true, has_deadline: false }
+    }
+
+    /// For all objects, when the manifest no longer selects the target.
+    pub fn for_leaving(spec: &ManagedManifestSpec) -> Self {
+        let orphans = spec.deletion_policy == Some(DeletionPolicy::Orphan);
+        Self { keep_all: orphans.then_some(KeepReason::OrphanPolicy), ..Self::for_prune(spec) }
+    }
 }
 
 #[derive(Debug, PartialEq, Eq)]
@@ -40,32 +75,26 @@ pub enum Removal {
     /// It is not ours, so it is not touched.
     Forget,
     Delete,
-    /// Wait for that manifest to apply it, so that it is in some inventory at all times.
-    AwaitHeir(String),
+    /// Wait until that manifest has applied it, so that it is in some inventory at all times.
+    AwaitSuccessor(Key),
     /// Drop the fields that only we set, and leave the object to the other manifests.
     Withdraw,
     /// Drop our ownership, and leave the values.
     Keep {
-        why: &'static str,
-        /// False while another manifest has an interest: the label describes the object.
-        unlabel: bool,
+        reason: KeepReason,
+        /// False while another manifest has a claim, because the label describes the object and not us.
+        remove_label: bool,
     },
 }
 
-pub struct Case<'a> {
-    pub id: &'a ObjectId,
-    pub entry: &'a Entry,
-    pub live: &'a Live,
-    pub manager: &'a Manager,
-    pub claim: Claim,
-    /// The manifest's setting that keeps its objects, if it has one.
-    pub kept_by: Option<&'static str>,
-    /// Whether there is time to wait for an heir.
-    pub patient: bool,
-}
-
-pub fn decide(case: Case<'_>) -> Removal {
-    let Case { id, entry, live, manager, claim, kept_by, patient } = case;
+pub fn decide(
+    id: &ObjectId,
+    entry: &Entry,
+    live: &Live,
+    manager: &Manager,
+    claim: Claim,
+    policy: RemovalPolicy,
+) -> Removal {
     let is_ours = match &entry.uid {
         Some(uid) => uid == live.uid(),
         None => live.owner(manager).is_some(),
@@ -73,35 +102,29 @@ pub fn decide(case: Case<'_>) -> Removal {
     if !is_ours {
         return Removal::Forget;
     }
-    let why =
-        kept_by.or(entry.orphan.then_some(ANNOTATED)).or_else(|| protection(id, live, origin(entry, live)));
-    match (why, claim) {
+    match (policy.keep_all.or_else(|| protection(id, entry, live)), claim) {
         (None, Claim::None) => Removal::Delete,
         (None, Claim::Held) => Removal::Withdraw,
-        (None, Claim::Wanted(heir)) if patient => Removal::AwaitHeir(heir),
-        (why, claim) => {
-            Removal::Keep { why: why.unwrap_or("another manifest wants it"), unlabel: claim == Claim::None }
-        }
+        (None, Claim::Wanted(successor)) if policy.awaits_successor => Removal::AwaitSuccessor(successor),
+        (reason, claim) => Removal::Keep {
+            reason: reason.unwrap_or(KeepReason::WantedByAnother),
+            remove_label: claim == Claim::None,
+        },
     }
 }
 
-/// The label decides. If somebody removed it from the very object that we applied, our record does.
-pub fn origin(entry: &Entry, live: &Live) -> Origin {
-    let recorded = entry.origin.filter(|_| entry.uid.as_deref() == Some(live.uid()));
-    live.origin().or(recorded).unwrap_or(Origin::Adopted)
-}
-
-pub const ANNOTATED: &str = "it is annotated whenready.dev/deletion-policy: Orphan";
-
-/// Why this object must not be deleted, whatever its manifest says.
-pub fn protection(id: &ObjectId, live: &Live, origin: Origin) -> Option<&'static str> {
+/// Why this object must not be deleted, whether to prune it or to recreate it.
+pub fn protection(id: &ObjectId, entry: &Entry, live: &Live) -> Option<KeepReason> {
+    if entry.orphan {
+        return Some(KeepReason::OrphanAnnotation);
+    }
+    if origin(entry, live) == Origin::Adopted {
+        return Some(KeepReason::Adopted);
+    }
     match live.annotation(DELETION_POLICY_ANNOTATION) {
-        _ if origin == Origin::Adopted => Some("it existed before"),
         Some("Delete") => None,
-        Some(_) => Some(ANNOTATED),
-        None => id
-            .holds_data()
-            .then_some("its kind holds data, and it is not annotated whenready.dev/deletion-policy: Delete"),
+        Some(_) => Some(KeepReason::OrphanAnnotation),
+        None => id.holds_data().then_some(KeepReason::HoldsData),
     }
 }
 
@@ -137,7 +160,7 @@ mod tests {
 
     /// The words describe how the case differs from a ConfigMap that we created and nobody else wants.
     fn removal(words: &str) -> Removal {
-        let has = |word: &str| words.split(' ').any(|own| own == word);
+        let has = |word: &str| words.split(' ').any(|given| given == word);
         let first = |choices: &[&'static str]| choices.iter().copied().find(|word| has(word));
         let manager = Manager::new("a", "b", "c");
         let live = Live::of(json!({"metadata": {
@@ -147,24 +170,23 @@ mod tests {
             "managedFields": [{"manager": if has("foreign") { "x" } else { manager.as_str() }, "operation": "Apply"}],
         }}));
         let uid = (!has("unconfirmed")).then(|| "1".to_owned());
-        decide(Case {
-            id: &ObjectId::new(
-                "",
-                first(&["Namespace", "PersistentVolumeClaim"]).unwrap_or("ConfigMap"),
-                "",
-                "a",
-            ),
-            entry: &Entry { uid, origin: Some(Origin::Created), orphan: has("noted"), ..Entry::default() },
-            live: &live,
-            manager: &manager,
-            claim: match first(&["held", "wanted"]) {
-                Some("held") => Claim::Held,
-                Some(_) => Claim::Wanted("b".into()),
-                None => Claim::None,
-            },
-            kept_by: first(&["policy"]),
-            patient: !has("hurried"),
-        })
+        let kind = first(&["Namespace", "PersistentVolumeClaim"]).unwrap_or("ConfigMap");
+        let entry = Entry { uid, origin: Some(Origin::Created), orphan: has("noted"), ..Entry::default() };
+        let claim = match first(&["held", "wanted"]) {
+            Some("held") => Claim::Held,
+            Some(_) => Claim::Wanted(successor()),
+            None => Claim::None,
+        };
+        let policy = RemovalPolicy {
+            keep_all: has("policy").then_some(KeepReason::PruneDisabled),
+            awaits_successor: !has("hurried"),
+            ..RemovalPolicy::for_prune(&ManagedManifestSpec::default())
+        };
+        decide(&ObjectId::new("", kind, "", "a"), &entry, &live, &manager, claim, policy)
+    }
+
+    fn successor() -> Key {
+        Key { namespace: "a".to_owned(), name: "b".to_owned() }
     }
 
     #[test]
@@ -178,16 +200,16 @@ mod tests {
         let kept =
             ["adopted", "adopted Delete", "Orphan", "typo", "noted", "Namespace", "PersistentVolumeClaim"];
         for case in kept.into_iter().chain(["policy Delete", "unconfirmed unlabelled"]) {
-            assert!(matches!(removal(case), Removal::Keep { unlabel: true, .. }), "{case}");
+            assert!(matches!(removal(case), Removal::Keep { remove_label: true, .. }), "{case}");
         }
     }
 
     #[test]
     fn a_claimed_object_goes_to_its_claimant_with_its_label() {
         assert_eq!(removal("held"), Removal::Withdraw);
-        assert_eq!(removal("wanted"), Removal::AwaitHeir("b".into()));
+        assert_eq!(removal("wanted"), Removal::AwaitSuccessor(successor()));
         for case in ["wanted hurried", "held adopted", "wanted policy"] {
-            assert!(matches!(removal(case), Removal::Keep { unlabel: false, .. }), "{case}");
+            assert!(matches!(removal(case), Removal::Keep { remove_label: false, .. }), "{case}");
         }
     }
 

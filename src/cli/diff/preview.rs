@@ -13,9 +13,10 @@ use crate::{
     cluster::{self, Cause, Cluster, KindState},
     object::{Desired, DigestKey, Live, Manager, ObjectId, Origin, live::Owner},
     plan::{
+        claim::Claim,
         ignore,
         inventory::{Entry, Inventory},
-        removal::{self, Case, Claim, Removal},
+        removal::{self, Removal},
     },
     render::{Objects, Template, substitute::Variables},
 };
@@ -88,8 +89,8 @@ impl<'a> Preview<'a> {
             Err(blocker) => return vec![blocker.into()],
         };
         let kept_by = match wanted {
-            Some(_) => removal::kept_on_prune(self.spec()),
-            None => removal::kept_on_leaving(self.spec()),
+            Some(_) => crate::plan::removal::RemovalPolicy::for_prune(self.spec()).keep_all,
+            None => crate::plan::removal::RemovalPolicy::for_leaving(self.spec()).keep_all,
         };
         let applies = stream::iter(objects.iter()).map(async |object| {
             let result = self.apply(object, &objects).await;
@@ -147,7 +148,7 @@ impl<'a> Preview<'a> {
         let origin = live
             .as_ref()
             .filter(|_| !takes_over)
-            .map_or(Origin::Created, |live| removal::origin(entry, live));
+            .map_or(Origin::Created, |live| crate::plan::apply::origin(entry, live));
         let mut body = object.body(origin);
         live.iter().for_each(|live| ignore::leave_to_others(&mut body, &object.ignored, live, &self.manager));
 
@@ -179,7 +180,7 @@ impl<'a> Preview<'a> {
         &self,
         id: &ObjectId,
         entry: &Entry,
-        kept_by: Option<&'static str>,
+        kept_by: Option<removal::KeepReason>,
     ) -> Result<Option<Change>, cluster::Error> {
         let KindState::Served(resource) = self.cluster.locate(&id.at_version(&entry.version)).await? else {
             return Ok(None);
@@ -192,7 +193,7 @@ impl<'a> Preview<'a> {
         let claim =
             match self.others.iter().filter(|other| !std::ptr::eq(*other, self.proposal)).find(is_heir) {
                 _ if self.is_shared(&live) => Claim::Held,
-                Some(heir) => Claim::Wanted(heir.manifest.name_any()),
+                Some(heir) => Claim::Wanted(Key::of(&heir.manifest)),
                 None => Claim::None,
             };
         let entry = &Entry {
@@ -201,20 +202,22 @@ impl<'a> Preview<'a> {
         };
         let release = |why: String| Some(Change::Release(id.clone(), why));
         Ok(
-            match removal::decide(Case {
+            match removal::decide(
                 id,
                 entry,
-                live: &live,
-                manager: &self.manager,
+                &live,
+                &self.manager,
                 claim,
-                kept_by,
-                patient: true,
-            }) {
+                removal::RemovalPolicy {
+                    keep_all: kept_by,
+                    ..removal::RemovalPolicy::for_prune(self.spec())
+                },
+            ) {
                 Removal::Forget => None,
                 Removal::Delete => Some(Change::Prune(id.clone())),
-                Removal::AwaitHeir(heir) => release(format!("the manifest {heir} takes it over")),
-                Removal::Withdraw => release(removal::HELD.to_owned()),
-                Removal::Keep { why, .. } => release(why.to_owned()),
+                Removal::AwaitSuccessor(heir) => release(format!("the manifest {} takes it over", heir.name)),
+                Removal::Withdraw => release(removal::KeepReason::HeldByAnother.to_string()),
+                Removal::Keep { reason, .. } => release(reason.to_string()),
             },
         )
     }

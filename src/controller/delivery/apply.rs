@@ -11,7 +11,7 @@ use crate::{
     },
     cluster::{self, Cause, Guard, ObjectApi, plain_path},
     object::{Desired, Live, Manager, Observed, Origin},
-    plan::{ignore, inventory::Entry, ownership, removal, retry::RetryPolicy},
+    plan::{self, ignore, inventory::Entry, ownership, removal, retry::RetryPolicy},
     task::Waker,
     telemetry::Operation,
 };
@@ -78,7 +78,14 @@ impl Apply<'_> {
                     force = self.settle(&error, live, may_force).map(|()| true)?;
                 }
                 // Some aggregated API servers refuse the guard itself.
-                (_, Basis::Read(None)) if guards_absence && error.is_about_resource_version() => {
+                (_, Basis::Read(None))
+                    if guards_absence
+                        && matches!(
+                            error.as_refusal(),
+                            plan::apply::Refusal::ResourceVersion
+                                | plan::apply::Refusal::Invalid { mentions_resource_version: true }
+                        ) =>
+                {
                     guards_absence = false;
                 }
                 (Cause::Invalid, Basis::Read(Some(live))) if error.code() == Some(422) => {
@@ -97,7 +104,11 @@ impl Apply<'_> {
                 (cause, _)
                     if cause == Cause::FieldConflict
                         || error.code() == Some(422)
-                        || error.is_about_resource_version() =>
+                        || matches!(
+                            error.as_refusal(),
+                            plan::apply::Refusal::ResourceVersion
+                                | plan::apply::Refusal::Invalid { mentions_resource_version: true }
+                        ) =>
                 {
                     basis = self.read().await?;
                 }
@@ -124,7 +135,7 @@ impl Apply<'_> {
                 RetryPolicy::Fast,
             )));
         }
-        let inherits = self.takes_over(removal::origin(self.entry, &live));
+        let inherits = self.takes_over(crate::plan::apply::origin(self.entry, &live));
         Ok(Basis::Read(Some(
             match inherits.then(|| ownership::take_over(&live, &self.pass.manager)).flatten() {
                 Some(patch) => self.handle.merge_patch(&patch).await?,
@@ -144,7 +155,7 @@ impl Apply<'_> {
             Basis::Sighted(uid, origin) => return (self.object.body(*origin), Guard::Uid(uid)),
             Basis::Read(Some(live)) => live,
         };
-        let origin = removal::origin(self.entry, live);
+        let origin = crate::plan::apply::origin(self.entry, live);
         let mut body = self.object.body(if self.takes_over(origin) { Origin::Created } else { origin });
         if self.object.ignored.is_empty() {
             return (body, Guard::Uid(live.uid()));
@@ -180,8 +191,8 @@ impl Apply<'_> {
         if !self.object.recreate || !error.is_only_about_immutability() {
             return error.into();
         }
-        let protection = removal::protection(self.handle.id, live, removal::origin(self.entry, live));
-        if let Some(why) = protection.or(self.object.orphan.then_some(removal::ANNOTATED)) {
+        let protection = removal::protection(self.handle.id, self.entry, live);
+        if let Some(why) = protection {
             let message = format!("a field cannot change, and the object is not recreated because {why}");
             return Refusal::Because(Failure::new(Reason::ApplyFailed, message, RetryPolicy::Slow));
         }

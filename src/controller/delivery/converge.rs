@@ -21,7 +21,7 @@ use crate::{
     cluster::{Cluster, ServedKind},
     controller::Error,
     object::{Desired, Gvk, ObjectId, Stage},
-    plan::{inventory::Inventory, report::Findings, step},
+    plan::{action, inventory::Inventory, report::Findings},
     render::{Objects, require_same},
     task::concurrently,
 };
@@ -193,7 +193,7 @@ async fn apply_stage(items: &mut [Item<'_>], stage: Stage, inventory: &mut Inven
         return;
     }
     for item in &mut due {
-        if let Some(workload) = step::missing_backend(item.object, &inventory.entries) {
+        if let Some(workload) = action::missing_backend(item.object, &inventory.entries) {
             item.postpone(Blocker::new(Reason::Progressing, format!("waits until {workload} is applied")));
         }
     }

@@ -15,12 +15,12 @@ use crate::{
     health::{self, Health, cel::CelCheck},
     object::{Desired, Live, ObjectId, Observed, Origin, live::is_later},
     plan::{
+        action::{self, Action, Presence},
         drift::{self, RepairBackoff},
         ignore,
         inventory::Entry,
         report::Findings,
         retry::RetryPolicy,
-        step::{self, Seen, Step},
     },
     task::{Waker, run_blocking},
     telemetry::Operation,
@@ -124,34 +124,37 @@ impl<'a> Item<'a> {
         let policy = self.pass.spec().drift_policy.unwrap_or_default();
         let found = self.look(site).await?;
         let is_recorded =
-            |observed: &Observed| self.entry.uid.as_ref().is_none_or(|uid| *uid == observed.uid);
-        let seen = if let Some(observed) = found.clone().filter(is_recorded) {
-            self.note_outcome(&observed);
-            Seen::Present(observed)
+            |observed: &&Observed| self.entry.uid.as_ref().is_none_or(|uid| *uid == observed.uid);
+        let seen = if let Some(observed) = found.as_ref().filter(is_recorded) {
+            self.note_outcome(observed);
+            Presence::Present(observed)
         } else {
             let last = self.entry.uid.as_ref().and_then(|uid| site.watch.departed(uid));
             last.iter().for_each(|observed| self.note_outcome(observed));
-            Seen::Absent { witnessed: last.is_some() }
+            if last.is_some() { Presence::Deleted } else { Presence::Missing }
         };
-        let is_repair = match (step::next(self.object, &self.entry, &seen, &self.pass.manager, policy), &seen)
-        {
-            (Step::Leave(state), _) => return Ok(Decision::Settled(state)),
-            (Step::AwaitDeletion, _) => {
-                return Ok(Decision::Settled(Err(Blocker::new(
-                    Reason::Progressing,
-                    "waits for its deletion to finish",
-                ))));
-            }
-            (Step::Assess, _) if resync && policy == DriftPolicy::Repair => false,
-            (step @ (Step::Assess | Step::Explain), Seen::Present(observed)) => {
-                return self.judge(site, observed, step == Step::Explain).await.map(Decision::Settled);
-            }
-            (step, _) => step == Step::Repair,
-        };
+        let is_repair =
+            match (action::decide(self.object, &self.entry, seen, &self.pass.manager, policy), &seen) {
+                (Action::LeaveAbsent(state), _) => return Ok(Decision::Settled(state)),
+                (Action::AwaitDeletion, _) => {
+                    return Ok(Decision::Settled(Err(Blocker::new(
+                        Reason::Progressing,
+                        "waits for its deletion to finish",
+                    ))));
+                }
+                (Action::CheckHealth, _) if resync && policy == DriftPolicy::Repair => false,
+                (step @ (Action::CheckHealth | Action::ReportDrift), Presence::Present(observed)) => {
+                    return self
+                        .judge(site, observed, step == Action::ReportDrift)
+                        .await
+                        .map(Decision::Settled);
+                }
+                (step, _) => step == Action::Repair,
+            };
         if is_repair && let Some(blocker) = self.hold_fire(site).await? {
             return Ok(Decision::Settled(Err(blocker)));
         }
-        if self.entry.uid.is_some() && matches!(seen, Seen::Absent { .. }) {
+        if self.entry.uid.is_some() && !matches!(seen, Presence::Present(_)) {
             self.entry.forget_object();
         }
         Ok(Decision::Apply { observed: found, is_repair })
@@ -204,7 +207,7 @@ impl<'a> Item<'a> {
         let now = Instant::now();
         let (mut fight, mut change) =
             self.recollection.fight.take().unwrap_or_else(|| (RepairBackoff::new(now), None));
-        let until = fight.hold_until(now);
+        let until = fight.pause_until(now);
         if until.is_some() && change.is_none() {
             let live = self.handle(site).get().await?;
             change = live.map_or_else(|| Some("it was deleted".to_owned()), |live| self.differences(&live));
@@ -235,7 +238,7 @@ impl<'a> Item<'a> {
         explain: bool,
     ) -> Result<State, cluster::Error> {
         if let Some((fight, _)) = &self.recollection.fight {
-            match fight.is_on_until(Instant::now()) {
+            match fight.active_until(Instant::now()) {
                 Some(end) => self.pass.alarm.set(end),
                 None => self.recollection.fight = None,
             }

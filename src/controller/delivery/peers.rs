@@ -13,7 +13,7 @@ use crate::{
         runtime::store::{IndexKey, manager_of},
     },
     object::{Live, Manager, ObjectId, fields, live::Owner},
-    plan::{inventory::Inventory, removal::Claim},
+    plan::{claim::Claim, inventory::Inventory},
     render::Objects,
     task::Waker,
 };
@@ -70,7 +70,7 @@ pub fn rival(apply: &Apply<'_>, manager: &Manager, live: &Live) -> Option<String
             let theirs = objects.get(apply.handle.id)?;
             let mut wanted = theirs.content();
             theirs.ignored.iter().for_each(|path| drop(wanted.pointer_mut(path).map(Value::take)));
-            fields::disagree(live.owner(manager)?.fields(), &apply.object.content(), &wanted)
+            !fields::disagreements(live.owner(manager)?.fields(), &apply.object.content(), &wanted).is_empty()
         }
     };
     disagrees.then(|| describe(&delivery))
@@ -120,7 +120,7 @@ impl<'a> Neighbours<'a> {
             }
             Wish::Unknown => true,
         });
-        heir.map_or(Claim::None, |(_, delivery, _)| Claim::Wanted(describe(delivery)))
+        heir.map_or(Claim::None, |(_, delivery, _)| Claim::Wanted(delivery.manifest_key()))
     }
 }
 

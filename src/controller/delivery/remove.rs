@@ -23,7 +23,7 @@ use crate::{
     plan::{
         inventory::{Entry, Inventory},
         ownership,
-        removal::{self, Case, Removal},
+        removal::{self, KeepReason, Removal, RemovalPolicy},
         report::Findings,
         retry::RetryPolicy,
     },
@@ -37,7 +37,7 @@ const MAX_TRIES: usize = 5;
 pub struct Terms {
     pub grace: Duration,
     /// The manifest's setting that keeps its objects, if it has one.
-    pub kept_by: Option<&'static str>,
+    pub kept_by: Option<KeepReason>,
     /// Whether there is time to wait for another manifest to take an object over.
     pub patient: bool,
     /// A deadline runs, so nothing backs off for long.
@@ -48,7 +48,7 @@ pub struct Terms {
 
 impl Terms {
     /// For a Delivery that stays, and so has all the time it needs.
-    pub fn lasting(kept_by: Option<&'static str>) -> Self {
+    pub fn lasting(kept_by: Option<KeepReason>) -> Self {
         Self { grace: removal::GRACE, kept_by, patient: true, hurried: false, after_dependents: false }
     }
 }
@@ -67,7 +67,7 @@ enum Fate {
     Gone,
     /// Deleted just now, and seen gone.
     Deleted,
-    Kept(&'static str),
+    Kept(KeepReason),
     /// Left to the other manifests that hold it.
     Withdrawn,
     AwaitsHeir(String),
@@ -258,27 +258,30 @@ impl Remover<'_> {
                 return Ok(if deleted { Fate::Deleted } else { Fate::Gone });
             };
             let (manager, claim) = (&self.pass.manager, self.neighbours.claim(id, &live));
-            let Terms { kept_by, patient, .. } = *self.terms;
-            let acted =
-                match removal::decide(Case { id, entry, live: &live, manager, claim, kept_by, patient }) {
-                    Removal::Forget => return Ok(if deleted { Fate::Deleted } else { Fate::Gone }),
-                    Removal::AwaitHeir(heir) => return Ok(Fate::AwaitsHeir(heir)),
-                    Removal::Delete if live.is_deleting() => {
-                        let message = match some_of(live.finalizers()) {
-                            none if none.is_empty() => "being deleted".to_owned(),
-                            finalizers => format!("being deleted; held by the finalizers {finalizers}"),
-                        };
-                        return Err(waiting(message).at_pace(RetryPolicy::Fast));
-                    }
-                    // This pass may have been slow, and the object be wanted again by now.
-                    Removal::Delete if self.pass.cues.wishes.has_fired() => return Ok(Fate::Undecided),
-                    Removal::Delete => handle.delete(&live).await.map(|()| None),
-                    Removal::Withdraw => self.withdraw(handle, &live).await.map(|_| Some(Fate::Withdrawn)),
-                    Removal::Keep { why, unlabel } => handle
-                        .merge_patch(&ownership::disown(&live, manager, unlabel))
-                        .await
-                        .map(|_| Some(Fate::Kept(why))),
-                };
+            let Terms { kept_by, patient, grace, hurried, .. } = *self.terms;
+            let policy =
+                RemovalPolicy { keep_all: kept_by, grace, awaits_successor: patient, has_deadline: hurried };
+            let acted = match removal::decide(id, entry, &live, manager, claim, policy) {
+                Removal::Forget => return Ok(if deleted { Fate::Deleted } else { Fate::Gone }),
+                Removal::AwaitSuccessor(heir) => {
+                    return Ok(Fate::AwaitsHeir(format!("ManagedManifest {heir}")));
+                }
+                Removal::Delete if live.is_deleting() => {
+                    let message = match some_of(live.finalizers()) {
+                        none if none.is_empty() => "being deleted".to_owned(),
+                        finalizers => format!("being deleted; held by the finalizers {finalizers}"),
+                    };
+                    return Err(waiting(message).at_pace(RetryPolicy::Fast));
+                }
+                // This pass may have been slow, and the object be wanted again by now.
+                Removal::Delete if self.pass.cues.wishes.has_fired() => return Ok(Fate::Undecided),
+                Removal::Delete => handle.delete(&live).await.map(|()| None),
+                Removal::Withdraw => self.withdraw(handle, &live).await.map(|_| Some(Fate::Withdrawn)),
+                Removal::Keep { reason: why, remove_label: unlabel } => handle
+                    .merge_patch(&ownership::disown(&live, manager, unlabel))
+                    .await
+                    .map(|_| Some(Fate::Kept(why))),
+            };
             match acted {
                 Ok(Some(fate)) => return Ok(fate),
                 Ok(None) => {
@@ -311,7 +314,7 @@ impl Remover<'_> {
 #[derive(Default)]
 struct Tally {
     deleted: Vec<ObjectId>,
-    kept: BTreeMap<&'static str, Vec<ObjectId>>,
+    kept: BTreeMap<KeepReason, Vec<ObjectId>>,
     awaiting: HashSet<ObjectId>,
 }
 
@@ -319,8 +322,8 @@ impl Tally {
     fn add(&mut self, id: ObjectId, fate: &Fate) {
         match fate {
             Fate::Deleted => self.deleted.push(id),
-            Fate::Kept(why) => self.kept.entry(why).or_default().push(id),
-            Fate::Withdrawn => self.kept.entry(removal::HELD).or_default().push(id),
+            Fate::Kept(why) => self.kept.entry(*why).or_default().push(id),
+            Fate::Withdrawn => self.kept.entry(KeepReason::HeldByAnother).or_default().push(id),
             Fate::Gone | Fate::AwaitsHeir(_) | Fate::Undecided => {}
         }
     }

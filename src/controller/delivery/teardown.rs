@@ -21,7 +21,7 @@ use crate::{
         runtime::store::{IndexKey, StoredKind, manager_of},
     },
     plan::{
-        removal::{GRACE, ORPHAN_POLICY, kept_on_leaving},
+        removal::GRACE,
         report::{Findings, Report},
     },
     task::{Alarm, Waker},
@@ -143,7 +143,7 @@ impl Reconciler {
         alarm: &Alarm,
     ) -> Result<Progress, Error> {
         let (context, manifest) = (self.context.clone(), &*rendering.manifest);
-        let kept_by = kept_on_leaving(&manifest.spec);
+        let kept_by = crate::plan::removal::RemovalPolicy::for_leaving(&manifest.spec).keep_all;
         let orphans = kept_by.is_some();
         let key = ledger.delivery().target_key();
         let target = context.targets.get(&key, &self.cues.wishes);
@@ -156,7 +156,7 @@ impl Reconciler {
                 return Ok(orphaned(ledger, manifest, "the ClusterTarget is suspended"));
             }
             Some(target) => target,
-            None if orphans => return Ok(orphaned(ledger, manifest, ORPHAN_POLICY)),
+            None if orphans => return Ok(orphaned(ledger, manifest, "spec.deletionPolicy is Orphan")),
             None => {
                 ledger.abandon(Some(manifest), UNREGISTERED);
                 return Ok(Progress::Done);
@@ -178,7 +178,7 @@ impl Reconciler {
         };
         let cluster = match cluster {
             Ok(cluster) => cluster.clone(),
-            Err(_) if orphans => return Ok(orphaned(ledger, manifest, ORPHAN_POLICY)),
+            Err(_) if orphans => return Ok(orphaned(ledger, manifest, "spec.deletionPolicy is Orphan")),
             Err(blocker) => {
                 let waiting =
                     Blocker::new(Reason::Deleting, format!("waits for the cluster: {}", blocker.message));
@@ -204,7 +204,7 @@ impl Reconciler {
             () = relinked.woken() => return Ok(Progress::Pending(None)),
         }
         if orphans || ledger.inventory.entries.is_empty() {
-            return Ok(orphaned(ledger, manifest, ORPHAN_POLICY));
+            return Ok(orphaned(ledger, manifest, "spec.deletionPolicy is Orphan"));
         }
         Ok(Progress::Pending(Some(findings.into_teardown_report())))
     }

@@ -1,0 +1,241 @@
+//! How one object is applied: whether it is created or adopted, and what follows a refusal.
+//!
+//! Every apply states what it takes the live object to be, and the API server refuses it if that is
+//! wrong. So an object that somebody else created is never mistaken for one of ours.
+
+use serde_json::Value;
+
+use super::{ignore, inventory::Entry};
+use crate::{
+    api::manifest::{AdoptionPolicy, ConflictPolicy, DriftPolicy, ManagedManifestSpec},
+    object::{Desired, Live, Manager, Observed, Origin},
+};
+
+/// The settings of a manifest that decide how its objects are applied.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct ApplyPolicy {
+    pub drift: DriftPolicy,
+    pub conflict: ConflictPolicy,
+    pub adoption: AdoptionPolicy,
+}
+
+impl ApplyPolicy {
+    pub fn of(spec: &ManagedManifestSpec) -> Self {
+        Self {
+            drift: spec.drift_policy.unwrap_or_default(),
+            conflict: spec.conflict_policy.unwrap_or_default(),
+            adoption: spec.adoption_policy.unwrap_or_default(),
+        }
+    }
+
+    /// Whether an object of this origin becomes ours, with the fields of the tool that created it.
+    pub fn takes_over(self, origin: Origin) -> bool {
+        origin == Origin::Adopted && self.adoption == AdoptionPolicy::TakeOver
+    }
+}
+
+/// Whether whenready created a live object or adopts it.
+///
+/// The label decides. If somebody removed it from the very object that we applied, our record does.
+/// Any other object existed before us.
+pub fn origin(entry: &Entry, live: &Live) -> Origin {
+    let recorded = entry.origin.filter(|_| entry.uid.as_deref() == Some(live.uid()));
+    live.origin().or(recorded).unwrap_or(Origin::Adopted)
+}
+
+/// What the next apply takes the live object to be.
+pub enum Assumption {
+    /// There is none, though nobody has looked. This makes a first delivery one request.
+    New,
+    /// It is the object that a watch last showed.
+    Watched { uid: String, origin: Origin },
+    /// A read found none.
+    NotFound,
+    /// A read found none, and the server does not accept the precondition that says so.
+    NotFoundUnguarded,
+    /// It is what a read returned.
+    Read(Live),
+    /// It was read, and the fields that made the apply invalid are now ours to drop.
+    LeftoversClaimed(Live),
+}
+
+/// Why the API server refused an apply, as far as that decides what comes next.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Refusal {
+    /// The live object is not the one that was assumed.
+    Outdated,
+    /// Only field managers that are not whenready's own the fields in conflict.
+    ConflictWithOthers,
+    /// Another manifest's field manager owns one of the fields in conflict.
+    ConflictWithManifest,
+    /// The merged object fails validation.
+    Invalid {
+        mentions_resource_version: bool,
+    },
+    /// Some aggregated API servers refuse a resource version in an apply that creates.
+    ResourceVersion,
+    Other,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Remedy {
+    /// Read the live object, and apply again without force.
+    Read,
+    Force,
+    /// Apply by force, unless the conflict policy or another manifest forbids it.
+    ForceIfUncontested,
+    DropPrecondition,
+    /// Claim the live fields that may have made the object invalid. If there are none, go on to `Recreate`.
+    ClaimLeftovers,
+    /// Delete and create the object, if it asks for that and only an immutable field is in the way.
+    Recreate,
+    GiveUp,
+}
+
+impl Assumption {
+    /// The assumption for a first try. `None` if the object has to be read first.
+    pub fn initial(
+        object: &Desired,
+        entry: &Entry,
+        observed: Option<&Observed>,
+        policy: ApplyPolicy,
+    ) -> Option<Self> {
+        let Some(observed) = observed else { return Some(Self::New) };
+        let origin = observed.origin.or(entry.origin)?;
+        let needs_content = !object.ignored.is_empty() || policy.takes_over(origin) || observed.deleting;
+        (!needs_content).then(|| Self::Watched { uid: observed.uid.clone(), origin })
+    }
+
+    pub fn live(&self) -> Option<&Live> {
+        match self {
+            Self::Read(live) | Self::LeftoversClaimed(live) => Some(live),
+            _ => None,
+        }
+    }
+
+    /// What to send. Its label records whether the object was created or adopted.
+    pub fn body(&self, object: &Desired, entry: &Entry, manager: &Manager, policy: ApplyPolicy) -> Value {
+        match self {
+            Self::New | Self::NotFound | Self::NotFoundUnguarded => object.body(Origin::Created),
+            Self::Watched { origin, .. } => object.body(*origin),
+            Self::Read(live) | Self::LeftoversClaimed(live) => {
+                let found = origin(entry, live);
+                let mut body = object.body(if policy.takes_over(found) { Origin::Created } else { found });
+                ignore::leave_to_others(&mut body, &object.ignored, live, manager);
+                body
+            }
+        }
+    }
+
+    pub fn remedy(&self, refusal: Refusal, policy: ApplyPolicy) -> Remedy {
+        use Refusal::{ConflictWithManifest, ConflictWithOthers, Invalid, Other, Outdated, ResourceVersion};
+        match (self, refusal) {
+            (_, Other) => Remedy::GiveUp,
+            (Self::Watched { .. }, ConflictWithOthers) if policy.conflict == ConflictPolicy::Force => {
+                Remedy::Force
+            }
+            (_, Outdated) | (Self::New | Self::Watched { .. }, _) => Remedy::Read,
+            (Self::NotFound, ResourceVersion | Invalid { mentions_resource_version: true }) => {
+                Remedy::DropPrecondition
+            }
+            (Self::Read(_) | Self::LeftoversClaimed(_), ConflictWithOthers | ConflictWithManifest) => {
+                Remedy::ForceIfUncontested
+            }
+            (Self::Read(_), Invalid { .. }) => Remedy::ClaimLeftovers,
+            (Self::LeftoversClaimed(_), Invalid { .. }) => Remedy::Recreate,
+            _ => Remedy::GiveUp,
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+    use crate::render::tests::objects;
+
+    fn live(label: Option<&str>) -> Live {
+        Live::of(json!({"metadata": {"uid": "1", "labels": {"whenready.dev/managed": label}}}))
+    }
+
+    #[test]
+    fn an_object_that_existed_is_adopted_unless_it_is_ours_or_is_taken_over() {
+        let objects = objects(json!({"yaml": "{apiVersion: v1, kind: A, metadata: {name: a}}"}));
+        let object = objects.iter().next().unwrap();
+        for (assumption, recorded_uid, adoption, expected) in [
+            (Assumption::New, None, AdoptionPolicy::Merge, "created"),
+            (Assumption::NotFound, None, AdoptionPolicy::Merge, "created"),
+            (Assumption::Read(live(None)), None, AdoptionPolicy::Merge, "adopted"),
+            (Assumption::Read(live(None)), None, AdoptionPolicy::TakeOver, "created"),
+            (Assumption::Read(live(Some("created"))), None, AdoptionPolicy::Merge, "created"),
+            (Assumption::Read(live(Some("adopted"))), Some("1"), AdoptionPolicy::Merge, "adopted"),
+            (Assumption::Read(live(None)), Some("1"), AdoptionPolicy::Merge, "created"),
+            (Assumption::Read(live(None)), Some("2"), AdoptionPolicy::Merge, "adopted"),
+        ] {
+            let entry = Entry {
+                uid: recorded_uid.map(str::to_owned),
+                origin: Some(Origin::Created),
+                ..Entry::default()
+            };
+            let policy = ApplyPolicy { adoption, ..ApplyPolicy::default() };
+            let body = assumption.body(object, &entry, &Manager::new("a", "b", "c"), policy);
+            assert_eq!(
+                body["metadata"]["labels"]["whenready.dev/managed"], expected,
+                "{recorded_uid:?} {adoption:?}"
+            );
+        }
+    }
+
+    #[test]
+    fn each_refusal_has_one_remedy_for_each_assumption() {
+        use Remedy::{ClaimLeftovers, DropPrecondition, Force, ForceIfUncontested, GiveUp, Read, Recreate};
+        let assumptions = [
+            Assumption::New,
+            Assumption::Watched { uid: "1".to_owned(), origin: Origin::Created },
+            Assumption::NotFound,
+            Assumption::NotFoundUnguarded,
+            Assumption::Read(live(None)),
+            Assumption::LeftoversClaimed(live(None)),
+        ];
+        let invalid = |mentions_resource_version| Refusal::Invalid { mentions_resource_version };
+        let uncontested = ForceIfUncontested;
+        for (refusal, conflict, expected) in [
+            (Refusal::Outdated, ConflictPolicy::Force, [Read; 6]),
+            (Refusal::Other, ConflictPolicy::Force, [GiveUp; 6]),
+            (
+                Refusal::ConflictWithOthers,
+                ConflictPolicy::Force,
+                [Read, Force, GiveUp, GiveUp, uncontested, uncontested],
+            ),
+            (
+                Refusal::ConflictWithOthers,
+                ConflictPolicy::Fail,
+                [Read, Read, GiveUp, GiveUp, uncontested, uncontested],
+            ),
+            (
+                Refusal::ConflictWithManifest,
+                ConflictPolicy::Force,
+                [Read, Read, GiveUp, GiveUp, uncontested, uncontested],
+            ),
+            (
+                Refusal::ResourceVersion,
+                ConflictPolicy::Force,
+                [Read, Read, DropPrecondition, GiveUp, GiveUp, GiveUp],
+            ),
+            (invalid(false), ConflictPolicy::Force, [Read, Read, GiveUp, GiveUp, ClaimLeftovers, Recreate]),
+            (
+                invalid(true),
+                ConflictPolicy::Force,
+                [Read, Read, DropPrecondition, GiveUp, ClaimLeftovers, Recreate],
+            ),
+        ] {
+            let policy = ApplyPolicy { conflict, ..ApplyPolicy::default() };
+            assert_eq!(
+                assumptions.each_ref().map(|assumption| assumption.remedy(refusal, policy)),
+                expected,
+                "{refusal:?}"
+            );
+        }
+    }
+}

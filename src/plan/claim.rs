@@ -1,0 +1,211 @@
+//! Other manifests on the same cluster: whether one holds or wants an object, and whether it disputes a field.
+
+use std::{fmt, sync::Arc};
+
+use serde_json::Value;
+
+use crate::{
+    api::{Key, manifest::AdoptionPolicy},
+    object::{Desired, Live, Manager, ObjectId, fields},
+    render::{Objects, Revision},
+};
+
+/// What a manifest wants on one target.
+#[derive(Clone)]
+pub enum DesiredState {
+    /// It is being deleted, or does not select the target.
+    Nothing,
+    Objects(Arc<Objects>),
+    /// Its variables cannot be substituted just now. It wants what it has, and what its template may name.
+    Unsubstituted(Arc<Revision>),
+    /// It cannot be read just now, so it goes on wanting what it has.
+    Unreadable,
+    /// The operator has not got to it yet.
+    Unknown,
+}
+
+/// Another manifest on the same cluster, as far as one object is concerned.
+pub struct Peer {
+    pub manifest: Key,
+    pub desired: DesiredState,
+    /// Its inventory lists the object, so it will remove the object in its turn.
+    pub has_in_inventory: bool,
+}
+
+/// Who is behind one of whenready's field managers.
+pub enum ManagerState {
+    /// It belongs to a namespace that this operator does not serve, so it has to be taken as active.
+    OutOfSight,
+    /// Its manifest no longer exists, or has left the target.
+    Gone,
+    Active(Peer),
+}
+
+/// The interest of other manifests in an object that this one no longer wants.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Claim {
+    None,
+    /// That manifest wants it, and has not applied it yet.
+    Wanted(Key),
+    /// Another manifest has applied it.
+    Held,
+}
+
+/// `managers` are the other whenready field managers of the live object. The live object has the last
+/// word on who holds it, so of two manifests that let go at once, the second sees that it is the last.
+pub fn claim(
+    id: &ObjectId,
+    managers: impl IntoIterator<Item = ManagerState>,
+    peers: impl IntoIterator<Item = Peer>,
+) -> Claim {
+    let holds = |manager| match manager {
+        ManagerState::OutOfSight => true,
+        ManagerState::Gone => false,
+        ManagerState::Active(peer) => peer.has_in_inventory,
+    };
+    if managers.into_iter().any(holds) {
+        return Claim::Held;
+    }
+    let wants = |peer: &Peer| match &peer.desired {
+        DesiredState::Nothing => false,
+        DesiredState::Objects(objects) => objects.get(id).is_some(),
+        DesiredState::Unsubstituted(revision) => peer.has_in_inventory || revision.template.names(id),
+        DesiredState::Unreadable => peer.has_in_inventory,
+        DesiredState::Unknown => true,
+    };
+    peers.into_iter().find(wants).map_or(Claim::None, |peer| Claim::Wanted(peer.manifest))
+}
+
+/// Somebody whose value for a field must not be overwritten.
+#[derive(Debug, PartialEq, Eq)]
+pub enum Rival {
+    Manifest(Key),
+    OutOfSight(Manager),
+    /// A field manager that is not whenready's, under `conflictPolicy: Fail`.
+    Foreign(String),
+}
+
+impl fmt::Display for Rival {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Manifest(key) => write!(f, "ManagedManifest {key}"),
+            Self::OutOfSight(manager) => {
+                write!(f, "{manager}, of a namespace that this operator cannot see,")
+            }
+            Self::Foreign(name) => write!(f, "the field manager {name}"),
+        }
+    }
+}
+
+/// Whether the manifest behind `manager`, which owns a field in conflict, still wants another value than
+/// `object` has. If it does not, the field may be forced, so that both manifests can change together.
+pub fn rival(
+    id: &ObjectId,
+    object: &Desired,
+    live: &Live,
+    manager: &Manager,
+    state: ManagerState,
+    adoption: AdoptionPolicy,
+) -> Option<Rival> {
+    let peer = match state {
+        ManagerState::OutOfSight if adoption == AdoptionPolicy::Merge => {
+            return Some(Rival::OutOfSight(manager.clone()));
+        }
+        ManagerState::OutOfSight | ManagerState::Gone => return None,
+        ManagerState::Active(peer) => peer,
+    };
+    let disagrees = match peer.desired {
+        DesiredState::Nothing => false,
+        DesiredState::Unsubstituted(_) | DesiredState::Unreadable | DesiredState::Unknown => true,
+        DesiredState::Objects(objects) => {
+            let theirs = objects.get(id)?;
+            let mut their_content = theirs.content();
+            for path in &theirs.ignored {
+                their_content.pointer_mut(path).map(Value::take);
+            }
+            !fields::disagreements(live.owner(manager)?.fields(), &object.content(), &their_content)
+                .is_empty()
+        }
+    };
+    disagrees.then_some(Rival::Manifest(peer.manifest))
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+    use crate::render::{revision::tests::revision, tests::objects};
+
+    fn spec(name: &str, value: &str) -> Value {
+        let metadata = json!({"name": name});
+        json!({"manifests": [{"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata, "data": {"k": value}}]})
+    }
+
+    fn wanting(spec: Value) -> DesiredState {
+        DesiredState::Objects(Arc::new(objects(spec)))
+    }
+
+    fn other() -> Key {
+        Key { namespace: "ns".to_owned(), name: "other".to_owned() }
+    }
+
+    fn peer(desired: DesiredState, has_in_inventory: bool) -> Peer {
+        Peer { manifest: other(), desired, has_in_inventory }
+    }
+
+    #[test]
+    fn an_object_is_claimed_by_who_applied_it_or_may_still_want_it() {
+        let id = ObjectId::new("", "ConfigMap", "default", "a-1");
+        let templated = |name| DesiredState::Unsubstituted(Arc::new(revision(spec(name, ""))));
+        let active =
+            |has_in_inventory| Some(ManagerState::Active(peer(DesiredState::Nothing, has_in_inventory)));
+        let wanted = || Claim::Wanted(other());
+        let rows = [
+            (None, None, Claim::None),
+            (Some(ManagerState::Gone), None, Claim::None),
+            (Some(ManagerState::OutOfSight), None, Claim::Held),
+            (active(true), Some(peer(DesiredState::Unknown, false)), Claim::Held),
+            (active(false), None, Claim::None),
+            (None, Some(peer(DesiredState::Nothing, true)), Claim::None),
+            (None, Some(peer(wanting(spec("a-1", "")), false)), wanted()),
+            (None, Some(peer(wanting(spec("b", "")), true)), Claim::None),
+            (None, Some(peer(templated("a-<< var.n >>"), false)), wanted()),
+            (None, Some(peer(templated("b-<< var.n >>"), false)), Claim::None),
+            (None, Some(peer(templated("b-<< var.n >>"), true)), wanted()),
+            (None, Some(peer(DesiredState::Unreadable, true)), wanted()),
+            (None, Some(peer(DesiredState::Unreadable, false)), Claim::None),
+            (None, Some(peer(DesiredState::Unknown, false)), wanted()),
+        ];
+        for (row, (manager, peer, expected)) in rows.into_iter().enumerate() {
+            assert_eq!(claim(&id, manager, peer), expected, "row {row}");
+        }
+    }
+
+    #[test]
+    fn a_field_is_disputed_only_while_its_owner_wants_another_value() {
+        let ours = objects(spec("a", "ours"));
+        let object = ours.iter().next().unwrap();
+        let manager = Manager::new("ns", "other", "prod");
+        let owner =
+            json!({"manager": manager.as_str(), "operation": "Apply", "fieldsV1": {"f:data": {"f:k": {}}}});
+        let live = Live::of(json!({"metadata": {"managedFields": [owner]}}));
+        let active = |desired| ManagerState::Active(peer(desired, true));
+        let mut ignoring = spec("a", "theirs");
+        ignoring["ignoreFields"] = json!([{"paths": ["/data/k"]}]);
+        let rows = [
+            (active(wanting(spec("a", "theirs"))), AdoptionPolicy::TakeOver, Some(Rival::Manifest(other()))),
+            (active(wanting(spec("a", "ours"))), AdoptionPolicy::Merge, None),
+            (active(wanting(spec("b", "theirs"))), AdoptionPolicy::Merge, None),
+            (active(wanting(ignoring)), AdoptionPolicy::Merge, None),
+            (active(DesiredState::Nothing), AdoptionPolicy::Merge, None),
+            (active(DesiredState::Unreadable), AdoptionPolicy::Merge, Some(Rival::Manifest(other()))),
+            (ManagerState::Gone, AdoptionPolicy::Merge, None),
+            (ManagerState::OutOfSight, AdoptionPolicy::Merge, Some(Rival::OutOfSight(manager.clone()))),
+            (ManagerState::OutOfSight, AdoptionPolicy::TakeOver, None),
+        ];
+        for (row, (state, adoption, expected)) in rows.into_iter().enumerate() {
+            assert_eq!(rival(&object.id, object, &live, &manager, state, adoption), expected, "row {row}");
+        }
+    }
+}
