@@ -377,7 +377,7 @@ spec:
                       description: The cause, for people.
                       type: string
                     observedGeneration:
-                      description: The `metadata.generation` that this condition speaks of.
+                      description: The `metadata.generation` that this condition refers to.
                       format: int64
                       type: integer
                     reason:
@@ -420,12 +420,12 @@ spec:
                 type: array
               observedGeneration:
                 description: >-
-                  The `metadata.generation` that this status speaks of. -1 until the operator has
+                  The `metadata.generation` that this status refers to. -1 until the operator has
                   looked.
                 format: int64
                 type: integer
               sources:
-                description: The versions of the ConfigMaps and Secrets that this status speaks of.
+                description: The versions of the ConfigMaps and Secrets that this status refers to.
                 items:
                   properties:
                     kind:

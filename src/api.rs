@@ -26,7 +26,7 @@ pub use target::ClusterTarget;
 pub const FINALIZER: &str = "whenready.dev/finalizer";
 
 /// Changing this annotation on a manifest or a target forces a full pass.
-const RECONCILE_ANNOTATION: &str = "whenready.dev/reconcile";
+pub const RECONCILE_ANNOTATION: &str = "whenready.dev/reconcile";
 
 /// Names a resource of the management cluster.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]

@@ -1,9 +1,9 @@
 //! The command line. It works as `kubectl whenready` too.
 
-mod connect;
 mod crds;
 mod diff;
 mod files;
+mod management;
 mod output;
 mod release;
 mod run;
@@ -33,7 +33,7 @@ struct Cli {
     #[command(subcommand)]
     command: Command,
     #[command(flatten)]
-    cluster: connect::Options,
+    cluster: management::Connector,
 }
 
 #[derive(Subcommand)]
@@ -66,6 +66,12 @@ enum Error {
     Controller(#[from] crate::controller::Error),
     #[error("{0}")]
     Input(String),
+}
+
+impl Error {
+    fn is_forbidden(&self) -> bool {
+        matches!(self, Self::Api(_, error) if matches!(&**error, kube::Error::Api(status) if status.code == 403))
+    }
 }
 
 impl From<Blocker> for Error {

@@ -49,6 +49,11 @@ impl Cluster {
         }
     }
 
+    /// Its ID and its address. ClusterTargets that share either one lead to the same cluster.
+    pub fn names(&self) -> Vec<String> {
+        self.id.iter().cloned().chain([self.transport.server().to_owned()]).collect()
+    }
+
     /// Stops its watches, and whoever applies to it. Requests for cleaning up still work.
     pub fn close(&self) {
         self.closed.cancel();

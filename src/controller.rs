@@ -1,14 +1,14 @@
 //! The three controllers, and what they share.
 //!
-//! Each resource has a task of its own, so none waits behind another. A pass gathers its input,
-//! decides, acts and writes its status. Whatever it read wakes it for the next one.
+//! Each resource has a task of its own, so none waits behind another. A reconcile gathers its input,
+//! decides, acts and writes the status. Whatever it read wakes it for the next one.
 //!
 //! ```text
-//! target task ──── Connection ─────┐
-//!                            ├──▶ delivery task ──▶ objects on the target
-//! manifest task ─ Rendering ─┘          │
-//!       ▲                               │
-//!       └──── status, through the store ┘
+//! ClusterTarget task ─── Connection ───────┐
+//!                                          ├──▶ Delivery task ──▶ Engine ──▶ objects on the target
+//! ManagedManifest task ─ ResolvedManifest ─┘         │
+//!          ▲                                         │
+//!          └──────────── Delivery status ────────────┘
 //! ```
 
 mod delivery;
@@ -23,13 +23,16 @@ use kube::Client;
 use tokio_util::task::AbortOnDropHandle;
 
 use self::{
-    manifest::resolve::Rendering,
+    manifest::{
+        resolve::ResolvedManifest,
+        revision_store::{self, RevisionStore},
+    },
     runtime::{digest_key, runner, sources::SourceReader, store::Store, watches::Watches},
     target::connection::Connections,
 };
 pub use self::{
-    runtime::{leader::Election, sources::read_source, writes::set_finalizer},
-    target::{check_pin, stored_token},
+    runtime::{digest_key::stored_digest_key, leader::Election, sources::read_source, writes::set_finalizer},
+    target::stored_token,
 };
 use crate::{
     api::{ClusterTarget, Delivery, Key, ManagedManifest},
@@ -50,8 +53,8 @@ pub struct OperatorSettings {
 }
 
 impl OperatorSettings {
-    fn sees(&self, namespace: &str) -> bool {
-        self.namespaces.is_empty() || self.namespaces.iter().any(|own| own == namespace)
+    fn serves(&self, namespace: &str) -> bool {
+        self.namespaces.is_empty() || self.namespaces.iter().any(|served| served == namespace)
     }
 }
 
@@ -63,15 +66,19 @@ struct Context {
     deliveries: Arc<Store<Delivery>>,
     sources: Arc<SourceReader>,
     connections: Arc<Connections>,
-    renderings: WatchMap<Key, Arc<Rendering>>,
-    fillings: WatchMap<Key, delivery::Filling>,
+    /// By ManagedManifest.
+    resolved: WatchMap<Key, Arc<ResolvedManifest>>,
+    /// By Delivery.
+    substituted: WatchMap<Key, delivery::Substituted>,
+    peer_indexes: delivery::PeerIndexes,
+    revisions: RevisionStore,
     digest_key: DigestKey,
     transport_options: TransportOptions,
     events: Events,
     metrics: Arc<Metrics>,
 }
 
-/// A failed request to the management cluster. The pass ends, and is tried again.
+/// A failed request to the management cluster. The reconcile ends, and is tried again.
 #[derive(Debug, thiserror::Error)]
 #[error("cannot {step}: {}", cause(&**.source))]
 pub struct Error {
@@ -96,7 +103,7 @@ pub struct Controllers {
     _runners: Vec<AbortOnDropHandle<()>>,
 }
 
-/// Returns once every cache is filled, so that no pass takes an unread resource for a missing one.
+/// Returns once every cache is filled, so that no reconcile takes an unread resource for a missing one.
 pub async fn start(
     client: Client,
     settings: OperatorSettings,
@@ -113,10 +120,14 @@ pub async fn start(
     manifests.watch(&mut watches);
     deliveries.watch(&mut watches);
     sources.watch(&mut watches);
+    // The watches list in the background meanwhile.
+    let digest_key = digest_key::load(&client).await;
+    let revisions = RevisionStore::open(client.clone(), &settings, digest_key.clone()).await;
     watches.listed().await;
 
     let context = Arc::new(Context {
-        digest_key: digest_key::load(&client).await,
+        digest_key,
+        revisions,
         transport_options: TransportOptions { environment: Arc::new(Environment::of_process()), fence },
         client,
         settings,
@@ -125,12 +136,14 @@ pub async fn start(
         deliveries,
         sources,
         connections: Arc::default(),
-        renderings: WatchMap::default(),
-        fillings: WatchMap::default(),
+        resolved: WatchMap::default(),
+        substituted: WatchMap::default(),
+        peer_indexes: delivery::PeerIndexes::default(),
         events,
         metrics,
     });
-    let runners: [BoxFuture<'static, ()>; 3] = [
+    let runners: [BoxFuture<'static, ()>; 4] = [
+        revision_store::delete_leftovers(context.clone()).boxed(),
         runner::run::<target::Reconciler>(context.clone(), target_events).boxed(),
         runner::run::<manifest::Reconciler>(context.clone(), manifest_events).boxed(),
         runner::run::<delivery::Reconciler>(context, delivery_events).boxed(),

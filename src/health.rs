@@ -43,7 +43,7 @@ impl Detail {
 
 impl Health {
     /// `expects_ready` tells whether objects of this kind get a `Ready` condition.
-    pub fn verdict(&self, expects_ready: bool, sensitive: bool) -> Result<(), Blocker> {
+    pub fn status(&self, expects_ready: bool, sensitive: bool) -> Result<(), Blocker> {
         match self {
             Self::Unreported if expects_ready => {
                 Err(Blocker::new(Reason::Progressing, "no Ready condition yet"))

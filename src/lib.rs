@@ -9,24 +9,27 @@
 //!         └──── summary ───────┘
 //! ```
 //!
-//! Each group of modules imports only from the groups above it.
+//! Each group of modules imports only from the groups above it. `scripts/layers.sh` reads the groups from
+//! this file and checks that. `docs/architecture.md` follows one manifest through them.
 
-// The three kinds and their conditions.
+// Layer: the three kinds and their conditions.
 mod api;
 
-// Pure: no async, no client, time as an argument.
+// Layer: pure code, with no async and no client, and with time as an argument.
 mod credentials;
 mod health;
 mod object;
 mod plan;
 mod render;
 
-// One target cluster. Knows nothing of the three kinds.
+// Layer: target clusters. Nothing here knows of the management cluster.
 mod auth;
 mod cluster;
+mod connect;
+mod engine;
 mod task;
 
-// The management cluster.
+// Layer: the management cluster.
 mod cli;
 mod controller;
 mod telemetry;

@@ -5,6 +5,7 @@ pub mod digest;
 pub mod fields;
 pub mod live;
 pub mod manager;
+pub mod merge;
 pub mod observed;
 pub mod stage;
 

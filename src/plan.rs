@@ -4,6 +4,7 @@
 //! |---|---|
 //! | Does a wanted object need an apply, a repair or nothing? | [`action`] |
 //! | Is it created or adopted, and what follows a refused apply? | [`apply`] |
+//! | In which order, and how many at a time? | [`schedule`] |
 //! | Does another manifest hold or want it? | [`claim`] |
 //! | Is an object that is no longer wanted pruned or kept? | [`removal`] |
 //! | What happens when a Delivery is deleted? | [`teardown`] |
@@ -20,4 +21,5 @@ pub mod ownership;
 pub mod removal;
 pub mod report;
 pub mod retry;
+pub mod schedule;
 pub mod teardown;

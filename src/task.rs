@@ -10,6 +10,6 @@ mod wake;
 pub use self::{
     alarm::Alarm,
     backoff::Backoff,
-    pool::{concurrently, run_blocking},
-    wake::{Signal, Waker, WatchMap},
+    pool::{Batch, concurrently, run_blocking},
+    wake::{Signal, Waker, WakerSet, WatchMap},
 };

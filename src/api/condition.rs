@@ -91,7 +91,7 @@ impl fmt::Display for Reason {
 pub struct Blocker {
     pub reason: Reason,
     pub message: String,
-    /// Only an edit can mend it. Helm fails a release on this at once.
+    /// Only an edit can fix it. Helm fails a release on this at once.
     pub stalled: bool,
 }
 
@@ -110,14 +110,30 @@ impl Blocker {
         Self { message: format!("{subject}: {}", self.message), ..self }
     }
 
-    /// Sorts first what a reader most needs to see: faults, then causes, then their effects.
-    pub fn rank(&self) -> impl Ord + use<> {
-        let effect = matches!(self.reason, Reason::Progressing | Reason::Deleting);
-        (!self.stalled, !self.reason.is_fault(), effect)
+    pub fn rank(&self) -> Rank {
+        if self.stalled {
+            Rank::Stalled
+        } else if self.reason.is_fault() {
+            Rank::Fault
+        } else if matches!(self.reason, Reason::Progressing | Reason::Deleting) {
+            Rank::Progress
+        } else {
+            Rank::Wait
+        }
     }
 }
 
-/// The outcome of one pass over a ManagedManifest or a Delivery.
+/// Sorts first what a reader most needs to see.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Rank {
+    Stalled,
+    Fault,
+    Wait,
+    /// Often only the effect of a wait or a fault elsewhere.
+    Progress,
+}
+
+/// What the conditions of a ManagedManifest or a Delivery say.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Readiness {
     /// All objects of this generation are on the target.
@@ -190,7 +206,7 @@ pub struct Condition {
     /// The cause, for people.
     #[serde(default)]
     pub message: String,
-    /// The `metadata.generation` that this condition speaks of.
+    /// The `metadata.generation` that this condition refers to.
     #[serde(default)]
     pub observed_generation: i64,
     /// When `status` last changed.
@@ -282,8 +298,8 @@ mod tests {
         Timestamp::from_second(second).unwrap()
     }
 
-    fn true_ones(verdict: &Readiness) -> Vec<String> {
-        verdict.conditions(&[], 1, at(0)).into_iter().filter(Condition::holds).map(|c| c.kind).collect()
+    fn true_ones(readiness: &Readiness) -> Vec<String> {
+        readiness.conditions(&[], 1, at(0)).into_iter().filter(Condition::holds).map(|c| c.kind).collect()
     }
 
     #[test]
@@ -310,12 +326,12 @@ mod tests {
     }
 
     #[test]
-    fn an_unchanged_verdict_gives_equal_conditions_later() {
-        let verdict = Readiness::from(Blocker::invalid("x"));
-        let first = verdict.conditions(&[], 1, at(0));
+    fn an_unchanged_readiness_gives_equal_conditions_later() {
+        let readiness = Readiness::from(Blocker::invalid("x"));
+        let first = readiness.conditions(&[], 1, at(0));
         assert_eq!(first[0].last_transition_time, "1970-01-01T00:00:00Z");
-        assert_eq!(verdict.conditions(&first, 1, at(99)), first);
-        assert_eq!(Readiness::read(&first), Some(verdict));
+        assert_eq!(readiness.conditions(&first, 1, at(99)), first);
+        assert_eq!(Readiness::read(&first), Some(readiness));
     }
 
     #[test]

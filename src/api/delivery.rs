@@ -1,10 +1,12 @@
 //! Delivery: one manifest on one target.
 
+use std::collections::BTreeMap;
+
 use kube::{CustomResource, KubeSchema};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Key, NAME_PATTERN, Readiness, condition::Condition};
+use super::{Key, NAME_PATTERN, condition::Condition};
 
 /// The manifest and the target.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, CustomResource, KubeSchema)]
@@ -45,12 +47,6 @@ impl Delivery {
     pub fn inventory(&self) -> &[String] {
         self.status.as_ref().map_or(&[], |status| &status.inventory)
     }
-
-    /// The verdict, if it speaks of this revision of the manifest.
-    pub fn readiness_on(&self, revision: &str) -> Option<Readiness> {
-        let status = self.status.as_ref().filter(|status| status.revision.as_deref() == Some(revision))?;
-        Readiness::read(&status.conditions)
-    }
 }
 
 /// The state of the manifest on this target, and the record of what was sent there.
@@ -60,18 +56,21 @@ pub struct DeliveryStatus {
     /// As on a ManagedManifest, for this target alone.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub conditions: Vec<Condition>,
-    /// The `metadata.generation` that this status speaks of. -1 until the operator has looked.
+    /// The `metadata.generation` that this status refers to. -1 until the operator has looked.
     #[serde(default)]
     pub observed_generation: i64,
-    /// The generation of the manifest that the conditions speak of, and a digest of its source versions.
+    /// The revision that the conditions refer to: a digest of the manifest, its sources and the values that it takes from the target.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub revision: Option<String>,
     /// The revision that `dependsOn` and `waitFor` last let through to this cluster.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub admitted_revision: Option<String>,
+    /// The target's labels and variables that the admitted revision uses. Only set if the manifest has `dependsOn` or `waitFor`.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub admitted_values: BTreeMap<String, String>,
     /// The first twenty objects that are not ready or wait to be removed.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub not_ready: Vec<ObjectState>,
+    pub not_ready: Vec<NotReadyObject>,
     /// The cluster that the inventory belongs to.
     #[serde(default, rename = "clusterID", skip_serializing_if = "Option::is_none")]
     pub cluster_id: Option<String>,
@@ -84,8 +83,24 @@ pub struct DeliveryStatus {
     pub inventory: Vec<String>,
 }
 
+impl DeliveryStatus {
+    pub fn without_inventory(&self) -> Self {
+        Self {
+            conditions: self.conditions.clone(),
+            observed_generation: self.observed_generation,
+            revision: self.revision.clone(),
+            admitted_revision: self.admitted_revision.clone(),
+            admitted_values: self.admitted_values.clone(),
+            not_ready: self.not_ready.clone(),
+            cluster_id: self.cluster_id.clone(),
+            last_reconcile_request: self.last_reconcile_request.clone(),
+            inventory: Vec::new(),
+        }
+    }
+}
+
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-pub struct ObjectState {
+pub struct NotReadyObject {
     /// Kind, namespace and name.
     pub object: String,
     /// The cause, as one word for programs.

@@ -327,10 +327,10 @@ pub struct ManagedManifestStatus {
     /// `Reconciling`: work or waiting goes on. `Stalled`: only an edit can help.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub conditions: Vec<Condition>,
-    /// The `metadata.generation` that this status speaks of. -1 until the operator has looked.
+    /// The `metadata.generation` that this status refers to. -1 until the operator has looked.
     #[serde(default)]
     pub observed_generation: i64,
-    /// The versions of the ConfigMaps and Secrets that this status speaks of.
+    /// The versions of the ConfigMaps and Secrets that this status refers to.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub sources: Vec<SourceVersion>,
     /// How far the targets are.

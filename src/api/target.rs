@@ -110,7 +110,7 @@ pub struct ClusterTargetStatus {
     /// `Ready` is true while the cluster answers and accepts the credentials.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub conditions: Vec<Condition>,
-    /// The `metadata.generation` that this status speaks of. -1 until the operator has looked.
+    /// The `metadata.generation` that this status refers to. -1 until the operator has looked.
     #[serde(default)]
     pub observed_generation: i64,
     /// The API server's address.
@@ -129,4 +129,16 @@ pub struct ClusterTargetStatus {
     /// The account that `auth.serviceAccount` made on the cluster, as `NAMESPACE/NAME`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub service_account: Option<String>,
+}
+
+impl ClusterTarget {
+    /// The ID and the address of its cluster, as far as its status has them.
+    pub fn cluster_names(&self) -> Vec<String> {
+        self.status
+            .iter()
+            .flat_map(|status| [&status.cluster_id, &status.server])
+            .flatten()
+            .cloned()
+            .collect()
+    }
 }

@@ -16,7 +16,7 @@ use crate::{
 };
 
 #[derive(clap::Args)]
-pub struct Options {
+pub struct FileArgs {
     /// A file, a folder of .yaml, .yml and .json files, or - for standard input
     #[arg(short, long = "filename", value_name = "FILE|DIR|-", required = true)]
     files: Vec<PathBuf>,
@@ -38,7 +38,7 @@ pub struct Found {
     pub object: Value,
 }
 
-impl Options {
+impl FileArgs {
     /// Returns the objects of all files, or an error if there are none.
     pub fn objects(&self) -> Result<Vec<Found>, Error> {
         let all = self.each_file()?.into_iter().collect::<Result<Vec<_>, _>>()?;

@@ -8,7 +8,7 @@ use kube::{
     api::{ListParams, PartialObjectMeta},
 };
 
-use super::{Error, connect, print, status::snapshot};
+use super::{Error, management, print, status::snapshot};
 use crate::{
     api::{ClusterTarget, Delivery, Key, ManagedManifest, condition::counted},
     controller::set_finalizer,
@@ -24,7 +24,7 @@ pub struct Args {
     all_namespaces: bool,
 }
 
-pub async fn run(args: &Args, cluster: &connect::Options) -> Result<(), Error> {
+pub async fn run(args: &Args, cluster: &management::Connector) -> Result<(), Error> {
     let client = cluster.connect().await?;
     let namespace = cluster.namespace.as_deref().filter(|_| !args.all_namespaces);
     let released = release::<Delivery>(&client, namespace).await?

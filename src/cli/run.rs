@@ -8,7 +8,7 @@ use tokio::{
 };
 use tracing::level_filters::LevelFilter;
 
-use super::{Error, connect, dns_label, duration};
+use super::{Error, dns_label, duration, management};
 use crate::{
     cluster::Fence,
     controller::{self, Election, OperatorSettings},
@@ -54,11 +54,15 @@ pub struct Args {
     log_level: LevelFilter,
 }
 
-pub async fn run(args: Args, cluster: &connect::Options) -> Result<(), Error> {
+pub async fn run(args: Args, cluster: &management::Connector) -> Result<(), Error> {
     logs::init(args.log_format, args.log_level);
     let catch = |kind| signal(kind).map_err(|error| Error::Io("catch signals".to_owned(), error));
-    let (mut terminate, mut interrupt) = (catch(SignalKind::terminate())?, catch(SignalKind::interrupt())?);
-    let client = cluster.connect_as_operator().await?;
+    let mut terminate = catch(SignalKind::terminate())?;
+    let mut interrupt = catch(SignalKind::interrupt())?;
+    let fence = Fence::default();
+    let client = cluster.connect_as_operator(fence.clone()).await?;
+    // Events and the Lease are written by a standby too, and must not queue behind the controllers.
+    let unfenced = cluster.connect_as_operator(Fence::default()).await?;
     let cannot_listen = |error| Error::Io(format!("listen on {}", args.listen), error);
     let listener = listen(&args.listen).await.map_err(cannot_listen)?;
     let address = listener.local_addr().map_err(cannot_listen)?;
@@ -73,19 +77,20 @@ pub async fn run(args: Args, cluster: &connect::Options) -> Result<(), Error> {
         resync_interval: args.resync_interval.max(Duration::from_secs(1)),
         namespaces: args.namespaces.into_iter().collect::<BTreeSet<_>>().into_iter().collect(),
     };
-    let (metrics, ready) = (Arc::new(Metrics::default()), Waker::default());
-    let (events, sending) = Events::new(client.clone());
+    let metrics = Arc::new(Metrics::default());
+    let ready = Waker::default();
+    let (events, sending) = Events::new(unfenced.clone());
     let sending = tokio::spawn(sending);
-    let fence = Fence::default();
     let election = if args.leader_elect {
         let name =
             args.lease_name.unwrap_or_else(|| format!("whenready-{}", Digest::of(&settings.namespaces)));
-        Some(Election::new(cluster.connect_as_operator().await?, name, fence.clone()))
+        Some(Election::new(unfenced, name, fence.clone()))
     } else {
         None
     };
     let work = async || {
-        let (client, settings) = (client.clone(), settings.clone());
+        let client = client.clone();
+        let settings = settings.clone();
         let _controllers =
             controller::start(client, settings, fence.clone(), events.clone(), metrics.clone()).await;
         tracing::info!("ready");
@@ -105,7 +110,7 @@ pub async fn run(args: Args, cluster: &connect::Options) -> Result<(), Error> {
             metrics.note_leading(false);
         }
     };
-    // Every pass may stop at any point, so stopping is only dropping.
+    // Every reconcile may stop at any point, so stopping is only dropping.
     tokio::select! {
         () = operate => {}
         result = server::serve(listener, metrics.clone(), ready.clone()) => result.map_err(cannot_listen)?,

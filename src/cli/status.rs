@@ -7,7 +7,7 @@ pub mod snapshot;
 use std::io::IsTerminal;
 
 use self::snapshot::{ChangeWatcher, Snapshot};
-use super::{Error, connect, output::print};
+use super::{Error, management, output::print};
 use crate::api::condition::printable;
 
 /// Show targets and manifests, and for each that is not ready, the root cause and what to do
@@ -30,7 +30,7 @@ enum OutputFormat {
     Json,
 }
 
-pub async fn run(args: Args, cluster: &connect::Options) -> Result<(), Error> {
+pub async fn run(args: Args, cluster: &management::Connector) -> Result<(), Error> {
     let client = cluster.connect().await?;
     let namespace = (!args.all_namespaces).then(|| client.default_namespace());
     let show = |snapshot: &Snapshot| {

@@ -33,7 +33,7 @@ use crate::{
 #[derive(clap::Args)]
 pub struct Args {
     #[command(flatten)]
-    files: files::Options,
+    files: files::FileArgs,
 }
 
 pub fn run(args: &Args) -> Result<ExitCode, Error> {

@@ -7,7 +7,7 @@ use kube::{Api, Client, ResourceExt, api::PartialObjectMeta};
 use tokio::time::{Instant, timeout_at};
 
 use super::{
-    Error, connect, duration,
+    Error, duration, management,
     output::print,
     resource_name,
     status::{
@@ -49,7 +49,7 @@ struct ManifestState {
     stalled: bool,
 }
 
-pub async fn run(args: Args, cluster: &connect::Options) -> Result<ExitCode, Error> {
+pub async fn run(args: Args, cluster: &management::Connector) -> Result<ExitCode, Error> {
     let deadline = Instant::now() + args.timeout;
     let client = cluster.connect().await?;
     let mut changes = ChangeWatcher::new(&client, Some(client.default_namespace()));

@@ -46,7 +46,7 @@ pub struct Args {
     #[arg(long, value_name = "NAMESPACE", value_parser = dns_label)]
     default_namespace: Option<String>,
     #[command(flatten)]
-    files: files::Options,
+    files: files::FileArgs,
 }
 
 fn label(text: &str) -> Result<(String, String), &'static str> {

@@ -40,7 +40,8 @@ impl Account {
     }
 
     fn path(&self, kind: &str, name: &str) -> String {
-        let (plural, name) = (kind.to_lowercase() + "s", escape(name));
+        let plural = kind.to_lowercase() + "s";
+        let name = escape(name);
         match kind {
             "ServiceAccount" => format!("/api/v1/namespaces/{}/{plural}/{name}", self.namespace),
             "Role" | "RoleBinding" => {
@@ -58,7 +59,8 @@ impl Account {
 
 impl Transport {
     pub async fn create_account(&self, account: &Account) -> Result<(), Error> {
-        let (id, root) = (&account.id, &account.root());
+        let id = &account.id;
+        let root = &account.root();
         let apply = async |kind: &str, name: &str, mut body: Value, owner: Option<&Live>| {
             body["apiVersion"] =
                 json!(if kind == "ServiceAccount" { "v1".to_owned() } else { format!("{RBAC}/v1") });
@@ -100,7 +102,8 @@ impl Transport {
         account: &Account,
         lifetime: Duration,
     ) -> Result<(SecretText, Validity), Error> {
-        let (path, from) = (account.path("ServiceAccount", &account.name) + "/token", Timestamp::now());
+        let path = account.path("ServiceAccount", &account.name) + "/token";
+        let from = Timestamp::now();
         let request = json!({"spec": {"expirationSeconds": lifetime.as_secs()}});
         let answer: Value = self.call(&Call::with_body(Method::POST, path, &request)).await?;
         let until = answer["status"]["expirationTimestamp"].as_str().and_then(|text| text.parse().ok());
@@ -112,7 +115,8 @@ impl Transport {
     pub async fn remove_account(&self, account: &Account) -> Result<(), Error> {
         self.remove(&account.path("ClusterRoleBinding", &account.id)).await?;
         self.remove(&account.path("ClusterRoleBinding", &account.root())).await?;
-        // Whoever still may, spares a successor the race with the garbage collector.
+        // The garbage collector would remove the rest too, but it could race with a new account of the same
+        // name. So credentials that still have the right delete it now.
         let rest = async {
             for (kind, name) in
                 [("ClusterRole", &account.root()), ("RoleBinding", &account.id), ("Role", &account.id)]
@@ -120,7 +124,7 @@ impl Transport {
                 self.remove(&account.path(kind, name)).await?;
             }
             let path = account.path("ServiceAccount", &account.name);
-            let is_only_ours = |own: Live| matches!(items(&own.json()["metadata"]["ownerReferences"]), [only] if only["name"] == *account.root());
+            let is_only_ours = |live: Live| matches!(items(&live.json()["metadata"]["ownerReferences"]), [only] if only["name"] == *account.root());
             if self.find(&path).await?.is_some_and(is_only_ours) { self.remove(&path).await } else { Ok(()) }
         };
         rest.await.ok();

@@ -66,20 +66,20 @@ pub(super) struct Cache {
 impl Cluster {
     /// `None` if the kind is not served at this version.
     pub async fn resolve(&self, gvk: &Gvk) -> Result<Option<Arc<ServedKind>>, Error> {
-        if let Some(resource) = self.discovery.resources.lock().get(gvk) {
-            return Ok(Some(resource.clone()));
+        if let Some(served) = self.discovery.resources.lock().get(gvk) {
+            return Ok(Some(served.clone()));
         }
         let list = self.read_or_null(base_path(gvk)).await?;
         let served = items(&list["resources"]).iter().filter_map(|entry| {
             // The plural goes into URLs. This also leaves out subresources.
             let plural = entry["name"].as_str().filter(|name| is_path_segment(name))?;
             let gvk = Gvk::gvk(&gvk.group, &gvk.version, entry["kind"].as_str()?);
-            let resource = ServedKind {
+            let served = ServedKind {
                 gvk: gvk.clone(),
                 plural: plural.to_owned(),
                 namespaced: entry["namespaced"] == true,
             };
-            Some((gvk, Arc::new(resource)))
+            Some((gvk, Arc::new(served)))
         });
         let mut resources = self.discovery.resources.lock();
         resources.extend(served);
@@ -94,14 +94,14 @@ impl Cluster {
 
     /// Finds a kind at any version. A failed request is an error, and never means "gone".
     pub async fn locate(&self, gvk: &Gvk) -> Result<KindState, Error> {
-        if let Some(resource) = self.resolve(gvk).await? {
-            return Ok(KindState::Served(resource));
+        if let Some(served) = self.resolve(gvk).await? {
+            return Ok(KindState::Served(served));
         }
         let group = self.read_or_null(format!("/apis/{}", gvk.group)).await?;
         let versions = items(&group["versions"]).iter().filter_map(|entry| entry["version"].as_str());
         for version in versions.filter(|version| is_path_segment(version)).collect::<Vec<_>>() {
-            if let Some(resource) = self.resolve(&Gvk::gvk(&gvk.group, version, &gvk.kind)).await? {
-                return Ok(KindState::Served(resource));
+            if let Some(served) = self.resolve(&Gvk::gvk(&gvk.group, version, &gvk.kind)).await? {
+                return Ok(KindState::Served(served));
             }
         }
         match self.is_defined(gvk).await {
@@ -145,14 +145,15 @@ impl Cluster {
 impl ObjectApi<'_> {
     /// Whether the kind prints its `Ready` condition, and so an object without one is not ready yet.
     pub async fn expects_ready(&self) -> Result<bool, Error> {
-        let (cluster, gvk) = (self.cluster, &self.resource.gvk);
+        let cluster = self.cluster;
+        let gvk = &self.kind.gvk;
         if !is_custom_group(&gvk.group) {
             return Ok(false);
         }
         if let Some(known) = cluster.discovery.expects_ready.lock().get(gvk) {
             return Ok(*known);
         }
-        let expects = match cluster.definition(&format!("{}.{}", self.resource.plural, gvk.group)).await {
+        let expects = match cluster.definition(&format!("{}.{}", self.kind.plural, gvk.group)).await {
             Ok(definition) => definition.is_some_and(|crd| prints_ready_condition(crd.json(), &gvk.version)),
             // Whoever may read the object may read its table, which has the columns' names at least.
             Err(error) if error.cause() == Cause::Forbidden => {

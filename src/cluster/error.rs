@@ -5,6 +5,7 @@ use std::{error::Error as StdError, time::Duration};
 use http::StatusCode;
 use kube::core::{Status, response::StatusCause};
 use rustls::CertificateError;
+use serde_json::{Value, json};
 
 use crate::{
     api::{
@@ -48,6 +49,20 @@ impl Error {
     pub(super) fn from_response(code: StatusCode, body: &str) -> Self {
         let status = serde_json::from_str::<Status>(body).ok().filter(Status::is_failure);
         Self::Refused(Box::new(status.unwrap_or_default().with_code(code.as_u16())))
+    }
+
+    /// What a server answers when the object is not the one that the request was made for.
+    pub fn outdated() -> Self {
+        Self::Refused(Box::new(Status::default().with_code(409)))
+    }
+
+    /// What a server answers when these managers own these fields.
+    pub fn field_conflicts(conflicts: Vec<(String, String)>) -> Self {
+        let causes = conflicts.into_iter().map(|(manager, field)| {
+            json!({"reason": "FieldManagerConflict", "message": format!("conflict with \"{manager}\""), "field": field})
+        });
+        let status = json!({"status": "Failure", "details": {"causes": causes.collect::<Value>()}});
+        Self::from_response(StatusCode::CONFLICT, &status.to_string())
     }
 
     pub fn code(&self) -> Option<u16> {
@@ -126,11 +141,11 @@ impl Error {
         ];
         // The server's words come after the value that it quotes, which could hold any of these.
         let is_about = |cause: &StatusCause| {
-            let own_words = match cause.message.strip_prefix("Forbidden: ") {
+            let server_words = match cause.message.strip_prefix("Forbidden: ") {
                 Some(words) => words,
                 None => cause.message.rsplit(": ").next().unwrap_or_default(),
             };
-            WORDINGS.iter().any(|wording| own_words.contains(wording))
+            WORDINGS.iter().any(|wording| server_words.contains(wording))
         };
         self.cause() == Cause::Invalid && !self.causes().is_empty() && self.causes().iter().all(is_about)
     }
@@ -216,8 +231,6 @@ fn tls_problem(error: &rustls::Error) -> &'static str {
 
 #[cfg(test)]
 mod tests {
-    use serde_json::json;
-
     use super::*;
 
     fn refusal(code: u16, message: &str, causes: &[(&str, &str)]) -> Error {

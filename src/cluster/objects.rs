@@ -6,14 +6,7 @@ use serde::de::{DeserializeOwned, IgnoredAny};
 use serde_json::{Value, json};
 
 use super::{Cause, Cluster, Error, ServedKind, discovery::base_path, transport::Call};
-use crate::{
-    api::{
-        Blocker, Reason,
-        manifest::{SourceKind, TargetConfigMapRef},
-    },
-    object::{Live, Manager, ObjectId},
-    render::source::SourceData,
-};
+use crate::object::{Live, Manager, ObjectId};
 
 const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_');
 
@@ -31,32 +24,24 @@ pub enum Guard<'a> {
 #[derive(Clone, Copy)]
 pub struct ObjectApi<'a> {
     pub(super) cluster: &'a Cluster,
-    pub resource: &'a ServedKind,
+    pub kind: &'a ServedKind,
     pub id: &'a ObjectId,
+    is_dry_run: bool,
 }
 
 impl Cluster {
-    pub fn object<'a>(&'a self, resource: &'a ServedKind, id: &'a ObjectId) -> ObjectApi<'a> {
-        ObjectApi { cluster: self, resource, id }
-    }
-
-    /// The content of a ConfigMap of variables, or what there is to wait for.
-    pub async fn variables(&self, reference: &TargetConfigMapRef) -> Result<SourceData, Blocker> {
-        let id = ObjectId::new("", "ConfigMap", &reference.namespace, &reference.name);
-        let found = self.object(&ServedKind::config_maps(), &id).get().await;
-        let state = match found
-            .map(|live| live.map(|live| SourceData::of_object(SourceKind::ConfigMap, live.json())))
-        {
-            Ok(Some(data)) if !data.is_empty() => return Ok(data),
-            Ok(Some(_)) => "is empty".to_owned(),
-            Ok(None) => "not found".to_owned(),
-            Err(error) => format!("cannot be read: {}", error.describe(false)),
-        };
-        Err(Blocker::new(Reason::WaitingForVariable, format!("{id} on the target {state}")))
+    pub fn object<'a>(&'a self, kind: &'a ServedKind, id: &'a ObjectId) -> ObjectApi<'a> {
+        ObjectApi { cluster: self, kind, id, is_dry_run: false }
     }
 }
 
 impl ObjectApi<'_> {
+    /// The same requests, with every write as a dry run.
+    #[must_use]
+    pub fn dry_run(self) -> Self {
+        Self { is_dry_run: true, ..self }
+    }
+
     /// `None` only if the server says that this very object is not there.
     pub async fn get(&self) -> Result<Option<Live>, Error> {
         match self.call(Call::get(self.path())).await {
@@ -82,21 +67,23 @@ impl ObjectApi<'_> {
                 body["metadata"]["resourceVersion"] = json!(live.resource_version());
             }
         }
-        self.call(Call::apply(self.apply_path(manager, force), &body)).await
-    }
-
-    /// What an apply would make of the object.
-    pub async fn dry_run(&self, body: &Value, manager: &Manager, force: bool) -> Result<Live, Error> {
-        self.call(Call::apply(self.apply_path(manager, force) + "&dryRun=All", body)).await
-    }
-
-    fn apply_path(&self, manager: &Manager, force: bool) -> String {
-        format!("{}?fieldManager={}&force={force}", self.path(), escape(manager.as_str()))
+        let dry_run = if self.is_dry_run { "&dryRun=All" } else { "" };
+        let path =
+            format!("{}?fieldManager={}&force={force}{dry_run}", self.path(), escape(manager.as_str()));
+        self.call(Call::apply(path, &body)).await
     }
 
     pub async fn merge_patch(&self, patch: &Value) -> Result<Live, Error> {
-        let call = Call::with_body(Method::PATCH, self.path(), patch);
-        self.call(Call { content_type: "application/merge-patch+json", ..call }).await
+        self.patch("application/merge-patch+json", patch).await
+    }
+
+    pub async fn json_patch(&self, operations: &Value) -> Result<Live, Error> {
+        self.patch("application/json-patch+json", operations).await
+    }
+
+    async fn patch(&self, content_type: &'static str, patch: &Value) -> Result<Live, Error> {
+        let path = self.path() + if self.is_dry_run { "?dryRun=All" } else { "" };
+        self.call(Call { content_type, ..Call::with_body(Method::PATCH, path, patch) }).await
     }
 
     /// Deletes exactly what was read.
@@ -106,6 +93,7 @@ impl ObjectApi<'_> {
             "kind": "DeleteOptions",
             // A Job's default would leave its pods running.
             "propagationPolicy": "Background",
+            "dryRun": self.is_dry_run.then_some(["All"]),
             "preconditions": {"uid": live.uid(), "resourceVersion": live.resource_version()},
         });
         self.call::<IgnoredAny>(Call::with_body(Method::DELETE, self.path(), &options)).await.map(drop)
@@ -123,13 +111,14 @@ impl ObjectApi<'_> {
     async fn call<T: DeserializeOwned>(&self, call: Call) -> Result<T, Error> {
         self.cluster.transport.call(&call).await.inspect_err(|error| {
             if error.cause() == Cause::KindMissing {
-                self.cluster.forget(&self.resource.gvk);
+                self.cluster.forget(&self.kind.gvk);
             }
         })
     }
 
     fn collection(&self) -> String {
-        let (base, plural) = (base_path(&self.resource.gvk), &self.resource.plural);
+        let base = base_path(&self.kind.gvk);
+        let plural = &self.kind.plural;
         match self.id.namespace.as_str() {
             "" => format!("{base}/{plural}"),
             namespace => format!("{base}/namespaces/{}/{plural}", escape(namespace)),

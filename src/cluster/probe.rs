@@ -17,13 +17,13 @@ const DEADLINE: Duration = Duration::from_secs(10);
 pub type ClusterId = Option<String>;
 
 impl Cluster {
-    /// Whether the address still leads to this cluster. If not, its target is told to look.
-    pub async fn is_itself(&self) -> bool {
-        let is_itself = self.transport.identify().await.is_ok_and(|id| id == self.id);
-        if !is_itself {
+    /// Whether the address still leads to this cluster. If not, its ClusterTarget is woken to probe it.
+    pub async fn has_same_id(&self) -> bool {
+        let has_same_id = self.transport.identify().await.is_ok_and(|id| id == self.id);
+        if !has_same_id {
             self.transport.report_trouble();
         }
-        is_itself
+        has_same_id
     }
 }
 
@@ -48,7 +48,8 @@ impl Transport {
         let is_ready = |node: &&Value| {
             items(&node["status"]["conditions"]).iter().any(|c| c["type"] == "Ready" && c["status"] == "True")
         };
-        let (mut ready, mut next) = (0, String::new());
+        let mut ready = 0;
+        let mut next = String::new();
         loop {
             let page: Value = self
                 .call_now(&Call::get(format!("/api/v1/nodes?limit=100&continue={}", escape(&next))), DEADLINE)

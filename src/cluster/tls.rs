@@ -63,7 +63,7 @@ pub fn config(trust: &Trust, identity: Option<&ClientCertificate>) -> Result<Cli
 fn certified_key(identity: &ClientCertificate, provider: &CryptoProvider) -> Option<CertifiedKey> {
     let key = provider.key_provider.load_private_key(identity.key.clone_key()).ok()?;
     let (_, certificate) = x509_parser::parse_x509_certificate(identity.chain.first()?).ok()?;
-    let matches = key.public_key().is_none_or(|own| *own == *certificate.public_key().raw);
+    let matches = key.public_key().is_none_or(|public| *public == *certificate.public_key().raw);
     matches.then(|| CertifiedKey::new(identity.chain.clone(), key))
 }
 

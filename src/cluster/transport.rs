@@ -73,7 +73,7 @@ impl Fence {
         *self.0.lock() = Some(end);
     }
 
-    fn is_open(&self) -> bool {
+    pub fn is_open(&self) -> bool {
         self.0.lock().is_none_or(|end| Instant::now() < end)
     }
 }
@@ -158,13 +158,13 @@ impl Transport {
     /// Sends a request within the budget. When throttled, it waits as told, a few times.
     pub async fn call<T: DeserializeOwned>(&self, call: &Call) -> Result<T, Error> {
         let _permit = self.budget.acquire().await;
-        let mut patience = 3;
+        let mut retries_left = 3;
         let result = loop {
             match self.call_now(call, REQUEST_DEADLINE).await {
-                Err(Error::Throttled(pause)) if patience > 0 => tokio::time::sleep(pause).await,
+                Err(Error::Throttled(pause)) if retries_left > 0 => tokio::time::sleep(pause).await,
                 result => break result,
             }
-            patience -= 1;
+            retries_left -= 1;
         };
         result.inspect_err(|error| {
             if error.is_connection_trouble() {
@@ -220,8 +220,8 @@ impl Transport {
             return Err(Error::Throttled(Duration::from_secs(seconds.unwrap_or(1).clamp(1, 10))));
         }
         // A gateway may echo the request's headers in its refusal.
-        let (text, token) =
-            (String::from_utf8_lossy(&body), token.map(token_in).filter(|token| token.len() >= 8));
+        let text = String::from_utf8_lossy(&body);
+        let token = token.map(token_in).filter(|token| token.len() >= 8);
         Err(Error::from_response(
             head.status,
             &token.map_or_else(|| text.to_string(), |token| text.replace(token, "***")),
@@ -247,7 +247,8 @@ impl Transport {
         let pool = roomy.unwrap_or_else(|| pools.push_mut(pool(&self.connector)).clone());
         let transport = self.clone();
         let service = tower::service_fn(move |request| {
-            let (transport, pool) = (transport.clone(), pool.clone());
+            let transport = transport.clone();
+            let pool = pool.clone();
             async move {
                 let token = transport.bearer.header().await.map_err(Error::Login)?;
                 timeout(REQUEST_DEADLINE, transport.send(&pool, request, token)).await?

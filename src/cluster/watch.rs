@@ -3,11 +3,12 @@
 use std::{
     collections::HashMap,
     fmt::Debug,
+    pin::pin,
     sync::{Arc, Weak},
     time::Duration,
 };
 
-use futures::TryStreamExt;
+use futures::StreamExt;
 use kube::{
     Api,
     api::{ApiResource, DynamicObject, PartialObjectMeta},
@@ -16,7 +17,7 @@ use kube::{
 use parking_lot::Mutex;
 use serde::{Serialize, de::DeserializeOwned};
 use tokio::time::Instant;
-use tokio_util::sync::DropGuard;
+use tokio_util::sync::{CancellationToken, DropGuard};
 
 use super::{Cluster, ServedKind, Transport, discovery::group_of};
 use crate::{
@@ -25,9 +26,11 @@ use crate::{
     task::{Backoff, Signal, Waker},
 };
 
-/// How long a pass waits for a first list before it reads objects one by one.
-const SYNC_PATIENCE: Duration = Duration::from_secs(5);
-const DEPARTURES_KEPT: Duration = Duration::from_mins(10);
+/// How long a reconcile waits for a first list before it reads objects one by one.
+const SYNC_TIMEOUT: Duration = Duration::from_secs(5);
+/// A watch that has run for this long starts its backoff over.
+const STABLE_AFTER: Duration = Duration::from_secs(10);
+const DELETED_JOBS_KEPT: Duration = Duration::from_mins(10);
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum WatchScope {
@@ -67,8 +70,8 @@ type Name = (String, String);
 struct WatchCache {
     phase: Phase,
     objects: HashMap<Name, Observed>,
-    /// The last state of Jobs that left, by UID. A TTL may remove one before any pass has seen it end.
-    departed: HashMap<String, (Observed, Instant)>,
+    /// The last state of Jobs that left, by UID. A TTL may remove one before any reconcile has seen it end.
+    deleted_jobs: HashMap<String, (Observed, Instant)>,
 }
 
 #[derive(Clone, Copy, Default, PartialEq)]
@@ -92,37 +95,38 @@ impl Cluster {
     /// share a cluster then do not hear of each other's objects, and a Role is enough to watch.
     pub fn watch_managed(
         &self,
-        resource: &Arc<ServedKind>,
+        served: &Arc<ServedKind>,
         namespace: Option<&str>,
     ) -> (Arc<Watch>, Option<Arc<Watch>>) {
-        let own = WatchScope::Managed(namespace.map(str::to_owned));
+        let narrowest = WatchScope::Managed(namespace.map(str::to_owned));
         let others: Vec<_> = (self.watches.0.lock().iter())
             .filter(|((kind, scope), _)| {
-                matches!(scope, WatchScope::Managed(_)) && *scope != own && kind == resource
+                matches!(scope, WatchScope::Managed(_)) && *scope != narrowest && kind == served
             })
             .filter_map(|(_, watch)| watch.upgrade())
             .collect();
         if others.is_empty() {
-            return (self.watch(resource, own), None);
+            return (self.watch(served, narrowest), None);
         }
-        let wide = self.watch(resource, WatchScope::Managed(None));
+        let wide = self.watch(served, WatchScope::Managed(None));
         if Arc::strong_count(&wide) == 1 {
-            // Their holders come back for the new one.
+            // This wakes the holders of the narrow watches, which then switch to the wide one.
             others.iter().for_each(|narrow| narrow.shared.changes.notify_all());
         }
-        if wide.has_failed() { (self.watch(resource, own), Some(wide)) } else { (wide, None) }
+        if wide.has_failed() { (self.watch(served, narrowest), Some(wide)) } else { (wide, None) }
     }
 
-    pub fn watch(&self, resource: &Arc<ServedKind>, scope: WatchScope) -> Arc<Watch> {
+    pub fn watch(&self, served: &Arc<ServedKind>, scope: WatchScope) -> Arc<Watch> {
         let mut watches = self.watches.0.lock();
-        let key = (resource.clone(), scope);
+        let key = (served.clone(), scope);
         if let Some(watch) = watches.get(&key).and_then(Weak::upgrade) {
             return watch;
         }
-        let (shared, stop) = (Arc::<Shared>::default(), self.closed.child_token());
+        let shared = Arc::<Shared>::default();
+        let stop = self.closed.child_token();
         let task = Task {
             transport: self.transport.clone(),
-            resource: key.0.clone(),
+            served: key.0.clone(),
             scope: key.1.clone(),
             shared: shared.clone(),
         };
@@ -136,39 +140,51 @@ impl Cluster {
 }
 
 impl Watch {
+    /// A watch that never runs, so that its holders read objects from the server.
+    pub fn disabled() -> Self {
+        let state = Mutex::new(WatchCache { phase: Phase::Failed, ..WatchCache::default() });
+        let shared = Arc::new(Shared { state, changes: Signal::default() });
+        Self { shared, _stop: CancellationToken::new().drop_guard() }
+    }
+
     /// `waker` fires when the object changes, and when the watch starts or stops running.
+    pub fn subscribe(&self, namespace: &str, name: &str, waker: &Waker) {
+        self.shared.changes.subscribe(&(namespace.to_owned(), name.to_owned()), waker);
+    }
+
+    /// Also subscribes `waker` to the object.
     pub fn get(&self, namespace: &str, name: &str, waker: &Waker) -> Cached {
         let name = (namespace.to_owned(), name.to_owned());
         self.shared.changes.subscribe(&name, waker);
         let state = self.shared.state.lock();
-        match state.objects.get(&name) {
-            _ if state.phase != Phase::Running => Cached::Unknown,
-            Some(observed) => Cached::Present(observed.clone()),
-            None => Cached::Absent,
+        if state.phase != Phase::Running {
+            return Cached::Unknown;
         }
+        state.objects.get(&name).cloned().map_or(Cached::Absent, Cached::Present)
     }
 
     pub fn has_failed(&self) -> bool {
         self.shared.state.lock().phase == Phase::Failed
     }
 
-    pub fn departed(&self, uid: &str) -> Option<Observed> {
-        self.shared.state.lock().departed.get(uid).map(|(observed, _)| observed.clone())
+    /// The last state of a Job that this watch saw being deleted.
+    pub fn deleted_job(&self, uid: &str) -> Option<Observed> {
+        self.shared.state.lock().deleted_jobs.get(uid).map(|(observed, _)| observed.clone())
     }
 
     /// Waits, briefly, for the first list to succeed or fail.
-    pub async fn settled(&self) {
+    pub async fn synced(&self) {
         let waker = Waker::default();
         self.shared.changes.subscribe(&Name::default(), &waker);
         if self.shared.state.lock().phase == Phase::Starting {
-            tokio::time::timeout(SYNC_PATIENCE, waker.woken()).await.ok();
+            tokio::time::timeout(SYNC_TIMEOUT, waker.woken()).await.ok();
         }
     }
 }
 
 struct Task {
     transport: Arc<Transport>,
-    resource: Arc<ServedKind>,
+    served: Arc<ServedKind>,
     scope: WatchScope,
     shared: Arc<Shared>,
 }
@@ -184,25 +200,25 @@ impl Task {
                     self.follow::<PartialObjectMeta<DynamicObject>>().await
                 }
             };
-            if started.elapsed() > Duration::from_secs(10) {
+            if started.elapsed() > STABLE_AFTER {
                 backoff = Backoff::default();
             }
-            tracing::debug!(kind = self.resource.gvk.kind, code, "watch failed");
-            let mut pace = RetryPolicy::Fast;
+            tracing::debug!(kind = self.served.gvk.kind, code, "watch failed");
+            let mut policy = RetryPolicy::Fast;
             match code {
                 // Expired: the list that follows at once brings the cache up to date.
                 Some(410) if !backoff.has_failed() => {
-                    backoff.next_try(pace);
+                    backoff.next_try(policy);
                     continue;
                 }
-                Some(403 | 405) => pace = RetryPolicy::Slow,
+                Some(403 | 405) => policy = RetryPolicy::Slow,
                 Some(401) | None => self.transport.report_trouble(),
                 Some(_) => {}
             }
             if std::mem::replace(&mut self.shared.state.lock().phase, Phase::Failed) != Phase::Failed {
                 self.shared.changes.notify_all();
             }
-            backoff.wait(pace).await;
+            backoff.wait(policy).await;
         }
     }
 
@@ -213,13 +229,13 @@ impl Task {
         K: Clone + Debug + Serialize + DeserializeOwned + Send + 'static,
     {
         let client = self.transport.watch_client();
-        let resource = ApiResource::from_gvk_with_plural(&self.resource.gvk, &self.resource.plural);
+        let served = ApiResource::from_gvk_with_plural(&self.served.gvk, &self.served.plural);
         let api: Api<K> = match &self.scope {
-            WatchScope::One(id) if self.resource.namespaced => {
-                Api::namespaced_with(client, &id.namespace, &resource)
+            WatchScope::One(id) if self.served.namespaced => {
+                Api::namespaced_with(client, &id.namespace, &served)
             }
-            WatchScope::Managed(Some(namespace)) => Api::namespaced_with(client, namespace, &resource),
-            _ => Api::all_with(client, &resource),
+            WatchScope::Managed(Some(namespace)) => Api::namespaced_with(client, namespace, &served),
+            _ => Api::all_with(client, &served),
         };
         let config = watcher::Config::default().page_size(100);
         let config = match &self.scope {
@@ -228,16 +244,27 @@ impl Task {
             WatchScope::Names | WatchScope::Groups => config,
         };
         let mut listing = HashMap::new();
-        let events = watcher::watcher(api, config).try_for_each(|event| {
-            self.record(event, &mut listing);
-            std::future::ready(Ok(()))
-        });
-        match events.await.err()? {
-            watcher::Error::WatchError(status)
-            | watcher::Error::InitialListFailed(kube::Error::Api(status))
-            | watcher::Error::WatchStartFailed(kube::Error::Api(status))
-            | watcher::Error::WatchFailed(kube::Error::Api(status)) => Some(status.code),
-            _ => None,
+        let mut events = pin!(watcher::watcher(api, config));
+        let mut last_failure = None::<Instant>;
+        loop {
+            let error = match events.next().await? {
+                Ok(event) => {
+                    self.record(event, &mut listing);
+                    continue;
+                }
+                Err(error) => error,
+            };
+            // When a stream breaks, the watcher resumes where it was. If that fails too, the cache may be stale.
+            let is_first_failure =
+                last_failure.replace(Instant::now()).is_none_or(|at| at.elapsed() > STABLE_AFTER);
+            match error {
+                watcher::Error::WatchError(status)
+                | watcher::Error::InitialListFailed(kube::Error::Api(status))
+                | watcher::Error::WatchStartFailed(kube::Error::Api(status))
+                | watcher::Error::WatchFailed(kube::Error::Api(status)) => return Some(status.code),
+                watcher::Error::WatchFailed(_) if is_first_failure => self.transport.report_trouble(),
+                _ => return None,
+            }
         }
     }
 
@@ -247,7 +274,8 @@ impl Task {
             Event::InitApply(object) => return listing.extend(self.summarise(&object)),
             Event::InitDone => {
                 let mut state = self.shared.state.lock();
-                (state.phase, state.objects) = (Phase::Running, std::mem::take(listing));
+                state.phase = Phase::Running;
+                state.objects = std::mem::take(listing);
                 drop(state);
                 return self.shared.changes.notify_all();
             }
@@ -258,9 +286,9 @@ impl Task {
         let mut state = self.shared.state.lock();
         if present {
             state.objects.insert(name.clone(), observed);
-        } else if let Some(last) = state.objects.remove(&name).filter(|_| self.resource.gvk.kind == "Job") {
-            state.departed.retain(|_, (_, at)| at.elapsed() < DEPARTURES_KEPT);
-            state.departed.insert(last.uid.clone(), (last, Instant::now()));
+        } else if let Some(last) = state.objects.remove(&name).filter(|_| self.served.gvk.kind == "Job") {
+            state.deleted_jobs.retain(|_, (_, at)| at.elapsed() < DELETED_JOBS_KEPT);
+            state.deleted_jobs.insert(last.uid.clone(), (last, Instant::now()));
         }
         drop(state);
         self.shared.changes.notify(&name);
@@ -268,7 +296,8 @@ impl Task {
 
     fn summarise(&self, object: &impl Serialize) -> Option<(Name, Observed)> {
         let serde_json::Value::Object(object) = serde_json::to_value(object).ok()? else { return None };
-        let (live, gvk) = (Live::from(object), &self.resource.gvk);
+        let live = Live::from(object);
+        let gvk = &self.served.gvk;
         let name = if self.scope == WatchScope::Groups { group_of(live.name()) } else { live.name() };
         Some(((live.namespace().to_owned(), name.to_owned()), Observed::of(&gvk.group, &gvk.kind, &live)))
     }

@@ -1,61 +1,78 @@
-//! Delivery: making one target hold what one manifest wants.
+//! The Delivery controller runs the [`Engine`] for one manifest on one target.
 //!
 //! ```text
-//! gates ─▶ converge ─▶ look at each object ─▶ write ahead ─▶ apply by stage ─▶ remove ─▶ status
-//!
-//! teardown: orphan, hand over, or remove until the deadline
+//! choose the revision ─▶ converge ─▶ prune ─▶ events and metrics ─▶ status
+//! (gates.rs)             (the engine)         (changes.rs)          (record.rs)
 //! ```
+//!
+//! A Delivery that is being deleted goes to `teardown.rs` instead.
 
-mod apply;
-mod converge;
-mod filling;
+mod changes;
 mod gates;
-mod item;
-mod ledger;
-mod pass;
 mod peers;
-mod remove;
-mod retry;
+mod record;
 mod teardown;
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
-pub use self::filling::Filling;
+pub use self::peers::{PeerIndexes, Substituted};
 use self::{
-    converge::Memory,
-    filling::Filler,
-    ledger::Ledger,
-    pass::{Cues, Held, Pass},
-    remove::{Removals, Terms},
+    gates::Gates,
+    peers::{ClusterPeers, SubstitutedPublisher},
+    record::{DeliveryRecord, StatusStore},
     teardown::Teardown,
 };
 use super::{
     Context, Error,
-    manifest::{resolve::Rendering, suspension},
+    manifest::{resolve::ResolvedManifest, suspension},
     runtime::{
         runner::Reconcile,
-        store::{IndexKey, Store, manager_of},
+        store::{IndexKey, Store},
     },
 };
 use crate::{
-    api::{Blocker, Delivery, FINALIZER, Key, Lifecycle, Reason},
-    plan::report::{Findings, Report},
+    api::{Blocker, ClusterTarget, Delivery, FINALIZER, Key, Lifecycle, Reason},
+    cluster::Cluster,
+    engine::{Applier, ChangeSet, Convergence, Engine, Goal, Session, TargetObjects},
+    object::Manager,
+    plan::{
+        inventory::Inventory,
+        removal::RemovalPolicy,
+        report::{Findings, Report},
+        teardown::LeaveReason,
+    },
+    render::Objects,
     task::{Alarm, Waker},
 };
 
-const UNREGISTERED: &str = "its ClusterTarget is gone";
+/// The engine starts nothing new once the goal has changed, and normally returns at once. If it is in a
+/// request that hangs, it is cancelled after this long.
+const CANCEL_AFTER: Duration = Duration::from_secs(1);
 
 pub struct Reconciler {
     context: Arc<Context>,
-    key: Key,
-    cues: Cues,
-    /// What was learned about the objects. Good for one connection only.
-    memory: Option<Memory>,
-    /// The watches that the last pass used.
-    watches: Held,
-    filler: Filler,
-    removals: Removals,
+    waker: Waker,
+    /// Fires when something changes that decides which objects are wanted.
+    goal_changed: Waker,
+    record: DeliveryRecord,
+    engine: Engine,
+    /// What the engine has done, until it is published as events and metrics.
+    changes: ChangeSet,
+    gates: Gates,
+    newest_objects: TargetObjects,
+    /// Used only while `dependsOn` or `waitFor` holds back the newest revision.
+    admitted_objects: TargetObjects,
+    publisher: SubstitutedPublisher,
     teardown: Option<Teardown>,
+}
+
+/// What one reconcile of a reachable target works with.
+#[derive(Clone, Copy)]
+struct Inputs<'a> {
+    resolved: &'a ResolvedManifest,
+    target: &'a ClusterTarget,
+    session: &'a Session,
+    alarm: &'a Alarm,
 }
 
 impl Reconcile for Reconciler {
@@ -65,167 +82,293 @@ impl Reconcile for Reconciler {
         &context.deliveries
     }
 
-    fn new(context: Arc<Context>, key: Key, waker: Waker) -> Self {
-        let cues = Cues { wishes: waker.child(), recoveries: Arc::default(), waker };
+    fn new(context: Arc<Context>, delivery: &Arc<Delivery>, waker: Waker) -> Self {
+        let goal_changed = waker.child();
         Self {
-            filler: Filler::new(context.clone(), key.clone(), cues.wishes.clone()),
-            context,
-            key,
-            cues,
-            memory: None,
-            watches: Held::default(),
-            removals: Removals::default(),
+            record: DeliveryRecord::open(context.clone(), delivery.clone()),
+            engine: new_engine(&context, delivery, &waker, &goal_changed),
+            changes: ChangeSet::new(),
+            gates: Gates::default(),
+            newest_objects: TargetObjects::default(),
+            admitted_objects: TargetObjects::default(),
+            publisher: SubstitutedPublisher::new(context.clone(), Key::of(&**delivery)),
             teardown: None,
+            context,
+            waker,
+            goal_changed,
         }
     }
 
     async fn reconcile(&mut self, delivery: Arc<Delivery>, alarm: &Alarm) -> Result<(), Error> {
-        let context = self.context.clone();
-        self.cues.wishes.reset();
-        if delivery.is_deleting() {
-            self.rest();
-            return self.tear_down(delivery, alarm).await;
+        self.goal_changed.reset();
+        let delivery = self.context.deliveries.set_finalizer(delivery, true).await?;
+        if !self.record.refresh(&delivery) {
+            // The stored inventory covers every apply that went out, so starting over from it is safe.
+            self.record.reopen(delivery.clone());
+            self.engine = new_engine(&self.context, &delivery, &self.waker, &self.goal_changed);
         }
-        let delivery = context.deliveries.set_finalizer(delivery, true).await?;
+        if delivery.is_deleting() {
+            self.stop();
+            return self.tear_down(alarm).await;
+        }
         if self.awaits_predecessor(&delivery) {
             return Ok(());
         }
         let manifest = delivery.manifest_key();
-        let mut ledger = Ledger::open(context.clone(), delivery);
-        let report = match context.renderings.get(&manifest, &self.cues.wishes) {
-            Some(rendering) => self.deliver(&rendering, &mut ledger, alarm).await?,
-            None if context.manifests.get(&manifest, &self.cues.waker).is_some() => None,
+        let report = match self.context.resolved.get(&manifest, &self.goal_changed) {
+            Some(resolved) => self.deliver(&resolved, alarm).await?,
+            // The manifest controller has not got to it yet.
+            None if self.context.manifests.get(&manifest, &self.waker).is_some() => None,
             None => {
+                self.record.follow_nothing();
                 let message = format!("ManagedManifest {} not found", manifest.name);
                 Some(self.blocked(Blocker::new(Reason::WaitingForSource, message)))
             }
         };
         match report {
-            Some(report) => ledger.save(report).await,
+            Some(report) => self.record.save(self.engine.inventory(), report).await,
             None => Ok(()),
         }
     }
 }
 
 impl Reconciler {
-    /// `None` if there is nothing to report, because what this pass needs is about to change.
+    /// Returns `None` if the stored status should stay as it is for now.
     async fn deliver(
         &mut self,
-        rendering: &Arc<Rendering>,
-        ledger: &mut Ledger,
+        resolved: &Arc<ResolvedManifest>,
         alarm: &Alarm,
     ) -> Result<Option<Report>, Error> {
-        let (context, key) = (self.context.clone(), ledger.delivery().target_key());
-        if rendering.manifest.is_deleting() {
+        if resolved.manifest.is_deleting() {
+            self.stop();
             return Ok(None);
         }
-        let target = context.targets.get(&key, &self.cues.wishes);
-        let selected = rendering.selects(&key.name, target.as_deref());
-        ledger.follow(rendering, selected.then(|| rendering.revision_for(target.as_deref())));
+        let key = self.record.delivery().target_key();
+        let target = self.context.targets.get(&key, &self.goal_changed);
+        let is_selected = resolved.selects(&key.name, target.as_deref());
+        self.record.follow(resolved, target.as_deref(), is_selected, &mut self.engine);
         let Some(target) = target else {
-            return Ok(Some(self.blocked(unregistered(rendering, selected, ledger))));
+            let blocker = self.without_target(resolved, is_selected);
+            return Ok(Some(self.blocked(blocker)));
         };
-        let connection = context.connections.get(&key, &self.cues.waker);
-        let cluster = match &connection {
-            _ if rendering.manifest.spec.suspended() => Some(Err(suspension())),
-            connection => connection.as_ref().map(|connection| connection.open(&target)),
+        let cluster = match self.connection(resolved, &target) {
+            Ok(cluster) => cluster,
+            Err(blocker) => {
+                self.stop();
+                // Other manifests on that cluster need to know what this one wants, even while it waits.
+                self.substitute(resolved, &target, None, alarm).await.ok();
+                let is_active = is_selected && !resolved.manifest.spec.suspended();
+                let unreadable = resolved.revision.as_ref().err().filter(|_| is_active);
+                return Ok(unreadable.cloned().or(blocker).map(Report::from));
+            }
         };
-        let Some(Ok(cluster)) = cluster else {
-            // Others on that cluster need to know what this Delivery wants, even while it waits.
-            self.filler.fill(rendering, &target, None, alarm).await.ok();
-            // Without a connection, the first attempt to connect is under way, and there is nothing new to say.
-            let unreadable =
-                rendering.content.as_ref().err().filter(|_| selected && !rendering.manifest.spec.suspended());
-            return Ok(unreadable
-                .cloned()
-                .or(cluster.and_then(Result::err))
-                .map(|blocker| self.blocked(blocker)));
+        let session = Session::new(cluster.clone(), target.spec.cluster_id.is_some());
+        let inputs = Inputs { resolved, target: &target, session: &session, alarm };
+        self.record.bind_to(&cluster, &resolved.manifest, &mut self.engine);
+
+        let context = self.context.clone();
+        let delivery = self.record.delivery().clone();
+        let goal_changed = self.goal_changed.clone();
+        let work = async {
+            if is_selected { Box::pin(self.apply(inputs)).await } else { Box::pin(self.leave(inputs)).await }
         };
-        let pass = Pass::new(&context, rendering, &target, cluster, self.cues.clone(), alarm);
+        // The inventory is written ahead, so the work may be cancelled at any point.
         let report = tokio::select! {
             biased;
-            () = interruption(&pass, self.key.clone()) => None,
-            report = self.work(&pass, selected, ledger) => Some(report?),
+            () = cluster.closed() => Ok(None),
+            () = suspended_or_deleted(&context, &delivery) => Ok(None),
+            report = work => report,
+            () = async { goal_changed.woken().await; tokio::time::sleep(CANCEL_AFTER).await } => Ok(None),
         };
-        self.watches = pass.into_watches();
-        // What an interrupted pass did apply is not applied again.
-        Ok(report
-            .or_else(|| ledger.has_changed().then(|| Blocker::new(Reason::Progressing, "applying").into())))
+        self.publish_changes(&resolved.manifest);
+        report
     }
 
-    async fn work(&mut self, pass: &Pass<'_>, selected: bool, ledger: &mut Ledger) -> Result<Report, Error> {
-        let mut findings = Findings::default();
-        ledger.bind(pass);
-        let terms = if selected {
-            let filling = self.filler.fill(pass.rendering, pass.resource, Some(pass.cluster), pass.alarm);
-            let held = match filling.await {
-                Ok(objects) => {
-                    let memory = Memory::renew(&mut self.memory, pass, &objects);
-                    converge::run(pass, &objects, ledger, memory, &mut findings).await?
-                }
-                Err(blocker) => Err(blocker),
-            };
-            if let Err(blocker) = held {
-                return Ok(blocker.into());
-            }
-            Terms::lasting(crate::plan::removal::RemovalPolicy::for_prune(pass.spec()).keep_all)
-        } else {
-            self.memory = None;
-            ledger.inventory.remove_all();
-            Terms {
-                after_dependents: true,
-                ..Terms::lasting(crate::plan::removal::RemovalPolicy::for_leaving(pass.spec()).keep_all)
-            }
+    /// The error is `None` while the first attempt to connect is under way.
+    fn connection(
+        &self,
+        resolved: &ResolvedManifest,
+        target: &ClusterTarget,
+    ) -> Result<Arc<Cluster>, Option<Blocker>> {
+        if resolved.manifest.spec.suspended() {
+            return Err(Some(suspension()));
+        }
+        let connection = self.context.connections.get(&Key::of(target), &self.waker).ok_or(None)?;
+        connection.open(target).cloned().map_err(Some)
+    }
+
+    /// Works towards the newest revision, if its gates let it through.
+    async fn apply(&mut self, inputs: Inputs<'_>) -> Result<Option<Report>, Error> {
+        let Inputs { resolved, target, session, alarm } = inputs;
+        let goal = match self.substitute(resolved, target, Some(session), alarm).await {
+            Ok(goal) => goal,
+            Err(blocker) => return Ok(Some(self.blocked(blocker))),
         };
-        self.removals.run(pass, ledger, &terms, &mut findings).await?;
-        Ok(findings.into_report())
+        if !self.record.is_admitted() {
+            if let Err(blocker) = self.gates.check(&self.context, &goal.revision, inputs, &self.waker).await {
+                self.repair_admitted(inputs, &blocker).await?;
+                return Ok(Some(blocker.into()));
+            }
+            self.record.admit(&goal.revision, target);
+        }
+        self.gates = Gates::default();
+        self.admitted_objects = TargetObjects::default();
+
+        if let Err(blocker) = self.engine.prepare(session, goal, alarm).await {
+            return Ok(Some(blocker.into()));
+        }
+        if self.record.take_reconcile_request(&resolved.manifest, target) {
+            self.engine.reapply_all();
+        }
+        let mut store = StatusStore::new(&mut self.record, resolved, target);
+        let convergence = self.engine.converge(&mut store, &mut self.changes, alarm).await?;
+        match convergence {
+            Convergence::Superseded => return Ok(None),
+            Convergence::ClusterIdUnconfirmed => {
+                let message = format!("target {}: its clusterID cannot be confirmed", Key::of(target).name);
+                return Ok(Some(Blocker::new(Reason::WaitingForTarget, message).into()));
+            }
+            Convergence::Complete | Convergence::Applying | Convergence::Checking => {}
+        }
+        let mut findings = self.engine.findings();
+        let policy = RemovalPolicy::for_prune(&resolved.manifest.spec);
+        self.engine.prune(session, policy, &mut store, &mut self.changes, &mut findings, alarm).await?;
+        let report = findings.into_report();
+        let is_news = match convergence {
+            Convergence::Checking => false,
+            // Writing the progress of a large fleet every few seconds would only slow it down.
+            Convergence::Applying => !(report.is_progressing() && self.record.says_progressing()),
+            _ => true,
+        };
+        Ok(is_news.then_some(report))
+    }
+
+    /// Keeps the last admitted revision in place while `gate` holds back the newest. Nothing is pruned
+    /// meanwhile, because the newest revision may want it.
+    async fn repair_admitted(&mut self, inputs: Inputs<'_>, gate: &Blocker) -> Result<(), Error> {
+        let Inputs { resolved, target, session, alarm } = inputs;
+        let Some((revision, values)) = self.record.admitted_revision(target).await? else {
+            self.engine.stop();
+            return Ok(());
+        };
+        let name = Key::of(target).name;
+        let objects =
+            self.admitted_objects.get(&revision, &name, &values, Some(session), &self.goal_changed, alarm);
+        let Ok(objects) = objects.await else {
+            self.engine.stop();
+            return Ok(());
+        };
+        if self.engine.prepare(session, Goal { revision, objects, is_newest: false }, alarm).await.is_ok() {
+            let mut store = StatusStore::new(&mut self.record, resolved, target).held_back_by(gate);
+            self.engine.converge(&mut store, &mut self.changes, alarm).await?;
+        }
+        Ok(())
+    }
+
+    /// The manifest no longer selects the target.
+    async fn leave(&mut self, inputs: Inputs<'_>) -> Result<Option<Report>, Error> {
+        self.stop();
+        let findings =
+            self.remove_all(inputs, RemovalPolicy::for_leaving(&inputs.resolved.manifest.spec)).await?;
+        Ok(Some(findings.into_report()))
+    }
+
+    /// Removes all objects, after those of the manifests that depend on this one and are leaving too.
+    async fn remove_all(&mut self, inputs: Inputs<'_>, policy: RemovalPolicy) -> Result<Findings, Error> {
+        let Inputs { resolved, target, session, alarm } = inputs;
+        self.engine.want_nothing();
+        let mut findings = Findings::default();
+        if policy.keep_all.is_none()
+            && let Some(dependent) = gates::leaving_dependent(&self.context, resolved, target, &self.waker)
+        {
+            let message = format!("waits until ManagedManifest {dependent} is removed");
+            self.engine.postpone_prune(&Blocker::new(Reason::Deleting, message), &mut findings);
+        } else {
+            let mut store = StatusStore::new(&mut self.record, resolved, target);
+            self.engine.prune(session, policy, &mut store, &mut self.changes, &mut findings, alarm).await?;
+        }
+        Ok(findings)
+    }
+
+    /// The newest revision with its objects for this target.
+    async fn substitute(
+        &mut self,
+        resolved: &ResolvedManifest,
+        target: &ClusterTarget,
+        session: Option<&Session>,
+        alarm: &Alarm,
+    ) -> Result<Goal, Blocker> {
+        let revision = resolved.revision.clone()?;
+        let name = Key::of(target).name;
+        let values = revision.template.target_values(target);
+        let objects: Result<Arc<Objects>, _> =
+            self.newest_objects.get(&revision, &name, &values, session, &self.goal_changed, alarm).await;
+        if revision.template.fixed().is_none() {
+            self.publisher
+                .publish(Substituted { revision: revision.name_for(&values), objects: objects.clone().ok() });
+        }
+        Ok(Goal { revision, objects: objects?, is_newest: true })
+    }
+
+    /// Deleting a ClusterTarget does not deselect it, so its objects stay on the cluster.
+    fn without_target(&mut self, resolved: &ResolvedManifest, is_selected: bool) -> Blocker {
+        let spec = &resolved.manifest.spec;
+        if spec.suspended() {
+            return suspension();
+        }
+        if !is_selected {
+            let reason = if spec.target_ref.is_some() {
+                LeaveReason::TargetGone
+            } else {
+                LeaveReason::TargetUnregistered
+            };
+            self.leave_objects(Some(&resolved.manifest), &reason);
+        }
+        let name = &self.record.delivery().spec.target_name;
+        Blocker::new(Reason::WaitingForTarget, format!("target {name}: ClusterTarget not found"))
     }
 
     /// A Delivery that replaces another starts when it has inherited the inventory.
     fn awaits_predecessor(&self, delivery: &Delivery) -> bool {
-        let manager = manager_of(&delivery.manifest_key(), &delivery.spec.target_name);
-        let siblings = self.context.deliveries.find(&IndexKey::ManagedAs(manager), &self.cues.waker);
+        let siblings = self.context.deliveries.find(&IndexKey::ManagedAs(Manager::of(delivery)), &self.waker);
         siblings.iter().any(|sibling| sibling.is_deleting() && sibling.has_finalizer(FINALIZER))
     }
 
     fn blocked(&mut self, blocker: Blocker) -> Report {
-        self.rest();
+        self.stop();
         blocker.into()
     }
 
-    fn rest(&mut self) {
-        (self.memory, self.watches) = (None, Held::default());
+    /// Cancels all applies, and lets go of the watches on the objects and the gates.
+    fn stop(&mut self) {
+        self.engine.stop();
+        self.gates = Gates::default();
+        self.admitted_objects = TargetObjects::default();
     }
 }
 
-/// A target that is deleted is not thereby deselected: its objects stay.
-fn unregistered(rendering: &Rendering, selected: bool, ledger: &mut Ledger) -> Blocker {
-    let manifest = Some(&*rendering.manifest);
-    match rendering.manifest.spec.target_ref {
-        _ if rendering.manifest.spec.suspended() => return suspension(),
-        _ if selected => {}
-        Some(_) => ledger.abandon(manifest, UNREGISTERED),
-        None => ledger.orphan(manifest, UNREGISTERED),
-    }
-    Blocker::new(
-        Reason::WaitingForTarget,
-        format!("target {}: ClusterTarget not found", ledger.delivery().spec.target_name),
-    )
+fn new_engine(context: &Arc<Context>, delivery: &Delivery, waker: &Waker, goal_changed: &Waker) -> Engine {
+    let applier = Applier {
+        manager: Manager::of(delivery),
+        peers: Box::new(ClusterPeers::new(context.clone(), delivery)),
+        waker: waker.clone(),
+        goal_changed: goal_changed.clone(),
+        resync_interval: context.settings.resync_interval,
+    };
+    Engine::new(applier, Inventory::parse(delivery.inventory()))
 }
 
-/// Ends when a pass must stop at once. The inventory was written ahead, so it may stop anywhere.
-async fn interruption(pass: &Pass<'_>, delivery: Key) {
+async fn suspended_or_deleted(context: &Context, delivery: &Delivery) {
     let waker = Waker::default();
     loop {
         waker.reset();
-        let is_deleted = pass.context.deliveries.get(&delivery, &waker).is_none_or(|own| own.is_deleting());
-        let rendering = pass.context.renderings.get(&pass.manifest, &waker);
-        if is_deleted || rendering.is_none_or(|rendering| rendering.manifest.spec.suspended()) {
+        let current = context.deliveries.get(&Key::of(delivery), &waker);
+        let resolved = context.resolved.get(&delivery.manifest_key(), &waker);
+        if current.is_none_or(|current| current.is_deleting())
+            || resolved.is_none_or(|resolved| resolved.manifest.spec.suspended())
+        {
             return;
         }
-        tokio::select! {
-            () = pass.cluster.closed() => return,
-            () = waker.woken() => {}
-        }
+        waker.woken().await;
     }
 }

@@ -1,6 +1,8 @@
-//! ManagedManifest: one Delivery for each target, and the summary of them.
+//! The ManagedManifest controller keeps one Delivery for each target, and sums up their statuses.
 
+mod history;
 pub mod resolve;
+pub mod revision_store;
 
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
@@ -9,7 +11,10 @@ use k8s_openapi::{apimachinery::pkg::apis::meta::v1::OwnerReference, jiff::Times
 use kube::{Resource, ResourceExt};
 use serde_json::json;
 
-use self::resolve::{Renderer, Rendering};
+use self::{
+    history::History,
+    resolve::{ResolvedManifest, Resolver},
+};
 use super::{
     Context, Error,
     runtime::{
@@ -27,14 +32,15 @@ use crate::{
     task::{Alarm, Waker, concurrently},
 };
 
-const REST_PER_TARGET: Duration = Duration::from_micros(500);
-const MAX_REST: Duration = Duration::from_millis(500);
+const PAUSE_PER_TARGET: Duration = Duration::from_micros(500);
+const MAX_PAUSE: Duration = Duration::from_millis(500);
 
 pub struct Reconciler {
     context: Arc<Context>,
     key: Key,
     waker: Waker,
-    renderer: Renderer,
+    resolver: Resolver,
+    history: History,
 }
 
 /// A manifest's Deliveries by target. The first of each is the one that stays.
@@ -52,29 +58,34 @@ impl Reconcile for Reconciler {
         &context.manifests
     }
 
-    fn new(context: Arc<Context>, key: Key, waker: Waker) -> Self {
-        Self { renderer: Renderer::new(context.clone(), key.clone(), waker.clone()), context, key, waker }
+    fn new(context: Arc<Context>, manifest: &Arc<ManagedManifest>, waker: Waker) -> Self {
+        let key = Key::of(&**manifest);
+        let resolver = Resolver::new(context.clone(), key.clone(), waker.clone());
+        Self { resolver, history: History::new(context.clone(), key.clone()), context, key, waker }
     }
 
-    async fn reconcile(&mut self, manifest: Arc<ManagedManifest>, _: &Alarm) -> Result<(), Error> {
+    async fn reconcile(&mut self, manifest: Arc<ManagedManifest>, alarm: &Alarm) -> Result<(), Error> {
         let context = self.context.clone();
-        let deliveries = self.deliveries();
-        if manifest.is_deleting() && deliveries.is_empty() {
+        if manifest.is_deleting() && self.deliveries().is_empty() {
+            self.history.delete_all().await;
             return context.manifests.set_finalizer(manifest, false).await.map(drop);
         }
         let manifest = context.manifests.set_finalizer(manifest, true).await?;
-        let rendering = self.renderer.refresh(&manifest).await?;
+        let resolved = self.resolver.refresh(&manifest, &mut self.history, alarm).await?;
 
+        // They are read only now, because an edit may bring back a revision that an older status calls ready.
+        let deliveries = self.deliveries();
         let targets = self.targets(&manifest, &deliveries);
         let results: Vec<_> =
-            concurrently(self.jobs(&rendering, &targets, &deliveries).into_iter()).collect().await;
-        // The status goes out even if a Delivery cannot be made, or it would speak of the last generation.
-        let status = status(&manifest, &rendering, &targets, &deliveries);
+            concurrently(self.jobs(&resolved, &targets, &deliveries).into_iter()).collect().await;
+        // The status is written even if a Delivery cannot be created, or it would refer to the last generation.
+        let status = status(&manifest, &resolved, &targets, &deliveries);
         context.report(&context.manifests, manifest, status).await?;
-        // A pass costs as much as there are targets, and each of them wakes it. Resting for as long
-        // keeps the total linear, and the status writes of a rollout few.
+        self.history.collect_garbage(deliveries.values().flatten(), alarm).await;
+        // A reconcile takes time for each target, and each target causes one. Pausing in proportion keeps
+        // the total work linear, and the status writes few.
         if let Ok(count @ 10..) = u32::try_from(targets.len()) {
-            tokio::time::sleep((REST_PER_TARGET * count).min(MAX_REST)).await;
+            tokio::time::sleep((PAUSE_PER_TARGET * count).min(MAX_PAUSE)).await;
         }
         results.into_iter().collect()
     }
@@ -95,28 +106,28 @@ impl Reconciler {
     fn targets(&self, manifest: &ManagedManifest, deliveries: &Deliveries) -> Targets {
         let store = &self.context.targets;
         let by_name = |name: &String| (name.clone(), store.get(&self.key.sibling(name), &self.waker));
-        match &manifest.spec.target_ref {
-            _ if manifest.is_deleting() => deliveries.keys().map(by_name).collect(),
-            Some(reference) => [by_name(&reference.name)].into(),
-            None => {
-                let all =
-                    store.find(&IndexKey::InNamespace(self.key.namespace.clone()), &self.waker).into_iter();
-                let selected = all.filter(|own| {
-                    !own.is_deleting() && manifest.spec.selects(&own.name_any(), Some(own.labels()))
-                });
-                selected.map(|own| (own.name_any(), Some(own))).collect()
-            }
+        if manifest.is_deleting() {
+            return deliveries.keys().map(by_name).collect();
         }
+        if let Some(reference) = &manifest.spec.target_ref {
+            return [by_name(&reference.name)].into();
+        }
+        let all = store.find(&IndexKey::InNamespace(self.key.namespace.clone()), &self.waker).into_iter();
+        let selected = all.filter(|target| {
+            !target.is_deleting() && manifest.spec.selects(&target.name_any(), Some(target.labels()))
+        });
+        selected.map(|target| (target.name_any(), Some(target))).collect()
     }
 
     /// What it takes to have exactly one Delivery for each target.
     fn jobs<'a>(
         &'a self,
-        rendering: &'a Rendering,
+        resolved: &'a ResolvedManifest,
         targets: &'a Targets,
         deliveries: &'a Deliveries,
     ) -> Vec<Job<'a>> {
-        let (store, manifest) = (&self.context.deliveries, &*rendering.manifest);
+        let store = &self.context.deliveries;
+        let manifest = &*resolved.manifest;
         let mut jobs = Vec::new();
         for target in targets.keys().filter(|target| !deliveries.contains_key(*target)) {
             jobs.push(
@@ -127,8 +138,8 @@ impl Reconciler {
             for (rank, delivery) in
                 siblings.iter().enumerate().filter(|(_, delivery)| !delivery.is_deleting())
             {
-                let is_spent = !targets.contains_key(target) && delivery.inventory().is_empty();
-                if manifest.is_deleting() || is_spent || rank > 0 {
+                let is_finished = !targets.contains_key(target) && delivery.inventory().is_empty();
+                if manifest.is_deleting() || is_finished || rank > 0 {
                     jobs.push(store.delete(delivery).boxed());
                 } else if !is_owned_by(delivery, manifest) {
                     jobs.push(self.adopt(delivery).boxed());
@@ -142,7 +153,7 @@ impl Reconciler {
     async fn adopt(&self, delivery: &Delivery) -> Result<(), Error> {
         // `--cascade=orphan` leaves Deliveries without an owner too, and the cache may not show that yet.
         if let Some(manifest) =
-            self.context.manifests.fetch(&self.key).await?.filter(|own| !own.is_deleting())
+            self.context.manifests.fetch(&self.key).await?.filter(|manifest| !manifest.is_deleting())
         {
             self.context
                 .deliveries
@@ -155,37 +166,36 @@ impl Reconciler {
 
 fn status(
     manifest: &ManagedManifest,
-    rendering: &Rendering,
+    resolved: &ResolvedManifest,
     targets: &Targets,
     deliveries: &Deliveries,
 ) -> ManagedManifestStatus {
-    let verdict_of = |name: &String, target: Option<&ClusterTarget>| {
-        let reported = deliveries
-            .get(name)
-            .and_then(|siblings| siblings.first()?.readiness_on(&rendering.revision_for(target)));
-        match &rendering.content {
-            _ if manifest.is_deleting() => {
-                let leaving = reported
-                    .filter(|verdict| verdict.ready.as_ref().is_err_and(|b| b.reason == Reason::Deleting));
-                leaving.or_else(|| Some(Blocker::new(Reason::Deleting, "cleaning up").into()))
-            }
-            Err(blocker) => Some(blocker.clone().into()),
-            Ok(_) => reported,
+    let readiness_on = |name: &String, target: Option<&ClusterTarget>| {
+        let reported =
+            deliveries.get(name).and_then(|siblings| resolved.readiness_of(siblings.first()?, target));
+        if manifest.is_deleting() {
+            let is_deleting = |readiness: &Readiness| {
+                readiness.ready.as_ref().is_err_and(|blocker| blocker.reason == Reason::Deleting)
+            };
+            return reported
+                .filter(is_deleting)
+                .or_else(|| Some(Blocker::new(Reason::Deleting, "cleaning up").into()));
         }
+        resolved.revision.as_ref().err().map(|blocker| blocker.clone().into()).or(reported)
     };
     let summary = report::summarise(
-        targets.iter().map(|(name, target)| (name.as_str(), verdict_of(name, target.as_deref()))),
+        targets.iter().map(|(name, target)| (name.as_str(), readiness_on(name, target.as_deref()))),
     );
-    let verdict = match &rendering.content {
-        _ if manifest.is_deleting() => summary.verdict,
-        _ if manifest.spec.suspended() => suspension().into(),
-        Err(blocker) => Readiness::from(blocker.clone()),
-        Ok(_) => summary.verdict,
+    let blocker = if manifest.spec.suspended() {
+        Some(suspension())
+    } else {
+        resolved.revision.as_ref().err().cloned()
     };
+    let readiness = blocker.filter(|_| !manifest.is_deleting()).map_or(summary.readiness, Readiness::from);
     ManagedManifestStatus {
-        conditions: verdict.conditions(manifest.conditions(), manifest.generation(), Timestamp::now()),
+        conditions: readiness.conditions(manifest.conditions(), manifest.generation(), Timestamp::now()),
         observed_generation: manifest.generation(),
-        sources: rendering.sources.clone(),
+        sources: resolved.sources.clone(),
         targets: Some(summary.counts),
         not_ready: summary.not_ready,
     }

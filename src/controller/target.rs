@@ -1,4 +1,4 @@
-//! ClusterTarget: from a Secret to a live connection, and keeping an eye on it.
+//! The ClusterTarget controller connects to a cluster, probes it, and publishes the connection.
 
 pub mod connection;
 mod secret_credentials;
@@ -26,7 +26,8 @@ use crate::{
         target::ClusterTargetStatus,
     },
     cluster::{self, Cluster, ClusterId, Transport},
-    credentials::{Login, NO_CREDENTIAL, expiry::Validity},
+    connect::{self, check_cluster_id},
+    credentials::{Login, expiry::Validity},
     plan::retry::RetryPolicy,
     task::{Alarm, Backoff, Waker},
 };
@@ -45,8 +46,8 @@ pub struct Reconciler {
     /// Fires when a request suggests that the cluster has gone away.
     trouble: Waker,
     slot: Slot,
-    given: SecretCredentials,
-    /// Of the credential in the Secret.
+    secret: SecretCredentials,
+    /// When the credential in the Secret is valid.
     validity: Option<Validity>,
     /// The expiry that was last warned of.
     warned_of: Option<Timestamp>,
@@ -57,6 +58,12 @@ pub struct Reconciler {
     deleted_at: Option<Instant>,
 }
 
+enum Reconfiguration {
+    SameAddress,
+    /// A connected target now has this server, or another CA.
+    Moved(String),
+}
+
 impl Reconcile for Reconciler {
     type Resource = ClusterTarget;
 
@@ -64,12 +71,13 @@ impl Reconcile for Reconciler {
         &context.targets
     }
 
-    fn new(context: Arc<Context>, key: Key, waker: Waker) -> Self {
+    fn new(context: Arc<Context>, target: &Arc<ClusterTarget>, waker: Waker) -> Self {
+        let key = Key::of(&**target);
         let trouble = waker.child();
         Self {
             slot: Slot::new(context.connections.clone(), key.clone()),
             inputs: waker.child(),
-            given: SecretCredentials::new(),
+            secret: SecretCredentials::new(),
             validity: None,
             warned_of: None,
             account_auth: ServiceAccountAuth::new(context.clone(), key.clone(), trouble.clone()),
@@ -86,17 +94,17 @@ impl Reconcile for Reconciler {
 
     async fn reconcile(&mut self, target: Arc<ClusterTarget>, alarm: &Alarm) -> Result<(), Error> {
         let context = self.context.clone();
-        if target.is_deleting() && (!target.has_finalizer(FINALIZER) || self.may_go(alarm)) {
-            return self.leave(target).await;
+        if target.is_deleting() && (!target.has_finalizer(FINALIZER) || self.may_be_deleted(alarm)) {
+            return self.finalize(target).await;
         }
         context.targets.set_finalizer(target, true).await?;
         self.inputs.reset();
         let Some(target) = context.targets.get(&self.key, &self.inputs) else { return Ok(()) };
 
-        let moved_to = self.configure(&target).await?;
+        let reconfiguration = self.configure(&target).await?;
         let inputs = self.inputs.clone();
-        let cluster = if let Some(server) = moved_to {
-            // Ready must not speak of the old cluster while the new one is slow to answer.
+        let cluster = if let Reconfiguration::Moved(server) = reconfiguration {
+            // Ready must not refer to the old cluster while the new one is slow to answer.
             self.waker.wake();
             Err(Blocker::new(Reason::Unreachable, format!("{server}: connecting")))
         } else {
@@ -107,8 +115,10 @@ impl Reconcile for Reconciler {
             }
         };
         self.slot.publish(cluster.clone(), Instant::now());
-        self.slot.cleanup_connection_expires().into_iter().for_each(|at| alarm.set(at));
-        // Before the status, so that `Connected` means that a restart will connect too.
+        if let Some(at) = self.slot.cleanup_connection_expires() {
+            alarm.set(at);
+        }
+        // The token is stored before the status is, so that `Connected` still holds after a restart.
         self.account_auth.save().await?;
 
         if let (Ok(cluster), None) = (&cluster, &self.version) {
@@ -122,66 +132,79 @@ impl Reconcile for Reconciler {
             let message = format!("the cluster was replaced: its ID was {old}, and is {new}");
             context.events.publish(&*target, Reason::ClusterReplaced, &message);
         }
-        self.watch_expiry(&target);
+        self.warn_of_expiry(&target);
         Ok(())
     }
 }
 
 impl Reconciler {
     /// Manifests that are deleted along with their target need its connection.
-    fn may_go(&mut self, alarm: &Alarm) -> bool {
+    fn may_be_deleted(&mut self, alarm: &Alarm) -> bool {
         let deleted_at = *self.deleted_at.get_or_insert_with(Instant::now);
         let Context { deliveries, manifests, .. } = &*self.context;
         alarm.has_reached(deleted_at + DELETION_GRACE)
             && !deliveries.find(&IndexKey::ToTarget(self.key.clone()), &self.waker).iter().any(|delivery| {
                 let manifest = manifests.get(&delivery.manifest_key(), &self.waker);
                 delivery.has_finalizer(FINALIZER)
-                    && (delivery.is_deleting() || manifest.is_some_and(|own| own.is_deleting()))
+                    && (delivery.is_deleting() || manifest.is_some_and(|manifest| manifest.is_deleting()))
             })
     }
 
-    async fn leave(&mut self, target: Arc<ClusterTarget>) -> Result<(), Error> {
-        self.slot.vacate();
+    async fn finalize(&mut self, target: Arc<ClusterTarget>) -> Result<(), Error> {
+        self.slot.close();
         if target.has_finalizer(FINALIZER) {
-            self.account_auth.dismiss(&target, self.given.transport.as_ref().ok()).await?;
+            self.account_auth.remove(&target, self.secret.transport.as_ref().ok()).await?;
         }
         self.context.targets.set_finalizer(target, false).await.map(drop)
     }
 
     /// Takes in changes of the spec and the Secrets, and stops using a connection that they rule out.
-    /// Returns the server, if a connected target now has another one or another CA.
-    async fn configure(&mut self, target: &ClusterTarget) -> Result<Option<String>, Error> {
+    async fn configure(&mut self, target: &ClusterTarget) -> Result<Reconfiguration, Error> {
         self.account_auth.load(target).await?;
-        if !self.given.refresh(&self.context, target, &self.inputs, &self.trouble).await? {
-            return Ok(None);
+        if !self.secret.refresh(&self.context, target, &self.inputs, &self.trouble).await? {
+            return Ok(Reconfiguration::SameAddress);
         }
-        (self.next_probe, self.failures) = (Instant::now(), Backoff::default());
-        let given = self.given.transport.as_ref().ok();
-        self.validity = given.and_then(|given| Validity::of_login(&given.settings.login, Timestamp::now()));
-        let transport =
-            given.map(|given| self.account_auth.transport(target, given).unwrap_or_else(|| given.clone()));
-        let has_moved = |given: &&Arc<Transport>| {
-            target.status.as_ref().is_some_and(|status| status.server.as_deref() != Some(given.server()))
-                || self
-                    .slot
-                    .last()
-                    .is_some_and(|old| old.transport.settings.address.trust != given.settings.address.trust)
+        self.next_probe = Instant::now();
+        self.failures = Backoff::default();
+        let Ok(from_secret) = self.secret.transport.clone() else {
+            self.validity = None;
+            self.close_unless_allowed(target, None);
+            return Ok(Reconfiguration::SameAddress);
         };
-        let moved_to = given.filter(has_moved).filter(|_| target.ready().is_some_and(Condition::holds));
-        if let Some(cluster) = self.slot.last() {
-            let is_allowed = !target.spec.suspended() && check_pin(target, cluster.id.as_deref()).is_ok();
-            match (is_allowed, transport.is_some_and(|transport| Arc::ptr_eq(&transport, &cluster.transport)))
-            {
-                (true, true) => {}
-                (true, false) => self.slot.retire(Instant::now()),
-                (false, _) => self.slot.vacate(),
-            }
+        self.validity = Validity::of_login(&from_secret.settings.login, Timestamp::now());
+        let has_moved = self.has_moved(target, &from_secret);
+        let transport = self.account_auth.transport(target, &from_secret);
+        self.close_unless_allowed(target, Some(transport.as_ref().unwrap_or(&from_secret)));
+        Ok(if has_moved {
+            Reconfiguration::Moved(from_secret.server().to_owned())
+        } else {
+            Reconfiguration::SameAddress
+        })
+    }
+
+    /// Whether a connected target now has another server or another CA.
+    fn has_moved(&self, target: &ClusterTarget, new: &Transport) -> bool {
+        let has_new_server =
+            target.status.as_ref().is_some_and(|status| status.server.as_deref() != Some(new.server()));
+        let has_new_ca = self
+            .slot
+            .last()
+            .is_some_and(|old| old.transport.settings.address.trust != new.settings.address.trust);
+        target.ready().is_some_and(Condition::holds) && (has_new_server || has_new_ca)
+    }
+
+    /// `transport` is the one to use from now on, if there is one.
+    fn close_unless_allowed(&mut self, target: &ClusterTarget, transport: Option<&Arc<Transport>>) {
+        let Some(cluster) = self.slot.last() else { return };
+        if target.spec.suspended() || check_cluster_id(target, cluster.id.as_deref()).is_err() {
+            self.slot.close();
+        } else if transport.is_none_or(|transport| !Arc::ptr_eq(transport, &cluster.transport)) {
+            self.slot.keep_for_cleanup(Instant::now());
         }
-        Ok(moved_to.map(|given| given.server().to_owned()))
     }
 
     async fn connect(&mut self, target: &ClusterTarget, alarm: &Alarm) -> Result<Arc<Cluster>, Blocker> {
-        let given = self.given.transport.clone()?;
+        let from_secret = self.secret.transport.clone()?;
         if self.trouble.reset() && self.slot.cluster().is_some() {
             self.next_probe = Instant::now();
         }
@@ -190,7 +213,7 @@ impl Reconciler {
         {
             return state.clone();
         }
-        let cluster = self.probe(target, &given).await;
+        let cluster = self.probe(target, &from_secret).await;
         self.next_probe = if cluster.is_ok() {
             self.failures = Backoff::default();
             Instant::now() + HEARTBEAT
@@ -204,11 +227,13 @@ impl Reconciler {
     async fn probe(
         &mut self,
         target: &ClusterTarget,
-        given: &Arc<Transport>,
+        from_secret: &Arc<Transport>,
     ) -> Result<Arc<Cluster>, Blocker> {
-        let (transport, id) = self.sign_in(target, given).await?;
-        if let Some(same) =
-            self.slot.cluster().filter(|own| own.id == id && Arc::ptr_eq(&own.transport, &transport))
+        let (transport, id) = self.sign_in(target, from_secret).await?;
+        if let Some(same) = self
+            .slot
+            .cluster()
+            .filter(|cluster| cluster.id == id && Arc::ptr_eq(&cluster.transport, &transport))
         {
             return Ok(same.clone());
         }
@@ -221,30 +246,29 @@ impl Reconciler {
     async fn sign_in(
         &mut self,
         target: &ClusterTarget,
-        given: &Arc<Transport>,
+        from_secret: &Arc<Transport>,
     ) -> Result<(Arc<Transport>, ClusterId), Blocker> {
-        let is_missing = given.settings.login == Login::Missing;
-        if let Some(own) = self.account_auth.transport(target, given) {
-            match self.identify(target, &own).await {
+        let is_missing = from_secret.settings.login == Login::Missing;
+        if let Some(as_account) = self.account_auth.transport(target, from_secret) {
+            match self.identify(target, &as_account).await {
                 Ok(id) => {
                     self.account_auth.renew_if_due(target).await;
-                    return Ok((own, id));
+                    return Ok((as_account, id));
                 }
                 Err(blocker) if blocker.reason != Reason::Unauthorized || is_missing => return Err(blocker),
                 Err(_) => {}
             }
         }
         if is_missing {
-            let message = format!("Secret {}: {NO_CREDENTIAL}", target.spec.secret_ref.name);
-            return Err(Blocker::new(Reason::CredentialsIncomplete, message));
+            return Err(connect::no_credential(target));
         }
-        let id = self.identify(target, given).await?;
+        let id = self.identify(target, from_secret).await?;
         if target.is_deleting() {
-            return Ok((given.clone(), id));
+            return Ok((from_secret.clone(), id));
         }
-        match self.account_auth.enrol(target, given).await? {
-            same if Arc::ptr_eq(&same, given) => Ok((same, id)),
-            own => self.identify(target, &own).await.map(|id| (own, id)),
+        match self.account_auth.set_up(target, from_secret).await? {
+            same if Arc::ptr_eq(&same, from_secret) => Ok((same, id)),
+            as_account => self.identify(target, &as_account).await.map(|id| (as_account, id)),
         }
     }
 
@@ -254,14 +278,14 @@ impl Reconciler {
             (Err(cluster::Error::Throttled(_)), Some(cluster)) => cluster.id.clone(),
             (result, _) => result.map_err(|error| transport.diagnose(&error))?,
         };
-        check_pin(target, id.as_deref()).map(|()| id)
+        check_cluster_id(target, id.as_deref()).map(|()| id)
     }
 
     fn validity(&self) -> Option<Validity> {
         self.account_auth.validity().or(self.validity)
     }
 
-    fn watch_expiry(&mut self, target: &ClusterTarget) {
+    fn warn_of_expiry(&mut self, target: &ClusterTarget) {
         let validity = self.validity();
         self.context.metrics.note_expiry(&self.key, validity.map(|validity| validity.until));
         if let Some(Validity { until, .. }) =
@@ -287,7 +311,7 @@ impl Reconciler {
             conditions: vec![ready.following(target.conditions())],
             observed_generation: target.generation(),
             server: self
-                .given
+                .secret
                 .transport
                 .as_ref()
                 .ok()
@@ -308,20 +332,6 @@ impl Drop for Reconciler {
     fn drop(&mut self) {
         self.context.metrics.note_expiry(&self.key, None);
     }
-}
-
-/// An ID that cannot be read fails the check too: a pin is asked for by those who need to be sure.
-pub fn check_pin(target: &ClusterTarget, id: Option<&str>) -> Result<(), Blocker> {
-    let message = match (target.spec.cluster_id.as_deref(), id) {
-        (Some(pin), Some(id)) if pin != id => {
-            format!("the cluster's ID is {id}, and spec.clusterID is {pin}")
-        }
-        (Some(_), None) => {
-            "spec.clusterID cannot be checked: the credentials may not get the kube-system namespace".into()
-        }
-        _ => return Ok(()),
-    };
-    Err(Blocker::new(Reason::ClusterMismatch, message))
 }
 
 /// Holds only the first connection to a cluster, which is the one that its status does not know of.

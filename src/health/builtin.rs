@@ -200,7 +200,7 @@ a.io/Issuer | status: {conditions: [{type: Stalled, status: 'True'}]} | Unhealth
             let (group, kind) = kind.split_once('/').unwrap();
             let text = format!("{{metadata: {{generation: 2}}, {fields}}}");
             let live = serde_json::from_str(&yaml::to_json(&text, 1, 9999).unwrap().unwrap().json).unwrap();
-            let status = assess(group, kind, &live).verdict(true, false);
+            let status = assess(group, kind, &live).status(true, false);
             let actual =
                 status.map_or_else(|b| format!("{}: {}", b.reason, b.message), |()| "healthy".into());
             assert_eq!(actual, expected, "{case}");
@@ -211,6 +211,6 @@ a.io/Issuer | status: {conditions: [{type: Stalled, status: 'True'}]} | Unhealth
     fn a_controllers_words_about_secret_content_are_not_repeated() {
         let status = serde_json::json!({"conditions": [{"type": "Ready", "message": "bad key hunter2"}]});
         let health = assess("a.io", "Issuer", &Live::of(serde_json::json!({"status": status})));
-        assert_eq!(health.verdict(true, true).unwrap_err().message, "Ready is not True");
+        assert_eq!(health.status(true, true).unwrap_err().message, "Ready is not True");
     }
 }

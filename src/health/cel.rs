@@ -158,7 +158,7 @@ mod tests {
         let failed = Some(compile("self.status.phase == 'Broken'").unwrap());
         let check =
             CelCheck { group: String::new(), kind: String::new(), ready: compile(ready).unwrap(), failed };
-        check.assess(&Live::of(json!({"status": status}))).verdict(false, false).err().map(|b| b.reason)
+        check.assess(&Live::of(json!({"status": status}))).status(false, false).err().map(|b| b.reason)
     }
 
     #[test]

@@ -41,6 +41,13 @@ impl Live {
         &self.0
     }
 
+    /// The object after a JSON merge patch.
+    pub fn patched(&self, patch: &Value) -> Self {
+        let mut object = self.0.clone();
+        json_patch::merge(&mut object, patch);
+        Self(object)
+    }
+
     fn meta(&self, field: &str) -> &str {
         self.0["metadata"][field].as_str().unwrap_or_default()
     }

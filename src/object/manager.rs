@@ -3,6 +3,7 @@
 use std::fmt;
 
 use super::Digest;
+use crate::api::Delivery;
 
 const PREFIX: &str = "whenready/";
 const MAX_BYTES: usize = 128;
@@ -20,6 +21,11 @@ impl Manager {
         let mut name = format!("{PREFIX}{namespace}/{manifest}/{target}");
         name.truncate(name.floor_char_boundary(MAX_BYTES - hash.len()));
         Self(name + &hash)
+    }
+
+    pub fn of(delivery: &Delivery) -> Self {
+        let namespace = delivery.metadata.namespace.as_deref().unwrap_or_default();
+        Self::new(namespace, &delivery.spec.manifest_name, &delivery.spec.target_name)
     }
 
     /// Recognises the managers of other Deliveries.

@@ -2,8 +2,8 @@
 
 use super::inventory::Entry;
 use crate::{
-    api::{Blocker, Reason, manifest::DriftPolicy},
-    object::{Desired, JobOutcome, Manager, ObjectId, Observed},
+    api::{Blocker, ClusterTarget, Lifecycle, ManagedManifest, Reason, manifest::DriftPolicy},
+    object::{Desired, Digest, JobOutcome, Manager, ObjectId, Observed},
 };
 
 /// What became of the object that an inventory entry records.
@@ -70,6 +70,12 @@ pub fn decide(
             DriftPolicy::Ignore => Action::LeaveAbsent(Ok(())),
         },
     }
+}
+
+/// A digest of the `whenready.dev/reconcile` annotations. Each new one makes every object due for an apply.
+pub fn reconcile_request(manifest: &ManagedManifest, target: &ClusterTarget) -> Option<String> {
+    let requests = [manifest.reconcile_request(), target.reconcile_request()];
+    (requests != ["", ""]).then(|| Digest::of(requests).to_string())
 }
 
 /// A Job that its TTL removed is never run again on a guess, and never called complete on one.

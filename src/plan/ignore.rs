@@ -44,7 +44,8 @@ struct Position<'a> {
 
 impl Position<'_> {
     fn field(self, name: &str) -> Self {
-        let (ours, theirs) = (fields::field(self.ours, name), fields::field(self.theirs, name));
+        let ours = fields::field(self.ours, name);
+        let theirs = fields::field(self.theirs, name);
         Self { live: &self.live[name], ours, theirs, atomic: self.is_atomic() }
     }
 
@@ -57,7 +58,8 @@ impl Position<'_> {
             Some(items(self.live).iter().find(|item| item["name"] == *name).unwrap_or(&Value::Null))
         };
         let live = by_key.or_else(by_name).unwrap_or(&self.live[index]);
-        let (ours, theirs) = (fields::item(self.ours, live), fields::item(self.theirs, live));
+        let ours = fields::item(self.ours, live);
+        let theirs = fields::item(self.theirs, live);
         Self { live, ours, theirs, atomic: self.is_atomic() }
     }
 

@@ -60,9 +60,10 @@ impl Entry {
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Inventory {
-    pub entries: BTreeMap<ObjectId, Entry>,
+    entries: BTreeMap<ObjectId, Entry>,
     /// Lines that this version cannot read. They are kept, and never acted on.
     unreadable: Vec<String>,
+    generation: u64,
 }
 
 impl Inventory {
@@ -83,6 +84,65 @@ impl Inventory {
             .map(|(id, entry)| line(id, entry))
             .chain(self.unreadable.iter().cloned())
             .collect()
+    }
+
+    /// Rises whenever the inventory may have changed, so that nobody has to compare it to find out.
+    pub fn generation(&self) -> u64 {
+        self.generation
+    }
+
+    pub fn get(&self, id: &ObjectId) -> Option<&Entry> {
+        self.entries.get(id)
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = (&ObjectId, &Entry)> {
+        self.entries.iter()
+    }
+
+    /// Whether any of its objects may be on the cluster.
+    pub fn has_sent(&self) -> bool {
+        self.entries.values().any(|entry| entry.sent)
+    }
+
+    /// Takes in what was learned about the live object. What the manifest says about it stays as it is,
+    /// because that may have changed meanwhile. Returns whether the entry changed.
+    pub fn record(&mut self, id: &ObjectId, learned: Entry) -> bool {
+        let Some(entry) = self.entries.get_mut(id) else { return false };
+        let learned = Entry { orphan: entry.orphan, sensitive: entry.sensitive, ..learned };
+        let has_changed = *entry != learned;
+        if has_changed {
+            *entry = learned;
+            self.generation += 1;
+        }
+        has_changed
+    }
+
+    /// The object was seen gone, or was released.
+    pub fn remove(&mut self, id: &ObjectId) {
+        self.entries.remove(id);
+        self.generation += 1;
+    }
+
+    /// Drops everything. Returns the objects that may be on the cluster.
+    pub fn clear(&mut self) -> Vec<ObjectId> {
+        let old = std::mem::replace(self, Self { generation: self.generation + 1, ..Self::default() });
+        old.entries.into_iter().filter(|(_, entry)| entry.sent).map(|(id, _)| id).collect()
+    }
+
+    pub fn mark_orphans(&mut self, is_orphan: impl Fn(&ObjectId) -> bool) {
+        for (_, entry) in self.entries.iter_mut().filter(|(id, entry)| !entry.orphan && is_orphan(id)) {
+            entry.orphan = true;
+            self.generation += 1;
+        }
+    }
+
+    /// Makes every object count as not applied.
+    pub fn forget_digests(&mut self) {
+        for entry in self.entries.values_mut() {
+            entry.digest = None;
+            entry.outcome = None;
+        }
+        self.generation += 1;
     }
 
     /// Whether stored lines have an entry for `id`, without parsing them all.
@@ -119,7 +179,9 @@ impl Inventory {
             let is_new = !self.entries.contains_key(id);
             let entry = self.entries.entry(id.clone()).or_default();
             if is_new || entry.is_removed() || entry.digest.is_some_and(|digest| digest != object.digest) {
-                (entry.edit, entry.digest, entry.outcome) = (Some(Edit::Changed(this_edit)), None, None);
+                entry.edit = Some(Edit::Changed(this_edit));
+                entry.digest = None;
+                entry.outcome = None;
             }
             entry.version.clone_from(&object.version);
             entry.orphan = object.orphan;
@@ -131,13 +193,17 @@ impl Inventory {
 
     /// Nothing is wanted any more.
     pub fn remove_all(&mut self) {
-        self.remove_where(1, |_| true);
+        if !self.entries.values().all(Entry::is_removed) {
+            self.remove_where(1, |_| true);
+        }
     }
 
     fn remove_where(&mut self, edit: u32, unwanted: impl Fn(&ObjectId) -> bool) {
+        self.generation += 1;
         self.entries.retain(|id, entry| entry.sent || !unwanted(id));
         for (_, entry) in self.entries.iter_mut().filter(|(id, entry)| unwanted(id) && !entry.is_removed()) {
-            (entry.edit, entry.digest) = (Some(Edit::Removed(edit)), None);
+            entry.edit = Some(Edit::Removed(edit));
+            entry.digest = None;
         }
     }
 
@@ -155,16 +221,16 @@ impl Inventory {
     }
 
     /// Takes over the entries of a Delivery that this one replaces.
-    pub fn inherit(&mut self, predecessor: Self) {
-        for (id, entry) in predecessor.entries {
-            let own = self.entries.entry(id).or_default();
-            if !own.sent {
-                *own = entry;
+    pub fn inherit(&mut self, predecessor: &Self) {
+        for (id, inherited) in &predecessor.entries {
+            let entry = self.entries.entry(id.clone()).or_default();
+            if !entry.sent {
+                entry.clone_from(inherited);
             }
         }
-        let new: Vec<_> =
-            predecessor.unreadable.into_iter().filter(|line| !self.unreadable.contains(line)).collect();
-        self.unreadable.extend(new);
+        let new = predecessor.unreadable.iter().filter(|line| !self.unreadable.contains(line));
+        self.unreadable.extend(new.cloned().collect::<Vec<_>>());
+        self.generation += 1;
     }
 }
 

@@ -30,7 +30,8 @@ pub fn claim_leftovers(body: &Value, live: &Live, manager: &Manager, force: bool
     }
     // The server defaults `rollingUpdate`, so nobody owns it, and refuses it beside any other type.
     for name in ["strategy", "updateStrategy"] {
-        let (wanted, stale) = (&body["spec"][name], &live.json()["spec"][name]["rollingUpdate"]);
+        let wanted = &body["spec"][name];
+        let stale = &live.json()["spec"][name]["rollingUpdate"];
         let other_type = wanted["type"] == "Recreate" || wanted["type"] == "OnDelete";
         if other_type && wanted["rollingUpdate"].is_null() && stale.is_object() {
             let set = json!({"f:spec": {format!("f:{name}"): {"f:rollingUpdate": {}}}});
@@ -44,7 +45,8 @@ pub fn claim_leftovers(body: &Value, live: &Live, manager: &Manager, force: bool
 fn renumbered_ports(set: &Value, wanted: &Value, live: &Value) -> Value {
     let mut found = Value::Null;
     for (step, child) in fields::children(set) {
-        let (wanted, live) = (step.follow(wanted), step.follow(live));
+        let wanted = step.follow(wanted);
+        let live = step.follow(live);
         let below = match step {
             _ if wanted.is_null() => continue,
             fields::PathElement::Field("ports") => fields::children(child)

@@ -1,37 +1,35 @@
-//! From the states of many objects, or of many targets, to one verdict.
+//! From the states of many objects, or of many targets, to one status.
 
 use crate::{
     api::{
         Blocker, Readiness, Reason,
         condition::{counted, printable},
-        delivery::ObjectState,
+        delivery::NotReadyObject,
         manifest::{TargetCounts, TargetState},
     },
     object::ObjectId,
 };
 
-const LISTED_OBJECTS: usize = 20;
+pub const LISTED_OBJECTS: usize = 20;
 const LISTED_TARGETS: usize = 10;
 
-/// The findings of one pass over a Delivery.
+/// What one reconcile found out about the objects of a Delivery.
 #[derive(Default)]
 pub struct Findings {
-    objects: usize,
-    unapplied: usize,
+    /// How many objects are wanted.
+    pub wanted: usize,
+    /// How many of those do not have the manifest's content on the target.
+    pub unapplied: usize,
+    /// How many are not ready, and rank too low to be in `blockers`.
+    pub unlisted: usize,
     blockers: Vec<(ObjectId, Blocker)>,
-    /// Listed, but no obstacle to `Ready`.
+    /// These are listed, but are no obstacle to `Ready`.
     notes: Vec<(ObjectId, Blocker)>,
 }
 
 impl Findings {
-    pub fn wanted(&mut self, id: &ObjectId, applied: bool, state: Result<(), Blocker>) {
-        self.objects += 1;
-        self.unapplied += usize::from(!applied);
-        self.blockers.extend(state.err().map(|blocker| (id.clone(), blocker)));
-    }
-
-    /// An object that should be gone, and is not.
-    pub fn lingering(&mut self, id: &ObjectId, blocker: Blocker) {
+    /// An object that is not ready, or that should be gone and is not.
+    pub fn not_ready(&mut self, id: &ObjectId, blocker: Blocker) {
         self.blockers.push((id.clone(), blocker));
     }
 
@@ -43,8 +41,8 @@ impl Findings {
     pub fn into_teardown_report(mut self) -> Report {
         self.blockers.append(&mut self.notes);
         let mut report = self.into_report();
-        report.verdict = report
-            .verdict
+        report.readiness = report
+            .readiness
             .ready
             .err()
             .unwrap_or_else(|| Blocker::new(Reason::Deleting, "cleaning up"))
@@ -55,47 +53,58 @@ impl Findings {
     pub fn into_report(mut self) -> Report {
         self.blockers.sort_by(|(a, x), (b, y)| (x.rank(), a.stage(), a).cmp(&(y.rank(), b.stage(), b)));
         let ready = match self.blockers.split_first() {
-            None => Ok(format!("{} applied and healthy", counted(self.objects, "object"))),
-            Some(((id, first), rest)) => Err(and_more(first.clone().within(id), rest.len(), "object")),
+            None => Ok(format!("{} applied and healthy", counted(self.wanted, "object"))),
+            Some(((id, first), rest)) => {
+                Err(and_more(first.clone().within(id), rest.len() + self.unlisted, "object"))
+            }
         };
-        let listed =
-            self.blockers.iter().chain(&self.notes).take(LISTED_OBJECTS).map(|(id, blocker)| ObjectState {
+        let listed = self.blockers.iter().chain(&self.notes).take(LISTED_OBJECTS).map(|(id, blocker)| {
+            NotReadyObject {
                 object: printable(&id.to_string()),
                 reason: blocker.reason.to_string(),
                 message: printable(&blocker.message),
-            });
-        Report { verdict: Readiness { applied: self.unapplied == 0, ready }, not_ready: listed.collect() }
+            }
+        });
+        Report { readiness: Readiness { applied: self.unapplied == 0, ready }, not_ready: listed.collect() }
     }
 }
 
 /// What a Delivery's status says, beside its inventory.
 pub struct Report {
-    pub verdict: Readiness,
-    pub not_ready: Vec<ObjectState>,
+    pub readiness: Readiness,
+    pub not_ready: Vec<NotReadyObject>,
+}
+
+impl Report {
+    pub fn is_progressing(&self) -> bool {
+        self.readiness.ready.as_ref().is_err_and(|blocker| blocker.reason == Reason::Progressing)
+    }
 }
 
 impl From<Blocker> for Report {
     fn from(blocker: Blocker) -> Self {
-        Self { verdict: blocker.into(), not_ready: Vec::new() }
+        Self { readiness: blocker.into(), not_ready: Vec::new() }
     }
 }
 
 /// What a ManagedManifest's status says.
 pub struct Summary {
-    pub verdict: Readiness,
+    pub readiness: Readiness,
     pub counts: TargetCounts,
     pub not_ready: Vec<TargetState>,
 }
 
-/// Each target comes with its Delivery's verdict, if that speaks of the current revision.
+/// Each target comes with its Delivery's readiness, if that refers to the current revision.
 pub fn summarise<'a>(targets: impl IntoIterator<Item = (&'a str, Option<Readiness>)>) -> Summary {
-    let (mut counts, mut blocked, mut healthy) = (TargetCounts::default(), Vec::new(), String::new());
-    for (name, verdict) in targets {
-        let verdict = verdict.unwrap_or_else(|| Blocker::new(Reason::Progressing, "applying").into());
+    let mut counts = TargetCounts::default();
+    let mut blocked = Vec::new();
+    let mut healthy = String::new();
+    for (name, readiness) in targets {
+        let readiness = readiness.unwrap_or_else(|| Blocker::new(Reason::Progressing, "applying").into());
         counts.total += 1;
-        counts.applied += u32::from(verdict.applied);
-        counts.ready += u32::from(verdict.ready.is_ok());
-        match verdict.ready {
+        counts.applied += u32::from(readiness.applied);
+        counts.ready += u32::from(readiness.ready.is_ok());
+        match readiness.ready {
             Ok(message) => healthy = format!("target {name}: {message}"),
             Err(blocker) => blocked.push((name, blocker)),
         }
@@ -113,7 +122,7 @@ pub fn summarise<'a>(targets: impl IntoIterator<Item = (&'a str, Option<Readines
         message: printable(&blocker.message),
     });
     Summary {
-        verdict: Readiness { applied: counts.applied == counts.total.max(1), ready },
+        readiness: Readiness { applied: counts.applied == counts.total.max(1), ready },
         counts,
         not_ready: listed.collect(),
     }
@@ -143,21 +152,17 @@ mod tests {
 
     #[test]
     fn a_fault_is_shown_before_a_wait_and_a_wait_before_its_effects() {
-        let mut findings = Findings::default();
+        let mut findings = Findings { wanted: 3, unapplied: 2, ..Findings::default() };
         for (name, reason) in
             [("a", Reason::Progressing), ("b", Reason::WaitingForKind), ("c", Reason::ApplyFailed)]
         {
-            findings.wanted(
-                &ObjectId::new("", "Pod", "ns", name),
-                name == "a",
-                Err(Blocker::new(reason, "why")),
-            );
+            findings.not_ready(&ObjectId::new("", "Pod", "ns", name), Blocker::new(reason, "why"));
         }
         let report = findings.into_report();
         let order: Vec<_> = report.not_ready.iter().map(|state| state.object.as_str()).collect();
         assert_eq!(order, ["Pod ns/c", "Pod ns/b", "Pod ns/a"]);
         let blocker = Blocker::new(Reason::ApplyFailed, "Pod ns/c: why (and 2 more objects not ready)");
-        assert_eq!(report.verdict, blocker.into());
+        assert_eq!(report.readiness, blocker.into());
     }
 
     #[test]
@@ -165,6 +170,6 @@ mod tests {
         let summary =
             summarise([("a", Some(Readiness { applied: true, ready: Ok(String::new()) })), ("b", None)]);
         assert_eq!(summary.counts, TargetCounts { total: 2, applied: 1, ready: 1 });
-        assert_eq!(summary.verdict, Blocker::new(Reason::Progressing, "target b: applying").into());
+        assert_eq!(summary.readiness, Blocker::new(Reason::Progressing, "target b: applying").into());
     }
 }

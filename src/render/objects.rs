@@ -28,6 +28,10 @@ pub struct Objects {
 }
 
 impl Objects {
+    pub fn as_slice(&self) -> &[Arc<Desired>] {
+        &self.list
+    }
+
     pub fn iter(&self) -> impl Iterator<Item = &Desired> {
         self.list.iter().map(Arc::as_ref)
     }

@@ -1,8 +1,11 @@
 //! A Revision: everything that a manifest says at one time, with its sources resolved.
 
-use std::{collections::BTreeMap, io::Write, sync::Arc};
+use std::{collections::BTreeMap, io::Read, sync::Arc};
 
-use flate2::{Compression, read::GzDecoder, write::GzEncoder};
+use flate2::{
+    Compression,
+    read::{GzDecoder, GzEncoder},
+};
 use k8s_openapi::ByteString;
 use serde::{Deserialize, Serialize};
 
@@ -98,15 +101,17 @@ impl Revision {
     }
 
     /// Its inputs as gzipped JSON. They may hold Secret values.
-    pub fn to_archive(&self) -> std::io::Result<Vec<u8>> {
+    pub fn to_archive(&self) -> Vec<u8> {
         let sources = self.sources.iter().map(|((kind, name), data)| {
             let values = data.iter().map(|(key, bytes)| (key.to_owned(), ByteString(bytes.to_vec())));
             (*kind, name.clone(), values.collect())
         });
         let archive = Archive { spec: self.spec.clone(), sources: sources.collect() };
-        let mut encoder = GzEncoder::new(Vec::new(), Compression::fast());
-        encoder.write_all(&serde_json::to_vec(&archive)?)?;
-        encoder.finish()
+        // Neither step can fail: every key is a string, and the output is in memory.
+        let json = serde_json::to_vec(&archive).unwrap_or_default();
+        let mut compressed = Vec::new();
+        GzEncoder::new(&*json, Compression::fast()).read_to_end(&mut compressed).ok();
+        compressed
     }
 
     /// `None` unless the archive is whole, and is the revision `id` of this manifest.
@@ -213,7 +218,7 @@ pub mod tests {
     fn an_archive_opens_only_whole_and_for_its_own_manifest() {
         let inline = json!([{"apiVersion": "v1", "kind": "A", "metadata": {"name": "<< target.name >>"}}]);
         let original = build("m", &spec_with("manifests", inline), SourceData::of(&[("k", OBJECT)]));
-        let archive = original.to_archive().unwrap();
+        let archive = original.to_archive();
         let open =
             |name, bytes| Revision::from_archive(&key(name), original.id, bytes, &DigestKey::new(b"key"));
         let digests = |revision: &Revision| {

@@ -10,16 +10,28 @@ const WIDTH: usize = 16;
 const MIN_WIDTH: usize = 3;
 const TOTAL_WIDTH: usize = 1024;
 
-/// Runs a few jobs at a time. No batch ever waits for another, so one that hangs holds nobody up.
+/// Counts as one of the batches of requests that are running, for as long as it lives.
+pub struct Batch(Arc<()>);
+
+impl Batch {
+    pub fn start() -> Self {
+        static RUNNING: LazyLock<Arc<()>> = LazyLock::new(Arc::default);
+        Self(RUNNING.clone())
+    }
+
+    /// How many requests it may have in flight. No batch ever waits for another.
+    pub fn width(&self) -> usize {
+        (TOTAL_WIDTH / Arc::strong_count(&self.0)).clamp(MIN_WIDTH, WIDTH)
+    }
+}
+
+/// Runs a few jobs at a time, as one batch.
 pub fn concurrently<'a, F>(jobs: impl Iterator<Item = F> + Send + 'a) -> BoxStream<'a, F::Output>
 where
     F: Future<Output: Send> + Send + 'a,
 {
-    // Each batch holds a reference while it runs.
-    static BATCHES: LazyLock<Arc<()>> = LazyLock::new(Arc::default);
-    let running = BATCHES.clone();
-    let width = (TOTAL_WIDTH / Arc::strong_count(&running)).clamp(MIN_WIDTH, WIDTH);
-    futures::stream::iter(jobs).buffer_unordered(width).inspect(move |_| _ = &running).boxed()
+    let batch = Batch::start();
+    futures::stream::iter(jobs).buffer_unordered(batch.width()).inspect(move |_| _ = &batch).boxed()
 }
 
 /// Runs work that may take long off the async threads.

@@ -1,4 +1,4 @@
-//! Wake-ups: whatever a task read during a pass wakes it when it changes.
+//! Wake-ups: whatever a task read during a reconcile wakes it when it changes.
 //!
 //! ```text
 //! task ── get(key, &waker) ──▶ WatchMap ◀── set(key) ── watch, or another task
@@ -6,7 +6,7 @@
 //!   └────────── wake ────────────┘
 //! ```
 //!
-//! A subscription fires once, and the next pass renews what it still needs. So no list of "who
+//! A subscription fires once, and the next reconcile renews what it still needs. So no list of "who
 //! depends on what" exists to go stale.
 
 use std::{
@@ -22,14 +22,16 @@ use parking_lot::Mutex;
 use tokio::sync::Notify;
 
 /// Wakes one task. Wake-ups that come while the task is busy merge into one.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Default)]
 pub struct Waker(Arc<WakerState>);
 
-#[derive(Debug, Default)]
+#[derive(Default)]
 struct WakerState {
     notify: Notify,
     fired: AtomicBool,
     parent: Option<Waker>,
+    /// Called each time that `fired` becomes true.
+    on_fire: Option<Box<dyn Fn() + Send + Sync>>,
 }
 
 impl Waker {
@@ -39,7 +41,11 @@ impl Waker {
     }
 
     pub fn wake(&self) {
-        self.0.fired.store(true, Ordering::Release);
+        if !self.0.fired.swap(true, Ordering::AcqRel)
+            && let Some(on_fire) = &self.0.on_fire
+        {
+            on_fire();
+        }
         self.0.notify.notify_one();
         if let Some(parent) = &self.0.parent {
             parent.wake();
@@ -62,11 +68,42 @@ impl Waker {
     }
 }
 
+/// Hands out a waker for each key, and tells which of them have fired without looking at the others.
+pub struct WakerSet<K> {
+    any: Waker,
+    fired: Arc<Mutex<Vec<K>>>,
+}
+
+impl<K: Clone + Send + Sync + 'static> WakerSet<K> {
+    /// Each of its wakers also wakes `parent`.
+    pub fn new(parent: &Waker) -> Self {
+        Self { any: parent.child(), fired: Arc::default() }
+    }
+
+    /// The key is listed once when the waker fires, and again only after the waker was reset.
+    pub fn waker(&self, key: K) -> Waker {
+        let fired = self.fired.clone();
+        let on_fire: Box<dyn Fn() + Send + Sync> = Box::new(move || fired.lock().push(key.clone()));
+        Waker(Arc::new(WakerState {
+            parent: Some(self.any.clone()),
+            on_fire: Some(on_fire),
+            ..WakerState::default()
+        }))
+    }
+
+    pub fn take_fired(&self) -> Vec<K> {
+        self.any.reset();
+        std::mem::take(&mut self.fired.lock())
+    }
+
+    pub async fn any_woken(&self) {
+        self.any.woken().await;
+    }
+}
+
 /// Who waits for which key. Subscribe before reading the state, and notify after changing it.
-#[derive(Debug)]
 pub struct Signal<K>(Mutex<Subscribers<K>>);
 
-#[derive(Debug)]
 struct Subscribers<K> {
     /// The inner key is the state's address, which the `Weak` keeps from being reused.
     waiting: HashMap<K, HashMap<usize, Weak<WakerState>>>,
@@ -120,7 +157,6 @@ impl<K> Subscribers<K> {
 }
 
 /// Values that one task publishes and others follow.
-#[derive(Debug)]
 pub struct WatchMap<K, V> {
     values: Mutex<HashMap<K, V>>,
     changes: Signal<K>,
@@ -133,8 +169,18 @@ impl<K, V> Default for WatchMap<K, V> {
 }
 
 impl<K: Hash + Eq + Clone, V: Clone> WatchMap<K, V> {
-    pub fn get(&self, key: &K, waker: &Waker) -> Option<V> {
+    pub fn subscribe(&self, key: &K, waker: &Waker) {
         self.changes.subscribe(key, waker);
+    }
+
+    /// Also subscribes `waker` to the key.
+    pub fn get(&self, key: &K, waker: &Waker) -> Option<V> {
+        self.subscribe(key, waker);
+        self.peek(key)
+    }
+
+    /// Reads without subscribing.
+    pub fn peek(&self, key: &K) -> Option<V> {
         self.values.lock().get(key).cloned()
     }
 
@@ -166,6 +212,19 @@ mod tests {
         assert!(task.woken().now_or_never().is_some(), "a wake-up before the wait is not lost");
         assert!(task.reset());
         assert!(task.woken().now_or_never().is_none());
+    }
+
+    #[test]
+    fn a_set_lists_each_key_once_until_its_waker_is_reset() {
+        let task = Waker::default();
+        let set = WakerSet::new(&task);
+        let wakers = [0, 1, 2].map(|key| set.waker(key));
+        [2, 0, 2].into_iter().for_each(|key| wakers[key].child().wake());
+        assert!(task.has_fired());
+        assert_eq!(set.take_fired(), [2, 0]);
+        wakers[0].reset();
+        wakers.iter().for_each(Waker::wake);
+        assert_eq!(set.take_fired(), [0, 1]);
     }
 
     #[test]

@@ -1,4 +1,7 @@
-//! Kubernetes events. Each is a log line too, and no pass waits for one.
+//! Kubernetes events. Each is a log line too, and no reconcile waits for one.
+//!
+//! kube-runtime's `Recorder` is not used, because it merges events that differ only in their message. Here the
+//! message names the target and the objects that were deleted.
 
 use futures::StreamExt;
 use k8s_openapi::{api::events::v1::Event, apimachinery::pkg::apis::meta::v1::MicroTime, jiff::Timestamp};

@@ -47,7 +47,7 @@ pub struct Metrics {
     registry: Registry,
     resources: Family<[(&'static str, String); 2], Gauge>,
     objects: Family<Label, Counter>,
-    passes: Family<Label, Histogram>,
+    durations: Family<Label, Histogram>,
     errors: Family<Label, Counter>,
     leader: Gauge,
     /// When each target's credential runs out, in seconds since 1970.
@@ -57,45 +57,45 @@ pub struct Metrics {
 
 impl Default for Metrics {
     fn default() -> Self {
-        let mut own = Self {
+        let mut metrics = Self {
             registry: Registry::with_prefix("whenready"),
             resources: Family::default(),
             objects: Family::default(),
-            passes: Family::new_with_constructor(|| Histogram::new(exponential_buckets(0.001, 4.0, 9))),
+            durations: Family::new_with_constructor(|| Histogram::new(exponential_buckets(0.001, 4.0, 9))),
             errors: Family::default(),
             leader: Gauge::default(),
             expiries: Mutex::default(),
             next_expiry: Family::default(),
         };
-        let registry = &mut own.registry;
+        let registry = &mut metrics.registry;
         registry.register(
             "resources",
             "Resources, by kind and the reason of their Ready condition",
-            own.resources.clone(),
+            metrics.resources.clone(),
         );
-        registry.register("objects", "Objects on targets, by what happened to them", own.objects.clone());
+        registry.register("objects", "Objects on targets, by what happened to them", metrics.objects.clone());
         registry.register_with_unit(
             "reconcile_duration",
-            "How long one pass took",
+            "How long one reconcile took",
             Unit::Seconds,
-            own.passes.clone(),
+            metrics.durations.clone(),
         );
         registry.register(
             "reconcile_errors",
-            "Passes that failed on the management cluster",
-            own.errors.clone(),
+            "Reconciles that failed on the management cluster",
+            metrics.errors.clone(),
         );
-        registry.register("leader", "1 while this process runs the controllers", own.leader.clone());
+        registry.register("leader", "1 while this process runs the controllers", metrics.leader.clone());
         let help = "When the first credential runs out, of those that tell. Absent if none does";
         registry.register_with_unit(
             "credentials_expiry_timestamp",
             help,
             Unit::Seconds,
-            own.next_expiry.clone(),
+            metrics.next_expiry.clone(),
         );
         // An alert on `increase()` misses a counter that first appears above zero.
-        Operation::ALL.into_iter().for_each(|operation| own.count_objects(operation, 0));
-        own
+        Operation::ALL.into_iter().for_each(|operation| metrics.count_objects(operation, 0));
+        metrics
     }
 }
 
@@ -109,8 +109,8 @@ impl Metrics {
         self.objects.get_or_create(&operation.label()).inc_by(count as u64);
     }
 
-    pub fn observe_pass(&self, kind: &'static str, took: Duration, failed: bool) {
-        self.passes.get_or_create(&[("kind", kind)]).observe(took.as_secs_f64());
+    pub fn observe_reconcile(&self, kind: &'static str, took: Duration, failed: bool) {
+        self.durations.get_or_create(&[("kind", kind)]).observe(took.as_secs_f64());
         self.errors.get_or_create(&[("kind", kind)]).inc_by(failed.into());
     }
 

@@ -2,7 +2,8 @@
 
 use crate::support::*;
 
-fn diff(case: &Case, objects: &[Value], code: i32, expected: &[&str]) -> String {
+#[track_caller]
+pub fn diff(case: &Case, objects: &[Value], code: i32, expected: &[&str]) -> String {
     let output = whenready(case, "diff -f -", stream(objects));
     assert_eq!(output.code, code, "{output:?}");
     for words in expected {
@@ -90,7 +91,7 @@ fn secret_values_are_masked_wherever_they_come_from() {
         1,
         &["change Secret", "change ConfigMap", "*** (before)", "*** (after)"],
     );
-    let shown = shown
-        + &diff(&case, &[case.manifest("other", &[config_map("c", "plain")], "")], 1, &["change ConfigMap"]);
+    let sharer = case.manifest("other", &[object("v1", "ConfigMap", "c").with("data: {other: plain}")], "");
+    let shown = shown + &diff(&case, &[sharer], 1, &["change ConfigMap"]);
     assert!(!shown.contains("hunter") && !shown.contains(&base64("hunter")), "{shown}");
 }

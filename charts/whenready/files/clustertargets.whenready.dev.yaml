@@ -280,7 +280,7 @@ spec:
                       description: The cause, for people.
                       type: string
                     observedGeneration:
-                      description: The `metadata.generation` that this condition speaks of.
+                      description: The `metadata.generation` that this condition refers to.
                       format: int64
                       type: integer
                     reason:
@@ -310,7 +310,7 @@ spec:
                 type: string
               observedGeneration:
                 description: >-
-                  The `metadata.generation` that this status speaks of. -1 until the operator has
+                  The `metadata.generation` that this status refers to. -1 until the operator has
                   looked.
                 format: int64
                 type: integer

@@ -66,6 +66,13 @@ spec:
               admittedRevision:
                 description: The revision that `dependsOn` and `waitFor` last let through to this cluster.
                 type: string
+              admittedValues:
+                additionalProperties:
+                  type: string
+                description: >-
+                  The target's labels and variables that the admitted revision uses. Only set if
+                  the manifest has `dependsOn` or `waitFor`.
+                type: object
               clusterID:
                 description: The cluster that the inventory belongs to.
                 type: string
@@ -82,7 +89,7 @@ spec:
                       description: The cause, for people.
                       type: string
                     observedGeneration:
-                      description: The `metadata.generation` that this condition speaks of.
+                      description: The `metadata.generation` that this condition refers to.
                       format: int64
                       type: integer
                     reason:
@@ -135,14 +142,12 @@ spec:
                 type: array
               observedGeneration:
                 description: >-
-                  The `metadata.generation` that this status speaks of. -1 until the operator has
+                  The `metadata.generation` that this status refers to. -1 until the operator has
                   looked.
                 format: int64
                 type: integer
               revision:
-                description: >-
-                  The generation of the manifest that the conditions speak of, and a digest of
-                  its source versions.
+                description: "The revision that the conditions refer to: a digest of the manifest, its sources and the values that it takes from the target."
                 type: string
             type: object
         required:

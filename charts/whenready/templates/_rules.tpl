@@ -36,8 +36,8 @@
 {{- define "whenready.rules.own" -}}
 - apiGroups: [""]
   resources: [secrets]
-  # The key for digests, and the tokens of auth.serviceAccount.
-  verbs: [get, create, patch, delete]
+  # The key for digests, the tokens of auth.serviceAccount, and the revisions of manifests with dependsOn or waitFor.
+  verbs: [get, list, create, patch, delete]
 {{- if .Values.leaderElect }}
 - apiGroups: [coordination.k8s.io]
   resources: [leases]

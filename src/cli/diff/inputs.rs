@@ -1,13 +1,21 @@
-//! What a diff starts from: the files, and behind them the management cluster.
+//! The management cluster as it would be with the files applied.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    fmt::Debug,
+    sync::Arc,
+};
 
+use k8s_openapi::NamespaceResourceScope;
 use kube::{Client, Resource, ResourceExt};
 use serde::de::DeserializeOwned;
 
 use super::Args;
 use crate::{
-    api::{Blocker, ClusterTarget, Delivery, Key, ManagedManifest, Reason, auth::Auth, manifest::SourceKind},
+    api::{
+        Blocker, ClusterTarget, Delivery, Key, ManagedManifest, RECONCILE_ANNOTATION, Reason,
+        manifest::SourceKind,
+    },
     auth::Environment,
     cli::{
         Error, dns_label,
@@ -15,123 +23,177 @@ use crate::{
         resource_name,
         status::snapshot,
     },
-    cluster::{Cluster, Fence, Transport, TransportOptions},
-    controller::{self, check_pin},
-    credentials::{self, Caller, Input, Login, NO_CREDENTIAL, Policy},
-    render::{Sources, source::SourceData},
+    cluster::{Cluster, Fence, TransportOptions},
+    connect, controller,
+    credentials::{self, Caller, Login, Policy},
+    object::DigestKey,
+    render::{Revision, Sources},
     task::Waker,
 };
 
-pub struct Inputs<'a> {
-    pub client: Client,
-    pub found: &'a [Found],
-    pub args: &'a Args,
+pub struct ProposedState<'a> {
+    client: Client,
+    found: &'a [Found],
+    args: &'a Args,
+    digest_key: DigestKey,
+    /// The manifests of the files, in their order.
+    pub proposed: Vec<Key>,
+    pub manifests: BTreeMap<Key, ManagedManifest>,
+    pub targets: BTreeMap<Key, ClusterTarget>,
+    pub deliveries: Vec<Delivery>,
+    /// The namespaces that were read, unless the user may read them all.
+    pub namespaces: Option<BTreeSet<String>>,
 }
 
-impl Inputs<'_> {
-    pub fn in_files<K: Resource<DynamicType = ()> + DeserializeOwned>(&self) -> Result<Vec<K>, Error> {
-        let with_namespace = |found: &Found| {
-            let namespace = dns_label(&found.key(self.client.default_namespace()).namespace);
-            let namespace = namespace
-                .map_err(|problem| Error::Input(format!("{}: metadata.namespace: {problem}", found.place)));
-            found.resource::<K>().map(|resource| {
-                let mut resource = resource?;
-                resource.meta_mut().namespace = Some(namespace?);
-                Ok(resource)
-            })
-        };
-        self.found.iter().filter_map(with_namespace).collect()
-    }
-
-    async fn source(&self, kind: SourceKind, key: &Key) -> Result<Option<SourceData>, Error> {
-        // No API server has checked this name yet, and it is about to go into a URL.
-        resource_name(&key.name)
-            .map_err(|problem| Error::Input(format!("{kind} {}: {problem}", key.name)))?;
-        match files::source(self.found, kind, key, self.client.default_namespace()) {
-            Some(data) => Ok(Some(data)),
-            None => Ok(controller::read_source(&self.client, kind, key).await?),
+impl<'a> ProposedState<'a> {
+    pub async fn read(client: Client, found: &'a [Found], args: &'a Args) -> Result<Self, Error> {
+        let proposed = in_files::<ManagedManifest>(found, &client)?;
+        if proposed.is_empty() {
+            return Err(Error::Input(
+                "the input holds no ManagedManifest; `whenready wrap` makes one".to_owned(),
+            ));
         }
-    }
-
-    pub async fn sources(&self, manifest: &ManagedManifest) -> Result<Sources, Error> {
-        let mut sources = Sources::new();
-        for (kind, name) in manifest.spec.sources() {
-            let data = self.source(kind, &Key::of(manifest).sibling(name)).await?;
-            sources.extend(data.map(|data| ((kind, name.clone()), data)));
-        }
-        Ok(sources)
-    }
-
-    pub async fn targets(&self, namespace: &str) -> Result<BTreeMap<String, ClusterTarget>, Error> {
-        let live = snapshot::list::<ClusterTarget>(&self.client, Some(namespace)).await?;
-        let mut targets: BTreeMap<_, _> = live.into_iter().map(|own| (own.name_any(), own)).collect();
-        for mut own in
-            self.in_files::<ClusterTarget>()?.into_iter().filter(|own| Key::of(own).namespace == namespace)
-        {
-            own.metadata.uid = targets.get(&own.name_any()).and_then(ResourceExt::uid);
-            targets.insert(own.name_any(), own);
-        }
-        Ok(targets)
-    }
-
-    /// By the names of their targets.
-    pub async fn deliveries(&self, manifest: &Key) -> Result<BTreeMap<String, Delivery>, Error> {
-        let all = snapshot::list::<Delivery>(&self.client, Some(&manifest.namespace)).await?.into_iter();
-        Ok(all
-            .filter(|own| own.spec.manifest_name == manifest.name)
-            .map(|own| (own.spec.target_name.clone(), own))
-            .collect())
-    }
-
-    /// The inner error is what the target's status would say.
-    pub async fn connect(&self, target: &ClusterTarget) -> Result<Result<Cluster, Blocker>, Error> {
-        let (key, spec) = (Key::of(target), &target.spec);
-        let Some(secret) = self.source(SourceKind::Secret, &key.sibling(&spec.secret_ref.name)).await? else {
-            return Ok(Err(Blocker::new(
-                Reason::SecretNotFound,
-                format!("Secret {} not found", spec.secret_ref.name),
-            )));
+        // Manifests of any namespace may share objects with these.
+        let (deliveries, namespaces) = match snapshot::list::<Delivery>(&client, None).await {
+            Err(error) if error.is_forbidden() => {
+                let namespaces = proposed.iter().filter_map(ResourceExt::namespace).collect();
+                (list_in(&client, &namespaces).await?, Some(namespaces))
+            }
+            result => (result?, None),
         };
-        let cloud_secret = match spec.auth.as_ref().and_then(Auth::cloud_secret) {
-            Some(reference) => self.source(SourceKind::Secret, &key.sibling(&reference.name)).await?,
-            None => None,
+        let in_use = deliveries.iter().filter_map(ResourceExt::namespace);
+        let in_use = in_use.chain(proposed.iter().filter_map(ResourceExt::namespace)).collect();
+        let mut targets = by_key(list_in::<ClusterTarget>(&client, &in_use).await?);
+        for mut target in in_files::<ClusterTarget>(found, &client)? {
+            if let Some(live) = targets.remove(&Key::of(&target)) {
+                keep_live_metadata(&mut target, &live);
+                target.status = live.status;
+            }
+            targets.insert(Key::of(&target), target);
+        }
+        let mut manifests = match list_in::<ManagedManifest>(&client, &in_use).await {
+            Err(error) if error.is_forbidden() => BTreeMap::new(),
+            result => by_key(result?),
         };
-        let granted = self.args.use_own_cloud_identity.then(|| key.namespace.clone());
-        let policy = &Policy {
+        let mut keys = Vec::new();
+        let mut seen = BTreeSet::new();
+        for mut manifest in proposed {
+            let key = Key::of(&manifest);
+            if let Some(live) = manifests.get(&key) {
+                keep_live_metadata(&mut manifest, live);
+            }
+            manifests.insert(key.clone(), manifest);
+            if seen.insert(key.clone()) {
+                keys.push(key);
+            }
+        }
+        // Without the operator's key, every object that comes from a Secret counts as edited.
+        let digest_key = controller::stored_digest_key(&client, &args.operator_namespace).await;
+        let digest_key = digest_key.unwrap_or_else(|| DigestKey::new(b""));
+        Ok(Self {
+            client,
+            found,
+            args,
+            digest_key,
+            proposed: keys,
+            manifests,
+            targets,
+            deliveries,
+            namespaces,
+        })
+    }
+
+    /// The inner error is what the manifest's status would say.
+    pub async fn revision(
+        &self,
+        manifest: &ManagedManifest,
+    ) -> Result<Result<Arc<Revision>, Blocker>, Error> {
+        let key = Key::of(manifest);
+        let sources = self.sources(&key, manifest.spec.sources()).await?;
+        Ok(Revision::new(&key, &manifest.spec, &sources, &self.digest_key).map(Arc::new))
+    }
+
+    /// The Secrets that [`Self::connect`] needs.
+    pub async fn secrets(&self, target: &ClusterTarget) -> Result<Sources, Error> {
+        self.sources(&Key::of(target), connect::secrets(target)).await
+    }
+
+    pub async fn connect(&self, target: &ClusterTarget, secrets: &Sources) -> Result<Cluster, Blocker> {
+        let policy = Policy {
             caller: Caller::Diff,
             allow_insecure_tls: self.args.allow_insecure_tls,
-            cloud_identity_namespaces: granted.into_iter().collect(),
+            cloud_identity_namespaces: target
+                .namespace()
+                .filter(|_| self.args.use_own_cloud_identity)
+                .into_iter()
+                .collect(),
         };
-        let input = Input {
-            spec,
-            namespace: &key.namespace,
-            secret: &secret,
-            cloud_secret: cloud_secret.as_ref(),
-            policy,
-        };
-        Ok(self.sign_in(target, &input).await)
-    }
-
-    async fn sign_in(&self, target: &ClusterTarget, input: &Input<'_>) -> Result<Cluster, Blocker> {
-        let mut settings = credentials::read(input)?;
-        let stored =
-            controller::stored_token(&self.client, &self.args.operator_namespace, target, &settings.address)
-                .await;
-        match stored {
+        let mut settings = connect::settings(target, secrets, &policy)?;
+        match controller::stored_token(&self.client, &self.args.operator_namespace, target, &settings.address)
+            .await
+        {
             Some(token) => {
                 settings.login = Login::Static { bearer: credentials::bearer(token.expose()), identity: None }
             }
             None if settings.login == Login::Missing => {
-                return Err(Blocker::new(Reason::Unauthorized, NO_CREDENTIAL));
+                return Err(Blocker { reason: Reason::Unauthorized, ..connect::no_credential(target) });
             }
             None => {}
         }
-        let transport_options =
+        let options =
             TransportOptions { environment: Arc::new(Environment::of_process()), fence: Fence::default() };
-        let transport = Transport::new(settings, &transport_options, Waker::default());
-        let transport =
-            transport.map_err(|error| Blocker::new(Reason::CredentialsInvalid, error.to_string()))?;
+        let transport = connect::transport(target, settings, &options, Waker::default())?;
         let id = transport.identify().await.map_err(|error| transport.diagnose(&error))?;
-        check_pin(target, id.as_deref()).map(|()| Cluster::new(Arc::new(transport), id))
+        connect::check_cluster_id(target, id.as_deref())?;
+        Ok(Cluster::new(transport, id))
     }
+
+    async fn sources(&self, owner: &Key, wanted: Vec<(SourceKind, &String)>) -> Result<Sources, Error> {
+        let mut sources = Sources::new();
+        for (kind, name) in wanted {
+            // No API server has checked this name yet, and it is about to go into a URL.
+            resource_name(name).map_err(|problem| Error::Input(format!("{kind} {name}: {problem}")))?;
+            let key = owner.sibling(name);
+            let data = match files::source(self.found, kind, &key, self.client.default_namespace()) {
+                Some(data) => Some(data),
+                None => controller::read_source(&self.client, kind, &key).await?,
+            };
+            sources.extend(data.map(|data| ((kind, name.clone()), data)));
+        }
+        Ok(sources)
+    }
+}
+
+fn in_files<K: Resource<DynamicType = ()> + DeserializeOwned>(
+    found: &[Found],
+    client: &Client,
+) -> Result<Vec<K>, Error> {
+    let mut resources = Vec::new();
+    for object in found {
+        let Some(resource) = object.resource::<K>() else { continue };
+        let namespace = dns_label(&object.key(client.default_namespace()).namespace)
+            .map_err(|problem| Error::Input(format!("{}: metadata.namespace: {problem}", object.place)));
+        resources.push_mut(resource?).meta_mut().namespace = Some(namespace?);
+    }
+    Ok(resources)
+}
+
+/// Applying a file changes neither the UID nor an annotation that was set with `kubectl annotate`.
+fn keep_live_metadata<K: Resource>(proposed: &mut K, live: &K) {
+    proposed.meta_mut().uid = live.uid();
+    if let Some(request) = live.annotations().get(RECONCILE_ANNOTATION) {
+        proposed.annotations_mut().entry(RECONCILE_ANNOTATION.to_owned()).or_insert_with(|| request.clone());
+    }
+}
+
+async fn list_in<K>(client: &Client, namespaces: &BTreeSet<String>) -> Result<Vec<K>, Error>
+where
+    K: Resource<DynamicType = (), Scope = NamespaceResourceScope> + Clone + Debug + DeserializeOwned,
+{
+    let lists = namespaces.iter().map(|namespace| snapshot::list::<K>(client, Some(namespace)));
+    Ok(futures::future::try_join_all(lists).await?.into_iter().flatten().collect())
+}
+
+fn by_key<K: Resource>(resources: Vec<K>) -> BTreeMap<Key, K> {
+    resources.into_iter().map(|resource| (Key::of(&resource), resource)).collect()
 }

@@ -7,16 +7,18 @@ use crate::cli::output::{Colour, yaml};
 
 /// `None` if nothing differs. `before` is null for a new object.
 pub fn diff(before: &Value, after: &Value, sensitive: bool) -> Option<String> {
-    let (before, after) = (tidy(before), tidy(after));
+    let before = tidy(before);
+    let after = tidy(after);
     if before == after {
         return None;
     }
-    let show = |own: &Value, other: &Value, side| match own {
+    let show = |value: &Value, other: &Value, side| match value {
         Value::Null => String::new(),
-        _ if sensitive => yaml(&mask("", own, other, side)),
-        _ => yaml(own),
+        _ if sensitive => yaml(&mask("", value, other, side)),
+        _ => yaml(value),
     };
-    let (old, new) = (show(&before, &after, "before"), show(&after, &before, "after"));
+    let old = show(&before, &after, "before");
+    let new = show(&after, &before, "after");
     let paint = |line: &str| match line.as_bytes().first() {
         Some(b'+') => Colour::Green.paint(line) + "\n",
         Some(b'-') => Colour::Red.paint(line) + "\n",
@@ -39,9 +41,11 @@ fn tidy(object: &Value) -> Value {
 }
 
 /// Keeps the keys and the identity, and of each value only whether it changes.
-fn mask(path: &str, own: &Value, other: &Value, side: &str) -> Value {
-    match own {
-        _ if ["/apiVersion", "/kind", "/metadata/name", "/metadata/namespace"].contains(&path) => own.clone(),
+fn mask(path: &str, value: &Value, other: &Value, side: &str) -> Value {
+    match value {
+        _ if ["/apiVersion", "/kind", "/metadata/name", "/metadata/namespace"].contains(&path) => {
+            value.clone()
+        }
         Value::Object(map) => map
             .iter()
             .map(|(key, child)| (key.clone(), mask(&format!("{path}/{key}"), child, &other[key], side)))
@@ -51,7 +55,7 @@ fn mask(path: &str, own: &Value, other: &Value, side: &str) -> Value {
             .enumerate()
             .map(|(index, item)| mask(&format!("{path}/{index}"), item, &other[index], side))
             .collect(),
-        _ if own == other || other.is_null() => json!("***"),
+        _ if value == other || other.is_null() => json!("***"),
         _ => json!(format!("*** ({side})")),
     }
 }

@@ -11,7 +11,9 @@ pub fn on(reason: Reason) -> Option<&'static str> {
         Reason::CredentialsIncomplete => {
             "Add what is missing, or wait for the provisioner to fill the Secret."
         }
-        Reason::CredentialsInvalid => "Mend the Secret, or say which part to use in spec.secretRef.",
+        Reason::CredentialsInvalid => {
+            "Fix the Secret, or set spec.secretRef.key to the key that holds the kubeconfig."
+        }
         Reason::CredentialsNotAllowed => "Give it a token or a client certificate, or set spec.auth.",
         Reason::Unreachable => {
             "Wait for the cluster, or check that the operator's pod can reach this address."
@@ -43,13 +45,13 @@ pub fn on(reason: Reason) -> Option<&'static str> {
         Reason::Conflict => "Give both the same value, or take the field out of one.",
         Reason::Forbidden => "Grant the target's credentials this permission.",
         Reason::ApplyFailed => {
-            "Mend the object. If the field is immutable, the annotation whenready.dev/recreate: \"true\" replaces it."
+            "Fix the object. If the field is immutable, the annotation whenready.dev/recreate: \"true\" replaces it."
         }
         Reason::InvalidManifest => {
-            "Mend the manifest; `whenready validate -f FILE` shows the line. Nothing was changed."
+            "Fix the manifest; `whenready validate -f FILE` shows the line. Nothing was changed."
         }
         Reason::Deleting => "Wait, or remove what holds the object on the target.",
-        Reason::Suspended => "Take spec.suspend away to go on.",
+        Reason::Suspended => "To resume, set spec.suspend to false.",
         Reason::Connected
         | Reason::Ready
         | Reason::ClusterReplaced

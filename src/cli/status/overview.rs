@@ -10,7 +10,7 @@ use crate::{
     api::{
         ClusterTarget, Key, Lifecycle, ManagedManifest, Reason,
         condition::{Condition, READY, printable},
-        delivery::ObjectState,
+        delivery::NotReadyObject,
         manifest::TargetState,
     },
     cli::output::Colour,
@@ -113,7 +113,7 @@ impl CauseFinder<'_> {
                 let objects = deliveries
                     .filter_map(|delivery| delivery.status.as_ref())
                     .flat_map(|status| &status.not_ready);
-                let node = |object: &ObjectState| {
+                let node = |object: &NotReadyObject| {
                     let (kind, name) = object.object.split_once(' ').unwrap_or_default();
                     Node::new(
                         kind,

@@ -1,92 +1,109 @@
-//! `dependsOn` and `waitFor`: what must be healthy before a manifest is applied or changed.
+//! `dependsOn` and `waitFor`, together called gates: what must be ready before a revision is admitted to a
+//! cluster. On the way out, `dependsOn` gives the reverse order.
 
-use tokio::time::Instant;
+use std::sync::Arc;
 
-use super::{
-    item::{POLL_INTERVAL, assess},
-    pass::Pass,
-    retry::Kinds,
-};
+use super::Inputs;
 use crate::{
-    api::{Blocker, Lifecycle, Reason},
-    cluster::WatchScope,
-    controller::runtime::store::{IndexKey, manager_of},
-    object::ObjectId,
-    render,
+    api::{Blocker, ClusterTarget, Delivery, Key, Lifecycle, Reason},
+    controller::{
+        Context,
+        manifest::{resolve::ResolvedManifest, suspension},
+        runtime::store::IndexKey,
+    },
+    engine::WaitFor,
+    object::Manager,
+    render::Revision,
+    task::Waker,
 };
 
-pub async fn check(pass: &Pass<'_>, kinds: &mut Kinds) -> Result<(), Blocker> {
-    for dependency in &pass.spec().depends_on {
-        let name = &dependency.name;
-        let waiting =
-            |state| Blocker::new(Reason::WaitingForDependency, format!("ManagedManifest {name}{state}"));
-        dependency_state(pass, name).map_err(waiting)?;
+/// Holds the watches of `waitFor` for as long as a revision waits.
+#[derive(Default)]
+pub struct Gates(Option<Box<WaitFor>>);
+
+impl Gates {
+    /// `waker` fires when the answer may have changed.
+    pub(super) async fn check(
+        &mut self,
+        context: &Context,
+        revision: &Arc<Revision>,
+        inputs: Inputs<'_>,
+        waker: &Waker,
+    ) -> Result<(), Blocker> {
+        for dependency in &revision.spec.depends_on {
+            check_dependency(context, &dependency.name, inputs, waker)?;
+        }
+        self.0.take_if(|wait| !wait.is_for(inputs.session, revision));
+        let start = || Box::new(WaitFor::new(inputs.session.clone(), revision.clone(), waker));
+        self.0.get_or_insert_with(start).check(inputs.alarm).await
     }
-    for (id, version) in render::awaited(pass.spec())? {
-        object_state(pass, kinds, id, &version).await?;
-    }
-    Ok(())
 }
 
-fn dependency_state(pass: &Pass<'_>, name: &str) -> Result<(), String> {
-    let key = pass.manifest.sibling(name);
-    let Some(rendering) = pass.context.renderings.get(&key, &pass.cues.waker) else {
-        return Err(" not found".to_owned());
-    };
-    if rendering.manifest.is_deleting() {
-        return Err(" is being deleted".to_owned());
+fn check_dependency(context: &Context, name: &str, inputs: Inputs<'_>, waker: &Waker) -> Result<(), Blocker> {
+    let subject = format!("ManagedManifest {name}");
+    let waiting = |state: &str| Blocker::new(Reason::WaitingForDependency, format!("{subject} {state}"));
+    let not_ready = |cause: &str| Blocker::new(Reason::WaitingForDependency, cause).within(&subject);
+
+    let target = Key::of(inputs.target);
+    let key = target.sibling(name);
+    let dependency = context.resolved.get(&key, waker).ok_or_else(|| waiting("not found"))?;
+    if dependency.manifest.is_deleting() {
+        return Err(waiting("is being deleted"));
     }
-    if !rendering.selects(&pass.target, Some(pass.resource)) {
-        return Err(" is not delivered to this target".to_owned());
+    if !dependency.selects(&target.name, Some(inputs.target)) {
+        return Err(waiting("is not delivered to this target"));
     }
-    // An edit that the cache shows may not be rendered yet.
-    let is_current = pass
-        .context
+    if dependency.manifest.spec.suspended() {
+        return Err(not_ready(&suspension().message));
+    }
+    // The cache may show an edit that has not been resolved yet.
+    let is_resolved = context
         .manifests
         .peek(&key)
-        .is_some_and(|own| own.generation() == rendering.manifest.generation());
-    let mut deliveries =
-        pass.context.deliveries.find(&IndexKey::ManagedAs(manager_of(&key, &pass.target)), &pass.cues.waker);
-    // Its verdict may be about the cluster that this one has replaced.
-    deliveries.retain(|own| {
-        pass.cluster.id.is_none()
-            || own.status.as_ref().is_some_and(|status| status.cluster_id == pass.cluster.id)
-    });
-    match deliveries
-        .iter()
-        .find_map(|delivery| delivery.readiness_on(&rendering.revision_for(Some(pass.resource))))
-        .filter(|_| is_current)
-    {
-        Some(verdict) => verdict.ready.map(drop).map_err(|blocker| format!(": {}", blocker.message)),
-        None => Err(": applying".to_owned()),
+        .is_some_and(|cached| cached.generation() == dependency.manifest.generation());
+    // A status may still refer to the cluster that this one has replaced.
+    let cluster_id = &inputs.session.cluster().id;
+    let is_about_this_cluster = |delivery: &&Arc<Delivery>| {
+        cluster_id.is_none()
+            || delivery.status.as_ref().is_some_and(|status| status.cluster_id == *cluster_id)
+    };
+    let deliveries = deliveries_of(context, &key, &target.name, waker);
+    let mut deliveries = deliveries.iter().filter(is_about_this_cluster);
+    match deliveries.find_map(|delivery| dependency.readiness_of(delivery, Some(inputs.target))) {
+        Some(readiness) if is_resolved => {
+            readiness.ready.map(drop).map_err(|blocker| not_ready(&blocker.message))
+        }
+        _ => Err(not_ready("applying")),
     }
 }
 
-async fn object_state(
-    pass: &Pass<'_>,
-
-    kinds: &mut Kinds,
-    id: ObjectId,
-    version: &str,
-) -> Result<(), Blocker> {
-    let waiting = |id: &ObjectId, state: &str| Blocker::new(Reason::WaitingForObject, state).within(id);
-    let resource = kinds.resolve(&id.at_version(version), pass).await;
-    let resource = resource.map_err(|blocker| waiting(&id.scoped(false), &blocker.message))?;
-    let id = id.scoped(resource.namespaced);
-
-    // The watch only wakes us. The object is read, because a health check may need all of it.
-    let watch = pass.watch(&resource, WatchScope::One(id.clone()));
-    watch.get(&id.namespace, &id.name, &pass.cues.waker);
-    let (handle, sensitive) = (pass.cluster.object(&resource, &id), id.is_secret());
-    let state = match handle.get().await {
-        Ok(Some(live)) => assess(handle, pass.check(&id), live, sensitive).await,
-        Ok(None) => Ok(Err(Blocker::new(Reason::WaitingForObject, "not found"))),
-        Err(error) => Err(error),
-    };
-    if state.is_err() || watch.has_failed() {
-        pass.alarm.set(Instant::now() + POLL_INTERVAL / 5);
+/// A manifest that depends on this one and is leaving the target too, so its objects go first.
+pub fn leaving_dependent(
+    context: &Context,
+    resolved: &ResolvedManifest,
+    target: &ClusterTarget,
+    waker: &Waker,
+) -> Option<Key> {
+    if resolved.in_cycle {
+        return None;
     }
-    state
-        .map_err(|error| waiting(&id, &error.describe(sensitive)))?
-        .map_err(|blocker| waiting(&id, &blocker.message))
+    let target_name = Key::of(target).name;
+    let dependents = context.manifests.find(&IndexKey::DependsOn(Key::of(&*resolved.manifest)), waker);
+    dependents.iter().find_map(|dependent| {
+        let key = Key::of(&**dependent);
+        let is_leaving = dependent.is_deleting()
+            || context
+                .resolved
+                .get(&key, waker)
+                .is_some_and(|resolved| !resolved.wants(&target_name, Some(target)));
+        let has_objects = |delivery: &Arc<Delivery>| !delivery.inventory().is_empty();
+        (is_leaving && deliveries_of(context, &key, &target_name, waker).iter().any(has_objects))
+            .then_some(key)
+    })
+}
+
+fn deliveries_of(context: &Context, manifest: &Key, target: &str, waker: &Waker) -> Vec<Arc<Delivery>> {
+    context
+        .deliveries
+        .find(&IndexKey::ManagedAs(Manager::new(&manifest.namespace, &manifest.name, target)), waker)
 }

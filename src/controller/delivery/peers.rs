@@ -1,145 +1,254 @@
-//! What other Deliveries want on the same cluster.
+//! The operator's answer to the engine's [`Peers`] questions: what other Deliveries want on the same cluster.
+//!
+//! ```text
+//! cluster ─▶ its ClusterTargets ─▶ their Deliveries ─▶ desired objects ─▶ PeerIndex: object ─▶ Deliveries
+//! ```
+//!
+//! The index only narrows down whom to ask. Each answer comes from the caches at the time of the question.
 
-use std::{collections::BTreeMap, sync::Arc};
-
-use serde_json::Value;
-
-use super::{Filling, apply::Apply, pass::Pass};
-use crate::{
-    api::{Delivery, Key, Lifecycle, manifest::AdoptionPolicy},
-    controller::{
-        Context,
-        manifest::resolve::Content,
-        runtime::store::{IndexKey, manager_of},
-    },
-    object::{Live, Manager, ObjectId, fields, live::Owner},
-    plan::{claim::Claim, inventory::Inventory},
-    render::Objects,
-    task::Waker,
+use std::{
+    collections::{BTreeSet, HashMap, HashSet},
+    sync::{Arc, Weak},
+    time::Duration,
 };
 
-/// What a Delivery wants on its target.
-enum Wish {
-    Nothing,
-    These(Arc<Objects>),
-    /// Its manifest cannot be read or filled in just now, so it goes on wanting what it has, and what
-    /// the template names.
-    AsBefore(Option<Arc<Content>>),
-    /// Its manifest has not been looked at yet.
-    Unknown,
+use parking_lot::Mutex;
+
+use crate::{
+    api::{Delivery, Key},
+    cluster::Cluster,
+    controller::{Context, runtime::store::IndexKey},
+    engine::Peers,
+    object::{Digest, Manager, ObjectId},
+    plan::{
+        claim::{DesiredState, ManagerState, Peer},
+        inventory::Inventory,
+    },
+    render::Objects,
+    task::{Waker, WakerSet},
+};
+
+/// An index is built when something is pruned, and serves the prunes that follow within this time.
+const INDEX_LIFETIME: Duration = Duration::from_secs(30);
+
+/// What a Delivery has made of a revision with placeholders.
+#[derive(Clone)]
+pub struct Substituted {
+    pub revision: String,
+    /// `None` if a variable is missing or wrong.
+    pub objects: Option<Arc<Objects>>,
 }
 
-fn wish(context: &Context, delivery: &Delivery, waker: &Waker) -> Wish {
-    let (key, name) = (delivery.manifest_key(), &delivery.spec.target_name);
-    let Some(rendering) = context.renderings.get(&key, waker) else {
-        return context.manifests.get(&key, waker).map_or(Wish::Nothing, |_| Wish::Unknown);
+/// Keeps one Delivery's [`Substituted`] published. Dropping it withdraws that.
+pub struct SubstitutedPublisher {
+    context: Arc<Context>,
+    delivery: Key,
+}
+
+impl SubstitutedPublisher {
+    pub fn new(context: Arc<Context>, delivery: Key) -> Self {
+        Self { context, delivery }
+    }
+
+    pub fn publish(&self, new: Substituted) {
+        let is_same = |old: Substituted| {
+            old.revision == new.revision
+                && old.objects.as_ref().map(Arc::as_ptr) == new.objects.as_ref().map(Arc::as_ptr)
+        };
+        if !self.context.substituted.peek(&self.delivery).is_some_and(is_same) {
+            self.context.substituted.set(&self.delivery, new);
+        }
+    }
+}
+
+impl Drop for SubstitutedPublisher {
+    fn drop(&mut self) {
+        self.context.substituted.remove(&self.delivery);
+    }
+}
+
+/// The peers of one Delivery.
+pub struct ClusterPeers {
+    context: Arc<Context>,
+    manifest: Key,
+    target: Key,
+}
+
+impl ClusterPeers {
+    pub fn new(context: Arc<Context>, delivery: &Delivery) -> Self {
+        Self { context, manifest: delivery.manifest_key(), target: delivery.target_key() }
+    }
+
+    fn peer(&self, delivery: &Delivery, id: &ObjectId, waker: &Waker) -> Peer {
+        Peer {
+            manifest: delivery.manifest_key(),
+            desired: desired_state(&self.context, delivery, waker),
+            has_in_inventory: Inventory::lists(delivery.inventory(), id),
+        }
+    }
+}
+
+impl Peers for ClusterPeers {
+    fn manager_state(&self, manager: &Manager, id: &ObjectId, waker: &Waker) -> ManagerState {
+        if !self.context.settings.serves(manager.namespace()) {
+            return ManagerState::OutOfSight;
+        }
+        // While a Delivery is being replaced there are two, and either may have the inventory.
+        let deliveries = self.context.deliveries.find(&IndexKey::ManagedAs(manager.clone()), waker);
+        let peers = deliveries.iter().map(|delivery| self.peer(delivery, id, waker));
+        peers.max_by_key(|peer| peer.has_in_inventory).map_or(ManagerState::Gone, ManagerState::Active)
+    }
+
+    fn interested_in(&self, cluster: &Cluster, id: &ObjectId, waker: &Waker) -> Vec<Peer> {
+        let context = &self.context;
+        let names = cluster.names();
+        let candidates =
+            context.peer_indexes.get(&names).lock().candidates(context, &names, &self.target, id);
+
+        let is_peer = |delivery: &Arc<Delivery>| {
+            let target = delivery.target_key();
+            if target == self.target {
+                return delivery.manifest_key() != self.manifest;
+            }
+            let target = context.targets.get(&target, waker);
+            target.is_some_and(|target| target.cluster_names().iter().any(|name| names.contains(name)))
+        };
+        let deliveries = candidates.iter().filter_map(|key| context.deliveries.get(key, waker));
+        deliveries.filter(is_peer).map(|delivery| self.peer(&delivery, id, waker)).collect()
+    }
+}
+
+fn desired_state(context: &Context, delivery: &Delivery, waker: &Waker) -> DesiredState {
+    let manifest = delivery.manifest_key();
+    let Some(resolved) = context.resolved.get(&manifest, waker) else {
+        return context
+            .manifests
+            .get(&manifest, waker)
+            .map_or(DesiredState::Nothing, |_| DesiredState::Unknown);
     };
     let target = context.targets.get(&delivery.target_key(), waker);
-    let content = match &rendering.content {
-        _ if !rendering.wants(name, target.as_deref()) => return Wish::Nothing,
-        Ok(content) => content,
-        Err(_) => return Wish::AsBefore(None),
-    };
-    if let Some(objects) = content.template.fixed() {
-        return Wish::These(objects.clone());
+    if !resolved.wants(&delivery.spec.target_name, target.as_deref()) {
+        return DesiredState::Nothing;
     }
-    let filling = context.fillings.get(&Key::of(delivery), waker);
-    match filling.filter(|filling| filling.revision == rendering.revision_for(target.as_deref())) {
-        Some(Filling { objects: Ok(objects), .. }) => Wish::These(objects),
-        None if target.is_some() => Wish::Unknown,
-        _ => Wish::AsBefore(Some(content.clone())),
+    let Ok(revision) = &resolved.revision else { return DesiredState::Unreadable };
+    if let Some(objects) = revision.template.fixed() {
+        return DesiredState::Objects(objects.clone());
     }
+    let substituted = context.substituted.get(&Key::of(delivery), waker);
+    let current =
+        substituted.filter(|substituted| substituted.revision == resolved.revision_name(target.as_deref()));
+    let objects = current.and_then(|substituted| substituted.objects);
+    objects.map_or_else(|| DesiredState::Unsubstituted(revision.clone()), DesiredState::Objects)
 }
 
-fn describe(delivery: &Delivery) -> String {
-    format!("ManagedManifest {}", delivery.manifest_key())
-}
+/// A cluster's ID and its address, under which its ClusterTargets are found.
+type ClusterNames = Vec<String>;
 
-/// Names the Delivery behind `manager`, if it exists and wants other values than `apply` does.
-pub fn rival(apply: &Apply<'_>, manager: &Manager, live: &Live) -> Option<String> {
-    let context = apply.pass.context;
-    if !context.settings.sees(manager.namespace()) {
-        let takes_over = apply.pass.spec().adoption_policy == Some(AdoptionPolicy::TakeOver);
-        return (!takes_over).then(|| format!("{manager}, of a namespace that this operator cannot see,"));
-    }
-    let delivery = context.deliveries.find(&IndexKey::ManagedAs(manager.clone()), apply.signal).pop()?;
-    let disagrees = match wish(context, &delivery, apply.signal) {
-        Wish::Nothing => false,
-        Wish::AsBefore(_) | Wish::Unknown => true,
-        Wish::These(objects) => {
-            let theirs = objects.get(apply.handle.id)?;
-            let mut wanted = theirs.content();
-            theirs.ignored.iter().for_each(|path| drop(wanted.pointer_mut(path).map(Value::take)));
-            !fields::disagreements(live.owner(manager)?.fields(), &apply.object.content(), &wanted).is_empty()
+/// The indexes of the clusters on which something was pruned lately.
+#[derive(Default)]
+pub struct PeerIndexes(Mutex<HashMap<ClusterNames, Weak<Mutex<PeerIndex>>>>);
+
+impl PeerIndexes {
+    fn get(&self, cluster: &ClusterNames) -> Arc<Mutex<PeerIndex>> {
+        let mut indexes = self.0.lock();
+        if let Some(index) = indexes.get(cluster).and_then(Weak::upgrade) {
+            return index;
         }
-    };
-    disagrees.then(|| describe(&delivery))
-}
-
-/// The other Deliveries to the same cluster, under any target name.
-pub struct Neighbours<'a> {
-    pass: &'a Pass<'a>,
-    deliveries: Vec<(Manager, Arc<Delivery>, Wish)>,
-}
-
-impl<'a> Neighbours<'a> {
-    pub fn gather(pass: &'a Pass<'a>) -> Self {
-        let Context { targets, deliveries, .. } = pass.context;
-        let names = pass.cluster.id.as_deref().into_iter().chain([pass.cluster.transport.server()]);
-        let aliases =
-            names.flat_map(|name| targets.find(&IndexKey::OnCluster(name.to_owned()), &pass.cues.waker));
-        let aliases = aliases.map(|target| Key::of(&*target)).chain([pass.manifest.sibling(&pass.target)]);
-        let all = aliases.flat_map(|target| deliveries.find(&IndexKey::ToTarget(target), &pass.cues.waker));
-        let all: BTreeMap<_, _> = all.map(|delivery| (Key::of(&*delivery), delivery)).collect();
-        let others = all.into_values().filter_map(|delivery| {
-            let manager = manager_of(&delivery.manifest_key(), &delivery.spec.target_name);
-            let wish = (manager != pass.manager).then(|| wish(pass.context, &delivery, &pass.cues.wishes))?;
-            Some((manager, delivery, wish))
+        let index = Arc::new(Mutex::new(PeerIndex::new()));
+        indexes.retain(|_, index| index.strong_count() > 0);
+        indexes.insert(cluster.clone(), Arc::downgrade(&index));
+        let held = index.clone();
+        tokio::spawn(async move {
+            tokio::time::sleep(INDEX_LIFETIME).await;
+            drop(held);
         });
-        Self { pass, deliveries: others.collect() }
+        index
+    }
+}
+
+/// Which Deliveries to one cluster may want which object. It catches up before each lookup.
+struct PeerIndex {
+    targets: HashSet<Key>,
+    /// Fires when the cluster gains a ClusterTarget or a Delivery.
+    has_grown: Waker,
+    /// Each with a waker that fires when its desired state may have changed.
+    deliveries: HashMap<Arc<Key>, Waker>,
+    outdated: WakerSet<Arc<Key>>,
+    /// By a digest of kind and name. An entry stays when its object is no longer wanted.
+    by_object: HashMap<Digest, BTreeSet<Arc<Key>>>,
+    /// The Deliveries whose objects are not known.
+    undecided: BTreeSet<Arc<Key>>,
+}
+
+impl PeerIndex {
+    fn new() -> Self {
+        Self {
+            targets: HashSet::new(),
+            has_grown: Waker::default(),
+            deliveries: HashMap::new(),
+            outdated: WakerSet::new(&Waker::default()),
+            by_object: HashMap::new(),
+            undecided: BTreeSet::new(),
+        }
     }
 
-    pub fn claim(&self, id: &ObjectId, live: &Live) -> Claim {
-        let context = self.pass.context;
-        // The live object says who holds it, so of two that let go at once, the second sees that it is last.
-        for manager in live.owners().filter_map(Owner::whenready).filter(|own| *own != self.pass.manager) {
-            let holders =
-                context.deliveries.find(&IndexKey::ManagedAs(manager.clone()), &self.pass.cues.waker);
-            if !context.settings.sees(manager.namespace())
-                || holders.iter().any(|own| Inventory::lists(own.inventory(), id))
-            {
-                return Claim::Held;
+    /// `target` is the caller's, whose status may not name the cluster yet.
+    fn candidates(
+        &mut self,
+        context: &Context,
+        cluster: &ClusterNames,
+        target: &Key,
+        id: &ObjectId,
+    ) -> Vec<Arc<Key>> {
+        if self.has_grown.reset() | self.targets.insert(target.clone()) {
+            self.add_deliveries(context, cluster);
+        }
+        for key in self.outdated.take_fired() {
+            self.update(context, key);
+        }
+        let wanting = self.by_object.get(&name_digest(id)).into_iter().flatten();
+        wanting.chain(&self.undecided).cloned().collect()
+    }
+
+    fn add_deliveries(&mut self, context: &Context, cluster: &ClusterNames) {
+        self.targets.extend(
+            cluster
+                .iter()
+                .flat_map(|name| context.targets.keys(&IndexKey::OnCluster(name.clone()), &self.has_grown)),
+        );
+        for target in &self.targets {
+            for key in context.deliveries.keys(&IndexKey::ToTarget(target.clone()), &self.has_grown) {
+                self.deliveries.entry(Arc::new(key)).or_insert_with_key(|key| {
+                    let waker = self.outdated.waker(key.clone());
+                    waker.wake();
+                    waker
+                });
             }
         }
-        let heir = self.deliveries.iter().find(|(_, delivery, wish)| match wish {
-            Wish::Nothing => false,
-            Wish::These(objects) => objects.get(id).is_some(),
-            Wish::AsBefore(content) => {
-                Inventory::lists(delivery.inventory(), id)
-                    || content.as_ref().is_some_and(|own| own.template.names(id))
+    }
+
+    fn update(&mut self, context: &Context, key: Arc<Key>) {
+        self.undecided.remove(&key);
+        let (Some(delivery), Some(waker)) = (context.deliveries.peek(&key), self.deliveries.get(&key)) else {
+            self.deliveries.remove(&key);
+            return;
+        };
+        waker.reset();
+        match desired_state(context, &delivery, waker) {
+            DesiredState::Nothing => {}
+            DesiredState::Objects(objects) => {
+                for object in objects.iter() {
+                    self.by_object.entry(name_digest(&object.id)).or_default().insert(key.clone());
+                }
             }
-            Wish::Unknown => true,
-        });
-        heir.map_or(Claim::None, |(_, delivery, _)| Claim::Wanted(delivery.manifest_key()))
+            DesiredState::Unsubstituted(_) | DesiredState::Unreadable | DesiredState::Unknown => {
+                self.undecided.insert(key);
+            }
+        }
     }
 }
 
-/// A manifest that depends on this one and is leaving the target too, so it goes first.
-pub fn leaving_dependent(pass: &Pass<'_>) -> Option<String> {
-    let Context { manifests, deliveries, renderings, .. } = pass.context;
-    if pass.rendering.in_cycle {
-        return None;
-    }
-    let dependents = manifests.find(&IndexKey::DependsOn(pass.manifest.clone()), &pass.cues.waker);
-    dependents.iter().find_map(|dependent| {
-        let key = Key::of(&**dependent);
-        let is_leaving = dependent.is_deleting()
-            || renderings
-                .get(&key, &pass.cues.waker)
-                .is_some_and(|own| !own.wants(&pass.target, Some(pass.resource)));
-        let own = deliveries.find(&IndexKey::ManagedAs(manager_of(&key, &pass.target)), &pass.cues.waker);
-        own.iter()
-            .find(|delivery| is_leaving && !delivery.inventory().is_empty())
-            .map(|delivery| describe(delivery))
-    })
+/// The namespace is left out, because a manifest cannot tell whether a kind has one.
+fn name_digest(id: &ObjectId) -> Digest {
+    Digest::of([&id.kind, &id.name])
 }

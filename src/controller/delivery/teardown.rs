@@ -1,51 +1,42 @@
-//! The end of a Delivery. It always comes, and removes objects only if their manifest is going too.
+//! Deletes a Delivery, as [`crate::plan::teardown`] decides. A teardown always ends, at the latest when
+//! `spec.deletionTimeout` runs out.
 
-use std::{sync::Arc, time::Duration};
+use std::sync::Arc;
 
 use k8s_openapi::{
     api::core::v1::Namespace, apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition,
 };
 use kube::{Api, Resource, ResourceExt, api::PartialObjectMeta};
-use tokio::time::Instant;
+use tokio::time::{Instant, timeout_at};
 
-use super::{Reconciler, UNREGISTERED, ledger::Ledger, pass::Pass, remove::Terms};
+use super::{Inputs, Reconciler};
 use crate::{
     api::{
-        Blocker, Delivery, FINALIZER, Key, Lifecycle, ManagedManifest, Reason, crd,
+        ClusterTarget, Delivery, FINALIZER, Key, Lifecycle, ManagedManifest, crd,
         manifest::ManagedManifestSpec,
     },
     cluster::Cluster,
     controller::{
         Context, Error,
-        manifest::{is_owned_by, new_delivery, resolve::Rendering},
-        runtime::store::{IndexKey, StoredKind, manager_of},
+        manifest::{is_owned_by, new_delivery, resolve::ResolvedManifest},
+        runtime::store::{IndexKey, StoredKind},
     },
+    engine::Session,
+    object::Manager,
     plan::{
-        removal::GRACE,
-        report::{Findings, Report},
+        report::Report,
+        teardown::{self, DeletionCause, LeaveReason, ManifestState, TargetAccess, TeardownStep},
     },
     task::{Alarm, Waker},
 };
 
-/// How long a teardown waits for another manifest to take an object over.
-const HEIR_PATIENCE: Duration = Duration::from_secs(15);
-
+#[derive(Clone)]
 pub struct Teardown {
     started: Instant,
-    /// The manifest, once it is certain that its objects are to go.
-    condemned: Option<Arc<ManagedManifest>>,
-    /// Serves until the deadline, even if the target loses its credentials meanwhile.
+    /// The manifest, once it is confirmed that its deletion is the cause.
+    confirmed: Option<Arc<ManagedManifest>>,
+    /// It is used until the deadline, even if the target loses its credentials meanwhile.
     cluster: Option<Arc<Cluster>>,
-}
-
-/// Why a Delivery is being deleted.
-enum Occasion {
-    /// Its manifest or its namespace is being deleted.
-    Teardown(ManagedManifest),
-    /// It alone was deleted.
-    Replacement(ManagedManifest),
-    /// Nothing says that the objects should go.
-    Orphaning(Option<ManagedManifest>, &'static str),
 }
 
 enum Progress {
@@ -55,212 +46,206 @@ enum Progress {
 }
 
 impl Reconciler {
-    pub(super) async fn tear_down(&mut self, delivery: Arc<Delivery>, alarm: &Alarm) -> Result<(), Error> {
-        if !delivery.has_finalizer(FINALIZER) {
+    pub(super) async fn tear_down(&mut self, alarm: &Alarm) -> Result<(), Error> {
+        if !self.record.delivery().has_finalizer(FINALIZER) {
             return Ok(());
         }
-        let context = self.context.clone();
-        let mut ledger = Ledger::open(context.clone(), delivery);
-        let mut teardown = self.teardown.take().unwrap_or(Teardown {
-            started: Instant::now(),
-            condemned: None,
-            cluster: None,
-        });
-        let progress = self.advance(&mut teardown, &mut ledger, alarm).await;
+        let start = Teardown { started: Instant::now(), confirmed: None, cluster: None };
+        let mut teardown = self.teardown.get_or_insert(start).clone();
+        let progress = Box::pin(self.advance(&mut teardown, alarm)).await;
         self.teardown = Some(teardown);
         match progress? {
             Progress::Done => {
-                context.deliveries.set_finalizer(ledger.delivery().clone(), false).await.map(drop)
+                self.context.deliveries.set_finalizer(self.record.delivery().clone(), false).await.map(drop)
             }
-            Progress::Pending(Some(report)) => ledger.save(report).await,
+            Progress::Pending(Some(report)) => self.record.save(self.engine.inventory(), report).await,
             Progress::Pending(None) => Ok(()),
         }
     }
 
-    async fn advance(
-        &mut self,
-        teardown: &mut Teardown,
-        ledger: &mut Ledger,
-        alarm: &Alarm,
-    ) -> Result<Progress, Error> {
-        if !ledger.inventory.entries.values().any(|entry| entry.sent) {
+    async fn advance(&mut self, teardown: &mut Teardown, alarm: &Alarm) -> Result<Progress, Error> {
+        if !self.engine.inventory().has_sent() {
             return Ok(Progress::Done);
         }
-        let (context, key) = (self.context.clone(), ledger.delivery().manifest_key());
         // The policy and the timeout may be edited while the deletion runs.
-        let rendering = context.renderings.get(&key, &self.cues.wishes);
+        let resolved = self.context.resolved.get(&self.record.delivery().manifest_key(), &self.goal_changed);
         let manifest =
-            rendering.as_ref().map(|own| own.manifest.clone()).or_else(|| teardown.condemned.clone());
-        let timeout =
-            manifest.as_ref().map_or(&ManagedManifestSpec::default(), |own| &own.spec).deletion_timeout();
+            resolved.as_ref().map(|resolved| resolved.manifest.clone()).or(teardown.confirmed.clone());
+        let timeout = manifest
+            .as_ref()
+            .map_or(&ManagedManifestSpec::default(), |manifest| &manifest.spec)
+            .deletion_timeout();
         let deadline = teardown.started + timeout;
 
-        if teardown.condemned.is_none() {
-            match occasion(&context, ledger.delivery()).await {
-                Ok(Occasion::Teardown(manifest)) => teardown.condemned = Some(Arc::new(manifest)),
-                Ok(Occasion::Replacement(manifest)) => {
-                    return self.hand_over(&manifest, ledger.delivery()).await;
+        if teardown.confirmed.is_none() {
+            match deletion_cause(&self.context, self.record.delivery()).await {
+                Ok((DeletionCause::ManifestDeleted, current)) => teardown.confirmed = current.map(Arc::new),
+                Ok((DeletionCause::DeliveryDeleted, current)) => {
+                    return self.hand_over(current.as_ref()).await;
                 }
-                Ok(Occasion::Orphaning(manifest, why)) => {
-                    ledger.orphan(manifest.as_ref(), why);
-                    return Ok(Progress::Done);
+                Ok((DeletionCause::Leave(reason), current)) => {
+                    return Ok(self.give_up(current.as_ref(), &reason));
                 }
                 Err(error) if !alarm.has_reached(deadline) => return Err(error),
                 Err(error) => {
-                    ledger.abandon(
-                        manifest.as_deref(),
-                        &format!("it is unclear why its Delivery was deleted: {error}"),
+                    return Ok(
+                        self.give_up(manifest.as_deref(), &LeaveReason::CauseUnknown(error.to_string()))
                     );
-                    return Ok(Progress::Done);
                 }
             }
         }
-        let cleaned = match &rendering {
-            Some(rendering) => {
-                let cleaning = self.clean(rendering, teardown, ledger, alarm);
-                tokio::time::timeout_at(deadline, cleaning).await.ok()
-            }
-            None => None,
-        };
-        let progress = cleaned.unwrap_or(Ok(Progress::Pending(None)));
+        let mut progress = Ok(Progress::Pending(None));
+        if let Some(resolved) = &resolved {
+            progress =
+                timeout_at(deadline, self.clean_up(resolved, teardown, alarm)).await.unwrap_or(progress);
+            self.publish_changes(&resolved.manifest);
+        }
         if matches!(progress, Ok(Progress::Done)) || !alarm.has_reached(deadline) {
             return progress;
         }
-        let last_word = match progress {
-            Ok(Progress::Pending(Some(report))) => report.verdict.ready.err().map(|blocker| blocker.message),
-            _ => ledger.delivery().ready().map(|ready| ready.message.clone()),
+        let obstacle = match progress {
+            Ok(Progress::Pending(Some(report))) => {
+                report.readiness.ready.err().map(|blocker| blocker.message)
+            }
+            _ => self.record.delivery().ready().map(|ready| ready.message.clone()),
         };
-        let why = format!("spec.deletionTimeout ran out: {}", last_word.unwrap_or_default());
-        ledger.abandon(manifest.as_deref().or(teardown.condemned.as_deref()), &why);
-        Ok(Progress::Done)
+        let manifest = manifest.or(teardown.confirmed.clone());
+        Ok(self.give_up(manifest.as_deref(), &LeaveReason::TimedOut(obstacle.unwrap_or_default())))
     }
 
-    async fn clean(
+    async fn clean_up(
         &mut self,
-        rendering: &Arc<Rendering>,
+        resolved: &Arc<ResolvedManifest>,
         teardown: &mut Teardown,
-        ledger: &mut Ledger,
         alarm: &Alarm,
     ) -> Result<Progress, Error> {
-        let (context, manifest) = (self.context.clone(), &*rendering.manifest);
-        let kept_by = crate::plan::removal::RemovalPolicy::for_leaving(&manifest.spec).keep_all;
-        let orphans = kept_by.is_some();
-        let key = ledger.delivery().target_key();
-        let target = context.targets.get(&key, &self.cues.wishes);
-        ledger.follow(rendering, Some(rendering.revision_for(target.as_deref())));
-        if manifest.spec.suspended() {
-            return Ok(orphaned(ledger, manifest, "the ManagedManifest is suspended"));
-        }
-        let target = match target {
-            Some(target) if target.spec.suspended() => {
-                return Ok(orphaned(ledger, manifest, "the ClusterTarget is suspended"));
-            }
-            Some(target) => target,
-            None if orphans => return Ok(orphaned(ledger, manifest, "spec.deletionPolicy is Orphan")),
-            None => {
-                ledger.abandon(Some(manifest), UNREGISTERED);
-                return Ok(Progress::Done);
-            }
-        };
-        context.connections.get(&key, &self.cues.waker);
-        // A pass that hangs on a dead connection must not sit out a new one.
-        let relinked = Waker::default();
-        let Some(connection) = context.connections.get(&key, &relinked) else {
-            return Ok(Progress::Pending(None));
-        };
-        let cluster = match &connection.cluster {
-            Ok(cluster) => Ok(cluster),
-            // The address may lead to another cluster by now.
-            Err(blocker) if blocker.reason == Reason::ClusterMismatch => Err(blocker),
-            Err(blocker) => {
-                connection.cleanup_connection.as_ref().or(teardown.cluster.as_ref()).ok_or(blocker)
-            }
-        };
-        let cluster = match cluster {
-            Ok(cluster) => cluster.clone(),
-            Err(_) if orphans => return Ok(orphaned(ledger, manifest, "spec.deletionPolicy is Orphan")),
-            Err(blocker) => {
-                let waiting =
-                    Blocker::new(Reason::Deleting, format!("waits for the cluster: {}", blocker.message));
-                return Ok(Progress::Pending(Some(waiting.into())));
-            }
+        let manifest = &*resolved.manifest;
+        let target = self.context.targets.get(&self.record.delivery().target_key(), &self.goal_changed);
+        self.record.follow(resolved, target.as_deref(), true, &mut self.engine);
+        let reconnected = Waker::default();
+        let access = self.target_access(target.as_deref(), teardown, &reconnected);
+        let (cluster, target) = match (teardown::next_step(&manifest.spec, access), target) {
+            (TeardownStep::Remove(cluster), Some(target)) => (cluster, target),
+            (TeardownStep::Remove(_), None) => return Ok(Progress::Pending(None)),
+            (TeardownStep::Wait(blocker), _) => return Ok(Progress::Pending(blocker.map(Report::from))),
+            (TeardownStep::Leave(reason), _) => return Ok(self.give_up(Some(manifest), &reason)),
         };
         teardown.cluster = Some(cluster.clone());
+        self.record.bind_to(&cluster, manifest, &mut self.engine);
 
-        let pass = Pass::new(&context, rendering, &target, &cluster, self.cues.clone(), alarm);
-        ledger.bind(&pass);
-        ledger.inventory.remove_all();
-        let half = manifest.spec.deletion_timeout() / 2;
-        let terms = Terms {
-            grace: if orphans { Duration::ZERO } else { GRACE.min(half) },
-            kept_by,
-            patient: !alarm.has_reached(teardown.started + HEIR_PATIENCE.min(half)),
-            hurried: true,
-            after_dependents: true,
+        let awaits_successor =
+            !alarm.has_reached(teardown.started + teardown::successor_timeout(&manifest.spec));
+        let policy = teardown::removal_policy(&manifest.spec, awaits_successor);
+        let inputs = Inputs { resolved, target: &target, session: &Session::new(cluster, false), alarm };
+        let findings = tokio::select! {
+            findings = self.remove_all(inputs, policy) => findings?,
+            // Requests that hang on a dead connection must not keep the teardown from using a new one.
+            () = reconnected.woken() => return Ok(Progress::Pending(None)),
         };
-        let mut findings = Findings::default();
-        tokio::select! {
-            result = self.removals.run(&pass, ledger, &terms, &mut findings) => result?,
-            () = relinked.woken() => return Ok(Progress::Pending(None)),
+        if policy.keep_all.is_some() {
+            // What could not be released in one try stays as it is.
+            return Ok(self.give_up(Some(manifest), &LeaveReason::OrphanPolicy));
         }
-        if orphans || ledger.inventory.entries.is_empty() {
-            return Ok(orphaned(ledger, manifest, "spec.deletionPolicy is Orphan"));
-        }
-        Ok(Progress::Pending(Some(findings.into_teardown_report())))
+        let has_objects = self.engine.inventory().has_sent();
+        Ok(if has_objects {
+            Progress::Pending(Some(findings.into_teardown_report()))
+        } else {
+            Progress::Done
+        })
     }
 
-    /// Passes the inventory on. It is never only in memory, so a crash in between loses nothing.
-    async fn hand_over(
+    /// `reconnected` fires when the target's connection changes.
+    fn target_access(
         &self,
-        manifest: &ManagedManifest,
-        delivery: &Arc<Delivery>,
-    ) -> Result<Progress, Error> {
-        let (store, target) = (&self.context.deliveries, &delivery.spec.target_name);
-        let siblings =
-            store.find(&IndexKey::ManagedAs(manager_of(&delivery.manifest_key(), target)), &self.cues.waker);
-        let Some(heir) = siblings.into_iter().find(|sibling| !sibling.is_deleting()) else {
-            store.create(&new_delivery(manifest, target, &delivery.uid().unwrap_or_default())).await?;
-            return Ok(Progress::Pending(None));
+        target: Option<&ClusterTarget>,
+        teardown: &Teardown,
+        reconnected: &Waker,
+    ) -> TargetAccess<Arc<Cluster>> {
+        let Some(target) = target else { return TargetAccess::Gone };
+        if target.spec.suspended() {
+            return TargetAccess::Suspended;
+        }
+        let key = Key::of(target);
+        self.context.connections.subscribe(&key, &self.waker);
+        let Some(connection) = self.context.connections.get(&key, reconnected) else {
+            return TargetAccess::Connecting;
         };
-        let ledger_of = |delivery| Ledger::open(self.context.clone(), delivery);
-        ledger_of(heir).inherit(ledger_of(delivery.clone())).await?;
-        Ok(Progress::Done)
-    }
-}
-
-fn orphaned(ledger: &mut Ledger, manifest: &ManagedManifest, why: &str) -> Progress {
-    ledger.orphan(Some(manifest), why);
-    Progress::Done
-}
-
-/// Reads past the caches, because each of these deletions reaches its cache at another time.
-async fn occasion(context: &Context, delivery: &Delivery) -> Result<Occasion, Error> {
-    let key = delivery.manifest_key();
-    let manifest = context.manifests.fetch(&key).await?;
-    // After the manifest: if its deletion is due to a CRD's, that one shows by now.
-    for name in crd::names() {
-        if is_going::<CustomResourceDefinition>(context, name).await? {
-            return Ok(Occasion::Orphaning(manifest, "whenready's CRDs are being deleted"));
+        match connection.cluster {
+            Ok(cluster) => TargetAccess::Connected(cluster),
+            Err(blocker) => TargetAccess::Disconnected {
+                blocker,
+                fallback: connection.cleanup_connection.or(teardown.cluster.clone()),
+            },
         }
     }
-    let Some(manifest) = manifest else {
-        return Ok(Occasion::Orphaning(None, "its ManagedManifest is gone"));
-    };
-    if !manifest.is_deleting() && !is_going::<Namespace>(context, &key.namespace).await? {
-        return Ok(Occasion::Replacement(manifest));
+
+    /// Passes the inventory on to a new Delivery. It is stored at all times, so a crash loses nothing.
+    async fn hand_over(&self, manifest: Option<&ManagedManifest>) -> Result<Progress, Error> {
+        let store = &self.context.deliveries;
+        let delivery = self.record.delivery();
+        let siblings = store.find(&IndexKey::ManagedAs(Manager::of(delivery)), &self.waker);
+        if let Some(successor) = siblings.into_iter().find(|sibling| !sibling.is_deleting()) {
+            self.record.hand_over(self.engine.inventory(), successor).await?;
+            return Ok(Progress::Done);
+        }
+        if let Some(manifest) = manifest {
+            store
+                .create(&new_delivery(
+                    manifest,
+                    &delivery.spec.target_name,
+                    &delivery.uid().unwrap_or_default(),
+                ))
+                .await?;
+        }
+        Ok(Progress::Pending(None))
     }
-    // The garbage collector takes the owner off the Delivery, and then its finalizer off the manifest.
-    let current = context.deliveries.fetch(&Key::of(delivery)).await?;
-    if manifest.has_finalizer("orphan") || !current.is_some_and(|current| is_owned_by(&current, &manifest)) {
-        return Ok(Occasion::Orphaning(
-            Some(manifest),
-            "the ManagedManifest was deleted with --cascade=orphan",
-        ));
+
+    fn give_up(&mut self, manifest: Option<&ManagedManifest>, reason: &LeaveReason) -> Progress {
+        self.leave_objects(manifest, reason);
+        Progress::Done
     }
-    Ok(Occasion::Teardown(manifest))
 }
 
-async fn is_going<K>(context: &Context, name: &str) -> Result<bool, Error>
+/// Reads from the API server, because the caches may see these deletions at different times.
+async fn deletion_cause(
+    context: &Context,
+    delivery: &Delivery,
+) -> Result<(DeletionCause, Option<ManagedManifest>), Error> {
+    let manifest = context.manifests.fetch(&delivery.manifest_key()).await?;
+    // The CRDs are read after the manifest. If deleting one of them deleted the manifest, that shows by now.
+    let mut crds_are_deleting = false;
+    for name in crd::names() {
+        crds_are_deleting |= is_deleting::<CustomResourceDefinition>(context, name).await?;
+    }
+    let state = match &manifest {
+        Some(manifest) if !crds_are_deleting => manifest_state(context, manifest, delivery).await?,
+        _ => ManifestState::Gone,
+    };
+    Ok((teardown::deletion_cause(state, crds_are_deleting), manifest))
+}
+
+async fn manifest_state(
+    context: &Context,
+    manifest: &ManagedManifest,
+    delivery: &Delivery,
+) -> Result<ManifestState, Error> {
+    let key = Key::of(delivery);
+    if !manifest.is_deleting() && !is_deleting::<Namespace>(context, &key.namespace).await? {
+        return Ok(ManifestState::Staying);
+    }
+    // For --cascade=orphan, the garbage collector first takes the owner off the Delivery, and then takes
+    // its finalizer off the manifest.
+    let is_owned =
+        context.deliveries.fetch(&key).await?.is_some_and(|current| is_owned_by(&current, manifest));
+    Ok(if is_owned && !manifest.has_finalizer("orphan") {
+        ManifestState::Deleting
+    } else {
+        ManifestState::DeletingWithoutCascade
+    })
+}
+
+/// Also true if it is gone.
+async fn is_deleting<K>(context: &Context, name: &str) -> Result<bool, Error>
 where
     K: Resource<DynamicType = ()> + Clone + std::fmt::Debug,
 {

@@ -1,151 +1,176 @@
-//! A manifest as it was read: once per change, for all of its Deliveries.
+//! Reads a manifest and its sources into a [`Revision`], once for all of its Deliveries.
 
 use std::sync::Arc;
 
 use kube::ResourceExt;
 
+use super::{history::History, suspension};
 use crate::{
     api::{
-        Blocker, ClusterTarget, Key, Lifecycle, ManagedManifest,
-        manifest::{SourceKind, SourceVersion},
+        Blocker, ClusterTarget, Delivery, Key, Lifecycle, ManagedManifest, Readiness, manifest::SourceVersion,
     },
     controller::{Context, Error, runtime::sources::SourceCache},
-    health::cel::CelChecks,
     object::Digest,
     plan::dependencies,
-    render::{self, Sources, Template},
-    task::{Waker, run_blocking},
+    render::{Revision, Sources},
+    task::{Alarm, Waker, run_blocking},
 };
 
-/// Deliveries follow this, and never the ManagedManifest itself, so its status writes wake nobody.
-pub struct Rendering {
+/// Deliveries follow this instead of the ManagedManifest, so that its status writes do not wake them.
+pub struct ResolvedManifest {
     pub manifest: Arc<ManagedManifest>,
-    /// Differs whenever the content may.
-    revision: String,
     pub sources: Vec<SourceVersion>,
-    pub content: Result<Arc<Content>, Blocker>,
+    /// The newest revision, or why there is none.
+    pub revision: Result<Arc<Revision>, Blocker>,
     /// Its `dependsOn` leads back to it.
     pub in_cycle: bool,
+    /// The manifest's generation and a digest of its sources' resource versions.
+    input_versions: String,
 }
 
-pub struct Content {
-    pub template: Template,
-    pub checks: CelChecks,
-    /// The ConfigMaps and Secrets of `variablesFrom`.
-    pub variable_sources: Sources,
-}
-
-impl Rendering {
+impl ResolvedManifest {
     /// `target` is `None` if there is no ClusterTarget of that name.
     pub fn selects(&self, name: &str, target: Option<&ClusterTarget>) -> bool {
         self.manifest.spec.selects(name, target.map(ResourceExt::labels))
     }
 
-    /// Whether its objects are to be on the target, rather than to leave it.
+    /// Whether its objects should be on the target, rather than leave it.
     pub fn wants(&self, name: &str, target: Option<&ClusterTarget>) -> bool {
         self.selects(name, target) && !self.manifest.is_deleting()
     }
 
-    /// Whether it is the same for every target.
-    pub fn is_fixed(&self) -> bool {
-        self.content.as_ref().map_or(true, |content| content.template.fixed().is_some())
+    pub fn is_same_for_all_targets(&self) -> bool {
+        self.revision.as_ref().map_or(true, |revision| revision.template.fixed().is_some())
     }
 
-    /// Differs whenever the objects for this target may, as far as the management cluster can tell.
-    pub fn revision_for(&self, target: Option<&ClusterTarget>) -> String {
-        match target.filter(|_| !self.is_fixed()) {
-            Some(target) => {
-                let parts = [target.labels(), &target.spec.variables]
-                    .map(|map| Digest::of(map.iter().flat_map(<[_; 2]>::from)).to_string());
-                format!("{}-{}", self.revision, Digest::of(parts))
-            }
-            None => self.revision.clone(),
+    /// How a Delivery's status names the newest revision on this target.
+    pub fn revision_name(&self, target: Option<&ClusterTarget>) -> String {
+        let Ok(revision) = &self.revision else { return self.input_versions.clone() };
+        revision.name_for(&target.map(|target| revision.template.target_values(target)).unwrap_or_default())
+    }
+
+    /// Whether a stored name, in any format version, stands for the newest revision on this target.
+    pub fn has_revision_name(&self, name: &str, target: Option<&ClusterTarget>) -> bool {
+        match Revision::id_in(name) {
+            Some(_) => name == self.revision_name(target),
+            None => name == self.format_1_name(target),
         }
+    }
+
+    fn format_1_name(&self, target: Option<&ClusterTarget>) -> String {
+        let Some(target) = target.filter(|_| !self.is_same_for_all_targets()) else {
+            return self.input_versions.clone();
+        };
+        let digests = [target.labels(), &target.spec.variables]
+            .map(|map| Digest::of(map.iter().flat_map(<[_; 2]>::from)).to_string());
+        format!("{}-{}", self.input_versions, Digest::of(digests))
+    }
+
+    /// What a Delivery reports, unless that is out of date.
+    pub fn readiness_of(&self, delivery: &Delivery, target: Option<&ClusterTarget>) -> Option<Readiness> {
+        let status = delivery.status.as_ref()?;
+        let readiness = Readiness::read(&status.conditions)?;
+        // Resuming makes no new revision.
+        let was_resumed = !self.manifest.spec.suspended() && readiness.ready == Err(suspension());
+        (self.has_revision_name(status.revision.as_ref()?, target) && !was_resumed).then_some(readiness)
     }
 }
 
-/// Keeps one manifest's rendering published. Dropping it withdraws the rendering.
-pub struct Renderer {
+/// Keeps one [`ResolvedManifest`] published. Dropping it withdraws that.
+pub struct Resolver {
     context: Arc<Context>,
     key: Key,
     waker: Waker,
     sources: SourceCache,
-    last: Option<Arc<Rendering>>,
+    last: Option<Arc<ResolvedManifest>>,
 }
 
-impl Renderer {
+impl Resolver {
     pub fn new(context: Arc<Context>, key: Key, waker: Waker) -> Self {
         Self { context, key, waker, sources: SourceCache::default(), last: None }
     }
 
-    pub async fn refresh(&mut self, manifest: &Arc<ManagedManifest>) -> Result<Arc<Rendering>, Error> {
-        let sources = match self
-            .sources
-            .refresh(&self.context.sources, &self.key, manifest.spec.sources(), &self.waker)
-            .await
-        {
-            // A deletion goes by the inventory, and must end even if a source never can be read.
+    pub async fn refresh(
+        &mut self,
+        manifest: &Arc<ManagedManifest>,
+        history: &mut History,
+        alarm: &Alarm,
+    ) -> Result<Arc<ResolvedManifest>, Error> {
+        let sources =
+            self.sources.refresh(&self.context.sources, &self.key, manifest.spec.sources(), &self.waker);
+        let sources = match sources.await {
+            // A deletion goes by the inventory, and must end even if a source can never be read.
             Err(_) if manifest.is_deleting() => Sources::new(),
             result => result?,
         };
         let cycle = self.cycle(manifest);
-        let versions: Vec<_> = sources
-            .iter()
-            .map(|((kind, name), data)| SourceVersion {
-                kind: *kind,
-                name: name.clone(),
-                resource_version: data.resource_version.clone(),
-            })
-            .collect();
-        let inputs = versions
-            .iter()
-            .map(|source| format!("{}/{}@{}", source.kind, source.name, source.resource_version));
-        let inputs = inputs.chain(manifest.uid()).chain(cycle.as_ref().map(|cycle| cycle.message.clone()));
-        let revision = format!("{}-{}", manifest.generation(), Digest::of(inputs));
-
-        let content = match (self.last.as_ref().filter(|last| last.revision == revision), &cycle) {
-            (Some(last), _) if last.manifest.reconcile_request() == manifest.reconcile_request() => {
-                return Ok(last.clone());
-            }
-            (Some(last), _) => last.content.clone(),
+        let versions = source_versions(&sources);
+        let input_versions = input_versions(manifest, &versions, cycle.as_ref());
+        let unchanged = self.last.as_ref().filter(|last| last.input_versions == input_versions);
+        let revision = match (unchanged, &cycle) {
+            (Some(last), _) => last.revision.clone(),
             (None, Some(cycle)) => Err(cycle.clone()),
             (None, None) => {
-                let (manifest, key) = (manifest.clone(), self.context.digest_key.clone());
-                run_blocking(move || {
-                    let checks = CelChecks::compile(&manifest.spec.health_checks)?;
-                    let template = render::read(&manifest.spec, &sources, &key)?;
-                    let is_used = |(kind, name): &(SourceKind, String)| {
-                        manifest.spec.variables_from.iter().any(|own| own.reference() == Some((*kind, name)))
-                    };
-                    let variable_sources =
-                        sources.into_iter().filter(|(source, _)| is_used(source)).collect();
-                    Ok(Arc::new(Content { template, checks, variable_sources }))
-                })
-                .await
+                let key = self.key.clone();
+                let manifest = manifest.clone();
+                let digest_key = self.context.digest_key.clone();
+                let revision =
+                    run_blocking(move || Revision::new(&key, &manifest.spec, &sources, &digest_key)).await;
+                revision.map(|revision| history.insert(revision))
             }
         };
-        let (manifest, in_cycle) = (manifest.clone(), cycle.is_some());
-        let rendering = Arc::new(Rendering { manifest, revision, sources: versions, content, in_cycle });
-        self.context.renderings.set(&self.key, rendering.clone());
-        Ok(self.last.insert(rendering).clone())
+        // This comes first, so that no Delivery admits a revision that a restart would lose.
+        if let (Ok(revision), false) = (&revision, manifest.is_deleting()) {
+            history.save_if_gated(revision, alarm).await;
+        }
+        if let Some(last) =
+            unchanged.filter(|last| last.manifest.reconcile_request() == manifest.reconcile_request())
+        {
+            return Ok(last.clone());
+        }
+        let resolved = Arc::new(ResolvedManifest {
+            manifest: manifest.clone(),
+            sources: versions,
+            revision,
+            in_cycle: cycle.is_some(),
+            input_versions,
+        });
+        self.context.resolved.set(&self.key, resolved.clone());
+        Ok(self.last.insert(resolved).clone())
     }
 
     fn cycle(&self, manifest: &Arc<ManagedManifest>) -> Option<Blocker> {
-        dependencies::check(&self.key.name, |name| {
-            let own = (name == self.key.name).then(|| manifest.clone());
-            let manifest = own.or_else(|| self.context.manifests.get(&self.key.sibling(name), &self.waker));
-            manifest
-                .iter()
-                .flat_map(|manifest| &manifest.spec.depends_on)
-                .map(|next| next.name.clone())
-                .collect()
-        })
-        .err()
+        let depends_on = |name: &str| {
+            let found = if name == self.key.name {
+                Some(manifest.clone())
+            } else {
+                self.context.manifests.get(&self.key.sibling(name), &self.waker)
+            };
+            found.iter().flat_map(|found| &found.spec.depends_on).map(|next| next.name.clone()).collect()
+        };
+        dependencies::check(&self.key.name, depends_on).err()
     }
 }
 
-impl Drop for Renderer {
+impl Drop for Resolver {
     fn drop(&mut self) {
-        self.context.renderings.remove(&self.key);
+        self.context.resolved.remove(&self.key);
     }
+}
+
+fn source_versions(sources: &Sources) -> Vec<SourceVersion> {
+    let versions = sources.iter().map(|((kind, name), data)| SourceVersion {
+        kind: *kind,
+        name: name.clone(),
+        resource_version: data.resource_version.clone(),
+    });
+    versions.collect()
+}
+
+/// Format version 1 named revisions this way, so the construction must never change.
+fn input_versions(manifest: &ManagedManifest, sources: &[SourceVersion], cycle: Option<&Blocker>) -> String {
+    let sources =
+        sources.iter().map(|source| format!("{}/{}@{}", source.kind, source.name, source.resource_version));
+    let parts = sources.chain(manifest.uid()).chain(cycle.map(|cycle| cycle.message.clone()));
+    format!("{}-{}", manifest.generation(), Digest::of(parts))
 }

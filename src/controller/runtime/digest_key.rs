@@ -13,10 +13,12 @@ use crate::{object::DigestKey, plan::retry::RetryPolicy, task::Backoff, telemetr
 
 /// In the operator's own namespace.
 const SECRET: &str = "whenready-digest-key";
+const KEY_BYTES: usize = 32;
 
 pub async fn load(client: &Client) -> DigestKey {
-    let (api, mut backoff) = (Api::default_namespaced(client.clone()), Backoff::default());
-    let mut fresh = [0; 32];
+    let api = Api::default_namespaced(client.clone());
+    let mut backoff = Backoff::default();
+    let mut fresh = [0; KEY_BYTES];
     while aws_lc_rs::rand::fill(&mut fresh).is_err() {
         tracing::warn!("the system has no random numbers yet");
         backoff.wait(RetryPolicy::Fast).await;
@@ -41,6 +43,16 @@ pub async fn load(client: &Client) -> DigestKey {
     DigestKey::new(&fresh)
 }
 
+/// For somebody other than the operator: the key, if there is one and they may read it.
+pub async fn stored_digest_key(client: &Client, operator_namespace: &str) -> Option<DigestKey> {
+    let secret = Api::namespaced(client.clone(), operator_namespace).get(SECRET).await.ok()?;
+    key_in(secret).map(|key| DigestKey::new(&key))
+}
+
+fn key_in(secret: Secret) -> Option<Vec<u8>> {
+    secret.data?.remove("key").map(|key| key.0).filter(|key| key.len() >= KEY_BYTES)
+}
+
 async fn read_or_store(api: &Api<Secret>, fresh: &[u8]) -> kube::Result<Option<Vec<u8>>> {
     let secret = if let Some(secret) = api.get_opt(SECRET).await? {
         secret
@@ -55,9 +67,5 @@ async fn read_or_store(api: &Api<Secret>, fresh: &[u8]) -> kube::Result<Option<V
         });
         api.patch(SECRET, &PatchParams::apply("whenready"), &Patch::Apply(secret)).await?
     };
-    Ok(secret
-        .data
-        .and_then(|mut data| data.remove("key"))
-        .map(|key| key.0)
-        .filter(|key| key.len() >= fresh.len()))
+    Ok(key_in(secret))
 }

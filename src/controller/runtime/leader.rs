@@ -32,7 +32,7 @@ pub struct Election {
 }
 
 impl Election {
-    /// The client must be its own, so that no renewal queues behind the controllers' requests.
+    /// The client must not be the controllers', so that no renewal queues behind the controllers' requests.
     pub fn new(client: Client, name: String, fence: Fence) -> Self {
         let host = std::env::var("HOSTNAME").unwrap_or_else(|_| "whenready".to_owned());
         fence.open_until(Instant::now());
@@ -46,13 +46,15 @@ impl Election {
 
     /// Returns as the leader, with the end of its term. `standing_by` fires once another is seen to lead.
     pub async fn win(&self, standing_by: &Waker) -> Instant {
-        let (mut seen, mut failures) = (None::<(Option<String>, Instant)>, 0_u32);
+        let mut seen = None::<(Option<String>, Instant)>;
+        let mut failures = 0_u32;
         loop {
             let started = Instant::now();
             let attempt = async {
                 let lease = self.api.get_opt(&self.name).await?;
-                if let Some((version, spec)) =
-                    lease.as_ref().and_then(|own| Some((&own.metadata.resource_version, own.spec.as_ref()?)))
+                if let Some((version, spec)) = lease
+                    .as_ref()
+                    .and_then(|lease| Some((&lease.metadata.resource_version, lease.spec.as_ref()?)))
                     && spec
                         .holder_identity
                         .as_ref()
@@ -72,7 +74,7 @@ impl Election {
                 Ok(Ok(true)) => return self.extend(started),
                 Ok(Err(kube::Error::Api(status))) if status.code == 409 => {}
                 Ok(Err(error)) => {
-                    if failures % 30 == 0 {
+                    if failures.is_multiple_of(30) {
                         tracing::warn!(
                             lease = self.name,
                             error = cause(&error),
@@ -138,7 +140,8 @@ impl Election {
 
     /// Fails if the Lease has changed since it was read.
     async fn claim(&self, lease: Option<Lease>) -> Result<(), kube::Error> {
-        let (exists, now) = (lease.is_some(), Some(MicroTime(Timestamp::now())));
+        let exists = lease.is_some();
+        let now = Some(MicroTime(Timestamp::now()));
         let mut lease = lease.unwrap_or_else(|| Lease {
             metadata: ObjectMeta { name: Some(self.name.clone()), ..ObjectMeta::default() },
             spec: None,

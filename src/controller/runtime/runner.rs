@@ -22,9 +22,9 @@ pub trait Reconcile: Send + 'static {
 
     fn store(context: &Context) -> &Store<Self::Resource>;
 
-    fn new(context: Arc<Context>, key: Key, waker: Waker) -> Self;
+    fn new(context: Arc<Context>, resource: &Arc<Self::Resource>, waker: Waker) -> Self;
 
-    /// One pass. The next comes when the waker fires or the alarm rings.
+    /// One reconcile. The next comes when the waker fires or the alarm expires.
     fn reconcile(
         &mut self,
         resource: Arc<Self::Resource>,
@@ -50,13 +50,15 @@ pub async fn run<R: Reconcile>(context: Arc<Context>, mut lifecycle: LifecycleEv
 
 async fn run_one<R: Reconcile>(context: Arc<Context>, key: Key) {
     let waker = Waker::default();
-    let mut reconciler = R::new(context.clone(), key.clone(), waker.clone());
+    let mut state = None;
     let mut backoff = Backoff::default();
     loop {
         waker.reset();
         let Some(resource) = R::store(&context).get(&key, &waker) else { return };
-        let (alarm, started) = (Alarm::default(), Instant::now());
-        // Boxed, so that a resting task holds no memory for a pass.
+        let reconciler = state.get_or_insert_with(|| R::new(context.clone(), &resource, waker.clone()));
+        let alarm = Alarm::default();
+        let started = Instant::now();
+        // Boxed, so that an idle task holds no memory for a reconcile.
         let outcome = AssertUnwindSafe(Box::pin(reconciler.reconcile(resource, &alarm))).catch_unwind().await;
         let failed = match &outcome {
             Ok(Ok(())) => false,
@@ -69,12 +71,12 @@ async fn run_one<R: Reconcile>(context: Arc<Context>, key: Key) {
                 true
             }
             Err(_) => {
-                tracing::error!("the pass panicked, which is a bug; starting afresh");
-                reconciler = R::new(context.clone(), key.clone(), waker.clone());
+                tracing::error!("the reconcile panicked, which is a bug; starting over");
+                state = None;
                 true
             }
         };
-        context.metrics.observe_pass(R::Resource::NAME, started.elapsed(), failed);
+        context.metrics.observe_reconcile(R::Resource::NAME, started.elapsed(), failed);
         if matches!(outcome, Ok(Ok(()))) {
             backoff = Backoff::default();
         } else {
@@ -90,7 +92,7 @@ async fn run_one<R: Reconcile>(context: Arc<Context>, key: Key) {
             () = waker.woken() => {}
             () = alarm.expired() => {}
         }
-        // A pass may not have had to wait for anything, and others need the thread too.
+        // A reconcile may not have had to wait for anything, and others need the thread too.
         tokio::task::yield_now().await;
     }
 }

@@ -124,5 +124,7 @@ pub async fn read_source(client: &Client, kind: SourceKind, key: &Key) -> Result
     let found = Api::<DynamicObject>::namespaced_with(client.clone(), &key.namespace, &resource)
         .get_opt(&key.name)
         .await;
-    Ok(found.map_err(Error::during(step))?.map(|own| SourceData::of_object(kind, &serde_json::json!(own))))
+    Ok(found
+        .map_err(Error::during(step))?
+        .map(|object| SourceData::of_object(kind, &serde_json::json!(object))))
 }

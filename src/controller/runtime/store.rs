@@ -74,10 +74,8 @@ impl StoredKind for ClusterTarget {
     }
 
     fn index_keys(&self) -> Vec<IndexKey> {
-        let names = self.status.iter().flat_map(|status| [&status.cluster_id, &status.server]);
-        names
-            .flatten()
-            .cloned()
+        self.cluster_names()
+            .into_iter()
             .map(IndexKey::OnCluster)
             .chain(self.namespace().map(IndexKey::InNamespace))
             .collect()
@@ -105,17 +103,12 @@ impl StoredKind for Delivery {
     }
 
     fn index_keys(&self) -> Vec<IndexKey> {
-        let manager = manager_of(&self.manifest_key(), &self.spec.target_name);
         vec![
             IndexKey::OfManifest(self.manifest_key()),
             IndexKey::ToTarget(self.target_key()),
-            IndexKey::ManagedAs(manager),
+            IndexKey::ManagedAs(Manager::of(self)),
         ]
     }
-}
-
-pub fn manager_of(manifest: &Key, target: &str) -> Manager {
-    Manager::new(&manifest.namespace, &manifest.name, target)
 }
 
 /// The keys under which a resource appeared, went or was replaced.
@@ -123,13 +116,15 @@ pub type LifecycleEvents = mpsc::UnboundedReceiver<Key>;
 
 pub struct Store<K: StoredKind> {
     pub(super) client: Client,
-    state: Mutex<Cache<K>>,
+    state: Mutex<Indexed<K>>,
     changes: Signal<IndexKey>,
+    /// Notified only when a resource is new under an index key.
+    additions: Signal<IndexKey>,
     lifecycle: mpsc::UnboundedSender<Key>,
     metrics: Arc<Metrics>,
 }
 
-struct Cache<K> {
+struct Indexed<K> {
     resources: HashMap<Key, Arc<K>>,
     index: HashMap<IndexKey, BTreeSet<Key>>,
 }
@@ -137,8 +132,18 @@ struct Cache<K> {
 impl<K: StoredKind> Store<K> {
     pub fn new(client: Client, metrics: Arc<Metrics>) -> (Arc<Self>, LifecycleEvents) {
         let (lifecycle, receiver) = mpsc::unbounded_channel();
-        let state = Mutex::new(Cache { resources: HashMap::new(), index: HashMap::new() });
-        (Arc::new(Self { client, state, changes: Signal::default(), lifecycle, metrics }), receiver)
+        let state = Mutex::new(Indexed { resources: HashMap::new(), index: HashMap::new() });
+        (
+            Arc::new(Self {
+                client,
+                state,
+                changes: Signal::default(),
+                additions: Signal::default(),
+                lifecycle,
+                metrics,
+            }),
+            receiver,
+        )
     }
 
     pub fn get(&self, key: &Key, waker: &Waker) -> Option<Arc<K>> {
@@ -164,9 +169,16 @@ impl<K: StoredKind> Store<K> {
             .collect()
     }
 
+    /// Unlike [`Self::find`], this fires `waker` only when there are more.
+    pub fn keys(&self, index_key: &IndexKey, waker: &Waker) -> Vec<Key> {
+        self.additions.subscribe(index_key, waker);
+        self.state.lock().index.get(index_key).into_iter().flatten().cloned().collect()
+    }
+
     pub fn watch(self: &Arc<Self>, watches: &mut Watches) {
         watches.add(|scope| {
-            let (store, mut listed) = (self.clone(), HashSet::new());
+            let store = self.clone();
+            let mut listed = HashSet::new();
             move |event: Event<Lenient<K>>| match event {
                 Event::Init => listed.clear(),
                 Event::InitApply(resource) => {
@@ -197,7 +209,7 @@ impl<K: StoredKind> Store<K> {
         }
     }
 
-    /// Takes in the answer to our own write, so that the next pass does not start from before it.
+    /// Takes in the answer to our own write, so that the next reconcile does not start from before it.
     /// Only the watch adds and removes resources, which keeps those changes in order.
     pub(super) fn note_write(&self, resource: K) -> Arc<K> {
         let resource = slim(resource);
@@ -208,7 +220,9 @@ impl<K: StoredKind> Store<K> {
     }
 
     fn retain(&self, namespace: Option<&str>, listed: &HashSet<Key>) {
-        let is_gone = |key: &&Key| namespace.is_none_or(|own| own == key.namespace) && !listed.contains(*key);
+        let is_gone = |key: &&Key| {
+            namespace.is_none_or(|namespace| namespace == key.namespace) && !listed.contains(*key)
+        };
         let gone: Vec<_> = self.state.lock().resources.keys().filter(is_gone).cloned().collect();
         gone.iter().for_each(|key| self.replace(key, None, |_| true));
     }
@@ -226,9 +240,12 @@ impl<K: StoredKind> Store<K> {
             }
             touched.push(index_key);
         }
+        let mut added = Vec::new();
         for index_key in new.iter().flat_map(|new| new.index_keys()) {
             state.index.entry(index_key.clone()).or_default().insert(key.clone());
-            touched.push(index_key);
+            if !touched.contains(&index_key) {
+                added.push(index_key);
+            }
         }
         for (resource, change) in [(&old, -1), (&new, 1)] {
             if let Some(resource) = resource {
@@ -239,7 +256,8 @@ impl<K: StoredKind> Store<K> {
         state.resources.extend(new.map(|new| (key.clone(), new)));
         drop(state);
 
-        touched.iter().for_each(|index_key| self.changes.notify(index_key));
+        added.iter().for_each(|index_key| self.additions.notify(index_key));
+        touched.iter().chain(&added).for_each(|index_key| self.changes.notify(index_key));
         if is_new_life {
             self.lifecycle.send(key.clone()).ok();
         }

@@ -68,7 +68,9 @@ where
 {
     let mut events =
         pin!(watcher::watcher(api, watcher::Config::default().page_size(100).timeout(RENEWAL_SECONDS)));
-    let (mut backoff, mut retried, mut warned) = (Backoff::default(), Instant::now(), None::<Instant>);
+    let mut backoff = Backoff::default();
+    let mut retried = Instant::now();
+    let mut warned = None::<Instant>;
     while let Some(event) = events.next().await {
         match event {
             Ok(event) => {

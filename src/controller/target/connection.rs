@@ -29,11 +29,15 @@ impl Connection {
     /// The cluster to apply to, or what a Delivery waits for.
     pub fn open(&self, target: &ClusterTarget) -> Result<&Arc<Cluster>, Blocker> {
         let waiting = |message: &str| Blocker::new(Reason::WaitingForTarget, message);
-        let blocker = match &self.cluster {
-            _ if target.is_deleting() => waiting("the ClusterTarget is being deleted"),
-            _ if target.spec.suspended() => suspension(),
-            Ok(cluster) => return Ok(cluster),
-            Err(blocker) => waiting(&blocker.message),
+        let blocker = if target.is_deleting() {
+            waiting("the ClusterTarget is being deleted")
+        } else if target.spec.suspended() {
+            suspension()
+        } else {
+            match &self.cluster {
+                Ok(cluster) => return Ok(cluster),
+                Err(blocker) => waiting(&blocker.message),
+            }
         };
         Err(blocker.within(format_args!("target {}", Key::of(target).name)))
     }
@@ -76,9 +80,9 @@ impl Slot {
     }
 
     /// Sets the last connection aside, because its credentials were changed or withdrawn.
-    pub fn retire(&mut self, now: Instant) {
+    pub fn keep_for_cleanup(&mut self, now: Instant) {
         let cleanup_connection = self.last.take().map(|cluster| (cluster, now + CLEANUP_LIFETIME));
-        self.vacate();
+        self.close();
         self.cleanup_connection = cleanup_connection;
     }
 
@@ -90,7 +94,8 @@ impl Slot {
         match &cluster {
             Ok(cluster) => self.last = Some(cluster.clone()),
             Err(blocker) if matches!(blocker.reason, Reason::ClusterMismatch | Reason::Suspended) => {
-                (self.last, self.cleanup_connection) = (None, None);
+                self.last = None;
+                self.cleanup_connection = None;
             }
             Err(_) => {}
         }
@@ -105,7 +110,7 @@ impl Slot {
         if self.connection.as_ref().is_some_and(|old| old.is_same(&connection)) {
             return;
         }
-        // First the new connection, so that whoever the closing interrupts finds it.
+        // The new connection is published first, so that a Delivery that the closing interrupts finds it.
         self.connections.set(&self.key, connection.clone());
         if let Some(old) =
             self.cluster().filter(|old| !connection.cluster.as_ref().is_ok_and(|new| Arc::ptr_eq(old, new)))
@@ -116,8 +121,9 @@ impl Slot {
     }
 
     /// Stops using the cluster while the next attempt to connect is under way.
-    pub fn vacate(&mut self) {
-        (self.last, self.cleanup_connection) = (None, None);
+    pub fn close(&mut self) {
+        self.last = None;
+        self.cleanup_connection = None;
         self.connections.remove(&self.key);
         if let Some(Connection { cluster: Ok(cluster), .. }) = self.connection.take() {
             cluster.close();
@@ -127,6 +133,6 @@ impl Slot {
 
 impl Drop for Slot {
     fn drop(&mut self) {
-        self.vacate();
+        self.close();
     }
 }

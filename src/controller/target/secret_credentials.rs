@@ -1,12 +1,12 @@
-//! From a ClusterTarget and its Secrets to a transport.
+//! Keeps the transport that a ClusterTarget's Secrets describe up to date.
 
 use std::sync::Arc;
 
 use crate::{
-    api::{Blocker, ClusterTarget, Key, Lifecycle, Reason, auth::Auth, manifest::SourceKind},
+    api::{Blocker, ClusterTarget, Key, Lifecycle, Reason},
     cluster::Transport,
+    connect,
     controller::{Context, Error, runtime::sources::SourceCache},
-    credentials::{self, Input},
     task::Waker,
 };
 
@@ -35,36 +35,21 @@ impl SecretCredentials {
         waker: &Waker,
         trouble: &Waker,
     ) -> Result<bool, Error> {
-        let (key, spec) = (Key::of(target), &target.spec);
-        let (name, cloud_name) =
-            (&spec.secret_ref.name, spec.auth.as_ref().and_then(Auth::cloud_secret).map(|own| &own.name));
-        let wanted: Vec<_> =
-            std::iter::once(name).chain(cloud_name).map(|name| (SourceKind::Secret, name)).collect();
-        let secrets = self.secrets.refresh(&context.sources, &key, wanted, waker).await?;
-        let inputs = Some((
-            target.generation(),
-            secrets.values().map(|secret| secret.resource_version.clone()).collect(),
-        ));
+        let secrets =
+            self.secrets.refresh(&context.sources, &Key::of(target), connect::secrets(target), waker).await?;
+        let versions = secrets.values().map(|secret| secret.resource_version.clone());
+        let inputs = Some((target.generation(), versions.collect()));
         if self.made_from == inputs {
             return Ok(false);
         }
-        let secret = |name: &String| secrets.get(&(SourceKind::Secret, name.clone()));
-        let settings = match secret(name) {
-            _ if spec.suspended() => Err(super::connection::suspension()),
-            Some(own) => credentials::read(&Input {
-                spec,
-                namespace: &key.namespace,
-                secret: own,
-                cloud_secret: cloud_name.and_then(secret),
-                policy: &context.settings.credentials,
-            }),
-            None => Err(Blocker::new(Reason::SecretNotFound, format!("Secret {name} not found"))),
+        let settings = if target.spec.suspended() {
+            Err(super::connection::suspension())
+        } else {
+            connect::settings(target, &secrets, &context.settings.credentials)
         };
         self.transport = settings.and_then(|settings| match &self.transport {
             Ok(same) if same.settings == settings => Ok(same.clone()),
-            _ => Transport::new(settings, &context.transport_options, trouble.clone())
-                .map(Arc::new)
-                .map_err(|error| Blocker::new(Reason::CredentialsInvalid, format!("Secret {name}: {error}"))),
+            _ => connect::transport(target, settings, &context.transport_options, trouble.clone()),
         });
         self.made_from = inputs;
         Ok(true)

@@ -18,7 +18,7 @@ use crate::{
 };
 
 /// How long a new account's rights may take to come into force.
-const TRIAL_DEADLINE: Duration = Duration::from_secs(5);
+const RBAC_DEADLINE: Duration = Duration::from_secs(5);
 /// For each credential that a deleted target tries to remove its account with.
 const REMOVAL_DEADLINE: Duration = Duration::from_secs(5);
 
@@ -47,8 +47,9 @@ impl ServiceAccountAuth {
 
     pub async fn load(&mut self, target: &ClusterTarget) -> Result<(), Error> {
         let had_account = target.status.as_ref().is_some_and(|status| status.service_account.is_some());
-        if self.storage == Storage::Unread && (block(target).is_some() || had_account) {
-            (self.record, self.storage) = (self.store.load().await?, Storage::Current);
+        if self.storage == Storage::Unread && (account_spec(target).is_some() || had_account) {
+            self.record = self.store.load().await?;
+            self.storage = Storage::Current;
         }
         Ok(())
     }
@@ -73,11 +74,11 @@ impl ServiceAccountAuth {
     }
 
     /// The account's transport, if there is a token for the account and the server that are asked for now.
-    pub fn transport(&mut self, target: &ClusterTarget, given: &Transport) -> Option<Arc<Transport>> {
-        let address = &given.settings.address;
-        let record = self.record.as_ref().filter(|own| {
-            Some(&own.account) == wanted(target).as_ref()
-                && own.binding_digest == binding_digest(target, address)
+    pub fn transport(&mut self, target: &ClusterTarget, from_secret: &Transport) -> Option<Arc<Transport>> {
+        let address = &from_secret.settings.address;
+        let record = self.record.as_ref().filter(|record| {
+            Some(&record.account) == wanted(target).as_ref()
+                && record.binding_digest == binding_digest(target, address)
         })?;
         if self.transport.as_ref().is_none_or(|transport| transport.settings.address != *address) {
             self.transport = self.sign_in(address, record);
@@ -94,74 +95,84 @@ impl ServiceAccountAuth {
     }
 
     /// With the Secret's own credential, makes the account what the spec says. Returns the transport to use.
-    pub async fn enrol(
+    pub async fn set_up(
         &mut self,
         target: &ClusterTarget,
-        given: &Arc<Transport>,
+        from_secret: &Arc<Transport>,
     ) -> Result<Arc<Transport>, Blocker> {
         let wanted = wanted(target);
         if let Some(old) = self.account().filter(|old| Some(*old) != wanted.as_ref()).cloned() {
-            match given.remove_account(&old).await {
+            match from_secret.remove_account(&old).await {
                 Ok(()) => {}
                 Err(error) if wanted.is_some() => return Err(refusal(&error)),
                 Err(error) => self.record_leftover(target, &old, &error.describe(false)),
             }
-            (self.record, self.transport, self.storage) = (None, None, Storage::Behind);
+            self.record = None;
+            self.transport = None;
+            self.storage = Storage::Behind;
         }
-        let (Some(account), Some(block)) = (wanted, block(target)) else { return Ok(given.clone()) };
-        let (address, lifetime) = (&given.settings.address, block.token_lifetime());
-        let enrolment = async {
-            given.create_account(&account).await?;
-            let (token, validity) = given.request_token(&account, lifetime).await?;
+        let (Some(account), Some(account_spec)) = (wanted, account_spec(target)) else {
+            return Ok(from_secret.clone());
+        };
+        let address = &from_secret.settings.address;
+        let lifetime = account_spec.token_lifetime();
+        let setup = async {
+            from_secret.create_account(&account).await?;
+            let (token, validity) = from_secret.request_token(&account, lifetime).await?;
             let record = Record { account, binding_digest: binding_digest(target, address), token, validity };
             let transport = self.sign_in(address, &record).ok_or(cluster::Error::NotKubernetes)?;
-            try_out(&transport, &record.account, lifetime).await.map(|()| (record, transport))
+            wait_until_usable(&transport, &record.account, lifetime).await.map(|()| (record, transport))
         };
-        let (record, transport) = enrolment.await.map_err(|error| refusal(&error))?;
-        (self.record, self.transport, self.storage) =
-            (Some(record), Some(transport.clone()), Storage::Behind);
+        let (record, transport) = setup.await.map_err(|error| refusal(&error))?;
+        self.record = Some(record);
+        self.transport = Some(transport.clone());
+        self.storage = Storage::Behind;
         Ok(transport)
     }
 
     /// A failure is tried again at the next heartbeat, and warned of before the token runs out.
     pub async fn renew_if_due(&mut self, target: &ClusterTarget) {
-        let (Some(record), Some(transport), Some(block)) = (&mut self.record, &self.transport, block(target))
+        let (Some(record), Some(transport), Some(account_spec)) =
+            (&mut self.record, &self.transport, account_spec(target))
         else {
             return;
         };
-        let (lifetime, now) = (block.token_lifetime(), Timestamp::now());
+        let lifetime = account_spec.token_lifetime();
+        let now = Timestamp::now();
         let is_too_long = record.validity.until.duration_since(now).unsigned_abs() > lifetime * 2;
         if now < record.validity.renew_at() && !is_too_long {
             return;
         }
         match transport.request_token(&record.account, lifetime).await {
             Ok((token, validity)) => {
-                credentials::bearer(token.expose())
-                    .into_iter()
-                    .for_each(|header| transport.set_token(header));
-                (record.token, record.validity, self.storage) = (token, validity, Storage::Behind);
+                if let Some(header) = credentials::bearer(token.expose()) {
+                    transport.set_token(header);
+                }
+                record.token = token;
+                record.validity = validity;
+                self.storage = Storage::Behind;
             }
             Err(error) => tracing::warn!(error = error.describe(false), "cannot renew the token"),
         }
     }
 
     /// For a target that is being deleted. It tries once, because the deletion must end.
-    pub async fn dismiss(
+    pub async fn remove(
         &mut self,
         target: &ClusterTarget,
-        given: Option<&Arc<Transport>>,
+        from_secret: Option<&Arc<Transport>>,
     ) -> Result<(), Error> {
         let Some(account) = self.account().cloned().or_else(|| wanted(target)) else { return Ok(()) };
-        let own = match given {
-            Some(given) => self.transport(target, given),
+        let as_account = match from_secret {
+            Some(from_secret) => self.transport(target, from_secret),
             None => self.transport.clone(),
         };
-        let given = given.filter(|given| given.settings.login != Login::Missing);
+        let from_secret = from_secret.filter(|from_secret| from_secret.settings.login != Login::Missing);
         let mut outcome = Err("it is suspended, or has no credential".to_owned());
-        for transport in given.into_iter().chain(&own).filter(|_| !target.spec.suspended()) {
+        for transport in from_secret.into_iter().chain(&as_account).filter(|_| !target.spec.suspended()) {
             let removal = async {
                 let id = transport.identify().await.map_err(|error| error.describe(false))?;
-                super::check_pin(target, id.as_deref()).map_err(|blocker| blocker.message)?;
+                crate::connect::check_cluster_id(target, id.as_deref()).map_err(|blocker| blocker.message)?;
                 transport.remove_account(&account).await.map_err(|error| error.describe(false))
             };
             outcome = tokio::time::timeout(REMOVAL_DEADLINE, removal)
@@ -194,14 +205,19 @@ pub async fn stored_token(
     target: &ClusterTarget,
     address: &Address,
 ) -> Option<SecretText> {
-    block(target)?;
+    account_spec(target)?;
     let record = TokenStore::new(client.clone(), operator_namespace, Key::of(target)).load().await.ok()??;
     (record.binding_digest == binding_digest(target, address)).then_some(record.token)
 }
 
 /// Renewing proves both the token and the rights that it will need.
-async fn try_out(transport: &Transport, account: &Account, lifetime: Duration) -> Result<(), cluster::Error> {
-    let (deadline, mut backoff) = (Instant::now() + TRIAL_DEADLINE, Backoff::default());
+async fn wait_until_usable(
+    transport: &Transport,
+    account: &Account,
+    lifetime: Duration,
+) -> Result<(), cluster::Error> {
+    let deadline = Instant::now() + RBAC_DEADLINE;
+    let mut backoff = Backoff::default();
     loop {
         match transport.request_token(account, lifetime).await {
             Err(error) if matches!(error.code(), Some(401 | 403)) && Instant::now() < deadline => {
@@ -219,39 +235,38 @@ fn refusal(error: &cluster::Error) -> Blocker {
     Blocker::new(reason, format!("cannot set up auth.serviceAccount: {}", error.describe(false)))
 }
 
-fn block(target: &ClusterTarget) -> Option<&ServiceAccount> {
+fn account_spec(target: &ClusterTarget) -> Option<&ServiceAccount> {
     target.spec.auth.as_ref()?.service_account.as_ref()
 }
 
-/// Made of names, so that a target restored from a backup finds its account again.
+/// The account's name is made of other names, so that a target restored from a backup finds its account again.
 fn wanted(target: &ClusterTarget) -> Option<Account> {
-    let (block, key) = (block(target)?, Key::of(target));
+    let account_spec = account_spec(target)?;
+    let key = Key::of(target);
     let readable = key.name.replace('.', "-");
-    let own = format!(
+    let suffix = format!(
         "{}-{}",
         &readable[..readable.floor_char_boundary(30)],
         Digest::of([&key.namespace, &key.name])
     );
     Some(Account {
-        id: format!("whenready:{own}"),
-        namespace: block.namespace.clone().unwrap_or_else(|| "kube-system".to_owned()),
-        name: block.name.clone().unwrap_or_else(|| format!("whenready-{own}")),
-        role: block.cluster_role.clone(),
+        id: format!("whenready:{suffix}"),
+        namespace: account_spec.namespace.clone().unwrap_or_else(|| "kube-system".to_owned()),
+        name: account_spec.name.clone().unwrap_or_else(|| format!("whenready-{suffix}")),
+        role: account_spec.cluster_role.clone(),
     })
 }
 
-/// With the UID, so that whoever later gets a namespace of the same name does not get the token.
+/// It covers the UID, so that whoever later gets a namespace of the same name does not get the token.
 fn binding_digest(target: &ClusterTarget, address: &Address) -> String {
-    let (uid, name) = (
-        target.uid().unwrap_or_default(),
-        address.server_name.as_ref().map(|name| name.to_str()).unwrap_or_default(),
-    );
+    let uid = target.uid().unwrap_or_default();
+    let name = address.server_name.as_ref().map(|name| name.to_str()).unwrap_or_default();
     let trust: Vec<&[u8]> = match &address.trust {
         Trust::SystemRoots => vec![b"system"],
         Trust::Anybody => vec![b"anybody"],
         Trust::Authorities(certificates) => certificates.iter().map(AsRef::as_ref).collect(),
     };
-    // All 256 bits, since the parts are chosen by whoever might want a collision.
+    // This keeps all 256 bits, because users choose the parts and could search for a collision.
     let parts = [uid.as_bytes(), b"\n", address.server.as_bytes(), b"\n", name.as_bytes(), b"\n"];
     sha256_hex(parts.into_iter().chain(trust))
 }

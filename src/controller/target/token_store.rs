@@ -74,7 +74,8 @@ impl TokenStore {
 
 fn encode(record: &Record) -> String {
     let Record { account, binding_digest, token, validity } = record;
-    let (from, until) = (validity.from.as_second(), validity.until.as_second());
+    let from = validity.from.as_second();
+    let until = validity.until.as_second();
     json!({"account": account, "tie": binding_digest, "token": token.expose(), "from": from, "until": until})
         .to_string()
 }

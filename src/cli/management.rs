@@ -2,17 +2,20 @@
 
 use std::{path::PathBuf, time::Duration};
 
-use http::{HeaderValue, header};
+use http::{HeaderValue, Method, Request, header};
 use kube::{
     Client, Config,
-    client::ClientBuilder,
+    client::{Body, ClientBuilder},
     config::{KubeConfigOptions, Kubeconfig, KubeconfigError},
 };
 use secrecy::ExposeSecret;
-use tower::{limit::ConcurrencyLimitLayer, timeout::TimeoutLayer};
+use tower::{filter::FilterLayer, limit::ConcurrencyLimitLayer, timeout::TimeoutLayer};
 
 use super::Error;
-use crate::{cluster::USER_AGENT, credentials};
+use crate::{
+    cluster::{Fence, USER_AGENT},
+    credentials,
+};
 
 /// This limits only the time until a response starts, so a watch can go on for longer.
 const REQUEST_DEADLINE: Duration = Duration::from_secs(30);
@@ -22,7 +25,7 @@ const REQUESTS_IN_FLIGHT: usize = 24;
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Management cluster")]
-pub struct Options {
+pub struct Connector {
     /// The kubeconfig file. Default: $KUBECONFIG, ~/.kube/config, or the pod's own account
     #[arg(long, global = true, env = "WHENREADY_KUBECONFIG", value_name = "FILE")]
     kubeconfig: Option<PathBuf>,
@@ -34,14 +37,15 @@ pub struct Options {
     pub namespace: Option<String>,
 }
 
-impl Options {
+impl Connector {
     pub async fn connect(&self) -> Result<Client, Error> {
-        self.client(self.config().await?)
+        self.client(self.config().await?, Fence::default())
     }
 
     /// Defaults to the namespace of the ServiceAccount's token, because the operator's Role is there
     /// even when it runs outside the cluster.
-    pub async fn connect_as_operator(&self) -> Result<Client, Error> {
+    /// The client sends no writes while `fence` is closed.
+    pub async fn connect_as_operator(&self, fence: Fence) -> Result<Client, Error> {
         let mut config = self.config().await?;
         let claims =
             config.auth_info.token.as_ref().and_then(|token| credentials::claims(token.expose_secret()));
@@ -49,10 +53,10 @@ impl Options {
         if let Some(namespace) = namespace.filter(|_| config.default_namespace == "default") {
             namespace.clone_into(&mut config.default_namespace);
         }
-        self.client(config)
+        self.client(config, fence)
     }
 
-    fn client(&self, mut config: Config) -> Result<Client, Error> {
+    fn client(&self, mut config: Config, fence: Fence) -> Result<Client, Error> {
         if let Some(namespace) = &self.namespace {
             config.default_namespace.clone_from(namespace);
         }
@@ -62,7 +66,13 @@ impl Options {
         config.read_timeout = Some(SILENCE_DEADLINE);
         let builder = ClientBuilder::try_from(config)
             .map_err(|error| Error::Api("set up a client".to_owned(), error.into()))?;
-        let builder = builder.with_layer(&TimeoutLayer::new(REQUEST_DEADLINE));
+        let check_fence = move |request: Request<Body>| {
+            let is_allowed = request.method() == Method::GET || fence.is_open();
+            if is_allowed { Ok(request) } else { Err("this operator is no longer the leader") }
+        };
+        let builder = builder
+            .with_layer(&FilterLayer::new(check_fence))
+            .with_layer(&TimeoutLayer::new(REQUEST_DEADLINE));
         Ok(builder.with_layer(&ConcurrencyLimitLayer::new(REQUESTS_IN_FLIGHT)).build())
     }
 

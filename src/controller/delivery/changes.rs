@@ -1,0 +1,73 @@
+//! Turns what happened to objects into events and metrics.
+
+use std::collections::BTreeMap;
+
+use super::Reconciler;
+use crate::{
+    api::{
+        ManagedManifest, Reason,
+        condition::{counted, some_of},
+    },
+    engine::{Change, ChangeKind},
+    plan::teardown::LeaveReason,
+    telemetry::Operation,
+};
+
+impl Reconciler {
+    pub(super) fn publish_changes(&mut self, manifest: &ManagedManifest) {
+        let metrics = &self.context.metrics;
+        let publish = |reason, message: String| {
+            let target = &self.record.delivery().spec.target_name;
+            self.context.events.publish(manifest, reason, &format!("target {target}: {message}"));
+        };
+        let mut pruned = Vec::new();
+        let mut released = BTreeMap::<_, Vec<_>>::new();
+        for Change { id, kind, .. } in std::mem::take(&mut self.changes) {
+            match kind {
+                ChangeKind::Applied(_) => metrics.count_objects(Operation::Applied, 1),
+                ChangeKind::Repaired(_) => metrics.count_objects(Operation::Repaired, 1),
+                ChangeKind::DeletedToRecreate => {
+                    metrics.count_objects(Operation::Deleted, 1);
+                    publish(Reason::Pruned, format!("deleted {id} to recreate it"));
+                }
+                ChangeKind::Pruned => pruned.push(id),
+                ChangeKind::Released(reason) => released.entry(reason).or_default().push(id),
+                // The status shows these.
+                ChangeKind::AwaitsSuccessor(_) | ChangeKind::Blocked(_) => {}
+            }
+        }
+        if !pruned.is_empty() {
+            metrics.count_objects(Operation::Deleted, pruned.len());
+            publish(Reason::Pruned, format!("deleted {}", some_of(pruned)));
+        }
+        for (reason, ids) in released {
+            metrics.count_objects(Operation::Kept, ids.len());
+            publish(Reason::Kept, format!("kept {}, because {reason}", some_of(ids)));
+        }
+    }
+
+    /// Forgets all objects without touching them, and records which ones stay on the target.
+    pub(super) fn leave_objects(&mut self, manifest: Option<&ManagedManifest>, cause: &LeaveReason) {
+        let left = self.engine.forget_all();
+        if left.is_empty() {
+            return;
+        }
+        let (reason, operation) = if cause.is_failure() {
+            (Reason::Abandoned, Operation::Abandoned)
+        } else {
+            (Reason::Kept, Operation::Kept)
+        };
+        self.context.metrics.count_objects(operation, left.len());
+        let delivery = self.record.delivery();
+        let target = delivery.spec.target_name.as_str();
+        let count = counted(left.len(), "object");
+        let message = format!("target {target}: left {count} there: {}; because {cause}", some_of(&left));
+        match manifest {
+            Some(manifest) => self.context.events.publish(manifest, reason, &message),
+            None => self.context.events.publish(&**delivery, reason, &message),
+        }
+        // An event has room for a few names only.
+        let objects: Vec<_> = left.iter().map(ToString::to_string).collect();
+        tracing::info!(target, ?objects, "left on the target");
+    }
+}

@@ -1,0 +1,284 @@
+//! A Delivery's status: the engine's inventory, the revisions and the conditions.
+
+use std::sync::{Arc, Weak};
+
+use k8s_openapi::jiff::Timestamp;
+
+use crate::{
+    api::{
+        Blocker, ClusterTarget, Delivery, Key, Lifecycle, ManagedManifest, Reason,
+        condition::{Condition, counted},
+        delivery::DeliveryStatus,
+    },
+    cluster::Cluster,
+    controller::{Context, Error, manifest::resolve::ResolvedManifest, runtime::store::StoredKind},
+    engine::{Engine, InventoryStore},
+    plan::{action::reconcile_request, inventory::Inventory, report::Report},
+    render::{Revision, substitute::TargetValues},
+};
+
+/// What fits into a status beside the largest inventory.
+const MAX_ADMITTED_VALUES_BYTES: usize = 64 << 10;
+
+pub struct DeliveryRecord {
+    context: Arc<Context>,
+    /// As it was last read or written.
+    delivery: Arc<Delivery>,
+    /// The generation that the engine's inventory had when it was the same as the stored one.
+    stored_generation: u64,
+    /// The manifest whose `Orphan` annotations the inventory has taken in.
+    followed: Weak<ResolvedManifest>,
+    /// The name of the newest revision, which the conditions refer to.
+    revision: Option<String>,
+    has_gates: bool,
+    admitted: Option<Admitted>,
+    cluster_id: Option<String>,
+    reconcile_request: Option<String>,
+}
+
+/// The revision that `dependsOn` and `waitFor` last let through to this cluster.
+#[derive(Clone)]
+struct Admitted {
+    name: String,
+    values: TargetValues,
+    /// `None` until it is needed, if it is no longer the newest when the operator starts.
+    revision: Option<Arc<Revision>>,
+}
+
+impl DeliveryRecord {
+    pub fn open(context: Arc<Context>, delivery: Arc<Delivery>) -> Self {
+        let status = delivery.status.as_ref();
+        let admitted = status.and_then(|status| {
+            let name = status.admitted_revision.clone()?;
+            Some(Admitted { name, values: status.admitted_values.clone(), revision: None })
+        });
+        Self {
+            stored_generation: 0,
+            followed: Weak::new(),
+            revision: None,
+            has_gates: admitted.as_ref().is_some_and(|admitted| !admitted.values.is_empty()),
+            admitted,
+            cluster_id: status.and_then(|status| status.cluster_id.clone()),
+            reconcile_request: status.and_then(|status| status.last_reconcile_request.clone()),
+            context,
+            delivery,
+        }
+    }
+
+    /// Takes in a newer copy of the Delivery. Returns false if its status is not the one that was last saved.
+    pub fn refresh(&mut self, delivery: &Arc<Delivery>) -> bool {
+        let is_same = Arc::ptr_eq(&self.delivery, delivery) || self.delivery.status == delivery.status;
+        if is_same {
+            self.delivery = delivery.clone();
+        }
+        is_same
+    }
+
+    /// Starts over from the stored status, and keeps the admitted revision's content if it still applies.
+    pub fn reopen(&mut self, delivery: Arc<Delivery>) {
+        let known = std::mem::replace(self, Self::open(self.context.clone(), delivery)).admitted;
+        if let Some(known) =
+            known.filter(|known| self.admitted.as_ref().is_some_and(|stored| stored.name == known.name))
+        {
+            self.admitted = Some(known);
+        }
+    }
+
+    pub fn delivery(&self) -> &Arc<Delivery> {
+        &self.delivery
+    }
+
+    /// Makes the conditions refer to the manifest's newest revision. If the target is not selected they
+    /// refer to none, so the Delivery can never count as ready.
+    pub fn follow(
+        &mut self,
+        resolved: &Arc<ResolvedManifest>,
+        target: Option<&ClusterTarget>,
+        is_selected: bool,
+        engine: &mut Engine,
+    ) {
+        self.revision = is_selected.then(|| resolved.revision_name(target));
+        let Ok(revision) = &resolved.revision else { return };
+        self.has_gates = revision.has_gates();
+        if !self.followed.ptr_eq(&Arc::downgrade(resolved)) {
+            self.followed = Arc::downgrade(resolved);
+            engine.note_orphan_annotations(&revision.template);
+        }
+        // This also renames a revision that format version 1 admitted.
+        if let (Some(admitted), Some(target)) = (&self.admitted, target)
+            && admitted.revision.is_none()
+            && resolved.has_revision_name(&admitted.name, Some(target))
+        {
+            self.admit(revision, target);
+        }
+    }
+
+    pub fn follow_nothing(&mut self) {
+        self.revision = None;
+    }
+
+    pub fn is_admitted(&self) -> bool {
+        self.admitted.as_ref().map(|admitted| &admitted.name) == self.revision.as_ref()
+    }
+
+    pub fn admit(&mut self, revision: &Arc<Revision>, target: &ClusterTarget) {
+        let values = revision.template.target_values(target);
+        self.admitted =
+            Some(Admitted { name: revision.name_for(&values), values, revision: Some(revision.clone()) });
+    }
+
+    /// The admitted revision, with the values that the target had then. `None` if either is no longer known.
+    pub async fn admitted_revision(
+        &mut self,
+        target: &ClusterTarget,
+    ) -> Result<Option<(Arc<Revision>, TargetValues)>, Error> {
+        let Some(admitted) = &mut self.admitted else { return Ok(None) };
+        if let (None, Some(id)) = (&admitted.revision, Revision::id_in(&admitted.name)) {
+            admitted.revision = self.context.revisions.load(&self.delivery.manifest_key(), id).await?;
+        }
+        let Some(revision) = admitted.revision.clone() else { return Ok(None) };
+        let candidates = [admitted.values.clone(), revision.template.target_values(target)];
+        let values = candidates.into_iter().find(|values| revision.name_for(values) == admitted.name);
+        Ok(values.map(|values| (revision, values)))
+    }
+
+    /// Ties the inventory to the cluster. What was sent to another cluster is forgotten.
+    pub fn bind_to(&mut self, cluster: &Cluster, manifest: &ManagedManifest, engine: &mut Engine) {
+        let Some(id) = &cluster.id else { return };
+        if let Some(old) = self.cluster_id.replace(id.clone()).filter(|old| old != id) {
+            engine.forget_all();
+            self.admitted = None;
+            let target = &self.delivery.spec.target_name;
+            let message = format!("target {target}: the cluster was replaced: its ID was {old}, and is {id}");
+            self.context.events.publish(manifest, Reason::ClusterReplaced, &message);
+        }
+    }
+
+    /// Whether `whenready.dev/reconcile` has changed since the last call. Removing it asks for nothing.
+    pub fn take_reconcile_request(&mut self, manifest: &ManagedManifest, target: &ClusterTarget) -> bool {
+        let request = reconcile_request(manifest, target);
+        let is_new = request.is_some() && request != self.reconcile_request;
+        self.reconcile_request = request;
+        is_new
+    }
+
+    pub fn says_progressing(&self) -> bool {
+        self.delivery.status.as_ref().is_some_and(|status| status.revision == self.revision)
+            && self.delivery.ready().and_then(Condition::reason) == Some(Reason::Progressing)
+    }
+
+    /// Writes this record and `inventory` into the status of the Delivery that replaces this one.
+    pub async fn hand_over(&self, inventory: &Inventory, successor: Arc<Delivery>) -> Result<(), Error> {
+        let mut merged = Inventory::parse(successor.inventory());
+        let mut successor = Self::open(self.context.clone(), successor);
+        if successor.cluster_id.is_none() || successor.cluster_id == self.cluster_id {
+            merged.inherit(inventory);
+            successor.has_gates = self.has_gates;
+            successor.admitted.clone_from(&self.admitted);
+            successor.cluster_id.clone_from(&self.cluster_id);
+            successor.reconcile_request.clone_from(&self.reconcile_request);
+        }
+        successor
+            .save(&merged, Blocker::new(Reason::Progressing, "taking over from a deleted Delivery").into())
+            .await
+    }
+
+    /// If nothing has changed, this takes the same time for an inventory of any size.
+    pub async fn save(&mut self, inventory: &Inventory, report: Report) -> Result<(), Error> {
+        let generation = self.delivery.generation();
+        let fits = |values: &&TargetValues| {
+            values.iter().map(|(name, value)| name.len() + value.len()).sum::<usize>()
+                <= MAX_ADMITTED_VALUES_BYTES
+        };
+        let values = self.admitted.as_ref().filter(|_| self.has_gates).map(|admitted| &admitted.values);
+        let mut status = DeliveryStatus {
+            conditions: report.readiness.conditions(self.delivery.conditions(), generation, Timestamp::now()),
+            observed_generation: generation,
+            revision: self.revision.clone(),
+            admitted_revision: self.admitted.as_ref().map(|admitted| admitted.name.clone()),
+            admitted_values: values.filter(fits).cloned().unwrap_or_default(),
+            not_ready: report.not_ready,
+            cluster_id: self.cluster_id.clone(),
+            last_reconcile_request: self.reconcile_request.clone(),
+            inventory: Vec::new(),
+        };
+        let stored = self.delivery.status.as_ref().map(DeliveryStatus::without_inventory);
+        if self.stored_generation == inventory.generation() && stored.as_ref() == Some(&status) {
+            return Ok(());
+        }
+        status.inventory = inventory.lines();
+        self.delivery = self.context.deliveries.write_status(self.delivery.clone(), status).await?;
+        self.stored_generation = inventory.generation();
+        Ok(())
+    }
+
+    fn is_stored(&mut self, inventory: &Inventory) -> bool {
+        if self.stored_generation != inventory.generation() && inventory.lines() == self.delivery.inventory()
+        {
+            self.stored_generation = inventory.generation();
+        }
+        self.stored_generation == inventory.generation()
+    }
+}
+
+/// Stores the engine's inventory in the Delivery's status.
+pub struct StatusStore<'a> {
+    record: &'a mut DeliveryRecord,
+    resolved: &'a ResolvedManifest,
+    target: &'a ClusterTarget,
+    gate: Option<&'a Blocker>,
+}
+
+impl<'a> StatusStore<'a> {
+    pub fn new(
+        record: &'a mut DeliveryRecord,
+        resolved: &'a ResolvedManifest,
+        target: &'a ClusterTarget,
+    ) -> Self {
+        Self { record, resolved, target, gate: None }
+    }
+
+    /// The status goes on naming `gate`, because the applies are only repairs of an older revision.
+    pub fn held_back_by(self, gate: &'a Blocker) -> Self {
+        Self { gate: Some(gate), ..self }
+    }
+}
+
+impl InventoryStore for StatusStore<'_> {
+    type Error = Error;
+
+    async fn write_ahead(&mut self, inventory: &Inventory, applies: usize) -> Result<(), Error> {
+        if self.record.is_stored(inventory) {
+            return Ok(());
+        }
+        let progressing =
+            || Blocker::new(Reason::Progressing, format!("applying {}", counted(applies, "object")));
+        self.record.save(inventory, self.gate.cloned().unwrap_or_else(progressing).into()).await
+    }
+
+    /// The caches may be behind an edit that wants the objects again, or that keeps them.
+    async fn is_goal_current(&mut self) -> Result<bool, Error> {
+        let Context { manifests, sources, targets, .. } = &*self.record.context;
+        let manifest = &*self.resolved.manifest;
+        let key = Key::of(manifest);
+        let is_same = |current: ManagedManifest| {
+            current.metadata.uid == manifest.metadata.uid && current.generation() == manifest.generation()
+        };
+        if !manifests.fetch(&key).await?.is_some_and(is_same) {
+            return Ok(false);
+        }
+        if manifest.is_deleting() {
+            return Ok(true);
+        }
+        if !sources.are_current(&key, &self.resolved.sources).await? {
+            return Ok(false);
+        }
+        if manifest.spec.target_ref.is_some() && self.resolved.is_same_for_all_targets() {
+            return Ok(true);
+        }
+        Ok(targets.fetch(&Key::of(self.target)).await?.is_some_and(|current| {
+            current.metadata.labels == self.target.metadata.labels
+                && current.generation() == self.target.generation()
+        }))
+    }
+}

@@ -1,0 +1,95 @@
+//! The revisions of one manifest that are still in use.
+//!
+//! While `dependsOn` or `waitFor` holds back an edit, Deliveries go on repairing an older revision, whose
+//! content is no longer in the manifest. So the revisions of a manifest with such gates are stored.
+
+use std::{
+    collections::{HashMap, HashSet},
+    sync::{Arc, Weak},
+    time::Duration,
+};
+
+use tokio::time::Instant;
+
+use crate::{
+    api::{Delivery, Key},
+    controller::{Context, Error},
+    object::Digest,
+    render::Revision,
+    task::Alarm,
+};
+
+const RETRY_INTERVAL: Duration = Duration::from_secs(30);
+
+pub struct History {
+    context: Arc<Context>,
+    manifest: Key,
+    /// The newest revision, and the older ones that a Delivery still holds.
+    in_memory: HashMap<Digest, Weak<Revision>>,
+    /// A failure of the store holds up neither delivery nor deletion. It is tried again at this time.
+    retry_at: Option<Instant>,
+}
+
+impl History {
+    pub fn new(context: Arc<Context>, manifest: Key) -> Self {
+        Self { context, manifest, in_memory: HashMap::new(), retry_at: None }
+    }
+
+    /// Returns the copy that is in use already, if there is one, so that Deliveries see no change.
+    pub fn insert(&mut self, revision: Revision) -> Arc<Revision> {
+        let known = self.in_memory.entry(revision.id).or_default();
+        let revision = known.upgrade().unwrap_or_else(|| Arc::new(revision));
+        *known = Arc::downgrade(&revision);
+        revision
+    }
+
+    /// If `newest` has gates, stores it and all older revisions that are in use.
+    pub async fn save_if_gated(&mut self, newest: &Revision, alarm: &Alarm) {
+        if !newest.has_gates() || self.is_backing_off(alarm) {
+            return;
+        }
+        let in_use: Vec<_> = self.in_memory.values().filter_map(Weak::upgrade).collect();
+        for revision in in_use {
+            if let Err(error) = self.context.revisions.save(&self.manifest, revision).await {
+                return self.back_off(&error, alarm);
+            }
+        }
+    }
+
+    /// Deletes the stored revisions that are neither in memory nor admitted by one of `deliveries`.
+    pub async fn collect_garbage<'a>(
+        &mut self,
+        deliveries: impl Iterator<Item = &'a Arc<Delivery>>,
+        alarm: &Alarm,
+    ) {
+        self.in_memory.retain(|_, revision| revision.strong_count() > 0);
+        let mut unused: HashSet<_> = self.context.revisions.ids(&self.manifest);
+        unused.retain(|id| !self.in_memory.contains_key(id));
+        if unused.is_empty() || self.is_backing_off(alarm) {
+            return;
+        }
+        for name in deliveries.filter_map(|delivery| delivery.status.as_ref()?.admitted_revision.as_ref()) {
+            unused.retain(|id| Revision::id_in(name) != Some(*id));
+        }
+        if let Err(error) = self.context.revisions.delete(&self.manifest, unused).await {
+            self.back_off(&error, alarm);
+        }
+    }
+
+    /// The manifest is about to go. What this fails to delete is deleted when the operator next starts.
+    pub async fn delete_all(&self) {
+        let store = &self.context.revisions;
+        if let Err(error) = store.delete(&self.manifest, store.ids(&self.manifest)).await {
+            tracing::warn!(%error, "a stored revision is left behind");
+        }
+    }
+
+    fn is_backing_off(&self, alarm: &Alarm) -> bool {
+        self.retry_at.is_some_and(|at| !alarm.has_reached(at))
+    }
+
+    fn back_off(&mut self, error: &Error, alarm: &Alarm) {
+        tracing::warn!(%error, "will try again; until then, a restart may stop repairs while an edit waits");
+        alarm.set(*self.retry_at.insert(Instant::now() + RETRY_INTERVAL));
+    }
+}

@@ -1,0 +1,201 @@
+//! Makes one cluster hold the objects of one manifest. The operator and `whenready diff` both run on this.
+//!
+//! ```text
+//! Revision ──▶ prepare ──▶ converge ──▶ prune ──▶ ChangeSet
+//!                 │        │      │     │   │
+//!                 ▼        ▼      ▼     ▼   ▼
+//!                Session    InventoryStore   Peers
+//! ```
+//!
+//! The engine knows nothing of the management cluster. It writes to the target only through a
+//! [`Session`], stores its inventory through an [`InventoryStore`], and learns of other manifests from
+//! [`Peers`]. It makes no decisions of its own: those are in [`crate::plan`].
+//!
+//! The inventory is stored before the applies that it covers, so any step may be cancelled at any instant.
+
+mod apply;
+mod change_set;
+mod converge;
+mod dry_run;
+mod health;
+mod kinds;
+mod object;
+mod remove;
+mod retry;
+mod session;
+mod tracker;
+mod variables;
+mod wait_for;
+
+use std::{sync::Arc, time::Duration};
+
+pub use self::{
+    change_set::{Change, ChangeKind, ChangeSet, Preview},
+    converge::Convergence,
+    session::Session,
+    variables::TargetObjects,
+    wait_for::WaitFor,
+};
+use self::{converge::Converger, remove::Removals, retry::Retries};
+use crate::{
+    api::Blocker,
+    cluster::Cluster,
+    object::{Manager, ObjectId},
+    plan::{
+        claim::{ManagerState, Peer},
+        inventory::Inventory,
+        removal::RemovalPolicy,
+        report::Findings,
+    },
+    render::{Objects, Revision, Template},
+    task::{Alarm, Waker},
+};
+
+/// Where the inventory outlasts the process.
+pub trait InventoryStore: Send {
+    type Error: Send;
+
+    /// Stores the inventory before so many applies go out.
+    fn write_ahead(
+        &mut self,
+        inventory: &Inventory,
+        applies: usize,
+    ) -> impl Future<Output = Result<(), Self::Error>> + Send;
+
+    /// Whether the goal is still the newest one. This is asked before anything is removed, and the answer
+    /// must not come from a cache.
+    fn is_goal_current(&mut self) -> impl Future<Output = Result<bool, Self::Error>> + Send;
+}
+
+/// The other manifests on the same cluster, under any target name. `waker` fires when an answer changes.
+pub trait Peers: Send + Sync {
+    /// Who is behind a field manager of the object `id`.
+    fn manager_state(&self, manager: &Manager, id: &ObjectId, waker: &Waker) -> ManagerState;
+
+    /// All peers that may want the object `id`. It does no harm to return more.
+    fn interested_in(&self, cluster: &Cluster, id: &ObjectId, waker: &Waker) -> Vec<Peer>;
+}
+
+/// On whose behalf an engine works.
+pub struct Applier {
+    pub manager: Manager,
+    pub peers: Box<dyn Peers>,
+    /// Fires when the engine has something to do.
+    pub waker: Waker,
+    /// The caller fires this when the goal may have changed. No new write starts after that.
+    pub goal_changed: Waker,
+    /// How often all objects are applied again, to catch drift that no watch can see.
+    pub resync_interval: Duration,
+}
+
+/// What the cluster should hold.
+pub struct Goal {
+    pub revision: Arc<Revision>,
+    /// The revision's objects, with the variables of this target substituted.
+    pub objects: Arc<Objects>,
+    /// False if a newer revision is waiting, in which case its requests to keep objects still hold.
+    pub is_newest: bool,
+}
+
+pub struct Engine {
+    applier: Arc<Applier>,
+    retries: Arc<Retries>,
+    inventory: Inventory,
+    /// What is known about the wanted objects. It is good for one session only.
+    converger: Option<Converger>,
+    removals: Removals,
+}
+
+impl Engine {
+    pub fn new(applier: Applier, inventory: Inventory) -> Self {
+        Self {
+            applier: Arc::new(applier),
+            retries: Arc::default(),
+            inventory,
+            converger: None,
+            removals: Removals::default(),
+        }
+    }
+
+    pub fn inventory(&self) -> &Inventory {
+        &self.inventory
+    }
+
+    /// Finds where the goal's kinds are served, and brings the inventory in line with the goal. Applies of
+    /// content that is no longer wanted are cancelled.
+    pub async fn prepare(&mut self, session: &Session, goal: Goal, alarm: &Alarm) -> Result<(), Blocker> {
+        self.converger.take_if(|converger| !converger.session().is_same(session));
+        let converger = self.converger.get_or_insert_with(|| {
+            Converger::new(session.clone(), self.applier.clone(), self.retries.clone())
+        });
+        converger.prepare(goal, &mut self.inventory, alarm).await.inspect_err(|_| self.stop())
+    }
+
+    /// Makes every object of the prepared goal due for an apply, whatever the drift policy says.
+    pub fn reapply_all(&mut self) {
+        if let Some(converger) = &mut self.converger {
+            converger.reapply_all(&mut self.inventory);
+        }
+    }
+
+    /// Checks the objects that have changed or are due for a retry, and applies those that need it.
+    pub async fn converge<S: InventoryStore>(
+        &mut self,
+        store: &mut S,
+        changes: &mut ChangeSet,
+        alarm: &Alarm,
+    ) -> Result<Convergence, S::Error> {
+        match &mut self.converger {
+            Some(converger) => converger.run(&mut self.inventory, store, changes, alarm).await,
+            None => Ok(Convergence::Complete),
+        }
+    }
+
+    /// The state of the wanted objects.
+    pub fn findings(&self) -> Findings {
+        self.converger.as_ref().map(|converger| converger.findings(&self.inventory)).unwrap_or_default()
+    }
+
+    /// Deletes or releases the objects that are no longer wanted. What is left goes into `findings`.
+    pub async fn prune<S: InventoryStore>(
+        &mut self,
+        session: &Session,
+        policy: RemovalPolicy,
+        store: &mut S,
+        changes: &mut ChangeSet,
+        findings: &mut Findings,
+        alarm: &Alarm,
+    ) -> Result<(), S::Error> {
+        let retrier = self.retries.retrier(session, &self.applier.waker, alarm);
+        let remover = remove::Remover { applier: &self.applier, session, policy, retrier };
+        self.removals.run(&remover, &mut self.inventory, store, changes, findings).await
+    }
+
+    /// Starts the grace period of the unwanted objects, and lists them all as waiting for `blocker`.
+    pub fn postpone_prune(&mut self, blocker: &Blocker, findings: &mut Findings) {
+        self.removals.postpone(&self.inventory, blocker, findings);
+    }
+
+    /// Cancels all applies, and lets go of the watches.
+    pub fn stop(&mut self) {
+        self.converger = None;
+    }
+
+    /// From now on no object is wanted.
+    pub fn want_nothing(&mut self) {
+        self.stop();
+        self.inventory.remove_all();
+    }
+
+    /// Records the template's requests to keep objects. They hold even if an object is dropped from the
+    /// manifest before the request has reached the target.
+    pub fn note_orphan_annotations(&mut self, template: &Template) {
+        self.inventory.mark_orphans(|id| template.orphans(id));
+    }
+
+    /// Forgets all objects without touching them. Returns those that may be on the cluster.
+    pub fn forget_all(&mut self) -> Vec<ObjectId> {
+        self.stop();
+        self.inventory.clear()
+    }
+}

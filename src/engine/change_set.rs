@@ -1,0 +1,40 @@
+//! What the engine did to each object, or in a dry run would do.
+
+use crate::{
+    api::{Blocker, Key},
+    object::{Live, ObjectId},
+    plan::removal::KeepReason,
+};
+
+/// In the order in which they happened. Objects that needed nothing are not in it.
+pub type ChangeSet = Vec<Change>;
+
+pub struct Change {
+    pub id: ObjectId,
+    pub kind: ChangeKind,
+    /// The object is a Secret or holds a value from one, so its content must not be shown.
+    pub sensitive: bool,
+}
+
+pub enum ChangeKind {
+    /// The manifest's content was applied. Only a dry run has a preview.
+    Applied(Option<Box<Preview>>),
+    /// It was applied again, because somebody else had changed or deleted it.
+    Repaired(Option<Box<Preview>>),
+    /// It was deleted because an immutable field has to change. An apply follows.
+    DeletedToRecreate,
+    Pruned,
+    /// It is no longer wanted, and stays on the cluster without our ownership.
+    Released(KeepReason),
+    /// It is no longer wanted, and stays in the inventory until that manifest has applied it.
+    AwaitsSuccessor(Key),
+    /// It needs a write that cannot be made now.
+    Blocked(Blocker),
+}
+
+/// An object before and after an apply.
+#[derive(Clone)]
+pub struct Preview {
+    pub before: Option<Live>,
+    pub after: Live,
+}

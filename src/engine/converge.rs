@@ -1,0 +1,441 @@
+//! Brings the wanted objects onto the cluster: check each, write the inventory ahead, then apply by stage.
+//!
+//! Each check and each apply is a task. One that hangs goes on in the background, while the engine
+//! reports, prunes and repairs other objects.
+
+use std::{
+    collections::BTreeMap,
+    sync::{Arc, Weak},
+    time::Duration,
+};
+
+use tokio::{
+    task::{self, JoinError, JoinSet},
+    time::{Instant, sleep_until},
+};
+use tracing::Instrument;
+
+use super::{
+    Applier, Change, ChangeKind, ChangeSet, Goal, InventoryStore, Session,
+    kinds::{ManifestKinds, WatchedKinds},
+    object::{JobContext, JobResult, ObjectJob, ObjectState},
+    retry::Retries,
+    tracker::{Activity, Id, RunningJob, Tracker},
+};
+use crate::{
+    api::{Blocker, Reason},
+    object::{Desired, Digest, ObjectId, Stage},
+    plan::{
+        action,
+        apply::ApplyPolicy,
+        inventory::Inventory,
+        report::Findings,
+        schedule::{Lane, Round, SLOW_AFTER, Schedule, Step},
+    },
+    render::{Objects, require_same},
+    task::{Alarm, Batch, Signal},
+};
+
+/// While jobs are running, the caller gets control back this often to report and to prune.
+const REPORT_INTERVAL: Duration = Duration::from_secs(2);
+/// After a restart or a reconnect, the last status may stand for this long while the objects are checked.
+const FIRST_CHECK_TIMEOUT: Duration = Duration::from_secs(30);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Convergence {
+    /// Every object has been tried. The findings tell how each is doing.
+    Complete,
+    /// Some applies are not done yet. The engine's waker has fired, so that the caller comes back.
+    Applying,
+    /// The same, but some objects have not even been looked at, so the findings say too little.
+    Checking,
+    /// The goal has changed.
+    Superseded,
+    /// The address may lead to another cluster than the pinned one, so nothing was applied.
+    ClusterIdUnconfirmed,
+}
+
+type Finished = Result<(task::Id, (ObjectJob, JobResult)), JoinError>;
+
+pub struct Converger {
+    session: Session,
+    applier: Arc<Applier>,
+    retries: Arc<Retries>,
+    /// `None` until a goal has been prepared.
+    context: Option<Arc<JobContext>>,
+    objects: Weak<Objects>,
+    kinds: ManifestKinds,
+    watched: WatchedKinds,
+    tracker: Tracker,
+    schedule: Schedule<Id>,
+    jobs: JoinSet<(ObjectJob, JobResult)>,
+    round: u64,
+    started: Instant,
+    resync_at: Instant,
+    /// The stored inventory does not cover the queued applies yet.
+    needs_write_ahead: bool,
+    /// Applies were queued since the cluster's ID was last confirmed.
+    needs_confirmation: bool,
+    workload_applied: Signal<()>,
+}
+
+impl Converger {
+    pub fn new(session: Session, applier: Arc<Applier>, retries: Arc<Retries>) -> Self {
+        Self {
+            tracker: Tracker::new(&applier.waker),
+            resync_at: next_resync(applier.resync_interval),
+            session,
+            applier,
+            retries,
+            context: None,
+            objects: Weak::new(),
+            kinds: ManifestKinds::default(),
+            watched: WatchedKinds::new(),
+            schedule: Schedule::default(),
+            jobs: JoinSet::new(),
+            round: 0,
+            started: Instant::now(),
+            needs_write_ahead: true,
+            needs_confirmation: true,
+            workload_applied: Signal::default(),
+        }
+    }
+
+    pub fn session(&self) -> &Session {
+        &self.session
+    }
+
+    pub async fn prepare(
+        &mut self,
+        goal: Goal,
+        inventory: &mut Inventory,
+        alarm: &Alarm,
+    ) -> Result<(), Blocker> {
+        let is_new_goal = !self.objects.ptr_eq(&Arc::downgrade(&goal.objects))
+            || self.context.as_ref().is_none_or(|context| !Arc::ptr_eq(&context.revision, &goal.revision));
+        if is_new_goal {
+            self.kinds = ManifestKinds::of(&goal.objects);
+            // If this call is cancelled, the next one must not take the kinds for those of the old goal.
+            self.objects = Weak::new();
+        }
+        if !self.schedule.has_first_tries() {
+            self.retries.start_round();
+        }
+        let retrier = self.retries.retrier(&self.session, &self.applier.waker, alarm);
+        let watched = self.kinds.watch(&self.session, retrier).await;
+        if !is_new_goal && watched == self.watched {
+            return Ok(());
+        }
+        self.watched = watched;
+        let wanted = self.identify(&goal.objects, inventory)?;
+        follow(inventory, &wanted, goal.is_newest)?;
+        self.needs_write_ahead = true;
+
+        let policy = ApplyPolicy::of(&goal.revision.spec);
+        let has_same_policy = self.context.as_ref().is_some_and(|context| context.policy == policy);
+        if is_new_goal {
+            self.objects = Arc::downgrade(&goal.objects);
+            self.context = Some(Arc::new(JobContext {
+                session: self.session.clone(),
+                applier: self.applier.clone(),
+                retries: self.retries.clone(),
+                revision: goal.revision,
+                policy,
+            }));
+            self.tracker.iter_mut().for_each(|(_, object)| object.state.forget_conclusions());
+        }
+        self.track(wanted, has_same_policy);
+        Ok(())
+    }
+
+    pub fn reapply_all(&mut self, inventory: &mut Inventory) {
+        inventory.forget_digests();
+        self.needs_write_ahead = true;
+        let wanted =
+            self.tracker.iter_mut().map(|(id, object)| (ObjectId::clone(id), object.desired.clone()));
+        let wanted = wanted.collect();
+        self.track(wanted, false);
+    }
+
+    /// Gives each object its identity on this cluster.
+    fn identify(
+        &self,
+        objects: &Objects,
+        inventory: &Inventory,
+    ) -> Result<BTreeMap<ObjectId, Arc<Desired>>, Blocker> {
+        let mut wanted = BTreeMap::new();
+        for object in objects.as_slice() {
+            let id = match &self.watched[&object.gvk()] {
+                Ok(kind) => object.id.scoped(kind.served.namespaced),
+                Err(_) => inventory.last_identity(object),
+            };
+            // Two namespaces in the text do not make two cluster-scoped objects.
+            if let Some(first) = wanted.insert(id, object.clone()) {
+                require_same(&first, object)?;
+            }
+        }
+        Ok(wanted)
+    }
+
+    /// Makes all wanted objects due for a check, and cancels the work on content that is no longer wanted.
+    /// With `keep_unchanged`, the work on an object whose content is the same goes on.
+    fn track(&mut self, mut wanted: BTreeMap<ObjectId, Arc<Desired>>, keep_unchanged: bool) {
+        let mut outdated = Vec::new();
+        for (id, object) in self.tracker.iter_mut() {
+            let is_unchanged = wanted.get(id).is_some_and(|desired| desired.digest == object.desired.digest);
+            if let Some(desired) = (keep_unchanged && is_unchanged).then(|| wanted.remove(id)).flatten() {
+                object.desired = desired;
+                object.waker.wake();
+            } else {
+                outdated.push(id.clone());
+            }
+        }
+        let mut changed = Vec::new();
+        for id in outdated {
+            let state = self.cancel(&id);
+            changed.extend(wanted.remove_entry(&*id).map(|(id, desired)| (id, desired, state)));
+        }
+        self.schedule.retain(|id| self.tracker.get(id).is_some());
+        let new = wanted.into_iter().map(|(id, desired)| (id, desired, ObjectState::default()));
+        for (id, desired, state) in changed.into_iter().chain(new) {
+            self.tracker.insert(id, desired, state);
+        }
+    }
+
+    /// Stops tracking an object. Returns what is still known about the live one.
+    fn cancel(&mut self, id: &Id) -> ObjectState {
+        let Some(mut object) = self.tracker.remove(id) else { return ObjectState::default() };
+        if let Activity::Running(job) = object.activity {
+            job.task.abort();
+            self.schedule.finish(job.lane, None);
+            // The job has taken the state with it, and a check's state may have known of a cancelled apply.
+            return ObjectState::after_cancelled_apply();
+        }
+        object.state.forget_conclusions();
+        object.state
+    }
+
+    pub async fn run<S: InventoryStore>(
+        &mut self,
+        inventory: &mut Inventory,
+        store: &mut S,
+        changes: &mut ChangeSet,
+        alarm: &Alarm,
+    ) -> Result<Convergence, S::Error> {
+        let batch = Batch::start();
+        let report_at = Instant::now() + REPORT_INTERVAL;
+        self.resync_if_due(alarm);
+        loop {
+            self.queue_checks(changes, inventory);
+            while let Some(lane) = self.schedule.next_lane(batch.width(), Instant::now()) {
+                if self.applier.goal_changed.has_fired() {
+                    return Ok(Convergence::Superseded);
+                }
+                if lane.step != Step::Check && self.needs_confirmation {
+                    if !self.session.confirm_cluster_id().await {
+                        alarm.set(Instant::now() + Duration::from_secs(1));
+                        return Ok(Convergence::ClusterIdUnconfirmed);
+                    }
+                    self.needs_confirmation = false;
+                } else if lane.step != Step::Check && self.needs_write_ahead {
+                    store.write_ahead(inventory, self.schedule.waiting_applies()).await?;
+                    self.needs_write_ahead = false;
+                } else {
+                    self.start(lane, inventory, changes);
+                }
+            }
+            if self.schedule.is_empty() {
+                if let Some(at) = self.tracker.next_timer() {
+                    alarm.set(at);
+                }
+                return Ok(Convergence::Complete);
+            }
+            let now = Instant::now();
+            if now >= report_at {
+                self.applier.waker.wake();
+                let is_checking = now < self.started + FIRST_CHECK_TIMEOUT && self.tracker.has_unchecked();
+                return Ok(if is_checking { Convergence::Checking } else { Convergence::Applying });
+            }
+            let timers = [self.schedule.next_slow_at(now), self.tracker.next_timer()];
+            tokio::select! {
+                () = self.applier.goal_changed.woken() => return Ok(Convergence::Superseded),
+                Some(finished) = self.jobs.join_next_with_id() => self.finish(finished, inventory, changes),
+                () = self.tracker.any_woken() => {}
+                () = sleep_until(timers.into_iter().flatten().fold(report_at, Instant::min)) => {}
+            }
+        }
+    }
+
+    fn resync_if_due(&mut self, alarm: &Alarm) {
+        if alarm.has_reached(self.resync_at) {
+            self.resync_at = next_resync(self.applier.resync_interval);
+            alarm.set(self.resync_at);
+            for (_, object) in self.tracker.iter_mut() {
+                object.resync = true;
+                object.waker.wake();
+            }
+        }
+    }
+
+    fn queue_checks(&mut self, changes: &mut ChangeSet, inventory: &Inventory) {
+        self.round += 1;
+        for id in self.tracker.take_due(Instant::now()) {
+            // An object that has a job is checked again when that finishes, because its waker has fired.
+            let Some(object) =
+                self.tracker.get_mut(&id).filter(|object| matches!(object.activity, Activity::Idle))
+            else {
+                continue;
+            };
+            if let Err(blocker) = &self.watched[&object.desired.gvk()] {
+                object.waker.reset();
+                let blocker = blocker.clone();
+                self.block(&id, blocker, inventory, changes);
+                continue;
+            }
+            object.activity = Activity::CheckQueued;
+            let round = if object.state.has_failed() { Round::Retry } else { Round::First(self.round) };
+            self.schedule
+                .push(Lane { step: Step::Check, round, kind: Digest::of([&id.group, &id.kind]) }, id);
+        }
+    }
+
+    fn start(&mut self, lane: Lane, inventory: &Inventory, changes: &mut ChangeSet) {
+        let started = Instant::now();
+        let Some(id) = self.schedule.start(lane, started) else { return };
+        let (Some(context), Some(object)) = (&self.context, self.tracker.get_mut(&id)) else { return };
+        let pending = match std::mem::replace(&mut object.activity, Activity::Idle) {
+            Activity::ApplyQueued(pending) => Some(pending),
+            _ => None,
+        };
+        let mut kind = self.watched[&object.desired.gvk()].clone();
+        if lane.step == Step::Apply(Stage::Interceptors)
+            && let Some(workload) = action::missing_backend(&object.desired, inventory.iter())
+        {
+            self.workload_applied.subscribe(&(), &object.waker);
+            kind = Err(Blocker::new(Reason::Progressing, format!("waits until {workload} is applied")));
+        }
+        if pending.is_none() {
+            object.waker.reset();
+        }
+        let kind = match kind {
+            Ok(kind) => kind,
+            Err(blocker) => {
+                self.schedule.finish(lane, Some(started));
+                self.block(&id, blocker, inventory, changes);
+                return self.check_again_if_woken(&id);
+            }
+        };
+        let purpose = pending.as_ref().map(|pending| pending.purpose);
+        let resync = pending.is_none() && std::mem::take(&mut object.resync);
+        let mut job = ObjectJob {
+            context: context.clone(),
+            object: object.desired.clone(),
+            kind,
+            waker: object.waker.clone(),
+            alarm: Alarm::default(),
+            entry: inventory.get(&id).cloned().unwrap_or_default(),
+            state: std::mem::take(&mut object.state),
+            changes: ChangeSet::new(),
+            id,
+        };
+        let work = async move {
+            let result = match pending {
+                Some(pending) => Box::pin(job.apply(*pending)).await,
+                None => Box::pin(job.check(resync)).await,
+            };
+            (job, result)
+        };
+        let task = self.jobs.spawn(work.in_current_span());
+        object.activity = Activity::Running(Box::new(RunningJob { task, lane, started, purpose }));
+    }
+
+    fn finish(&mut self, finished: Finished, inventory: &mut Inventory, changes: &mut ChangeSet) {
+        let (task, (job, result)) = match finished.map_err(JoinError::try_into_panic) {
+            Ok(finished) => finished,
+            Err(Ok(panic)) => std::panic::resume_unwind(panic),
+            Err(Err(_cancelled)) => return,
+        };
+        let ObjectJob { context, id, alarm, entry, state, changes: made, .. } = job;
+        changes.extend(made);
+        // The job may have finished just before it was cancelled.
+        let Some(object) = self.tracker.get_mut(&id) else { return };
+        let (lane, started) = match &object.activity {
+            Activity::Running(running) if running.task.id() == task => (running.lane, running.started),
+            _ => return,
+        };
+        self.schedule.finish(lane, Some(Instant::now()).filter(|now| *now - started < SLOW_AFTER));
+        object.activity = Activity::Idle;
+        object.state = state;
+        if self.context.as_ref().is_none_or(|current| !Arc::ptr_eq(current, &context)) {
+            object.state.forget_conclusions();
+        }
+        let is_applied = entry.digest == Some(object.desired.digest);
+        if inventory.record(&id, entry) {
+            self.needs_write_ahead |= !is_applied;
+            if is_applied && id.is_workload() {
+                self.workload_applied.notify(&());
+            }
+        }
+        match result {
+            JobResult::NeedsApply(pending) => {
+                object.activity = Activity::ApplyQueued(pending);
+                self.schedule.push(Lane { step: Step::Apply(id.stage()), ..lane }, id);
+                self.needs_confirmation = true;
+            }
+            JobResult::Settled(status) => {
+                self.tracker.set_status(&id, status, is_applied);
+                self.tracker.set_timer(&id, alarm.earliest());
+                self.check_again_if_woken(&id);
+            }
+        }
+    }
+
+    /// A wake-up that came while the object had a job has not led to a check yet.
+    fn check_again_if_woken(&self, id: &Id) {
+        if let Some(object) = self.tracker.get(id).filter(|object| object.waker.reset()) {
+            object.waker.wake();
+        }
+    }
+
+    /// Settles an object without a request.
+    fn block(&mut self, id: &Id, blocker: Blocker, inventory: &Inventory, changes: &mut ChangeSet) {
+        let Some(object) = self.tracker.get(id) else { return };
+        let shown_as = self.shown_as(id, &object.desired, inventory);
+        let kind = ChangeKind::Blocked(blocker.clone());
+        changes.push(Change { id: shown_as, kind, sensitive: object.desired.sensitive });
+        self.tracker.set_status(id, Err(blocker), false);
+    }
+
+    pub fn findings(&self, inventory: &Inventory) -> Findings {
+        self.tracker.findings(!self.schedule.is_empty(), |id, desired| self.shown_as(id, desired, inventory))
+    }
+
+    /// Until its kind has been served, nobody knows whether an object has a namespace.
+    fn shown_as(&self, id: &ObjectId, desired: &Desired, inventory: &Inventory) -> ObjectId {
+        id.scoped(self.watched[&desired.gvk()].is_ok() || inventory.get(id).is_some_and(|entry| entry.sent))
+    }
+}
+
+/// Brings the inventory in line with the wanted objects, unless the result would be too large to store.
+fn follow(
+    inventory: &mut Inventory,
+    wanted: &BTreeMap<ObjectId, Arc<Desired>>,
+    is_newest: bool,
+) -> Result<(), Blocker> {
+    let mut next = inventory.clone();
+    next.follow(wanted.iter().map(|(id, object)| (id, &**object)));
+    if !is_newest {
+        next.mark_orphans(|id| inventory.get(id).is_some_and(|entry| entry.orphan));
+    }
+    if !next.fits() {
+        let message = "the list of objects, old and new, does not fit into a Delivery; split the manifest";
+        return Err(Blocker::invalid(message));
+    }
+    *inventory = next;
+    Ok(())
+}
+
+/// With jitter, so that a fleet that was delivered at once is not resynced at once.
+fn next_resync(interval: Duration) -> Instant {
+    Instant::now() + interval.mul_f64(0.9 + fastrand::f64() / 5.0)
+}

@@ -1,0 +1,94 @@
+//! Finds where kinds are served, and keeps asking for those that are not.
+
+use std::{collections::HashMap, sync::Arc};
+
+use super::{
+    Session,
+    retry::{Failure, Retrier, Retry},
+};
+use crate::{
+    api::Blocker,
+    cluster::{ServedKind, Watch},
+    object::Gvk,
+    render::Objects,
+};
+
+/// The kinds that were not served when they were last asked for.
+#[derive(Default)]
+pub struct KindResolver(HashMap<Gvk, Retry>);
+
+impl KindResolver {
+    pub async fn resolve(
+        &mut self,
+        gvk: &Gvk,
+        session: &Session,
+        retrier: Retrier<'_>,
+    ) -> Result<Arc<ServedKind>, Blocker> {
+        if let Some(blocker) = self.0.get(gvk).and_then(|retry| retrier.pending(retry)) {
+            return Err(blocker);
+        }
+        let attempt = retrier.begin(self.0.remove(gvk));
+        let failure = match session.resolve(gvk).await {
+            Ok(Some(kind)) => {
+                retrier.succeeded(&attempt);
+                return Ok(kind);
+            }
+            Ok(None) => Failure::not_served(gvk),
+            Err(error) => Failure::of_discovery(&error, gvk),
+        };
+        let retry = retrier.failed(attempt, failure);
+        let blocker = retry.blocker.clone();
+        self.0.insert(gvk.clone(), retry);
+        Err(blocker)
+    }
+}
+
+/// A kind of the manifest, with the watch that shows its objects.
+#[derive(Clone)]
+pub struct WatchedKind {
+    pub served: Arc<ServedKind>,
+    pub watch: Arc<Watch>,
+    /// A wider watch that has failed. It is held so that it is not started over and over.
+    _failed_watch: Option<Arc<Watch>>,
+}
+
+impl PartialEq for WatchedKind {
+    fn eq(&self, other: &Self) -> bool {
+        self.served == other.served && Arc::ptr_eq(&self.watch, &other.watch)
+    }
+}
+
+/// Each kind of a manifest, or why the cluster does not serve it.
+pub type WatchedKinds = HashMap<Gvk, Result<WatchedKind, Blocker>>;
+
+/// The kinds that a manifest uses.
+#[derive(Default)]
+pub struct ManifestKinds {
+    /// Each with its namespace, if all objects of the kind are in one.
+    used: HashMap<Gvk, Option<String>>,
+    resolver: KindResolver,
+}
+
+impl ManifestKinds {
+    pub fn of(objects: &Objects) -> Self {
+        let mut used = HashMap::new();
+        for object in objects.iter() {
+            let namespace = used.entry(object.gvk()).or_insert_with(|| Some(object.id.namespace.clone()));
+            namespace.take_if(|namespace| *namespace != object.id.namespace);
+        }
+        Self { used, resolver: KindResolver::default() }
+    }
+
+    pub async fn watch(&mut self, session: &Session, retrier: Retrier<'_>) -> WatchedKinds {
+        let mut kinds = WatchedKinds::new();
+        for (gvk, namespace) in &self.used {
+            let kind = self.resolver.resolve(gvk, session, retrier).await.map(|served| {
+                let (watch, failed) =
+                    session.watch_managed(&served, namespace.as_deref().filter(|_| served.namespaced));
+                WatchedKind { served, watch, _failed_watch: failed }
+            });
+            kinds.insert(gvk.clone(), kind);
+        }
+        kinds
+    }
+}

@@ -1,0 +1,410 @@
+//! The two jobs on one wanted object: check what it needs, and apply it.
+
+use std::{sync::Arc, time::Duration};
+
+use tokio::time::Instant;
+
+use super::{
+    Applier, Change, ChangeKind, ChangeSet, Session,
+    apply::{Apply, ApplyError},
+    health::{self, ObjectStatus},
+    kinds::WatchedKind,
+    retry::{Attempt, Failure, Retrier, Retries, Retry},
+    session::ObjectSession,
+};
+use crate::{
+    api::{Blocker, Reason, manifest::DriftPolicy},
+    cluster::{self, Cached},
+    object::{Desired, Live, ObjectId, Observed, Origin, live::is_later},
+    plan::{
+        action::{self, Action, Presence},
+        apply::ApplyPolicy,
+        drift::{self, RepairBackoff},
+        ignore,
+        inventory::Entry,
+        retry::RetryPolicy,
+    },
+    render::Revision,
+    task::{Alarm, Waker},
+};
+
+/// How often an object that no watch shows is read.
+pub const POLL_INTERVAL: Duration = Duration::from_secs(10);
+/// No API server works on a request for longer.
+const REQUEST_LIFETIME: Duration = Duration::from_mins(1);
+
+/// What all jobs for one revision share.
+pub struct JobContext {
+    pub session: Session,
+    pub applier: Arc<Applier>,
+    pub retries: Arc<Retries>,
+    pub revision: Arc<Revision>,
+    pub policy: ApplyPolicy,
+}
+
+/// What one job leaves for the next on the same object. It is empty for an object that is in order.
+#[derive(Default)]
+pub struct ObjectState {
+    last_response: Option<Box<LastResponse>>,
+    retry: Option<Box<Retry>>,
+    repairs: Option<Box<Repairs>>,
+    /// A status that needed the whole object, with the resource version that it is for.
+    inspection: Option<Box<(String, ObjectStatus)>>,
+    cancelled_apply: Option<Box<CancelledApply>>,
+}
+
+/// The server's last response about the object, kept until the watch has caught up with it.
+struct LastResponse {
+    observed: Option<Observed>,
+    expires: Instant,
+    /// Fires when the watch reports on the object.
+    superseded: Waker,
+}
+
+struct Repairs {
+    backoff: RepairBackoff,
+    /// What the other controller keeps changing, once the repairs have been slowed down.
+    difference: Option<String>,
+}
+
+/// An apply of older content that may still land. It would carry our own field manager, so it would not
+/// look like drift. Until it cannot land any more, any write after our last one is therefore repaired.
+struct CancelledApply {
+    may_land_until: Instant,
+    our_resource_version: String,
+}
+
+impl ObjectState {
+    pub fn after_cancelled_apply() -> Self {
+        let may_land_until = Instant::now() + REQUEST_LIFETIME;
+        let cancelled = CancelledApply { may_land_until, our_resource_version: String::new() };
+        Self { cancelled_apply: Some(Box::new(cancelled)), ..Self::default() }
+    }
+
+    /// Drops what followed from an earlier revision.
+    pub fn forget_conclusions(&mut self) {
+        self.retry = None;
+        self.repairs = None;
+        self.inspection = None;
+    }
+
+    pub fn has_failed(&self) -> bool {
+        self.retry.is_some()
+    }
+}
+
+/// An apply that a check has found necessary.
+pub struct PendingApply {
+    attempt: Attempt,
+    observed: Option<Observed>,
+    pub purpose: Purpose,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Purpose {
+    Deliver,
+    Repair,
+    /// Nothing is known to be wrong with the object.
+    Resync,
+}
+
+pub enum JobResult {
+    Settled(ObjectStatus),
+    /// The entry is ready to be written ahead.
+    NeedsApply(Box<PendingApply>),
+}
+
+enum Decision {
+    Settled(ObjectStatus),
+    Apply(Option<Observed>, Purpose),
+}
+
+/// It owns all that it needs, so it can run as a task while the engine goes on with other objects.
+pub struct ObjectJob {
+    pub context: Arc<JobContext>,
+    pub id: Arc<ObjectId>,
+    pub object: Arc<Desired>,
+    pub kind: WatchedKind,
+    /// The object is checked again when this fires, or when `alarm` expires.
+    pub waker: Waker,
+    pub alarm: Alarm,
+    pub entry: Entry,
+    pub state: ObjectState,
+    pub changes: ChangeSet,
+}
+
+impl ObjectJob {
+    /// With `resync`, an object that seems to be in order is applied too.
+    pub async fn check(&mut self, resync: bool) -> JobResult {
+        if let Some(blocker) = self.state.retry.as_ref().and_then(|retry| self.retrier().pending(retry)) {
+            return JobResult::Settled(Err(blocker));
+        }
+        let last = self.state.retry.take().map(|retry| *retry);
+        let attempt = self.retrier().begin(last);
+        match self.decide(resync).await {
+            Ok(Decision::Settled(status)) => {
+                self.retrier().succeeded(&attempt);
+                JobResult::Settled(status)
+            }
+            Ok(Decision::Apply(observed, purpose)) => {
+                self.entry.sent = true;
+                JobResult::NeedsApply(Box::new(PendingApply { attempt, observed, purpose }))
+            }
+            Err(error) => self.fail(attempt, self.failure(&error)),
+        }
+    }
+
+    pub async fn apply(&mut self, pending: PendingApply) -> JobResult {
+        let PendingApply { attempt, observed, purpose } = pending;
+        let superseded = self.subscribe();
+        let apply = Apply {
+            applier: &self.context.applier,
+            api: self.api(),
+            object: &self.object,
+            entry: &self.entry,
+            policy: self.context.policy,
+            waker: &attempt.waker,
+        };
+        let failure = match apply.run(observed.as_ref()).await.map(|live| self.observe(&live)) {
+            Ok(observed) => {
+                self.retrier().succeeded(&attempt);
+                self.record_apply(&observed, purpose);
+                self.remember(Some(observed.clone()), superseded);
+                match self.status(&observed, false).await {
+                    Ok(status) => return JobResult::Settled(status),
+                    Err(error) => self.failure(&error),
+                }
+            }
+            Err(ApplyError::Request(error)) => self.failure(&error),
+            Err(ApplyError::Blocked(failure)) => failure,
+            Err(ApplyError::Gone) => self.forget_object(),
+            Err(ApplyError::DeletedToRecreate) => {
+                self.report(ChangeKind::DeletedToRecreate);
+                self.forget_object()
+            }
+        };
+        self.fail(attempt, failure)
+    }
+
+    async fn decide(&mut self, resync: bool) -> Result<Decision, cluster::Error> {
+        let found = self.latest_observation().await?;
+        let recorded =
+            found.as_ref().filter(|found| self.entry.uid.as_ref().is_none_or(|uid| *uid == found.uid));
+        let deleted = self.entry.uid.as_ref().and_then(|uid| self.kind.watch.deleted_job(uid));
+        if let Some(observed) = recorded.or(deleted.as_ref()) {
+            self.note_job_outcome(observed);
+        }
+        let absence = if deleted.is_some() { Presence::Deleted } else { Presence::Missing };
+        let presence = recorded.map_or(absence, Presence::Present);
+
+        let policy = self.context.policy.drift;
+        let action =
+            action::decide(&self.object, &self.entry, presence, &self.context.applier.manager, policy);
+        let purpose = match (action, recorded) {
+            (Action::LeaveAbsent(status), _) => return Ok(Decision::Settled(status)),
+            (Action::AwaitDeletion, _) => {
+                let blocker = Blocker::new(Reason::Progressing, "waits for its deletion to finish");
+                self.report(ChangeKind::Blocked(blocker.clone()));
+                return Ok(Decision::Settled(Err(blocker)));
+            }
+            (Action::CheckHealth, Some(observed)) => {
+                if policy != DriftPolicy::Repair || !(resync || self.may_be_overwritten(observed)) {
+                    return self.status(observed, false).await.map(Decision::Settled);
+                }
+                Purpose::Resync
+            }
+            (Action::ReportDrift, Some(observed)) => {
+                return self.status(observed, true).await.map(Decision::Settled);
+            }
+            (Action::Repair, _) => match self.drift_backoff().await? {
+                Some(blocker) => return Ok(Decision::Settled(Err(blocker))),
+                None => Purpose::Repair,
+            },
+            _ => Purpose::Deliver,
+        };
+        if recorded.is_none() && self.entry.uid.is_some() {
+            self.entry.forget_object();
+        }
+        Ok(Decision::Apply(found, purpose))
+    }
+
+    /// The latest that is known of whatever has the object's name.
+    async fn latest_observation(&mut self) -> Result<Option<Observed>, cluster::Error> {
+        if self.entry.uid.is_some() {
+            self.kind.watch.synced().await;
+        }
+        let cached = self.kind.watch.get(&self.id.namespace, &self.id.name, &self.waker);
+        self.state.last_response.take_if(|response| {
+            let is_newer = match (&cached, &response.observed) {
+                (Cached::Present(cached), Some(ours)) => {
+                    is_later(&ours.resource_version, &cached.resource_version)
+                }
+                _ => !response.superseded.has_fired(),
+            };
+            !is_newer || self.alarm.has_reached(response.expires)
+        });
+        if let Some(response) = &self.state.last_response {
+            return Ok(response.observed.clone());
+        }
+        if let Cached::Present(observed) = cached {
+            return Ok(Some(observed));
+        }
+        // A first apply finds out by itself, in the same request.
+        if self.entry.uid.is_none() {
+            return Ok(None);
+        }
+        // The watch cannot tell a deleted object from one that has lost its label.
+        let superseded = self.subscribe();
+        let observed = self.api().get().await?.map(|live| self.observe(&live));
+        self.remember(observed.clone(), superseded);
+        Ok(observed)
+    }
+
+    /// A waker that fires when the watch next reports on the object.
+    fn subscribe(&self) -> Waker {
+        let waker = self.waker.child();
+        self.kind.watch.subscribe(&self.id.namespace, &self.id.name, &waker);
+        waker
+    }
+
+    fn remember(&mut self, observed: Option<Observed>, superseded: Waker) {
+        let expires = Instant::now() + POLL_INTERVAL;
+        self.alarm.set(expires);
+        self.state.last_response = Some(Box::new(LastResponse { observed, expires, superseded }));
+    }
+
+    fn may_be_overwritten(&mut self, observed: &Observed) -> bool {
+        let cancelled = &mut self.state.cancelled_apply;
+        let is_suspect =
+            cancelled.as_ref().is_some_and(|apply| apply.our_resource_version != observed.resource_version);
+        cancelled.take_if(|apply| Instant::now() > apply.may_land_until);
+        is_suspect
+    }
+
+    fn note_job_outcome(&mut self, observed: &Observed) {
+        if self.object.expires && self.entry.digest.is_some() {
+            self.entry.outcome = observed.outcome.or(self.entry.outcome);
+        }
+    }
+
+    /// Pauses the repairs of an object that another controller keeps changing back.
+    async fn drift_backoff(&mut self) -> Result<Option<Blocker>, cluster::Error> {
+        let now = Instant::now();
+        let fresh = || Box::new(Repairs { backoff: RepairBackoff::new(now), difference: None });
+        let mut repairs = self.state.repairs.take().unwrap_or_else(fresh);
+        let pause = repairs.backoff.pause_until(now);
+        if pause.is_some() && repairs.difference.is_none() {
+            repairs.difference = match self.api().get().await? {
+                Some(live) => self.differences(&live),
+                None => Some("it was deleted".to_owned()),
+            };
+        }
+        self.state.repairs = Some(repairs);
+        // If nothing differs, no other controller is undoing the repairs.
+        Ok(pause.zip(self.slowed_repairs()).map(|(until, blocker)| {
+            self.alarm.set(until);
+            blocker
+        }))
+    }
+
+    fn slowed_repairs(&self) -> Option<Blocker> {
+        let difference = self.state.repairs.as_ref()?.difference.as_ref()?;
+        Some(Blocker::new(Reason::Drifted, format!("{difference}, again and again; repairs are slowed down")))
+    }
+
+    fn differences(&self, live: &Live) -> Option<String> {
+        let manager = &self.context.applier.manager;
+        let mut body = self.object.body(self.entry.origin.or(live.origin()).unwrap_or(Origin::Created));
+        ignore::leave_to_others(&mut body, &self.object.ignored, live, manager);
+        drift::explain(&body, live, manager)
+    }
+
+    /// The status of an object that is there and is not to be applied.
+    async fn status(
+        &mut self,
+        observed: &Observed,
+        report_drift: bool,
+    ) -> Result<ObjectStatus, cluster::Error> {
+        match self.state.repairs.as_ref().and_then(|repairs| repairs.backoff.active_until(Instant::now())) {
+            Some(end) => self.alarm.set(end),
+            None => self.state.repairs = None,
+        }
+        if let Some(blocker) = self.slowed_repairs() {
+            return Ok(Err(blocker));
+        }
+        let check = self.context.revision.checks.get(&self.id);
+        if !report_drift && check.is_none() {
+            return health::status_of(self.api(), &observed.health, self.object.sensitive).await;
+        }
+        if let Some((version, status)) = self.state.inspection.as_deref()
+            && *version == observed.resource_version
+        {
+            return Ok(status.clone());
+        }
+        let status = match self.api().get().await? {
+            None => Err(Blocker::new(Reason::Progressing, "not found")),
+            Some(live) => match report_drift.then(|| self.differences(&live)).flatten() {
+                Some(difference) => Err(Blocker::new(Reason::Drifted, difference)),
+                None => health::assess(self.api(), check, live, self.object.sensitive).await?,
+            },
+        };
+        self.state.inspection = Some(Box::new((observed.resource_version.clone(), status.clone())));
+        Ok(status)
+    }
+
+    fn record_apply(&mut self, observed: &Observed, purpose: Purpose) {
+        self.entry.uid = Some(observed.uid.clone());
+        self.entry.origin = observed.origin;
+        self.entry.fingerprint = observed.fingerprint(&self.context.applier.manager);
+        self.entry.digest = Some(self.object.digest);
+        self.entry.edit = None;
+        self.note_job_outcome(observed);
+        if let Some(cancelled) = &mut self.state.cancelled_apply {
+            cancelled.our_resource_version.clone_from(&observed.resource_version);
+        }
+        let is_repair = purpose == Purpose::Repair;
+        if is_repair && let Some(repairs) = &mut self.state.repairs {
+            repairs.backoff.repaired(Instant::now());
+        }
+        tracing::debug!(object = %self.id, is_repair, "applied");
+        let preview = self.api().preview();
+        self.report(if is_repair { ChangeKind::Repaired(preview) } else { ChangeKind::Applied(preview) });
+    }
+
+    fn forget_object(&mut self) -> Failure {
+        self.entry.forget_object();
+        self.state.last_response = None;
+        Failure::new(Reason::Progressing, "creating it anew", RetryPolicy::Normal)
+    }
+
+    fn fail(&mut self, attempt: Attempt, failure: Failure) -> JobResult {
+        if failure.needs_a_change() {
+            self.kind.watch.subscribe(&self.id.namespace, &self.id.name, &attempt.waker);
+        }
+        let retry = self.retrier().failed(attempt, failure);
+        let blocker = retry.blocker.clone();
+        self.state.retry = Some(Box::new(retry));
+        self.report(ChangeKind::Blocked(blocker.clone()));
+        JobResult::Settled(Err(blocker))
+    }
+
+    fn report(&mut self, kind: ChangeKind) {
+        self.changes.push(Change { id: ObjectId::clone(&self.id), kind, sensitive: self.entry.sensitive });
+    }
+
+    fn retrier(&self) -> Retrier<'_> {
+        self.context.retries.retrier(&self.context.session, &self.waker, &self.alarm)
+    }
+
+    fn api(&self) -> ObjectSession<'_> {
+        self.context.session.object(&self.kind.served, &self.id)
+    }
+
+    fn observe(&self, live: &Live) -> Observed {
+        Observed::of(&self.id.group, &self.id.kind, live)
+    }
+
+    fn failure(&self, error: &cluster::Error) -> Failure {
+        Failure::of_request(error, &self.id, &self.object.version, self.object.sensitive)
+    }
+}

@@ -1,0 +1,165 @@
+//! Remembers what has failed, and wakes it when it is worth another try.
+//!
+//! [`crate::plan::retry`] decides the pauses, and what to watch meanwhile.
+
+use std::sync::{
+    Arc,
+    atomic::{AtomicUsize, Ordering},
+};
+
+use tokio::time::Instant;
+
+use super::Session;
+use crate::{
+    api::{Blocker, Reason},
+    cluster::{self, Cause, ServedKind, Watch, WatchScope},
+    object::{Gvk, ObjectId},
+    plan::retry::{FAST_RETRIES, FOLLOWER_DELAY, RetryPolicy, RetryRule, WakeOn},
+    task::{Alarm, Backoff, Signal, Waker},
+};
+
+pub struct Failure {
+    rule: RetryRule,
+    message: String,
+    /// The namespace or the API group that `rule.wake_on` refers to.
+    awaited: String,
+}
+
+impl Failure {
+    pub fn new(reason: Reason, message: impl Into<String>, policy: RetryPolicy) -> Self {
+        Self { rule: RetryRule::new(reason, policy), message: message.into(), awaited: String::new() }
+    }
+
+    pub fn not_served(gvk: &Gvk) -> Self {
+        let message = format!("the cluster does not serve {} in {} yet", gvk.kind, gvk.api_version());
+        Self { rule: RetryRule::for_cause(Cause::KindMissing, true), message, awaited: gvk.group.clone() }
+    }
+
+    pub fn of_discovery(error: &cluster::Error, gvk: &Gvk) -> Self {
+        Self { message: format!("cannot discover {}: {error}", gvk.api_version()), ..Self::not_served(gvk) }
+    }
+
+    /// A request about the object `id` failed.
+    pub fn of_request(error: &cluster::Error, id: &ObjectId, version: &str, sensitive: bool) -> Self {
+        let message = match error.cause() {
+            Cause::KindMissing => return Self::not_served(&id.at_version(version)),
+            Cause::NamespaceMissing if error.code() == Some(404) => {
+                format!("namespace {} not found", id.namespace)
+            }
+            Cause::NamespaceMissing => format!("namespace {} is being deleted", id.namespace),
+            Cause::Outdated | Cause::ObjectMissing => "it keeps changing".to_owned(),
+            _ => error.describe(sensitive),
+        };
+        let rule = RetryRule::for_cause(error.cause(), id.is_custom());
+        let awaited = if rule.wake_on == WakeOn::Namespace { &id.namespace } else { &id.group };
+        Self { rule, message, awaited: awaited.clone() }
+    }
+
+    #[must_use]
+    pub fn with_policy(self, policy: RetryPolicy) -> Self {
+        Self { rule: RetryRule { policy, ..self.rule }, ..self }
+    }
+
+    /// Whether the retries are only a safety net, so that a change of the object should end the wait.
+    pub fn needs_a_change(&self) -> bool {
+        self.rule.policy == RetryPolicy::Slow
+    }
+}
+
+/// One try, from its start to its outcome.
+pub struct Attempt {
+    /// Fires when something changes that the try depended on.
+    pub waker: Waker,
+    backoff: Backoff,
+    /// It is retried when another object recovers, and otherwise only rarely. See [`FAST_RETRIES`].
+    is_follower: bool,
+    /// They run for as long as they are held.
+    watches: Vec<Arc<Watch>>,
+}
+
+/// The last failure of something that is tried until it works.
+pub struct Retry {
+    pub blocker: Blocker,
+    due: Instant,
+    attempt: Attempt,
+}
+
+/// What the retries of one engine share.
+#[derive(Default)]
+pub struct Retries {
+    /// How many things have begun to fail together.
+    new_failures: AtomicUsize,
+    recovered: Signal<()>,
+}
+
+impl Retries {
+    /// Failures from now on are not counted together with earlier ones.
+    pub fn start_round(&self) {
+        self.new_failures.store(0, Ordering::Relaxed);
+    }
+
+    /// `waker` and `alarm` go off when a retry is due.
+    pub fn retrier<'a>(&'a self, session: &'a Session, waker: &'a Waker, alarm: &'a Alarm) -> Retrier<'a> {
+        Retrier { retries: self, session, waker, alarm }
+    }
+}
+
+#[derive(Clone, Copy)]
+pub struct Retrier<'a> {
+    retries: &'a Retries,
+    session: &'a Session,
+    waker: &'a Waker,
+    pub alarm: &'a Alarm,
+}
+
+impl Retrier<'_> {
+    /// The failure, for as long as its retry is not due and nothing has happened that could fix it.
+    pub fn pending(self, retry: &Retry) -> Option<Blocker> {
+        let is_due = retry.attempt.waker.has_fired() || self.alarm.has_reached(retry.due);
+        (!is_due).then(|| retry.blocker.clone())
+    }
+
+    pub fn begin(self, last: Option<Retry>) -> Attempt {
+        let Some(Retry { mut attempt, .. }) = last else {
+            let waker = self.waker.child();
+            return Attempt { waker, backoff: Backoff::default(), is_follower: false, watches: Vec::new() };
+        };
+        // A server may announce a change before it acts on it, so quick tries follow a wake-up. They also
+        // cover a change that comes before the waker is subscribed again.
+        if attempt.waker.reset() {
+            attempt.backoff = Backoff::default();
+        }
+        attempt
+    }
+
+    pub fn succeeded(self, attempt: &Attempt) {
+        if attempt.backoff.has_failed() {
+            self.retries.recovered.notify(&());
+        }
+    }
+
+    pub fn failed(self, mut attempt: Attempt, failure: Failure) -> Retry {
+        let Failure { rule, message, awaited } = failure;
+        attempt.watches = match rule.wake_on {
+            WakeOn::Nothing => Vec::new(),
+            WakeOn::Namespace => vec![self.session.watch(&ServedKind::namespaces(), WatchScope::Names)],
+            WakeOn::Definition => [ServedKind::definitions(), ServedKind::api_services()]
+                .map(|kind| self.session.watch(&kind, WatchScope::Groups))
+                .into(),
+        };
+        for watch in &attempt.watches {
+            watch.subscribe("", &awaited, &attempt.waker);
+        }
+        if !attempt.backoff.has_failed() {
+            attempt.is_follower = self.retries.new_failures.fetch_add(1, Ordering::Relaxed) >= FAST_RETRIES;
+        }
+        let cannot_watch = attempt.watches.first().is_some_and(|watch| watch.has_failed());
+        let mut due = attempt.backoff.next_try(rule.policy(cannot_watch));
+        if attempt.is_follower {
+            self.retries.recovered.subscribe(&(), &attempt.waker);
+            due = due.max(Instant::now() + FOLLOWER_DELAY);
+        }
+        self.alarm.set(due);
+        Retry { blocker: Blocker { reason: rule.reason, message, stalled: rule.stalled }, due, attempt }
+    }
+}

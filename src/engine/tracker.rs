@@ -1,0 +1,204 @@
+//! The wanted objects between reconciles: which need a check, which have a job, and how each is doing.
+//!
+//! Each object has a waker and a timer of its own, and the objects that are not ready are indexed. So an
+//! event about one object costs no work for the others.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
+
+use tokio::{task::AbortHandle, time::Instant};
+
+use super::{
+    health::ObjectStatus,
+    object::{ObjectState, PendingApply, Purpose},
+};
+use crate::{
+    api::{Blocker, Reason, condition::Rank},
+    object::{Desired, ObjectId, Stage},
+    plan::{
+        report::{Findings, LISTED_OBJECTS},
+        schedule::Lane,
+    },
+    task::{Waker, WakerSet},
+};
+
+pub type Id = Arc<ObjectId>;
+
+pub struct TrackedObject {
+    pub desired: Arc<Desired>,
+    pub waker: Waker,
+    pub activity: Activity,
+    /// A running job has taken it.
+    pub state: ObjectState,
+    /// The next check applies the object even if it seems to be in order.
+    pub resync: bool,
+    status: LastStatus,
+    check_at: Option<Instant>,
+}
+
+pub enum Activity {
+    Idle,
+    CheckQueued,
+    ApplyQueued(Box<PendingApply>),
+    Running(Box<RunningJob>),
+}
+
+pub struct RunningJob {
+    pub task: AbortHandle,
+    pub lane: Lane,
+    pub started: Instant,
+    /// `None` for a check.
+    pub purpose: Option<Purpose>,
+}
+
+enum LastStatus {
+    Unchecked,
+    Ready,
+    NotReady { blocker: Box<Blocker>, is_applied: bool },
+}
+
+impl TrackedObject {
+    /// Whether an apply that the object needs is queued or in flight.
+    fn is_applying(&self) -> bool {
+        let purpose = match &self.activity {
+            Activity::ApplyQueued(pending) => Some(pending.purpose),
+            Activity::Running(job) => job.purpose,
+            Activity::Idle | Activity::CheckQueued => None,
+        };
+        purpose.is_some_and(|purpose| purpose != Purpose::Resync)
+    }
+}
+
+pub struct Tracker {
+    objects: BTreeMap<Id, TrackedObject>,
+    wakers: WakerSet<Id>,
+    timers: BTreeSet<(Instant, Id)>,
+    /// In the order in which a status lists them.
+    not_ready: BTreeSet<(Rank, Stage, Id)>,
+    /// How many of those do not have the manifest's content.
+    unapplied: usize,
+}
+
+impl Tracker {
+    pub fn new(waker: &Waker) -> Self {
+        Self {
+            objects: BTreeMap::new(),
+            wakers: WakerSet::new(waker),
+            timers: BTreeSet::new(),
+            not_ready: BTreeSet::new(),
+            unapplied: 0,
+        }
+    }
+
+    pub fn get(&self, id: &ObjectId) -> Option<&TrackedObject> {
+        self.objects.get(id)
+    }
+
+    pub fn get_mut(&mut self, id: &ObjectId) -> Option<&mut TrackedObject> {
+        self.objects.get_mut(id)
+    }
+
+    pub fn iter_mut(&mut self) -> impl Iterator<Item = (&Id, &mut TrackedObject)> {
+        self.objects.iter_mut()
+    }
+
+    /// Starts to track an object, with a check that is due at once.
+    pub fn insert(&mut self, id: ObjectId, desired: Arc<Desired>, state: ObjectState) {
+        let id = Arc::new(id);
+        let waker = self.wakers.waker(id.clone());
+        waker.wake();
+        let status = LastStatus::Unchecked;
+        let object = TrackedObject {
+            desired,
+            waker,
+            activity: Activity::Idle,
+            state,
+            resync: false,
+            status,
+            check_at: None,
+        };
+        self.objects.insert(id, object);
+    }
+
+    pub fn remove(&mut self, id: &Id) -> Option<TrackedObject> {
+        self.set_timer(id, None);
+        self.set_status(id, Ok(()), true);
+        self.objects.remove(id)
+    }
+
+    /// The objects whose waker has fired or whose timer has expired.
+    pub fn take_due(&mut self, now: Instant) -> Vec<Id> {
+        while let Some((_, id)) = self.timers.first().filter(|(at, _)| *at <= now).cloned() {
+            self.set_timer(&id, None);
+            self.objects[&id].waker.wake();
+        }
+        self.wakers.take_fired()
+    }
+
+    pub async fn any_woken(&self) {
+        self.wakers.any_woken().await;
+    }
+
+    pub fn next_timer(&self) -> Option<Instant> {
+        self.timers.first().map(|(at, _)| *at)
+    }
+
+    pub fn set_timer(&mut self, id: &Id, at: Option<Instant>) {
+        let Some(object) = self.objects.get_mut(id) else { return };
+        if let Some(old) = std::mem::replace(&mut object.check_at, at) {
+            self.timers.remove(&(old, id.clone()));
+        }
+        self.timers.extend(at.map(|at| (at, id.clone())));
+    }
+
+    pub fn set_status(&mut self, id: &Id, status: ObjectStatus, is_applied: bool) {
+        let Some(object) = self.objects.get_mut(id) else { return };
+        if let LastStatus::NotReady { blocker, is_applied } = &object.status {
+            self.not_ready.remove(&(blocker.rank(), id.stage(), id.clone()));
+            self.unapplied -= usize::from(!is_applied);
+        }
+        object.status = match status {
+            Ok(()) => LastStatus::Ready,
+            Err(blocker) => {
+                self.not_ready.insert((blocker.rank(), id.stage(), id.clone()));
+                self.unapplied += usize::from(!is_applied);
+                LastStatus::NotReady { blocker: Box::new(blocker), is_applied }
+            }
+        };
+    }
+
+    /// Whether some object is believed to be in order, but has not been looked at since it was inserted.
+    pub fn has_unchecked(&self) -> bool {
+        self.objects
+            .values()
+            .any(|object| matches!(object.status, LastStatus::Unchecked) && !object.is_applying())
+    }
+
+    /// `shown_as` gives the identity under which an object is listed.
+    pub fn findings(&self, has_jobs: bool, shown_as: impl Fn(&ObjectId, &Desired) -> ObjectId) -> Findings {
+        let mut findings = Findings::default();
+        findings.wanted = self.objects.len();
+        findings.unapplied = self.unapplied;
+        findings.unlisted = self.not_ready.len().saturating_sub(LISTED_OBJECTS);
+        for (_, _, id) in self.not_ready.iter().take(LISTED_OBJECTS) {
+            let object = &self.objects[id];
+            if let LastStatus::NotReady { blocker, .. } = &object.status {
+                findings.not_ready(&shown_as(id, &object.desired), Blocker::clone(blocker));
+            }
+        }
+        if has_jobs {
+            let is_in_progress = |object: &TrackedObject| match object.status {
+                LastStatus::Unchecked => true,
+                LastStatus::Ready => object.is_applying(),
+                LastStatus::NotReady { .. } => false,
+            };
+            for (id, _) in self.objects.iter().filter(|(_, object)| is_in_progress(object)) {
+                findings.unapplied += 1;
+                findings.not_ready(id, Blocker::new(Reason::Progressing, "applying"));
+            }
+        }
+        findings
+    }
+}
