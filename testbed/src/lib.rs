@@ -41,7 +41,7 @@ pub static RUNTIME: LazyLock<tokio::runtime::Runtime> = LazyLock::new(|| {
 });
 
 /// Far beyond what anything takes, even on a busy machine.
-const PATIENCE: Duration = Duration::from_secs(90);
+const TIMEOUT: Duration = Duration::from_secs(90);
 
 /// Waits until `check` passes. Its error says what is there instead.
 #[track_caller]
@@ -50,7 +50,7 @@ pub fn until<T>(what: impl Display, mut check: impl FnMut() -> Result<T, String>
     loop {
         match check() {
             Ok(value) => return value,
-            Err(instead) => assert!(started.elapsed() < PATIENCE, "gave up waiting until {what}: {instead}"),
+            Err(instead) => assert!(started.elapsed() < TIMEOUT, "gave up waiting until {what}: {instead}"),
         }
         std::thread::sleep(
             (started.elapsed() / 10).clamp(Duration::from_millis(2), Duration::from_millis(200)),

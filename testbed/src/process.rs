@@ -26,7 +26,7 @@ impl Watchdog {
         Self(shell.stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::null()).spawn().unwrap())
     }
 
-    fn dismiss(&mut self) {
+    fn disarm(&mut self) {
         self.0.kill().ok();
         self.0.wait().ok();
     }
@@ -48,9 +48,9 @@ pub fn scratch(name: &str) -> PathBuf {
 
 /// Lets the processes and all folders outlive us. Returns the shell command that ends them.
 pub fn keep_running(processes: Vec<Process>) -> String {
-    ROOT.1.lock().dismiss();
+    ROOT.1.lock().disarm();
     let ids = processes.into_iter().map(|mut process| {
-        process.watchdog.dismiss();
+        process.watchdog.disarm();
         std::mem::ManuallyDrop::new(process).id().to_string()
     });
     format!("kill -9 {}; rm -r {}", ids.collect::<Vec<_>>().join(" "), ROOT.0.display())
@@ -86,7 +86,7 @@ impl Process {
     pub fn exited(&mut self) -> Option<ExitStatus> {
         let status = self.child.try_wait().unwrap()?;
         // The process has ended, so the system may give its ID to another one.
-        self.watchdog.dismiss();
+        self.watchdog.disarm();
         Some(status)
     }
 
@@ -103,7 +103,7 @@ impl Process {
 
 impl Drop for Process {
     fn drop(&mut self) {
-        self.watchdog.dismiss();
+        self.watchdog.disarm();
         self.child.kill().ok();
         self.child.wait().ok();
     }

@@ -37,7 +37,7 @@ pub fn tool(name: impl AsRef<Path>) -> Command {
     let in_assets = assets.map(|folder| {
         assert!(
             folder.is_dir(),
-            "KUBEBUILDER_ASSETS is {}, which is no folder; mend or unset it",
+            "KUBEBUILDER_ASSETS is {}, which is no folder; fix or unset it",
             folder.display()
         );
         folder.join(&name)

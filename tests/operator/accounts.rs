@@ -5,7 +5,7 @@ use crate::{stand_ins::*, support::*};
 const KINDS: [&str; 5] = ["ServiceAccount", "Role", "RoleBinding", "ClusterRole", "ClusterRoleBinding"];
 
 /// Registers the target `name`, with a fresh bootstrap token that belongs to the case.
-fn enrol(case: &Case, name: &str, block: &str) {
+fn register_with_account(case: &Case, name: &str, block: &str) {
     let (token, _) = LEDGER.lock().issue(&case.name);
     let block = json!({"clusterRole": "cluster-admin", "namespace": case.name}).with(block);
     let values = [("host", &*case.proxy.url()), ("ca", &pki::AUTHORITY.pem()), ("token", &token)];
@@ -33,7 +33,7 @@ fn stored(case: &Case) -> Option<Value> {
 #[test]
 fn the_account_outlives_the_bootstrap_token_and_a_restart_and_goes_with_its_target() {
     let mut case = Case::custom(&CLOUD.server, |_, _| {});
-    enrol(&case, "lasting", "");
+    register_with_account(&case, "lasting", "");
     case.deliver_through("lasting");
     assert!(case.expect_target("lasting", "Connected", "")["status"]["credentialsExpireAt"].is_string());
     assert_eq!(traces(&case, "lasting").len(), 6);
@@ -55,7 +55,7 @@ fn the_account_outlives_the_bootstrap_token_and_a_restart_and_goes_with_its_targ
 fn a_narrow_account_renews_its_own_token_and_removes_itself() {
     let mut case = Case::custom(&CLOUD.server, |_, _| {});
     case.away.apply(object("v1", "ServiceAccount", "existing"));
-    enrol(&case, "narrow", "{clusterRole: view, name: existing, tokenLifetime: 1m}");
+    register_with_account(&case, "narrow", "{clusterRole: view, name: existing, tokenLifetime: 1m}");
     case.expect_target("narrow", "Connected", "");
     revoke(&case.name);
 
@@ -91,10 +91,10 @@ fn a_narrow_account_renews_its_own_token_and_removes_itself() {
 #[test]
 fn a_changed_block_replaces_the_account_and_a_removed_one_removes_it() {
     let case = Case::custom(&CLOUD.server, |_, _| {});
-    enrol(&case, "changing", "clusterRole: view");
+    register_with_account(&case, "changing", "clusterRole: view");
     case.declare("m", &[config_map("a", "1")], "targetRef: {name: changing}");
     case.expect("m", "Forbidden", "system:serviceaccount:");
-    enrol(&case, "changing", "");
+    register_with_account(&case, "changing", "");
     case.expect("m", "Ready", "");
 
     case.home.patch("ClusterTarget/changing", "spec: {auth: null}");
@@ -105,7 +105,7 @@ fn a_changed_block_replaces_the_account_and_a_removed_one_removes_it() {
 #[test]
 fn the_stored_token_goes_to_no_other_server() {
     let (case, gateway) = (Case::custom(&CLOUD.server, |_, _| {}), Gateway::new(&CLOUD.server));
-    enrol(&case, "tied", "");
+    register_with_account(&case, "tied", "");
     case.expect_target("tied", "Connected", "");
     case.home.patch("Secret/tied", "data: {token: null}");
     case.deliver_through("tied");

@@ -340,3 +340,30 @@ pub fn operator_behind(gateway: &Gateway, namespace: &str) -> Operator {
 pub fn stream(objects: &[Value]) -> String {
     objects.iter().map(Value::to_string).collect::<Vec<_>>().join("\n---\n")
 }
+
+pub fn hooked(object: Value) -> Value {
+    object.with("metadata: {labels: {hooked: 'yes'}}")
+}
+
+/// Makes each write of a [`hooked`] ConfigMap in the case's namespace hang for 30 s.
+pub struct HangingWebhook(Proxy);
+
+impl HangingWebhook {
+    pub fn install(case: &Case) -> Self {
+        let proxy = Proxy::new(&AWAY, Mode::Down);
+        let mut webhook = dead_webhook(&case.name, &json!({"url": proxy.url()}));
+        webhook["webhooks"][0]["timeoutSeconds"] = json!(30);
+        case.away.apply(webhook);
+        let path = case.away.path("ConfigMap") + "?dryRun=All";
+        until("the webhook is called", || {
+            require(case.away.request("POST", &path, &hooked(config_map("probe", ""))).is_err(), "it is not")
+        });
+        let mut webhook = Self(proxy);
+        webhook.0.set(Mode::Hanging);
+        webhook
+    }
+
+    pub fn connections(&self) -> usize {
+        self.0.connections()
+    }
+}
