@@ -19,6 +19,7 @@ bench:
 
 lint:
 	cargo fmt --all --check
+	scripts/layers.sh
 	cargo clippy --locked --workspace --all-targets --test e2e -- --deny warnings
 	"$$(scripts/tools.sh)/helm" lint --strict charts/*
 	"$$(scripts/tools.sh lint)/shellcheck" scripts/*.sh terraform/examples/local/*.sh .ci/run
