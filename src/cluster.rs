@@ -50,7 +50,7 @@ impl Cluster {
     }
 
     /// Its ID and its address. ClusterTargets that share either one lead to the same cluster.
-    pub fn names(&self) -> Vec<String> {
+    pub fn identifiers(&self) -> Vec<String> {
         self.id.iter().cloned().chain([self.transport.server().to_owned()]).collect()
     }
 

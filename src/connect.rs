@@ -20,7 +20,7 @@ fn cloud_secret(target: &ClusterTarget) -> Option<&String> {
     target.spec.auth.as_ref().and_then(Auth::cloud_secret).map(|reference| &reference.name)
 }
 
-/// `secrets` has those of [`secrets`] that exist.
+/// A Secret that does not exist is absent from `secrets`.
 pub fn settings(
     target: &ClusterTarget,
     secrets: &Sources,

@@ -9,7 +9,7 @@
 //!
 //! The engine knows nothing of the management cluster. It writes to the target only through a
 //! [`Session`], stores its inventory through an [`InventoryStore`], and learns of other manifests from
-//! [`Peers`]. It makes no decisions of its own: those are in [`crate::plan`].
+//! [`Peers`]. The rules that it follows are in [`crate::plan`].
 //!
 //! The inventory is stored before the applies that it covers, so any step may be cancelled at any instant.
 
@@ -55,7 +55,7 @@ use crate::{
 pub trait InventoryStore: Send {
     type Error: Send;
 
-    /// Stores the inventory before so many applies go out.
+    /// Stores the inventory before applies go out. `applies` counts the queued ones, for a status message.
     fn write_ahead(
         &mut self,
         inventory: &Inventory,
@@ -128,7 +128,9 @@ impl Engine {
         let converger = self.converger.get_or_insert_with(|| {
             Converger::new(session.clone(), self.applier.clone(), self.retries.clone())
         });
-        converger.prepare(goal, &mut self.inventory, alarm).await.inspect_err(|_| self.stop())
+        converger.prepare(goal, &mut self.inventory, alarm).await.inspect_err(|_| self.stop())?;
+        self.removals.sync_pending(&self.inventory);
+        Ok(())
     }
 
     /// Makes every object of the prepared goal due for an apply, whatever the drift policy says.

@@ -133,7 +133,7 @@ pub struct ClusterTargetStatus {
 
 impl ClusterTarget {
     /// The ID and the address of its cluster, as far as its status has them.
-    pub fn cluster_names(&self) -> Vec<String> {
+    pub fn cluster_identifiers(&self) -> Vec<String> {
         self.status
             .iter()
             .flat_map(|status| [&status.cluster_id, &status.server])

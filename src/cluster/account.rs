@@ -79,11 +79,11 @@ impl Transport {
             self.call::<Live>(&Call::apply(path, &body)).await
         };
         let rules = |group, resource, verb, names: &[&String]| json!({"rules": [{"apiGroups": [group], "resources": [resource], "verbs": [verb], "resourceNames": names}]});
-        let may_leave = rules(RBAC, "clusterrolebindings", "delete", &[id, root]);
+        let self_removal_rules = rules(RBAC, "clusterrolebindings", "delete", &[id, root]);
         // Only a cluster administrator may bind a role that does not exist yet.
-        apply("ClusterRole", root, may_leave.clone(), None).await?;
+        apply("ClusterRole", root, self_removal_rules.clone(), None).await?;
         let owner = apply("ClusterRoleBinding", root, account.binding("ClusterRole", root), None).await?;
-        apply("ClusterRole", root, may_leave, Some(&owner)).await?;
+        apply("ClusterRole", root, self_removal_rules, Some(&owner)).await?;
 
         let is_ours =
             |existing: &Live| existing.owners().any(|manager| manager.name().starts_with("whenready:"));

@@ -120,7 +120,7 @@ impl Reconcile for Reconciler {
             // The manifest controller has not got to it yet.
             None if self.context.manifests.get(&manifest, &self.waker).is_some() => None,
             None => {
-                self.record.follow_nothing();
+                self.record.clear_newest_revision();
                 let message = format!("ManagedManifest {} not found", manifest.name);
                 Some(self.blocked(Blocker::new(Reason::WaitingForSource, message)))
             }
@@ -146,7 +146,7 @@ impl Reconciler {
         let key = self.record.delivery().target_key();
         let target = self.context.targets.get(&key, &self.goal_changed);
         let is_selected = resolved.selects(&key.name, target.as_deref());
-        self.record.follow(resolved, target.as_deref(), is_selected, &mut self.engine);
+        self.record.set_newest_revision(resolved, target.as_deref(), is_selected, &mut self.engine);
         let Some(target) = target else {
             let blocker = self.without_target(resolved, is_selected);
             return Ok(Some(self.blocked(blocker)));
@@ -170,7 +170,11 @@ impl Reconciler {
         let delivery = self.record.delivery().clone();
         let goal_changed = self.goal_changed.clone();
         let work = async {
-            if is_selected { Box::pin(self.apply(inputs)).await } else { Box::pin(self.leave(inputs)).await }
+            if is_selected {
+                Box::pin(self.apply(inputs)).await
+            } else {
+                Box::pin(self.remove_deselected(inputs)).await
+            }
         };
         // The inventory is written ahead, so the work may be cancelled at any point.
         let report = tokio::select! {
@@ -266,8 +270,12 @@ impl Reconciler {
     }
 
     /// The manifest no longer selects the target.
-    async fn leave(&mut self, inputs: Inputs<'_>) -> Result<Option<Report>, Error> {
+    async fn remove_deselected(&mut self, inputs: Inputs<'_>) -> Result<Option<Report>, Error> {
         self.stop();
+        // The manifest may have moved to another name for this cluster, where it cannot say yet what it wants.
+        if let Err(blocker) = &inputs.resolved.revision {
+            return Ok(Some(blocker.clone().into()));
+        }
         let findings =
             self.remove_all(inputs, RemovalPolicy::for_leaving(&inputs.resolved.manifest.spec)).await?;
         Ok(Some(findings.into_report()))
@@ -322,7 +330,7 @@ impl Reconciler {
             } else {
                 LeaveReason::TargetUnregistered
             };
-            self.leave_objects(Some(&resolved.manifest), &reason);
+            self.forget_objects(Some(&resolved.manifest), &reason);
         }
         let name = &self.record.delivery().spec.target_name;
         Blocker::new(Reason::WaitingForTarget, format!("target {name}: ClusterTarget not found"))

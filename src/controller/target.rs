@@ -142,7 +142,7 @@ impl Reconciler {
     fn may_be_deleted(&mut self, alarm: &Alarm) -> bool {
         let deleted_at = *self.deleted_at.get_or_insert_with(Instant::now);
         let Context { deliveries, manifests, .. } = &*self.context;
-        alarm.has_reached(deleted_at + DELETION_GRACE)
+        alarm.is_due_or_set(deleted_at + DELETION_GRACE)
             && !deliveries.find(&IndexKey::ToTarget(self.key.clone()), &self.waker).iter().any(|delivery| {
                 let manifest = manifests.get(&delivery.manifest_key(), &self.waker);
                 delivery.has_finalizer(FINALIZER)
@@ -209,7 +209,7 @@ impl Reconciler {
             self.next_probe = Instant::now();
         }
         if let Some(state) = self.slot.state()
-            && !alarm.has_reached(self.next_probe)
+            && !alarm.is_due_or_set(self.next_probe)
         {
             return state.clone();
         }
@@ -334,7 +334,7 @@ impl Drop for Reconciler {
     }
 }
 
-/// Holds only the first connection to a cluster, which is the one that its status does not know of.
+/// Waits for `minReadyNodes`, on the first connection to a cluster only.
 async fn await_nodes(
     target: &ClusterTarget,
     transport: &Transport,

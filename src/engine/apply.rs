@@ -74,13 +74,14 @@ impl Apply<'_> {
                     self.require_uncontested(&error, live)?;
                     force = true;
                 }
-                (Remedy::ClaimLeftovers, Some(live)) => {
+                (Remedy::ClaimBlockingFields, Some(live)) => {
                     let body = assumption.body(self.object, self.entry, manager, self.policy);
                     let may_force = self.policy.conflict == ConflictPolicy::Force;
-                    let Some(patch) = ownership::claim_leftovers(&body, live, manager, may_force) else {
+                    let Some(patch) = ownership::claim_blocking_fields(&body, live, manager, may_force)
+                    else {
                         return Err(Box::pin(self.recreate(error, live)).await);
                     };
-                    assumption = Assumption::LeftoversClaimed(self.api.patch_metadata(&patch).await?);
+                    assumption = Assumption::BlockingFieldsClaimed(self.api.patch_metadata(&patch).await?);
                 }
                 (Remedy::Recreate, Some(live)) => return Err(Box::pin(self.recreate(error, live)).await),
                 _ => return Err(error.into()),
@@ -96,12 +97,8 @@ impl Apply<'_> {
             Assumption::NotFoundUnguarded => Guard::None,
             Assumption::Watched { uid, .. } => Guard::Uid(uid),
             // The body holds the live values of ignored fields, which must not have changed since.
-            Assumption::Read(live) | Assumption::LeftoversClaimed(live) => {
-                if self.object.ignored.is_empty() {
-                    Guard::Uid(live.uid())
-                } else {
-                    Guard::Unchanged(live)
-                }
+            Assumption::Read(live) | Assumption::BlockingFieldsClaimed(live) => {
+                if self.object.ignored.is_empty() { Guard::Uid(live.uid()) } else { Guard::Unchanged(live) }
             }
         }
     }
@@ -139,7 +136,7 @@ impl Apply<'_> {
             return Ok(());
         };
         let paths = error.conflicts().filter(|(owner, _)| *owner == name).map(|(_, path)| path);
-        let paths = paths.map(|path| if self.object.sensitive { plain_path(path) } else { path });
+        let paths = paths.map(|path| if self.entry.sensitive { plain_path(path) } else { path });
         let message = format!("{rival} wants another value for {}", some_of(paths));
         Err(blocked(Reason::Conflict, message, RetryPolicy::Slow))
     }
@@ -157,6 +154,9 @@ impl Apply<'_> {
         body["metadata"]["namespace"] = json!(self.api.id().namespace);
         if let Err(error) = self.api.could_create(&body).await {
             return error.into();
+        }
+        if self.applier.goal_changed.has_fired() {
+            return blocked(Reason::Progressing, "about to be recreated", RetryPolicy::Normal);
         }
         self.api.delete(live).await.map_or_else(ApplyError::from, |()| ApplyError::DeletedToRecreate)
     }

@@ -128,7 +128,7 @@ impl Converger {
         }
         self.watched = watched;
         let wanted = self.identify(&goal.objects, inventory)?;
-        follow(inventory, &wanted, goal.is_newest)?;
+        update_inventory(inventory, &wanted, goal.is_newest)?;
         self.needs_write_ahead = true;
 
         let policy = ApplyPolicy::of(&goal.revision.spec);
@@ -142,7 +142,7 @@ impl Converger {
                 revision: goal.revision,
                 policy,
             }));
-            self.tracker.iter_mut().for_each(|(_, object)| object.state.forget_conclusions());
+            self.tracker.iter_mut().for_each(|(_, object)| object.start_over());
         }
         self.track(wanted, has_same_policy);
         Ok(())
@@ -208,10 +208,10 @@ impl Converger {
         if let Activity::Running(job) = object.activity {
             job.task.abort();
             self.schedule.finish(job.lane, None);
-            // The job has taken the state with it, and a check's state may have known of a cancelled apply.
+            // Aborting loses the job's state, so assume that an apply may still land.
             return ObjectState::after_cancelled_apply();
         }
-        object.state.forget_conclusions();
+        object.state.clear_retry_and_health();
         object.state
     }
 
@@ -267,7 +267,7 @@ impl Converger {
     }
 
     fn resync_if_due(&mut self, alarm: &Alarm) {
-        if alarm.has_reached(self.resync_at) {
+        if alarm.is_due_or_set(self.resync_at) {
             self.resync_at = next_resync(self.applier.resync_interval);
             alarm.set(self.resync_at);
             for (_, object) in self.tracker.iter_mut() {
@@ -366,8 +366,9 @@ impl Converger {
         self.schedule.finish(lane, Some(Instant::now()).filter(|now| *now - started < SLOW_AFTER));
         object.activity = Activity::Idle;
         object.state = state;
-        if self.context.as_ref().is_none_or(|current| !Arc::ptr_eq(current, &context)) {
-            object.state.forget_conclusions();
+        let is_outdated = self.context.as_ref().is_none_or(|current| !Arc::ptr_eq(current, &context));
+        if is_outdated {
+            object.state.clear_retry_and_health();
         }
         let is_applied = entry.digest == Some(object.desired.digest);
         if inventory.record(&id, entry) {
@@ -382,6 +383,7 @@ impl Converger {
                 self.schedule.push(Lane { step: Step::Apply(id.stage()), ..lane }, id);
                 self.needs_confirmation = true;
             }
+            JobResult::Settled(_) if is_outdated => self.check_again_if_woken(&id),
             JobResult::Settled(status) => {
                 self.tracker.set_status(&id, status, is_applied);
                 self.tracker.set_timer(&id, alarm.earliest());
@@ -417,13 +419,13 @@ impl Converger {
 }
 
 /// Brings the inventory in line with the wanted objects, unless the result would be too large to store.
-fn follow(
+fn update_inventory(
     inventory: &mut Inventory,
     wanted: &BTreeMap<ObjectId, Arc<Desired>>,
     is_newest: bool,
 ) -> Result<(), Blocker> {
     let mut next = inventory.clone();
-    next.follow(wanted.iter().map(|(id, object)| (id, &**object)));
+    next.set_wanted(wanted.iter().map(|(id, object)| (id, &**object)));
     if !is_newest {
         next.mark_orphans(|id| inventory.get(id).is_some_and(|entry| entry.orphan));
     }

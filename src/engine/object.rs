@@ -58,7 +58,7 @@ struct LastResponse {
     observed: Option<Observed>,
     expires: Instant,
     /// Fires when the watch reports on the object.
-    superseded: Waker,
+    watch_reported: Waker,
 }
 
 struct Repairs {
@@ -82,7 +82,7 @@ impl ObjectState {
     }
 
     /// Drops what followed from an earlier revision.
-    pub fn forget_conclusions(&mut self) {
+    pub fn clear_retry_and_health(&mut self) {
         self.retry = None;
         self.repairs = None;
         self.inspection = None;
@@ -156,7 +156,7 @@ impl ObjectJob {
 
     pub async fn apply(&mut self, pending: PendingApply) -> JobResult {
         let PendingApply { attempt, observed, purpose } = pending;
-        let superseded = self.subscribe();
+        let watch_reported = self.subscribe();
         let apply = Apply {
             applier: &self.context.applier,
             api: self.api(),
@@ -169,7 +169,7 @@ impl ObjectJob {
             Ok(observed) => {
                 self.retrier().succeeded(&attempt);
                 self.record_apply(&observed, purpose);
-                self.remember(Some(observed.clone()), superseded);
+                self.remember(Some(observed.clone()), watch_reported);
                 match self.status(&observed, false).await {
                     Ok(status) => return JobResult::Settled(status),
                     Err(error) => self.failure(&error),
@@ -177,6 +177,11 @@ impl ObjectJob {
             }
             Err(ApplyError::Request(error)) => self.failure(&error),
             Err(ApplyError::Blocked(failure)) => failure,
+            // Nothing was known to be wrong with it, so a check decides. It may be a Job that its TTL removed.
+            Err(ApplyError::Gone) if purpose == Purpose::Resync => {
+                self.state.last_response = None;
+                Failure::new(Reason::Progressing, "not found", RetryPolicy::Normal)
+            }
             Err(ApplyError::Gone) => self.forget_object(),
             Err(ApplyError::DeletedToRecreate) => {
                 self.report(ChangeKind::DeletedToRecreate);
@@ -239,9 +244,9 @@ impl ObjectJob {
                 (Cached::Present(cached), Some(ours)) => {
                     is_later(&ours.resource_version, &cached.resource_version)
                 }
-                _ => !response.superseded.has_fired(),
+                _ => !response.watch_reported.has_fired(),
             };
-            !is_newer || self.alarm.has_reached(response.expires)
+            !is_newer || self.alarm.is_due_or_set(response.expires)
         });
         if let Some(response) = &self.state.last_response {
             return Ok(response.observed.clone());
@@ -254,9 +259,9 @@ impl ObjectJob {
             return Ok(None);
         }
         // The watch cannot tell a deleted object from one that has lost its label.
-        let superseded = self.subscribe();
+        let watch_reported = self.subscribe();
         let observed = self.api().get().await?.map(|live| self.observe(&live));
-        self.remember(observed.clone(), superseded);
+        self.remember(observed.clone(), watch_reported);
         Ok(observed)
     }
 
@@ -267,10 +272,10 @@ impl ObjectJob {
         waker
     }
 
-    fn remember(&mut self, observed: Option<Observed>, superseded: Waker) {
+    fn remember(&mut self, observed: Option<Observed>, watch_reported: Waker) {
         let expires = Instant::now() + POLL_INTERVAL;
         self.alarm.set(expires);
-        self.state.last_response = Some(Box::new(LastResponse { observed, expires, superseded }));
+        self.state.last_response = Some(Box::new(LastResponse { observed, expires, watch_reported }));
     }
 
     fn may_be_overwritten(&mut self, observed: &Observed) -> bool {
@@ -334,7 +339,7 @@ impl ObjectJob {
         }
         let check = self.context.revision.checks.get(&self.id);
         if !report_drift && check.is_none() {
-            return health::status_of(self.api(), &observed.health, self.object.sensitive).await;
+            return health::status_of(self.api(), &observed.health, self.entry.sensitive).await;
         }
         if let Some((version, status)) = self.state.inspection.as_deref()
             && *version == observed.resource_version
@@ -345,7 +350,7 @@ impl ObjectJob {
             None => Err(Blocker::new(Reason::Progressing, "not found")),
             Some(live) => match report_drift.then(|| self.differences(&live)).flatten() {
                 Some(difference) => Err(Blocker::new(Reason::Drifted, difference)),
-                None => health::assess(self.api(), check, live, self.object.sensitive).await?,
+                None => health::assess(self.api(), check, live, self.entry.sensitive).await?,
             },
         };
         self.state.inspection = Some(Box::new((observed.resource_version.clone(), status.clone())));
@@ -378,7 +383,7 @@ impl ObjectJob {
     }
 
     fn fail(&mut self, attempt: Attempt, failure: Failure) -> JobResult {
-        if failure.needs_a_change() {
+        if failure.retries_on_object_change() {
             self.kind.watch.subscribe(&self.id.namespace, &self.id.name, &attempt.waker);
         }
         let retry = self.retrier().failed(attempt, failure);
@@ -405,6 +410,6 @@ impl ObjectJob {
     }
 
     fn failure(&self, error: &cluster::Error) -> Failure {
-        Failure::of_request(error, &self.id, &self.object.version, self.object.sensitive)
+        Failure::of_request(error, &self.id, &self.object.version, self.entry.sensitive)
     }
 }

@@ -67,6 +67,7 @@ impl Removals {
             return Ok(());
         }
         if !store.is_goal_current().await? {
+            findings.is_superseded = true;
             waves.values().flatten().for_each(|id| findings.not_ready(id, about_to_be_removed()));
             return Ok(());
         }
@@ -89,12 +90,12 @@ impl Removals {
     }
 
     pub fn postpone(&mut self, inventory: &Inventory, blocker: &Blocker, findings: &mut Findings) {
-        self.follow(inventory);
+        self.sync_pending(inventory);
         self.pending.keys().for_each(|id| findings.not_ready(id, blocker.clone()));
     }
 
     /// Starts the grace period of each object that has stopped being wanted.
-    fn follow(&mut self, inventory: &Inventory) {
+    pub fn sync_pending(&mut self, inventory: &Inventory) {
         if self.generation.replace(inventory.generation()) == Some(inventory.generation()) {
             return;
         }
@@ -112,7 +113,7 @@ impl Removals {
         changes: &mut ChangeSet,
         findings: &mut Findings,
     ) -> BTreeMap<u8, Vec<ObjectId>> {
-        self.follow(inventory);
+        self.sync_pending(inventory);
         let mut waves = BTreeMap::<_, Vec<_>>::new();
         if self.pending.is_empty() {
             return waves;
@@ -122,7 +123,7 @@ impl Removals {
             if let Some(replacement) = replacement {
                 let blocker = deleting(format!("its removal is held until {replacement} is applied"));
                 report_blocked(id, blocker, changes, findings);
-            } else if !remover.retrier.alarm.has_reached(pending.since + remover.policy.grace) {
+            } else if !remover.retrier.alarm.is_due_or_set(pending.since + remover.policy.grace) {
                 findings.not_ready(id, about_to_be_removed());
             } else if let Some(blocker) =
                 pending.retry.as_ref().and_then(|retry| remover.retrier.pending(retry))
@@ -175,7 +176,10 @@ impl Removals {
                     report(ChangeKind::AwaitsSuccessor(successor));
                     handed_over.push(id);
                 }
-                Ok(Outcome::Superseded) => findings.not_ready(&id, about_to_be_removed()),
+                Ok(Outcome::Superseded) => {
+                    findings.is_superseded = true;
+                    findings.not_ready(&id, about_to_be_removed());
+                }
                 Ok(outcome) => {
                     match outcome {
                         Outcome::Deleted => report(ChangeKind::Pruned),
@@ -239,14 +243,16 @@ impl Remover<'_> {
             let Some(live) = live.filter(|live| !wanted_uids.contains(live.uid())) else {
                 return Ok(if_gone);
             };
+            // The requests so far may have been slow, and the object may be wanted again by now.
+            if self.applier.goal_changed.has_fired() {
+                return Ok(Outcome::Superseded);
+            }
             let result = match self.decide(id, entry, &live) {
                 Removal::Forget => return Ok(if_gone),
                 Removal::AwaitSuccessor(successor) => return Ok(Outcome::AwaitsSuccessor(successor)),
                 Removal::Delete if live.is_deleting() => {
                     return Err(waiting(held_by_finalizers(&live)).with_policy(RetryPolicy::Fast));
                 }
-                // The requests so far may have been slow, and the object may be wanted again by now.
-                _ if self.applier.goal_changed.has_fired() => return Ok(Outcome::Superseded),
                 Removal::Delete => api.delete(&live).await.map(|()| None),
                 Removal::Withdraw => self.withdraw(api, &live).await.map(|_| Some(KeepReason::HeldByAnother)),
                 Removal::Keep { reason, remove_label } => {

@@ -61,7 +61,7 @@ impl Failure {
     }
 
     /// Whether the retries are only a safety net, so that a change of the object should end the wait.
-    pub fn needs_a_change(&self) -> bool {
+    pub fn retries_on_object_change(&self) -> bool {
         self.rule.policy == RetryPolicy::Slow
     }
 }
@@ -115,7 +115,7 @@ pub struct Retrier<'a> {
 impl Retrier<'_> {
     /// The failure, for as long as its retry is not due and nothing has happened that could fix it.
     pub fn pending(self, retry: &Retry) -> Option<Blocker> {
-        let is_due = retry.attempt.waker.has_fired() || self.alarm.has_reached(retry.due);
+        let is_due = retry.attempt.waker.has_fired() || self.alarm.is_due_or_set(retry.due);
         (!is_due).then(|| retry.blocker.clone())
     }
 

@@ -30,7 +30,7 @@ pub struct TrackedObject {
     pub desired: Arc<Desired>,
     pub waker: Waker,
     pub activity: Activity,
-    /// A running job has taken it.
+    /// Empty while a job runs. The job returns it.
     pub state: ObjectState,
     /// The next check applies the object even if it seems to be in order.
     pub resync: bool,
@@ -60,6 +60,14 @@ enum LastStatus {
 }
 
 impl TrackedObject {
+    /// A new revision may have other health checks, so the object is not ready until it is checked again.
+    pub fn start_over(&mut self) {
+        self.state.clear_retry_and_health();
+        if matches!(self.status, LastStatus::Ready) {
+            self.status = LastStatus::Unchecked;
+        }
+    }
+
     /// Whether an apply that the object needs is queued or in flight.
     fn is_applying(&self) -> bool {
         let purpose = match &self.activity {

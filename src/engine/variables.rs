@@ -123,7 +123,7 @@ impl TargetConfigMaps {
     fn is_current(&self, session: &Session, alarm: &Alarm) -> bool {
         self.session.is_same(session)
             && !self.changed.has_fired()
-            && self.poll_at.is_none_or(|at| !alarm.has_reached(at))
+            && self.poll_at.is_none_or(|at| !alarm.is_due_or_set(at))
     }
 
     /// Whether both were read without failure, and at the same resource versions.

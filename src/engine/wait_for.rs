@@ -50,7 +50,7 @@ impl WaitFor {
     pub async fn check(&mut self, alarm: &Alarm) -> Result<(), Blocker> {
         if let Some((blocker, retry_at)) = &self.last
             && !self.changed.has_fired()
-            && retry_at.is_none_or(|at| !alarm.has_reached(at))
+            && retry_at.is_none_or(|at| !alarm.is_due_or_set(at))
         {
             return Err(blocker.clone());
         }

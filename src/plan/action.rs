@@ -78,7 +78,7 @@ pub fn reconcile_request(manifest: &ManagedManifest, target: &ClusterTarget) -> 
     (requests != ["", ""]).then(|| Digest::of(requests).to_string())
 }
 
-/// A Job that its TTL removed is never run again on a guess, and never called complete on one.
+/// The status of a Job that its TTL removed. It is ready only if it was seen to complete.
 fn expired(outcome: Option<JobOutcome>) -> Result<(), Blocker> {
     let state = match outcome {
         Some(JobOutcome::Complete) => return Ok(()),

@@ -56,7 +56,7 @@ pub enum Assumption {
     /// It is what a read returned.
     Read(Live),
     /// It was read, and the fields that made the apply invalid are now ours to drop.
-    LeftoversClaimed(Live),
+    BlockingFieldsClaimed(Live),
 }
 
 /// Why the API server refused an apply, as far as that decides what comes next.
@@ -86,7 +86,7 @@ pub enum Remedy {
     ForceIfUncontested,
     DropPrecondition,
     /// Claim the live fields that may have made the object invalid. If there are none, go on to `Recreate`.
-    ClaimLeftovers,
+    ClaimBlockingFields,
     /// Delete and create the object, if it asks for that and only an immutable field is in the way.
     Recreate,
     GiveUp,
@@ -108,7 +108,7 @@ impl Assumption {
 
     pub fn live(&self) -> Option<&Live> {
         match self {
-            Self::Read(live) | Self::LeftoversClaimed(live) => Some(live),
+            Self::Read(live) | Self::BlockingFieldsClaimed(live) => Some(live),
             _ => None,
         }
     }
@@ -118,7 +118,7 @@ impl Assumption {
         match self {
             Self::New | Self::NotFound | Self::NotFoundUnguarded => object.body(Origin::Created),
             Self::Watched { origin, .. } => object.body(*origin),
-            Self::Read(live) | Self::LeftoversClaimed(live) => {
+            Self::Read(live) | Self::BlockingFieldsClaimed(live) => {
                 let found = origin(entry, live);
                 let mut body = object.body(if policy.takes_over(found) { Origin::Created } else { found });
                 ignore::leave_to_others(&mut body, &object.ignored, live, manager);
@@ -138,11 +138,11 @@ impl Assumption {
             (Self::NotFound, ResourceVersion | Invalid { mentions_resource_version: true }) => {
                 Remedy::DropPrecondition
             }
-            (Self::Read(_) | Self::LeftoversClaimed(_), ConflictWithOthers | ConflictWithManifest) => {
+            (Self::Read(_) | Self::BlockingFieldsClaimed(_), ConflictWithOthers | ConflictWithManifest) => {
                 Remedy::ForceIfUncontested
             }
-            (Self::Read(_), Invalid { .. }) => Remedy::ClaimLeftovers,
-            (Self::LeftoversClaimed(_), Invalid { .. }) => Remedy::Recreate,
+            (Self::Read(_), Invalid { .. }) => Remedy::ClaimBlockingFields,
+            (Self::BlockingFieldsClaimed(_), Invalid { .. }) => Remedy::Recreate,
             _ => Remedy::GiveUp,
         }
     }
@@ -189,14 +189,16 @@ mod tests {
 
     #[test]
     fn each_refusal_has_one_remedy_for_each_assumption() {
-        use Remedy::{ClaimLeftovers, DropPrecondition, Force, ForceIfUncontested, GiveUp, Read, Recreate};
+        use Remedy::{
+            ClaimBlockingFields, DropPrecondition, Force, ForceIfUncontested, GiveUp, Read, Recreate,
+        };
         let assumptions = [
             Assumption::New,
             Assumption::Watched { uid: "1".to_owned(), origin: Origin::Created },
             Assumption::NotFound,
             Assumption::NotFoundUnguarded,
             Assumption::Read(live(None)),
-            Assumption::LeftoversClaimed(live(None)),
+            Assumption::BlockingFieldsClaimed(live(None)),
         ];
         let invalid = |mentions_resource_version| Refusal::Invalid { mentions_resource_version };
         let uncontested = ForceIfUncontested;
@@ -223,11 +225,15 @@ mod tests {
                 ConflictPolicy::Force,
                 [Read, Read, DropPrecondition, GiveUp, GiveUp, GiveUp],
             ),
-            (invalid(false), ConflictPolicy::Force, [Read, Read, GiveUp, GiveUp, ClaimLeftovers, Recreate]),
+            (
+                invalid(false),
+                ConflictPolicy::Force,
+                [Read, Read, GiveUp, GiveUp, ClaimBlockingFields, Recreate],
+            ),
             (
                 invalid(true),
                 ConflictPolicy::Force,
-                [Read, Read, DropPrecondition, GiveUp, ClaimLeftovers, Recreate],
+                [Read, Read, DropPrecondition, GiveUp, ClaimBlockingFields, Recreate],
             ),
         ] {
             let policy = ApplyPolicy { conflict, ..ApplyPolicy::default() };

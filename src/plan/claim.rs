@@ -35,7 +35,7 @@ pub struct Peer {
 /// Who is behind one of whenready's field managers.
 pub enum ManagerState {
     /// It belongs to a namespace that this operator does not serve, so it has to be taken as active.
-    OutOfSight,
+    UnservedNamespace,
     /// Its manifest no longer exists, or has left the target.
     Gone,
     Active(Peer),
@@ -59,7 +59,7 @@ pub fn claim(
     peers: impl IntoIterator<Item = Peer>,
 ) -> Claim {
     let holds = |manager| match manager {
-        ManagerState::OutOfSight => true,
+        ManagerState::UnservedNamespace => true,
         ManagerState::Gone => false,
         ManagerState::Active(peer) => peer.has_in_inventory,
     };
@@ -80,7 +80,7 @@ pub fn claim(
 #[derive(Debug, PartialEq, Eq)]
 pub enum Rival {
     Manifest(Key),
-    OutOfSight(Manager),
+    UnservedNamespace(Manager),
     /// A field manager that is not whenready's, under `conflictPolicy: Fail`.
     Foreign(String),
 }
@@ -89,7 +89,7 @@ impl fmt::Display for Rival {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Manifest(key) => write!(f, "ManagedManifest {key}"),
-            Self::OutOfSight(manager) => {
+            Self::UnservedNamespace(manager) => {
                 write!(f, "{manager}, of a namespace that this operator cannot see,")
             }
             Self::Foreign(name) => write!(f, "the field manager {name}"),
@@ -108,10 +108,10 @@ pub fn rival(
     adoption: AdoptionPolicy,
 ) -> Option<Rival> {
     let peer = match state {
-        ManagerState::OutOfSight if adoption == AdoptionPolicy::Merge => {
-            return Some(Rival::OutOfSight(manager.clone()));
+        ManagerState::UnservedNamespace if adoption == AdoptionPolicy::Merge => {
+            return Some(Rival::UnservedNamespace(manager.clone()));
         }
-        ManagerState::OutOfSight | ManagerState::Gone => return None,
+        ManagerState::UnservedNamespace | ManagerState::Gone => return None,
         ManagerState::Active(peer) => peer,
     };
     let disagrees = match peer.desired {
@@ -164,7 +164,7 @@ mod tests {
         let rows = [
             (None, None, Claim::None),
             (Some(ManagerState::Gone), None, Claim::None),
-            (Some(ManagerState::OutOfSight), None, Claim::Held),
+            (Some(ManagerState::UnservedNamespace), None, Claim::Held),
             (active(true), Some(peer(DesiredState::Unknown, false)), Claim::Held),
             (active(false), None, Claim::None),
             (None, Some(peer(DesiredState::Nothing, true)), Claim::None),
@@ -201,8 +201,12 @@ mod tests {
             (active(DesiredState::Nothing), AdoptionPolicy::Merge, None),
             (active(DesiredState::Unreadable), AdoptionPolicy::Merge, Some(Rival::Manifest(other()))),
             (ManagerState::Gone, AdoptionPolicy::Merge, None),
-            (ManagerState::OutOfSight, AdoptionPolicy::Merge, Some(Rival::OutOfSight(manager.clone()))),
-            (ManagerState::OutOfSight, AdoptionPolicy::TakeOver, None),
+            (
+                ManagerState::UnservedNamespace,
+                AdoptionPolicy::Merge,
+                Some(Rival::UnservedNamespace(manager.clone())),
+            ),
+            (ManagerState::UnservedNamespace, AdoptionPolicy::TakeOver, None),
         ];
         for (row, (state, adoption, expected)) in rows.into_iter().enumerate() {
             assert_eq!(rival(&object.id, object, &live, &manager, state, adoption), expected, "row {row}");

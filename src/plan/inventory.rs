@@ -165,7 +165,7 @@ impl Inventory {
     }
 
     /// Takes in the manifest's current objects, each with its identity on the target.
-    pub fn follow<'a>(&mut self, wanted: impl IntoIterator<Item = (&'a ObjectId, &'a Desired)>) {
+    pub fn set_wanted<'a>(&mut self, wanted: impl IntoIterator<Item = (&'a ObjectId, &'a Desired)>) {
         let latest = self.entries.values().filter_map(|entry| entry.edit).map(Edit::number).max();
         let this_edit = latest.unwrap_or(0).saturating_add(1);
 
@@ -315,7 +315,7 @@ mod tests {
             .map(|name| json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": name}}))
             .collect();
         let objects = objects(json!({"manifests": manifests}));
-        inventory.follow(objects.iter().map(|object| (&object.id, object)));
+        inventory.set_wanted(objects.iter().map(|object| (&object.id, object)));
         for object in objects.iter() {
             let entry = inventory.entries.get_mut(&object.id).unwrap();
             entry.sent = true;
@@ -372,8 +372,8 @@ mod tests {
         let objects = objects(json!({"manifests": [issuer]}));
         let object = objects.iter().next().unwrap();
         let (mut inventory, scoped) = (Inventory::default(), object.id.scoped(false));
-        inventory.follow([(&inventory.last_identity(object), object)]);
-        inventory.follow([(&scoped, object)]);
+        inventory.set_wanted([(&inventory.last_identity(object), object)]);
+        inventory.set_wanted([(&scoped, object)]);
         assert_eq!(inventory.lines(), ["a.io/Issuer//a v1 changed=1"]);
         assert_eq!(inventory.last_identity(object), scoped);
     }

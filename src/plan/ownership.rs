@@ -23,10 +23,10 @@ pub fn take_over(live: &Live, manager: &Manager) -> Option<Value> {
 
 /// Claims the live fields that make a valid `body` invalid once it is merged with them.
 /// Those that somebody owns are claimed only with `force`.
-pub fn claim_leftovers(body: &Value, live: &Live, manager: &Manager, force: bool) -> Option<Value> {
-    let mut leftovers = Value::Null;
+pub fn claim_blocking_fields(body: &Value, live: &Live, manager: &Manager, force: bool) -> Option<Value> {
+    let mut blocking = Value::Null;
     for owner in claimable(live).filter(|owner| force && owner.whenready().is_none()) {
-        fields::add(&mut leftovers, &renumbered_ports(owner.fields(), body, live.json()));
+        fields::add(&mut blocking, &renumbered_ports(owner.fields(), body, live.json()));
     }
     // The server defaults `rollingUpdate`, so nobody owns it, and refuses it beside any other type.
     for name in ["strategy", "updateStrategy"] {
@@ -35,10 +35,10 @@ pub fn claim_leftovers(body: &Value, live: &Live, manager: &Manager, force: bool
         let other_type = wanted["type"] == "Recreate" || wanted["type"] == "OnDelete";
         if other_type && wanted["rollingUpdate"].is_null() && stale.is_object() {
             let set = json!({"f:spec": {format!("f:{name}"): {"f:rollingUpdate": {}}}});
-            fields::add(&mut leftovers, &set);
+            fields::add(&mut blocking, &set);
         }
     }
-    (!leftovers.is_null()).then(|| claim(live, manager, &leftovers, |owner| owner.whenready().is_none()))
+    (!blocking.is_null()).then(|| claim(live, manager, &blocking, |owner| owner.whenready().is_none()))
 }
 
 /// Ports are keyed by number. One whose number was edited stays beside ours, under the same name.

@@ -142,8 +142,8 @@ pub fn wave(id: &ObjectId) -> u8 {
 
 /// The custom resource that must be seen gone before `id` goes, out of those still to be removed.
 ///
-/// It holds the definitions. If workloads are going too, one of them may be its controller, so then
-/// it holds all that a controller needs. Any other object that is stuck holds nothing.
+/// A remaining custom resource blocks the deletion of CRDs and namespaces. If workloads are to be removed
+/// too, one of them may be its controller, so it then blocks all later waves. No other object blocks any.
 pub fn must_go_first<'a>(id: &ObjectId, remaining: &[&'a ObjectId]) -> Option<&'a ObjectId> {
     if wave(id) <= 1 {
         return None;

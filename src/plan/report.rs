@@ -22,6 +22,8 @@ pub struct Findings {
     pub unapplied: usize,
     /// How many are not ready, and rank too low to be in `blockers`.
     pub unlisted: usize,
+    /// Some removals were not tried, because the goal has changed.
+    pub is_superseded: bool,
     blockers: Vec<(ObjectId, Blocker)>,
     /// These are listed, but are no obstacle to `Ready`.
     notes: Vec<(ObjectId, Blocker)>,

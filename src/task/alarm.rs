@@ -14,7 +14,7 @@ impl Alarm {
     }
 
     /// Whether `at` has come. If not, the alarm is set for it.
-    pub fn has_reached(&self, at: Instant) -> bool {
+    pub fn is_due_or_set(&self, at: Instant) -> bool {
         let reached = Instant::now() >= at;
         if !reached {
             self.set(at);
@@ -44,8 +44,8 @@ mod tests {
     #[tokio::test(start_paused = true)]
     async fn it_expires_at_the_earliest_time_that_has_not_come() {
         let (alarm, start) = (Alarm::default(), Instant::now());
-        assert!(alarm.has_reached(start));
-        assert!(!alarm.has_reached(start + Duration::from_hours(2)));
+        assert!(alarm.is_due_or_set(start));
+        assert!(!alarm.is_due_or_set(start + Duration::from_hours(2)));
         alarm.set(start + Duration::from_hours(1));
         alarm.expired().await;
         assert_eq!(start.elapsed(), Duration::from_hours(1));

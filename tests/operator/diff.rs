@@ -69,6 +69,7 @@ fn what_does_not_exist_yet_is_pending_and_a_refusal_is_an_error() {
         &["target later: pending: Secret later not found", "target prod: prune ConfigMap NS/a"],
     );
     diff(&case, &[case.manifest("n", &[invalid("a")], "")], 2, &["error: ConfigMap NS/a", "not a key"]);
+    diff(&case, &[case.manifest("c", &[], "dependsOn: [{name: c}]")], 2, &["a cycle: c → c"]);
     diff(&case, &[config_map("a", "")], 2, &[]);
     diff(&case, &[case.manifest("m", &[config_map("a", "1")], "prun: false")], 2, &[]);
 }

@@ -72,3 +72,16 @@ fn a_cel_rule_replaces_the_built_in_one() {
         case.expect("m", reason, "");
     }
 }
+
+#[test]
+fn a_new_health_check_counts_before_a_slow_target_has_answered() {
+    let mut case = Case::new();
+    case.deliver("m", &[config_map("a", "1")], "");
+    let statuses = case.home.watch("ManagedManifest");
+    case.proxy.set(Mode::Slow(std::time::Duration::from_secs(4)));
+    case.declare("m", &[config_map("a", "1")], "healthChecks: [{kind: ConfigMap, ready: 'false'}]");
+    arrival(&statuses, |manifest| {
+        assert!(!has_reason(manifest, "Ready"), "{manifest}");
+        text(&condition(manifest, "Ready")["message"]).contains("health check")
+    });
+}

@@ -241,3 +241,20 @@ fn the_wish_to_keep_an_object_counts_before_it_reaches_the_target() {
         case.away.until(&format!("ConfigMap/{name}"), |object| origin(object).is_empty());
     }
 }
+
+#[test]
+fn a_manifest_that_moves_and_cannot_be_read_removes_nothing_from_its_old_target() {
+    let case = Case::new();
+    case.home.apply(credentials("alias", &AWAY.url()));
+    case.home.apply(target("alias"));
+    case.deliver("m", &[config_map("a", "1")], "");
+    let uid = case.away.uid("ConfigMap/a");
+    let moved = "{targetRef: {name: alias}, manifestsFrom: [{configMapRef: {name: source}}]}";
+    case.declare("m", &[config_map("a", "1")], moved);
+    case.expect("m", "WaitingForSource", "");
+    case.outlast_a_prune();
+
+    case.home.apply(config_map("source", &config_map("b", "1").to_string()));
+    case.expect("m", "Ready", "");
+    assert_eq!(case.away.uid("ConfigMap/a"), uid);
+}

@@ -39,11 +39,11 @@ pub enum Section {
 }
 
 /// A manifest's key and a target's name.
-type Pair = (Key, String);
+type ManifestAndTarget = (Key, String);
 
 struct Builder<'a> {
     inputs: &'a ProposedState<'a>,
-    stored: BTreeMap<Pair, &'a Delivery>,
+    stored: BTreeMap<ManifestAndTarget, &'a Delivery>,
     revisions: HashMap<Key, Result<Arc<Revision>, Blocker>>,
     sessions: HashMap<Key, Result<Session, Blocker>>,
     sections: Vec<(String, Section)>,
@@ -66,7 +66,7 @@ impl Proposal {
             sections: Vec::new(),
             dry_runs: Vec::new(),
         };
-        let mut pairs: BTreeSet<Pair> = builder.stored.keys().cloned().collect();
+        let mut pairs: BTreeSet<ManifestAndTarget> = builder.stored.keys().cloned().collect();
         for key in &inputs.proposed {
             let manifest = &inputs.manifests[key];
             let selected = builder.selected_targets(manifest);
@@ -154,7 +154,7 @@ impl Builder<'_> {
         if !self.sessions.contains_key(&key) {
             let secrets = self.inputs.secrets(target).await?;
             let session = self.inputs.connect(target, &secrets).await.map(|cluster| {
-                match self.session_on(&cluster.names()) {
+                match self.session_on(&cluster.identifiers()) {
                     Some(other) => Session::dry_run_beside(Arc::new(cluster), other),
                     None => Session::dry_run(Arc::new(cluster)),
                 }
@@ -164,11 +164,10 @@ impl Builder<'_> {
         Ok(())
     }
 
-    fn session_on(&self, cluster_names: &[String]) -> Option<&Session> {
-        self.sessions
-            .values()
-            .flatten()
-            .find(|session| session.cluster().names().iter().any(|name| cluster_names.contains(name)))
+    fn session_on(&self, cluster_identifiers: &[String]) -> Option<&Session> {
+        self.sessions.values().flatten().find(|session| {
+            session.cluster().identifiers().iter().any(|name| cluster_identifiers.contains(name))
+        })
     }
 
     async fn dry_run(
@@ -199,12 +198,12 @@ impl Builder<'_> {
         })
     }
 
-    async fn peer(&mut self, pair: Pair) -> SimulatedPeer {
+    async fn peer(&mut self, pair: ManifestAndTarget) -> SimulatedPeer {
         let target = self.inputs.targets.get(&pair.0.sibling(&pair.1));
         let session = self.sessions.get(&pair.0.sibling(&pair.1)).and_then(|session| session.as_ref().ok());
-        let cluster_names = match session {
-            Some(session) => session.cluster().names(),
-            None => target.map(ClusterTarget::cluster_names).unwrap_or_default(),
+        let cluster_identifiers = match session {
+            Some(session) => session.cluster().identifiers(),
+            None => target.map(ClusterTarget::cluster_identifiers).unwrap_or_default(),
         };
         // What was sent to a cluster that has since been replaced is forgotten.
         let stored = self.stored.get(&pair).and_then(|delivery| delivery.status.as_ref()).filter(|status| {
@@ -212,18 +211,18 @@ impl Builder<'_> {
             status.cluster_id.as_ref().zip(current).is_none_or(|(old, new)| old == new)
         });
         let inventory = Inventory::parse(stored.map_or(&[], |status| &status.inventory));
-        let session = self.session_on(&cluster_names).cloned();
+        let session = self.session_on(&cluster_identifiers).cloned();
         // A manifest on another cluster plays no part, so its sources are not read.
         let desired = match target {
             Some(_) if session.is_none() => DesiredState::Unreadable,
             _ => self.desired_state(&pair, target, session.as_ref()).await,
         };
-        SimulatedPeer { manifest: pair.0, cluster_names, desired, inventory }
+        SimulatedPeer { manifest: pair.0, cluster_identifiers, desired, inventory }
     }
 
     async fn desired_state(
         &mut self,
-        (key, target_name): &Pair,
+        (key, target_name): &ManifestAndTarget,
         target: Option<&ClusterTarget>,
         session: Option<&Session>,
     ) -> DesiredState {

@@ -27,6 +27,7 @@ use crate::{
     connect, controller,
     credentials::{self, Caller, Login, Policy},
     object::DigestKey,
+    plan::dependencies,
     render::{Revision, Sources},
     task::Waker,
 };
@@ -109,6 +110,14 @@ impl<'a> ProposedState<'a> {
         manifest: &ManagedManifest,
     ) -> Result<Result<Arc<Revision>, Blocker>, Error> {
         let key = Key::of(manifest);
+        let depends_on = |name: &str| {
+            let dependencies =
+                self.manifests.get(&key.sibling(name)).into_iter().flat_map(|found| &found.spec.depends_on);
+            dependencies.map(|next| next.name.clone()).collect()
+        };
+        if let Err(cycle) = dependencies::check(&key.name, depends_on) {
+            return Ok(Err(cycle));
+        }
         let sources = self.sources(&key, manifest.spec.sources()).await?;
         Ok(Revision::new(&key, &manifest.spec, &sources, &self.digest_key).map(Arc::new))
     }

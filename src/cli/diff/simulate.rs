@@ -85,7 +85,7 @@ fn name_successors(
 ) {
     let table = peers.peers.lock();
     for (delivery, result) in deliveries.iter().zip(results) {
-        let names = delivery.session.cluster().names();
+        let names = delivery.session.cluster().identifiers();
         let released = result
             .iter_mut()
             .flatten()
@@ -154,14 +154,14 @@ impl DryRunDelivery {
 pub struct SimulatedPeer {
     pub manifest: Key,
     /// The ID and the address of its cluster, as far as they are known.
-    pub cluster_names: Vec<String>,
+    pub cluster_identifiers: Vec<String>,
     pub desired: DesiredState,
     pub inventory: Inventory,
 }
 
 impl SimulatedPeer {
-    fn is_on(&self, cluster_names: &[String]) -> bool {
-        self.cluster_names.iter().any(|name| cluster_names.contains(name))
+    fn is_on(&self, cluster_identifiers: &[String]) -> bool {
+        self.cluster_identifiers.iter().any(|name| cluster_identifiers.contains(name))
     }
 
     fn for_object(&self, id: &ObjectId) -> Peer {
@@ -198,7 +198,7 @@ impl Peers for PeersOf {
     fn manager_state(&self, manager: &Manager, id: &ObjectId, _: &Waker) -> ManagerState {
         let Self(_, table) = self;
         if table.namespaces.as_ref().is_some_and(|visible| !visible.contains(manager.namespace())) {
-            return ManagerState::OutOfSight;
+            return ManagerState::UnservedNamespace;
         }
         table
             .peers
@@ -210,7 +210,7 @@ impl Peers for PeersOf {
     fn interested_in(&self, cluster: &Cluster, id: &ObjectId, _: &Waker) -> Vec<Peer> {
         let Self(excluded, table) = self;
         let peers = table.peers.lock();
-        let names = cluster.names();
+        let names = cluster.identifiers();
         let others = peers.iter().filter(|(manager, peer)| *manager != excluded && peer.is_on(&names));
         others.map(|(_, peer)| peer.for_object(id)).collect()
     }

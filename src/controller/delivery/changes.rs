@@ -47,7 +47,7 @@ impl Reconciler {
     }
 
     /// Forgets all objects without touching them, and records which ones stay on the target.
-    pub(super) fn leave_objects(&mut self, manifest: Option<&ManagedManifest>, cause: &LeaveReason) {
+    pub(super) fn forget_objects(&mut self, manifest: Option<&ManagedManifest>, cause: &LeaveReason) {
         let left = self.engine.forget_all();
         if left.is_empty() {
             return;

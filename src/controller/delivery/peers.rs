@@ -91,7 +91,7 @@ impl ClusterPeers {
 impl Peers for ClusterPeers {
     fn manager_state(&self, manager: &Manager, id: &ObjectId, waker: &Waker) -> ManagerState {
         if !self.context.settings.serves(manager.namespace()) {
-            return ManagerState::OutOfSight;
+            return ManagerState::UnservedNamespace;
         }
         // While a Delivery is being replaced there are two, and either may have the inventory.
         let deliveries = self.context.deliveries.find(&IndexKey::ManagedAs(manager.clone()), waker);
@@ -101,7 +101,7 @@ impl Peers for ClusterPeers {
 
     fn interested_in(&self, cluster: &Cluster, id: &ObjectId, waker: &Waker) -> Vec<Peer> {
         let context = &self.context;
-        let names = cluster.names();
+        let names = cluster.identifiers();
         let candidates =
             context.peer_indexes.get(&names).lock().candidates(context, &names, &self.target, id);
 
@@ -111,7 +111,7 @@ impl Peers for ClusterPeers {
                 return delivery.manifest_key() != self.manifest;
             }
             let target = context.targets.get(&target, waker);
-            target.is_some_and(|target| target.cluster_names().iter().any(|name| names.contains(name)))
+            target.is_some_and(|target| target.cluster_identifiers().iter().any(|name| names.contains(name)))
         };
         let deliveries = candidates.iter().filter_map(|key| context.deliveries.get(key, waker));
         deliveries.filter(is_peer).map(|delivery| self.peer(&delivery, id, waker)).collect()
@@ -142,14 +142,14 @@ fn desired_state(context: &Context, delivery: &Delivery, waker: &Waker) -> Desir
 }
 
 /// A cluster's ID and its address, under which its ClusterTargets are found.
-type ClusterNames = Vec<String>;
+type ClusterIdentifiers = Vec<String>;
 
 /// The indexes of the clusters on which something was pruned lately.
 #[derive(Default)]
-pub struct PeerIndexes(Mutex<HashMap<ClusterNames, Weak<Mutex<PeerIndex>>>>);
+pub struct PeerIndexes(Mutex<HashMap<ClusterIdentifiers, Weak<Mutex<PeerIndex>>>>);
 
 impl PeerIndexes {
-    fn get(&self, cluster: &ClusterNames) -> Arc<Mutex<PeerIndex>> {
+    fn get(&self, cluster: &ClusterIdentifiers) -> Arc<Mutex<PeerIndex>> {
         let mut indexes = self.0.lock();
         if let Some(index) = indexes.get(cluster).and_then(Weak::upgrade) {
             return index;
@@ -196,7 +196,7 @@ impl PeerIndex {
     fn candidates(
         &mut self,
         context: &Context,
-        cluster: &ClusterNames,
+        cluster: &ClusterIdentifiers,
         target: &Key,
         id: &ObjectId,
     ) -> Vec<Arc<Key>> {
@@ -210,7 +210,7 @@ impl PeerIndex {
         wanting.chain(&self.undecided).cloned().collect()
     }
 
-    fn add_deliveries(&mut self, context: &Context, cluster: &ClusterNames) {
+    fn add_deliveries(&mut self, context: &Context, cluster: &ClusterIdentifiers) {
         self.targets.extend(
             cluster
                 .iter()

@@ -90,7 +90,7 @@ impl DeliveryRecord {
 
     /// Makes the conditions refer to the manifest's newest revision. If the target is not selected they
     /// refer to none, so the Delivery can never count as ready.
-    pub fn follow(
+    pub fn set_newest_revision(
         &mut self,
         resolved: &Arc<ResolvedManifest>,
         target: Option<&ClusterTarget>,
@@ -113,7 +113,7 @@ impl DeliveryRecord {
         }
     }
 
-    pub fn follow_nothing(&mut self) {
+    pub fn clear_newest_revision(&mut self) {
         self.revision = None;
     }
 

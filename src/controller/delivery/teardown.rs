@@ -86,7 +86,7 @@ impl Reconciler {
                 Ok((DeletionCause::Leave(reason), current)) => {
                     return Ok(self.give_up(current.as_ref(), &reason));
                 }
-                Err(error) if !alarm.has_reached(deadline) => return Err(error),
+                Err(error) if !alarm.is_due_or_set(deadline) => return Err(error),
                 Err(error) => {
                     return Ok(
                         self.give_up(manifest.as_deref(), &LeaveReason::CauseUnknown(error.to_string()))
@@ -100,7 +100,7 @@ impl Reconciler {
                 timeout_at(deadline, self.clean_up(resolved, teardown, alarm)).await.unwrap_or(progress);
             self.publish_changes(&resolved.manifest);
         }
-        if matches!(progress, Ok(Progress::Done)) || !alarm.has_reached(deadline) {
+        if matches!(progress, Ok(Progress::Done)) || !alarm.is_due_or_set(deadline) {
             return progress;
         }
         let obstacle = match progress {
@@ -121,7 +121,7 @@ impl Reconciler {
     ) -> Result<Progress, Error> {
         let manifest = &*resolved.manifest;
         let target = self.context.targets.get(&self.record.delivery().target_key(), &self.goal_changed);
-        self.record.follow(resolved, target.as_deref(), true, &mut self.engine);
+        self.record.set_newest_revision(resolved, target.as_deref(), true, &mut self.engine);
         let reconnected = Waker::default();
         let access = self.target_access(target.as_deref(), teardown, &reconnected);
         let (cluster, target) = match (teardown::next_step(&manifest.spec, access), target) {
@@ -134,7 +134,7 @@ impl Reconciler {
         self.record.bind_to(&cluster, manifest, &mut self.engine);
 
         let awaits_successor =
-            !alarm.has_reached(teardown.started + teardown::successor_timeout(&manifest.spec));
+            !alarm.is_due_or_set(teardown.started + teardown::successor_timeout(&manifest.spec));
         let policy = teardown::removal_policy(&manifest.spec, awaits_successor);
         let inputs = Inputs { resolved, target: &target, session: &Session::new(cluster, false), alarm };
         let findings = tokio::select! {
@@ -142,7 +142,7 @@ impl Reconciler {
             // Requests that hang on a dead connection must not keep the teardown from using a new one.
             () = reconnected.woken() => return Ok(Progress::Pending(None)),
         };
-        if policy.keep_all.is_some() {
+        if policy.keep_all.is_some() && !findings.is_superseded {
             // What could not be released in one try stays as it is.
             return Ok(self.give_up(Some(manifest), &LeaveReason::OrphanPolicy));
         }
@@ -201,7 +201,7 @@ impl Reconciler {
     }
 
     fn give_up(&mut self, manifest: Option<&ManagedManifest>, reason: &LeaveReason) -> Progress {
-        self.leave_objects(manifest, reason);
+        self.forget_objects(manifest, reason);
         Progress::Done
     }
 }

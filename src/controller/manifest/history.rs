@@ -85,7 +85,7 @@ impl History {
     }
 
     fn is_backing_off(&self, alarm: &Alarm) -> bool {
-        self.retry_at.is_some_and(|at| !alarm.has_reached(at))
+        self.retry_at.is_some_and(|at| !alarm.is_due_or_set(at))
     }
 
     fn back_off(&mut self, error: &Error, alarm: &Alarm) {

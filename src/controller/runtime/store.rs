@@ -74,7 +74,7 @@ impl StoredKind for ClusterTarget {
     }
 
     fn index_keys(&self) -> Vec<IndexKey> {
-        self.cluster_names()
+        self.cluster_identifiers()
             .into_iter()
             .map(IndexKey::OnCluster)
             .chain(self.namespace().map(IndexKey::InNamespace))
