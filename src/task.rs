@@ -5,11 +5,13 @@
 mod alarm;
 mod backoff;
 mod pool;
+mod quota;
 mod wake;
 
 pub use self::{
     alarm::Alarm,
     backoff::Backoff,
     pool::{Batch, concurrently, run_blocking},
+    quota::Quota,
     wake::{Signal, Waker, WakerSet, WatchMap},
 };

@@ -1,14 +1,16 @@
 //! The health of a live object, with the requests and the CPU work that it takes.
 
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
+
+use tokio::{sync::Semaphore, time::Instant};
 
 use super::session::ObjectSession;
 use crate::{
-    api::Blocker,
+    api::{Blocker, Reason},
     cluster,
     health::{self, Health, cel::CelCheck},
     object::Live,
-    task::run_blocking,
+    task::{Quota, run_blocking},
 };
 
 /// An object is ready, or this is why not.
@@ -21,11 +23,40 @@ pub async fn assess(
     live: Live,
     sensitive: bool,
 ) -> Result<ObjectStatus, cluster::Error> {
-    let health = match check.cloned() {
-        Some(check) => run_blocking(move || check.assess(&live)).await,
-        None => health::assess(&api.id().group, &api.id().kind, &live),
+    let health = match check {
+        Some(check) => check.assess_if_cheap(&live).ok_or(check),
+        None => Ok(health::assess(&api.id().group, &api.id().kind, &live)),
+    };
+    drop(live);
+    let health = match health {
+        Ok(health) => health,
+        Err(costly) => match Box::pin(assess_in_turn(api, costly.clone())).await? {
+            Some(health) => health,
+            None => return Ok(Err(Blocker::new(Reason::Progressing, "not found"))),
+        },
     };
     status_of(api, &health, sensitive).await
+}
+
+/// Costly evaluations take turns on half a core, and each rule has one place in the queue. The object is
+/// read again when its turn comes, so that the queue holds no objects. `None` if it is gone by then.
+async fn assess_in_turn(
+    api: ObjectSession<'_>,
+    check: Arc<CelCheck>,
+) -> Result<Option<Health>, cluster::Error> {
+    static PLACES: LazyLock<Quota<usize>> = LazyLock::new(|| Quota::new(1));
+    static TURN: Semaphore = Semaphore::const_new(1);
+    let _place = PLACES.acquire(Arc::as_ptr(&check).addr(), 1).await;
+    let turn = TURN.acquire().await;
+    let Some(live) = api.get().await? else { return Ok(None) };
+    let started = Instant::now();
+    let (health, turn) = run_blocking(move || (check.assess(&live), turn)).await;
+    let pause = started.elapsed();
+    tokio::spawn(async move {
+        tokio::time::sleep(pause).await;
+        drop(turn);
+    });
+    Ok(Some(health))
 }
 
 /// An object without a `Ready` condition is ready only if its kind never gets one.

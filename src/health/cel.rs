@@ -1,15 +1,17 @@
 //! Health rules that users write in CEL.
 //!
-//! The interpreter has no cost limit, so the shape of an expression is limited instead, and
-//! callers evaluate off the async threads.
+//! The shape of an expression is limited when it is compiled, and its cost when it is evaluated.
 
-use std::sync::Arc;
+mod cost;
+
+use std::sync::{Arc, LazyLock};
 
 use cel::{
-    Context, IdedExpr, Program,
+    Context, Env, IdedExpr, Program,
     common::ast::{EntryExpr, Expr},
 };
 
+use self::cost::Meter;
 use super::{Detail, Health};
 use crate::{
     api::manifest::HealthCheck,
@@ -20,6 +22,10 @@ use crate::{
 const MAX_NESTING: usize = 32;
 const MAX_LOOPS: usize = 6;
 const MAX_LOOP_NESTING: usize = 2;
+/// About 500,000 steps, or 32 MiB read or allocated.
+const MAX_COST: usize = 32 << 20;
+/// An evaluation within this takes about as long as reading the object did.
+const SMALL_COST: usize = 256 << 10;
 
 /// The compiled `healthChecks` of one manifest.
 #[derive(Default)]
@@ -28,8 +34,8 @@ pub struct CelChecks(Vec<Arc<CelCheck>>);
 pub struct CelCheck {
     group: String,
     kind: String,
-    ready: Program,
-    failed: Option<Program>,
+    ready: IdedExpr,
+    failed: Option<IdedExpr>,
 }
 
 impl CelChecks {
@@ -55,7 +61,7 @@ impl CelChecks {
     }
 }
 
-fn compile(text: &str) -> Result<Program, String> {
+fn compile(text: &str) -> Result<IdedExpr, String> {
     let program = Program::compile(text).map_err(|failure| {
         let first = failure.errors.first();
         first.map_or_else(
@@ -64,7 +70,9 @@ fn compile(text: &str) -> Result<Program, String> {
         )
     })?;
     limit(program.expression(), 0, 0, &mut 0)?;
-    Ok(program)
+    let mut expression = program.expression().clone();
+    cost::instrument(&mut expression);
+    Ok(expression)
 }
 
 fn limit(node: &IdedExpr, depth: usize, enclosing_loops: usize, loops: &mut usize) -> Result<(), String> {
@@ -101,33 +109,52 @@ fn limit(node: &IdedExpr, depth: usize, enclosing_loops: usize, loops: &mut usiz
 
 impl CelCheck {
     pub fn assess(&self, live: &Live) -> Health {
+        let message =
+            "its health check goes over the cost limit; simplify the expression in spec.healthChecks";
+        self.assess_within(live, MAX_COST).unwrap_or_else(|| Health::Failed(Detail::new(message)))
+    }
+
+    /// `None` if the evaluation is too costly to run on an async thread.
+    pub fn assess_if_cheap(&self, live: &Live) -> Option<Health> {
+        self.assess_within(live, SMALL_COST)
+    }
+
+    fn assess_within(&self, live: &Live, limit: usize) -> Option<Health> {
         if live.is_deleting() {
-            return Health::Progressing(Detail::new("being deleted"));
+            return Some(Health::Progressing(Detail::new("being deleted")));
         }
-        let mut context = Context::default();
-        context.add_variable_from_value("self", to_cel(live.json()));
-        let run = |program: &Program| match program.execute(&context) {
+        let (context, meter) = context_for(live.json(), limit);
+        let run = |expression: &IdedExpr| match context.resolve(expression) {
             Ok(cel::Value::Bool(holds)) => Ok(holds),
             Ok(_) => Err("the result is not a boolean".to_owned()),
             Err(error) => Err(error.to_string()),
         };
-        if self.failed.as_ref().is_some_and(|failed| run(failed) == Ok(true)) {
-            return Health::Failed(Detail::new("its health check says failed"));
-        }
         let waiting = Detail::new("its health check does not say ready");
-        match run(&self.ready) {
-            Ok(true) => Health::Healthy,
-            Ok(false) => Health::Progressing(waiting),
-            Err(error) => Health::Progressing(waiting.quoting(&error)),
-        }
+        let health = if self.failed.as_ref().is_some_and(|failed| run(failed) == Ok(true)) {
+            Health::Failed(Detail::new("its health check says failed"))
+        } else {
+            match run(&self.ready) {
+                Ok(true) => Health::Healthy,
+                Ok(false) => Health::Progressing(waiting),
+                Err(error) => Health::Progressing(waiting.quoting(&error)),
+            }
+        };
+        (!meter.is_exhausted()).then_some(health)
     }
 }
 
 /// Whether one of our CRDs' rules says no to a value. One that cannot be evaluated does not.
 pub fn refutes(rule: &str, value: &serde_json::Value) -> bool {
-    let mut context = Context::default();
+    let (context, _) = context_for(value, MAX_COST);
+    compile(rule).is_ok_and(|rule| matches!(context.resolve(&rule), Ok(cel::Value::Bool(false))))
+}
+
+fn context_for(value: &serde_json::Value, limit: usize) -> (Context<'static, 'static>, Arc<Meter>) {
+    static STANDARD_LIBRARY: LazyLock<Arc<Env>> = LazyLock::new(|| Arc::new(Env::stdlib()));
+    let mut context = Context::with_env(STANDARD_LIBRARY.clone());
     context.add_variable_from_value("self", to_cel(value));
-    compile(rule).is_ok_and(|program| matches!(program.execute(&context), Ok(cel::Value::Bool(false))))
+    let meter = Meter::install(&mut context, limit);
+    (context, meter)
 }
 
 /// Whole numbers become `int`, as in Kubernetes. Through serde they would become `uint`.
@@ -169,6 +196,59 @@ mod tests {
         assert_eq!(reason(rule, &json!({})), Some(Reason::Progressing));
         assert_eq!(reason("'yes'", &json!({})), Some(Reason::Progressing));
         assert_eq!(reason("true", &json!({"phase": "Broken"})), Some(Reason::Unhealthy));
+    }
+
+    fn large_object() -> serde_json::Value {
+        let data: serde_json::Value = (0..3000).map(|n| (format!("key-{n}"), format!("value-{n}"))).collect();
+        json!({"data": data, "uid": "0123456789abcdef0123456789abcdef0123", "text": "x".repeat(500_000)})
+    }
+
+    #[test]
+    fn metering_changes_no_result() {
+        let object = json!({"a": {"b": [1, 2, 3]}, "name": "web-1"});
+        for text in [
+            "self.a.b.map(x, x * 2).filter(x, x > 2)",
+            "self.a.b.map(x, x > 1, [x, {'k': x}])",
+            "self.a.b.exists_one(x, x == 2) && has(self.a.b) && !has(self.a.c) && 'b' in self.a && 2 in self.a.b",
+            "[0, 1].exists(x, 1 / x == 1) && ![0, 2].all(x, 2 / x == 2) && (self.missing || true)",
+            "self.a.b.all(x, self.a.b.exists(y, x == y)) ? self.a['b'][1] + size(self.name) : self.a.size()",
+            "self.name.matches('^\\\\w{1,63}-[0-9]$') && !self.name.matches('z') && self.name.startsWith('web')",
+            "type(self.name) == string && type(self.a) == map",
+            "optional.of(self.name).value() + string(optional.none().orValue(7))",
+        ] {
+            let (context, _) = context_for(&object, MAX_COST);
+            let expected = Program::compile(text).unwrap().execute(&context).unwrap();
+            assert_eq!(context.resolve(&compile(text).unwrap()), Ok(expected), "{text}");
+        }
+    }
+
+    #[test]
+    fn work_in_proportion_to_a_large_object_is_within_the_cost_limit() {
+        for rule in [
+            "self.status.data.all(k, k in self.status.data && self.status.data[k].matches('^value-[0-9]+$'))",
+            "self.status.data.map(k, self.status.data[k]).filter(v, v != '').size() == size(self.status.data)",
+            "self.status.text.matches('^x+$') && !self.status.text.contains('y')",
+        ] {
+            assert_eq!(reason(rule, &large_object()), None, "{rule}");
+        }
+    }
+
+    #[test]
+    fn what_would_take_long_or_fill_the_memory_is_stopped() {
+        let sum = ["a"; 21].join("+");
+        for rule in [
+            "self.status.data.all(a, self.status.data.all(b, a == b || self.status.data[a] != self.status.data[b]))",
+            &format!("[self.status.uid]{} != []", format!(".map(a, {sum})").repeat(6)),
+            "self.status.data.map(k, self.status.text) != []",
+            "self.status.data.all(k, self == self)",
+            "self.status.data.all(k, size(self.status.text) > 0) || true",
+            "self.status.data.all(k, !('z' + k).matches('\\\\w{50}' + k))",
+            "self.status.text.matches('(x{1,100}){1,100}y')",
+            "'a'.matches(self.status.text)",
+            "[optional.of(self.status)].all(o, self.status.data.all(k, has(o.data.a) != null))",
+        ] {
+            assert_eq!(reason(rule, &large_object()), Some(Reason::Unhealthy), "{rule}");
+        }
     }
 
     #[test]
