@@ -11,7 +11,7 @@ pub mod stage;
 
 use std::fmt;
 
-pub use desired::Desired;
+pub use desired::{Content, Desired};
 pub use digest::{Digest, DigestKey};
 pub use live::{Live, Origin};
 pub use manager::Manager;

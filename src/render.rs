@@ -7,6 +7,7 @@
 //! Reading is all or nothing: a manifest that is only partly understood would prune the rest.
 //! No error quotes a value, because any source may be a Secret.
 
+mod id_patterns;
 mod normalise;
 mod objects;
 mod placeholder;

@@ -186,7 +186,9 @@ impl<'a> Files<'a> {
         problems.extend(targets.into_iter().find_map(|target| {
             let name = target.name_any();
             let values = template.target_values(target);
-            template.fill(&Variables::of(spec, &sources, &name, &values, &[]), spec, digest_key).err()
+            template
+                .fill(&Variables::of(spec, &sources, &name, &values, &[]), spec, digest_key, |_, _| {})
+                .err()
         }));
         problems
     }

@@ -1,6 +1,6 @@
 //! Substitutes one target's variables into a revision, including those of `targetConfigMapRef`.
 
-use std::sync::{Arc, Weak};
+use std::sync::{Arc, LazyLock, Weak};
 
 use tokio::time::Instant;
 
@@ -11,10 +11,13 @@ use crate::{
         manifest::{ManagedManifestSpec, SourceKind},
     },
     cluster::{ServedKind, Watch, WatchScope},
-    object::ObjectId,
+    object::{Digest, ObjectId},
     render::{Objects, Revision, source::SourceData, substitute::TargetValues},
-    task::{Alarm, Waker, run_blocking},
+    task::{Alarm, Quota, Waker, run_blocking},
 };
+
+/// A revision for a whole fleet must not fill the queue for CPU work.
+static SUBSTITUTING: LazyLock<Quota<Digest>> = LazyLock::new(|| Quota::new(2));
 
 /// A revision's objects for one target. They are substituted again only when an input has changed.
 #[derive(Default)]
@@ -78,6 +81,7 @@ impl TargetObjects {
                 let revision = revision.clone();
                 let target_name = target_name.to_owned();
                 let values = values.clone();
+                let _place = SUBSTITUTING.acquire(revision.id, 1).await;
                 run_blocking(move || revision.objects_for(&target_name, &values, &content)).await
             }
         };

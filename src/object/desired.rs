@@ -1,5 +1,7 @@
 //! An object as a manifest wants it.
 
+use std::sync::Arc;
+
 use serde_json::{Value, json};
 
 use super::{Digest, Gvk, MANAGED_LABEL, ObjectId, Origin};
@@ -11,8 +13,10 @@ pub struct Desired {
     /// With the namespace that the object has if its kind turns out to be namespaced.
     pub id: ObjectId,
     pub version: String,
-    /// Compact JSON without the namespace: a tenth of the memory of a parsed tree.
-    pub json: Box<str>,
+    /// The object without its namespace.
+    pub content: Content,
+    /// The length of the content as JSON.
+    pub size: usize,
     /// Covers the content and the settings that decide what is sent.
     pub digest: Digest,
     /// Where it was read, as in `ConfigMap crds, key all.yaml, document 3, line 120`.
@@ -31,14 +35,25 @@ pub struct Desired {
     pub backends: Vec<String>,
 }
 
+#[derive(Clone)]
+pub enum Content {
+    /// Compact JSON, which takes a tenth of the memory of a parsed tree.
+    Text(Box<str>),
+    /// Makes the content again whenever it is needed, so that a fleet holds no copy for each target.
+    Generated(Arc<dyn Fn() -> Value + Send + Sync>),
+}
+
 impl Desired {
     pub fn gvk(&self) -> Gvk {
         self.id.at_version(&self.version)
     }
 
     pub fn content(&self) -> Value {
-        // `json` was written from a tree within the depth limit, so it parses.
-        serde_json::from_str(&self.json).unwrap_or_default()
+        match &self.content {
+            // The text was written from a tree within the depth limit, so it parses.
+            Content::Text(json) => serde_json::from_str(json).unwrap_or_default(),
+            Content::Generated(generate) => generate(),
+        }
     }
 
     /// What to apply. The namespace comes from the request's URL.

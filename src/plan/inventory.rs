@@ -15,8 +15,8 @@ use crate::object::{Desired, Digest, JobOutcome, ObjectId, Origin};
 
 /// What fits into a Delivery beside the rest of its status.
 const MAX_BYTES: usize = 1_350_000;
-/// The longest that the words after the identity get.
-const MAX_WORDS_BYTES: usize = 150;
+/// What a line takes beside its identity and its version.
+const MAX_WORDS_BYTES: usize = 145;
 const ESCAPED: &AsciiSet = &CONTROLS.add(b' ').add(b'%');
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -153,8 +153,10 @@ impl Inventory {
 
     /// Whether it will still fit into its Delivery once everything is applied.
     pub fn fits(&self) -> bool {
-        let size = |id: &ObjectId| id.group.len() + id.kind.len() + id.namespace.len() + id.name.len();
-        self.entries.keys().map(|id| size(id) + MAX_WORDS_BYTES).sum::<usize>() <= MAX_BYTES
+        let size = |(id, entry): (&ObjectId, &Entry)| {
+            stored_bytes(&identity(id)) + entry.version.len() + MAX_WORDS_BYTES
+        };
+        self.entries.iter().map(size).sum::<usize>() <= MAX_BYTES
     }
 
     /// The identity of an object whose scope discovery cannot tell now: as it was when it could.
@@ -239,6 +241,16 @@ impl Edit {
         let (Self::Changed(number) | Self::Removed(number)) = self;
         number
     }
+}
+
+/// The length of a text in JSON as the API server writes it.
+pub fn stored_bytes(text: &str) -> usize {
+    let bytes = |byte| match byte {
+        b'<' | b'>' | b'&' | 0..0x20 => 6,
+        b'"' | b'\\' => 2,
+        _ => 1,
+    };
+    text.bytes().map(bytes).sum()
 }
 
 fn identity(id: &ObjectId) -> String {

@@ -7,7 +7,7 @@ use super::{Location, MAX_DEPTH, TOO_DEEP};
 use crate::{
     api::manifest::{AdoptionPolicy, ManagedManifestSpec},
     object::{
-        DELETION_POLICY_ANNOTATION, Desired, Digest, DigestKey, InvalidId, MANAGED_LABEL, ObjectId,
+        Content, DELETION_POLICY_ANNOTATION, Desired, Digest, DigestKey, InvalidId, MANAGED_LABEL, ObjectId,
         RECREATE_ANNOTATION, SUBSTITUTE_ANNOTATION, Stage, live::items,
     },
 };
@@ -80,7 +80,8 @@ pub fn desired(
         recreate: switch(RECREATE_ANNOTATION, "true", "false", "\"true\" or \"false\"")?,
         expires: id.group_kind() == ("batch", "Job") && object["spec"]["ttlSecondsAfterFinished"].is_number(),
         backends: if id.stage() == Stage::Interceptors { backends(&object) } else { Vec::new() },
-        json: json.into(),
+        size: json.len(),
+        content: Content::Text(json.into()),
         place: place.to_string(),
         id,
         version,

@@ -8,8 +8,10 @@ use std::{
 use serde_json::Value;
 
 use super::{
-    Location, MAX_BYTES, Problem, TOO_LARGE, normalise, parse,
-    placeholder::could_become,
+    Location, MAX_BYTES, Problem, TOO_LARGE,
+    id_patterns::IdPatterns,
+    normalise, parse,
+    placeholder::{Piece, split},
     substitute::{self, TargetValues, Variables},
 };
 use crate::{
@@ -54,7 +56,7 @@ impl Objects {
 
 /// The same object may be listed twice, but only with the same content.
 pub fn require_same(first: &Desired, second: &Desired) -> Result<(), Blocker> {
-    if first.json == second.json {
+    if first.content() == second.content() {
         return Ok(());
     }
     let kind = &first.id.kind;
@@ -72,25 +74,16 @@ pub struct Template {
     templated: Vec<Templated>,
     /// What the placeholders of all objects refer to.
     placeholders: BTreeSet<String>,
+    /// The identities of the templated objects, except those whose whole name is a placeholder.
+    named: IdPatterns,
+    /// The identities of the templated objects that are annotated `Orphan`.
+    orphans: IdPatterns,
 }
 
 struct Templated {
     json: Box<str>,
     place: Location,
     from_secret: bool,
-    /// Each part of the ID may still contain placeholders.
-    id: ObjectId,
-    orphan: bool,
-}
-
-impl Templated {
-    fn could_be(&self, id: &ObjectId) -> bool {
-        let pattern = &self.id;
-        could_become(&pattern.kind, &id.kind)
-            && could_become(&pattern.name, &id.name)
-            && could_become(&pattern.group, &id.group)
-            && (id.namespace.is_empty() || could_become(&pattern.namespace, &id.namespace))
-    }
 }
 
 impl Template {
@@ -123,13 +116,16 @@ impl Template {
                 text("/metadata/namespace").unwrap_or(spec.default_namespace()),
                 name,
             );
-            let orphan = object["metadata"]["annotations"][DELETION_POLICY_ANNOTATION] == "Orphan";
+            if object["metadata"]["annotations"][DELETION_POLICY_ANNOTATION] == "Orphan" {
+                self.orphans.insert(id.clone());
+            }
+            if split(&id.name).iter().any(|piece| matches!(piece, Piece::Text(_))) {
+                self.named.insert(id);
+            }
             self.templated.push(Templated {
-                orphan,
                 json: object.to_string().into(),
                 place: place.clone(),
                 from_secret,
-                id,
             });
         }
         if self.fixed.list.len() + self.templated.len() > MAX_OBJECTS {
@@ -148,43 +144,55 @@ impl Template {
         substitute::target_values(target, &self.placeholders)
     }
 
-    /// Whether it has this object, or may have it once the variables are known.
+    /// Whether it has this object, or may have it once the variables are known. A name that is nothing but
+    /// placeholders does not count, because it would match every object of its kind.
     pub fn names(&self, id: &ObjectId) -> bool {
-        self.fixed.get(id).is_some() || self.templated.iter().any(|templated| templated.could_be(id))
+        self.fixed.get(id).is_some() || self.named.could_match(id)
     }
 
     /// Whether it asks for this object to be kept, or may once the variables are known.
     pub fn orphans(&self, id: &ObjectId) -> bool {
-        self.fixed.get(id).map_or_else(
-            || self.templated.iter().any(|templated| templated.orphan && templated.could_be(id)),
-            |object| object.orphan,
-        )
+        self.fixed.get(id).map_or_else(|| self.orphans.could_match(id), |object| object.orphan)
     }
 
+    /// `finish` gets each substituted object, with the index under which [`Self::fill_one`] makes it again.
     pub fn fill(
         &self,
         variables: &Variables<'_>,
         spec: &ManagedManifestSpec,
         key: &DigestKey,
+        finish: impl Fn(usize, &mut Desired),
     ) -> Result<Objects, Problem> {
         let mut objects = Objects::clone(&self.fixed);
-        let mut bytes: usize = objects.iter().map(|object| object.json.len()).sum();
-        for Templated { json, place, from_secret, .. } in &self.templated {
-            let (object, used_secret) =
-                substitute::fill(parse(json, place)?, variables).map_err(|error| match error {
-                    substitute::Error::Unset(_) => {
-                        Problem::at(place, Blocker::new(Reason::WaitingForVariable, error.to_string()))
-                    }
-                    _ => Problem::invalid(place, error),
-                })?;
-            let desired = normalise::desired(object, spec, key, place, *from_secret || used_secret);
-            let desired = desired.map_err(|error| Problem::invalid(place, error))?;
-            bytes += desired.json.len();
+        let mut bytes: usize = objects.iter().map(|object| object.size).sum();
+        for (index, templated) in self.templated.iter().enumerate() {
+            let mut desired = self.fill_one(index, variables, spec, key)?;
+            bytes += desired.size;
             if bytes > MAX_BYTES {
-                return Err(Problem::invalid(place, TOO_LARGE));
+                return Err(Problem::invalid(&templated.place, TOO_LARGE));
             }
+            finish(index, &mut desired);
             objects.insert(desired)?;
         }
         Ok(objects)
+    }
+
+    pub fn fill_one(
+        &self,
+        index: usize,
+        variables: &Variables<'_>,
+        spec: &ManagedManifestSpec,
+        key: &DigestKey,
+    ) -> Result<Desired, Problem> {
+        let Templated { json, place, from_secret } = &self.templated[index];
+        let (object, used_secret) =
+            substitute::fill(parse(json, place)?, variables).map_err(|error| match error {
+                substitute::Error::Unset(_) => {
+                    Problem::at(place, Blocker::new(Reason::WaitingForVariable, error.to_string()))
+                }
+                _ => Problem::invalid(place, error),
+            })?;
+        normalise::desired(object, spec, key, place, *from_secret || used_secret)
+            .map_err(|error| Problem::invalid(place, error))
     }
 }

@@ -20,8 +20,13 @@ use crate::{
         manifest::{ManagedManifestSpec, Source, SourceKind},
     },
     health::cel::CelChecks,
-    object::{Digest, DigestKey},
+    object::{Content, Desired, Digest, DigestKey},
 };
+
+/// A substituted object up to this size is kept for each target. A larger one is substituted again for each apply.
+const MAX_COPIED_BYTES: usize = 2 << 10;
+/// The limit on all sources of a manifest together, with the keys that it does not use.
+pub const MAX_SOURCE_BYTES: usize = 48 << 20;
 
 /// It never changes. An edit of the manifest or of a source makes a new one.
 pub struct Revision {
@@ -50,6 +55,11 @@ impl Revision {
         sources: &Sources,
         digest_key: &DigestKey,
     ) -> Result<Self, Blocker> {
+        if sources.values().map(SourceData::size).sum::<usize>() > MAX_SOURCE_BYTES {
+            return Err(Blocker::invalid(
+                "the ConfigMaps and Secrets of the manifest are larger than 48 MiB together",
+            ));
+        }
         let spec = ManagedManifestSpec {
             suspend: None,
             prune: None,
@@ -88,7 +98,7 @@ impl Revision {
 
     /// The objects for one target. `config_maps` has the content of each `targetConfigMapRef`, in order.
     pub fn objects_for(
-        &self,
+        self: &Arc<Self>,
         target_name: &str,
         values: &TargetValues,
         config_maps: &[SourceData],
@@ -97,7 +107,24 @@ impl Revision {
             return Ok(objects.clone());
         }
         let variables = Variables::of(&self.spec, &self.sources, target_name, values, config_maps);
-        Ok(Arc::new(self.template.fill(&variables, &self.spec, &self.digest_key)?))
+        let inputs = Arc::new((self.clone(), target_name.to_owned(), values.clone(), config_maps.to_vec()));
+        let drop_large_text = |index, object: &mut Desired| {
+            if object.size <= MAX_COPIED_BYTES {
+                return;
+            }
+            let inputs = inputs.clone();
+            object.content = Content::Generated(Arc::new(move || {
+                let (revision, target_name, values, config_maps) = &*inputs;
+                let Self { spec, sources, template, digest_key, .. } = &**revision;
+                let variables = Variables::of(spec, sources, target_name, values, config_maps);
+                // The same inputs have given this object before, so this cannot fail.
+                template
+                    .fill_one(index, &variables, spec, digest_key)
+                    .map(|object| object.content())
+                    .unwrap_or_default()
+            }));
+        };
+        Ok(Arc::new(self.template.fill(&variables, &self.spec, &self.digest_key, drop_large_text)?))
     }
 
     /// Its inputs as gzipped JSON. They may hold Secret values.
@@ -221,18 +248,30 @@ pub mod tests {
         let archive = original.to_archive();
         let open =
             |name, bytes| Revision::from_archive(&key(name), original.id, bytes, &DigestKey::new(b"key"));
-        let digests = |revision: &Revision| {
+        let digests = |revision: Revision| {
             let values = TargetValues::from([("var.a".to_owned(), "1".to_owned())]);
-            revision
+            Arc::new(revision)
                 .objects_for("prod", &values, &[])
                 .unwrap()
                 .iter()
                 .map(|object| object.digest)
                 .collect::<Vec<_>>()
         };
-        assert_eq!(digests(&open("m", &archive).unwrap()), digests(&original));
         assert!(open("other", &archive).is_none());
         assert!(open("m", &archive[..archive.len() - 20]).is_none());
+        assert_eq!(digests(open("m", &archive).unwrap()), digests(original));
+    }
+
+    #[test]
+    fn a_large_object_is_not_kept_for_each_target_and_is_the_same_when_made_again() {
+        let metadata = json!({"name": "a", "labels": {"target": "<< target.name >>"}});
+        let object = json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata, "data": {"a": "x".repeat(5000)}});
+        let objects = Arc::new(revision(json!({"manifests": [object]})))
+            .objects_for("prod", &TargetValues::new(), &[])
+            .unwrap();
+        let desired = objects.iter().next().unwrap();
+        assert!(matches!(desired.content, Content::Generated(_)));
+        assert_eq!(desired.content().to_string(), object.to_string().replace("<< target.name >>", "prod"));
     }
 
     #[test]

@@ -45,6 +45,10 @@ impl SourceData {
         self.values.is_empty()
     }
 
+    pub fn size(&self) -> usize {
+        self.iter().map(|(key, bytes)| key.len() + bytes.len()).sum()
+    }
+
     /// All keys and their values, sorted by key.
     pub fn iter(&self) -> impl Iterator<Item = (&str, &[u8])> {
         self.values.iter().map(|(key, bytes)| (key.as_str(), bytes.expose_secret()))

@@ -59,11 +59,17 @@ impl SubstitutedPublisher {
             self.context.substituted.set(&self.delivery, new);
         }
     }
+
+    pub fn withdraw(&self) {
+        if self.context.substituted.peek(&self.delivery).is_some() {
+            self.context.substituted.remove(&self.delivery);
+        }
+    }
 }
 
 impl Drop for SubstitutedPublisher {
     fn drop(&mut self) {
-        self.context.substituted.remove(&self.delivery);
+        self.withdraw();
     }
 }
 

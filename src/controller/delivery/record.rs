@@ -13,7 +13,11 @@ use crate::{
     cluster::Cluster,
     controller::{Context, Error, manifest::resolve::ResolvedManifest, runtime::store::StoredKind},
     engine::{Engine, InventoryStore},
-    plan::{action::reconcile_request, inventory::Inventory, report::Report},
+    plan::{
+        action::reconcile_request,
+        inventory::{Inventory, stored_bytes},
+        report::Report,
+    },
     render::{Revision, substitute::TargetValues},
 };
 
@@ -187,7 +191,7 @@ impl DeliveryRecord {
     pub async fn save(&mut self, inventory: &Inventory, report: Report) -> Result<(), Error> {
         let generation = self.delivery.generation();
         let fits = |values: &&TargetValues| {
-            values.iter().map(|(name, value)| name.len() + value.len()).sum::<usize>()
+            values.iter().map(|(name, value)| name.len() + stored_bytes(value)).sum::<usize>()
                 <= MAX_ADMITTED_VALUES_BYTES
         };
         let values = self.admitted.as_ref().filter(|_| self.has_gates).map(|admitted| &admitted.values);

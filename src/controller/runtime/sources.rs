@@ -25,7 +25,7 @@ use crate::{
         manifest::{SourceKind, SourceVersion},
     },
     controller::Error,
-    render::{self, source::SourceData},
+    render::{self, revision::MAX_SOURCE_BYTES, source::SourceData},
     task::{Signal, Waker},
 };
 
@@ -42,6 +42,7 @@ struct CachedSource {
     changed: Waker,
     /// `None` if it did not exist.
     data: Option<SourceData>,
+    size: usize,
 }
 
 impl SourceCache {
@@ -54,18 +55,27 @@ impl SourceCache {
         waker: &Waker,
     ) -> Result<render::Sources, Error> {
         let wanted: BTreeSet<_> = wanted.into_iter().map(|(kind, name)| (kind, name.clone())).collect();
-        self.0.retain(|source, reading| wanted.contains(source) && !reading.changed.has_fired());
+        self.0.retain(|source, cached| wanted.contains(source) && !cached.changed.has_fired());
+        let mut bytes = 0;
         for source in wanted {
-            if let Entry::Vacant(slot) = self.0.entry(source) {
-                let (kind, name) = slot.key();
-                let reading = sources.read(*kind, owner.sibling(name), waker).await?;
-                slot.insert(reading);
+            let cached = match self.0.entry(source) {
+                Entry::Occupied(cached) => cached.into_mut(),
+                Entry::Vacant(slot) => {
+                    let (kind, name) = slot.key();
+                    let cached = sources.read(*kind, owner.sibling(name), waker).await?;
+                    slot.insert(cached)
+                }
+            };
+            bytes += cached.size;
+            // What has been read is enough for the manifest to be refused.
+            if bytes > MAX_SOURCE_BYTES {
+                break;
             }
         }
         Ok(self
             .0
             .iter()
-            .filter_map(|(source, reading)| Some((source.clone(), reading.data.clone()?)))
+            .filter_map(|(source, cached)| Some((source.clone(), cached.data.clone()?)))
             .collect())
     }
 }
@@ -111,7 +121,8 @@ impl SourceReader {
     async fn read(&self, kind: SourceKind, key: Key, waker: &Waker) -> Result<CachedSource, Error> {
         let changed = waker.child();
         self.changes.subscribe(&(kind, key.clone()), &changed);
-        Ok(CachedSource { data: read_source(&self.client, kind, &key).await?, changed })
+        let data = read_source(&self.client, kind, &key).await?;
+        Ok(CachedSource { size: data.as_ref().map_or(0, SourceData::size), data, changed })
     }
 }
 
