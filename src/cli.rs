@@ -89,7 +89,8 @@ pub fn main() -> ExitCode {
     let runtime = tokio::runtime::Builder::new_multi_thread()
         // The work is mostly waiting. More threads on a large node would only cost memory.
         .worker_threads(std::thread::available_parallelism().map_or(1, |cores| cores.get().min(4)))
-        .max_blocking_threads(8)
+        // Each target may have a thread that hangs in a DNS lookup. `run_blocking` limits the CPU work.
+        .max_blocking_threads(4096)
         .thread_stack_size(THREAD_STACK_BYTES)
         .enable_all()
         .build();

@@ -1,11 +1,14 @@
 //! One target cluster: connect, discover, apply, delete, watch.
 
 mod account;
+mod budget;
+mod collection;
 mod dial;
 mod discovery;
 mod error;
 mod objects;
 mod probe;
+mod slots;
 mod tls;
 mod transport;
 mod watch;
@@ -16,10 +19,12 @@ use tokio_util::sync::CancellationToken;
 
 pub use self::{
     account::Account,
+    budget::Reservation,
     discovery::{KindState, ServedKind},
     error::{Error, plain_path},
     objects::{Guard, ObjectApi},
     probe::ClusterId,
+    slots::Flow,
     transport::{Fence, Transport, TransportOptions, USER_AGENT},
     watch::{Cached, Watch, WatchScope},
 };

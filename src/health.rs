@@ -42,6 +42,13 @@ impl Detail {
 }
 
 impl Health {
+    pub fn heap_bytes(&self) -> usize {
+        match self {
+            Self::Healthy | Self::Unreported => 0,
+            Self::Progressing(detail) | Self::Failed(detail) => detail.summary.len() + detail.quote.len(),
+        }
+    }
+
     /// `expects_ready` tells whether objects of this kind get a `Ready` condition.
     pub fn status(&self, expects_ready: bool, sensitive: bool) -> Result<(), Blocker> {
         match self {

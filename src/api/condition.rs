@@ -24,6 +24,7 @@ pub enum Reason {
     Unauthorized,
     ClusterMismatch,
     WaitingForNodes,
+    ResponseTooLarge,
     // ManagedManifest and Delivery
     Ready,
     NoTargets,
@@ -67,6 +68,7 @@ impl Reason {
                 | Self::TlsFailed
                 | Self::Unauthorized
                 | Self::ClusterMismatch
+                | Self::ResponseTooLarge
                 | Self::Unhealthy
                 | Self::Drifted
                 | Self::Conflict
@@ -188,6 +190,7 @@ impl Readiness {
 }
 
 pub const READY: &str = "Ready";
+pub const DEGRADED: &str = "Degraded";
 const APPLIED: &str = "Applied";
 const RECONCILING: &str = "Reconciling";
 const STALLED: &str = "Stalled";

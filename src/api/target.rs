@@ -107,7 +107,7 @@ pub struct LooseKeys {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct ClusterTargetStatus {
-    /// `Ready` is true while the cluster answers and accepts the credentials.
+    /// `Ready` is true while the cluster answers and accepts the credentials. `Degraded` is present while its answers are too large.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub conditions: Vec<Condition>,
     /// The `metadata.generation` that this status refers to. -1 until the operator has looked.

@@ -1,6 +1,12 @@
 //! Opening a TCP stream to an API server, directly or through a proxy. TLS to the server goes on top.
 
-use std::time::Duration;
+use std::{
+    io,
+    net::{SocketAddr, ToSocketAddrs},
+    sync::Arc,
+    time::Duration,
+    vec,
+};
 
 use base64::{Engine, engine::general_purpose::STANDARD};
 use http::{HeaderValue, Uri};
@@ -8,11 +14,12 @@ use hyper_rustls::{HttpsConnectorBuilder, MaybeHttpsStream};
 use hyper_util::{
     client::legacy::connect::{
         HttpConnector,
+        dns::Name,
         proxy::{SocksV5, Tunnel},
     },
     rt::TokioIo,
 };
-use tokio::net::TcpStream;
+use tokio::{net::TcpStream, sync::Mutex};
 use tower::{BoxError, ServiceExt, util::BoxCloneSyncService};
 
 use super::tls;
@@ -28,7 +35,7 @@ const KEEPALIVE: Duration = Duration::from_secs(10);
 pub type Dialer = BoxCloneSyncService<Uri, MaybeHttpsStream<TokioIo<TcpStream>>, BoxError>;
 
 pub fn dialer(address: &Address) -> Result<Dialer, tls::Error> {
-    let mut tcp = HttpConnector::new();
+    let mut tcp = HttpConnector::new_with_resolver(resolver(|name| (name, 0).to_socket_addrs()));
     tcp.enforce_http(false);
     tcp.set_nodelay(true);
     tcp.set_connect_timeout(Some(CONNECT_DEADLINE));
@@ -64,4 +71,57 @@ pub fn dialer(address: &Address) -> Result<Dialer, tls::Error> {
         tunnel = tunnel.with_auth(header);
     }
     Ok(Dialer::new(tunnel.map_err(move |error| blame(&error))))
+}
+
+type Addresses = vec::IntoIter<SocketAddr>;
+
+/// A lookup cannot be cancelled, and blocks a thread for as long as it takes. So each target has only one
+/// at a time, however often its connection attempts time out.
+fn resolver(look_up: fn(&str) -> io::Result<Addresses>) -> BoxCloneSyncService<Name, Addresses, io::Error> {
+    let turn = Arc::new(Mutex::new(()));
+    BoxCloneSyncService::new(tower::service_fn(move |name: Name| {
+        let turn = turn.clone();
+        async move {
+            let turn = turn.lock_owned().await;
+            let lookup = move || {
+                let _turn = turn;
+                look_up(name.as_str())
+            };
+            tokio::task::spawn_blocking(lookup).await?
+        }
+    }))
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::{
+        Barrier,
+        atomic::{AtomicUsize, Ordering},
+    };
+
+    use futures::FutureExt;
+
+    use super::*;
+    use crate::task::run_blocking;
+
+    #[tokio::test]
+    async fn hanging_lookups_take_one_thread_for_each_target_and_none_that_other_work_needs() {
+        const TARGETS: usize = 20;
+        static STARTED: AtomicUsize = AtomicUsize::new(0);
+        static ANSWER: Barrier = Barrier::new(TARGETS + 1);
+        for _ in 0..TARGETS {
+            let resolver = resolver(|_| {
+                STARTED.fetch_add(1, Ordering::Relaxed);
+                ANSWER.wait();
+                Ok(Vec::new().into_iter())
+            });
+            for _ in 0..3 {
+                let attempt =
+                    tokio::task::unconstrained(resolver.clone().oneshot("slow.test".parse().unwrap()));
+                assert!(attempt.now_or_never().is_none());
+            }
+        }
+        run_blocking(|| ANSWER.wait()).await;
+        assert_eq!(STARTED.load(Ordering::Relaxed), TARGETS);
+    }
 }

@@ -3,13 +3,16 @@
 //! One group version is asked at a time. That is a few hundred bytes, works on every Kubernetes
 //! version, and lets a broken APIService fail its own kinds only. Only hits are cached.
 
-use std::{collections::HashMap, sync::Arc};
+use std::{collections::HashMap, ops::ControlFlow, sync::Arc};
 
 use parking_lot::Mutex;
 use serde_json::Value;
 
-use super::{Cause, Cluster, Error, ObjectApi, transport::Call};
+use super::{Cause, Cluster, Error, Flow, ObjectApi, collection::Collection, transport::Call};
 use crate::object::{Gvk, Live, ObjectId, live::items, stage::is_custom_group};
+
+/// Far more than the largest real group has.
+const MAX_KINDS_PER_GROUP: usize = 5000;
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct ServedKind {
@@ -70,7 +73,7 @@ impl Cluster {
             return Ok(Some(served.clone()));
         }
         let list = self.read_or_null(base_path(gvk)).await?;
-        let served = items(&list["resources"]).iter().filter_map(|entry| {
+        let served = items(&list["resources"]).iter().take(3 * MAX_KINDS_PER_GROUP).filter_map(|entry| {
             // The plural goes into URLs. This also leaves out subresources.
             let plural = entry["name"].as_str().filter(|name| is_path_segment(name))?;
             let gvk = Gvk::gvk(&gvk.group, &gvk.version, entry["kind"].as_str()?);
@@ -113,11 +116,20 @@ impl Cluster {
     }
 
     async fn is_defined(&self, gvk: &Gvk) -> Result<bool, Error> {
-        let accept = "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1";
-        let list = Call { accept, ..Call::get("/apis/apiextensions.k8s.io/v1/customresourcedefinitions") };
-        let list: Value = self.transport.call(&list).await?;
-        let names = items(&list["items"]).iter().filter_map(|crd| crd["metadata"]["name"].as_str());
-        for name in names.filter(|name| group_of(name) == gvk.group).collect::<Vec<_>>() {
+        let path = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions".to_owned();
+        let mut names = Vec::new();
+        let collect = |crd: Live| {
+            if group_of(crd.name()) == gvk.group && crd.name().len() <= 253 {
+                names.push(crd.name().to_owned());
+            }
+            if names.len() > MAX_KINDS_PER_GROUP {
+                Err(Error::TooLarge("the API group has too many CRDs"))
+            } else {
+                Ok(ControlFlow::Continue(()))
+            }
+        };
+        self.transport.list(&Collection { path, query: String::new(), metadata_only: true }, collect).await?;
+        for name in &names {
             if self
                 .definition(name)
                 .await?
@@ -131,7 +143,7 @@ impl Cluster {
 
     async fn definition(&self, name: &str) -> Result<Option<Live>, Error> {
         let id = ObjectId::new("apiextensions.k8s.io", "CustomResourceDefinition", "", name);
-        self.object(&ServedKind::definitions(), &id).get().await
+        self.object(&ServedKind::definitions(), &id, &Flow::default()).get().await
     }
 
     async fn read_or_null(&self, path: String) -> Result<Value, Error> {

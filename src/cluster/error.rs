@@ -16,6 +16,8 @@ use crate::{
     plan::{apply::Refusal, retry::Cause},
 };
 
+const MAX_MESSAGE_BYTES: usize = 8 << 10;
+
 /// Its `Display` is safe to show whatever was sent. [`Error::describe`] can say more.
 #[derive(Clone, Debug, thiserror::Error)]
 pub enum Error {
@@ -30,6 +32,9 @@ pub enum Error {
     Timeout,
     #[error("the answer is not that of a Kubernetes API server")]
     NotKubernetes,
+    /// The server sent more than the operator takes.
+    #[error("{0}")]
+    TooLarge(&'static str),
     #[error("the API server is throttling requests")]
     Throttled(Duration),
     #[error("HTTP {}", StatusCode::from_u16(.0.code).unwrap_or_default())]
@@ -48,7 +53,16 @@ impl Error {
     /// A body that is not a `Status` comes from something else, and is not kept.
     pub(super) fn from_response(code: StatusCode, body: &str) -> Self {
         let status = serde_json::from_str::<Status>(body).ok().filter(Status::is_failure);
-        Self::Refused(Box::new(status.unwrap_or_default().with_code(code.as_u16())))
+        let mut status = status.unwrap_or_default().with_code(code.as_u16());
+        // Each object that has failed keeps its message.
+        status.message.truncate(status.message.floor_char_boundary(MAX_MESSAGE_BYTES));
+        Self::Refused(Box::new(status))
+    }
+
+    /// Only the code of the event's `Status` is kept.
+    pub(super) fn from_watch_event(status: &str) -> Self {
+        let code = serde_json::from_str::<Status>(status).map_or(500, |status| status.code);
+        Self::Refused(Box::new(Status::default().with_code(code)))
     }
 
     /// What a server answers when the object is not the one that the request was made for.
@@ -88,7 +102,7 @@ impl Error {
     pub fn cause(&self) -> Cause {
         let status = match self {
             Self::Refused(status) => status,
-            Self::Throttled(_) | Self::NotKubernetes => return Cause::Other,
+            Self::Throttled(_) | Self::NotKubernetes | Self::TooLarge(_) => return Cause::Other,
             Self::Unreachable(_) | Self::Tls(_) | Self::Login(_) | Self::Timeout => return Cause::Connection,
         };
         let has_cause = |reason| self.causes().iter().any(|cause| cause.reason == reason);

@@ -5,7 +5,7 @@ use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use serde::de::{DeserializeOwned, IgnoredAny};
 use serde_json::{Value, json};
 
-use super::{Cause, Cluster, Error, ServedKind, discovery::base_path, transport::Call};
+use super::{Cause, Cluster, Error, Flow, ServedKind, discovery::base_path, transport::Call};
 use crate::object::{Live, Manager, ObjectId};
 
 const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_');
@@ -26,12 +26,22 @@ pub struct ObjectApi<'a> {
     pub(super) cluster: &'a Cluster,
     pub kind: &'a ServedKind,
     pub id: &'a ObjectId,
+    flow: &'a Flow,
     is_dry_run: bool,
 }
 
+impl ServedKind {
+    /// Without a namespace, the path covers the whole cluster.
+    pub(super) fn collection_path(&self, namespace: &str) -> String {
+        let scope =
+            if namespace.is_empty() { String::new() } else { format!("/namespaces/{}", escape(namespace)) };
+        format!("{}{scope}/{}", base_path(&self.gvk), self.plural)
+    }
+}
+
 impl Cluster {
-    pub fn object<'a>(&'a self, kind: &'a ServedKind, id: &'a ObjectId) -> ObjectApi<'a> {
-        ObjectApi { cluster: self, kind, id, is_dry_run: false }
+    pub fn object<'a>(&'a self, kind: &'a ServedKind, id: &'a ObjectId, flow: &'a Flow) -> ObjectApi<'a> {
+        ObjectApi { cluster: self, kind, id, flow, is_dry_run: false }
     }
 }
 
@@ -70,7 +80,10 @@ impl ObjectApi<'_> {
         let dry_run = if self.is_dry_run { "&dryRun=All" } else { "" };
         let path =
             format!("{}?fieldManager={}&force={force}{dry_run}", self.path(), escape(manager.as_str()));
-        self.call(Call::apply(path, &body)).await
+        let call = Call::apply(path, &body);
+        // The parsed tree takes ten times the memory of its text.
+        drop(body);
+        self.call(call).await
     }
 
     pub async fn merge_patch(&self, patch: &Value) -> Result<Live, Error> {
@@ -109,7 +122,7 @@ impl ObjectApi<'_> {
     }
 
     async fn call<T: DeserializeOwned>(&self, call: Call) -> Result<T, Error> {
-        self.cluster.transport.call(&call).await.inspect_err(|error| {
+        self.cluster.transport.call_in(&call, self.flow).await.inspect_err(|error| {
             if error.cause() == Cause::KindMissing {
                 self.cluster.forget(&self.kind.gvk);
             }
@@ -117,12 +130,7 @@ impl ObjectApi<'_> {
     }
 
     fn collection(&self) -> String {
-        let base = base_path(&self.kind.gvk);
-        let plural = &self.kind.plural;
-        match self.id.namespace.as_str() {
-            "" => format!("{base}/{plural}"),
-            namespace => format!("{base}/namespaces/{}/{plural}", escape(namespace)),
-        }
+        self.kind.collection_path(&self.id.namespace)
     }
 
     pub(super) fn path(&self) -> String {

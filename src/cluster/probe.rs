@@ -1,10 +1,8 @@
 //! Whether a cluster answers, accepts the credentials, and which cluster it is.
 
-use std::time::Duration;
+use std::{ops::ControlFlow, time::Duration};
 
-use serde_json::Value;
-
-use super::{Cluster, Error, Transport, objects::escape, transport::Call};
+use super::{Cluster, Error, Transport, collection::Collection, transport::Call};
 use crate::{
     api::{Blocker, Reason, condition::printable},
     credentials::{Login, Trust},
@@ -45,21 +43,22 @@ impl Transport {
 
     /// Counts Ready nodes, and stops at `enough`.
     pub async fn ready_nodes(&self, enough: usize) -> Result<usize, Error> {
-        let is_ready = |node: &&Value| {
-            items(&node["status"]["conditions"]).iter().any(|c| c["type"] == "Ready" && c["status"] == "True")
-        };
         let mut ready = 0;
-        let mut next = String::new();
-        loop {
-            let page: Value = self
-                .call_now(&Call::get(format!("/api/v1/nodes?limit=100&continue={}", escape(&next))), DEADLINE)
-                .await?;
-            ready += items(&page["items"]).iter().filter(is_ready).count();
-            match page["metadata"]["continue"].as_str() {
-                Some(token) if !token.is_empty() && ready < enough => token.clone_into(&mut next),
-                _ => return Ok(ready),
-            }
-        }
+        let count = |node: Live| {
+            let conditions = items(&node.json()["status"]["conditions"]);
+            ready += usize::from(
+                conditions
+                    .iter()
+                    .any(|condition| condition["type"] == "Ready" && condition["status"] == "True"),
+            );
+            Ok(if ready < enough { ControlFlow::Continue(()) } else { ControlFlow::Break(()) })
+        };
+        self.list(
+            &Collection { path: "/api/v1/nodes".to_owned(), query: String::new(), metadata_only: false },
+            count,
+        )
+        .await?;
+        Ok(ready)
     }
 
     /// What a failure of [`Self::identify`] means for the target.

@@ -1,13 +1,13 @@
-//! HTTP to one API server: one HTTP/2 connection, a deadline on every request, and a budget.
+//! HTTP to one API server: one HTTP/2 connection for as long as that has room, and a deadline on every request.
 //!
 //! Nothing here reads the environment, so no proxy, address or identity of the operator's own can
 //! reach a target.
 
-use std::{sync::Arc, time::Duration};
+use std::{error::Error as StdError, pin::pin, sync::Arc, time::Duration};
 
 use bytes::Bytes;
-use http::{HeaderValue, Method, Request, Response, StatusCode, header};
-use http_body_util::{BodyExt, Limited};
+use http::{HeaderValue, Method, Request, StatusCode, header};
+use http_body_util::BodyExt;
 use hyper_rustls::{FixedServerNameResolver, HttpsConnector, HttpsConnectorBuilder};
 use hyper_util::{
     client::legacy::Client,
@@ -15,16 +15,15 @@ use hyper_util::{
 };
 use kube::client::Body;
 use parking_lot::Mutex;
-use serde::de::DeserializeOwned;
-use tokio::{
-    sync::Semaphore,
-    time::{Instant, timeout},
-};
+use serde::{Deserialize, de::DeserializeOwned};
+use tokio::time::{Instant, timeout};
 use tower::BoxError;
 
 use super::{
-    Error,
+    Error, Flow,
+    budget::{BudgetShare, Buffer},
     dial::{self, Dialer},
+    slots::RequestSlots,
     tls,
 };
 use crate::{
@@ -36,25 +35,33 @@ use crate::{
 pub const USER_AGENT: &str = concat!("whenready/", env!("CARGO_PKG_VERSION"));
 
 /// Above the 30 s that an API server gives a webhook, so that we hear which one it was.
-const REQUEST_DEADLINE: Duration = Duration::from_secs(35);
+pub(super) const REQUEST_DEADLINE: Duration = Duration::from_secs(35);
 const PING_INTERVAL: Duration = Duration::from_secs(10);
-const MAX_RESPONSE_BYTES: usize = 64 << 20;
-/// A server allows 100 streams on a connection. These two, and the probe, stay within that.
-const REQUESTS_IN_FLIGHT: usize = 19;
-const WATCHES_PER_CONNECTION: usize = 80;
+/// A server allows 100 streams on a connection. The watches leave room for requests.
+const STREAMS_PER_CONNECTION: usize = 100;
+const WATCHES_PER_CONNECTION: usize = 75;
+/// A server may send this much of a response before it is read.
+const STREAM_WINDOW_BYTES: u32 = 64 << 10;
+/// Larger than the windows of all streams together, so that responses that wait block no others.
+const CONNECTION_WINDOW_BYTES: u32 = 8 << 20;
+/// How often a request is sent again that the server has refused without looking at it.
+const MAX_RESENDS: usize = 3;
 
-type Pool = Client<HttpsConnector<Dialer>, Body>;
+/// One HTTP/2 connection, or as many as it takes of HTTP/1.1.
+pub(super) type Pool = Client<HttpsConnector<Dialer>, Body>;
 
 pub struct Transport {
     pub settings: ConnectionSettings,
+    pub budget: BudgetShare,
     bearer: Bearer,
     fence: Fence,
     connector: HttpsConnector<Dialer>,
-    requests: Arc<Pool>,
-    /// The first is `requests`. Each watch holds one reference.
-    watch_pools: Mutex<Vec<Arc<Pool>>>,
-    budget: Semaphore,
-    /// Woken by anything that suggests the cluster has gone away.
+    /// Each request and each watch holds one reference.
+    pools: Mutex<Vec<Arc<Pool>>>,
+    slots: RequestSlots,
+    /// What was last too large, and when.
+    oversized: Mutex<Option<(String, Instant)>>,
+    /// Woken by anything that the ClusterTarget's status may have to tell.
     on_trouble: Waker,
 }
 
@@ -131,15 +138,15 @@ impl Transport {
             https = https.with_server_name_resolver(FixedServerNameResolver::new(name));
         }
         let connector = https.enable_all_versions().wrap_connector(dial::dialer(&settings.address)?);
-        let requests = pool(&connector);
         Ok(Self {
             settings,
             bearer,
             fence: transport_options.fence.clone(),
             connector,
-            watch_pools: Mutex::new(vec![requests.clone()]),
-            requests,
-            budget: Semaphore::new(REQUESTS_IN_FLIGHT),
+            pools: Mutex::default(),
+            slots: RequestSlots::default(),
+            budget: BudgetShare::default(),
+            oversized: Mutex::default(),
             on_trouble,
         })
     }
@@ -155,72 +162,110 @@ impl Transport {
         }
     }
 
-    /// Sends a request within the budget. When throttled, it waits as told, a few times.
     pub async fn call<T: DeserializeOwned>(&self, call: &Call) -> Result<T, Error> {
-        let _permit = self.budget.acquire().await;
-        let mut retries_left = 3;
-        let result = loop {
-            match self.call_now(call, REQUEST_DEADLINE).await {
-                Err(Error::Throttled(pause)) if retries_left > 0 => tokio::time::sleep(pause).await,
-                result => break result,
-            }
-            retries_left -= 1;
-        };
-        result.inspect_err(|error| {
-            if error.is_connection_trouble() {
-                self.report_trouble();
-            }
-        })
+        self.call_in(call, &Flow::default()).await
     }
 
-    /// Sends a request outside the budget, which slow requests may have used up.
+    pub(super) async fn call_in<T: DeserializeOwned>(&self, call: &Call, flow: &Flow) -> Result<T, Error> {
+        let response =
+            self.fetch(call, flow).await.inspect_err(|error| self.note_if_oversized("a request", error));
+        parse(response?.json()?)
+    }
+
+    /// Sends a request when it gets a slot. When throttled, it waits as told, a few times.
+    pub(super) async fn fetch(&self, call: &Call, flow: &Flow) -> Result<Buffer<'_>, Error> {
+        let mut slot = self.slots.acquire(flow).await;
+        let mut retries_left = 3;
+        loop {
+            // Boxed, so that a request that waits for a slot holds little memory.
+            match slot.run(Box::pin(self.fetch_now(call, REQUEST_DEADLINE))).await {
+                Err(Error::Throttled(pause)) if retries_left > 0 => tokio::time::sleep(pause).await,
+                Err(error) if error.is_connection_trouble() => {
+                    self.report_trouble();
+                    return Err(error);
+                }
+                result => return result,
+            }
+            retries_left -= 1;
+        }
+    }
+
+    /// Sends a request without waiting for a slot.
     pub(super) async fn call_now<T: DeserializeOwned>(
         &self,
         call: &Call,
         deadline: Duration,
     ) -> Result<T, Error> {
+        parse(self.fetch_now(call, deadline).await?.json()?)
+    }
+
+    async fn fetch_now(&self, call: &Call, deadline: Duration) -> Result<Buffer<'_>, Error> {
+        let pool = self.pool_with_room(STREAMS_PER_CONNECTION);
         let token = self.bearer.header().await.map_err(Error::Login)?;
-        match self.exchange(call, token.as_ref(), deadline).await {
-            Err(error) if error.code() == Some(401) && self.bearer.reject(token.as_ref()) => {
-                self.exchange(call, self.bearer.header().await.map_err(Error::Login)?.as_ref(), deadline)
-                    .await
+        let exchange = async { self.read(self.send_signed_in(&pool, call, token).await?).await };
+        timeout(deadline, exchange).await.map_err(|_| Error::Timeout)?
+    }
+
+    /// Starts a watch. Holding the second value counts it as a stream of its connection.
+    pub(super) async fn open_stream(
+        &self,
+        call: &Call,
+    ) -> Result<(impl ResponseBody + use<>, Arc<Pool>), Error> {
+        let pool = self.pool_with_room(WATCHES_PER_CONNECTION);
+        let token = self.bearer.header().await.map_err(Error::Login)?;
+        let body = timeout(REQUEST_DEADLINE, self.send_signed_in(&pool, call, token))
+            .await
+            .map_err(|_| Error::Timeout)??;
+        Ok((body, pool))
+    }
+
+    /// If the server rejects a minted token, this tries once more with a new one.
+    async fn send_signed_in(
+        &self,
+        pool: &Pool,
+        call: &Call,
+        mut token: Option<HeaderValue>,
+    ) -> Result<impl ResponseBody + use<>, Error> {
+        let mut may_renew = true;
+        loop {
+            match self.send(pool, call, token.as_ref()).await {
+                Err(error)
+                    if may_renew && error.code() == Some(401) && self.bearer.reject(token.as_ref()) =>
+                {
+                    token = self.bearer.header().await.map_err(Error::Login)?;
+                    may_renew = false;
+                }
+                result => return result,
             }
-            result => result,
         }
     }
 
-    async fn exchange<T: DeserializeOwned>(
+    /// Returns the body of a successful response.
+    async fn send(
         &self,
+        pool: &Pool,
         call: &Call,
         token: Option<&HeaderValue>,
-        deadline: Duration,
-    ) -> Result<T, Error> {
-        if call.method != Method::GET && !self.fence.is_open() {
-            return Err(Error::Unreachable("this operator is no longer the leader".to_owned()));
-        }
-        let request = Request::builder()
-            .method(&call.method)
-            .uri(&call.path)
-            .header(header::ACCEPT, call.accept)
-            .header(header::CONTENT_TYPE, call.content_type)
-            .body(Body::from(call.body.clone()))
-            .map_err(|error| Error::from_transport(&error))?;
-        let exchange = async {
-            let (head, body) = self.send(&self.requests, request, token.cloned()).await?.into_parts();
-            Ok::<_, BoxError>((head, Limited::new(body, MAX_RESPONSE_BYTES).collect().await?.to_bytes()))
+    ) -> Result<impl ResponseBody + use<>, Error> {
+        let mut resends = 0;
+        let (head, body) = loop {
+            match pool.request(self.request(call, token)?).await {
+                Ok(response) => break response.into_parts(),
+                Err(error) if resends < MAX_RESENDS && was_not_processed(&error) => resends += 1,
+                Err(error) => return Err(Error::from_transport(&error)),
+            }
         };
-        let answer = timeout(deadline, exchange).await.map_err(|_| Error::Timeout)?;
-        let (head, body) = answer.map_err(|error| Error::from_transport(&*error))?;
         if head.status.is_success() {
-            return serde_json::from_slice(&body).map_err(|_| Error::NotKubernetes);
+            return Ok(body);
         }
+        let body = self.read(body).await?;
         if head.status == StatusCode::TOO_MANY_REQUESTS {
             let seconds =
                 head.headers.get(header::RETRY_AFTER).and_then(|value| value.to_str().ok()?.parse().ok());
             return Err(Error::Throttled(Duration::from_secs(seconds.unwrap_or(1).clamp(1, 10))));
         }
         // A gateway may echo the request's headers in its refusal.
-        let text = String::from_utf8_lossy(&body);
+        let text = String::from_utf8_lossy(body.json()?);
         let token = token.map(token_in).filter(|token| token.len() >= 8);
         Err(Error::from_response(
             head.status,
@@ -228,43 +273,86 @@ impl Transport {
         ))
     }
 
-    async fn send(
-        &self,
-        pool: &Pool,
-        mut request: Request<Body>,
-        token: Option<HeaderValue>,
-    ) -> Result<Response<impl BodyExt<Data = Bytes, Error: Into<BoxError>> + use<>>, BoxError> {
-        *request.uri_mut() = format!("{}{}", self.server(), request.uri()).parse()?;
-        request.headers_mut().insert(header::USER_AGENT, HeaderValue::from_static(USER_AGENT));
-        request.headers_mut().extend(token.map(|bearer| (header::AUTHORIZATION, bearer)));
-        Ok(pool.request(request).await?)
+    fn request(&self, call: &Call, token: Option<&HeaderValue>) -> Result<Request<Body>, Error> {
+        if call.method != Method::GET && !self.fence.is_open() {
+            return Err(Error::Unreachable("this operator is no longer the leader".to_owned()));
+        }
+        let mut request = Request::builder()
+            .method(&call.method)
+            .uri(format!("{}{}", self.server(), call.path))
+            .header(header::USER_AGENT, USER_AGENT)
+            .header(header::ACCEPT, call.accept)
+            .header(header::CONTENT_TYPE, call.content_type);
+        if let Some(token) = token {
+            request = request.header(header::AUTHORIZATION, token);
+        }
+        request.body(Body::from(call.body.clone())).map_err(|error| Error::from_transport(&error))
     }
 
-    /// A client for one watch, on a connection that has room for it.
-    pub(super) fn watch_client(self: &Arc<Self>) -> kube::Client {
-        let mut pools = self.watch_pools.lock();
-        let roomy = pools.iter().find(|pool| Arc::strong_count(pool) <= WATCHES_PER_CONNECTION).cloned();
-        let pool = roomy.unwrap_or_else(|| pools.push_mut(pool(&self.connector)).clone());
-        let transport = self.clone();
-        let service = tower::service_fn(move |request| {
-            let transport = transport.clone();
-            let pool = pool.clone();
-            async move {
-                let token = transport.bearer.header().await.map_err(Error::Login)?;
-                timeout(REQUEST_DEADLINE, transport.send(&pool, request, token)).await?
+    async fn read(&self, body: impl ResponseBody) -> Result<Buffer<'_>, Error> {
+        let mut body = pin!(body);
+        let mut buffer = self.budget.buffer();
+        while let Some(frame) = body.frame().await {
+            if let Some(data) = frame.map_err(|error| Error::from_transport(&*error.into()))?.data_ref() {
+                buffer.push(data).await?;
             }
-        });
-        kube::Client::new(service, "default")
+        }
+        buffer.json()?;
+        Ok(buffer)
+    }
+
+    fn pool_with_room(&self, streams: usize) -> Arc<Pool> {
+        let mut pools = self.pools.lock();
+        // The list itself holds one reference.
+        let with_room = pools.iter().find(|pool| Arc::strong_count(pool) <= streams).cloned();
+        with_room.unwrap_or_else(|| pools.push_mut(new_pool(&self.connector)).clone())
     }
 
     pub(super) fn report_trouble(&self) {
         self.on_trouble.wake();
     }
+
+    pub(super) fn note_if_oversized(&self, what: &str, error: &Error) {
+        if let Error::TooLarge(problem) = error {
+            let mut oversized = self.oversized.lock();
+            let is_first = oversized.replace((format!("{what} failed: {problem}"), Instant::now())).is_none();
+            if is_first {
+                self.report_trouble();
+            }
+        }
+    }
+
+    /// The last answer that was too large, if there was one within `period`.
+    pub fn oversized_within(&self, period: Duration) -> Option<String> {
+        let oversized = self.oversized.lock();
+        oversized.as_ref().filter(|(_, at)| at.elapsed() < period).map(|(message, _)| message.clone())
+    }
 }
 
-fn pool(connector: &HttpsConnector<Dialer>) -> Arc<Pool> {
+pub(super) trait ResponseBody: BodyExt<Data = Bytes, Error: Into<BoxError> + Send> + Send {}
+
+impl<B: BodyExt<Data = Bytes, Error: Into<BoxError> + Send> + Send> ResponseBody for B {}
+
+pub(super) fn parse<'a, T: Deserialize<'a>>(json: &'a [u8]) -> Result<T, Error> {
+    serde_json::from_slice(json).map_err(|_| Error::NotKubernetes)
+}
+
+/// A server that shuts down, or that spreads its load with `--goaway-chance`, refuses the streams that
+/// cross its GOAWAY. They had no effect, so even a write can be sent again.
+fn was_not_processed(error: &(dyn StdError + 'static)) -> bool {
+    let mut chain = std::iter::successors(Some(error), |&error| error.source());
+    chain.find_map(|error| error.downcast_ref::<h2::Error>()).is_some_and(|error| match error.reason() {
+        Some(h2::Reason::NO_ERROR) => error.is_go_away() && error.is_remote(),
+        reason => reason == Some(h2::Reason::REFUSED_STREAM),
+    })
+}
+
+fn new_pool(connector: &HttpsConnector<Dialer>) -> Arc<Pool> {
     let mut builder = Client::builder(TokioExecutor::new());
     builder.timer(TokioTimer::new()).pool_timer(TokioTimer::new());
     builder.http2_keep_alive_interval(PING_INTERVAL).http2_keep_alive_timeout(PING_INTERVAL);
+    builder
+        .http2_initial_stream_window_size(STREAM_WINDOW_BYTES)
+        .http2_initial_connection_window_size(CONNECTION_WINDOW_BYTES);
     Arc::new(builder.build(connector.clone()))
 }

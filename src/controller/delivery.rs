@@ -32,7 +32,7 @@ use super::{
 };
 use crate::{
     api::{Blocker, ClusterTarget, Delivery, FINALIZER, Key, Lifecycle, Reason},
-    cluster::Cluster,
+    cluster::{Cluster, Flow},
     engine::{Applier, ChangeSet, Convergence, Engine, Goal, Session, TargetObjects},
     object::Manager,
     plan::{
@@ -56,6 +56,7 @@ pub struct Reconciler {
     goal_changed: Waker,
     record: DeliveryRecord,
     engine: Engine,
+    flow: Flow,
     /// What the engine has done, until it is published as events and metrics.
     changes: ChangeSet,
     gates: Gates,
@@ -87,6 +88,7 @@ impl Reconcile for Reconciler {
         Self {
             record: DeliveryRecord::open(context.clone(), delivery.clone()),
             engine: new_engine(&context, delivery, &waker, &goal_changed),
+            flow: Flow::default(),
             changes: ChangeSet::new(),
             gates: Gates::default(),
             newest_objects: TargetObjects::default(),
@@ -162,7 +164,7 @@ impl Reconciler {
                 return Ok(unreadable.cloned().or(blocker).map(Report::from));
             }
         };
-        let session = Session::new(cluster.clone(), target.spec.cluster_id.is_some());
+        let session = Session::new(cluster.clone(), self.flow.clone(), target.spec.cluster_id.is_some());
         let inputs = Inputs { resolved, target: &target, session: &session, alarm };
         self.record.bind_to(&cluster, &resolved.manifest, &mut self.engine);
 

@@ -22,7 +22,7 @@ use super::{
 use crate::{
     api::{
         Blocker, ClusterTarget, FINALIZER, Key, Lifecycle, Reason,
-        condition::{Condition, READY},
+        condition::{Condition, DEGRADED, READY},
         target::ClusterTargetStatus,
     },
     cluster::{self, Cluster, ClusterId, Transport},
@@ -34,6 +34,8 @@ use crate::{
 
 /// With the probe's own deadline, this notices a silent cluster within 20 s.
 const HEARTBEAT: Duration = Duration::from_secs(10);
+/// Longer than the longest pause between retries, so that the condition stays while its cause does.
+const DEGRADED_FOR: Duration = Duration::from_mins(6);
 /// How long a deleted target waits to see whether its manifests are deleted too.
 const DELETION_GRACE: Duration = Duration::from_secs(5);
 
@@ -127,7 +129,11 @@ impl Reconcile for Reconciler {
         let status = self.status(&target, &cluster);
         let ids =
             target.status.as_ref().and_then(|old| old.cluster_id.clone()).zip(status.cluster_id.clone());
+        let was_degraded = Condition::find(target.conditions(), DEGRADED).is_some();
         let target = context.report(&context.targets, target, status).await?;
+        if let Some(degraded) = Condition::find(target.conditions(), DEGRADED).filter(|_| !was_degraded) {
+            context.events.publish(&*target, Reason::ResponseTooLarge, &degraded.message);
+        }
         if let Some((old, new)) = ids.filter(|(old, new)| old != new) {
             let message = format!("the cluster was replaced: its ID was {old}, and is {new}");
             context.events.publish(&*target, Reason::ClusterReplaced, &message);
@@ -307,8 +313,21 @@ impl Reconciler {
         };
         let ready =
             Condition::new(READY, cluster.is_ok(), reason, &message, target.generation(), Timestamp::now());
+        let oversized =
+            cluster.as_ref().ok().and_then(|cluster| cluster.transport.oversized_within(DEGRADED_FOR));
+        let degraded = oversized.map(|message| {
+            Condition::new(
+                DEGRADED,
+                true,
+                Reason::ResponseTooLarge,
+                &message,
+                target.generation(),
+                Timestamp::now(),
+            )
+        });
+        let conditions = [Some(ready), degraded].into_iter().flatten();
         ClusterTargetStatus {
-            conditions: vec![ready.following(target.conditions())],
+            conditions: conditions.map(|condition| condition.following(target.conditions())).collect(),
             observed_generation: target.generation(),
             server: self
                 .secret

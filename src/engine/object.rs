@@ -156,6 +156,8 @@ impl ObjectJob {
 
     pub async fn apply(&mut self, pending: PendingApply) -> JobResult {
         let PendingApply { attempt, observed, purpose } = pending;
+        let context = self.context.clone();
+        let reservation = context.session.reserve_for_apply(&self.object, context.revision.id).await;
         let watch_reported = self.subscribe();
         let apply = Apply {
             applier: &self.context.applier,
@@ -165,7 +167,9 @@ impl ObjectJob {
             policy: self.context.policy,
             waker: &attempt.waker,
         };
-        let failure = match apply.run(observed.as_ref()).await.map(|live| self.observe(&live)) {
+        let result = apply.run(observed.as_ref()).await.map(|live| self.observe(&live));
+        drop(reservation);
+        let failure = match result {
             Ok(observed) => {
                 self.retrier().succeeded(&attempt);
                 self.record_apply(&observed, purpose);

@@ -239,7 +239,7 @@ impl Remover<'_> {
         let api = self.session.object(kind, id);
         let mut if_gone = Outcome::Gone;
         for _ in 0..MAX_TRIES {
-            let live = api.get().await.map_err(|error| refused(&error))?;
+            let live = api.get().await.map_err(|error| refused(&error))?.map(Live::into_metadata);
             let Some(live) = live.filter(|live| !wanted_uids.contains(live.uid())) else {
                 return Ok(if_gone);
             };

@@ -6,13 +6,16 @@ use serde_json::Value;
 
 use super::{Preview, dry_run::DryRun};
 use crate::{
-    cluster::{Cluster, Error, Guard, KindState, ObjectApi, ServedKind, Watch, WatchScope},
-    object::{Gvk, Live, Manager, ObjectId},
+    cluster::{
+        Cluster, Error, Flow, Guard, KindState, ObjectApi, Reservation, ServedKind, Watch, WatchScope,
+    },
+    object::{Desired, Digest, Gvk, Live, Manager, ObjectId},
 };
 
 #[derive(Clone)]
 pub struct Session {
     cluster: Arc<Cluster>,
+    flow: Flow,
     mode: Mode,
 }
 
@@ -27,18 +30,22 @@ enum Mode {
 
 impl Session {
     /// `is_pinned` tells whether the ClusterTarget sets `spec.clusterID`.
-    pub fn new(cluster: Arc<Cluster>, is_pinned: bool) -> Self {
-        Self { cluster, mode: if is_pinned { Mode::WritePinned } else { Mode::Write } }
+    pub fn new(cluster: Arc<Cluster>, flow: Flow, is_pinned: bool) -> Self {
+        Self { cluster, flow, mode: if is_pinned { Mode::WritePinned } else { Mode::Write } }
     }
 
     /// A session that changes nothing and watches nothing.
     pub fn dry_run(cluster: Arc<Cluster>) -> Self {
-        Self { cluster, mode: Mode::DryRun(Arc::default()) }
+        Self { cluster, flow: Flow::default(), mode: Mode::DryRun(Arc::default()) }
     }
 
     /// The dry run of `other`, continued over another connection to the same cluster.
     pub fn dry_run_beside(cluster: Arc<Cluster>, other: &Self) -> Self {
-        Self { cluster, mode: Mode::DryRun(other.overlay().cloned().unwrap_or_default()) }
+        Self {
+            cluster,
+            flow: Flow::default(),
+            mode: Mode::DryRun(other.overlay().cloned().unwrap_or_default()),
+        }
     }
 
     pub fn cluster(&self) -> &Cluster {
@@ -57,6 +64,10 @@ impl Session {
     /// Another cluster may have taken the address since the ClusterTarget last looked.
     pub(super) async fn confirm_cluster_id(&self) -> bool {
         !matches!(self.mode, Mode::WritePinned) || self.cluster.has_same_id().await
+    }
+
+    pub(super) async fn reserve_for_apply(&self, object: &Desired, revision: Digest) -> Reservation<'_> {
+        self.cluster.transport.budget.reserve_for_apply(object.size, revision).await
     }
 
     /// `None` if the kind is not served at this version.
@@ -91,7 +102,7 @@ impl Session {
     }
 
     pub(super) fn object<'a>(&'a self, kind: &'a ServedKind, id: &'a ObjectId) -> ObjectSession<'a> {
-        let api = self.cluster.object(kind, id);
+        let api = self.cluster.object(kind, id, &self.flow);
         match self.overlay() {
             Some(overlay) => ObjectSession { api: api.dry_run(), overlay: Some(overlay) },
             None => ObjectSession { api, overlay: None },

@@ -52,6 +52,16 @@ impl Live {
         self.0["metadata"][field].as_str().unwrap_or_default()
     }
 
+    /// These are kept for each object, so one of an absurd length counts as missing.
+    fn identifier(&self, field: &str) -> &str {
+        Some(self.meta(field)).filter(|text| text.len() <= 128).unwrap_or_default()
+    }
+
+    /// Drops the content, which may be large.
+    pub fn into_metadata(mut self) -> Self {
+        Self(serde_json::json!({"metadata": self.0["metadata"].take()}))
+    }
+
     pub fn name(&self) -> &str {
         self.meta("name")
     }
@@ -61,11 +71,11 @@ impl Live {
     }
 
     pub fn uid(&self) -> &str {
-        self.meta("uid")
+        self.identifier("uid")
     }
 
     pub fn resource_version(&self) -> &str {
-        self.meta("resourceVersion")
+        self.identifier("resourceVersion")
     }
 
     pub fn is_deleting(&self) -> bool {

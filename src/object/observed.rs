@@ -38,6 +38,13 @@ impl Observed {
         }
     }
 
+    pub fn heap_bytes(&self) -> usize {
+        self.uid.len()
+            + self.resource_version.len()
+            + self.health.heap_bytes()
+            + size_of_val(&*self.fingerprints)
+    }
+
     pub fn fingerprint(&self, manager: &Manager) -> Option<Digest> {
         let name = Digest::of([manager.as_str()]);
         self.fingerprints

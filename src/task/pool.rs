@@ -3,6 +3,7 @@
 use std::sync::{Arc, LazyLock};
 
 use futures::{StreamExt, stream::BoxStream};
+use tokio::sync::Semaphore;
 
 /// One API server takes about this many requests at a time usefully.
 const WIDTH: usize = 16;
@@ -34,8 +35,14 @@ where
     futures::stream::iter(jobs).buffer_unordered(batch.width()).inspect(move |_| _ = &batch).boxed()
 }
 
-/// Runs work that may take long off the async threads.
+/// Runs CPU work off the async threads, a few pieces at a time, because each may need much memory.
 pub async fn run_blocking<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> T {
+    static THREADS: Semaphore = Semaphore::const_new(4);
+    let permit = THREADS.acquire().await;
+    let work = move || {
+        let _permit = permit;
+        work()
+    };
     match tokio::task::spawn_blocking(work).await.map_err(tokio::task::JoinError::try_into_panic) {
         Ok(value) => value,
         Err(Ok(panic)) => std::panic::resume_unwind(panic),

@@ -142,7 +142,7 @@ fn after_410_gone_both_clusters_are_listed_again_and_what_was_missed_is_acted_on
         api.until(&format!("ConfigMap/{name}"), |object| object["data"]["key"] == value);
     }
     // One list fills each cache at the start, and the second follows the 410.
-    for watched in ["/managedmanifests?", "/configmaps?&labelSelector"] {
+    for watched in ["/managedmanifests?", "/configmaps?labelSelector"] {
         let requests = management.server.requests();
         let lists = requests.iter().filter(|request| request.verb == "list" && request.uri.contains(watched));
         assert_eq!(lists.count(), 2, "{watched}");

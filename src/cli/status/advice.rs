@@ -23,6 +23,7 @@ pub fn on(reason: Reason) -> Option<&'static str> {
             "Put a fresh credential into the Secret. With spec.auth it will not run out again."
         }
         Reason::ClusterMismatch => "If this is the cluster that you mean, update spec.clusterID.",
+        Reason::ResponseTooLarge => "Check what answers at this address, and how many objects it has.",
         Reason::WaitingForNodes => "Wait for the nodes, or lower spec.minReadyNodes.",
         Reason::NoTargets => "Label a ClusterTarget in this namespace to match, or change the selector.",
         Reason::WaitingForTarget => "Create the ClusterTarget in this namespace, or correct spec.targetRef.",

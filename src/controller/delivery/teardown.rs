@@ -136,7 +136,12 @@ impl Reconciler {
         let awaits_successor =
             !alarm.is_due_or_set(teardown.started + teardown::successor_timeout(&manifest.spec));
         let policy = teardown::removal_policy(&manifest.spec, awaits_successor);
-        let inputs = Inputs { resolved, target: &target, session: &Session::new(cluster, false), alarm };
+        let inputs = Inputs {
+            resolved,
+            target: &target,
+            session: &Session::new(cluster, self.flow.clone(), false),
+            alarm,
+        };
         let findings = tokio::select! {
             findings = self.remove_all(inputs, policy) => findings?,
             // Requests that hang on a dead connection must not keep the teardown from using a new one.
