@@ -27,7 +27,10 @@ use self::{
         resolve::ResolvedManifest,
         revision_store::{self, RevisionStore},
     },
-    runtime::{digest_key, runner, sources::SourceReader, store::Store, watches::Watches},
+    runtime::{
+        digest_key, namespaces::ServedNamespaces, runner, sources::SourceReader, store::Store,
+        watches::Watches,
+    },
     target::connection::Connections,
 };
 pub use self::{
@@ -40,7 +43,7 @@ use crate::{
     cluster::{Fence, TransportOptions},
     credentials::Policy,
     object::DigestKey,
-    task::WatchMap,
+    task::{Waker, WatchMap},
     telemetry::{Events, Metrics, logs::cause},
 };
 
@@ -61,6 +64,7 @@ impl OperatorSettings {
 struct Context {
     client: Client,
     settings: OperatorSettings,
+    namespaces: Arc<ServedNamespaces>,
     targets: Arc<Store<ClusterTarget>>,
     manifests: Arc<Store<ManagedManifest>>,
     deliveries: Arc<Store<Delivery>>,
@@ -101,9 +105,18 @@ impl Error {
 pub struct Controllers {
     _watches: Watches,
     _runners: Vec<AbortOnDropHandle<()>>,
+    restored: Waker,
 }
 
-/// Returns once every cache is filled, so that no reconcile takes an unread resource for a missing one.
+impl Controllers {
+    /// Returns when the management cluster turns out to have been restored from a backup. Nothing that the
+    /// controllers remember can be trusted then, so they must be started anew.
+    pub async fn until_restored(self) {
+        self.restored.woken().await;
+    }
+}
+
+/// Returns once the caches are filled for every namespace that the operator may read.
 pub async fn start(
     client: Client,
     settings: OperatorSettings,
@@ -111,10 +124,12 @@ pub async fn start(
     events: Events,
     metrics: Arc<Metrics>,
 ) -> Controllers {
-    let mut watches = Watches::new(client.clone(), settings.namespaces.clone());
-    let (targets, target_events) = Store::new(client.clone(), metrics.clone());
-    let (manifests, manifest_events) = Store::new(client.clone(), metrics.clone());
-    let (deliveries, delivery_events) = Store::new(client.clone(), metrics.clone());
+    let namespaces = Arc::new(ServedNamespaces::new(metrics.clone()));
+    let restored = Waker::default();
+    let mut watches = Watches::new(client.clone(), settings.namespaces.clone(), namespaces.clone());
+    let (targets, target_events) = Store::new(client.clone(), restored.clone(), metrics.clone());
+    let (manifests, manifest_events) = Store::new(client.clone(), restored.clone(), metrics.clone());
+    let (deliveries, delivery_events) = Store::new(client.clone(), restored.clone(), metrics.clone());
     let sources = Arc::new(SourceReader::new(client.clone()));
     targets.watch(&mut watches);
     manifests.watch(&mut watches);
@@ -123,7 +138,7 @@ pub async fn start(
     // The watches list in the background meanwhile.
     let digest_key = digest_key::load(&client).await;
     let revisions = RevisionStore::open(client.clone(), &settings, digest_key.clone()).await;
-    watches.listed().await;
+    namespaces.settled().await;
 
     let context = Arc::new(Context {
         digest_key,
@@ -131,6 +146,7 @@ pub async fn start(
         transport_options: TransportOptions { environment: Arc::new(Environment::of_process()), fence },
         client,
         settings,
+        namespaces,
         targets,
         manifests,
         deliveries,
@@ -149,5 +165,5 @@ pub async fn start(
         runner::run::<delivery::Reconciler>(context, delivery_events).boxed(),
     ];
     let runners = runners.into_iter().map(|runner| AbortOnDropHandle::new(tokio::spawn(runner)));
-    Controllers { _watches: watches, _runners: runners.collect() }
+    Controllers { _watches: watches, _runners: runners.collect(), restored }
 }

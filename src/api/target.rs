@@ -6,7 +6,11 @@ use kube::{CustomResource, KubeSchema};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{DATA_KEY_PATTERN, NAME_PATTERN, auth::Auth, condition::Condition};
+use super::{
+    DATA_KEY_PATTERN, NAME_PATTERN,
+    auth::Auth,
+    condition::{Condition, READY},
+};
 
 /// Where the cluster is and how to sign in to it.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, CustomResource, KubeSchema)]
@@ -132,6 +136,13 @@ pub struct ClusterTargetStatus {
 }
 
 impl ClusterTarget {
+    pub fn is_connected(&self) -> bool {
+        self.status
+            .as_ref()
+            .and_then(|status| Condition::find(&status.conditions, READY))
+            .is_some_and(Condition::holds)
+    }
+
     /// The ID and the address of its cluster, as far as its status has them.
     pub fn cluster_identifiers(&self) -> Vec<String> {
         self.status

@@ -89,14 +89,23 @@ pub async fn run(args: Args, cluster: &management::Connector) -> Result<(), Erro
         None
     };
     let work = async || {
-        let client = client.clone();
-        let settings = settings.clone();
-        let _controllers =
-            controller::start(client, settings, fence.clone(), events.clone(), metrics.clone()).await;
-        tracing::info!("ready");
-        metrics.note_leading(true);
-        ready.wake();
-        std::future::pending::<()>().await;
+        loop {
+            let controllers = controller::start(
+                client.clone(),
+                settings.clone(),
+                fence.clone(),
+                events.clone(),
+                metrics.clone(),
+            )
+            .await;
+            tracing::info!("ready");
+            metrics.note_leading(true);
+            ready.wake();
+            controllers.until_restored().await;
+            tracing::warn!(
+                "the management cluster was restored from a backup; starting over from what it has now"
+            );
+        }
     };
     let operate = async {
         let Some(election) = &election else { return work().await };

@@ -181,6 +181,7 @@ impl Transport {
             match slot.run(Box::pin(self.fetch_now(call, REQUEST_DEADLINE))).await {
                 Err(Error::Throttled(pause)) if retries_left > 0 => tokio::time::sleep(pause).await,
                 Err(error) if error.is_connection_trouble() => {
+                    tracing::debug!(%error, "request failed");
                     self.report_trouble();
                     return Err(error);
                 }

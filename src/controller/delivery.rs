@@ -316,6 +316,8 @@ impl Reconciler {
         if revision.template.fixed().is_none() {
             self.publisher
                 .publish(Substituted { revision: revision.name_for(&values), objects: objects.clone().ok() });
+        } else {
+            self.publisher.withdraw();
         }
         Ok(Goal { revision, objects: objects?, is_newest: true })
     }

@@ -2,6 +2,7 @@
 
 pub mod digest_key;
 pub mod leader;
+pub mod namespaces;
 pub mod runner;
 pub mod sources;
 pub mod store;

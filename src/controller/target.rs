@@ -196,7 +196,7 @@ impl Reconciler {
             .slot
             .last()
             .is_some_and(|old| old.transport.settings.address.trust != new.settings.address.trust);
-        target.ready().is_some_and(Condition::holds) && (has_new_server || has_new_ca)
+        target.is_connected() && (has_new_server || has_new_ca)
     }
 
     /// `transport` is the one to use from now on, if there is one.

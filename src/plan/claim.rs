@@ -76,6 +76,12 @@ pub fn claim(
     peers.into_iter().find(wants).map_or(Claim::None, |peer| Claim::Wanted(peer.manifest))
 }
 
+/// Whether a manifest on another ClusterTarget for the same cluster can hold back a prune by wanting the
+/// object. Anybody can write an address into a Secret, so a target in another namespace must be connected.
+pub fn may_want(is_same_namespace: bool, is_connected: bool) -> bool {
+    is_same_namespace || is_connected
+}
+
 /// Somebody whose value for a field must not be overwritten.
 #[derive(Debug, PartialEq, Eq)]
 pub enum Rival {

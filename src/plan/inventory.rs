@@ -342,6 +342,19 @@ mod tests {
     }
 
     #[test]
+    fn names_count_at_the_length_at_which_they_are_stored() {
+        let fits = |name: &str| {
+            let entry = Entry { version: "v1".to_owned(), ..Entry::default() };
+            let entries = (0..5000).map(|number| (id(&format!("{name}{number}")), entry.clone()));
+            Inventory { entries: entries.collect(), ..Inventory::default() }.fits()
+        };
+        assert!(fits(&"a".repeat(95)));
+        for name in ["a".repeat(110), " ".repeat(40), "é".repeat(20), "<".repeat(20), "\"".repeat(60)] {
+            assert!(!fits(&name), "{name}");
+        }
+    }
+
+    #[test]
     fn stored_lines_open_whole() {
         let lines = [
             "/Namespace//a v1 sent adopted uid=u1 digest=00000000000000ff fields=0123456789abcdef orphan",

@@ -50,6 +50,7 @@ pub struct Metrics {
     durations: Family<Label, Histogram>,
     errors: Family<Label, Counter>,
     leader: Gauge,
+    namespaces: Family<[(&'static str, String); 1], Gauge>,
     /// When each target's credential runs out, in seconds since 1970.
     expiries: Mutex<HashMap<Key, i64>>,
     next_expiry: Family<[(&'static str, &'static str); 0], Gauge>,
@@ -64,6 +65,7 @@ impl Default for Metrics {
             durations: Family::new_with_constructor(|| Histogram::new(exponential_buckets(0.001, 4.0, 9))),
             errors: Family::default(),
             leader: Gauge::default(),
+            namespaces: Family::default(),
             expiries: Mutex::default(),
             next_expiry: Family::default(),
         };
@@ -86,6 +88,8 @@ impl Default for Metrics {
             metrics.errors.clone(),
         );
         registry.register("leader", "1 while this process runs the controllers", metrics.leader.clone());
+        let help = "1 while the operator can read all that it needs in a namespace of --namespaces";
+        registry.register("namespace_served", help, metrics.namespaces.clone());
         let help = "When the first credential runs out, of those that tell. Absent if none does";
         registry.register_with_unit(
             "credentials_expiry_timestamp",
@@ -116,6 +120,11 @@ impl Metrics {
 
     pub fn note_leading(&self, leads: bool) {
         self.leader.set(leads.into());
+    }
+
+    /// The label is not called `namespace`, because Prometheus sets that to the pod's.
+    pub fn note_namespace(&self, namespace: &str, is_served: bool) {
+        self.namespaces.get_or_create(&[("name", namespace.to_owned())]).set(is_served.into());
     }
 
     pub fn note_expiry(&self, target: &Key, at: Option<Timestamp>) {

@@ -268,7 +268,7 @@ spec:
                 description: The UID of the `kube-system` namespace of the cluster last connected to.
                 type: string
               conditions:
-                description: "`Ready` is true while the cluster answers and accepts the credentials."
+                description: "`Ready` is true while the cluster answers and accepts the credentials. `Degraded` is present while its answers are too large."
                 items:
                   description: One aspect of the resource's state.
                   properties:

@@ -74,6 +74,12 @@ spec:
           labels: {severity: warning}
           annotations:
             summary: A target's credential runs out within a day, and nothing has been renewing it.
+        - alert: WhenreadyNamespaceNotServed
+          expr: whenready_namespace_served{ {{- $own -}} } == 0 and on (instance) whenready_leader{ {{- $own -}} } == 1
+          for: 5m
+          labels: {severity: warning}
+          annotations:
+            summary: The operator may not read a namespace that it should serve, so nothing there is delivered or repaired. The log says which right is missing.
         - alert: WhenreadyManagementErrors
           expr: sum(rate(whenready_reconcile_errors_total{ {{- $own -}} }[5m])) > 0
           for: 15m

@@ -205,6 +205,7 @@ impl Builder<'_> {
             Some(session) => session.cluster().identifiers(),
             None => target.map(ClusterTarget::cluster_identifiers).unwrap_or_default(),
         };
+        let is_connected = session.is_some() || target.is_some_and(ClusterTarget::is_connected);
         // What was sent to a cluster that has since been replaced is forgotten.
         let stored = self.stored.get(&pair).and_then(|delivery| delivery.status.as_ref()).filter(|status| {
             let current = session.and_then(|session| session.cluster().id.as_ref());
@@ -217,7 +218,7 @@ impl Builder<'_> {
             Some(_) if session.is_none() => DesiredState::Unreadable,
             _ => self.desired_state(&pair, target, session.as_ref()).await,
         };
-        SimulatedPeer { manifest: pair.0, cluster_identifiers, desired, inventory }
+        SimulatedPeer { manifest: pair.0, cluster_identifiers, is_connected, desired, inventory }
     }
 
     async fn desired_state(

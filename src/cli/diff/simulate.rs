@@ -18,7 +18,7 @@ use crate::{
     engine::{Applier, ChangeKind, ChangeSet, Convergence, Engine, Goal, InventoryStore, Peers, Session},
     object::{Manager, ObjectId},
     plan::{
-        claim::{DesiredState, ManagerState, Peer},
+        claim::{self, DesiredState, ManagerState, Peer},
         inventory::Inventory,
         removal::{KeepReason, RemovalPolicy},
         report::Findings,
@@ -155,6 +155,7 @@ pub struct SimulatedPeer {
     pub manifest: Key,
     /// The ID and the address of its cluster, as far as they are known.
     pub cluster_identifiers: Vec<String>,
+    pub is_connected: bool,
     pub desired: DesiredState,
     pub inventory: Inventory,
 }
@@ -211,7 +212,11 @@ impl Peers for PeersOf {
         let Self(excluded, table) = self;
         let peers = table.peers.lock();
         let names = cluster.identifiers();
-        let others = peers.iter().filter(|(manager, peer)| *manager != excluded && peer.is_on(&names));
+        let others = peers.iter().filter(|(manager, peer)| {
+            *manager != excluded
+                && peer.is_on(&names)
+                && claim::may_want(manager.namespace() == excluded.namespace(), peer.is_connected)
+        });
         others.map(|(_, peer)| peer.for_object(id)).collect()
     }
 }

@@ -21,7 +21,7 @@ use crate::{
     engine::Peers,
     object::{Digest, Manager, ObjectId},
     plan::{
-        claim::{DesiredState, ManagerState, Peer},
+        claim::{self, DesiredState, ManagerState, Peer},
         inventory::Inventory,
     },
     render::Objects,
@@ -96,7 +96,7 @@ impl ClusterPeers {
 
 impl Peers for ClusterPeers {
     fn manager_state(&self, manager: &Manager, id: &ObjectId, waker: &Waker) -> ManagerState {
-        if !self.context.settings.serves(manager.namespace()) {
+        if !self.context.namespaces.is_served(manager.namespace(), waker) {
             return ManagerState::UnservedNamespace;
         }
         // While a Delivery is being replaced there are two, and either may have the inventory.
@@ -116,8 +116,12 @@ impl Peers for ClusterPeers {
             if target == self.target {
                 return delivery.manifest_key() != self.manifest;
             }
-            let target = context.targets.get(&target, waker);
-            target.is_some_and(|target| target.cluster_identifiers().iter().any(|name| names.contains(name)))
+            let is_same_namespace = target.namespace == self.target.namespace;
+            context.namespaces.is_served(&target.namespace, waker)
+                && context.targets.get(&target, waker).is_some_and(|target| {
+                    claim::may_want(is_same_namespace, target.is_connected())
+                        && target.cluster_identifiers().iter().any(|name| names.contains(name))
+                })
         };
         let deliveries = candidates.iter().filter_map(|key| context.deliveries.get(key, waker));
         deliveries.filter(is_peer).map(|delivery| self.peer(&delivery, id, waker)).collect()

@@ -1,13 +1,15 @@
 //! Reads a manifest and its sources into a [`Revision`], once for all of its Deliveries.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
 use kube::ResourceExt;
+use tokio::time::Instant;
 
 use super::{history::History, suspension};
 use crate::{
     api::{
-        Blocker, ClusterTarget, Delivery, Key, Lifecycle, ManagedManifest, Readiness, manifest::SourceVersion,
+        Blocker, ClusterTarget, Delivery, Key, Lifecycle, ManagedManifest, Readiness, Reason,
+        manifest::SourceVersion,
     },
     controller::{Context, Error, runtime::sources::SourceCache},
     object::Digest,
@@ -15,6 +17,9 @@ use crate::{
     render::{Revision, Sources},
     task::{Alarm, Waker, run_blocking},
 };
+
+/// How long a source may fail to be read before the manifest reports it.
+const SOURCE_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// Deliveries follow this instead of the ManagedManifest, so that its status writes do not wake them.
 pub struct ResolvedManifest {
@@ -82,12 +87,19 @@ pub struct Resolver {
     key: Key,
     waker: Waker,
     sources: SourceCache,
+    /// When reading a source began to fail.
+    failing_since: Option<Instant>,
     last: Option<Arc<ResolvedManifest>>,
+}
+
+enum SourceState {
+    Read(Sources),
+    Unreadable(Blocker),
 }
 
 impl Resolver {
     pub fn new(context: Arc<Context>, key: Key, waker: Waker) -> Self {
-        Self { context, key, waker, sources: SourceCache::default(), last: None }
+        Self { context, key, waker, sources: SourceCache::default(), failing_since: None, last: None }
     }
 
     pub async fn refresh(
@@ -96,20 +108,18 @@ impl Resolver {
         history: &mut History,
         alarm: &Alarm,
     ) -> Result<Arc<ResolvedManifest>, Error> {
-        let sources =
-            self.sources.refresh(&self.context.sources, &self.key, manifest.spec.sources(), &self.waker);
-        let sources = match sources.await {
-            // A deletion goes by the inventory, and must end even if a source can never be read.
-            Err(_) if manifest.is_deleting() => Sources::new(),
-            result => result?,
+        let (sources, unreadable) = match self.read_sources(manifest, alarm).await? {
+            SourceState::Read(sources) => (sources, None),
+            SourceState::Unreadable(blocker) => (Sources::new(), Some(blocker)),
         };
         let cycle = self.cycle(manifest);
+        let blocker = cycle.clone().or(unreadable);
         let versions = source_versions(&sources);
-        let input_versions = input_versions(manifest, &versions, cycle.as_ref());
+        let input_versions = input_versions(manifest, &versions, blocker.as_ref());
         let unchanged = self.last.as_ref().filter(|last| last.input_versions == input_versions);
-        let revision = match (unchanged, &cycle) {
+        let revision = match (unchanged, blocker) {
             (Some(last), _) => last.revision.clone(),
-            (None, Some(cycle)) => Err(cycle.clone()),
+            (None, Some(blocker)) => Err(blocker),
             (None, None) => {
                 let key = self.key.clone();
                 let manifest = manifest.clone();
@@ -137,6 +147,34 @@ impl Resolver {
         });
         self.context.resolved.set(&self.key, resolved.clone());
         Ok(self.last.insert(resolved).clone())
+    }
+
+    /// A failure that lasts becomes the manifest's state, so that its status tells of it and other manifests
+    /// do not wait for it to be resolved.
+    async fn read_sources(
+        &mut self,
+        manifest: &ManagedManifest,
+        alarm: &Alarm,
+    ) -> Result<SourceState, Error> {
+        let result = self
+            .sources
+            .refresh(&self.context.sources, &self.key, manifest.spec.sources(), &self.waker)
+            .await;
+        let error = match result {
+            Ok(sources) => {
+                self.failing_since = None;
+                return Ok(SourceState::Read(sources));
+            }
+            Err(error) => error,
+        };
+        // A deletion goes by the inventory, so it need not wait for a source.
+        if self.failing_since.get_or_insert_with(Instant::now).elapsed() < SOURCE_TIMEOUT
+            && !manifest.is_deleting()
+        {
+            return Err(error);
+        }
+        alarm.set(Instant::now() + SOURCE_TIMEOUT);
+        Ok(SourceState::Unreadable(Blocker::new(Reason::WaitingForSource, error.to_string())))
     }
 
     fn cycle(&self, manifest: &Arc<ManagedManifest>) -> Option<Blocker> {
@@ -168,9 +206,13 @@ fn source_versions(sources: &Sources) -> Vec<SourceVersion> {
 }
 
 /// Format version 1 named revisions this way, so the construction must never change.
-fn input_versions(manifest: &ManagedManifest, sources: &[SourceVersion], cycle: Option<&Blocker>) -> String {
+fn input_versions(
+    manifest: &ManagedManifest,
+    sources: &[SourceVersion],
+    blocker: Option<&Blocker>,
+) -> String {
     let sources =
         sources.iter().map(|source| format!("{}/{}@{}", source.kind, source.name, source.resource_version));
-    let parts = sources.chain(manifest.uid()).chain(cycle.map(|cycle| cycle.message.clone()));
+    let parts = sources.chain(manifest.uid()).chain(blocker.map(|blocker| blocker.message.clone()));
     format!("{}-{}", manifest.generation(), Digest::of(parts))
 }

@@ -54,6 +54,11 @@ async fn run_one<R: Reconcile>(context: Arc<Context>, key: Key) {
     let mut backoff = Backoff::default();
     loop {
         waker.reset();
+        if !context.namespaces.is_served(&key.namespace, &waker) {
+            state = None;
+            waker.woken().await;
+            continue;
+        }
         let Some(resource) = R::store(&context).get(&key, &waker) else { return };
         let reconciler = state.get_or_insert_with(|| R::new(context.clone(), &resource, waker.clone()));
         let alarm = Alarm::default();

@@ -14,9 +14,9 @@ use kube::{
 use parking_lot::Mutex;
 use serde::{Deserialize, Deserializer, Serialize, de::DeserializeOwned};
 use serde_json::value::RawValue;
-use tokio::sync::mpsc;
+use tokio::{sync::mpsc, time::Instant};
 
-use super::watches::Watches;
+use super::{namespaces, watches::Watches};
 use crate::{
     api::{
         ClusterTarget, Delivery, Key, ManagedManifest,
@@ -121,18 +121,26 @@ pub struct Store<K: StoredKind> {
     /// Notified only when a resource is new under an index key.
     additions: Signal<IndexKey>,
     lifecycle: mpsc::UnboundedSender<Key>,
+    /// Fires when a resource has gone back to an earlier state.
+    restored: Waker,
     metrics: Arc<Metrics>,
 }
 
 struct Indexed<K> {
     resources: HashMap<Key, Arc<K>>,
     index: HashMap<IndexKey, BTreeSet<Key>>,
+    /// When the operator last wrote each resource.
+    written_at: HashMap<Key, Instant>,
 }
 
 impl<K: StoredKind> Store<K> {
-    pub fn new(client: Client, metrics: Arc<Metrics>) -> (Arc<Self>, LifecycleEvents) {
+    pub fn new(client: Client, restored: Waker, metrics: Arc<Metrics>) -> (Arc<Self>, LifecycleEvents) {
         let (lifecycle, receiver) = mpsc::unbounded_channel();
-        let state = Mutex::new(Indexed { resources: HashMap::new(), index: HashMap::new() });
+        let state = Mutex::new(Indexed {
+            resources: HashMap::new(),
+            index: HashMap::new(),
+            written_at: HashMap::new(),
+        });
         (
             Arc::new(Self {
                 client,
@@ -140,6 +148,7 @@ impl<K: StoredKind> Store<K> {
                 changes: Signal::default(),
                 additions: Signal::default(),
                 lifecycle,
+                restored,
                 metrics,
             }),
             receiver,
@@ -176,20 +185,39 @@ impl<K: StoredKind> Store<K> {
     }
 
     pub fn watch(self: &Arc<Self>, watches: &mut Watches) {
-        watches.add(|scope| {
+        watches.add(|namespace| {
             let store = self.clone();
             let mut listed = HashSet::new();
+            let mut list_started = Instant::now();
             move |event: Event<Lenient<K>>| match event {
-                Event::Init => listed.clear(),
+                Event::Init => {
+                    listed.clear();
+                    list_started = Instant::now();
+                }
                 Event::InitApply(resource) => {
+                    if store.has_gone_back(&resource, list_started) {
+                        store.restored.wake();
+                    }
                     listed.insert(Key::of(&resource));
                     store.observe(resource);
                 }
-                Event::InitDone => store.retain(scope.as_deref(), &std::mem::take(&mut listed)),
+                Event::InitDone => store.retain(&namespace, &std::mem::take(&mut listed)),
                 Event::Apply(resource) => store.observe(resource),
                 Event::Delete(resource) => store.replace(&Key::of(&resource), None, |_| true),
             }
         });
+    }
+
+    /// A list shows the latest state. It can be behind the cache only if the operator has written since the
+    /// list began, or if the management cluster was restored from a backup.
+    fn has_gone_back(&self, listed: &Lenient<K>, list_started: Instant) -> bool {
+        let key = Key::of(listed);
+        let state = self.state.lock();
+        let Some(cached) = state.resources.get(&key).filter(|cached| cached.uid() == listed.uid()) else {
+            return false;
+        };
+        let is_behind = follows(&**cached, listed) || listed.meta().generation < cached.meta().generation;
+        is_behind && state.written_at.get(&key).is_none_or(|at| *at < list_started)
     }
 
     fn observe(&self, resource: Lenient<K>) {
@@ -215,14 +243,19 @@ impl<K: StoredKind> Store<K> {
         let resource = slim(resource);
         let is_news =
             |old: Option<&K>| old.is_some_and(|old| old.uid() == resource.uid() && follows(&*resource, old));
-        self.replace(&Key::of(&*resource), Some(resource.clone()), is_news);
+        let key = Key::of(&*resource);
+        let mut state = self.state.lock();
+        if state.resources.contains_key(&key) {
+            state.written_at.insert(key.clone(), Instant::now());
+        }
+        drop(state);
+        self.replace(&key, Some(resource.clone()), is_news);
         resource
     }
 
-    fn retain(&self, namespace: Option<&str>, listed: &HashSet<Key>) {
-        let is_gone = |key: &&Key| {
-            namespace.is_none_or(|namespace| namespace == key.namespace) && !listed.contains(*key)
-        };
+    fn retain(&self, namespace: &str, listed: &HashSet<Key>) {
+        let is_gone =
+            |key: &&Key| [namespaces::ALL, &key.namespace].contains(&namespace) && !listed.contains(*key);
         let gone: Vec<_> = self.state.lock().resources.keys().filter(is_gone).cloned().collect();
         gone.iter().for_each(|key| self.replace(key, None, |_| true));
     }
@@ -233,6 +266,9 @@ impl<K: StoredKind> Store<K> {
             return;
         }
         let old = state.resources.remove(key);
+        if new.is_none() {
+            state.written_at.remove(key);
+        }
         let mut touched = vec![IndexKey::Named(key.clone())];
         for index_key in old.iter().flat_map(|old| old.index_keys()) {
             if state.index.get_mut(&index_key).is_some_and(|keys| keys.remove(key) && keys.is_empty()) {
@@ -272,9 +308,8 @@ impl<K: StoredKind> Drop for Store<K> {
     }
 }
 
-fn follows<K: Resource>(new: &K, old: &K) -> bool {
-    let version = |resource: &K| resource.resource_version().unwrap_or_default();
-    is_later(&version(new), &version(old))
+fn follows(new: &impl Resource, old: &impl Resource) -> bool {
+    is_later(&new.resource_version().unwrap_or_default(), &old.resource_version().unwrap_or_default())
 }
 
 /// Drops the metadata that is as large as the resource itself.

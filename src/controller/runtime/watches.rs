@@ -1,6 +1,6 @@
 //! Watches on the management cluster.
 
-use std::{fmt::Debug, pin::pin, time::Duration};
+use std::{fmt::Debug, sync::Arc, time::Duration};
 
 use futures::StreamExt;
 use k8s_openapi::NamespaceResourceScope;
@@ -12,86 +12,112 @@ use serde::de::DeserializeOwned;
 use tokio::time::Instant;
 use tokio_util::task::AbortOnDropHandle;
 
-use crate::{
-    plan::retry::RetryPolicy,
-    task::{Backoff, Waker},
-    telemetry::logs::cause,
-};
+use super::namespaces::{self, CacheState, ServedNamespaces};
+use crate::{plan::retry::RetryPolicy, task::Backoff, telemetry::logs::cause};
 
-/// A watch is renewed this often, which also bounds how long a silent server goes unnoticed.
+/// A watch is renewed this often, which also bounds how long a silent server or a lost right goes unnoticed.
 const RENEWAL_SECONDS: u32 = 60;
 const WARNING_INTERVAL: Duration = Duration::from_secs(30);
+/// An API server that has just started may refuse everybody until it has read the RBAC rules.
+const REFUSAL_GRACE: Duration = Duration::from_secs(5);
 
 /// Dropping this stops them.
 pub struct Watches {
     client: Client,
-    /// `None` stands for all namespaces.
-    scopes: Vec<Option<String>>,
-    tasks: Vec<(AbortOnDropHandle<()>, Waker)>,
+    namespaces: Vec<String>,
+    served: Arc<ServedNamespaces>,
+    tasks: Vec<AbortOnDropHandle<()>>,
 }
 
 impl Watches {
-    pub fn new(client: Client, namespaces: Vec<String>) -> Self {
-        let scopes =
-            if namespaces.is_empty() { vec![None] } else { namespaces.into_iter().map(Some).collect() };
-        Self { client, scopes, tasks: Vec::new() }
+    /// Without `namespaces`, it watches all.
+    pub fn new(client: Client, mut namespaces: Vec<String>, served: Arc<ServedNamespaces>) -> Self {
+        if namespaces.is_empty() {
+            namespaces.push(namespaces::ALL.to_owned());
+        }
+        Self { client, namespaces, served, tasks: Vec::new() }
     }
 
-    /// Watches `K` in each scope, and feeds the events to the handler made for that scope.
-    pub fn add<K, H>(&mut self, handler: impl Fn(Option<String>) -> H)
+    /// Watches `K` in each namespace, and feeds the events to the handler made for that namespace.
+    pub fn add<K, H>(&mut self, handler: impl Fn(String) -> H)
     where
         K: Resource<DynamicType = (), Scope = NamespaceResourceScope>,
         K: Clone + Debug + DeserializeOwned + Send + 'static,
         H: FnMut(Event<K>) + Send + 'static,
     {
-        for scope in &self.scopes {
-            let api = match scope {
-                Some(namespace) => Api::namespaced(self.client.clone(), namespace),
-                None => Api::all(self.client.clone()),
+        for namespace in &self.namespaces {
+            let api = match namespace.as_str() {
+                namespaces::ALL => Api::all(self.client.clone()),
+                namespace => Api::namespaced(self.client.clone(), namespace),
             };
-            let listed = Waker::default();
-            let task = tokio::spawn(watch(api, handler(scope.clone()), listed.clone()));
-            self.tasks.push((AbortOnDropHandle::new(task), listed));
-        }
-    }
-
-    pub async fn listed(&self) {
-        for (_, listed) in &self.tasks {
-            listed.woken().await;
+            let cache = self.served.add_cache(namespace);
+            let (served, name) = (self.served.clone(), namespace.clone());
+            let report = move |state| served.set(&name, cache, state);
+            self.tasks.push(AbortOnDropHandle::new(tokio::spawn(watch(
+                api,
+                handler(namespace.clone()),
+                report,
+            ))));
         }
     }
 }
 
-async fn watch<K>(api: Api<K>, mut handle: impl FnMut(Event<K>), listed: Waker)
+async fn watch<K>(api: Api<K>, mut handle: impl FnMut(Event<K>), report: impl Fn(CacheState))
 where
     K: Resource<DynamicType = ()> + Clone + Debug + DeserializeOwned + Send + 'static,
 {
-    let mut events =
-        pin!(watcher::watcher(api, watcher::Config::default().page_size(100).timeout(RENEWAL_SECONDS)));
+    let config = watcher::Config::default().page_size(100).timeout(RENEWAL_SECONDS);
+    let start = || watcher::watcher(api.clone(), config.clone()).boxed();
+    let mut events = start();
     let mut backoff = Backoff::default();
     let mut retried = Instant::now();
     let mut warned = None::<Instant>;
+    let mut has_listed = false;
+    let mut forbidden_since = None::<Instant>;
     while let Some(event) = events.next().await {
-        match event {
+        let error = match event {
             Ok(event) => {
-                let done = matches!(event, Event::InitDone);
+                let is_done = matches!(event, Event::InitDone);
                 handle(event);
-                if done {
-                    listed.wake();
+                if is_done {
+                    has_listed = true;
+                    report(CacheState::Current);
                 }
+                continue;
             }
-            Err(error) => {
-                if retried.elapsed() > WARNING_INTERVAL {
-                    backoff = Backoff::default();
-                }
-                // One failure is routine: watches expire, and API servers restart.
-                if backoff.has_failed() && warned.is_none_or(|at| at.elapsed() > WARNING_INTERVAL) {
-                    tracing::warn!(resource = %K::plural(&()), error = cause(&error), "cannot watch the management cluster");
-                    warned = Some(Instant::now());
-                }
-                retried = backoff.next_try(RetryPolicy::Fast);
-                tokio::time::sleep_until(retried).await;
+            Err(error) => error,
+        };
+        if retried.elapsed() > WARNING_INTERVAL {
+            backoff = Backoff::default();
+            forbidden_since = None;
+        }
+        let code = status_code(&error);
+        let is_lasting =
+            code == Some(403) && forbidden_since.get_or_insert_with(Instant::now).elapsed() > REFUSAL_GRACE;
+        if is_lasting || (code.is_some() && !has_listed) {
+            report(CacheState::Refused);
+        }
+        // One failure is routine, and the watcher resumes. After an outage it lists again, because the
+        // cluster may have been restored from a backup meanwhile.
+        if backoff.has_failed() {
+            events = start();
+            if warned.is_none_or(|at| at.elapsed() > WARNING_INTERVAL) {
+                tracing::warn!(resource = %K::plural(&()), namespace = api.namespace(), error = cause(&error), "cannot watch the management cluster");
+                warned = Some(Instant::now());
             }
         }
+        retried = backoff.next_try(RetryPolicy::Fast);
+        tokio::time::sleep_until(retried).await;
+    }
+}
+
+/// `None` if the API server has not answered.
+fn status_code(error: &watcher::Error) -> Option<u16> {
+    match error {
+        watcher::Error::WatchError(status)
+        | watcher::Error::InitialListFailed(kube::Error::Api(status))
+        | watcher::Error::WatchStartFailed(kube::Error::Api(status))
+        | watcher::Error::WatchFailed(kube::Error::Api(status)) => Some(status.code),
+        _ => None,
     }
 }
