@@ -10,6 +10,8 @@ use serde_json::{Value, json};
 
 use crate::until;
 
+pub struct EtcdSnapshot(pub(crate) std::path::PathBuf);
+
 pub struct Etcd {
     port: u16,
 }
@@ -42,7 +44,12 @@ impl Etcd {
         self.call("compaction", &json!({"revision": self.revision(), "physical": true}));
     }
 
-    fn revision(&self) -> u64 {
+    pub(crate) fn bump_past(&self, revision: u64) {
+        while self.put("/padding", "") <= revision {}
+        self.compact();
+    }
+
+    pub(crate) fn revision(&self) -> u64 {
         self.call("range", &json!({"key": STANDARD.encode("/")}))
     }
 

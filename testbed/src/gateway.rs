@@ -2,38 +2,31 @@
 //! It can also answer in the server's place.
 
 use std::{
-    net::SocketAddr,
+    convert::Infallible,
     sync::{
         Arc,
         atomic::{AtomicUsize, Ordering},
     },
 };
 
-use axum::{Router, body::Body, extract::Request, response::Response, serve::Listener};
+use axum::{
+    Router,
+    body::{Body, Bytes},
+    extract::Request,
+    response::Response,
+};
 use futures::StreamExt;
 use http::header;
 use http_body_util::BodyExt;
 use parking_lot::Mutex;
-use tokio::{
-    net::{TcpListener, TcpStream},
-    sync::watch,
-    task::JoinHandle,
-};
-use tokio_rustls::{
-    TlsAcceptor,
-    rustls::{
-        ServerConfig,
-        crypto::aws_lc_rs,
-        pki_types::{CertificateDer, PrivateKeyDer, pem::PemObject},
-    },
-    server::TlsStream,
-};
+use tokio::{sync::watch, task::JoinHandle};
 
-use crate::{Api, OPERATOR_TOKEN, Port, RUNTIME, Server, pki::AUTHORITY};
+use crate::{Api, OPERATOR_TOKEN, Port, RUNTIME, Server, tls::TlsListener};
 
 const PATH: &str = "/k8s/clusters/c-1";
 
 type Fault = Box<dyn FnMut(&str, &str) -> Option<http::Response<String>> + Send>;
+pub type Endless = fn(&str, &str) -> bool;
 
 pub struct Gateway {
     port: Port,
@@ -44,30 +37,20 @@ pub struct Gateway {
 struct Shared {
     upstream: Api,
     fault: Mutex<Fault>,
+    endless: Mutex<Endless>,
     requests: AtomicUsize,
     end_watches: watch::Sender<()>,
 }
 
 impl Gateway {
     pub fn new(server: &Server) -> Self {
-        let (port, identity) = (Port::reserve(), AUTHORITY.server());
-        let chain = vec![CertificateDer::from_pem_slice(identity.certificate.as_bytes()).unwrap()];
-        let key = PrivateKeyDer::from_pem_slice(identity.key.as_bytes()).unwrap();
-        let tls = Arc::new(
-            ServerConfig::builder_with_provider(aws_lc_rs::default_provider().into())
-                .with_safe_default_protocol_versions()
-                .unwrap()
-                .with_no_client_auth()
-                .with_single_cert(chain, key)
-                .unwrap(),
-        );
-        let listener =
-            Tls(RUNTIME.block_on(TcpListener::bind(("127.0.0.1", port.number))).unwrap(), tls.into());
-
+        let port = Port::reserve();
+        let listener = TlsListener::bind(&port, b"http/1.1");
         let upstream = Api::new(&server.url(), OPERATOR_TOKEN);
         let shared = Arc::new(Shared {
             upstream,
             fault: Mutex::new(Box::new(|_, _| None)),
+            endless: Mutex::new(|_, _| false),
             requests: AtomicUsize::new(0),
             end_watches: watch::Sender::default(),
         });
@@ -83,6 +66,11 @@ impl Gateway {
     /// `fault` gets each request's method and path, and may answer it.
     pub fn inject(&self, fault: impl FnMut(&str, &str) -> Option<http::Response<String>> + Send + 'static) {
         *self.shared.fault.lock() = Box::new(fault);
+    }
+
+    /// The requests for whose method and path `is_endless` holds get an answer that never ends.
+    pub fn answer_endlessly(&self, is_endless: Endless) {
+        *self.shared.endless.lock() = is_endless;
     }
 
     /// Ends the watches that are open now, as a server does when their time is up.
@@ -117,6 +105,11 @@ async fn forward(shared: &Shared, request: Request) -> Response {
     if let Some(answer) = shared.fault.lock()(head.method.as_str(), &path) {
         return answer.map(Body::from);
     }
+    if shared.endless.lock()(head.method.as_str(), &path) {
+        let filler = futures::stream::repeat(Bytes::from(vec![b'x'; 64 << 10]));
+        let chunks = futures::stream::once(async { Bytes::from(r#"{"endless": ""#) }).chain(filler);
+        return Response::new(Body::from_stream(chunks.map(Ok::<_, Infallible>)));
+    }
     head.uri = path.parse().unwrap();
     let Ok(body) = axum::body::to_bytes(body, usize::MAX).await else { return refuse(400) };
     let Ok(answer) = shared.upstream.client.send(Request::from_parts(head, body.into())).await else {
@@ -127,24 +120,4 @@ async fn forward(shared: &Shared, request: Request) -> Response {
     }
     let ended = async move { end_watches.changed().await };
     answer.map(|events| Body::from_stream(events.into_data_stream().take_until(ended)))
-}
-
-struct Tls(TcpListener, TlsAcceptor);
-
-impl Listener for Tls {
-    type Io = TlsStream<TcpStream>;
-    type Addr = SocketAddr;
-
-    async fn accept(&mut self) -> (Self::Io, SocketAddr) {
-        loop {
-            let (stream, address) = Listener::accept(&mut self.0).await;
-            if let Ok(stream) = self.1.accept(stream).await {
-                return (stream, address);
-            }
-        }
-    }
-
-    fn local_addr(&self) -> std::io::Result<SocketAddr> {
-        self.0.local_addr()
-    }
 }

@@ -5,6 +5,7 @@
 
 mod api;
 mod argocd;
+mod echo;
 mod etcd;
 mod gateway;
 mod node;
@@ -14,7 +15,9 @@ pub mod pki;
 mod process;
 mod proxy;
 mod server;
+mod tls;
 mod tools;
+mod trouble;
 
 use std::{
     fmt::Display,
@@ -25,7 +28,8 @@ use std::{
 pub use self::{
     api::{Api, Refusal, arrival, documents},
     argocd::ArgoCd,
-    etcd::Etcd,
+    echo::EchoClusters,
+    etcd::{Etcd, EtcdSnapshot},
     gateway::Gateway,
     node::{NODE_ADDRESS, Node},
     operator::{Management, Operator},
@@ -33,6 +37,7 @@ pub use self::{
     proxy::{Mode, Proxy},
     server::{MINOR_VERSION, OPERATOR_TOKEN, Request, Server, kubeconfig},
     tools::{Output, installed, project_path, run, tool},
+    trouble::{BadNeighbours, Churn, HangingWebhook, dead_webhook, hooked},
 };
 
 /// Runs what is async underneath: clients, watches and proxies.

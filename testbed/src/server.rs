@@ -6,7 +6,7 @@ use base64::{Engine, engine::general_purpose::STANDARD};
 use parking_lot::Mutex;
 use serde_json::{Value, json};
 
-use crate::{Api, Etcd, Port, Process, Signal, pki::AUTHORITY, run, scratch, tool, until};
+use crate::{Api, Etcd, EtcdSnapshot, Port, Process, Signal, pki::AUTHORITY, run, scratch, tool, until};
 
 const ADMIN_TOKEN: &str = "admin-token";
 /// An administrator too, under a name of its own, so that its requests can be counted.
@@ -144,6 +144,30 @@ impl Server {
                 .ok_or("no namespaces".to_owned())
         });
         self.api = Some(process);
+    }
+
+    /// Copies etcd's data. The cluster is down meanwhile.
+    pub fn snapshot(&mut self) -> EtcdSnapshot {
+        self.stop();
+        self.others.clear();
+        let snapshot = EtcdSnapshot(scratch("snapshot").join("etcd"));
+        run(Command::new("cp").arg("-R").arg(self.folder.join("etcd")).arg(&snapshot.0), "").success();
+        self.start();
+        snapshot
+    }
+
+    /// Goes back to a snapshot. With `bump`, etcd's revision is moved past the lost writes and its history is
+    /// compacted, as `etcdutl snapshot restore --bump-revision --mark-compacted` does.
+    pub fn restore(&mut self, snapshot: EtcdSnapshot, bump: bool) {
+        self.stop();
+        let lost_revision = self.etcd().revision();
+        self.others.clear();
+        fs::remove_dir_all(self.folder.join("etcd")).unwrap();
+        fs::rename(snapshot.0, self.folder.join("etcd")).unwrap();
+        if bump {
+            self.etcd().bump_past(lost_revision);
+        }
+        self.start();
     }
 
     /// Garbage collection, namespace deletion, role aggregation and Job TTLs. Define CRDs first.

@@ -137,7 +137,7 @@ fn a_label_on_a_source_makes_no_new_revision_so_a_closed_gate_does_not_matter() 
 #[test]
 fn a_new_edit_cancels_the_applies_of_the_old_one() {
     let case = Case::new();
-    let webhook = HangingWebhook::install(&case);
+    let webhook = HangingWebhook::install(&AWAY, &case.name);
     let stuck: Vec<_> = (0..60).map(|number| hooked(config_map(&format!("stuck-{number}"), ""))).collect();
     case.declare("m", &stuck, "");
     until("applies hang", || require(webhook.connections() > 0, "none does"));

@@ -276,18 +276,6 @@ pub fn job(name: &str, image: &str) -> Value {
     object("batch/v1", "Job", name).with(json!({"spec": {"template": {"spec": pod}}}))
 }
 
-/// A webhook that never answers, for the ConfigMaps of one namespace that carry the label `hooked`.
-pub fn dead_webhook(namespace: &str, client: &Value) -> Value {
-    let webhook = json!({
-        "name": "dead.example.test", "admissionReviewVersions": ["v1"], "sideEffects": "None", "clientConfig": client,
-        "namespaceSelector": {"matchLabels": {"kubernetes.io/metadata.name": namespace}},
-        "objectSelector": {"matchLabels": {"hooked": "yes"}},
-        "rules": [{"apiGroups": [""], "apiVersions": ["v1"], "resources": ["configmaps"], "operations": ["CREATE", "UPDATE"]}],
-    });
-    object("admissionregistration.k8s.io/v1", "ValidatingWebhookConfiguration", namespace)
-        .with(json!({"webhooks": [webhook]}))
-}
-
 /// Points the APIService of a custom kind at a Service that does not exist. Deleting it restores the kind.
 pub fn break_api_service(case: &Case, service: &str, kind: &str) {
     case.away.until_exists(service);
@@ -339,31 +327,4 @@ pub fn operator_behind(gateway: &Gateway, namespace: &str) -> Operator {
 /// Several objects as one text.
 pub fn stream(objects: &[Value]) -> String {
     objects.iter().map(Value::to_string).collect::<Vec<_>>().join("\n---\n")
-}
-
-pub fn hooked(object: Value) -> Value {
-    object.with("metadata: {labels: {hooked: 'yes'}}")
-}
-
-/// Makes each write of a [`hooked`] ConfigMap in the case's namespace hang for 30 s.
-pub struct HangingWebhook(Proxy);
-
-impl HangingWebhook {
-    pub fn install(case: &Case) -> Self {
-        let proxy = Proxy::new(&AWAY, Mode::Down);
-        let mut webhook = dead_webhook(&case.name, &json!({"url": proxy.url()}));
-        webhook["webhooks"][0]["timeoutSeconds"] = json!(30);
-        case.away.apply(webhook);
-        let path = case.away.path("ConfigMap") + "?dryRun=All";
-        until("the webhook is called", || {
-            require(case.away.request("POST", &path, &hooked(config_map("probe", ""))).is_err(), "it is not")
-        });
-        let mut webhook = Self(proxy);
-        webhook.0.set(Mode::Hanging);
-        webhook
-    }
-
-    pub fn connections(&self) -> usize {
-        self.0.connections()
-    }
 }
