@@ -11,7 +11,7 @@ use testbed::{
 
 use crate::{
     latency::{until_object, until_repaired, until_resource},
-    rig::{self, Rig, config_maps, rounds},
+    rig::{Rig, config_maps, rounds},
     table::{Row, Table, Who},
 };
 
@@ -40,7 +40,7 @@ pub fn run(rig: &Rig, table: &mut Table) {
         "default",
     ));
     argo.api.until("Application/drift", is_synced);
-    let resident: f64 = argo.processes.iter().map(|process| rig::memory(process, "VmRSS")).sum();
+    let resident: f64 = argo.processes.iter().map(|process| process.memory("VmRSS")).sum();
     table.set(Row::Memory, Who::ArgoCd, format!("{resident:.0} MiB"));
 
     let took = rounds(ROUNDS, |n| {

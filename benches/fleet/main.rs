@@ -5,6 +5,7 @@
 mod argo;
 mod bulk;
 mod floor;
+mod isolation;
 mod latency;
 mod rig;
 mod scale;
@@ -16,11 +17,15 @@ type Part = fn(&Rig, &mut Table);
 
 fn main() {
     let only: Vec<_> = std::env::args().skip(1).filter(|argument| !argument.starts_with('-')).collect();
-    let parts: [(&str, Part); 6] = [
+    let parts: [(&str, Part); 10] = [
         ("latency", latency::run),
         ("bulk", bulk::run),
         ("memory", scale::memory),
         ("scale", scale::run),
+        ("crds", isolation::large_definitions),
+        ("manifests", isolation::many_manifests),
+        ("event", isolation::one_event),
+        ("neighbours", isolation::bad_neighbours),
         ("failover", latency::failover),
         ("argocd", argo::run),
     ];

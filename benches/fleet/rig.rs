@@ -29,6 +29,13 @@ impl Rig {
         operator
     }
 
+    /// Serves one namespace. It may not be ready yet.
+    pub fn operator_for(&self, namespace: &str) -> Operator {
+        let mut command = self.management.command("whenready", &self.management.server.url());
+        command.env("WHENREADY_NAMESPACES", namespace).env("WHENREADY_LEADER_ELECT", "false");
+        Operator::spawn(command)
+    }
+
     pub fn connect(&self, name: &str, url: &str) {
         self.home.apply(credentials(name, url));
         self.home.apply(target(name));
@@ -65,17 +72,18 @@ pub fn rounds(count: usize, mut round: impl FnMut(usize) -> Duration) -> Duratio
     median(samples.collect())
 }
 
-/// `VmRSS` or `VmHWM`, in MiB.
-pub fn memory(process: &Process, field: &str) -> f64 {
-    let status = std::fs::read_to_string(format!("/proc/{}/status", process.id())).unwrap();
-    let line = status.lines().find(|line| line.starts_with(field)).unwrap();
-    line.split_whitespace().nth(1).unwrap().parse::<f64>().unwrap() / 1024.0
-}
-
 /// User and system time, which the kernel counts in hundredths of a second.
 pub fn cpu(process: &Process) -> Duration {
     let stat = std::fs::read_to_string(format!("/proc/{}/stat", process.id())).unwrap();
     Duration::from_millis(
         stat.split(' ').skip(13).take(2).map(|ticks| 10 * ticks.parse::<u64>().unwrap()).sum(),
     )
+}
+
+/// Sets things up on a few threads.
+pub fn for_each(count: usize, work: impl Fn(usize) + Sync) {
+    let work = &work;
+    std::thread::scope(|threads| {
+        (0..8).for_each(|first| _ = threads.spawn(move || (first..count).step_by(8).for_each(work)));
+    });
 }

@@ -12,17 +12,9 @@ use testbed::{
 
 use crate::{
     floor::Floor,
-    rig::{self, Rig, config_maps},
-    table::{Row, Table, Who, show},
+    rig::{self, Rig, config_maps, for_each},
+    table::{Row, Table, Who, ratio},
 };
-
-/// Sets things up on a few threads.
-fn for_each(count: usize, work: impl Fn(usize) + Sync) {
-    let work = &work;
-    std::thread::scope(|threads| {
-        (0..8).for_each(|first| _ = threads.spawn(move || (first..count).step_by(8).for_each(work)));
-    });
-}
 
 pub fn memory(rig: &Rig, table: &mut Table) {
     let mut operator = rig.management.operator();
@@ -30,7 +22,7 @@ pub fn memory(rig: &Rig, table: &mut Table) {
     let mut resident = |name: &str| {
         operator.restart();
         rig.deliver(name, "prod", &config_maps(20));
-        rig::memory(operator.process.as_ref().unwrap(), "VmRSS")
+        operator.process.as_ref().unwrap().memory("VmRSS")
     };
     let alone = resident("first");
     table.set(Row::Memory, Who::Whenready, format!("{alone:.1} MiB"));
@@ -65,22 +57,17 @@ fn roll_out(
         .collect();
     home.apply(manifest("m", "", &objects).with("spec: {targetRef: null, targetSelector: {}}"));
 
-    let mut command = rig.management.command("whenready", &rig.management.server.url());
-    command.env("WHENREADY_NAMESPACES", series).env("WHENREADY_LEADER_ELECT", "false");
     let (events, started) = (home.watch("ManagedManifest"), Instant::now());
-    let operator = testbed::Operator::spawn(command);
+    let operator = rig.operator_for(series);
     let took = testbed::arrival(&events, |manifest| has_reason(manifest, "Ready")) - started;
     until("it is counted", || require(operator.metric("whenready_leader") == Some(1), ""));
     let process = operator.process.as_ref().unwrap();
-    (took, rig::cpu(process), rig::memory(process, "VmHWM"))
+    (took, rig::cpu(process), process.memory("VmHWM"))
 }
 
 pub fn run(rig: &Rig, table: &mut Table) {
     let second = Server::started();
     let clusters = [&rig.cluster, &second];
-    let ratio = |large: Duration, small: Duration| {
-        format!("{:.1}× ({} and {})", large.div_duration_f64(small), show(large), show(small))
-    };
 
     let (_, few, _) = roll_out(rig, &clusters, "fifty", 50, 20);
     let (took, many, peak) = roll_out(rig, &clusters, "all", 500, 20);

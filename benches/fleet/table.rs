@@ -18,7 +18,12 @@ pub enum Row {
     FleetMemory,
     TargetScaling,
     ObjectScaling,
+    Definitions,
+    ManyManifests,
+    OneEvent,
     Hanging,
+    Neighbours,
+    Endless,
     Killed,
     Stopped,
 }
@@ -41,6 +46,15 @@ impl Row {
             Self::TargetScaling => "CPU for 500 targets, against 50",
             Self::ObjectScaling => "CPU for 5,000 objects, against 500",
             Self::Hanging => "The first three rows, beside 100 hanging targets",
+            Self::Definitions => "Peak memory for six large CRDs on 400 targets; the same with a variable",
+            Self::ManyManifests => {
+                "2,000 manifests on a target that loses its label: peak memory; CPU against 200"
+            }
+            Self::Endless => {
+                "Peak memory beside those, with a list, a watch event and an apply response that never end"
+            }
+            Self::OneEvent => "CPU for one object's event among 5,000, against 50",
+            Self::Neighbours => "Delivery, repair and teardown beside all bad neighbours, against alone",
             Self::Killed => "Leader killed, to work resumed",
             Self::Stopped => "Leader sent SIGTERM, to work resumed",
         }
@@ -79,6 +93,10 @@ pub fn show(took: Duration) -> String {
     } else {
         format!("{:.2} s", took.as_secs_f64())
     }
+}
+
+pub fn ratio(large: Duration, small: Duration) -> String {
+    format!("{:.1}× ({} and {})", large.div_duration_f64(small), show(large), show(small))
 }
 
 impl fmt::Display for Table {
