@@ -19,7 +19,6 @@ use tokio_util::sync::CancellationToken;
 
 pub use self::{
     account::Account,
-    budget::Reservation,
     discovery::{KindState, ServedKind},
     error::{Error, plain_path},
     objects::{Guard, ObjectApi},

@@ -113,7 +113,7 @@ fn healthy_life(rig: &Rig, series: &str) -> [Duration; 3] {
     let delivery = rounds(21, |number| {
         let name = name(number);
         until_object(&rig.away, &name, || {
-            drop(rig.home.apply(manifest(&name, "prod", &[config_map(&name, "")])))
+            drop(rig.home.apply(manifest(&name, "prod", &[config_map(&name, "")])));
         })
     });
     let repair = rounds(21, |number| until_repaired(&rig.away, &name(number), || {}));

@@ -143,6 +143,12 @@ impl ClusterTarget {
             .is_some_and(Condition::holds)
     }
 
+    /// Whether it is connected now, or was last connected to the cluster that has one of these identifiers.
+    pub fn has_signed_in(&self, cluster_identifiers: &[String]) -> bool {
+        let last_id = self.status.as_ref().and_then(|status| status.cluster_id.as_ref());
+        self.is_connected() || last_id.is_some_and(|id| cluster_identifiers.contains(id))
+    }
+
     /// The ID and the address of its cluster, as far as its status has them.
     pub fn cluster_identifiers(&self) -> Vec<String> {
         self.status

@@ -1,21 +1,21 @@
 //! The budget for bytes in flight, across all targets.
 //!
-//! It has three parts, which are always taken in this order, so that no two requests wait for each other:
-//! large objects that are being applied, responses past 64 KiB, and responses past 512 KiB. Each target
-//! gets only a share of each part, and small objects need none of it. So a target that stalls while it
-//! holds its share stops nobody else.
+//! Its parts are always taken in the same order, so that no two requests wait for each other: first room
+//! for a large object that is being applied, and then room for a response, each time that it outgrows a
+//! size. Each target gets only a share of each part, and small objects need none of it. So a target that
+//! stalls while it holds its share stops nobody else.
 
 use std::sync::LazyLock;
 
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, SemaphorePermit};
 
-use super::Error;
+use super::{Error, slots::run_and_if_slow};
 use crate::{object::Digest, task::Quota};
 
 /// The limit on a response and on a watch event. etcd stores no object that comes near it.
 pub const MAX_RESPONSE_BYTES: usize = 8 << 20;
-const SMALL_RESPONSE_BYTES: usize = 64 << 10;
-const MEDIUM_RESPONSE_BYTES: usize = 512 << 10;
+/// A response that outgrows one of these sizes needs a permit for the next, or for the limit.
+const RESPONSE_SIZES: [usize; 3] = [64 << 10, 512 << 10, 2 << 20];
 const SMALL_OBJECT_BYTES: usize = 16 << 10;
 
 /// A parsed map takes about 600 bytes and any other value 32, however few they take as text.
@@ -24,46 +24,58 @@ const MAX_VALUES: usize = 1_000_000;
 
 /// In KiB of JSON. An apply that reads the live object holds about eight times as much.
 const APPLYING_KIB: u32 = 8 << 10;
+const APPLYING_SHARE_KIB: u32 = APPLYING_KIB / 8;
+const SLOW_APPLYING_KIB: usize = 10 << 10;
 
 static APPLYING: Semaphore = Semaphore::const_new(APPLYING_KIB as usize);
 static APPLYING_BY_REVISION: LazyLock<Quota<Digest>> = LazyLock::new(|| Quota::new(APPLYING_KIB / 2));
-/// 32 MiB each.
-static MEDIUM_RESPONSES: Semaphore = Semaphore::const_new(64);
-static LARGE_RESPONSES: Semaphore = Semaphore::const_new(4);
+/// For applies that hang, as they do on a dead webhook.
+static SLOW_APPLYING: Semaphore = Semaphore::const_new(SLOW_APPLYING_KIB);
+/// For each of [`RESPONSE_SIZES`].
+static RESPONSES: [Semaphore; 3] =
+    [Semaphore::const_new(64), Semaphore::const_new(16), Semaphore::const_new(4)];
 
 /// One target's share of each part.
 pub struct BudgetShare {
     applying: Semaphore,
-    medium_responses: Semaphore,
-    large_responses: Semaphore,
+    slow_applying: Semaphore,
+    responses: [Semaphore; 3],
 }
-
-const APPLYING_SHARE_KIB: u32 = APPLYING_KIB / 8;
 
 impl Default for BudgetShare {
     fn default() -> Self {
         Self {
             applying: Semaphore::new(APPLYING_SHARE_KIB as usize),
-            medium_responses: Semaphore::new(4),
-            large_responses: Semaphore::new(1),
+            slow_applying: Semaphore::new(SLOW_APPLYING_KIB / 2),
+            responses: [4, 1, 1].map(Semaphore::new),
         }
     }
 }
 
 /// Returns its bytes to the budget when it is dropped.
 #[derive(Default)]
-pub struct Reservation<'a> {
+struct Reservation<'a> {
     permits: Vec<SemaphorePermit<'a>>,
     _revision: Option<OwnedSemaphorePermit>,
 }
 
 impl BudgetShare {
-    /// Waits for room to apply an object of `bytes`. One revision takes at most half, on however many targets.
-    pub async fn reserve_for_apply(&self, bytes: usize, revision: Digest) -> Reservation<'_> {
+    /// Runs `apply` when there is room for an object of `bytes`.
+    pub async fn run_apply<T>(&self, bytes: usize, revision: Digest, apply: impl Future<Output = T>) -> T {
         if bytes <= SMALL_OBJECT_BYTES {
-            return Reservation::default();
+            return apply.await;
         }
-        let kib = u32::try_from(bytes >> 10).unwrap_or(u32::MAX).min(APPLYING_KIB);
+        let kib = u32::try_from(bytes >> 10).unwrap_or(u32::MAX).min(APPLYING_KIB / 2);
+        let mut held = Some(Box::pin(self.reserve(kib, revision)).await);
+        let become_slow = async {
+            let permits = [self.slow_applying.acquire_many(kib).await, SLOW_APPLYING.acquire_many(kib).await];
+            held.replace(Reservation { permits: permits.into_iter().flatten().collect(), _revision: None });
+        };
+        run_and_if_slow(apply, become_slow).await
+    }
+
+    /// One revision takes at most half, on however many targets.
+    async fn reserve(&self, kib: u32, revision: Digest) -> Reservation<'_> {
         let share = self.applying.acquire_many(kib.min(APPLYING_SHARE_KIB)).await;
         let revision = APPLYING_BY_REVISION.acquire(revision, kib).await;
         let permits = [share, APPLYING.acquire_many(kib).await].into_iter().flatten().collect();
@@ -89,12 +101,9 @@ impl Buffer<'_> {
         if length > MAX_RESPONSE_BYTES {
             return Err(Error::TooLarge("the server's answer is larger than 8 MiB"));
         }
-        for (threshold, semaphores) in [
-            (SMALL_RESPONSE_BYTES, [&self.share.medium_responses, &MEDIUM_RESPONSES]),
-            (MEDIUM_RESPONSE_BYTES, [&self.share.large_responses, &LARGE_RESPONSES]),
-        ] {
-            if (self.bytes.len()..length).contains(&threshold) {
-                for semaphore in semaphores {
+        for (index, size) in RESPONSE_SIZES.iter().enumerate() {
+            if (self.bytes.len()..length).contains(size) {
+                for semaphore in [&self.share.responses[index], &RESPONSES[index]] {
                     self.reservation.permits.extend(semaphore.acquire().await);
                 }
             }
@@ -134,14 +143,22 @@ mod tests {
         assert!(stalled.buffer().push(&large).now_or_never().is_none());
         assert!(stalled.buffer().push(b"small").now_or_never().is_some());
         assert!(other.buffer().push(&large).now_or_never().is_some());
+    }
 
-        let revision = Digest::of(["a"]);
-        let _applying = stalled.reserve_for_apply(3 << 20, revision).now_or_never().unwrap();
-        assert!(stalled.reserve_for_apply(100 << 10, revision).now_or_never().is_none());
-        assert!(stalled.reserve_for_apply(1 << 10, revision).now_or_never().is_some());
-        assert!(other.reserve_for_apply(100 << 10, revision).now_or_never().is_some());
-        assert!(other.reserve_for_apply(3 << 20, revision).now_or_never().is_none());
-        assert!(other.reserve_for_apply(3 << 20, Digest::of(["b"])).now_or_never().is_some());
+    #[tokio::test(start_paused = true)]
+    async fn large_applies_queue_by_target_and_by_revision_until_those_ahead_turn_out_to_hang() {
+        let (hanging, other) = (BudgetShare::default(), BudgetShare::default());
+        let starts = |share: &BudgetShare, bytes, revision| {
+            share.run_apply(bytes, Digest::of([revision]), async {}).now_or_never().is_some()
+        };
+        let mut hung =
+            std::pin::pin!(hanging.run_apply(3 << 20, Digest::of(["a"]), std::future::pending::<()>()));
+        assert!(hung.as_mut().now_or_never().is_none());
+        assert!(!starts(&hanging, 100 << 10, "b") && starts(&hanging, 1 << 10, "b"));
+        assert!(!starts(&other, 3 << 20, "a") && starts(&other, 3 << 20, "b"));
+
+        tokio::time::timeout(std::time::Duration::from_secs(2), hung.as_mut()).await.unwrap_err();
+        assert!(starts(&hanging, 100 << 10, "b") && starts(&other, 3 << 20, "a"));
     }
 
     #[test]

@@ -12,8 +12,9 @@ use tokio::time::{Instant, timeout_at};
 
 use super::{
     Error, Flow, Transport,
+    budget::MAX_RESPONSE_BYTES,
     objects::escape,
-    transport::{Call, REQUEST_DEADLINE, parse},
+    transport::{Call, REQUEST_DEADLINE, STALL_DEADLINE, parse},
 };
 use crate::object::Live;
 
@@ -88,7 +89,11 @@ impl Transport {
                 }
                 result => result?,
             };
-            let page: Page<'_> = parse(response.json()?)?;
+            let json = response.json()?;
+            if json.len() < MAX_RESPONSE_BYTES / 100 {
+                page_size = PAGE_SIZE.min(page_size * 10);
+            }
+            let page: Page<'_> = parse(json)?;
             let mut is_done = page.metadata.next.is_empty();
             for item in page.items.into_iter().flatten() {
                 is_done |= visit(parse(item.get().as_bytes())?)?.is_break();
@@ -125,7 +130,13 @@ impl Transport {
         let mut line = self.budget.buffer();
         // An event that has begun holds a part of the budget, so it has a deadline of its own.
         let mut deadline = watch_deadline;
-        while let Some(frame) = timeout_at(deadline, body.frame()).await.map_err(|_| Error::Timeout)? {
+        loop {
+            let next_frame_by =
+                if line.is_empty() { deadline } else { deadline.min(Instant::now() + STALL_DEADLINE) };
+            let Some(frame) = timeout_at(next_frame_by, body.frame()).await.map_err(|_| Error::Timeout)?
+            else {
+                return Ok(());
+            };
             let frame = frame.map_err(|error| Error::from_transport(&*error.into()))?;
             for piece in
                 frame.data_ref().into_iter().flat_map(|data| data.split_inclusive(|byte| *byte == b'\n'))
@@ -141,7 +152,6 @@ impl Transport {
                 }
             }
         }
-        Ok(())
     }
 }
 

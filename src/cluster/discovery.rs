@@ -76,7 +76,11 @@ impl Cluster {
         let served = items(&list["resources"]).iter().take(3 * MAX_KINDS_PER_GROUP).filter_map(|entry| {
             // The plural goes into URLs. This also leaves out subresources.
             let plural = entry["name"].as_str().filter(|name| is_path_segment(name))?;
-            let gvk = Gvk::gvk(&gvk.group, &gvk.version, entry["kind"].as_str()?);
+            let gvk = Gvk::gvk(
+                &gvk.group,
+                &gvk.version,
+                entry["kind"].as_str().filter(|kind| is_path_segment(kind))?,
+            );
             let served = ServedKind {
                 gvk: gvk.clone(),
                 plural: plural.to_owned(),
@@ -85,6 +89,7 @@ impl Cluster {
             Some((gvk, Arc::new(served)))
         });
         let mut resources = self.discovery.resources.lock();
+        resources.retain(|known, _| known.group != gvk.group || known.version != gvk.version);
         resources.extend(served);
         Ok(resources.get(gvk).cloned())
     }
@@ -195,5 +200,5 @@ pub(super) fn group_of(name: &str) -> &str {
 }
 
 fn is_path_segment(text: &str) -> bool {
-    !text.is_empty() && text.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'-')
+    (1..=253).contains(&text.len()) && text.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'-')
 }

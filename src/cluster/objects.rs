@@ -23,7 +23,7 @@ pub enum Guard<'a> {
 
 #[derive(Clone, Copy)]
 pub struct ObjectApi<'a> {
-    pub(super) cluster: &'a Cluster,
+    pub cluster: &'a Cluster,
     pub kind: &'a ServedKind,
     pub id: &'a ObjectId,
     flow: &'a Flow,

@@ -4,7 +4,7 @@
 //! never queues behind another Delivery's many requests. A request that hangs, as it does on a dead
 //! webhook, gives its slot up after a while and goes on among the slow ones.
 
-use std::{pin::pin, sync::Arc, time::Duration};
+use std::{sync::Arc, time::Duration};
 
 use tokio::sync::{Semaphore, SemaphorePermit};
 
@@ -62,19 +62,28 @@ pub struct RequestSlot<'a> {
 
 impl RequestSlot<'_> {
     pub async fn run<T>(&mut self, request: impl Future<Output = T>) -> T {
-        let mut request = pin!(request);
-        if let Some(slow) = self.slow {
-            let become_slow = async {
-                tokio::time::sleep(SLOW_AFTER).await;
-                slow.acquire().await.ok()
-            };
-            self.permit = tokio::select! {
-                response = &mut request => return response,
-                permit = become_slow => permit,
-            };
+        let Some(slow) = self.slow else { return request.await };
+        let become_slow = async {
+            self.permit = slow.acquire().await.ok();
             self.slow = None;
-        }
-        request.await
+        };
+        run_and_if_slow(request, become_slow).await
+    }
+}
+
+/// Runs `work`. If that takes long, `when_slow` runs beside it.
+pub(super) async fn run_and_if_slow<T>(
+    work: impl Future<Output = T>,
+    when_slow: impl Future<Output = ()>,
+) -> T {
+    let if_slow = async {
+        tokio::time::sleep(SLOW_AFTER).await;
+        when_slow.await;
+        std::future::pending().await
+    };
+    tokio::select! {
+        result = work => result,
+        never = if_slow => never,
     }
 }
 

@@ -36,6 +36,8 @@ pub const USER_AGENT: &str = concat!("whenready/", env!("CARGO_PKG_VERSION"));
 
 /// Above the 30 s that an API server gives a webhook, so that we hear which one it was.
 pub(super) const REQUEST_DEADLINE: Duration = Duration::from_secs(35);
+/// An answer that has begun may hold a part of the budget, so it must keep coming.
+pub(super) const STALL_DEADLINE: Duration = Duration::from_secs(10);
 const PING_INTERVAL: Duration = Duration::from_secs(10);
 /// A server allows 100 streams on a connection. The watches leave room for requests.
 const STREAMS_PER_CONNECTION: usize = 100;
@@ -293,7 +295,7 @@ impl Transport {
     async fn read(&self, body: impl ResponseBody) -> Result<Buffer<'_>, Error> {
         let mut body = pin!(body);
         let mut buffer = self.budget.buffer();
-        while let Some(frame) = body.frame().await {
+        while let Some(frame) = timeout(STALL_DEADLINE, body.frame()).await.map_err(|_| Error::Timeout)? {
             if let Some(data) = frame.map_err(|error| Error::from_transport(&*error.into()))?.data_ref() {
                 buffer.push(data).await?;
             }

@@ -38,25 +38,30 @@ pub async fn assess(
     status_of(api, &health, sensitive).await
 }
 
-/// Costly evaluations take turns on half a core, and each rule has one place in the queue. The object is
-/// read again when its turn comes, so that the queue holds no objects. `None` if it is gone by then.
+/// Costly evaluations take turns on half a core, and each rule has one place in the queue. To keep the queue
+/// small, a rule has only one object of each target waiting, which is read again and held as text. Returns
+/// `None` if the object is gone by then.
 async fn assess_in_turn(
     api: ObjectSession<'_>,
     check: Arc<CelCheck>,
 ) -> Result<Option<Health>, cluster::Error> {
-    static PLACES: LazyLock<Quota<usize>> = LazyLock::new(|| Quota::new(1));
+    static BY_RULE_AND_TARGET: LazyLock<Quota<(usize, String)>> = LazyLock::new(|| Quota::new(1));
+    static BY_RULE: LazyLock<Quota<usize>> = LazyLock::new(|| Quota::new(1));
     static TURN: Semaphore = Semaphore::const_new(1);
-    let _place = PLACES.acquire(Arc::as_ptr(&check).addr(), 1).await;
+    let rule = Arc::as_ptr(&check).addr();
+    let _reading = BY_RULE_AND_TARGET.acquire((rule, api.server().to_owned()), 1).await;
+    let Some(text) = api.get().await?.map(|live| live.json().to_string()) else { return Ok(None) };
+    let _queued = BY_RULE.acquire(rule, 1).await;
     let turn = TURN.acquire().await;
-    let Some(live) = api.get().await? else { return Ok(None) };
     let started = Instant::now();
-    let (health, turn) = run_blocking(move || (check.assess(&live), turn)).await;
+    let assess = move || serde_json::from_str(&text).ok().map(|live| check.assess(&live));
+    let (health, turn) = run_blocking(move || (assess(), turn)).await;
     let pause = started.elapsed();
     tokio::spawn(async move {
         tokio::time::sleep(pause).await;
         drop(turn);
     });
-    Ok(Some(health))
+    Ok(health)
 }
 
 /// An object without a `Ready` condition is ready only if its kind never gets one.

@@ -156,8 +156,6 @@ impl ObjectJob {
 
     pub async fn apply(&mut self, pending: PendingApply) -> JobResult {
         let PendingApply { attempt, observed, purpose } = pending;
-        let context = self.context.clone();
-        let reservation = context.session.reserve_for_apply(&self.object, context.revision.id).await;
         let watch_reported = self.subscribe();
         let apply = Apply {
             applier: &self.context.applier,
@@ -167,8 +165,9 @@ impl ObjectJob {
             policy: self.context.policy,
             waker: &attempt.waker,
         };
-        let result = apply.run(observed.as_ref()).await.map(|live| self.observe(&live));
-        drop(reservation);
+        let run = async { apply.run(observed.as_ref()).await.map(|live| self.observe(&live)) };
+        let budget = &self.context.session.cluster().transport.budget;
+        let result = budget.run_apply(self.object.size, self.context.revision.id, Box::pin(run)).await;
         let failure = match result {
             Ok(observed) => {
                 self.retrier().succeeded(&attempt);

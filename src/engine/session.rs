@@ -6,10 +6,8 @@ use serde_json::Value;
 
 use super::{Preview, dry_run::DryRun};
 use crate::{
-    cluster::{
-        Cluster, Error, Flow, Guard, KindState, ObjectApi, Reservation, ServedKind, Watch, WatchScope,
-    },
-    object::{Desired, Digest, Gvk, Live, Manager, ObjectId},
+    cluster::{Cluster, Error, Flow, Guard, KindState, ObjectApi, ServedKind, Watch, WatchScope},
+    object::{Gvk, Live, Manager, ObjectId},
 };
 
 #[derive(Clone)]
@@ -66,10 +64,6 @@ impl Session {
         !matches!(self.mode, Mode::WritePinned) || self.cluster.has_same_id().await
     }
 
-    pub(super) async fn reserve_for_apply(&self, object: &Desired, revision: Digest) -> Reservation<'_> {
-        self.cluster.transport.budget.reserve_for_apply(object.size, revision).await
-    }
-
     /// `None` if the kind is not served at this version.
     pub(super) async fn resolve(&self, gvk: &Gvk) -> Result<Option<Arc<ServedKind>>, Error> {
         if let Some(kind) = self.overlay().and_then(|overlay| overlay.defined_kind(gvk)) {
@@ -120,6 +114,10 @@ pub(super) struct ObjectSession<'a> {
 impl<'a> ObjectSession<'a> {
     pub fn id(self) -> &'a ObjectId {
         self.api.id
+    }
+
+    pub fn server(self) -> &'a str {
+        self.api.cluster.transport.server()
     }
 
     pub fn gvk(self) -> &'a Gvk {

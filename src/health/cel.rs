@@ -252,6 +252,15 @@ mod tests {
     }
 
     #[test]
+    fn an_error_does_not_copy_the_list_that_it_is_about() {
+        let (context, _) = context_for(&json!(["item"]), MAX_COST);
+        assert_eq!(context.resolve(&compile("self[0.0]").unwrap()), Ok("item".into()));
+        for text in ["self[0.5]", "self[1e300]", "self[0.0 / 0.0]"] {
+            assert!(!format!("{:?}", context.resolve(&compile(text).unwrap()).unwrap_err()).contains("item"));
+        }
+    }
+
+    #[test]
     fn what_is_broken_or_could_run_away_is_refused() {
         let cases = [
             "self.".to_owned(),

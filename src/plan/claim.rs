@@ -77,9 +77,9 @@ pub fn claim(
 }
 
 /// Whether a manifest on another ClusterTarget for the same cluster can hold back a prune by wanting the
-/// object. Anybody can write an address into a Secret, so a target in another namespace must be connected.
-pub fn may_want(is_same_namespace: bool, is_connected: bool) -> bool {
-    is_same_namespace || is_connected
+/// object. Anybody can write an address into a Secret, so a target in another namespace must have signed in.
+pub fn may_want(is_same_namespace: bool, has_signed_in: bool) -> bool {
+    is_same_namespace || has_signed_in
 }
 
 /// Somebody whose value for a field must not be overwritten.

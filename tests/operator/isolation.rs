@@ -104,7 +104,13 @@ fn a_request_that_crosses_a_goaway_is_sent_again_and_is_no_failure() {
     // The delay makes sure that requests are on their way whenever the server sends its GOAWAY.
     case.proxy.set(Mode::Slow(Duration::from_millis(20)));
     let objects: Vec<_> = (0..500).map(|number| config_map(&format!("o{number}"), "")).collect();
-    case.deliver("m", &objects, "");
+    case.expect_target("prod", "Connected", "");
+    let statuses = case.home.watch("Delivery");
+    case.declare("m", &objects, "");
+    arrival(&statuses, |delivery| {
+        assert!(!has_reason(delivery, "WaitingForTarget"), "{}", delivery["status"]["conditions"][0]);
+        has_reason(delivery, "Ready")
+    });
     assert!(case.proxy.connections() > 2, "the server sent no GOAWAY");
     let log = case.operator.log();
     assert!(!log.contains("request failed"), "{log}");

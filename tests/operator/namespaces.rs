@@ -5,7 +5,7 @@ use crate::support::*;
 /// A case whose operator serves a second namespace too.
 fn two_namespaces() -> (Case, Api) {
     let case = Case::custom(&AWAY, |command, name| {
-        _ = command.env("WHENREADY_NAMESPACES", format!("{name},{name}-b"))
+        _ = command.env("WHENREADY_NAMESPACES", format!("{name},{name}-b"));
     })
     .connected();
     let second = case.home.create_namespace(&format!("{}-b", case.name));
@@ -13,7 +13,7 @@ fn two_namespaces() -> (Case, Api) {
 }
 
 #[test]
-fn a_target_of_another_namespace_holds_back_a_prune_only_while_it_is_connected() {
+fn a_target_of_another_namespace_holds_back_a_prune_only_once_it_has_connected() {
     let (case, second) = two_namespaces();
     case.deliver("m", &[config_map("a", "1"), config_map("b", "1")], "");
     let wrong = kubeconfig(&case.proxy.url(), &json!({"token": "wrong"}));
@@ -33,10 +33,13 @@ fn a_target_of_another_namespace_holds_back_a_prune_only_while_it_is_connected()
 
     second.apply(credentials("prod", &case.proxy.url()));
     expect(&second, "ManagedManifest/claimant", "WaitingForDependency", "");
+    // An outage of its own does not end its claim.
+    second.delete("Secret/prod");
+    expect(&second, "ClusterTarget/prod", "SecretNotFound", "");
     case.deliver("m", &[], "");
     assert!(case.delivery("m")["status"]["notReady"].to_string().contains("claimant to take it over"));
     assert_eq!(case.value("b"), "1");
-    second.delete("Secret/prod");
+    second.delete("ManagedManifest/claimant");
     case.away.until_gone("ConfigMap/b");
 }
 

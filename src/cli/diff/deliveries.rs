@@ -205,7 +205,7 @@ impl Builder<'_> {
             Some(session) => session.cluster().identifiers(),
             None => target.map(ClusterTarget::cluster_identifiers).unwrap_or_default(),
         };
-        let is_connected = session.is_some() || target.is_some_and(ClusterTarget::is_connected);
+        let is_connected = session.is_some();
         // What was sent to a cluster that has since been replaced is forgotten.
         let stored = self.stored.get(&pair).and_then(|delivery| delivery.status.as_ref()).filter(|status| {
             let current = session.and_then(|session| session.cluster().id.as_ref());
@@ -213,12 +213,16 @@ impl Builder<'_> {
         });
         let inventory = Inventory::parse(stored.map_or(&[], |status| &status.inventory));
         let session = self.session_on(&cluster_identifiers).cloned();
+        let has_signed_in = is_connected
+            || target
+                .zip(session.as_ref())
+                .is_some_and(|(target, session)| target.has_signed_in(&session.cluster().identifiers()));
         // A manifest on another cluster plays no part, so its sources are not read.
         let desired = match target {
             Some(_) if session.is_none() => DesiredState::Unreadable,
             _ => self.desired_state(&pair, target, session.as_ref()).await,
         };
-        SimulatedPeer { manifest: pair.0, cluster_identifiers, is_connected, desired, inventory }
+        SimulatedPeer { manifest: pair.0, cluster_identifiers, has_signed_in, desired, inventory }
     }
 
     async fn desired_state(

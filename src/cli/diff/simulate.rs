@@ -155,7 +155,7 @@ pub struct SimulatedPeer {
     pub manifest: Key,
     /// The ID and the address of its cluster, as far as they are known.
     pub cluster_identifiers: Vec<String>,
-    pub is_connected: bool,
+    pub has_signed_in: bool,
     pub desired: DesiredState,
     pub inventory: Inventory,
 }
@@ -215,7 +215,7 @@ impl Peers for PeersOf {
         let others = peers.iter().filter(|(manager, peer)| {
             *manager != excluded
                 && peer.is_on(&names)
-                && claim::may_want(manager.namespace() == excluded.namespace(), peer.is_connected)
+                && claim::may_want(manager.namespace() == excluded.namespace(), peer.has_signed_in)
         });
         others.map(|(_, peer)| peer.for_object(id)).collect()
     }

@@ -12,6 +12,12 @@ use crate::{cluster::Error, object::Observed};
 
 /// Enough for about 80,000 objects.
 const MAX_BYTES_PER_TARGET: usize = 32 << 20;
+/// Each target may use this much whatever the others do.
+const GUARANTEED_BYTES: usize = 4 << 20;
+/// What all targets together may use beyond that.
+const MAX_SHARED_BYTES: usize = 64 << 20;
+
+static SHARED_BYTES: AtomicUsize = AtomicUsize::new(0);
 
 /// Namespace and name.
 pub type Name = (String, String);
@@ -38,7 +44,10 @@ impl ObjectCache {
         let bytes = size(&name, &observed);
         self.bytes += bytes;
         self.objects.insert(name, observed);
-        if self.total_bytes.fetch_add(bytes, Ordering::Relaxed) + bytes > MAX_BYTES_PER_TARGET {
+        let total = self.total_bytes.fetch_add(bytes, Ordering::Relaxed) + bytes;
+        let shared = shared_part(total, bytes);
+        let all_shared = SHARED_BYTES.fetch_add(shared, Ordering::Relaxed).wrapping_add(shared);
+        if total > MAX_BYTES_PER_TARGET || (shared > 0 && all_shared > MAX_SHARED_BYTES) {
             return Err(Error::TooLarge("there are too many objects to watch on this target"));
         }
         Ok(())
@@ -46,17 +55,26 @@ impl ObjectCache {
 
     pub fn remove(&mut self, name: &Name) -> Option<Observed> {
         let observed = self.objects.remove(name)?;
-        let bytes = size(name, &observed);
-        self.bytes -= bytes;
-        self.total_bytes.fetch_sub(bytes, Ordering::Relaxed);
+        self.release(size(name, &observed));
         Some(observed)
+    }
+
+    fn release(&mut self, bytes: usize) {
+        self.bytes -= bytes;
+        let total = self.total_bytes.fetch_sub(bytes, Ordering::Relaxed);
+        SHARED_BYTES.fetch_sub(shared_part(total, bytes), Ordering::Relaxed);
     }
 }
 
 impl Drop for ObjectCache {
     fn drop(&mut self) {
-        self.total_bytes.fetch_sub(self.bytes, Ordering::Relaxed);
+        self.release(self.bytes);
     }
+}
+
+/// How many of the last `bytes` of a target's `total` are beyond what is guaranteed.
+fn shared_part(total: usize, bytes: usize) -> usize {
+    total.saturating_sub(GUARANTEED_BYTES).min(bytes)
 }
 
 fn size((namespace, name): &Name, observed: &Observed) -> usize {

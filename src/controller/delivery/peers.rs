@@ -119,7 +119,7 @@ impl Peers for ClusterPeers {
             let is_same_namespace = target.namespace == self.target.namespace;
             context.namespaces.is_served(&target.namespace, waker)
                 && context.targets.get(&target, waker).is_some_and(|target| {
-                    claim::may_want(is_same_namespace, target.is_connected())
+                    claim::may_want(is_same_namespace, target.has_signed_in(&names))
                         && target.cluster_identifiers().iter().any(|name| names.contains(name))
                 })
         };

@@ -73,7 +73,7 @@ where
     let mut retried = Instant::now();
     let mut warned = None::<Instant>;
     let mut has_listed = false;
-    let mut forbidden_since = None::<Instant>;
+    let mut refused_since = None::<Instant>;
     while let Some(event) = events.next().await {
         let error = match event {
             Ok(event) => {
@@ -89,17 +89,19 @@ where
         };
         if retried.elapsed() > WARNING_INTERVAL {
             backoff = Backoff::default();
-            forbidden_since = None;
+            refused_since = None;
         }
         let code = status_code(&error);
-        let is_lasting =
-            code == Some(403) && forbidden_since.get_or_insert_with(Instant::now).elapsed() > REFUSAL_GRACE;
-        if is_lasting || (code.is_some() && !has_listed) {
-            report(CacheState::Refused);
+        let is_forbidden = code == Some(403);
+        if is_forbidden || (code.is_some() && !has_listed) {
+            let is_lasting = refused_since.get_or_insert_with(Instant::now).elapsed() > REFUSAL_GRACE;
+            if is_lasting || (is_forbidden && !has_listed) {
+                report(CacheState::Refused);
+            }
         }
-        // One failure is routine, and the watcher resumes. After an outage it lists again, because the
-        // cluster may have been restored from a backup meanwhile.
-        if backoff.has_failed() {
+        // One broken or expired stream is routine, and the watcher recovers by itself. After an outage it
+        // must list again, because the cluster may have been restored from a backup meanwhile.
+        if backoff.has_failed() || matches!(error, watcher::Error::WatchStartFailed(_)) {
             events = start();
             if warned.is_none_or(|at| at.elapsed() > WARNING_INTERVAL) {
                 tracing::warn!(resource = %K::plural(&()), namespace = api.namespace(), error = cause(&error), "cannot watch the management cluster");

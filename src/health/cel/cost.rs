@@ -16,7 +16,7 @@ use cel::{
     Context, ExecutionError, FunctionContext, IdedExpr,
     common::{
         ast::{CallExpr, EntryExpr, Expr, operators},
-        types::{CelBool, CelBytes, CelList, CelMap, CelOptional, CelString},
+        types::{CelBool, CelBytes, CelDouble, CelList, CelMap, CelOptional, CelString},
         value::{CowVal, Val},
     },
 };
@@ -32,6 +32,7 @@ const REGEX_SIZES: [usize; 5] = [2 << 10, 16 << 10, 128 << 10, 1 << 20, 10 << 20
 const PRODUCE: &str = "@produce";
 const READ: &str = "@read";
 const SEARCH: &str = "@search";
+const INDEX: &str = "@index";
 const MATCHES: &str = "@matches";
 
 /// Rewrites an expression so that it charges the [`Meter`] of the context that it runs in.
@@ -74,11 +75,15 @@ fn visit_call(call: &mut CallExpr, variables: &mut Vec<String>) {
             // These look at a value without going through it.
             (operators::CONDITIONAL | operators::LOGICAL_AND | operators::LOGICAL_OR, _)
             | (operators::INDEX | operators::OPT_INDEX | operators::OPT_SELECT, 0) => {
-                visit(operand, variables)
+                visit(operand, variables);
             }
             (operators::IN, 1) | ("size", _) => {
                 visit(operand, variables);
                 wrap(operand, SEARCH);
+            }
+            (operators::INDEX | operators::OPT_INDEX, 1) => {
+                read(operand, variables);
+                wrap(operand, INDEX);
             }
             _ => read(operand, variables),
         }
@@ -152,7 +157,8 @@ impl Meter {
     pub fn install(context: &mut Context<'_, '_>, limit: usize) -> Arc<Self> {
         let meter = Arc::new(Self { limit, spent: AtomicUsize::new(0), regexes: Mutex::default() });
         let for_matches = meter.clone();
-        let functions: [(&str, Function); 4] = [
+        let functions: [(&str, Function); 5] = [
+            (INDEX, Box::new(whole_index)),
             // A borrowed value is a part of the object or of a variable, so it took no work to produce.
             (
                 PRODUCE,
@@ -232,6 +238,19 @@ impl Meter {
             }
         }
         Err(ExecutionError::function_error("matches", "the pattern is too large"))
+    }
+}
+
+/// The interpreter's own error for an index such as 0.5 would copy the whole list, free of charge.
+fn whole_index<'context, 'call>(
+    call: &mut FunctionContext<'context, 'call>,
+) -> Result<CowVal<'context, 'call>, ExecutionError> {
+    let index = call.args.pop().ok_or_else(ExecutionError::missing_argument_or_target)?;
+    let is_whole = |number: &CelDouble| number.inner().fract() == 0.0 && number.inner().abs() < 9e18;
+    if index.downcast_ref::<CelDouble>().is_none_or(is_whole) {
+        Ok(index)
+    } else {
+        Err(ExecutionError::function_error("index", "expected a whole number"))
     }
 }
 
