@@ -6,6 +6,7 @@ mod alarm;
 mod backoff;
 mod pool;
 mod quota;
+mod rate_limit;
 mod wake;
 
 pub use self::{
@@ -13,5 +14,6 @@ pub use self::{
     backoff::Backoff,
     pool::{Batch, concurrently, run_blocking},
     quota::Quota,
+    rate_limit::RateLimit,
     wake::{Signal, Waker, WakerSet, WatchMap},
 };

@@ -87,6 +87,7 @@ impl Reconcile for Reconciler {
         if let Ok(count @ 10..) = u32::try_from(targets.len()) {
             tokio::time::sleep((PAUSE_PER_TARGET * count).min(MAX_PAUSE)).await;
         }
+        self.resolver.pace().await;
         results.into_iter().collect()
     }
 }

@@ -15,11 +15,15 @@ use crate::{
     object::Digest,
     plan::dependencies,
     render::{Revision, Sources},
-    task::{Alarm, Waker, run_blocking},
+    task::{Alarm, RateLimit, Waker, run_blocking},
 };
 
 /// How long a source may fail to be read before the manifest reports it.
 const SOURCE_TIMEOUT: Duration = Duration::from_secs(10);
+
+/// Each change costs several writes to the management cluster, which all manifests share. After this many in
+/// quick succession, a manifest's changes are taken in once a second.
+const CHANGES_AT_ONCE: u32 = 10;
 
 /// Deliveries follow this instead of the ManagedManifest, so that its status writes do not wake them.
 pub struct ResolvedManifest {
@@ -89,6 +93,7 @@ pub struct Resolver {
     sources: SourceCache,
     /// When reading a source began to fail.
     failing_since: Option<Instant>,
+    changes: RateLimit,
     last: Option<Arc<ResolvedManifest>>,
 }
 
@@ -99,7 +104,20 @@ enum SourceState {
 
 impl Resolver {
     pub fn new(context: Arc<Context>, key: Key, waker: Waker) -> Self {
-        Self { context, key, waker, sources: SourceCache::default(), failing_since: None, last: None }
+        Self {
+            context,
+            key,
+            waker,
+            sources: SourceCache::default(),
+            failing_since: None,
+            changes: RateLimit::new(Duration::from_secs(1), CHANGES_AT_ONCE),
+            last: None,
+        }
+    }
+
+    /// Waits if the manifest has been changing too often.
+    pub async fn pace(&self) {
+        self.changes.ready().await;
     }
 
     pub async fn refresh(
@@ -145,6 +163,7 @@ impl Resolver {
             in_cycle: cycle.is_some(),
             input_versions,
         });
+        self.changes.count();
         self.context.resolved.set(&self.key, resolved.clone());
         Ok(self.last.insert(resolved).clone())
     }
