@@ -45,6 +45,29 @@ impl FileArgs {
         Some(all.into_iter().flatten().collect::<Vec<_>>()).filter(|all| !all.is_empty()).ok_or_else(nothing)
     }
 
+    /// Like [`Self::objects`], but no `-f` may be without objects, and no file in a folder may be blank. Either
+    /// is far more often the output of a command that failed than a wish to prune.
+    pub fn objects_of_every_input(&self) -> Result<Vec<Found>, Error> {
+        let is_empty = |path: &Path| Error::Input(format!("{} holds no objects", display_name(path)));
+        let mut all = Vec::new();
+        for input in &self.files {
+            let mut paths = Vec::new();
+            self.expand(input, &mut paths)?;
+            let count_before = all.len();
+            for path in &paths {
+                let bytes = read(path)?;
+                if text::decode(&bytes, MAX_BYTES).is_ok_and(|text| text.trim().is_empty()) {
+                    return Err(is_empty(path));
+                }
+                all.extend(objects_of(path, &bytes)?);
+            }
+            if all.len() == count_before {
+                return Err(is_empty(input));
+            }
+        }
+        Ok(all)
+    }
+
     /// The objects of each file, or what is wrong with it.
     pub fn each_file(&self) -> Result<Vec<Result<Vec<Found>, Blocker>>, Error> {
         let mut paths = Vec::new();
@@ -87,8 +110,12 @@ fn read(path: &Path) -> Result<Vec<u8>, Error> {
     read.map(|_| bytes).map_err(|error| Error::Io(format!("read {}", path.display()), error))
 }
 
+fn display_name(path: &Path) -> String {
+    if path == "-" { "standard input".to_owned() } else { path.display().to_string() }
+}
+
 fn objects_of(path: &Path, bytes: &[u8]) -> Result<Vec<Found>, Blocker> {
-    let name = if path == "-" { "standard input".to_owned() } else { path.display().to_string() };
+    let name = display_name(path);
     let text =
         text::decode(bytes, MAX_BYTES).map_err(|error| Blocker::invalid(format!("{name}: {error}")))?;
     let file = Arc::new(File { name, text });

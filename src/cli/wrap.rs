@@ -64,7 +64,7 @@ pub fn run(args: &Args, namespace: Option<&str>) -> Result<(), Error> {
     let mut template = Template::default();
     let mut secrets = Vec::new();
     let mut others = Vec::new();
-    for found in args.files.objects()? {
+    for found in args.files.objects_of_every_input()? {
         if found.is("v1", "Secret") { &mut secrets } else { &mut others }
             .push(format!("---\n{}", yaml(&found.object)));
         template

@@ -164,3 +164,31 @@ fn wrap_spills_large_input_and_secrets_so_that_plain_kubectl_apply_takes_it() {
         assert_eq!(case.away.get("Secret/s")["data"]["a"], *base64("hunter2"));
     }
 }
+
+#[test]
+fn wrap_refuses_any_input_that_is_empty() {
+    let folder = scratch("wrap");
+    std::fs::write(folder.join("a.yaml"), config_map("a", "").to_string()).unwrap();
+    std::fs::write(folder.join("comment.yaml"), "# This template is switched off.").unwrap();
+    let wrap = |second: &str, input: &str| {
+        run(
+            tool(BINARY)
+                .current_dir(&folder)
+                .args(["wrap", "m", "--target", "prod", "-f", "a.yaml", "-f", second]),
+            input,
+        )
+    };
+    assert_eq!(wrap(".", "").code, 0);
+    std::fs::write(folder.join("blank.yaml"), "\u{feff}\r\n").unwrap();
+    for (second, input, name) in
+        [("-", "", "standard input"), ("-", "---\n", "standard input"), (".", "", "blank.yaml")]
+    {
+        let output = wrap(second, input);
+        assert!(
+            output.code == 1
+                && output.stdout.is_empty()
+                && output.stderr.contains(&format!("{name} holds no objects")),
+            "{output:?}"
+        );
+    }
+}
