@@ -260,12 +260,18 @@ impl Condition {
 
 /// Makes outside text fit for a status, a log line or a terminal: one bounded line, no escapes.
 pub fn printable(text: &str) -> String {
-    let end = text.floor_char_boundary(MAX_MESSAGE_BYTES);
-    let mut line = text[..end].replace(char::is_control, " ");
-    if end < text.len() {
-        line.push('…');
+    shorten(text, MAX_MESSAGE_BYTES).replace(char::is_control, " ")
+}
+
+/// Cuts out the middle, because a message names its subject first and its cause last.
+pub fn shorten(text: &str, max_bytes: usize) -> String {
+    if text.len() <= max_bytes {
+        return text.to_owned();
     }
-    line
+    let kept = max_bytes - '…'.len_utf8();
+    let head = &text[..text.floor_char_boundary(kept / 2)];
+    let tail = &text[text.ceil_char_boundary(text.len() - kept / 2)..];
+    format!("{head}…{tail}")
 }
 
 /// The end of an error's chain. The layers above it mostly repeat it.
@@ -303,6 +309,13 @@ mod tests {
 
     fn true_ones(readiness: &Readiness) -> Vec<String> {
         readiness.conditions(&[], 1, at(0)).into_iter().filter(Condition::holds).map(|c| c.kind).collect()
+    }
+
+    #[test]
+    fn a_long_message_keeps_its_subject_and_its_cause() {
+        let message = printable(&format!("Job a: {}: field is immutable", "é".repeat(5000)));
+        assert!(message.starts_with("Job a: é") && message.ends_with("é: field is immutable"));
+        assert!(message.len() <= MAX_MESSAGE_BYTES && printable(&message) == message);
     }
 
     #[test]

@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 use crate::{
     api::{
         Blocker,
-        condition::{root_cause, some_of},
+        condition::{root_cause, shorten, some_of},
     },
     object::Manager,
     plan::{apply::Refusal, retry::Cause},
@@ -55,7 +55,7 @@ impl Error {
         let status = serde_json::from_str::<Status>(body).ok().filter(Status::is_failure);
         let mut status = status.unwrap_or_default().with_code(code.as_u16());
         // Each object that has failed keeps its message.
-        status.message.truncate(status.message.floor_char_boundary(MAX_MESSAGE_BYTES));
+        status.message = shorten(&status.message, MAX_MESSAGE_BYTES);
         Self::Refused(Box::new(status))
     }
 
