@@ -30,7 +30,7 @@ mod wait_for;
 use std::{sync::Arc, time::Duration};
 
 pub use self::{
-    change_set::{Change, ChangeKind, ChangeSet, Preview},
+    change_set::{Change, ChangeKind, ChangeSet, OverwrittenField, Preview},
     converge::Convergence,
     session::Session,
     variables::TargetObjects,
@@ -40,9 +40,9 @@ use self::{converge::Converger, remove::Removals, retry::Retries};
 use crate::{
     api::Blocker,
     cluster::Cluster,
-    object::{Manager, ObjectId},
+    object::{Live, Manager, ObjectId, live::Owner},
     plan::{
-        claim::{ManagerState, Peer},
+        claim::{self, ManagerState, Peer},
         inventory::Inventory,
         removal::RemovalPolicy,
         report::Findings,
@@ -88,6 +88,17 @@ pub struct Applier {
     pub resync_interval: Duration,
 }
 
+impl Applier {
+    /// Whether any manifest may have put a Secret's value into the live object.
+    fn is_sensitive(&self, id: &ObjectId, live: &Live) -> bool {
+        let managers = live.owners().filter_map(Owner::whenready);
+        id.is_secret()
+            || claim::is_sensitive(
+                managers.map(|manager| self.peers.manager_state(&manager, id, &Waker::default())),
+            )
+    }
+}
+
 /// What the cluster should hold.
 pub struct Goal {
     pub revision: Arc<Revision>,
@@ -115,6 +126,11 @@ impl Engine {
             converger: None,
             removals: Removals::default(),
         }
+    }
+
+    /// Starts to wait for the objects in the revision's `waitFor`.
+    pub fn wait_for(&self, session: Session, revision: Arc<Revision>) -> WaitFor {
+        WaitFor::new(session, revision, self.applier.clone())
     }
 
     pub fn inventory(&self) -> &Inventory {

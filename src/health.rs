@@ -42,6 +42,10 @@ impl Detail {
 }
 
 impl Health {
+    pub fn has_quote(&self) -> bool {
+        matches!(self, Self::Progressing(detail) | Self::Failed(detail) if !detail.quote.is_empty())
+    }
+
     pub fn heap_bytes(&self) -> usize {
         match self {
             Self::Healthy | Self::Unreported => 0,

@@ -52,6 +52,7 @@ pub enum Reason {
     Pruned,
     Kept,
     Abandoned,
+    Overwritten,
 }
 
 impl Reason {
@@ -78,6 +79,7 @@ impl Reason {
                 | Self::ClusterReplaced
                 | Self::CredentialsExpiring
                 | Self::Abandoned
+                | Self::Overwritten
         )
     }
 }

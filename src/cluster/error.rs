@@ -143,15 +143,21 @@ impl Error {
             .filter_map(|cause| Some((cause.message.split('"').nth(1)?, cause.field.as_str())))
     }
 
+    /// The paths of the fields that the server finds invalid, each up to its first list.
+    pub fn invalid_fields(&self) -> impl Iterator<Item = &str> {
+        let causes = self.causes().iter().filter(|_| self.cause() == Cause::Invalid);
+        causes.filter_map(|cause| cause.field.split('[').next()).filter(|path| !path.is_empty())
+    }
+
     /// Whether everything wrong is that fields cannot change.
     pub fn is_only_about_immutability(&self) -> bool {
         const WORDINGS: [&str; 6] = [
             "immutable",
             "may not change",
+            "may not be changed",
             "cannot change roleRef",
-            "updates to statefulset spec",
             "pod updates may not",
-            "updates to parameters are forbidden",
+            "updates to ",
         ];
         // The server's words come after the value that it quotes, which could hold any of these.
         let is_about = |cause: &StatusCause| {

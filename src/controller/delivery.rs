@@ -211,7 +211,9 @@ impl Reconciler {
             Err(blocker) => return Ok(Some(self.blocked(blocker))),
         };
         if !self.record.is_admitted() {
-            if let Err(blocker) = self.gates.check(&self.context, &goal.revision, inputs, &self.waker).await {
+            if let Err(blocker) =
+                self.gates.check(&self.context, &self.engine, &goal.revision, inputs, &self.waker).await
+            {
                 self.repair_admitted(inputs, &blocker).await?;
                 return Ok(Some(blocker.into()));
             }

@@ -1,11 +1,13 @@
 //! Applies one object, and follows [`crate::plan::apply`] through each refusal.
 
-use serde_json::json;
+use std::collections::BTreeSet;
 
-use super::{Applier, retry::Failure, session::ObjectSession};
+use serde_json::{Value, json};
+
+use super::{Applier, OverwrittenField, retry::Failure, session::ObjectSession};
 use crate::{
     api::{Reason, condition::some_of, manifest::ConflictPolicy},
-    cluster::{self, Guard, plain_path},
+    cluster::{self, Cause, Guard, plain_path},
     object::{Desired, Live, Manager, Observed, Origin},
     plan::{
         apply::{self, ApplyPolicy, Assumption, Remedy},
@@ -18,7 +20,7 @@ use crate::{
 };
 
 /// Enough for every remedy in turn, and for an object that changes under us a few times.
-const MAX_TRIES: usize = 8;
+const MAX_TRIES: usize = 10;
 
 pub struct Apply<'a> {
     pub applier: &'a Applier,
@@ -49,23 +51,109 @@ fn blocked(reason: Reason, message: impl Into<String>, policy: RetryPolicy) -> A
     ApplyError::Blocked(Failure::new(reason, message, policy))
 }
 
+pub struct Applied {
+    pub live: Live,
+    /// The fields of an adopted object that had other values, each with its previous manager.
+    pub overwritten: Vec<OverwrittenField>,
+}
+
+/// What an apply has claimed from other field managers so far.
+#[derive(Default)]
+struct Claims {
+    /// The object's metadata before the first claim.
+    original: Option<Live>,
+    /// The paths of the fields that are not taken over, because the server lets nobody drop them.
+    left_with_tools: BTreeSet<String>,
+}
+
 impl Apply<'_> {
-    pub async fn run(&self, observed: Option<&Observed>) -> Result<Live, ApplyError> {
+    /// An apply that fails takes nothing over. Otherwise a later apply would drop what this one had claimed.
+    pub async fn run(&self, observed: Option<&Observed>) -> Result<Applied, ApplyError> {
+        let mut claims = Claims::default();
+        let result = self.try_remedies(observed, &mut claims).await;
+        let Err(error) = result else { return result };
+        let has_claimed = claims.original.is_some();
+        Box::pin(self.give_back(&mut claims)).await?;
+        let ApplyError::Request(error) = error else { return Err(error) };
+        let sensitive = self.entry.sensitive || Box::pin(self.may_quote_a_secret(&error, observed)).await;
+        let failure = Failure::of_request(&error, self.api.id(), &self.object.version, sensitive);
+        // Claiming and giving back change the object, which must not count as a reason to try again at once.
+        Err(ApplyError::Blocked(if has_claimed { failure.with_policy(RetryPolicy::Normal) } else { failure }))
+    }
+
+    /// The server and its webhooks quote the merged object, with what other manifests have put into it.
+    async fn may_quote_a_secret(&self, error: &cluster::Error, observed: Option<&Observed>) -> bool {
+        let is_ours_alone =
+            observed.is_some_and(|observed| !observed.has_other_manifest(&self.applier.manager));
+        if is_ours_alone || !matches!(error.cause(), Cause::Invalid | Cause::Denied | Cause::Forbidden) {
+            return false;
+        }
+        match self.api.get().await {
+            Ok(live) => live.is_some_and(|live| self.applier.is_sensitive(self.api.id(), &live)),
+            Err(error) => error.cause() != Cause::Forbidden,
+        }
+    }
+
+    async fn claim(&self, live: &Live, patch: &Value, claims: &mut Claims) -> Result<Live, cluster::Error> {
+        let claimed = self.api.patch_metadata(patch).await?;
+        claims.original.get_or_insert_with(|| live.clone().into_metadata());
+        Ok(claimed)
+    }
+
+    async fn give_back(&self, claims: &mut Claims) -> Result<(), cluster::Error> {
+        let Some(original) = claims.original.take() else { return Ok(()) };
+        for _ in 0..MAX_TRIES {
+            let Some(live) = self.api.get().await?.filter(|live| live.uid() == original.uid()) else { break };
+            match self.api.patch_metadata(&ownership::give_back(&live.into_metadata(), &original)).await {
+                Err(error) if error.cause() == Cause::Outdated => {}
+                result => return result.map(drop),
+            }
+        }
+        Ok(())
+    }
+
+    async fn try_remedies(
+        &self,
+        observed: Option<&Observed>,
+        claims: &mut Claims,
+    ) -> Result<Applied, ApplyError> {
         let manager = &self.applier.manager;
         let mut assumption = match Assumption::initial(self.object, self.entry, observed, self.policy) {
             Some(assumption) => assumption,
-            None => self.read().await?,
+            None => Box::pin(self.read(claims)).await?,
         };
         let mut force = false;
+        let mut overwritten = Vec::new();
         for _ in 0..MAX_TRIES {
             let body = assumption.body(self.object, self.entry, manager, self.policy);
             let error = match self.api.apply(body, manager, self.guard(&assumption), force).await {
-                Ok(live) => return Ok(live),
+                Ok(live) => {
+                    overwritten.retain(|_| force && live.origin() == Some(Origin::Adopted));
+                    return Ok(Applied { live, overwritten });
+                }
                 Err(error) => error,
             };
+            if error.cause() == Cause::FieldConflict {
+                let foreign = error.conflicts().filter(|(manager, _)| Manager::parse(manager).is_none());
+                let field = |(manager, path): (&str, &str)| OverwrittenField {
+                    path: plain_path(path).to_owned(),
+                    manager: manager.to_owned(),
+                };
+                overwritten = foreign.map(field).collect();
+            }
+            let is_taking_over = claims.original.is_some() && matches!(assumption, Assumption::Read(_));
+            let known = claims.left_with_tools.len();
+            claims
+                .left_with_tools
+                .extend(error.invalid_fields().filter(|_| is_taking_over).map(str::to_owned));
+            if claims.left_with_tools.len() > known {
+                Box::pin(self.give_back(claims)).await?;
+                assumption = Box::pin(self.read(claims)).await?;
+                continue;
+            }
             match (assumption.remedy(error.as_refusal(), self.policy), assumption.live()) {
                 (Remedy::Read, _) => {
-                    assumption = self.read().await?;
+                    assumption = Box::pin(self.read(claims)).await?;
                     force = false;
                 }
                 (Remedy::Force, _) => force = true,
@@ -81,7 +169,7 @@ impl Apply<'_> {
                     else {
                         return Err(Box::pin(self.recreate(error, live)).await);
                     };
-                    assumption = Assumption::BlockingFieldsClaimed(self.api.patch_metadata(&patch).await?);
+                    assumption = Assumption::BlockingFieldsClaimed(self.claim(live, &patch, claims).await?);
                 }
                 (Remedy::Recreate, Some(live)) => return Err(Box::pin(self.recreate(error, live)).await),
                 _ => return Err(error.into()),
@@ -104,7 +192,7 @@ impl Apply<'_> {
     }
 
     /// Reads the live object and, under `TakeOver`, inherits the fields of the tool that created it.
-    async fn read(&self) -> Result<Assumption, ApplyError> {
+    async fn read(&self, claims: &mut Claims) -> Result<Assumption, ApplyError> {
         let live = self.api.get().await?;
         if self.entry.uid.as_deref().is_some_and(|uid| live.as_ref().is_none_or(|live| live.uid() != uid)) {
             return Err(ApplyError::Gone);
@@ -114,11 +202,27 @@ impl Apply<'_> {
             return Err(blocked(Reason::Progressing, "waits for its deletion to finish", RetryPolicy::Fast));
         }
         if self.policy.takes_over(apply::origin(self.entry, &live))
-            && let Some(patch) = ownership::take_over(&live, &self.applier.manager)
+            && let Some(patch) = ownership::take_over(&live, &self.applier.manager, &claims.left_with_tools)
         {
-            return Ok(Assumption::Read(self.api.patch_metadata(&patch).await?));
+            self.require_valid().await?;
+            return Ok(Assumption::Read(self.claim(&live, &patch, claims).await?));
         }
         Ok(Assumption::Read(live))
+    }
+
+    /// Checks the content before anything is taken over, in case the operator stops before it can give that
+    /// back. It may be invalid only together with the tool's fields, so it is tried by itself too.
+    async fn require_valid(&self) -> Result<(), cluster::Error> {
+        match self.api.could_apply(self.object.body(Origin::Created), &self.applier.manager).await {
+            Err(error) if error.cause() == Cause::Invalid => self.could_create().await.map_err(|_| error),
+            result => result,
+        }
+    }
+
+    async fn could_create(&self) -> Result<(), cluster::Error> {
+        let mut body = self.object.body(Origin::Created);
+        body["metadata"]["namespace"] = json!(self.api.id().namespace);
+        self.api.could_create(&body).await
     }
 
     /// Fails with `Conflict` unless the fields that `error` names may be taken by force.
@@ -136,7 +240,8 @@ impl Apply<'_> {
             return Ok(());
         };
         let paths = error.conflicts().filter(|(owner, _)| *owner == name).map(|(_, path)| path);
-        let paths = paths.map(|path| if self.entry.sensitive { plain_path(path) } else { path });
+        let sensitive = self.entry.sensitive || self.applier.is_sensitive(id, live);
+        let paths = paths.map(|path| if sensitive { plain_path(path) } else { path });
         let message = format!("{rival} wants another value for {}", some_of(paths));
         Err(blocked(Reason::Conflict, message, RetryPolicy::Slow))
     }
@@ -150,9 +255,7 @@ impl Apply<'_> {
             let message = format!("a field cannot change, and the object is not recreated because {reason}");
             return blocked(Reason::ApplyFailed, message, RetryPolicy::Slow);
         }
-        let mut body = self.object.body(Origin::Created);
-        body["metadata"]["namespace"] = json!(self.api.id().namespace);
-        if let Err(error) = self.api.could_create(&body).await {
+        if let Err(error) = self.could_create().await {
             return error.into();
         }
         if self.applier.goal_changed.has_fired() {

@@ -1,5 +1,7 @@
 //! What the engine did to each object, or in a dry run would do.
 
+use std::fmt;
+
 use crate::{
     api::{Blocker, Key},
     object::{Live, ObjectId},
@@ -21,6 +23,8 @@ pub enum ChangeKind {
     Applied(Option<Box<Preview>>),
     /// It was applied again, because somebody else had changed or deleted it.
     Repaired(Option<Box<Preview>>),
+    /// The apply that follows changed values that an adopted object had before.
+    Overwrote(Vec<OverwrittenField>),
     /// It was deleted because an immutable field has to change. An apply follows.
     DeletedToRecreate,
     Pruned,
@@ -37,4 +41,15 @@ pub enum ChangeKind {
 pub struct Preview {
     pub before: Option<Live>,
     pub after: Live,
+}
+
+pub struct OverwrittenField {
+    pub path: String,
+    pub manager: String,
+}
+
+impl fmt::Display for OverwrittenField {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} (set by {})", self.path, self.manager)
+    }
 }

@@ -165,12 +165,20 @@ impl ObjectJob {
             policy: self.context.policy,
             waker: &attempt.waker,
         };
-        let run = async { apply.run(observed.as_ref()).await.map(|live| self.observe(&live)) };
+        let run = async {
+            apply
+                .run(observed.as_ref())
+                .await
+                .map(|applied| (self.observe(&applied.live), applied.overwritten))
+        };
         let budget = &self.context.session.cluster().transport.budget;
         let result = budget.run_apply(self.object.size, self.context.revision.id, Box::pin(run)).await;
         let failure = match result {
-            Ok(observed) => {
+            Ok((observed, overwritten)) => {
                 self.retrier().succeeded(&attempt);
+                if purpose == Purpose::Deliver && !overwritten.is_empty() {
+                    self.report(ChangeKind::Overwrote(overwritten));
+                }
                 self.record_apply(&observed, purpose);
                 self.remember(Some(observed.clone()), watch_reported);
                 match self.status(&observed, false).await {
@@ -341,7 +349,10 @@ impl ObjectJob {
             return Ok(Err(blocker));
         }
         let check = self.context.revision.checks.get(&self.id);
-        if !report_drift && check.is_none() {
+        // Whether another manifest has put a Secret's value into the object shows only in the whole object.
+        let may_quote_others =
+            observed.health.has_quote() && observed.has_other_manifest(&self.context.applier.manager);
+        if !report_drift && check.is_none() && !may_quote_others {
             return health::status_of(self.api(), &observed.health, self.entry.sensitive).await;
         }
         if let Some((version, status)) = self.state.inspection.as_deref()
@@ -353,7 +364,11 @@ impl ObjectJob {
             None => Err(Blocker::new(Reason::Progressing, "not found")),
             Some(live) => match report_drift.then(|| self.differences(&live)).flatten() {
                 Some(difference) => Err(Blocker::new(Reason::Drifted, difference)),
-                None => health::assess(self.api(), check, live, self.entry.sensitive).await?,
+                None => {
+                    let sensitive =
+                        self.entry.sensitive || self.context.applier.is_sensitive(&self.id, &live);
+                    health::assess(self.api(), check, live, sensitive).await?
+                }
             },
         };
         self.state.inspection = Some(Box::new((observed.resource_version.clone(), status.clone())));

@@ -219,8 +219,8 @@ impl Remover<'_> {
         wanted_uids: &HashSet<String>,
     ) -> Result<Outcome, Failure> {
         let waiting = |message: String| Failure::new(Reason::Deleting, message, RetryPolicy::Normal);
-        let refused = |error: &cluster::Error| {
-            waiting(format!("cannot be removed: {}", error.describe(entry.sensitive)))
+        let refused = |error: &cluster::Error, sensitive| {
+            waiting(format!("cannot be removed: {}", error.describe(sensitive)))
         };
         let kind = match kind {
             Ok(KindState::Served(kind)) if kind.namespaced != id.namespace.is_empty() => kind,
@@ -239,7 +239,14 @@ impl Remover<'_> {
         let api = self.session.object(kind, id);
         let mut if_gone = Outcome::Gone;
         for _ in 0..MAX_TRIES {
-            let live = api.get().await.map_err(|error| refused(&error))?.map(Live::into_metadata);
+            let live = match api.get().await {
+                Ok(live) => live.map(Live::into_metadata),
+                // No apply is known to have worked, and the credentials may not even read it.
+                Err(error) if error.cause() == Cause::Forbidden && entry.uid.is_none() => {
+                    return Ok(Outcome::Gone);
+                }
+                Err(error) => return Err(refused(&error, entry.sensitive)),
+            };
             let Some(live) = live.filter(|live| !wanted_uids.contains(live.uid())) else {
                 return Ok(if_gone);
             };
@@ -268,7 +275,9 @@ impl Remover<'_> {
                     if_gone = Outcome::Deleted;
                 }
                 Err(error) if matches!(error.cause(), Cause::Outdated | Cause::ObjectMissing) => {}
-                Err(error) => return Err(refused(&error)),
+                Err(error) => {
+                    return Err(refused(&error, entry.sensitive || self.applier.is_sensitive(id, &live)));
+                }
             }
         }
         Err(waiting("it keeps changing".to_owned()))

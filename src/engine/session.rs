@@ -160,6 +160,11 @@ impl<'a> ObjectSession<'a> {
         Ok(())
     }
 
+    /// Asks the server whether it would take `body` by force. A dry run does not record this.
+    pub async fn could_apply(self, body: Value, manager: &Manager) -> Result<(), Error> {
+        self.api.dry_run().apply(body, manager, Guard::None, true).await.map(drop)
+    }
+
     pub async fn could_create(self, body: &Value) -> Result<(), Error> {
         self.api.could_create(body).await
     }

@@ -4,7 +4,7 @@ use std::{sync::Arc, time::Duration};
 
 use tokio::time::Instant;
 
-use super::{Session, health, kinds::KindResolver, retry::Retries};
+use super::{Applier, Session, health, kinds::KindResolver, retry::Retries};
 use crate::{
     api::{Blocker, Reason},
     cluster::{Watch, WatchScope},
@@ -20,6 +20,7 @@ pub const RETRY_INTERVAL: Duration = Duration::from_secs(2);
 pub struct WaitFor {
     session: Session,
     revision: Arc<Revision>,
+    applier: Arc<Applier>,
     /// Fires when one of the objects that were read changes.
     changed: Waker,
     kinds: KindResolver,
@@ -30,11 +31,12 @@ pub struct WaitFor {
 }
 
 impl WaitFor {
-    pub fn new(session: Session, revision: Arc<Revision>, waker: &Waker) -> Self {
+    pub(super) fn new(session: Session, revision: Arc<Revision>, applier: Arc<Applier>) -> Self {
         Self {
             session,
             revision,
-            changed: waker.child(),
+            changed: applier.waker.child(),
+            applier,
             kinds: KindResolver::default(),
             retries: Retries::default(),
             watches: Vec::new(),
@@ -82,7 +84,10 @@ impl WaitFor {
         watch.subscribe(&id.namespace, &id.name, &self.changed);
         let api = self.session.object(&kind, &id);
         let status = match api.get().await {
-            Ok(Some(live)) => health::assess(api, self.revision.checks.get(&id), live, id.is_secret()).await,
+            Ok(Some(live)) => {
+                let sensitive = self.applier.is_sensitive(&id, &live);
+                health::assess(api, self.revision.checks.get(&id), live, sensitive).await
+            }
             Ok(None) => Ok(Err(Blocker::new(Reason::WaitingForObject, "not found"))),
             Err(error) => Err(error),
         };

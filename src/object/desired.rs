@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use serde_json::{Value, json};
 
-use super::{Digest, Gvk, MANAGED_LABEL, ObjectId, Origin};
+use super::{Digest, Gvk, MANAGED_LABEL, ObjectId, Origin, Stage, live::items};
 
 /// Shared by all of a manifest's Deliveries. Has no `Debug`, because it may be a Secret.
 #[derive(Clone)]
@@ -60,6 +60,23 @@ impl Desired {
     pub fn body(&self, origin: Origin) -> Value {
         let mut body = self.content();
         body["metadata"]["labels"][MANAGED_LABEL] = json!(origin.as_str());
+        if matches!(self.id.stage(), Stage::Definitions | Stage::Interceptors) {
+            drop_empty_ca_bundles(&mut body);
+        }
         body
+    }
+}
+
+/// Manifests often have an empty `caBundle` for a controller to fill in. Owning it would start a fight.
+fn drop_empty_ca_bundles(object: &mut Value) {
+    let webhooks =
+        (0..items(&object["webhooks"]).len()).map(|index| format!("/webhooks/{index}/clientConfig"));
+    for path in webhooks.chain(["/spec", "/spec/conversion/webhook/clientConfig"].map(str::to_owned)) {
+        // `Cg==` is a line break, which older scaffolding writes for the same purpose.
+        if let Some(Value::Object(fields)) = object.pointer_mut(&path) {
+            fields.retain(|name, value| {
+                name != "caBundle" || !(value.is_null() || value == "" || value == "Cg==")
+            });
+        }
     }
 }

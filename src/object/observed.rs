@@ -45,6 +45,10 @@ impl Observed {
             + size_of_val(&*self.fingerprints)
     }
 
+    pub fn has_other_manifest(&self, manager: &Manager) -> bool {
+        self.fingerprints.len() > usize::from(self.fingerprint(manager).is_some())
+    }
+
     pub fn fingerprint(&self, manager: &Manager) -> Option<Digest> {
         let name = Digest::of([manager.as_str()]);
         self.fingerprints

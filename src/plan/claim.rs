@@ -30,6 +30,8 @@ pub struct Peer {
     pub desired: DesiredState,
     /// Its inventory lists the object, so it will remove the object in its turn.
     pub has_in_inventory: bool,
+    /// Its inventory does not rule out that it has put a Secret's value into the object.
+    pub may_be_sensitive: bool,
 }
 
 /// Who is behind one of whenready's field managers.
@@ -74,6 +76,15 @@ pub fn claim(
         DesiredState::Unknown => true,
     };
     peers.into_iter().find(wants).map_or(Claim::None, |peer| Claim::Wanted(peer.manifest))
+}
+
+/// Whether a live object with these whenready field managers may hold a Secret's value. A manifest that is
+/// gone or out of sight cannot be asked, and its values are still there.
+pub fn is_sensitive(managers: impl IntoIterator<Item = ManagerState>) -> bool {
+    managers.into_iter().any(|manager| match manager {
+        ManagerState::UnservedNamespace | ManagerState::Gone => true,
+        ManagerState::Active(peer) => peer.may_be_sensitive,
+    })
 }
 
 /// Whether a manifest on another ClusterTarget for the same cluster can hold back a prune by wanting the
@@ -157,7 +168,7 @@ mod tests {
     }
 
     fn peer(desired: DesiredState, has_in_inventory: bool) -> Peer {
-        Peer { manifest: other(), desired, has_in_inventory }
+        Peer { may_be_sensitive: false, manifest: other(), desired, has_in_inventory }
     }
 
     #[test]

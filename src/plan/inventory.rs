@@ -145,10 +145,10 @@ impl Inventory {
         self.generation += 1;
     }
 
-    /// Whether stored lines have an entry for `id`, without parsing them all.
-    pub fn lists(lines: &[String], id: &ObjectId) -> bool {
+    /// The entry for `id` in stored lines, without parsing them all.
+    pub fn find(lines: &[String], id: &ObjectId) -> Option<Entry> {
         let prefix = identity(id) + " ";
-        lines.iter().any(|line| line.starts_with(&prefix))
+        Some(parse_line(lines.iter().find(|line| line.starts_with(&prefix))?)?.1)
     }
 
     /// Whether it will still fit into its Delivery once everything is applied.
@@ -367,7 +367,7 @@ mod tests {
         assert_eq!(inventory.lines(), lines);
         let role = ObjectId::new("rbac.authorization.k8s.io", "Role", "ns", "system:a b");
         assert_eq!(inventory.entries[&role].edit, Some(Edit::Changed(3)));
-        assert!(Inventory::lists(&lines, &role) && !Inventory::lists(&lines, &id("a")));
+        assert!(Inventory::find(&lines, &role) && !Inventory::lists(&lines, &id("a")).is_some());
     }
 
     #[test]

@@ -3,6 +3,8 @@
 //! An apply removes only fields that its own manager had. So to get rid of a field we first claim
 //! it, and to leave our values behind we disown them.
 
+use std::collections::BTreeSet;
+
 use serde_json::{Value, json};
 
 use crate::object::{
@@ -10,14 +12,19 @@ use crate::object::{
     live::{Owner, items},
 };
 
-/// A merge patch that gives the fields of kubectl, Helm and Terraform to `manager`, if they have any.
-pub fn take_over(live: &Live, manager: &Manager) -> Option<Value> {
+/// A merge patch that gives the fields of kubectl, Helm and Terraform to `manager`, if they have any. Those
+/// at or below the paths in `except`, such as `spec.selector`, stay with their owners.
+pub fn take_over(live: &Live, manager: &Manager, except: &BTreeSet<String>) -> Option<Value> {
     const TOOLS: [&str; 5] = ["kubectl", "helm", "terraform", "hashicorp", "before-first-apply"];
     let is_tool = |owner: Owner<'_>| TOOLS.iter().any(|tool| owner.name().to_lowercase().starts_with(tool));
     let mut inherited = Value::Null;
     claimable(live)
         .filter(|owner| is_tool(*owner))
         .for_each(|owner| fields::add(&mut inherited, owner.fields()));
+    for path in except {
+        let set = path.rsplit('.').fold(json!({}), |below, name| json!({format!("f:{name}"): below}));
+        fields::subtract(&mut inherited, &set);
+    }
     (!inherited.is_null()).then(|| claim(live, manager, &inherited, is_tool))
 }
 
@@ -27,6 +34,7 @@ pub fn claim_blocking_fields(body: &Value, live: &Live, manager: &Manager, force
     let mut blocking = Value::Null;
     for owner in claimable(live).filter(|owner| force && owner.whenready().is_none()) {
         fields::add(&mut blocking, &renumbered_ports(owner.fields(), body, live.json()));
+        fields::add(&mut blocking, &alternatives(owner.fields(), body));
     }
     // The server defaults `rollingUpdate`, so nobody owns it, and refuses it beside any other type.
     for name in ["strategy", "updateStrategy"] {
@@ -62,6 +70,62 @@ fn renumbered_ports(set: &Value, wanted: &Value, live: &Value) -> Value {
         }
     }
     found
+}
+
+/// In the built-in kinds, only one field of each group may be set.
+const EITHER_OR: [&[&str]; 9] = [
+    &["value", "valueFrom"],
+    &["configMapKeyRef", "secretKeyRef", "fieldRef", "resourceFieldRef", "fileKeyRef"],
+    &["exec", "httpGet", "tcpSocket", "grpc", "sleep"],
+    &["subPath", "subPathExpr"],
+    &["minAvailable", "maxUnavailable"],
+    &["url", "service"],
+    &["service", "resource"],
+    &["name", "number"],
+    &[
+        "configMap",
+        "secret",
+        "emptyDir",
+        "hostPath",
+        "persistentVolumeClaim",
+        "projected",
+        "downwardAPI",
+        "csi",
+        "nfs",
+        "ephemeral",
+        "image",
+    ],
+];
+
+/// The fields of `set` that exclude a field of `wanted`, as `value` excludes `valueFrom`.
+fn alternatives(set: &Value, wanted: &Value) -> Value {
+    let mut found = Value::Null;
+    for (step, child) in fields::children(set) {
+        let below = match (&step, step.follow(wanted)) {
+            (fields::PathElement::Field(name), Value::Null) => {
+                let is_excluded = |group: &&[&str]| {
+                    group.contains(name) && group.iter().any(|other| !wanted[other].is_null())
+                };
+                if EITHER_OR.iter().any(is_excluded) { child.clone() } else { Value::Null }
+            }
+            (_, wanted) => alternatives(child, wanted),
+        };
+        if !below.is_null() {
+            fields::add(&mut found, &json!({step.key(): below}));
+        }
+    }
+    found
+}
+
+/// A merge patch that gives all fields back to the owners in `original`, which is `live` before some claims.
+pub fn give_back(live: &Live, original: &Live) -> Value {
+    let main = original.owners().filter(|owner| !owner.is_subresource());
+    patch(
+        live,
+        main.chain(live.owners().filter(|owner| owner.is_subresource()))
+            .map(|owner| owner.0.clone())
+            .collect(),
+    )
 }
 
 /// Field sets of another API version may mean other fields.

@@ -21,6 +21,7 @@ mod health;
 mod install;
 mod isolation;
 mod layouts;
+mod leaks;
 mod limits;
 mod model;
 mod namespaces;

@@ -166,3 +166,169 @@ fn recreate_never_deletes_what_existed_before() {
     case.expect("m", "ApplyFailed", "not recreated because it existed before");
     assert_eq!(case.value("a"), "1");
 }
+
+#[test]
+fn a_refused_take_over_takes_nothing_over() {
+    let case = Case::new();
+    for (name, existing, refused) in [
+        ("invalid", config_map("invalid", "1"), invalid("invalid")),
+        ("immutable", config_map("immutable", "1").with("immutable: true"), config_map("immutable", "2")),
+    ] {
+        kubectl(&case, "apply -f-", &existing.with("data: {theirs: x}"));
+        case.declare(name, &[refused], "adoptionPolicy: TakeOver");
+        case.expect(name, "ApplyFailed", "");
+        case.deliver(name, &[config_map(name, "1")], "");
+        assert_eq!(case.away.get(&format!("ConfigMap/{name}"))["data"], json!({"key": "1", "theirs": "x"}));
+    }
+}
+
+#[test]
+fn a_take_over_leaves_the_fields_that_nobody_may_drop() {
+    let case = Case::new();
+    let labelled = |object: Value| object.with("metadata: {labels: {dropped: x}}");
+    kubectl(&case, "apply -f-", &labelled(config_map("a", "1").with("{immutable: true, data: {stays: x}}")));
+    case.deliver("m", &[config_map("a", "1")], "adoptionPolicy: TakeOver");
+    let live = case.away.get("ConfigMap/a");
+    assert_eq!((&live["data"]["stays"], &live["immutable"]), (&json!("x"), &json!(true)));
+    assert_eq!(live["metadata"]["labels"], json!({"whenready.dev/managed": "created"}));
+}
+
+#[test]
+fn overwriting_a_value_of_an_adopted_object_is_foretold_and_warned_of() {
+    let case = Case::new();
+    let aws_auth = |roles| object("v1", "ConfigMap", "aws-auth").with(json!({"data": {"mapRoles": roles}}));
+    case.away.apply(aws_auth("nodes"));
+    let manifest = [case.manifest("m", &[aws_auth("admins")], "")];
+    let field = ".data.mapRoles (set by tester)";
+    crate::diff::diff(
+        &case,
+        &manifest,
+        1,
+        &[&format!("warning: ConfigMap NS/aws-auth existed before; this overwrites {field}")],
+    );
+    case.home.apply(&manifest[0]);
+    case.expect_event("Warning", "Overwritten", field);
+}
+
+#[test]
+fn a_field_that_was_replaced_by_its_alternative_is_repaired() {
+    let case = Case::new();
+    let container = "{name: a, image: a, env: [{name: A, valueFrom: {fieldRef: {fieldPath: metadata.name}}}], readinessProbe: {tcpSocket: {port: 80}}}";
+    case.declare(
+        "m",
+        &[deployment("a").with(format!("spec: {{template: {{spec: {{containers: [{container}]}}}}}}"))],
+        "",
+    );
+    let containers = |live: &Value| live["spec"]["template"]["spec"]["containers"].clone();
+    let wanted = containers(&case.away.until_exists("Deployment/a"));
+    let probe = r#"{"spec":{"template":{"spec":{"containers":[{"name":"a","readinessProbe":{"tcpSocket":null,"exec":{"command":["x"]}}}]}}}}"#;
+    for edit in ["set env deployment/a A=plain".to_owned(), format!("patch deployment/a -p {probe}")] {
+        kubectl(&case, &edit, &Value::Null);
+        case.away.until("Deployment/a", |live| containers(live) == wanted);
+    }
+}
+
+#[test]
+fn an_empty_ca_bundle_is_left_to_the_controller_that_fills_it_in() {
+    let case = Case::new();
+    let webhook =
+        |bundle: &str| dead_webhook(&case.name, &json!({"url": "https://127.0.0.1:1", "caBundle": bundle}));
+    case.deliver("m", &[webhook("")], "");
+    let injected = base64(pki::AUTHORITY.pem());
+    case.away.apply(webhook(&injected));
+    case.home.apply(annotated(
+        case.manifest("m", &[webhook("")], "variables: {again: ''}"),
+        "reconcile",
+        "now",
+    ));
+    case.expect("m", "Ready", "");
+    let live = case.away.get(&format!("ValidatingWebhookConfiguration/{}", case.name));
+    assert_eq!(live["webhooks"][0]["clientConfig"]["caBundle"], *injected);
+}
+
+#[test]
+fn recreate_recognises_the_refusals_of_the_built_in_kinds() {
+    let case = Case::new();
+    let name = &case.name;
+    let versions = |version: u8| {
+        let (word, number) = (["one", "two"][usize::from(version)], 1 + version);
+        let (retain, mode) =
+            [("Retain", "Immediate"), ("Delete", "WaitForFirstConsumer")][usize::from(version)];
+        let pod =
+            format!("{{metadata: {{labels: {{a: {word}}}}}, spec: {{containers: [{{name: a, image: a}}]}}}}");
+        let selected = format!("spec: {{selector: {{matchLabels: {{a: {word}}}}}, template: {pod}}}");
+        let role =
+            format!("roleRef: {{apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: {word}}}");
+        [
+            ("storage.k8s.io/v1", "StorageClass", format!("provisioner: example.test/{word}")),
+            (
+                "storage.k8s.io/v1",
+                "StorageClass",
+                format!("{{provisioner: a, reclaimPolicy: {retain}, volumeBindingMode: {mode}}}"),
+            ),
+            ("storage.k8s.io/v1", "StorageClass", format!("{{provisioner: a, parameters: {{a: {word}}}}}")),
+            ("storage.k8s.io/v1", "CSIDriver", format!("spec: {{attachRequired: {}}}", version == 0)),
+            ("scheduling.k8s.io/v1", "PriorityClass", format!("value: {number}")),
+            ("node.k8s.io/v1", "RuntimeClass", format!("handler: {word}")),
+            ("networking.k8s.io/v1", "IngressClass", format!("spec: {{controller: example.test/{word}}}")),
+            (
+                "discovery.k8s.io/v1",
+                "EndpointSlice",
+                format!("{{addressType: IPv{}, endpoints: []}}", 2 + 2 * number),
+            ),
+            ("rbac.authorization.k8s.io/v1", "RoleBinding", role),
+            ("v1", "Secret", format!("type: example.test/{word}")),
+            (
+                "v1",
+                "ResourceQuota",
+                format!("spec: {{scopes: [{}Terminating]}}", ["", "Not"][usize::from(version)]),
+            ),
+            (
+                "v1",
+                "Service",
+                format!(
+                    "spec: {{selector: {{a: b}}, ports: [{{port: 80}}], clusterIP: {}}}",
+                    ["None", "127.96.0.77"][usize::from(version)]
+                ),
+            ),
+            ("apps/v1", "Deployment", selected.clone()),
+            ("apps/v1", "DaemonSet", selected.clone()),
+            ("apps/v1", "StatefulSet", selected),
+        ]
+        .into_iter()
+        .enumerate()
+        .map(|(index, (api, kind, fields))| {
+            annotated(object(api, kind, &format!("{name}-{index}")).with(fields), "recreate", "true")
+        })
+        .collect::<Vec<_>>()
+    };
+    let uids = [0, 1].map(|version| {
+        case.declare("m", &versions(version), "");
+        case.home.until("ManagedManifest/m", |manifest| {
+            holds(manifest, "Applied")
+                && manifest["status"]["observedGeneration"] == manifest["metadata"]["generation"]
+        });
+        let inventory = case.delivery("m")["status"]["inventory"].to_string();
+        inventory.split(' ').filter(|word| word.starts_with("uid=")).map(str::to_owned).collect::<Vec<_>>()
+    });
+    assert!(uids[1].len() == 15 && uids[1].iter().all(|uid| !uids[0].contains(uid)), "{uids:?}");
+}
+
+#[test]
+fn an_object_that_was_forbidden_and_never_created_is_forgotten_with_its_removal() {
+    let (case, gateway) = (Case::bare(), Gateway::new(&AWAY));
+    let forbidden =
+        json!({"kind": "Status", "status": "Failure", "code": 403, "message": "forbidden"}).to_string();
+    gateway.inject(move |_, path| {
+        http::Response::builder()
+            .status(403)
+            .body(forbidden.clone())
+            .ok()
+            .filter(|_| path.contains("/secrets"))
+    });
+    case.home.apply(credentials("prod", &gateway.url()));
+    case.home.apply(target("prod"));
+    case.declare("m", &[config_map("a", ""), secret("a", &[])], "");
+    case.expect("m", "Forbidden", "");
+    case.deliver("m", &[config_map("a", "")], "");
+}

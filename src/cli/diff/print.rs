@@ -8,13 +8,13 @@ use super::text;
 use crate::{
     api::{
         Blocker,
-        condition::{counted, printable},
+        condition::{counted, printable, some_of},
     },
     cli::{
         Error,
         output::{Colour, print},
     },
-    engine::{Change, ChangeKind, ChangeSet, Preview},
+    engine::{Change, ChangeKind, ChangeSet, OverwrittenField, Preview},
     object::{Live, Manager, ObjectId, live::Owner},
 };
 
@@ -32,6 +32,7 @@ pub struct Printer {
 struct NetChange {
     preview: Option<Box<Preview>>,
     is_recreated: bool,
+    overwritten: Vec<OverwrittenField>,
     sensitive: bool,
     /// The last change, unless it was an apply.
     last: Option<ChangeKind>,
@@ -49,6 +50,7 @@ impl NetChange {
                 }
             }
             ChangeKind::DeletedToRecreate => self.is_recreated = true,
+            ChangeKind::Overwrote(fields) => self.overwritten.extend(fields),
             kind => self.last = Some(kind),
         }
     }
@@ -84,6 +86,12 @@ impl Printer {
         id: &ObjectId,
         change: NetChange,
     ) -> Result<(), Error> {
+        if !change.overwritten.is_empty() {
+            Self::note(
+                subject,
+                &format!("warning: {id} existed before; this overwrites {}", some_of(&change.overwritten)),
+            )?;
+        }
         let released = |why: String| format!("keep {id} and let go of it, because {why}");
         let (count, headline, body) = match (change.last, change.preview) {
             (Some(ChangeKind::Blocked(blocker)), _) => return self.blocker(subject, &blocker.within(id)),

@@ -170,6 +170,7 @@ impl SimulatedPeer {
             manifest: self.manifest.clone(),
             desired: self.desired.clone(),
             has_in_inventory: self.inventory.get(id).is_some(),
+            may_be_sensitive: self.inventory.get(id).is_none_or(|entry| entry.sensitive),
         }
     }
 }

@@ -59,6 +59,7 @@ pub fn on(reason: Reason) -> Option<&'static str> {
         | Reason::CredentialsExpiring
         | Reason::Pruned
         | Reason::Kept
-        | Reason::Abandoned => return None,
+        | Reason::Abandoned
+        | Reason::Overwritten => return None,
     })
 }

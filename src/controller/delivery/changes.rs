@@ -26,6 +26,12 @@ impl Reconciler {
             match kind {
                 ChangeKind::Applied(_) => metrics.count_objects(Operation::Applied, 1),
                 ChangeKind::Repaired(_) => metrics.count_objects(Operation::Repaired, 1),
+                ChangeKind::Overwrote(fields) => {
+                    publish(
+                        Reason::Overwritten,
+                        format!("{id} existed before; overwrote {}", some_of(fields)),
+                    );
+                }
                 ChangeKind::DeletedToRecreate => {
                     metrics.count_objects(Operation::Deleted, 1);
                     publish(Reason::Pruned, format!("deleted {id} to recreate it"));

@@ -11,7 +11,7 @@ use crate::{
         manifest::{resolve::ResolvedManifest, suspension},
         runtime::store::IndexKey,
     },
-    engine::WaitFor,
+    engine::{Engine, WaitFor},
     object::Manager,
     render::Revision,
     task::Waker,
@@ -26,6 +26,7 @@ impl Gates {
     pub(super) async fn check(
         &mut self,
         context: &Context,
+        engine: &Engine,
         revision: &Arc<Revision>,
         inputs: Inputs<'_>,
         waker: &Waker,
@@ -34,7 +35,7 @@ impl Gates {
             check_dependency(context, &dependency.name, inputs, waker)?;
         }
         self.0.take_if(|wait| !wait.is_for(inputs.session, revision));
-        let start = || Box::new(WaitFor::new(inputs.session.clone(), revision.clone(), waker));
+        let start = || Box::new(engine.wait_for(inputs.session.clone(), revision.clone()));
         self.0.get_or_insert_with(start).check(inputs.alarm).await
     }
 }

@@ -86,10 +86,12 @@ impl ClusterPeers {
     }
 
     fn peer(&self, delivery: &Delivery, id: &ObjectId, waker: &Waker) -> Peer {
+        let entry = Inventory::find(delivery.inventory(), id);
         Peer {
             manifest: delivery.manifest_key(),
             desired: desired_state(&self.context, delivery, waker),
-            has_in_inventory: Inventory::lists(delivery.inventory(), id),
+            has_in_inventory: entry.is_some(),
+            may_be_sensitive: entry.is_none_or(|entry| entry.sensitive),
         }
     }
 }
