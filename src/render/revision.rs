@@ -20,11 +20,13 @@ use crate::{
         manifest::{ManagedManifestSpec, Source, SourceKind},
     },
     health::cel::CelChecks,
-    object::{Content, Desired, Digest, DigestKey},
+    object::{Content, Desired, Digest, DigestKey, ObjectId},
 };
 
 /// A substituted object up to this size is kept for each target. A larger one is substituted again for each apply.
 const MAX_COPIED_BYTES: usize = 2 << 10;
+/// How often a manifest may change its own variables before they have to stay the same.
+const MAX_FEEDBACK_ROUNDS: usize = 5;
 /// The limit on all sources of a manifest together, with the keys that it does not use.
 pub const MAX_SOURCE_BYTES: usize = 48 << 20;
 
@@ -96,6 +98,50 @@ impl Revision {
         !self.spec.depends_on.is_empty() || !self.spec.wait_for.is_empty()
     }
 
+    /// Fails if the objects write to a ConfigMap of `targetConfigMapRef` in a way that never comes to rest.
+    fn require_fixed_point(
+        &self,
+        objects: &Objects,
+        target_name: &str,
+        values: &TargetValues,
+        config_maps: &[SourceData],
+    ) -> Result<(), Blocker> {
+        let ids: Vec<_> = self
+            .spec
+            .target_config_maps()
+            .map(|map| ObjectId::new("", "ConfigMap", &map.namespace, &map.name))
+            .collect();
+        let mut config_maps = config_maps.to_vec();
+        let mut refilled = None;
+        let mut changed = None;
+        for _ in 0..MAX_FEEDBACK_ROUNDS {
+            changed = None;
+            for (id, data) in ids.iter().zip(&mut config_maps) {
+                let Some(object) = refilled.as_ref().unwrap_or(objects).get(id) else { continue };
+                let written = SourceData::of_object(SourceKind::ConfigMap, &object.content());
+                if written.iter().any(|(key, bytes)| data.get(key) != Some(bytes)) {
+                    let merged = data
+                        .iter()
+                        .chain(written.iter())
+                        .map(|(key, bytes)| (key.to_owned(), bytes.to_vec()));
+                    *data = SourceData::new(String::new(), merged);
+                    changed = Some(id);
+                }
+            }
+            if changed.is_none() {
+                break;
+            }
+            let variables = Variables::of(&self.spec, &self.sources, target_name, values, &config_maps);
+            let Ok(next) = self.template.fill(&variables, &self.spec, &self.digest_key, |_, _| {}) else {
+                break;
+            };
+            refilled = Some(next);
+        }
+        changed.map_or(Ok(()), |id| {
+            Err(Blocker::invalid(format!("{id} is both written by this manifest and read by its targetConfigMapRef, and would change for ever")))
+        })
+    }
+
     /// The objects for one target. `config_maps` has the content of each `targetConfigMapRef`, in order.
     pub fn objects_for(
         self: &Arc<Self>,
@@ -124,7 +170,9 @@ impl Revision {
                     .unwrap_or_default()
             }));
         };
-        Ok(Arc::new(self.template.fill(&variables, &self.spec, &self.digest_key, drop_large_text)?))
+        let objects = self.template.fill(&variables, &self.spec, &self.digest_key, drop_large_text)?;
+        self.require_fixed_point(&objects, target_name, values, config_maps)?;
+        Ok(Arc::new(objects))
     }
 
     /// Its inputs as gzipped JSON. They may hold Secret values.

@@ -101,3 +101,15 @@ fn a_value_from_a_secret_shows_up_nowhere_and_cannot_name_an_object() {
     case.expect_event("Warning", "ApplyFailed", "");
     assert!(!case.all_output().contains("hunter2"));
 }
+
+#[test]
+fn a_manifest_may_write_the_config_map_that_it_reads_only_if_that_comes_to_rest() {
+    let case = Case::new();
+    case.away.apply(config_map("settings", "a"));
+    let spec =
+        json!({"variablesFrom": [{"targetConfigMapRef": {"namespace": case.name, "name": "settings"}}]});
+    case.declare("m", &[config_map("settings", "<< var.key >>x")], &spec);
+    case.expect("m", "InvalidManifest", "would change for ever");
+    assert_eq!(case.value("settings"), "a");
+    case.deliver("m", &[object("v1", "ConfigMap", "settings").with("data: {copy: '<< var.key >>'}")], &spec);
+}
