@@ -110,7 +110,12 @@ async fn assume_role(
 }
 
 fn sts_host(region: &str) -> String {
-    format!("sts.{region}.amazonaws.com{}", if region.starts_with("cn-") { ".cn" } else { "" })
+    let domain = match region.split('-').next() {
+        Some("cn") => "com.cn",
+        Some("eusc") => "eu",
+        _ => "com",
+    };
+    format!("sts.{region}.amazonaws.{domain}")
 }
 
 fn sts_endpoint(region: &str, environment: &Environment) -> Result<http::Uri, Blocker> {

@@ -7,7 +7,7 @@ use std::{
     time::Duration,
 };
 
-use http::{Request, Uri, header, request::Builder};
+use http::{Request, StatusCode, Uri, header, request::Builder};
 use http_body_util::{BodyExt, Limited};
 use hyper_rustls::HttpsConnectorBuilder;
 use hyper_util::{client::legacy::Client, rt::TokioExecutor};
@@ -115,18 +115,27 @@ pub(super) async fn exchange(service: &str, request: Builder, body: String) -> R
     if status.is_success() {
         return SecretText::new(&text).ok_or_else(|| unreachable("an empty answer"));
     }
-    if !status.is_client_error() || status == http::StatusCode::TOO_MANY_REQUESTS {
-        return Err(unreachable(&format!("HTTP {status}")));
+    Err(refusal(service, status, &text))
+}
+
+fn refusal(service: &str, status: StatusCode, body: &str) -> Blocker {
+    let json: Value = serde_json::from_str(body).unwrap_or_default();
+    let is_plain =
+        |code: &&str| code.len() <= 40 && code.bytes().all(|byte| byte.is_ascii_alphabetic() || byte == b'_');
+    let code = json["error"].as_str().or_else(|| element(body, "Code")).filter(is_plain);
+    if !status.is_client_error() || status == StatusCode::TOO_MANY_REQUESTS {
+        return Blocker::new(Reason::Unreachable, format!("{service}: HTTP {status}"));
     }
-    let json: Value = serde_json::from_str(&text).unwrap_or_default();
-    let code = json["error"].as_str().or_else(|| element(&text, "Code"));
-    let code = code.filter(|code| {
-        code.len() <= 40 && code.bytes().all(|byte| byte.is_ascii_alphabetic() || byte == b'_')
-    });
-    Err(Blocker::new(
+    // STS reports these with HTTP 400, although they pass by themselves.
+    if let Some(code @ ("Throttling" | "ThrottlingException" | "IDPCommunicationError")) = code {
+        return Blocker::new(Reason::Unreachable, format!("{service}: {code}"));
+    }
+    let number =
+        json["error_codes"][0].as_u64().map(|number| format!(" (AADSTS{number})")).unwrap_or_default();
+    Blocker::new(
         Reason::Unauthorized,
-        format!("{service} refuses the credentials: {}", code.unwrap_or(status.as_str())),
-    ))
+        format!("{service} refuses the credentials: {}{number}", code.unwrap_or(status.as_str())),
+    )
 }
 
 /// An OAuth token endpoint's answer.
@@ -149,4 +158,25 @@ pub(super) fn malformed(service: &str) -> Blocker {
 /// The text of the first XML element of this name. The values read this way never contain XML escapes.
 pub(super) fn element<'a>(xml: &'a str, name: &str) -> Option<&'a str> {
     Some(xml.split_once(&format!("<{name}>"))?.1.split_once('<')?.0)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_refusal_is_told_from_a_failure_that_passes() {
+        for (body, reason, message) in [
+            ("<Code>Throttling</Code>", Reason::Unreachable, "S: Throttling"),
+            ("<Code>IDPCommunicationError</Code>", Reason::Unreachable, "S: IDPCommunicationError"),
+            ("<Code>AccessDenied</Code>", Reason::Unauthorized, "S refuses the credentials: AccessDenied"),
+            (
+                r#"{"error":"a_b","error_codes":[7]}"#,
+                Reason::Unauthorized,
+                "S refuses the credentials: a_b (AADSTS7)",
+            ),
+        ] {
+            assert_eq!(refusal("S", StatusCode::BAD_REQUEST, body), Blocker::new(reason, message));
+        }
+    }
 }

@@ -64,8 +64,14 @@ impl Connector {
         // The controllers back off by themselves.
         config.default_retry = false;
         config.read_timeout = Some(SILENCE_DEADLINE);
-        let builder = ClientBuilder::try_from(config)
-            .map_err(|error| Error::Api("set up a client".to_owned(), error.into()))?;
+        let builder = ClientBuilder::try_from(config).map_err(|error| match error {
+            // This error would quote the URL, with its password.
+            kube::Error::ProxyProtocolUnsupported { .. } => Error::Config(
+                "the proxy in HTTPS_PROXY or proxy-url must start with http://, https:// or socks5://"
+                    .to_owned(),
+            ),
+            error => Error::Api("set up a client".to_owned(), error.into()),
+        })?;
         let check_fence = move |request: Request<Body>| {
             let is_allowed = request.method() == Method::GET || fence.is_open();
             if is_allowed { Ok(request) } else { Err("this operator is no longer the leader") }

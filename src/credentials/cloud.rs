@@ -132,8 +132,7 @@ fn aws(
         arguments,
         &["--region", "AWS_REGION", "AWS_DEFAULT_REGION"],
     );
-    let in_address =
-        address.server.split_once(".eks.amazonaws.com").and_then(|(before, _)| before.rsplit('.').next());
+    let in_address = region_in(&address.server);
     let region = region.as_ref().map(SecretText::expose).or(in_address).unwrap_or("us-east-1");
     if !is_made_of(region, "-")
         || region.split('-').count() < 3
@@ -148,6 +147,12 @@ fn aws(
         external_id: block_or_argument(block.external_id.as_ref(), arguments, &["--external-id", "-e"]),
         keys: source.map(|(data, key)| aws_keys(data, key)).transpose()?,
     })
+}
+
+/// An EKS endpoint ends in its region and one of these domains.
+fn region_in(server: &str) -> Option<&str> {
+    let domains = [".eks.amazonaws.", ".api.aws", ".api.amazonwebservices.", ".amazonwebservices.com.cn"];
+    domains.into_iter().find_map(|domain| server.split_once(domain))?.0.rsplit('.').next()
 }
 
 fn aws_keys(secret: &SourceData, key: Option<&str>) -> Result<AwsKeys, Blocker> {
@@ -232,6 +237,10 @@ fn azure(
                 .or(arguments.get(names).cloned()),
         )
     };
+    // For the other logins, `--client-id` names Microsoft's public client for interactive sign-in.
+    let is_callers_own = arguments
+        .get(&["--login", "-l"])
+        .is_some_and(|login| ["spn", "workloadidentity"].contains(&login.expose()));
     let azure = AzureSettings {
         tenant: field(
             &block.tenant_id,
@@ -241,7 +250,7 @@ fn azure(
         client: field(
             &block.client_id,
             "azureclientid armclientid clientid",
-            &["--client-id", "AZURE_CLIENT_ID"],
+            if is_callers_own { &["--client-id", "AZURE_CLIENT_ID"] } else { &["AZURE_CLIENT_ID"] },
         )?,
         secret: match source {
             Some((data, Some(key))) => loose::by_key(data, key)?,
@@ -266,4 +275,22 @@ pub fn is_tenant(text: &str) -> bool {
 
 fn is_made_of(text: &str, punctuation: &str) -> bool {
     text.len() <= 253 && text.chars().all(|c| c.is_ascii_alphanumeric() || punctuation.contains(c))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_region_is_found_in_each_form_of_an_eks_endpoint() {
+        for (server, region) in [
+            ("https://abc.gr7.eu-west-1.eks.amazonaws.com", Some("eu-west-1")),
+            ("https://abc.yl4.cn-north-1.eks.amazonaws.com.cn", Some("cn-north-1")),
+            ("https://abc.eks-cluster.us-west-2.api.aws", Some("us-west-2")),
+            ("https://abc.eks-cluster.cn-north-1.api.amazonwebservices.com.cn", Some("cn-north-1")),
+            ("https://example.test", None),
+        ] {
+            assert_eq!(region_in(server), region);
+        }
+    }
 }

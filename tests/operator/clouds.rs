@@ -210,3 +210,12 @@ fn a_token_services_refusal_is_named_and_not_quoted() {
     case.home.apply(secret("keys", &[("client_secret", "secret-a")]));
     case.expect_target("prod", "Connected", "");
 }
+
+#[test]
+fn the_public_client_in_an_aks_kubeconfig_is_not_taken_for_the_operators_own() {
+    let case = case(false, &[]);
+    let stanza = exec("kubelogin get-token --login devicecode --client-id public --tenant-id tenant-1");
+    case.home.apply(secret("keys", &[("client_secret", "secret-public")]));
+    register_with_user(&case, "prod", &json!({"exec": stanza}), "auth: {azure: {secretRef: {name: keys}}}");
+    case.expect_target("prod", "CredentialsIncomplete", "azure.clientID is missing");
+}

@@ -128,3 +128,22 @@ fn it_works_as_a_kubectl_plugin_with_kubectls_flags_and_completes() {
         assert!(run(tool(BINARY).args(["completions", shell]), "").success().contains("validate"));
     }
 }
+
+#[test]
+fn https_proxy_and_no_proxy_are_honoured_and_the_password_is_never_shown() {
+    let closed = Port::reserve();
+    let status = |scheme: &str, no_proxy: &str| {
+        let mut command = HOME.server.tool(BINARY);
+        command
+            .env("HTTPS_PROXY", format!("{scheme}user:hunter2@127.0.0.1:{}", closed.number))
+            .env("NO_PROXY", no_proxy);
+        let output = run(command.arg("status"), "");
+        assert!(!format!("{output:?}").contains("hunter2"), "{output:?}");
+        output
+    };
+    assert_eq!(status("http://", "127.0.0.0/8").code, 0);
+    assert!(status("http://", "example.test").stderr.contains("refused"));
+    for scheme in ["ftp://", ""] {
+        assert!(status(scheme, "example.test").stderr.contains("must start with http://"));
+    }
+}
