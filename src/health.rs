@@ -2,6 +2,7 @@
 
 mod builtin;
 pub mod cel;
+mod custom;
 
 pub use builtin::assess;
 

@@ -280,6 +280,12 @@ pub struct HealthCheck {
     pub group: Option<String>,
     /// The kind.
     pub kind: String,
+    /// The object's name. Default: any.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub name: Option<String>,
+    /// The object's namespace. Default: any.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub namespace: Option<String>,
     /// CEL over `self`, true when the object is healthy. A field that is not there yet counts as
     /// not healthy.
     #[schemars(length(min = 1, max = 1024))]

@@ -2,14 +2,14 @@
 
 use serde_json::Value;
 
-use super::{Detail, Health};
+use super::{Detail, Health, custom};
 use crate::object::{Live, live::items, stage::is_custom_group};
 
 /// The first rule that does not hold gives the status.
-type Assessment = Result<(), Health>;
+pub(super) type Assessment = Result<(), Health>;
 
 pub fn assess(group: &str, kind: &str, live: &Live) -> Health {
-    let object = Object(live.json());
+    let object = Object(live.json(), &live.json()["status"]);
     let status = require(!live.is_deleting(), || "being deleted".into()).and_then(|()| {
         object.is_observed(group == "apps" && kind != "ControllerRevision")?;
         match (group, kind) {
@@ -19,30 +19,35 @@ pub fn assess(group: &str, kind: &str, live: &Live) -> Health {
             ("apps", "ReplicaSet") => {
                 object.reaches("availableReplicas", object.replicas(), "replicas available")
             }
-            ("batch", "Job") => object.fails_on("Failed", "True").and_then(|()| object.has("Complete")),
+            ("batch", "Job") => object.job(),
             ("", "Pod") => object.pod(),
             ("", "PersistentVolumeClaim") => {
                 require(object.status("phase") == "Bound", || "not bound".into())
             }
             ("apiextensions.k8s.io", "CustomResourceDefinition") => object.definition(),
             ("apiregistration.k8s.io", "APIService") => object.has("Available"),
-            _ if is_custom_group(group) => object.custom(),
+            _ if is_custom_group(group) => custom::assess(group, kind, object),
             _ => Ok(()),
         }
     });
     status.err().unwrap_or(Health::Healthy)
 }
 
-fn require(holds: bool, otherwise: impl FnOnce() -> String) -> Assessment {
+pub(super) fn require(holds: bool, otherwise: impl FnOnce() -> String) -> Assessment {
     if holds { Ok(()) } else { Err(Health::Progressing(Detail::new(otherwise()))) }
 }
 
+/// An object, and the status or the part of it that is looked at.
 #[derive(Clone, Copy)]
-struct Object<'a>(&'a Value);
+pub(super) struct Object<'a>(pub &'a Value, &'a Value);
 
 impl<'a> Object<'a> {
-    fn status(self, field: &str) -> &'a Value {
-        &self.0["status"][field]
+    pub fn with_status(self, status: &'a Value) -> Self {
+        Self(self.0, status)
+    }
+
+    pub fn status(self, field: &str) -> &'a Value {
+        &self.1[field]
     }
 
     fn count(self, field: &str) -> i64 {
@@ -53,19 +58,22 @@ impl<'a> Object<'a> {
         self.0["spec"]["replicas"].as_i64().unwrap_or(1)
     }
 
-    fn is_current(self, observed: &Value) -> bool {
+    pub fn is_current(self, observed: &Value) -> bool {
         match (observed.as_i64(), self.0["metadata"]["generation"].as_i64()) {
             (Some(observed), Some(generation)) => observed >= generation,
             _ => true,
         }
     }
 
-    fn condition(self, kind: &str) -> &'a Value {
+    pub fn condition(self, kind: &str) -> &'a Value {
         items(self.status("conditions")).iter().find(|c| c["type"] == kind).unwrap_or(&Value::Null)
     }
 
     fn detail(self, kind: &str, state: &str) -> Detail {
-        let condition = self.condition(kind);
+        Self::describe(self.condition(kind), kind, state)
+    }
+
+    pub fn describe(condition: &Value, kind: &str, state: &str) -> Detail {
         let texts = ["message", "reason"].iter().filter_map(|field| condition[field].as_str());
         Detail::new(format!("{kind} is {state}"))
             .quoting(texts.into_iter().find(|text| !text.is_empty()).unwrap_or(""))
@@ -77,7 +85,7 @@ impl<'a> Object<'a> {
         require(holds, || "its controller has not seen this generation yet".into())
     }
 
-    fn has(self, kind: &str) -> Assessment {
+    pub fn has(self, kind: &str) -> Assessment {
         let condition = self.condition(kind);
         let current = self.is_current(&condition["observedGeneration"]);
         require(current, || format!("its {kind} condition is for an older generation"))?;
@@ -88,7 +96,7 @@ impl<'a> Object<'a> {
         }
     }
 
-    fn has_condition(self, kind: &str, status: &str) -> bool {
+    pub fn has_condition(self, kind: &str, status: &str) -> bool {
         let condition = self.condition(kind);
         condition["status"] == status && self.is_current(&condition["observedGeneration"])
     }
@@ -106,6 +114,7 @@ impl<'a> Object<'a> {
     }
 
     fn deployment(self) -> Assessment {
+        self.fails_on("ReplicaFailure", "True")?;
         if self.condition("Progressing")["reason"] == "ProgressDeadlineExceeded" {
             return Err(Health::Failed(self.detail("Progressing", "False")));
         }
@@ -133,6 +142,11 @@ impl<'a> Object<'a> {
         self.reaches("numberAvailable", wanted, "pods available")
     }
 
+    fn job(self) -> Assessment {
+        self.fails_on("Failed", "True")?;
+        if self.0["spec"]["suspend"] == true { Ok(()) } else { self.has("Complete") }
+    }
+
     fn pod(self) -> Assessment {
         let crashing = |container: &Value| container["state"]["waiting"]["reason"] == "CrashLoopBackOff";
         match self.status("phase").as_str() {
@@ -150,14 +164,6 @@ impl<'a> Object<'a> {
     fn definition(self) -> Assessment {
         self.fails_on("NamesAccepted", "False")?;
         self.has("Established")
-    }
-
-    fn custom(self) -> Assessment {
-        self.fails_on("Stalled", "True")?;
-        if self.has_condition("Reconciling", "True") {
-            return Err(Health::Progressing(self.detail("Reconciling", "True")));
-        }
-        if self.condition("Ready").is_null() { Err(Health::Unreported) } else { self.has("Ready") }
     }
 }
 
@@ -189,7 +195,23 @@ a.io/Issuer | status: 7 | Progressing: no Ready condition yet
 a.io/Issuer | status: {conditions: [{type: Ready, status: 'True', observedGeneration: 1}]} | Progressing: its Ready condition is for an older generation
 a.io/Issuer | status: {conditions: [{type: Ready, status: 'True', observedGeneration: 2}]} | healthy
 a.io/Issuer | status: {conditions: [{type: Ready, status: 'False', message: no account}]} | Progressing: Ready is not True: no account
-a.io/Issuer | status: {conditions: [{type: Stalled, status: 'True'}]} | Unhealthy: Stalled is True";
+a.io/Issuer | status: {conditions: [{type: Stalled, status: 'True'}]} | Unhealthy: Stalled is True
+apps/Deployment | status: {observedGeneration: 2, conditions: [{type: ReplicaFailure, status: 'True', message: over quota}]} | Unhealthy: ReplicaFailure is True: over quota
+batch/Job | spec: {suspend: true} | healthy
+source.toolkit.fluxcd.io/HelmRepository | spec: {type: oci} | healthy
+a.io/Issuer | status: {conditions: [{type: Ready, status: 'False', reason: ErrRegisterACMEAccount}]} | Unhealthy: Ready is not True: ErrRegisterACMEAccount
+a.io/Bucket | status: {conditions: [{type: Ready, status: 'True'}, {type: Synced, status: 'False', reason: ReconcileError}]} | Unhealthy: Synced is not True: ReconcileError
+a.io/Thing | status: {conditions: [{type: Ready, status: 'True'}, {type: Degraded, status: 'True'}]} | Unhealthy: Degraded is True
+a.io/Thing | status: {conditions: [{type: Ready, status: 'True'}, {type: Degraded, status: 'True', observedGeneration: 1}]} | healthy
+a.io/Thing | status: {conditions: [{type: Available, status: 'False'}]} | Progressing: Available is not True
+a.io/Thing | status: {phase: Provisioning} | Progressing: status.phase is not a healthy state: Provisioning
+a.io/Thing | status: {state: ConfigError} | Unhealthy: status.state is not a healthy state: ConfigError
+argoproj.io/Application | status: {health: {status: Degraded}} | Unhealthy: status.health.status is not a healthy state: Degraded
+argoproj.io/Application | status: {conditions: [{type: ComparisonError, message: no such path}]} | Unhealthy: ComparisonError is True: no such path
+gateway.networking.k8s.io/Gateway | status: {conditions: [{type: Accepted, status: Unknown, reason: Pending}]} | Progressing: Accepted is not True: Pending
+gateway.networking.k8s.io/Gateway | status: {conditions: [{type: Accepted, status: 'False', reason: Invalid}]} | Unhealthy: Accepted is not True: Invalid
+gateway.networking.k8s.io/HTTPRoute | status: {parents: []} | Progressing: its controller has not seen it yet
+gateway.networking.k8s.io/HTTPRoute | status: {parents: [{conditions: [{type: ResolvedRefs, status: 'False', reason: BackendNotFound}]}]} | Progressing: ResolvedRefs is not True: BackendNotFound";
 
     #[test]
     fn each_object_gets_its_status() {

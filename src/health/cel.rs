@@ -34,6 +34,8 @@ pub struct CelChecks(Vec<Arc<CelCheck>>);
 pub struct CelCheck {
     group: String,
     kind: String,
+    name: Option<String>,
+    namespace: Option<String>,
     ready: IdedExpr,
     failed: Option<IdedExpr>,
 }
@@ -49,6 +51,8 @@ impl CelChecks {
             Ok(Arc::new(CelCheck {
                 group: check.group.clone().unwrap_or_default(),
                 kind: check.kind.clone(),
+                name: check.name.clone(),
+                namespace: check.namespace.clone(),
                 ready: compile("ready", &check.ready)?,
                 failed: check.failed.as_ref().map(|text| compile("failed", text)).transpose()?,
             }))
@@ -56,8 +60,15 @@ impl CelChecks {
         checks.iter().enumerate().map(compile_one).collect::<Result<_, _>>().map(Self)
     }
 
+    /// The first check that fits.
     pub fn get(&self, id: &ObjectId) -> Option<&Arc<CelCheck>> {
-        self.0.iter().find(|check| id.group_kind() == (&check.group, &check.kind))
+        let fits =
+            |wanted: &Option<String>, actual: &String| wanted.as_ref().is_none_or(|wanted| wanted == actual);
+        self.0.iter().find(|check| {
+            id.group_kind() == (&check.group, &check.kind)
+                && fits(&check.name, &id.name)
+                && fits(&check.namespace, &id.namespace)
+        })
     }
 }
 
@@ -183,9 +194,25 @@ mod tests {
 
     fn reason(ready: &str, status: &serde_json::Value) -> Option<Reason> {
         let failed = Some(compile("self.status.phase == 'Broken'").unwrap());
-        let check =
-            CelCheck { group: String::new(), kind: String::new(), ready: compile(ready).unwrap(), failed };
+        let check = CelCheck {
+            group: String::new(),
+            kind: String::new(),
+            name: None,
+            namespace: None,
+            ready: compile(ready).unwrap(),
+            failed,
+        };
         check.assess(&Live::of(json!({"status": status}))).status(false, false).err().map(|b| b.reason)
+    }
+
+    #[test]
+    fn a_check_can_be_for_one_name_or_namespace() {
+        let checks = json!([{"kind": "A", "name": "a", "ready": "true"}, {"kind": "A", "namespace": "n", "ready": "true"}]);
+        let checks = CelChecks::compile(&serde_json::from_value::<Vec<_>>(checks).unwrap()).unwrap();
+        let found = |namespace, name| {
+            checks.get(&ObjectId::new("", "A", namespace, name)).map(|check| check.name.is_some())
+        };
+        assert_eq!([found("n", "a"), found("n", "b"), found("m", "b")], [Some(true), Some(false), None]);
     }
 
     #[test]
