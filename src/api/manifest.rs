@@ -268,7 +268,7 @@ pub struct IgnoreRule {
     /// The object's name. Default: any.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub name: Option<String>,
-    /// JSON Pointers, such as `/spec/replicas`.
+    /// JSON Pointers, such as `/spec/replicas`. `*` stands for every item of a list.
     #[schemars(length(min = 1, max = 64), inner(length(max = 512), pattern("^(/([^/~]|~[01])+)+$")))]
     pub paths: Vec<String>,
 }

@@ -4,6 +4,7 @@ use std::{fmt, sync::Arc};
 
 use serde_json::Value;
 
+use super::ignore;
 use crate::{
     api::{Key, manifest::AdoptionPolicy},
     object::{Desired, Live, Manager, ObjectId, fields},
@@ -137,7 +138,9 @@ pub fn rival(
         DesiredState::Objects(objects) => {
             let theirs = objects.get(id)?;
             let mut their_content = theirs.content();
-            for path in &theirs.ignored {
+            let ignored: Vec<_> =
+                theirs.ignored.iter().flat_map(|path| ignore::expand(path, &their_content)).collect();
+            for path in &ignored {
                 their_content.pointer_mut(path).map(Value::take);
             }
             !fields::disagreements(live.owner(manager)?.fields(), &object.content(), &their_content)

@@ -15,12 +15,28 @@ pub fn leave_to_others(body: &mut Value, pointers: &[String], live: &Live, manag
     let ours = ours.first().map_or(&Value::Null, |owner| owner.fields());
 
     // From the last list item to the first, so that dropping one does not renumber the next.
-    let mut paths: Vec<Vec<String>> = pointers.iter().map(|pointer| segments(pointer)).collect();
+    let mut paths: Vec<Vec<String>> =
+        pointers.iter().flat_map(|pointer| expand(pointer, body)).map(|pointer| segments(&pointer)).collect();
     paths.sort_by_cached_key(|path| path.iter().map(|step| (step.len(), step.clone())).collect::<Vec<_>>());
     paths.dedup();
     for path in paths.iter().rev().filter(|path| !is_identity(path)) {
         rewrite(body, path, Position { live: live.json(), ours, theirs: &theirs, atomic: false });
     }
+}
+
+/// Replaces each `*` that stands at a list in `object` with the index of each item.
+pub fn expand(pointer: &str, object: &Value) -> Vec<String> {
+    let mut expanded = vec![String::new()];
+    for step in pointer.split('/').skip(1) {
+        let extend = |parent: &String| match object.pointer(parent) {
+            Some(Value::Array(list)) if step == "*" => {
+                (0..list.len()).map(|index| format!("{parent}/{index}")).collect()
+            }
+            _ => vec![format!("{parent}/{step}")],
+        };
+        expanded = expanded.iter().flat_map(extend).collect();
+    }
+    expanded
 }
 
 fn segments(pointer: &str) -> Vec<String> {

@@ -143,3 +143,21 @@ fn a_resync_catches_what_no_watch_can() {
     case.away.request("PUT", &case.away.path("Service/s"), &live).unwrap();
     case.away.until("Service/s", |object| object["spec"]["ports"][0]["port"] == 1);
 }
+
+#[test]
+fn a_star_in_an_ignored_path_stands_for_every_item() {
+    let case = Case::new();
+    let with_images = |image: &str| json!({"spec": {"template": {"spec": {"containers": [{"name": "a", "image": image}, {"name": "b", "image": image}]}}}});
+    let declare = |label: &str| {
+        let object =
+            deployment("a").with(with_images("ours")).with(json!({"metadata": {"labels": {"edit": label}}}));
+        case.declare("m", &[object], "ignoreFields: [{paths: [/spec/template/spec/containers/*/image]}]");
+        case.away.until("Deployment/a", |live| live["metadata"]["labels"]["edit"] == label)
+    };
+    declare("one");
+    case.away.patch("Deployment/a", with_images("theirs"));
+    assert_eq!(
+        declare("two")["spec"]["template"]["spec"]["containers"].to_string().matches("theirs").count(),
+        2
+    );
+}
