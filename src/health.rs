@@ -13,6 +13,10 @@ pub enum Health {
     Healthy,
     /// Nothing is wrong, but there is no `Ready` condition. That is healthy unless the kind has one.
     Unreported,
+    /// A claim that no pod uses yet. That is healthy if this StorageClass waits for the first consumer.
+    Unbound {
+        class: String,
+    },
     Progressing(Detail),
     Failed(Detail),
 }
@@ -50,6 +54,7 @@ impl Health {
     pub fn heap_bytes(&self) -> usize {
         match self {
             Self::Healthy | Self::Unreported => 0,
+            Self::Unbound { class } => class.len(),
             Self::Progressing(detail) | Self::Failed(detail) => detail.summary.len() + detail.quote.len(),
         }
     }
@@ -61,6 +66,7 @@ impl Health {
                 Err(Blocker::new(Reason::Progressing, "no Ready condition yet"))
             }
             Self::Healthy | Self::Unreported => Ok(()),
+            Self::Unbound { .. } => Err(Blocker::new(Reason::Progressing, "not bound")),
             Self::Progressing(detail) => Err(Blocker::new(Reason::Progressing, detail.message(sensitive))),
             Self::Failed(detail) => Err(Blocker::new(Reason::Unhealthy, detail.message(sensitive))),
         }

@@ -160,6 +160,12 @@ impl Cluster {
 }
 
 impl ObjectApi<'_> {
+    pub async fn storage_class(&self, name: &str) -> Result<Option<Live>, Error> {
+        let kind = ServedKind::built_in("storage.k8s.io", "StorageClass", "storageclasses");
+        let id = ObjectId::new(&kind.gvk.group, &kind.gvk.kind, "", name);
+        self.cluster.object(&kind, &id, &Flow::default()).get().await
+    }
+
     /// Whether the kind prints its `Ready` condition, and so an object without one is not ready yet.
     pub async fn expects_ready(&self) -> Result<bool, Error> {
         let cluster = self.cluster;

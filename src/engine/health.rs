@@ -7,9 +7,9 @@ use tokio::{sync::Semaphore, time::Instant};
 use super::session::ObjectSession;
 use crate::{
     api::{Blocker, Reason},
-    cluster,
+    cluster::{self, Cause},
     health::{self, Health, cel::CelCheck},
-    object::Live,
+    object::{Live, ObjectId},
     task::{Quota, run_blocking},
 };
 
@@ -64,12 +64,37 @@ async fn assess_in_turn(
     Ok(health)
 }
 
-/// An object without a `Ready` condition is ready only if its kind never gets one.
+/// Looks up what the object alone cannot tell: whether its kind gets a `Ready` condition, or whether its
+/// StorageClass waits for a consumer.
 pub async fn status_of(
     api: ObjectSession<'_>,
     health: &Health,
     sensitive: bool,
 ) -> Result<ObjectStatus, cluster::Error> {
+    if let Health::Unbound { class } = health {
+        return Box::pin(status_of_unbound_claim(api, class)).await;
+    }
     let expects_ready = *health == Health::Unreported && api.expects_ready().await?;
     Ok(health.status(expects_ready, sensitive))
+}
+
+async fn status_of_unbound_claim(
+    api: ObjectSession<'_>,
+    class: &str,
+) -> Result<ObjectStatus, cluster::Error> {
+    let message = match api.storage_class(class).await {
+        Ok(Some(class)) if class.json()["volumeBindingMode"] == "WaitForFirstConsumer" => return Ok(Ok(())),
+        Ok(Some(_)) => "not bound",
+        Ok(None) => "not bound, and its StorageClass does not exist",
+        Err(error) if error.cause() == Cause::Forbidden => {
+            "not bound, and the credentials may not read its StorageClass"
+        }
+        Err(error) => return Err(error),
+    };
+    Ok(Err(Blocker::new(Reason::Progressing, message)))
+}
+
+/// Whether the object may become ready without a change of its own, so that no watch on it would tell.
+pub fn needs_polling(id: &ObjectId, status: &ObjectStatus) -> bool {
+    status.is_err() && id.group_kind() == ("", "PersistentVolumeClaim")
 }

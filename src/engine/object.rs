@@ -348,6 +348,16 @@ impl ObjectJob {
         if let Some(blocker) = self.slowed_repairs() {
             return Ok(Err(blocker));
         }
+        let status = self.inspect(observed, report_drift).await?;
+        if health::needs_polling(&self.id, &status) {
+            self.state.inspection = None;
+            self.alarm.set(Instant::now() + POLL_INTERVAL);
+        }
+        Ok(status)
+    }
+
+    /// Reads the whole object only if the watch's summary of it is not enough.
+    async fn inspect(&mut self, observed: &Observed, report_drift: bool) -> Result<ObjectStatus, cluster::Error> {
         let check = self.context.revision.checks.get(&self.id);
         // Whether another manifest has put a Secret's value into the object shows only in the whole object.
         let may_quote_others =

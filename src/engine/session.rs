@@ -173,6 +173,10 @@ impl<'a> ObjectSession<'a> {
         self.api.expects_ready().await
     }
 
+    pub async fn storage_class(self, name: &str) -> Result<Option<Live>, Error> {
+        self.api.storage_class(name).await
+    }
+
     /// In a dry run, what the last apply would change.
     pub fn preview(self) -> Option<Box<Preview>> {
         self.overlay?.preview(self.id()).map(Box::new)

@@ -91,7 +91,7 @@ impl WaitFor {
             Ok(None) => Ok(Err(Blocker::new(Reason::WaitingForObject, "not found"))),
             Err(error) => Err(error),
         };
-        if status.is_err() || watch.has_failed() {
+        if status.as_ref().map_or(true, |status| health::needs_polling(&id, status)) || watch.has_failed() {
             alarm.set(Instant::now() + RETRY_INTERVAL);
         }
         let status = status.map_err(|error| waiting(&id, &error.describe(id.is_secret())))?;

@@ -21,9 +21,7 @@ pub fn assess(group: &str, kind: &str, live: &Live) -> Health {
             }
             ("batch", "Job") => object.job(),
             ("", "Pod") => object.pod(),
-            ("", "PersistentVolumeClaim") => {
-                require(object.status("phase") == "Bound", || "not bound".into())
-            }
+            ("", "PersistentVolumeClaim") => object.claim(),
             ("apiextensions.k8s.io", "CustomResourceDefinition") => object.definition(),
             ("apiregistration.k8s.io", "APIService") => object.has("Available"),
             _ if is_custom_group(group) => custom::assess(group, kind, object),
@@ -145,6 +143,18 @@ impl<'a> Object<'a> {
     fn job(self) -> Assessment {
         self.fails_on("Failed", "True")?;
         if self.0["spec"]["suspend"] == true { Ok(()) } else { self.has("Complete") }
+    }
+
+    fn claim(self) -> Assessment {
+        let spec = &self.0["spec"];
+        // The scheduler sets this annotation when it has found a node for the first consumer.
+        let is_unused = self.status("phase") == "Pending"
+            && spec["volumeName"].is_null()
+            && self.0["metadata"]["annotations"]["volume.kubernetes.io/selected-node"].is_null();
+        match spec["storageClassName"].as_str().filter(|class| (1..=253).contains(&class.len())) {
+            Some(class) if is_unused => Err(Health::Unbound { class: class.to_owned() }),
+            _ => require(self.status("phase") == "Bound", || "not bound".into()),
+        }
     }
 
     fn pod(self) -> Assessment {

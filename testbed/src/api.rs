@@ -25,10 +25,11 @@ use tower::{BoxError, ServiceBuilder};
 use crate::{RUNTIME, kubeconfig, require, until};
 
 /// API version, namespaced kinds, cluster-scoped kinds.
-const KINDS: [(&str, &str, &str); 12] = [
+const KINDS: [(&str, &str, &str); 13] = [
     ("v1", "ConfigMap Secret Service ServiceAccount Event PersistentVolumeClaim Pod", "Namespace Node"),
     ("apps/v1", "Deployment", ""),
     ("batch/v1", "Job", ""),
+    ("storage.k8s.io/v1", "", "StorageClass"),
     ("coordination.k8s.io/v1", "Lease", ""),
     ("networking.k8s.io/v1", "NetworkPolicy", ""),
     ("rbac.authorization.k8s.io/v1", "Role RoleBinding", "ClusterRole ClusterRoleBinding"),
@@ -245,7 +246,12 @@ impl Api {
 }
 
 pub(crate) fn plural(kind: &str) -> String {
-    kind.strip_suffix('y').map_or_else(|| format!("{kind}s"), |stem| format!("{stem}ies")).to_lowercase()
+    let plural = match kind.strip_suffix('y') {
+        Some(stem) => format!("{stem}ies"),
+        None if kind.ends_with('s') => format!("{kind}es"),
+        None => format!("{kind}s"),
+    };
+    plural.to_lowercase()
 }
 
 #[track_caller]

@@ -85,3 +85,30 @@ fn a_new_health_check_counts_before_a_slow_target_has_answered() {
         text(&condition(manifest, "Ready")["message"]).contains("health check")
     });
 }
+
+#[test]
+fn a_claim_that_waits_for_its_first_consumer_holds_nothing_back() {
+    let case = Case::new();
+    let class = |suffix: &str, mode: &str| {
+        object("storage.k8s.io/v1", "StorageClass", &format!("{}-{suffix}", case.name))
+            .with(json!({"provisioner": "example.test/disk", "volumeBindingMode": mode}))
+    };
+    let claim = |name: &str| {
+        object("v1", "PersistentVolumeClaim", name)
+            .with("spec: {accessModes: [ReadWriteOnce], resources: {requests: {storage: 1Gi}}}")
+            .with(json!({"spec": {"storageClassName": format!("{}-{name}", case.name)}}))
+    };
+    case.declare("eager", &[class("eager", "Immediate"), claim("eager")], "");
+    case.declare("lazy", &[claim("lazy")], "");
+    case.declare("consumer", &[config_map("consumer", "")], "dependsOn: [{name: lazy}]");
+    case.expect("lazy", "Progressing", "its StorageClass does not exist");
+    case.away.apply(class("lazy", "WaitForFirstConsumer"));
+    case.expect("consumer", "Ready", "");
+    case.expect("eager", "Progressing", "not bound");
+
+    case.away.patch(
+        "PersistentVolumeClaim/lazy",
+        "metadata: {annotations: {volume.kubernetes.io/selected-node: a}}",
+    );
+    case.expect("lazy", "Progressing", "not bound");
+}
