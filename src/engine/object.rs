@@ -410,7 +410,10 @@ impl ObjectJob {
         Failure::new(Reason::Progressing, "creating it anew", RetryPolicy::Normal)
     }
 
-    fn fail(&mut self, attempt: Attempt, failure: Failure) -> JobResult {
+    fn fail(&mut self, attempt: Attempt, mut failure: Failure) -> JobResult {
+        if self.entry.uid.is_none() {
+            failure = failure.until_created(&self.kind.served, &self.id);
+        }
         if failure.retries_on_object_change() {
             self.kind.watch.subscribe(&self.id.namespace, &self.id.name, &attempt.waker);
         }

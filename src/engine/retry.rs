@@ -23,16 +23,22 @@ pub struct Failure {
     message: String,
     /// The namespace or the API group that `rule.wake_on` refers to.
     awaited: String,
+    /// An object that may not exist yet. No watch on our own objects would show it appear.
+    awaited_object: Option<(Arc<ServedKind>, ObjectId)>,
 }
 
 impl Failure {
     pub fn new(reason: Reason, message: impl Into<String>, policy: RetryPolicy) -> Self {
-        Self { rule: RetryRule::new(reason, policy), message: message.into(), awaited: String::new() }
+        Self::by_rule(RetryRule::new(reason, policy), message.into(), "")
+    }
+
+    fn by_rule(rule: RetryRule, message: String, awaited: &str) -> Self {
+        Self { rule, message, awaited: awaited.to_owned(), awaited_object: None }
     }
 
     pub fn not_served(gvk: &Gvk) -> Self {
         let message = format!("the cluster does not serve {} in {} yet", gvk.kind, gvk.api_version());
-        Self { rule: RetryRule::for_cause(Cause::KindMissing, true), message, awaited: gvk.group.clone() }
+        Self::by_rule(RetryRule::for_cause(Cause::KindMissing, true), message, &gvk.group)
     }
 
     pub fn of_discovery(error: &cluster::Error, gvk: &Gvk) -> Self {
@@ -52,12 +58,19 @@ impl Failure {
         };
         let rule = RetryRule::for_cause(error.cause(), id.is_custom());
         let awaited = if rule.wake_on == WakeOn::Namespace { &id.namespace } else { &id.group };
-        Self { rule, message, awaited: awaited.clone() }
+        Self::by_rule(rule, message, awaited)
     }
 
     #[must_use]
     pub fn with_policy(self, policy: RetryPolicy) -> Self {
         Self { rule: RetryRule { policy, ..self.rule }, ..self }
+    }
+
+    /// An object that is invalid by itself may be meant to add fields to one that another tool creates.
+    #[must_use]
+    pub fn until_created(self, kind: &Arc<ServedKind>, id: &ObjectId) -> Self {
+        let is_invalid = self.rule.reason == Reason::ApplyFailed && self.retries_on_object_change();
+        Self { awaited_object: is_invalid.then(|| (kind.clone(), id.clone())), ..self }
     }
 
     /// Whether the retries are only a safety net, so that a change of the object should end the wait.
@@ -139,7 +152,9 @@ impl Retrier<'_> {
     }
 
     pub fn failed(self, mut attempt: Attempt, failure: Failure) -> Retry {
-        let Failure { rule, message, awaited } = failure;
+        let Failure { rule, message, awaited, awaited_object } = failure;
+        // They are held until the new ones have been asked for, so that none starts over.
+        let _old_watches = std::mem::take(&mut attempt.watches);
         attempt.watches = match rule.wake_on {
             WakeOn::Nothing => Vec::new(),
             WakeOn::Namespace => vec![self.session.watch(&ServedKind::namespaces(), WatchScope::Names)],
@@ -154,6 +169,12 @@ impl Retrier<'_> {
             attempt.is_follower = self.retries.new_failures.fetch_add(1, Ordering::Relaxed) >= FAST_RETRIES;
         }
         let cannot_watch = attempt.watches.first().is_some_and(|watch| watch.has_failed());
+        if let Some((kind, id)) = awaited_object {
+            // Followers share one watch, because there may be thousands of them.
+            let scope = if attempt.is_follower { WatchScope::Names } else { WatchScope::One(id.clone()) };
+            let watch = attempt.watches.push_mut(self.session.watch(&kind, scope));
+            watch.subscribe(&id.namespace, &id.name, &attempt.waker);
+        }
         let mut due = attempt.backoff.next_try(rule.policy(cannot_watch));
         if attempt.is_follower {
             self.retries.recovered.subscribe(&(), &attempt.waker);

@@ -113,3 +113,29 @@ fn a_secret_and_a_config_map_of_the_management_cluster_wake_what_refers_to_them(
     case.home.apply(config_map("source", &config_map("a", "1").to_string()));
     case.expect("m", "Ready", "");
 }
+
+/// Without a watch, each next try would come after at least 24 s, and then after twice as long.
+#[test]
+fn partial_objects_are_applied_when_another_tool_creates_the_rest() {
+    let case = Case::new();
+    let names: Vec<_> = (0..20).map(|index| format!("d{index}")).collect();
+    let partial = |name: &String| object("apps/v1", "Deployment", name).with("spec: {replicas: 3}");
+    case.declare("m", &names.iter().map(partial).collect::<Vec<_>>(), "");
+    case.expect("m", "ApplyFailed", "19 more objects");
+    until("the kind is watched for single objects and as a whole", || {
+        let is_ours = |request: &&Request| request.verb == "watch" && request.uri.contains("/deployments");
+        let requests = AWAY.requests();
+        let by_name = requests
+            .iter()
+            .filter(is_ours)
+            .filter(|request| request.uri.contains(&case.name) && request.uri.contains("fieldSelector"));
+        require(by_name.count() >= 16, "it is not")
+    });
+    for name in &names {
+        case.away.apply(deployment(name));
+    }
+    for name in &names {
+        let live = case.away.until(&format!("Deployment/{name}"), |live| live["spec"]["replicas"] == 3);
+        assert_eq!(origin(&live), "adopted");
+    }
+}
