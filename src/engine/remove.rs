@@ -40,6 +40,8 @@ pub struct Removals {
 struct PendingRemoval {
     /// The grace period starts here.
     since: Instant,
+    /// When it was deleted, if it has to be looked at once more because it may come back.
+    deleted_at: Option<Instant>,
     retry: Option<Retry>,
 }
 
@@ -47,6 +49,8 @@ enum Outcome {
     /// It was gone already, or is not ours.
     Gone,
     Deleted,
+    /// See [`removal::may_come_back`].
+    DeletedForNow,
     Released(KeepReason),
     AwaitsSuccessor(Key),
     /// The goal has changed, so the next reconcile decides.
@@ -101,7 +105,11 @@ impl Removals {
         }
         self.pending.retain(|id, _| inventory.get(id).is_some_and(Entry::is_removed));
         for (id, _) in inventory.removed() {
-            self.pending.entry(id.clone()).or_insert(PendingRemoval { since: Instant::now(), retry: None });
+            self.pending.entry(id.clone()).or_insert(PendingRemoval {
+                since: Instant::now(),
+                deleted_at: None,
+                retry: None,
+            });
         }
     }
 
@@ -120,10 +128,12 @@ impl Removals {
         }
         for (id, replacement) in inventory.removed() {
             let pending = &self.pending[id];
+            let grace = remover.policy.grace;
+            let due = pending.deleted_at.map_or(pending.since + grace, |at| at + grace / 2);
             if let Some(replacement) = replacement {
                 let blocker = deleting(format!("its removal is held until {replacement} is applied"));
                 report_blocked(id, blocker, changes, findings);
-            } else if !remover.retrier.alarm.is_due_or_set(pending.since + remover.policy.grace) {
+            } else if !remover.retrier.alarm.is_due_or_set(due) {
                 findings.not_ready(id, about_to_be_removed());
             } else if let Some(blocker) =
                 pending.retry.as_ref().and_then(|retry| remover.retrier.pending(retry))
@@ -180,9 +190,15 @@ impl Removals {
                     findings.is_superseded = true;
                     findings.not_ready(&id, about_to_be_removed());
                 }
+                Ok(Outcome::DeletedForNow) if !remover.policy.grace.is_zero() => {
+                    report(ChangeKind::Pruned);
+                    findings.not_ready(&id, about_to_be_removed());
+                    remover.retrier.alarm.set(Instant::now() + remover.policy.grace / 2);
+                    self.pending.entry(id).and_modify(|pending| pending.deleted_at = Some(Instant::now()));
+                }
                 Ok(outcome) => {
                     match outcome {
-                        Outcome::Deleted => report(ChangeKind::Pruned),
+                        Outcome::Deleted | Outcome::DeletedForNow => report(ChangeKind::Pruned),
                         Outcome::Released(reason) => report(ChangeKind::Released(reason)),
                         _ => {}
                     }
@@ -240,7 +256,7 @@ impl Remover<'_> {
         let mut if_gone = Outcome::Gone;
         for _ in 0..MAX_TRIES {
             let live = match api.get().await {
-                Ok(live) => live.map(Live::into_metadata),
+                Ok(live) => live.map(|live| removal::relevant_parts(id, live)),
                 // No apply is known to have worked, and the credentials may not even read it.
                 Err(error) if error.cause() == Cause::Forbidden && entry.uid.is_none() => {
                     return Ok(Outcome::Gone);
@@ -272,7 +288,11 @@ impl Remover<'_> {
                 // The entry stays until a read shows that the object is gone.
                 Ok(None) => {
                     tracing::info!(object = %id, "deleted");
-                    if_gone = Outcome::Deleted;
+                    if_gone = if removal::may_come_back(id, &live) {
+                        Outcome::DeletedForNow
+                    } else {
+                        Outcome::Deleted
+                    };
                 }
                 Err(error) if matches!(error.cause(), Cause::Outdated | Cause::ObjectMissing) => {}
                 Err(error) => {

@@ -10,7 +10,10 @@ use crate::{
         Key,
         manifest::{DeletionPolicy, ManagedManifestSpec},
     },
-    object::{DELETION_POLICY_ANNOTATION, Live, Manager, ObjectId, Origin, Stage},
+    object::{
+        DELETION_POLICY_ANNOTATION, Live, Manager, ObjectId, Origin, Stage,
+        live::{Owner, items},
+    },
 };
 
 /// How long an object stays after it stops being wanted, so that another manifest can claim it.
@@ -100,7 +103,10 @@ pub fn decide(
         None => live.owner(manager).is_some(),
     };
     if !is_ours {
-        return Removal::Forget;
+        let was_deletable =
+            policy.keep_all.is_none() && !entry.orphan && entry.origin == Some(Origin::Created);
+        let is_leftover = was_deletable && claim == Claim::None && is_recreated_by_aggregation(id, live);
+        return if is_leftover { Removal::Delete } else { Removal::Forget };
     }
     match (policy.keep_all.or_else(|| protection(id, entry, live)), claim) {
         (None, Claim::None) => Removal::Delete,
@@ -111,6 +117,31 @@ pub fn decide(
             remove_label: claim == Claim::None,
         },
     }
+}
+
+/// Whether the object may come back right after its deletion. The aggregation controller writes the rules
+/// of a ClusterRole with an apply, which creates an empty role if it lands after the deletion.
+pub fn may_come_back(id: &ObjectId, live: &Live) -> bool {
+    is_cluster_role(id) && live.json()["aggregationRule"].is_object()
+}
+
+/// That controller never sets `aggregationRule`, so a role that nobody else has written is such an accident.
+/// If no part was left, it has neither rules nor a field manager.
+fn is_recreated_by_aggregation(id: &ObjectId, live: &Live) -> bool {
+    let managers: Vec<_> = live.owners().map(Owner::name).collect();
+    let is_blank = managers.is_empty() && items(&live.json()["rules"]).is_empty();
+    is_cluster_role(id)
+        && live.json()["aggregationRule"].is_null()
+        && (is_blank || managers == ["clusterrole-aggregation-controller"])
+}
+
+/// Drops what [`decide`] does not need, because the content of an object may be large.
+pub fn relevant_parts(id: &ObjectId, live: Live) -> Live {
+    if is_cluster_role(id) { live } else { live.into_metadata() }
+}
+
+fn is_cluster_role(id: &ObjectId) -> bool {
+    id.group_kind() == ("rbac.authorization.k8s.io", "ClusterRole")
 }
 
 /// Why this object must not be deleted, whether to prune it or to recreate it.
@@ -202,6 +233,24 @@ mod tests {
         for case in kept.into_iter().chain(["policy Delete", "unconfirmed unlabelled"]) {
             assert!(matches!(removal(case), Removal::Keep { remove_label: true, .. }), "{case}");
         }
+    }
+
+    #[test]
+    fn a_role_with_another_uid_is_deleted_only_if_the_aggregation_controller_alone_made_it() {
+        let removal = |kind, managers: &[&str], origin| {
+            let owners: Vec<_> = managers.iter().map(|name| json!({"manager": name})).collect();
+            let live = Live::of(json!({"metadata": {"uid": "2", "managedFields": owners}, "rules": [{}]}));
+            let entry = Entry { uid: Some("1".to_owned()), origin: Some(origin), ..Entry::default() };
+            let id = ObjectId::new("rbac.authorization.k8s.io", kind, "", "a");
+            let policy = RemovalPolicy::for_prune(&ManagedManifestSpec::default());
+            decide(&id, &entry, &live, &Manager::new("a", "b", "c"), Claim::None, policy)
+        };
+        let controller = "clusterrole-aggregation-controller";
+        assert_eq!(removal("ClusterRole", &[controller], Origin::Created), Removal::Delete);
+        assert_eq!(removal("ClusterRole", &[controller], Origin::Adopted), Removal::Forget);
+        assert_eq!(removal("ClusterRole", &[controller, "kubectl"], Origin::Created), Removal::Forget);
+        assert_eq!(removal("ClusterRole", &[], Origin::Created), Removal::Forget);
+        assert_eq!(removal("Role", &[controller], Origin::Created), Removal::Forget);
     }
 
     #[test]

@@ -220,3 +220,26 @@ fn a_source_that_cannot_be_read_does_not_block_deletion() {
     case.remove("m");
     assert!(case.away.try_get("ConfigMap/a").is_none());
 }
+
+#[test]
+fn aggregated_cluster_roles_stay_deleted() {
+    let case = Case::new();
+    let role = |name: &str| object("rbac.authorization.k8s.io/v1", "ClusterRole", name);
+    let pair = |index| {
+        let name = format!("{}-{index}", case.name);
+        let labels = json!({"part-of": name});
+        let rules = json!([{"apiGroups": [""], "resources": ["pods"], "verbs": ["get"]}]);
+        [
+            role(&format!("{name}-part")).with(json!({"metadata": {"labels": labels}, "rules": rules})),
+            role(&format!("{name}-whole"))
+                .with(json!({"aggregationRule": {"clusterRoleSelectors": [{"matchLabels": labels}]}})),
+        ]
+    };
+    case.deliver("m", &(0..60).flat_map(pair).collect::<Vec<_>>(), "");
+    case.away.until(&format!("ClusterRole/{}-59-whole", case.name), |role| role["rules"].is_array());
+    case.remove("m");
+    case.outlast_a_prune();
+    let roles = case.away.list("ClusterRole");
+    let names = roles.iter().map(|role| text(&role["metadata"]["name"]));
+    assert_eq!(names.filter(|name| name.starts_with(&case.name)).collect::<Vec<_>>(), [""; 0]);
+}
