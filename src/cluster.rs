@@ -11,6 +11,7 @@ mod probe;
 mod slots;
 mod tls;
 mod transport;
+mod warnings;
 mod watch;
 
 use std::sync::Arc;
@@ -25,6 +26,7 @@ pub use self::{
     probe::ClusterId,
     slots::Flow,
     transport::{Fence, Transport, TransportOptions, USER_AGENT},
+    warnings::Warnings,
     watch::{Cached, Watch, WatchScope},
 };
 pub use crate::plan::retry::Cause;

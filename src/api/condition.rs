@@ -53,6 +53,7 @@ pub enum Reason {
     Kept,
     Abandoned,
     Overwritten,
+    ServerWarning,
 }
 
 impl Reason {
@@ -80,6 +81,7 @@ impl Reason {
                 | Self::CredentialsExpiring
                 | Self::Abandoned
                 | Self::Overwritten
+                | Self::ServerWarning
         )
     }
 }

@@ -5,7 +5,7 @@ use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use serde::de::{DeserializeOwned, IgnoredAny};
 use serde_json::{Value, json};
 
-use super::{Cause, Cluster, Error, Flow, ServedKind, discovery::base_path, transport::Call};
+use super::{Cause, Cluster, Error, Flow, ServedKind, Warnings, discovery::base_path, transport::Call};
 use crate::object::{Live, Manager, ObjectId};
 
 const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_');
@@ -28,6 +28,7 @@ pub struct ObjectApi<'a> {
     pub id: &'a ObjectId,
     flow: &'a Flow,
     is_dry_run: bool,
+    warnings: Option<&'a Warnings>,
 }
 
 impl ServedKind {
@@ -41,11 +42,17 @@ impl ServedKind {
 
 impl Cluster {
     pub fn object<'a>(&'a self, kind: &'a ServedKind, id: &'a ObjectId, flow: &'a Flow) -> ObjectApi<'a> {
-        ObjectApi { cluster: self, kind, id, flow, is_dry_run: false }
+        ObjectApi { cluster: self, kind, id, flow, is_dry_run: false, warnings: None }
     }
 }
 
-impl ObjectApi<'_> {
+impl<'a> ObjectApi<'a> {
+    /// The same requests, with the server's warnings about applies going to `warnings`.
+    #[must_use]
+    pub fn with_warnings(self, warnings: &'a Warnings) -> Self {
+        Self { warnings: Some(warnings), ..self }
+    }
+
     /// The same requests, with every write as a dry run.
     #[must_use]
     pub fn dry_run(self) -> Self {
@@ -80,7 +87,7 @@ impl ObjectApi<'_> {
         let dry_run = if self.is_dry_run { "&dryRun=All" } else { "" };
         let path =
             format!("{}?fieldManager={}&force={force}{dry_run}", self.path(), escape(manager.as_str()));
-        let call = Call::apply(path, &body);
+        let call = Call { warnings: self.warnings.cloned(), ..Call::apply(path, &body) };
         // The parsed tree takes ten times the memory of its text.
         drop(body);
         self.call(call).await

@@ -20,7 +20,7 @@ use tokio::time::{Instant, timeout};
 use tower::BoxError;
 
 use super::{
-    Error, Flow,
+    Error, Flow, Warnings,
     budget::{BudgetShare, Buffer},
     dial::{self, Dialer},
     slots::RequestSlots,
@@ -94,6 +94,8 @@ pub struct Call {
     pub accept: &'static str,
     pub content_type: &'static str,
     pub body: Bytes,
+    /// Gets the warnings of a successful response.
+    pub warnings: Option<Warnings>,
 }
 
 impl Call {
@@ -106,6 +108,7 @@ impl Call {
             accept: Self::JSON,
             content_type: Self::JSON,
             body: Bytes::new(),
+            warnings: None,
         }
     }
 
@@ -259,6 +262,9 @@ impl Transport {
             }
         };
         if head.status.is_success() {
+            if let Some(warnings) = &call.warnings {
+                warnings.collect(&head.headers);
+            }
             return Ok(body);
         }
         let body = self.read(body).await?;

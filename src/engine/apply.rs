@@ -4,10 +4,10 @@ use std::collections::BTreeSet;
 
 use serde_json::{Value, json};
 
-use super::{Applier, OverwrittenField, retry::Failure, session::ObjectSession};
+use super::{Applier, ChangeKind, OverwrittenField, retry::Failure, session::ObjectSession};
 use crate::{
     api::{Reason, condition::some_of, manifest::ConflictPolicy},
-    cluster::{self, Cause, Guard, plain_path},
+    cluster::{self, Cause, Guard, Warnings, plain_path},
     object::{Desired, Live, Manager, Observed, Origin},
     plan::{
         apply::{self, ApplyPolicy, Assumption, Remedy},
@@ -55,6 +55,18 @@ pub struct Applied {
     pub live: Live,
     /// The fields of an adopted object that had other values, each with its previous manager.
     pub overwritten: Vec<OverwrittenField>,
+}
+
+impl Applied {
+    /// What a user should hear about this apply. A warning may quote the object, as a refusal does.
+    pub fn notices(self, warnings: &Warnings, is_sensitive: impl FnOnce(&Live) -> bool) -> Vec<ChangeKind> {
+        let mut warnings = warnings.take();
+        if !warnings.is_empty() && is_sensitive(&self.live) {
+            warnings = ["details withheld: they may quote Secret content".to_owned()].into();
+        }
+        let overwrote = (!self.overwritten.is_empty()).then_some(ChangeKind::Overwrote(self.overwritten));
+        overwrote.into_iter().chain(warnings.into_iter().map(ChangeKind::Warned)).collect()
+    }
 }
 
 /// What an apply has claimed from other field managers so far.

@@ -25,6 +25,8 @@ pub enum ChangeKind {
     Repaired(Option<Box<Preview>>),
     /// The apply that follows changed values that an adopted object had before.
     Overwrote(Vec<OverwrittenField>),
+    /// The API server has this warning about the apply that follows.
+    Warned(String),
     /// It was deleted because an immutable field has to change. An apply follows.
     DeletedToRecreate,
     Pruned,

@@ -14,7 +14,7 @@ use super::{
 };
 use crate::{
     api::{Blocker, Reason, manifest::DriftPolicy},
-    cluster::{self, Cached},
+    cluster::{self, Cached, Warnings},
     object::{Desired, Live, ObjectId, Observed, Origin, live::is_later},
     plan::{
         action::{self, Action, Presence},
@@ -157,27 +157,28 @@ impl ObjectJob {
     pub async fn apply(&mut self, pending: PendingApply) -> JobResult {
         let PendingApply { attempt, observed, purpose } = pending;
         let watch_reported = self.subscribe();
+        let warnings = Warnings::default();
         let apply = Apply {
             applier: &self.context.applier,
-            api: self.api(),
+            api: self.api().with_warnings(&warnings),
             object: &self.object,
             entry: &self.entry,
             policy: self.context.policy,
             waker: &attempt.waker,
         };
         let run = async {
-            apply
-                .run(observed.as_ref())
-                .await
-                .map(|applied| (self.observe(&applied.live), applied.overwritten))
+            let applied = apply.run(observed.as_ref()).await?;
+            let is_sensitive =
+                |live: &Live| self.entry.sensitive || apply.applier.is_sensitive(&self.id, live);
+            Ok((self.observe(&applied.live), applied.notices(&warnings, is_sensitive)))
         };
         let budget = &self.context.session.cluster().transport.budget;
         let result = budget.run_apply(self.object.size, self.context.revision.id, Box::pin(run)).await;
         let failure = match result {
-            Ok((observed, overwritten)) => {
+            Ok((observed, notices)) => {
                 self.retrier().succeeded(&attempt);
-                if purpose == Purpose::Deliver && !overwritten.is_empty() {
-                    self.report(ChangeKind::Overwrote(overwritten));
+                if purpose == Purpose::Deliver {
+                    notices.into_iter().for_each(|notice| self.report(notice));
                 }
                 self.record_apply(&observed, purpose);
                 self.remember(Some(observed.clone()), watch_reported);
@@ -357,7 +358,11 @@ impl ObjectJob {
     }
 
     /// Reads the whole object only if the watch's summary of it is not enough.
-    async fn inspect(&mut self, observed: &Observed, report_drift: bool) -> Result<ObjectStatus, cluster::Error> {
+    async fn inspect(
+        &mut self,
+        observed: &Observed,
+        report_drift: bool,
+    ) -> Result<ObjectStatus, cluster::Error> {
         let check = self.context.revision.checks.get(&self.id);
         // Whether another manifest has put a Secret's value into the object shows only in the whole object.
         let may_quote_others =

@@ -6,7 +6,7 @@ use serde_json::Value;
 
 use super::{Preview, dry_run::DryRun};
 use crate::{
-    cluster::{Cluster, Error, Flow, Guard, KindState, ObjectApi, ServedKind, Watch, WatchScope},
+    cluster::{Cluster, Error, Flow, Guard, KindState, ObjectApi, ServedKind, Warnings, Watch, WatchScope},
     object::{Gvk, Live, Manager, ObjectId},
 };
 
@@ -112,6 +112,10 @@ pub(super) struct ObjectSession<'a> {
 }
 
 impl<'a> ObjectSession<'a> {
+    pub fn with_warnings(self, warnings: &'a Warnings) -> Self {
+        Self { api: self.api.with_warnings(warnings), ..self }
+    }
+
     pub fn id(self) -> &'a ObjectId {
         self.api.id
     }

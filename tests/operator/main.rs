@@ -37,3 +37,4 @@ mod tls;
 mod upgrade;
 mod variables;
 mod wakeups;
+mod warnings;

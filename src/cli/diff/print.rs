@@ -1,6 +1,9 @@
 //! Prints the [`ChangeSet`] of a dry run, and counts what it has printed.
 
-use std::{collections::BTreeMap, process::ExitCode};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    process::ExitCode,
+};
 
 use serde_json::Value;
 
@@ -33,6 +36,7 @@ struct NetChange {
     preview: Option<Box<Preview>>,
     is_recreated: bool,
     overwritten: Vec<OverwrittenField>,
+    warnings: BTreeSet<String>,
     sensitive: bool,
     /// The last change, unless it was an apply.
     last: Option<ChangeKind>,
@@ -51,6 +55,7 @@ impl NetChange {
             }
             ChangeKind::DeletedToRecreate => self.is_recreated = true,
             ChangeKind::Overwrote(fields) => self.overwritten.extend(fields),
+            ChangeKind::Warned(warning) => drop(self.warnings.insert(warning)),
             kind => self.last = Some(kind),
         }
     }
@@ -91,6 +96,9 @@ impl Printer {
                 subject,
                 &format!("warning: {id} existed before; this overwrites {}", some_of(&change.overwritten)),
             )?;
+        }
+        for warning in &change.warnings {
+            Self::note(subject, &format!("warning: {id}: {warning}"))?;
         }
         let released = |why: String| format!("keep {id} and let go of it, because {why}");
         let (count, headline, body) = match (change.last, change.preview) {

@@ -60,6 +60,7 @@ pub fn on(reason: Reason) -> Option<&'static str> {
         | Reason::Pruned
         | Reason::Kept
         | Reason::Abandoned
-        | Reason::Overwritten => return None,
+        | Reason::Overwritten
+        | Reason::ServerWarning => return None,
     })
 }

@@ -13,6 +13,9 @@ use crate::{
     telemetry::Operation,
 };
 
+/// For one reconcile, so that a large manifest cannot fill the queue of events.
+const MAX_WARNING_EVENTS: usize = 20;
+
 impl Reconciler {
     pub(super) fn publish_changes(&mut self, manifest: &ManagedManifest) {
         let metrics = &self.context.metrics;
@@ -22,6 +25,7 @@ impl Reconciler {
         };
         let mut pruned = Vec::new();
         let mut released = BTreeMap::<_, Vec<_>>::new();
+        let mut warned = BTreeMap::<_, Vec<_>>::new();
         for Change { id, kind, .. } in std::mem::take(&mut self.changes) {
             match kind {
                 ChangeKind::Applied(_) => metrics.count_objects(Operation::Applied, 1),
@@ -36,11 +40,15 @@ impl Reconciler {
                     metrics.count_objects(Operation::Deleted, 1);
                     publish(Reason::Pruned, format!("deleted {id} to recreate it"));
                 }
+                ChangeKind::Warned(warning) => warned.entry(warning).or_default().push(id),
                 ChangeKind::Pruned => pruned.push(id),
                 ChangeKind::Released(reason) => released.entry(reason).or_default().push(id),
                 // The status shows these.
                 ChangeKind::AwaitsSuccessor(_) | ChangeKind::Blocked(_) => {}
             }
+        }
+        for (warning, ids) in warned.into_iter().take(MAX_WARNING_EVENTS) {
+            publish(Reason::ServerWarning, format!("the API server warns about {}: {warning}", some_of(ids)));
         }
         if !pruned.is_empty() {
             metrics.count_objects(Operation::Deleted, pruned.len());
