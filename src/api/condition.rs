@@ -54,6 +54,7 @@ pub enum Reason {
     Abandoned,
     Overwritten,
     ServerWarning,
+    NotAPlaceholder,
 }
 
 impl Reason {
@@ -82,6 +83,7 @@ impl Reason {
                 | Self::Abandoned
                 | Self::Overwritten
                 | Self::ServerWarning
+                | Self::NotAPlaceholder
         )
     }
 }

@@ -56,6 +56,7 @@ pub async fn run(args: Args, cluster: &management::Connector) -> Result<ExitCode
     for (subject, outcome) in sections {
         match outcome {
             Section::Suspended => Printer::note(&subject, "suspended, so nothing changes")?,
+            Section::Warning(message) => Printer::note(&subject, &format!("warning: {message}"))?,
             Section::Blocked(blocker) => printer.blocker(&subject, &blocker)?,
             Section::DryRun(index) => match std::mem::replace(&mut changes[index], Ok(Vec::new())) {
                 Ok(changes) => printer.changes(&subject, &dry_runs[index].manager, changes)?,

@@ -55,7 +55,11 @@ pub fn run(args: &Args) -> Result<ExitCode, Error> {
             .extend(files.check(found, &schemas).into_iter().map(|problem| lines::locate(found, problem)));
     }
     for problem in &problems {
-        let label = if is_error(problem) { Colour::Red.paint("error") } else { Colour::Yellow.paint("note") };
+        let label = match problem.reason {
+            _ if is_error(problem) => Colour::Red.paint("error"),
+            Reason::NotAPlaceholder => Colour::Yellow.paint("warning"),
+            _ => Colour::Yellow.paint("note"),
+        };
         print(&format!("{label}: {}\n", printable(&problem.message)))?;
     }
     let errors = problems.iter().filter(|problem| is_error(problem)).count();
@@ -64,7 +68,7 @@ pub fn run(args: &Args) -> Result<ExitCode, Error> {
 }
 
 fn is_error(blocker: &Blocker) -> bool {
-    blocker.reason.is_fault()
+    blocker.reason.is_fault() && blocker.reason != Reason::NotAPlaceholder
 }
 
 /// Objects without a namespace are all in the same one.
@@ -173,6 +177,7 @@ impl<'a> Files<'a> {
                 return problems;
             }
         };
+        problems.extend(template.warnings.iter().cloned());
         let is_selected = |target: &&ClusterTarget| {
             Key::of(*target).namespace == key.namespace
                 && spec.selects(&target.name_any(), Some(target.labels()))

@@ -14,6 +14,7 @@ use super::{
 use crate::{
     api::{
         Blocker,
+        condition::printable,
         manifest::{ManagedManifestSpec, SourceKind},
     },
     object::{DigestKey, digest::sha256_hex},
@@ -70,6 +71,9 @@ pub fn run(args: &Args, namespace: Option<&str>) -> Result<(), Error> {
         template
             .add(found.object, &settings, &DigestKey::new(b""), &found.place, false)
             .map_err(Blocker::from)?;
+    }
+    for warning in template.warnings {
+        eprintln!("warning: {}", printable(&Blocker::from(warning).message));
     }
     let size = |documents: &[String]| documents.iter().map(String::len).sum::<usize>();
     if size(&secrets) + size(&others) > MAX_BYTES {

@@ -20,6 +20,7 @@ use crate::{
 };
 
 const MAX_OBJECTS: usize = 5000;
+const MAX_WARNINGS: usize = 8;
 
 /// Objects that are ready to be applied.
 #[derive(Clone, Default)]
@@ -78,6 +79,8 @@ pub struct Template {
     named: IdPatterns,
     /// The identities of the templated objects that are annotated `Orphan`.
     orphans: IdPatterns,
+    /// The first few things that are accepted, but are probably mistakes.
+    pub warnings: Vec<Problem>,
 }
 
 struct Templated {
@@ -95,6 +98,13 @@ impl Template {
         place: &Location,
         from_secret: bool,
     ) -> Result<(), Problem> {
+        if let Some(text) = substitute::near_miss(&object).filter(|_| self.warnings.len() < MAX_WARNINGS) {
+            let text = if from_secret || object["kind"] == "Secret" { "a text with <<" } else { text };
+            let message = format!(
+                "{text} is delivered as it is; placeholders look like << var.NAME >>, << target.name >> or << target.labels.KEY >>"
+            );
+            self.warnings.push(Problem::at(place, Blocker::new(Reason::NotAPlaceholder, message)));
+        }
         let placeholders = substitute::placeholders(&object);
         if placeholders.is_empty() {
             let desired = normalise::desired(object, spec, key, place, from_secret)

@@ -2,7 +2,9 @@
 //!
 //! Whatever does not have this shape is text, so shell scripts, C++ and other templates pass untouched.
 
-use std::fmt;
+use std::{fmt, sync::LazyLock};
+
+use regex::Regex;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Piece<'a> {
@@ -56,6 +58,24 @@ pub fn split(text: &str) -> Vec<Piece<'_>> {
     }
     pieces.extend((start < text.len()).then(|| Piece::Text(&text[start..])));
     pieces
+}
+
+/// The first text that is not a placeholder but was probably meant as one, such as `<< vars.x >>`.
+pub fn near_miss(text: &str) -> Option<&str> {
+    static PATTERN: LazyLock<Option<Regex>> = LazyLock::new(|| {
+        Regex::new(r"(?i-u)<<[ \t]*[.$]?(var|vars|variables?|targets?)[.:_\[][ -;=?-~]{0,200}>>?").ok()
+    });
+    let pattern = PATTERN.as_ref().filter(|_| text.contains("<<"))?;
+    split(text).into_iter().find_map(|piece| match piece {
+        Piece::Text(text) => {
+            // A single `>` also ends a comparison or an arrow, so it counts only after a space.
+            pattern
+                .find_iter(text)
+                .map(|found| found.as_str())
+                .find(|found| found.ends_with(">>") || found.ends_with(" >"))
+        }
+        Piece::Placeholder(..) => None,
+    })
 }
 
 /// Whether some values for the placeholders in `pattern` would give `text`.
@@ -180,6 +200,28 @@ mod tests {
             let text = format!("{before}<< var.{name} | default {} >>{after}", serde_json::json!(default));
             let placeholder = Piece::Placeholder(Subject::Variable(&name), vec![Filter::Default(default)]);
             prop_assert_eq!(split(&text), [Piece::Text(&before), placeholder, Piece::Text(&after)]);
+        }
+    }
+
+    #[test]
+    fn a_near_miss_is_told_from_a_placeholder_and_from_other_languages() {
+        let misses = [
+            "<< vars.x >>",
+            "<<Var.x>>",
+            "<< .var.x >>",
+            "<< variables.x | int >>",
+            "<< target.label.tier >>",
+            "<< target.Name >>",
+            "<< var.x >",
+            "<< var.x default \"a\" >>",
+        ];
+        for miss in misses {
+            assert_eq!(near_miss(&format!("<< var.a >> {miss} b")), Some(miss));
+        }
+        for text in
+            ["<< var.x >>", "cat <<EOF >> a", "cout << vars.size() << x >> y", "a << var.b->c", "<<: *a"]
+        {
+            assert_eq!(near_miss(text), None, "{text}");
         }
     }
 }

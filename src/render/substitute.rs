@@ -8,7 +8,7 @@ use serde_json::{Map, Value};
 
 use super::{
     MAX_OBJECT_BYTES, Sources,
-    placeholder::{Filter, Piece, Subject, split},
+    placeholder::{self, Filter, Piece, Subject, split},
     source::SourceData,
 };
 use crate::api::{
@@ -89,30 +89,35 @@ pub enum Error {
 
 /// What the object's placeholders refer to, such as `var.zone`. Empty if the object has opted out.
 pub fn placeholders(object: &Value) -> BTreeSet<String> {
-    fn collect_from_text(text: &str, found: &mut BTreeSet<String>) {
-        if text.contains("<<") {
-            found.extend(split(text).iter().filter_map(|piece| match piece {
-                Piece::Placeholder(subject, _) => Some(subject.to_string()),
-                Piece::Text(_) => None,
-            }));
-        }
-    }
-    fn collect(value: &Value, found: &mut BTreeSet<String>) {
+    let pieces = candidates(object).into_iter().flat_map(split);
+    pieces
+        .filter_map(|piece| match piece {
+            Piece::Placeholder(subject, _) => Some(subject.to_string()),
+            Piece::Text(_) => None,
+        })
+        .collect()
+}
+
+/// The first text of the object that was probably meant as a placeholder and is not one.
+pub fn near_miss(object: &Value) -> Option<&str> {
+    candidates(object).into_iter().find_map(placeholder::near_miss)
+}
+
+/// The keys and strings that have `<<` in them.
+fn candidates(object: &Value) -> Vec<&str> {
+    let is_enabled = object["metadata"]["annotations"][crate::object::SUBSTITUTE_ANNOTATION] != "false";
+    let mut pending: Vec<_> = is_enabled.then_some(object).into_iter().collect();
+    let mut found = Vec::new();
+    while let Some(value) = pending.pop() {
         match value {
-            Value::String(text) => collect_from_text(text, found),
-            Value::Array(list) => list.iter().for_each(|item| collect(item, found)),
+            Value::String(text) if text.contains("<<") => found.push(text.as_str()),
+            Value::Array(list) => pending.extend(list),
             Value::Object(map) => {
-                for (key, child) in map {
-                    collect_from_text(key, found);
-                    collect(child, found);
-                }
+                found.extend(map.keys().map(String::as_str).filter(|key| key.contains("<<")));
+                pending.extend(map.values());
             }
             _ => {}
         }
-    }
-    let mut found = BTreeSet::new();
-    if object["metadata"]["annotations"][crate::object::SUBSTITUTE_ANNOTATION] != "false" {
-        collect(object, &mut found);
     }
     found
 }

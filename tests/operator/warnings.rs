@@ -18,3 +18,22 @@ fn the_servers_warnings_become_events_and_show_in_diff_unless_they_may_quote_a_s
     case.expect_event("Warning", "ServerWarning", "/hidden: details withheld");
     assert!(!case.all_output().contains("hunter2"));
 }
+
+#[test]
+fn a_misspelled_placeholder_is_delivered_as_text_with_a_warning_everywhere() {
+    let case = Case::new();
+    let objects = [config_map("a", "<< vars.x >>"), secret("b", &[("a", "<< vars.hunter2 >>")])];
+    let manifest = case.manifest("m", &objects, "");
+    let warning = "spec.manifests[0]: << vars.x >> is delivered as it is";
+    let shown = diff(&case, std::slice::from_ref(&manifest), 1, &[warning]);
+    let validated = whenready(&case, "validate -f -", &manifest).success();
+    assert!(validated.starts_with("warning: ") && validated.contains(warning), "{validated}");
+    let wrapped = whenready(&case, "wrap m --target prod -f -", &objects[0]);
+    assert!(wrapped.code == 0 && wrapped.stderr.contains("<< vars.x >>"), "{wrapped:?}");
+
+    case.deliver("m", &objects, "");
+    assert_eq!(case.value("a"), "<< vars.x >>");
+    case.expect_event("Warning", "NotAPlaceholder", warning);
+    case.expect_event("Warning", "NotAPlaceholder", "spec.manifests[1]: a text with <<");
+    assert!(!(shown + &validated + &case.all_output()).contains("hunter2"));
+}

@@ -33,6 +33,7 @@ pub struct Proposal {
 
 pub enum Section {
     Suspended,
+    Warning(String),
     Blocked(Blocker),
     /// An index into `dry_runs`.
     DryRun(usize),
@@ -114,6 +115,9 @@ impl Builder<'_> {
                 return Ok(());
             }
         };
+        let warnings =
+            revision.template.warnings.iter().map(|warning| Blocker::from(warning.clone()).message);
+        self.sections.extend(warnings.map(|message| (subject.clone(), Section::Warning(message))));
         if selected.is_empty() {
             self.sections.push((subject.clone(), Section::Blocked(no_targets())));
         }

@@ -61,6 +61,7 @@ pub fn on(reason: Reason) -> Option<&'static str> {
         | Reason::Kept
         | Reason::Abandoned
         | Reason::Overwritten
-        | Reason::ServerWarning => return None,
+        | Reason::ServerWarning
+        | Reason::NotAPlaceholder => return None,
     })
 }

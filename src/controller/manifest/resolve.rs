@@ -140,10 +140,14 @@ impl Resolver {
             (None, Some(blocker)) => Err(blocker),
             (None, None) => {
                 let key = self.key.clone();
-                let manifest = manifest.clone();
+                let owned = manifest.clone();
                 let digest_key = self.context.digest_key.clone();
                 let revision =
-                    run_blocking(move || Revision::new(&key, &manifest.spec, &sources, &digest_key)).await;
+                    run_blocking(move || Revision::new(&key, &owned.spec, &sources, &digest_key)).await;
+                for warning in revision.iter().flat_map(|revision| &revision.template.warnings) {
+                    let Blocker { reason, message, .. } = warning.clone().into();
+                    self.context.events.publish(&**manifest, reason, &message);
+                }
                 revision.map(|revision| history.insert(revision))
             }
         };
