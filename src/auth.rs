@@ -11,7 +11,7 @@ use http::HeaderValue;
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
-pub use self::service::{Environment, system_roots};
+pub use self::service::Environment;
 use crate::{
     api::{Blocker, Reason},
     credentials::{self, cloud::Cloud},

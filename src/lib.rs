@@ -27,6 +27,7 @@ mod auth;
 mod cluster;
 mod connect;
 mod engine;
+mod https;
 mod task;
 
 // Layer: the management cluster.

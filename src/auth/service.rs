@@ -1,18 +1,10 @@
 //! Talking to token services. Their addresses come from the operator's own settings, never from a Secret.
 
-use std::{
-    collections::HashMap,
-    net::IpAddr,
-    sync::{Arc, LazyLock},
-    time::Duration,
-};
+use std::{collections::HashMap, net::IpAddr, time::Duration};
 
 use http::{Request, StatusCode, Uri, header, request::Builder};
 use http_body_util::{BodyExt, Limited};
-use hyper_rustls::HttpsConnectorBuilder;
-use hyper_util::{client::legacy::Client, rt::TokioExecutor};
 use kube::client::Body;
-use rustls::{ClientConfig, RootCertStore};
 use serde_json::Value;
 use tower::BoxError;
 
@@ -20,21 +12,13 @@ use super::Minted;
 use crate::{
     api::{Blocker, Reason, condition::root_cause},
     credentials::SecretText,
+    https,
 };
 
 const DEADLINE: Duration = Duration::from_secs(8);
 const MAX_RESPONSE_BYTES: usize = 1 << 20;
 const DEFAULT_LIFETIME: Duration = Duration::from_mins(5);
 const MAX_LIFETIME: Duration = Duration::from_hours(24);
-
-pub fn system_roots() -> Arc<RootCertStore> {
-    static ROOTS: LazyLock<Arc<RootCertStore>> = LazyLock::new(|| {
-        let mut roots = RootCertStore::empty();
-        roots.add_parsable_certificates(rustls_native_certs::load_native_certs().certs);
-        Arc::new(roots)
-    });
-    ROOTS.clone()
-}
 
 /// The variables through which the clouds' own tools are configured.
 pub struct Environment(HashMap<String, SecretText>);
@@ -98,12 +82,7 @@ pub(super) fn post_form(uri: impl TryInto<Uri, Error: Into<http::Error>>) -> Bui
 /// response may quote the credentials in the request.
 pub(super) async fn exchange(service: &str, request: Builder, body: String) -> Result<SecretText, Blocker> {
     let exchange = async {
-        let provider = Arc::new(rustls::crypto::aws_lc_rs::default_provider());
-        let tls = ClientConfig::builder_with_provider(provider).with_safe_default_protocol_versions()?;
-        let tls = tls.with_root_certificates(system_roots()).with_no_client_auth();
-        let connector =
-            HttpsConnectorBuilder::new().with_tls_config(tls).https_or_http().enable_http1().build();
-        let client = Client::builder(TokioExecutor::new()).build(connector);
+        let client = https::client(https::system_roots())?;
         let (head, body) = client.request(request.body(Body::from(body.into_bytes()))?).await?.into_parts();
         Ok::<_, BoxError>((head.status, Limited::new(body, MAX_RESPONSE_BYTES).collect().await?.to_bytes()))
     };

@@ -9,30 +9,26 @@ use std::{
 };
 
 use base64::{Engine, engine::general_purpose::STANDARD};
-use http::{HeaderValue, Uri};
+use http::HeaderValue;
 use hyper_rustls::{HttpsConnectorBuilder, MaybeHttpsStream};
-use hyper_util::{
-    client::legacy::connect::{
-        HttpConnector,
-        dns::Name,
-        proxy::{SocksV5, Tunnel},
-    },
-    rt::TokioIo,
+use hyper_util::client::legacy::connect::{
+    HttpConnector,
+    dns::Name,
+    proxy::{SocksV5, Tunnel},
 };
-use tokio::{net::TcpStream, sync::Mutex};
+use tokio::sync::Mutex;
 use tower::{BoxError, ServiceExt, util::BoxCloneSyncService};
 
 use super::tls;
 use crate::{
     api::condition::root_cause,
     credentials::{Address, SecretText},
+    https::Dialer,
 };
 
 /// A port that drops packets must not delay the first connection once it opens.
 const CONNECT_DEADLINE: Duration = Duration::from_secs(3);
 const KEEPALIVE: Duration = Duration::from_secs(10);
-
-pub type Dialer = BoxCloneSyncService<Uri, MaybeHttpsStream<TokioIo<TcpStream>>, BoxError>;
 
 pub fn dialer(address: &Address) -> Result<Dialer, tls::Error> {
     let mut tcp = HttpConnector::new_with_resolver(resolver(|name| (name, 0).to_socket_addrs()));

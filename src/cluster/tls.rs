@@ -17,8 +17,8 @@ use rustls::{
 };
 
 use crate::{
-    auth::system_roots,
     credentials::{ClientCertificate, Trust, expiry::Validity},
+    https::system_roots,
 };
 
 #[derive(Debug, thiserror::Error)]

@@ -22,13 +22,14 @@ use tower::BoxError;
 use super::{
     Error, Flow, Warnings,
     budget::{BudgetShare, Buffer},
-    dial::{self, Dialer},
+    dial,
     slots::RequestSlots,
     tls,
 };
 use crate::{
     auth::{Bearer, Environment, Minter},
     credentials::{ConnectionSettings, Login, token_in},
+    https::Dialer,
     task::Waker,
 };
 

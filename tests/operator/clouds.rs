@@ -219,3 +219,21 @@ fn the_public_client_in_an_aks_kubeconfig_is_not_taken_for_the_operators_own() {
     register_with_user(&case, "prod", &json!({"exec": stanza}), "auth: {azure: {secretRef: {name: keys}}}");
     case.expect_target("prod", "CredentialsIncomplete", "azure.clientID is missing");
 }
+
+#[test]
+fn a_token_service_is_reached_through_https_proxy() {
+    let (proxy, entra) = (Port::reserve(), Port::reserve());
+    let openings = crate::tls::forward_proxy(&proxy);
+    let case = case(
+        false,
+        &[
+            ("HTTPS_PROXY", &format!("http://user:hunter2@127.0.0.1:{}", proxy.number)),
+            ("NO_PROXY", "127.0.0.1"),
+            ("AZURE_AUTHORITY_HOST", &format!("https://localhost:{}", entra.number)),
+        ],
+    );
+    register_with_user(&case, "prod", &json!({}), cloud_secret(&case, "azure", "proxied"));
+    let opening = until("the proxy is asked", || openings.try_recv().map_err(|error| error.to_string()));
+    assert!(opening.starts_with(&format!("CONNECT localhost:{}", entra.number)), "{opening}");
+    assert!(opening.contains(&base64("user:hunter2")) && !case.all_output().contains("hunter2"));
+}

@@ -135,7 +135,7 @@ fn skipping_verification_takes_the_operators_flag() {
 }
 
 /// An HTTP and SOCKS5 proxy that leads only to the shared cluster. It reports how each client opened.
-fn forward_proxy(port: &Port) -> mpsc::Receiver<String> {
+pub fn forward_proxy(port: &Port) -> mpsc::Receiver<String> {
     let (listener, (report, reports)) =
         (TcpListener::bind(("127.0.0.1", port.number)).unwrap(), mpsc::channel());
     std::thread::spawn(move || {
