@@ -34,8 +34,39 @@ pub async fn mint(azure: &AzureSettings, environment: &Environment) -> Result<Mi
         (None, Some(secret)) => fields.push(("client_secret", secret.expose())),
         (None, None) => return Err(no_identity("AZURE_FEDERATED_TOKEN_FILE is not set")),
     }
-    let authority =
-        environment.endpoint("AZURE_AUTHORITY_HOST", "https://login.microsoftonline.com")?.to_string();
+    let authority = authority(azure, environment)?;
     let url = format!("{}/{}/oauth2/v2.0/token", authority.trim_end_matches('/'), tenant.expose());
     access_token("Entra", post_form(url), form(fields)).await
+}
+
+/// A target's own secret goes to the cloud that its kubeconfig names. The operator's identity goes where the
+/// operator's settings say.
+fn authority(azure: &AzureSettings, environment: &Environment) -> Result<String, Blocker> {
+    match azure.sovereign_authority.filter(|_| azure.secret.is_some()) {
+        Some(authority) => Ok(authority.to_owned()),
+        None => environment
+            .endpoint("AZURE_AUTHORITY_HOST", "https://login.microsoftonline.com")
+            .map(|uri| uri.to_string()),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::credentials::SecretText;
+
+    #[test]
+    fn a_kubeconfig_chooses_the_cloud_for_its_own_secret_only() {
+        let authority_for = |secret: &str| {
+            let azure = AzureSettings {
+                tenant: None,
+                client: None,
+                secret: SecretText::new(secret),
+                sovereign_authority: Some("https://login.microsoftonline.us"),
+            };
+            authority(&azure, &Environment::default()).unwrap()
+        };
+        assert_eq!(authority_for("secret"), "https://login.microsoftonline.us");
+        assert_eq!(authority_for(""), "https://login.microsoftonline.com/");
+    }
 }

@@ -21,6 +21,7 @@ const DEFAULT_LIFETIME: Duration = Duration::from_mins(5);
 const MAX_LIFETIME: Duration = Duration::from_hours(24);
 
 /// The variables through which the clouds' own tools are configured.
+#[derive(Default)]
 pub struct Environment(HashMap<String, SecretText>);
 
 impl Environment {

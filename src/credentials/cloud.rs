@@ -56,6 +56,8 @@ pub struct AzureSettings {
     pub tenant: Option<SecretText>,
     pub client: Option<SecretText>,
     pub secret: Option<SecretText>,
+    /// The token service of the sovereign cloud that the `exec` stanza names.
+    pub sovereign_authority: Option<&'static str>,
 }
 
 /// A cloud block's Secret, and the key that the block names in it.
@@ -242,6 +244,7 @@ fn azure(
         .get(&["--login", "-l"])
         .is_some_and(|login| ["spn", "workloadidentity"].contains(&login.expose()));
     let azure = AzureSettings {
+        sovereign_authority: sovereign_authority(arguments)?,
         tenant: field(
             &block.tenant_id,
             "azuretenantid armtenantid tenantid",
@@ -267,6 +270,19 @@ fn azure(
     ];
     let missing = needed.into_iter().find(|(_, value)| value.is_none() && source.is_some());
     missing.map(|(name, _)| incomplete(format!("{name} is missing"))).map_or(Ok(azure), Err)
+}
+
+/// A stanza can only choose among Microsoft's own hosts.
+fn sovereign_authority(arguments: &Arguments) -> Result<Option<&'static str>, Blocker> {
+    let name = arguments.get(&["--environment", "-e", "AAD_ENVIRONMENT_NAME"]);
+    match name.map(|name| name.expose().to_ascii_lowercase()).as_deref() {
+        None | Some("azurepubliccloud" | "azurecloud") => Ok(None),
+        Some("azureusgovernmentcloud" | "azureusgovernment") => Ok(Some("https://login.microsoftonline.us")),
+        Some("azurechinacloud") => Ok(Some("https://login.chinacloudapi.cn")),
+        Some(_) => Err(not_allowed(
+            "the exec stanza's --environment must be AzurePublicCloud, AzureUSGovernmentCloud or AzureChinaCloud",
+        )),
+    }
 }
 
 pub fn is_tenant(text: &str) -> bool {

@@ -217,6 +217,7 @@ fn nothing_in_a_secret_can_redirect_a_token_or_widen_it() {
             "the AWS region must look like",
         ),
         ("azure", "kubelogin get-token --tenant-id ../other", "the Azure tenant must be"),
+        ("azure", "kubelogin get-token --environment https://evil.test", "--environment must be"),
         ("azure", "kubelogin get-token --server-id https://management.azure.test", "is not that of AKS"),
         ("gcp", "gke-gcloud-auth-plugin", "only a JSON key of type service_account"),
     ]
@@ -225,6 +226,17 @@ fn nothing_in_a_secret_can_redirect_a_token_or_widen_it() {
         let message =
             refusal(&format!("auth: {{{cloud}: {{secretRef: {{name: s}}}}}}"), &values(command_line));
         assert!(message.contains(expected), "{message}");
+    }
+}
+
+#[test]
+fn a_stanza_may_name_a_sovereign_azure_cloud() {
+    for (name, authority) in
+        [("AzurePublicCloud", None), ("AzureChinaCloud", Some("https://login.chinacloudapi.cn"))]
+    {
+        let kubeconfig = with_exec(&format!("kubelogin get-token --environment {name}"));
+        let Cloud::Azure(azure) = &*cloud("auth: {azure: {}}", &[("value", &kubeconfig)]) else { panic!() };
+        assert_eq!(azure.sovereign_authority, authority);
     }
 }
 
