@@ -293,7 +293,7 @@ impl Reconciler {
 
     fn warn_of_expiry(&mut self, target: &ClusterTarget) {
         let validity = self.validity();
-        self.context.metrics.note_expiry(&self.key, validity.map(|validity| validity.until));
+        self.context.metrics.note_expiry(&self.key, validity);
         if let Some(Validity { until, .. }) =
             validity.filter(|validity| Timestamp::now() >= validity.warn_at())
             && self.warned_of.replace(until) != Some(until)

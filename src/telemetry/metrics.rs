@@ -14,7 +14,10 @@ use prometheus_client::{
     registry::{Registry, Unit},
 };
 
-use crate::api::{Key, Reason};
+use crate::{
+    api::{Key, Reason},
+    credentials::expiry::Validity,
+};
 
 /// What happened to an object on a target.
 #[derive(Clone, Copy, Debug)]
@@ -51,8 +54,9 @@ pub struct Metrics {
     errors: Family<Label, Counter>,
     leader: Gauge,
     namespaces: Family<[(&'static str, String); 1], Gauge>,
-    /// When each target's credential runs out, in seconds since 1970.
-    expiries: Mutex<HashMap<Key, i64>>,
+    /// When each target's credential is valid.
+    expiries: Mutex<HashMap<Key, Validity>>,
+    expiring: Gauge,
     next_expiry: Family<[(&'static str, &'static str); 0], Gauge>,
 }
 
@@ -67,6 +71,7 @@ impl Default for Metrics {
             leader: Gauge::default(),
             namespaces: Family::default(),
             expiries: Mutex::default(),
+            expiring: Gauge::default(),
             next_expiry: Family::default(),
         };
         let registry = &mut metrics.registry;
@@ -97,6 +102,8 @@ impl Default for Metrics {
             Unit::Seconds,
             metrics.next_expiry.clone(),
         );
+        let help = "Targets whose credential is near its end, and has not been renewed";
+        registry.register("credentials_expiring", help, metrics.expiring.clone());
         // An alert on `increase()` misses a counter that first appears above zero.
         Operation::ALL.into_iter().for_each(|operation| metrics.count_objects(operation, 0));
         metrics
@@ -127,16 +134,19 @@ impl Metrics {
         self.namespaces.get_or_create(&[("name", namespace.to_owned())]).set(is_served.into());
     }
 
-    pub fn note_expiry(&self, target: &Key, at: Option<Timestamp>) {
-        match at {
-            Some(at) => self.expiries.lock().insert(target.clone(), at.as_second()),
+    pub fn note_expiry(&self, target: &Key, validity: Option<Validity>) {
+        match validity {
+            Some(validity) => self.expiries.lock().insert(target.clone(), validity),
             None => self.expiries.lock().remove(target),
         };
     }
 
     pub fn encode(&self) -> String {
-        match self.expiries.lock().values().min() {
-            Some(first) => _ = self.next_expiry.get_or_create(&[]).set(*first),
+        let validities: Vec<_> = self.expiries.lock().values().copied().collect();
+        let now = Timestamp::now();
+        self.expiring.set(validities.iter().map(|validity| i64::from(validity.warn_at() <= now)).sum());
+        match validities.iter().map(|validity| validity.until).min() {
+            Some(first) => _ = self.next_expiry.get_or_create(&[]).set(first.as_second()),
             None => self.next_expiry.clear(),
         }
         let mut text = String::new();

@@ -199,6 +199,7 @@ fn a_credential_that_nothing_renews_is_warned_of_before_it_runs_out() {
     let warned = case.home.list("Event").into_iter().filter(|event| event["reason"] == "CredentialsExpiring");
     assert_eq!(warned.map(|event| event["involvedObject"]["name"].clone()).collect::<Vec<_>>(), ["old"]);
     assert_eq!(case.operator.metric("whenready_credentials_expiry_timestamp_seconds"), Some(now + 3600));
+    assert_eq!(case.operator.metric("whenready_credentials_expiring"), Some(1));
 }
 
 #[test]

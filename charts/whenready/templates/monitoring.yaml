@@ -67,13 +67,11 @@ spec:
           annotations:
             summary: A deletion left objects on a target. The Abandoned event and the log name them.
         - alert: WhenreadyCredentialsExpiring
-          expr: >-
-            whenready_credentials_expiry_timestamp_seconds{ {{- $own -}} } - time() < 86400
-            and changes(whenready_credentials_expiry_timestamp_seconds{ {{- $own -}} }[12h]) == 0
+          expr: whenready_credentials_expiring{ {{- $own -}} } > 0
           for: 30m
           labels: {severity: warning}
           annotations:
-            summary: A target's credential runs out within a day, and nothing has been renewing it.
+            summary: A target's credential is near its end, and nothing has renewed it. The CredentialsExpiring event names the target.
         - alert: WhenreadyNamespaceNotServed
           expr: whenready_namespace_served{ {{- $own -}} } == 0 and on (instance) whenready_leader{ {{- $own -}} } == 1
           for: 5m
