@@ -8,6 +8,7 @@
 //! A Delivery that is being deleted goes to `teardown.rs` instead.
 
 mod changes;
+mod finished_jobs;
 mod gates;
 mod peers;
 mod record;
@@ -369,7 +370,7 @@ fn new_engine(context: &Arc<Context>, delivery: &Delivery, waker: &Waker, goal_c
         goal_changed: goal_changed.clone(),
         resync_interval: context.settings.resync_interval,
     };
-    Engine::new(applier, Inventory::parse(delivery.inventory()))
+    Engine::new(applier, Inventory::parse(&finished_jobs::initial_status(delivery).inventory))
 }
 
 async fn suspended_or_deleted(context: &Context, delivery: &Delivery) {

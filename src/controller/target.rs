@@ -266,9 +266,10 @@ impl Reconciler {
             }
         }
         if is_missing {
-            return Err(connect::no_credential(target));
+            return Err(self.account_auth.explain(target, from_secret, connect::no_credential(target)));
         }
-        let id = self.identify(target, from_secret).await?;
+        let id = self.identify(target, from_secret).await;
+        let id = id.map_err(|blocker| self.account_auth.explain(target, from_secret, blocker))?;
         if target.is_deleting() {
             return Ok((from_secret.clone(), id));
         }

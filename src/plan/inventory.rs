@@ -86,6 +86,13 @@ impl Inventory {
             .collect()
     }
 
+    /// The lines of the Jobs that have a TTL and were seen to end.
+    pub fn finished_job_lines(&self) -> impl Iterator<Item = String> {
+        let finished =
+            self.entries.iter().filter(|(_, entry)| entry.outcome.is_some() && !entry.is_removed());
+        finished.map(|(id, entry)| line(id, entry))
+    }
+
     /// Rises whenever the inventory may have changed, so that nobody has to compare it to find out.
     pub fn generation(&self) -> u64 {
         self.generation
@@ -367,7 +374,7 @@ mod tests {
         assert_eq!(inventory.lines(), lines);
         let role = ObjectId::new("rbac.authorization.k8s.io", "Role", "ns", "system:a b");
         assert_eq!(inventory.entries[&role].edit, Some(Edit::Changed(3)));
-        assert!(Inventory::find(&lines, &role) && !Inventory::lists(&lines, &id("a")).is_some());
+        assert!(Inventory::find(&lines, &role).is_some() && Inventory::find(&lines, &id("a")).is_none());
     }
 
     #[test]

@@ -113,3 +113,19 @@ fn the_stored_token_goes_to_no_other_server() {
     case.expect_target("tied", "CredentialsIncomplete", "no token");
     assert_eq!(gateway.requests(), 0);
 }
+
+#[test]
+fn a_restored_target_says_why_it_needs_a_credential_again() {
+    let mut case = Case::custom(&CLOUD.server, |_, _| {});
+    register_with_account(&case, "restored", "");
+    let backup = case.expect_target("restored", "Connected", "");
+    revoke(&case.name);
+    case.operator.kill();
+    whenready(&case, "release", "").success();
+    case.home.delete("ClusterTarget/restored");
+    case.home.apply(target("restored").with(json!({"spec": backup["spec"]})));
+    case.operator.restart();
+    case.expect_target("restored", "Unauthorized", "was created anew (as by a restore)");
+    register_with_account(&case, "restored", "");
+    case.deliver_through("restored");
+}

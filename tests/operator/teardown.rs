@@ -163,8 +163,13 @@ fn a_deleted_delivery_is_replaced_and_its_inventory_inherited() {
 fn a_restore_without_status_or_uids_recreates_nothing_and_pruning_still_works() {
     let mut case = Case::new();
     case.away.apply(config_map("theirs", ""));
-    let objects = [config_map("a", ""), config_map("b", ""), config_map("theirs", "")];
-    case.deliver("m", &objects, "");
+    let once = job("once", "a").with("spec: {ttlSecondsAfterFinished: 0}");
+    let objects = [config_map("a", ""), config_map("b", ""), config_map("theirs", ""), once];
+    case.declare("m", &objects, "");
+    case.away.until_exists("Job/once");
+    finish_job(&case, "once");
+    case.away.until_gone("Job/once");
+    case.expect("m", "Ready", "");
     let uids = |case: &Case| ["a", "b", "theirs"].map(|name| case.away.uid(&format!("ConfigMap/{name}")));
     let before = uids(&case);
 
@@ -185,6 +190,7 @@ fn a_restore_without_status_or_uids_recreates_nothing_and_pruning_still_works() 
     case.expect("m", "Ready", "");
     case.outlast_a_prune();
     assert_eq!(uids(&case), before);
+    assert!(case.away.try_get("Job/once").is_none());
     case.deliver("m", &objects[..1], "");
     assert!(case.away.try_get("ConfigMap/b").is_none());
     case.remove("m");

@@ -3,7 +3,10 @@
 use std::sync::{Arc, Weak};
 
 use k8s_openapi::jiff::Timestamp;
+use kube::ResourceExt;
+use serde_json::json;
 
+use super::finished_jobs;
 use crate::{
     api::{
         Blocker, ClusterTarget, Delivery, Key, Lifecycle, ManagedManifest, Reason,
@@ -51,10 +54,11 @@ struct Admitted {
 
 impl DeliveryRecord {
     pub fn open(context: Arc<Context>, delivery: Arc<Delivery>) -> Self {
-        let status = delivery.status.as_ref();
-        let admitted = status.and_then(|status| {
-            let name = status.admitted_revision.clone()?;
-            Some(Admitted { name, values: status.admitted_values.clone(), revision: None })
+        let status = finished_jobs::initial_status(&delivery).without_inventory();
+        let admitted = status.admitted_revision.map(|name| Admitted {
+            name,
+            values: status.admitted_values,
+            revision: None,
         });
         Self {
             stored_generation: 0,
@@ -62,8 +66,8 @@ impl DeliveryRecord {
             revision: None,
             has_gates: admitted.as_ref().is_some_and(|admitted| !admitted.values.is_empty()),
             admitted,
-            cluster_id: status.and_then(|status| status.cluster_id.clone()),
-            reconcile_request: status.and_then(|status| status.last_reconcile_request.clone()),
+            cluster_id: status.cluster_id,
+            reconcile_request: status.last_reconcile_request,
             context,
             delivery,
         }
@@ -209,6 +213,11 @@ impl DeliveryRecord {
         let stored = self.delivery.status.as_ref().map(DeliveryStatus::without_inventory);
         if self.stored_generation == inventory.generation() && stored.as_ref() == Some(&status) {
             return Ok(());
+        }
+        let finished = finished_jobs::annotation(&status, inventory);
+        if finished.as_ref() != self.delivery.annotations().get(finished_jobs::ANNOTATION) {
+            let patch = json!({"annotations": {finished_jobs::ANNOTATION: finished}});
+            self.delivery = self.context.deliveries.patch_metadata(&self.delivery, patch).await?;
         }
         status.inventory = inventory.lines();
         self.delivery = self.context.deliveries.write_status(self.delivery.clone(), status).await?;

@@ -86,6 +86,20 @@ impl ServiceAccountAuth {
         self.transport.clone()
     }
 
+    /// Adds why the stored token is not used, if there is one and the Secret's credential does not work.
+    pub fn explain(&self, target: &ClusterTarget, from_secret: &Transport, mut blocker: Blocker) -> Blocker {
+        let binding = binding_digest(target, &from_secret.settings.address);
+        if matches!(blocker.reason, Reason::Unauthorized | Reason::CredentialsIncomplete)
+            && account_spec(target).is_some()
+            && self.record.as_ref().is_some_and(|record| record.binding_digest != binding)
+        {
+            blocker.message += "; the stored token of auth.serviceAccount is not used, because this ClusterTarget \
+                was created anew (as by a restore) or has another server or CA; put a working credential into \
+                the Secret once more";
+        }
+        blocker
+    }
+
     fn sign_in(&self, address: &Address, record: &Record) -> Option<Arc<Transport>> {
         let settings = ConnectionSettings { address: address.clone(), login: Login::Missing };
         let transport =
