@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Installs a set of pinned tools from conda-forge into .tools, once, and prints the folder of its programs.
-# Usage: scripts/tools.sh [test|lint|argocd|e2e]
+# Usage: scripts/tools.sh [test|lint|argocd|e2e|clouds]
 set -euo pipefail
 
 set_name=${1:-test}
@@ -12,6 +12,9 @@ case $set_name in
   argocd) packages=(argocd-cli=3.4.3 redis-server) ;;
   e2e)
     packages=(kubernetes-helm=3.19.0 terraform=1.15.5 terraform-provider-kubernetes=3.1.0 terraform-provider-helm=3.1.2 buildah=1.43.0)
+    ;;
+  clouds)
+    packages=(terraform=1.15.5 terraform-provider-{kubernetes=3.1.0,helm=3.1.2,aws=6.46.0,google=7.33.0,azurerm=4.74.0})
     ;;
   lint) packages=(shellcheck=0.11.0 actionlint=1.7.12 terraform=1.15.5) ;;
   *)

@@ -1,9 +1,9 @@
-# A cluster on AKS and a ClusterIssuer on it, in one apply. Checked for format, and never run.
+# A cluster on AKS and a ClusterIssuer on it, in one apply. Checked with `terraform validate`, and never run.
 # Configure the providers as usual: helm and kubernetes for the management cluster, where the operator runs.
 
 terraform {
   required_providers {
-    azurerm = { source = "hashicorp/azurerm" }
+    azurerm = { source = "hashicorp/azurerm", version = ">= 4.74, < 6.0" }
   }
 }
 
@@ -21,6 +21,10 @@ resource "azurerm_kubernetes_cluster" "prod" {
     name       = "default"
     vm_size    = "Standard_D2s_v5"
     node_count = 2
+  }
+
+  node_provisioning_profile {
+    mode = "Manual"
   }
 
   identity {

@@ -1,9 +1,9 @@
-# A cluster on EKS and a ClusterIssuer on it, in one apply. Checked for format, and never run.
+# A cluster on EKS and a ClusterIssuer on it, in one apply. Checked with `terraform validate`, and never run.
 # Configure the providers as usual: helm and kubernetes for the management cluster, where the operator runs.
 
 terraform {
   required_providers {
-    aws = { source = "hashicorp/aws" }
+    aws = { source = "hashicorp/aws", version = "~> 6.46" }
   }
 }
 

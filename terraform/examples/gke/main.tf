@@ -1,9 +1,9 @@
-# A cluster on GKE and a ClusterIssuer on it, in one apply. Checked for format, and never run.
+# A cluster on GKE and a ClusterIssuer on it, in one apply. Checked with `terraform validate`, and never run.
 # Configure the providers as usual: helm and kubernetes for the management cluster, where the operator runs.
 
 terraform {
   required_providers {
-    google = { source = "hashicorp/google" }
+    google = { source = "hashicorp/google", version = "~> 7.33" }
   }
 }
 
@@ -11,9 +11,14 @@ resource "google_container_cluster" "prod" {
   name             = "prod"
   location         = "europe-west1"
   enable_autopilot = true
+  # With the default, `terraform destroy` fails.
+  deletion_protection = false
 }
 
-data "google_client_config" "current" {}
+# Without depends_on, the token is read at plan time, and may have run out by the time the cluster exists.
+data "google_client_config" "current" {
+  depends_on = [google_container_cluster.prod]
+}
 
 module "target" {
   source = "../../modules/target"
@@ -23,7 +28,8 @@ module "target" {
     cluster_ca_certificate = google_container_cluster.prod.master_auth[0].cluster_ca_certificate
     access_token           = data.google_client_config.current.access_token
   }
-  spec = { auth = { serviceAccount = { clusterRole = "cluster-admin", namespace = "default" } } }
+  # Autopilot denies writes to kube-system, so the account gets a namespace of its own.
+  spec = { auth = { serviceAccount = { clusterRole = "cluster-admin", namespace = "whenready-system" } } }
 }
 
 module "issuers" {

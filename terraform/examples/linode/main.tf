@@ -3,7 +3,7 @@
 
 terraform {
   required_providers {
-    linode = { source = "linode/linode" }
+    linode = { source = "linode/linode", version = "~> 3.0" }
   }
 }
 

@@ -3,7 +3,7 @@
 
 terraform {
   required_providers {
-    scaleway = { source = "scaleway/scaleway" }
+    scaleway = { source = "scaleway/scaleway", version = "~> 2.55" }
   }
 }
 
