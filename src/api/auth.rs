@@ -96,7 +96,7 @@ pub struct ServiceAccount {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(length(max = 253), pattern(NAME_PATTERN))]
     pub name: Option<String>,
-    /// The account's namespace, which must exist. Default: `kube-system`.
+    /// The account's namespace, which is created if it is missing. Default: `kube-system`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(length(max = 63), pattern(NAMESPACE_PATTERN))]
     pub namespace: Option<String>,

@@ -59,6 +59,7 @@ impl Account {
 
 impl Transport {
     pub async fn create_account(&self, account: &Account) -> Result<(), Error> {
+        self.create_namespace_if_missing(&account.namespace).await?;
         let id = &account.id;
         let root = &account.root();
         let apply = async |kind: &str, name: &str, mut body: Value, owner: Option<&Live>| {
@@ -94,6 +95,16 @@ impl Transport {
         apply("Role", id, rules("", "serviceaccounts/token", "create", &[&account.name]), Some(&owner))
             .await?;
         apply("RoleBinding", id, account.binding("Role", id), Some(&owner)).await.map(drop)
+    }
+
+    /// The namespace stays when the account goes, because others may have put things into it.
+    async fn create_namespace_if_missing(&self, name: &str) -> Result<(), Error> {
+        // If it cannot be read, the requests for the account itself will tell what is wrong.
+        if let Ok(None) = self.find(&format!("/api/v1/namespaces/{}", escape(name))).await {
+            let body = json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": name}});
+            self.call::<Live>(&Call::with_body(Method::POST, "/api/v1/namespaces".to_owned(), &body)).await?;
+        }
+        Ok(())
     }
 
     /// A server may shorten the lifetime without saying so, so the validity is taken from its answer.

@@ -129,3 +129,11 @@ fn a_restored_target_says_why_it_needs_a_credential_again() {
     register_with_account(&case, "restored", "");
     case.deliver_through("restored");
 }
+
+#[test]
+fn a_missing_namespace_for_the_account_is_created() {
+    let case = Case::custom(&CLOUD.server, |_, _| {});
+    register_with_account(&case, "housed", &format!("namespace: {}-own", case.name));
+    let status = case.expect_target("housed", "Connected", "")["status"].take();
+    assert!(text(&status["serviceAccount"]).starts_with(&format!("{}-own/", case.name)), "{status}");
+}
