@@ -9,7 +9,10 @@ use parking_lot::Mutex;
 use serde_json::Value;
 
 use super::{Cause, Cluster, Error, Flow, ObjectApi, collection::Collection, transport::Call};
-use crate::object::{Gvk, Live, ObjectId, live::items, stage::is_custom_group};
+use crate::{
+    health::ExpectedStatus,
+    object::{Gvk, Live, ObjectId, live::items, stage::is_custom_group},
+};
 
 /// Far more than the largest real group has.
 const MAX_KINDS_PER_GROUP: usize = 5000;
@@ -63,7 +66,7 @@ pub enum KindState {
 #[derive(Default)]
 pub(super) struct Cache {
     resources: Mutex<HashMap<Gvk, Arc<ServedKind>>>,
-    expects_ready: Mutex<HashMap<Gvk, bool>>,
+    expected_status: Mutex<HashMap<Gvk, ExpectedStatus>>,
 }
 
 impl Cluster {
@@ -97,7 +100,7 @@ impl Cluster {
     /// The kind turned out not to be where discovery had said.
     pub(super) fn forget(&self, gvk: &Gvk) {
         self.discovery.resources.lock().remove(gvk);
-        self.discovery.expects_ready.lock().remove(gvk);
+        self.discovery.expected_status.lock().remove(gvk);
     }
 
     /// Finds a kind at any version. A failed request is an error, and never means "gone".
@@ -166,38 +169,40 @@ impl ObjectApi<'_> {
         self.cluster.object(&kind, &id, &Flow::default()).get().await
     }
 
-    /// Whether the kind prints its `Ready` condition, and so an object without one is not ready yet.
-    pub async fn expects_ready(&self) -> Result<bool, Error> {
+    /// What the kind prints of its status. An object without that is not ready yet.
+    pub async fn expected_status(&self) -> Result<ExpectedStatus, Error> {
         let cluster = self.cluster;
         let gvk = &self.kind.gvk;
         if !is_custom_group(&gvk.group) {
-            return Ok(false);
+            return Ok(ExpectedStatus::None);
         }
-        if let Some(known) = cluster.discovery.expects_ready.lock().get(gvk) {
+        if let Some(known) = cluster.discovery.expected_status.lock().get(gvk) {
             return Ok(*known);
         }
         let expects = match cluster.definition(&format!("{}.{}", self.kind.plural, gvk.group)).await {
-            Ok(definition) => definition.is_some_and(|crd| prints_ready_condition(crd.json(), &gvk.version)),
+            Ok(definition) => {
+                definition.map_or(ExpectedStatus::None, |crd| printed_status(crd.json(), &gvk.version))
+            }
             // Whoever may read the object may read its table, which has the columns' names at least.
             Err(error) if error.cause() == Cause::Forbidden => {
                 let accept = "application/json;as=Table;g=meta.k8s.io;v=v1";
                 let table: Value = cluster.transport.call(&Call { accept, ..Call::get(self.path()) }).await?;
-                items(&table["columnDefinitions"])
-                    .iter()
-                    .any(|c| c["name"] == "Ready" && c["type"] == "string")
+                let is_ready = |column: &Value| column["name"] == "Ready" && column["type"] == "string";
+                let prints_ready = items(&table["columnDefinitions"]).iter().any(is_ready);
+                if prints_ready { ExpectedStatus::ReadyCondition } else { ExpectedStatus::None }
             }
             Err(error) => return Err(error),
         };
-        cluster.discovery.expects_ready.lock().insert(gvk.clone(), expects);
+        cluster.discovery.expected_status.lock().insert(gvk.clone(), expects);
         Ok(expects)
     }
 }
 
-fn prints_ready_condition(crd: &Value, version: &str) -> bool {
+fn printed_status(crd: &Value, version: &str) -> ExpectedStatus {
     let versions = items(&crd["spec"]["versions"]).iter().filter(|entry| entry["name"] == version);
     let columns = versions.flat_map(|entry| items(&entry["additionalPrinterColumns"]));
-    let mut paths = columns.filter_map(|column| column["jsonPath"].as_str());
-    paths.any(|path| path.contains("conditions") && (path.contains("\"Ready\"") || path.contains("'Ready'")))
+    let paths = columns.filter_map(|column| column["jsonPath"].as_str());
+    paths.map(ExpectedStatus::of_column).max().unwrap_or(ExpectedStatus::None)
 }
 
 /// The group in the name of a CRD or an APIService.

@@ -8,7 +8,7 @@ use super::session::ObjectSession;
 use crate::{
     api::{Blocker, Reason},
     cluster::{self, Cause},
-    health::{self, Health, cel::CelCheck},
+    health::{self, ExpectedStatus, Health, cel::CelCheck},
     object::{Live, ObjectId},
     task::{Quota, run_blocking},
 };
@@ -64,7 +64,7 @@ async fn assess_in_turn(
     Ok(health)
 }
 
-/// Looks up what the object alone cannot tell: whether its kind gets a `Ready` condition, or whether its
+/// Looks up what the object alone cannot tell: which status its kind gets, or whether its
 /// StorageClass waits for a consumer.
 pub async fn status_of(
     api: ObjectSession<'_>,
@@ -74,8 +74,11 @@ pub async fn status_of(
     if let Health::Unbound { class } = health {
         return Box::pin(status_of_unbound_claim(api, class)).await;
     }
-    let expects_ready = *health == Health::Unreported && api.expects_ready().await?;
-    Ok(health.status(expects_ready, sensitive))
+    let expected = match health {
+        Health::Unreported { .. } => api.expected_status().await?,
+        _ => ExpectedStatus::None,
+    };
+    Ok(health.status(expected, sensitive))
 }
 
 async fn status_of_unbound_claim(

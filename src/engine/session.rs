@@ -7,6 +7,7 @@ use serde_json::Value;
 use super::{Preview, dry_run::DryRun};
 use crate::{
     cluster::{Cluster, Error, Flow, Guard, KindState, ObjectApi, ServedKind, Warnings, Watch, WatchScope},
+    health::ExpectedStatus,
     object::{Gvk, Live, Manager, ObjectId},
 };
 
@@ -173,8 +174,8 @@ impl<'a> ObjectSession<'a> {
         self.api.could_create(body).await
     }
 
-    pub async fn expects_ready(self) -> Result<bool, Error> {
-        self.api.expects_ready().await
+    pub async fn expected_status(self) -> Result<ExpectedStatus, Error> {
+        self.api.expected_status().await
     }
 
     pub async fn storage_class(self, name: &str) -> Result<Option<Live>, Error> {

@@ -57,7 +57,9 @@ impl<'a> Object<'a> {
     }
 
     pub fn is_current(self, observed: &Value) -> bool {
-        match (observed.as_i64(), self.0["metadata"]["generation"].as_i64()) {
+        // Argo Rollouts writes the number as a string.
+        let observed = observed.as_i64().or_else(|| observed.as_str()?.parse().ok());
+        match (observed, self.0["metadata"]["generation"].as_i64()) {
             (Some(observed), Some(generation)) => observed >= generation,
             _ => true,
         }
@@ -180,7 +182,7 @@ impl<'a> Object<'a> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::render::yaml;
+    use crate::{health::ExpectedStatus, render::yaml};
 
     /// One case a line: group and kind, the object at generation 2, and the expected status.
     const CASES: &str = "
@@ -214,14 +216,30 @@ a.io/Bucket | status: {conditions: [{type: Ready, status: 'True'}, {type: Synced
 a.io/Thing | status: {conditions: [{type: Ready, status: 'True'}, {type: Degraded, status: 'True'}]} | Unhealthy: Degraded is True
 a.io/Thing | status: {conditions: [{type: Ready, status: 'True'}, {type: Degraded, status: 'True', observedGeneration: 1}]} | healthy
 a.io/Thing | status: {conditions: [{type: Available, status: 'False'}]} | Progressing: Available is not True
-a.io/Thing | status: {phase: Provisioning} | Progressing: status.phase is not a healthy state: Provisioning
-a.io/Thing | status: {state: ConfigError} | Unhealthy: status.state is not a healthy state: ConfigError
-argoproj.io/Application | status: {health: {status: Degraded}} | Unhealthy: status.health.status is not a healthy state: Degraded
+a.io/Thing | status: {phase: Provisioning} | Progressing: it is not in a healthy state: Provisioning
+a.io/Thing | status: {state: ConfigError} | Unhealthy: it is not in a healthy state: ConfigError
+argoproj.io/Application | status: {health: {status: Degraded}} | Unhealthy: it is not in a healthy state: Degraded
 argoproj.io/Application | status: {conditions: [{type: ComparisonError, message: no such path}]} | Unhealthy: ComparisonError is True: no such path
 gateway.networking.k8s.io/Gateway | status: {conditions: [{type: Accepted, status: Unknown, reason: Pending}]} | Progressing: Accepted is not True: Pending
 gateway.networking.k8s.io/Gateway | status: {conditions: [{type: Accepted, status: 'False', reason: Invalid}]} | Unhealthy: Accepted is not True: Invalid
 gateway.networking.k8s.io/HTTPRoute | status: {parents: []} | Progressing: its controller has not seen it yet
-gateway.networking.k8s.io/HTTPRoute | status: {parents: [{conditions: [{type: ResolvedRefs, status: 'False', reason: BackendNotFound}]}]} | Progressing: ResolvedRefs is not True: BackendNotFound";
+gateway.networking.k8s.io/HTTPRoute | status: {parents: [{conditions: [{type: ResolvedRefs, status: 'False', reason: BackendNotFound}]}]} | Progressing: ResolvedRefs is not True: BackendNotFound
+gateway.networking.k8s.io/HTTPRoute | status: {parents: [{conditions: [{type: Accepted, status: 'True', observedGeneration: 1}]}]} | Progressing: its Accepted condition is for an older generation
+a.io/Route | status: {conditions: [{type: Ready, status: 'True'}], parents: [{conditions: [{type: Accepted, status: 'False', observedGeneration: 1}]}, {conditions: [{type: Accepted, status: 'True'}]}]} | healthy
+a.io/Thing | status: {conditions: [{type: PodsHealthy, status: 'False'}]} | Progressing: PodsHealthy is not True
+a.io/Thing | status: {conditions: [{type: Ready, status: 'True'}, {type: BackupReady, status: 'False'}]} | healthy
+a.io/Thing | status: {conditions: [{type: UpdateAvailable, status: 'False'}, {type: Degraded, status: 'False', reason: NoErrors}]} | Progressing: no Ready condition yet
+a.io/Thing | status: {conditions: [{type: Published, status: 'False', reason: PublishError}]} | Unhealthy: Published is False: PublishError
+a.io/Thing | spec: {replicas: 0}, status: {conditions: [{type: Ready, status: 'True'}, {type: Available, status: 'False'}]} | healthy
+a.io/Thing | spec: {replicas: 3}, status: {readyReplicas: 2} | Progressing: 2 of 3 replicas ready
+a.io/Thing | status: {lastBackupStatus: Failed, conditions: [{type: Ready, status: 'True'}]} | healthy
+a.io/Thing | status: {readyToUse: false} | Progressing: status.readyToUse is false
+argoproj.io/Rollout | status: {observedGeneration: '1', phase: Healthy} | Progressing: its controller has not seen this generation yet
+argoproj.io/Rollout | status: {conditions: [{type: Progressing, status: 'False', reason: RolloutAborted}]} | Unhealthy: Progressing is False: RolloutAborted
+cluster.x-k8s.io/Machine | status: {failureMessage: no quota} | Unhealthy: its status reports a failure: no quota
+keda.sh/ScaledObject | status: {conditions: [{type: Ready, status: 'True'}, {type: Active, status: 'False'}]} | healthy
+keda.sh/ScaledObject | status: {conditions: [{type: Ready, status: 'True'}, {type: Fallback, status: 'True'}]} | Unhealthy: Fallback is True
+operators.coreos.com/Subscription | status: {state: UpgradePending} | Progressing: it is not in a healthy state: UpgradePending";
 
     #[test]
     fn each_object_gets_its_status() {
@@ -232,7 +250,7 @@ gateway.networking.k8s.io/HTTPRoute | status: {parents: [{conditions: [{type: Re
             let (group, kind) = kind.split_once('/').unwrap();
             let text = format!("{{metadata: {{generation: 2}}, {fields}}}");
             let live = serde_json::from_str(&yaml::to_json(&text, 1, 9999).unwrap().unwrap().json).unwrap();
-            let status = assess(group, kind, &live).status(true, false);
+            let status = assess(group, kind, &live).status(ExpectedStatus::ReadyCondition, false);
             let actual =
                 status.map_or_else(|b| format!("{}: {}", b.reason, b.message), |()| "healthy".into());
             assert_eq!(actual, expected, "{case}");
@@ -243,6 +261,6 @@ gateway.networking.k8s.io/HTTPRoute | status: {parents: [{conditions: [{type: Re
     fn a_controllers_words_about_secret_content_are_not_repeated() {
         let status = serde_json::json!({"conditions": [{"type": "Ready", "message": "bad key hunter2"}]});
         let health = assess("a.io", "Issuer", &Live::of(serde_json::json!({"status": status})));
-        assert_eq!(health.status(true, true).unwrap_err().message, "Ready is not True");
+        assert_eq!(health.status(ExpectedStatus::None, true).unwrap_err().message, "Ready is not True");
     }
 }

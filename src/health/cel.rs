@@ -202,7 +202,11 @@ mod tests {
             ready: compile(ready).unwrap(),
             failed,
         };
-        check.assess(&Live::of(json!({"status": status}))).status(false, false).err().map(|b| b.reason)
+        check
+            .assess(&Live::of(json!({"status": status})))
+            .status(crate::health::ExpectedStatus::None, false)
+            .err()
+            .map(|b| b.reason)
     }
 
     #[test]

@@ -112,3 +112,17 @@ fn a_claim_that_waits_for_its_first_consumer_holds_nothing_back() {
     );
     case.expect("lazy", "Progressing", "not bound");
 }
+
+#[test]
+fn a_kind_that_prints_a_phase_is_not_ready_until_its_controller_reports() {
+    let case = Case::new();
+    let mut crd = definition(&case.group(), "Database", true);
+    crd["spec"]["versions"][0]["additionalPrinterColumns"][0]["jsonPath"] = json!(".status.phase");
+    case.declare("m", &[crd, case.custom_object("Database", "a")], "");
+    case.expect("m", "Progressing", "its controller has not seen it yet");
+    for (phase, reason) in [("Creating", "Progressing"), ("Running", "Ready"), ("UpdateFailed", "Unhealthy")]
+    {
+        case.away.patch(&format!("Database.{}/a/status", case.group()), json!({"status": {"phase": phase}}));
+        case.expect("m", reason, if reason == "Ready" { "" } else { phase });
+    }
+}
