@@ -151,7 +151,7 @@ spec:
                         pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
                         type: string
                       namespace:
-                        description: "The account's namespace, which must exist. Default: `kube-system`."
+                        description: "The account's namespace, which is created if it is missing. Default: `kube-system`."
                         maxLength: 63
                         pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
                         type: string

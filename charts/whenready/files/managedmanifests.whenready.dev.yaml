@@ -111,6 +111,12 @@ spec:
                     kind:
                       description: The kind.
                       type: string
+                    name:
+                      description: "The object's name. Default: any."
+                      type: string
+                    namespace:
+                      description: "The object's namespace. Default: any."
+                      type: string
                     ready:
                       description: >-
                         CEL over `self`, true when the object is healthy. A field that is not there yet
@@ -138,7 +144,7 @@ spec:
                       description: "The object's name. Default: any."
                       type: string
                     paths:
-                      description: JSON Pointers, such as `/spec/replicas`.
+                      description: JSON Pointers, such as `/spec/replicas`. `*` stands for every item of a list.
                       items:
                         maxLength: 512
                         pattern: ^(/([^/~]|~[01])+)+$
