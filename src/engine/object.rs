@@ -377,14 +377,15 @@ impl ObjectJob {
         }
         let status = match self.api().get().await? {
             None => Err(Blocker::new(Reason::Progressing, "not found")),
-            Some(live) => match report_drift.then(|| self.differences(&live)).flatten() {
-                Some(difference) => Err(Blocker::new(Reason::Drifted, difference)),
-                None => {
+            Some(live) => {
+                if let Some(difference) = report_drift.then(|| self.differences(&live)).flatten() {
+                    Err(Blocker::new(Reason::Drifted, difference))
+                } else {
                     let sensitive =
                         self.entry.sensitive || self.context.applier.is_sensitive(&self.id, &live);
                     health::assess(self.api(), check, live, sensitive).await?
                 }
-            },
+            }
         };
         self.state.inspection = Some(Box::new((observed.resource_version.clone(), status.clone())));
         Ok(status)

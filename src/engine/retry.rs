@@ -24,7 +24,7 @@ pub struct Failure {
     /// The namespace or the API group that `rule.wake_on` refers to.
     awaited: String,
     /// An object that may not exist yet. No watch on our own objects would show it appear.
-    awaited_object: Option<(Arc<ServedKind>, ObjectId)>,
+    awaited_object: Option<Box<(Arc<ServedKind>, ObjectId)>>,
 }
 
 impl Failure {
@@ -70,7 +70,7 @@ impl Failure {
     #[must_use]
     pub fn until_created(self, kind: &Arc<ServedKind>, id: &ObjectId) -> Self {
         let is_invalid = self.rule.reason == Reason::ApplyFailed && self.retries_on_object_change();
-        Self { awaited_object: is_invalid.then(|| (kind.clone(), id.clone())), ..self }
+        Self { awaited_object: is_invalid.then(|| Box::new((kind.clone(), id.clone()))), ..self }
     }
 
     /// Whether the retries are only a safety net, so that a change of the object should end the wait.
@@ -169,7 +169,7 @@ impl Retrier<'_> {
             attempt.is_follower = self.retries.new_failures.fetch_add(1, Ordering::Relaxed) >= FAST_RETRIES;
         }
         let cannot_watch = attempt.watches.first().is_some_and(|watch| watch.has_failed());
-        if let Some((kind, id)) = awaited_object {
+        if let Some((kind, id)) = awaited_object.map(|object| *object) {
             // Followers share one watch, because there may be thousands of them.
             let scope = if attempt.is_follower { WatchScope::Names } else { WatchScope::One(id.clone()) };
             let watch = attempt.watches.push_mut(self.session.watch(&kind, scope));
