@@ -224,8 +224,17 @@ gateway.networking.k8s.io/Gateway | status: {conditions: [{type: Accepted, statu
 gateway.networking.k8s.io/Gateway | status: {conditions: [{type: Accepted, status: 'False', reason: Invalid}]} | Unhealthy: Accepted is not True: Invalid
 gateway.networking.k8s.io/HTTPRoute | status: {parents: []} | Progressing: its controller has not seen it yet
 gateway.networking.k8s.io/HTTPRoute | status: {parents: [{conditions: [{type: ResolvedRefs, status: 'False', reason: BackendNotFound}]}]} | Progressing: ResolvedRefs is not True: BackendNotFound
-gateway.networking.k8s.io/HTTPRoute | status: {parents: [{conditions: [{type: Accepted, status: 'True', observedGeneration: 1}]}]} | Progressing: its Accepted condition is for an older generation
-a.io/Route | status: {conditions: [{type: Ready, status: 'True'}], parents: [{conditions: [{type: Accepted, status: 'False', observedGeneration: 1}]}, {conditions: [{type: Accepted, status: 'True'}]}]} | healthy
+gateway.networking.k8s.io/HTTPRoute | status: {parents: [{conditions: [{type: Accepted, status: 'True', observedGeneration: 1}]}]} | Progressing: its controller has not seen it yet
+a.io/Route | spec: {parentRefs: [{name: b}]}, status: {conditions: [{type: Ready, status: 'True'}], parents: [{parentRef: {name: a}, conditions: [{type: Accepted, status: 'False', observedGeneration: 1}]}, {parentRef: {name: b}, conditions: [{type: Accepted, status: 'True'}]}]} | healthy
+a.io/Route | spec: {parentRefs: [{name: a}, {name: b}]}, status: {parents: [{parentRef: {name: a}, conditions: [{type: Accepted, status: 'True', observedGeneration: 1}]}, {parentRef: {name: b}, conditions: [{type: Accepted, status: 'True'}]}]} | Progressing: its Accepted condition is for an older generation
+a.io/RetryPolicy | status: {ancestors: []} | Progressing: its controller has not seen it yet
+a.io/Thing | status: {conditions: [{type: Running, status: 'True', reason: Running, ansibleResult: {}}]} | Progressing: Running is True: Running
+a.io/Thing | status: {compliant: NonCompliant} | Unhealthy: it is not in a healthy state: NonCompliant
+a.io/Thing | status: {currentState: The volume is not attached} | Progressing: it is not in a healthy state: The volume is not attached
+a.io/Thing | status: {jobResult: {status: canceled}} | Unhealthy: it is not in a healthy state: canceled
+a.io/Thing | status: {memberStatuses: [{health: Healthy}, {health: Unhealthy}]} | Unhealthy: it is not in a healthy state: Unhealthy
+a.io/Thing | status: {conditions: [{type: Ready, status: 'True'}], memberStatuses: [{health: Unhealthy}]} | healthy
+a.io/Thing | status: {tasksReady: 1/3} | Progressing: 1 of 3 ready
 a.io/Thing | status: {conditions: [{type: PodsHealthy, status: 'False'}]} | Progressing: PodsHealthy is not True
 a.io/Thing | status: {conditions: [{type: Ready, status: 'True'}, {type: BackupReady, status: 'False'}]} | healthy
 a.io/Thing | status: {conditions: [{type: UpdateAvailable, status: 'False'}, {type: Degraded, status: 'False', reason: NoErrors}]} | Progressing: no Ready condition yet

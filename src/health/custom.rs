@@ -6,6 +6,8 @@
 mod conditions;
 mod fields;
 
+use std::collections::HashSet;
+
 use serde_json::Value;
 
 use super::{
@@ -26,7 +28,7 @@ enum Report {
 
 /// Well-known kinds, by the end of their group and the end of their name. This is for those whose CRD has no
 /// telling printer column, and for credentials that may not read CRDs.
-const REPORTING_KINDS: [(&str, &[&str], Report); 18] = [
+const REPORTING_KINDS: [(&str, &[&str], Report); 24] = [
     ("gateway.networking.k8s.io", &["Gateway", "GatewayClass", "Route", "BackendTLSPolicy"], Report::Any),
     ("monitoring.coreos.com", &["Prometheus", "PrometheusAgent", "Alertmanager", "ThanosRuler"], Report::Any),
     ("pkg.crossplane.io", &["Provider", "Configuration", "Function"], Report::Any),
@@ -34,6 +36,12 @@ const REPORTING_KINDS: [(&str, &[&str], Report); 18] = [
     ("cluster.x-k8s.io", &["ControlPlane", "ClusterResourceSet"], Report::Any),
     ("argoproj.io", &["Application", "ApplicationSet", "Rollout", "AnalysisRun", "Experiment"], Report::Any),
     ("bitnami.com", &["SealedSecret"], Report::Any),
+    ("karpenter.sh", &["NodePool", "NodeClaim"], Report::ReadyCondition),
+    ("projectcontour.io", &["HTTPProxy"], Report::Any),
+    ("k8s.keycloak.org", &["Keycloak"], Report::ReadyCondition),
+    ("ceph.rook.io", &["CephCluster"], Report::State),
+    ("minio.min.io", &["Tenant"], Report::State),
+    ("mariadb.mmontes.io", &["MariaDB"], Report::ReadyCondition),
     ("keda.sh", &["ScaledObject", "ScaledJob"], Report::ReadyCondition),
     ("external-secrets.io", &["ExternalSecret", "SecretStore", "PushSecret"], Report::ReadyCondition),
     ("operators.coreos.com", &["Subscription", "ClusterServiceVersion"], Report::State),
@@ -81,19 +89,28 @@ fn expected_report(group: &str, kind: &str, object: Object<'_>) -> Option<Report
     let known = REPORTING_KINDS
         .iter()
         .find(|(suffix, kinds, _)| group.ends_with(suffix) && kinds.iter().any(|end| kind.ends_with(end)));
-    known.map(|(_, _, report)| *report)
+    // Gateway API policies have many kinds, and an empty list until a controller takes them up.
+    let is_policy = || object.status("ancestors").is_array().then_some(Report::Any);
+    known.map(|(_, _, report)| *report).or_else(is_policy)
 }
 
-/// The Gateway API reports for each parent, ancestor and listener, and OpenShift for each router. The entry of
-/// a former parent may stay behind, so outdated entries count only while none is current.
+/// The Gateway API reports for each parent, ancestor and listener, and OpenShift for each router.
 fn current_parts(object: Object<'_>) -> Vec<Object<'_>> {
     let is_current = |part: &&Value| {
         items(&part["conditions"]).iter().all(|condition| object.is_current(&condition["observedGeneration"]))
     };
-    let lists = ["parents", "ancestors", "listeners", "ingress"].map(|field| items(object.status(field)));
-    let parts = lists.into_iter().flat_map(|list| {
-        let has_current = list.iter().any(|part| is_current(&part));
-        list.iter().filter(move |part| !has_current || is_current(part))
-    });
-    parts.map(|part| object.with_status(part)).collect()
+    // The entry of a former parent may stay behind, so an outdated one counts only for a parent that has yet
+    // to report on this generation.
+    let parents = items(object.status("parents"));
+    let mut awaited: HashSet<_> =
+        items(&object.0["spec"]["parentRefs"]).iter().map(|parent| parent["name"].as_str()).collect();
+    for part in parents.iter().filter(is_current) {
+        awaited.remove(&part["parentRef"]["name"].as_str());
+    }
+    let parents = parents
+        .iter()
+        .filter(|part| is_current(part) || awaited.contains(&part["parentRef"]["name"].as_str()));
+    let others =
+        ["ancestors", "listeners", "ingress"].into_iter().flat_map(|field| items(object.status(field)));
+    parents.chain(others).map(|part| object.with_status(part)).collect()
 }

@@ -57,7 +57,8 @@ const BAD_ENDINGS: [&str; 11] = [
     "Fallback",
 ];
 /// Nor must these, though they pass by themselves.
-const BUSY_ENDINGS: [&str; 10] = [
+const BUSY_ENDINGS: [&str; 11] = [
+    "InProgress",
     "Reconciling",
     "NotReady",
     "RollingUpdate",
@@ -132,7 +133,9 @@ impl<'a> Condition<'a> {
     }
 
     fn is_busy(self) -> bool {
-        self.ends_in(&BUSY_ENDINGS)
+        // Operators that are built on Ansible change the reason to `Successful` when the playbook has run.
+        let runs_playbook = self.0["reason"] == "Running" && !self.0["ansibleResult"].is_null();
+        self.ends_in(&BUSY_ENDINGS) || runs_playbook
     }
 
     /// `UpdateAvailable` and `NoBackupsReady` end in good words, and are false when all is well.
