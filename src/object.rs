@@ -2,6 +2,7 @@
 
 pub mod desired;
 pub mod digest;
+pub mod encoding;
 pub mod fields;
 pub mod live;
 pub mod manager;

@@ -30,6 +30,7 @@ use crate::{
     auth::{Bearer, Environment, Minter},
     credentials::{ConnectionSettings, Login, token_in},
     https::Dialer,
+    object::encoding::escape_for_yaml,
     task::Waker,
 };
 
@@ -114,7 +115,8 @@ impl Call {
     }
 
     pub fn apply(path: String, body: &serde_json::Value) -> Self {
-        Self { content_type: "application/apply-patch+yaml", ..Self::with_body(Method::PATCH, path, body) }
+        let body = escape_for_yaml(body.to_string()).into();
+        Self { method: Method::PATCH, content_type: "application/apply-patch+yaml", body, ..Self::get(path) }
     }
 
     pub fn with_body(method: Method, path: String, body: &serde_json::Value) -> Self {

@@ -123,3 +123,11 @@ fn a_name_stays_a_name_in_a_url() {
     case.remove("m");
     assert!(case.away.list("Role").is_empty());
 }
+
+#[test]
+fn characters_that_yaml_treats_specially_arrive_as_they_are() {
+    let case = Case::new();
+    let yaml = r#"{apiVersion: v1, kind: ConfigMap, metadata: {name: a}, data: {key: "a \x85 \u2028 \x7f\x9b\uFFFE"}}"#;
+    case.deliver("m", &[], json!({"yaml": yaml}));
+    assert_eq!(case.value("a"), "a \u{85} \u{2028} \u{7f}\u{9b}\u{fffe}");
+}
