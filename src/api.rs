@@ -9,6 +9,7 @@ pub mod auth;
 pub mod condition;
 pub mod crd;
 pub mod delivery;
+pub mod helm;
 pub mod manifest;
 pub mod reference;
 pub mod selector;
@@ -77,6 +78,7 @@ impl<K: Resource> Lifecycle for K {}
 const NAME_PATTERN: &str = r"^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$";
 const NAMESPACE_PATTERN: &str = r"^[a-z0-9]([-a-z0-9]*[a-z0-9])?$";
 const DURATION_PATTERN: &str = r"^([0-9]{1,6}(\.[0-9]+)?(ms|s|m|h))+$";
+const SHA256_PATTERN: &str = "^[0-9a-fA-F]{64}$";
 const DATA_KEY_PATTERN: &str = r"^[-._a-zA-Z0-9]+$";
 
 fn duration_or(text: Option<&str>, default: Duration) -> Duration {

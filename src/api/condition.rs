@@ -43,6 +43,9 @@ pub enum Reason {
     Forbidden,
     ApplyFailed,
     InvalidManifest,
+    FetchFailed,
+    RenderFailed,
+    HookFailed,
     Deleting,
     // All three
     Suspended,
@@ -55,6 +58,8 @@ pub enum Reason {
     Overwritten,
     ServerWarning,
     NotAPlaceholder,
+    SchemaNotChecked,
+    RenderMissing,
 }
 
 impl Reason {
@@ -78,12 +83,17 @@ impl Reason {
                 | Self::Forbidden
                 | Self::ApplyFailed
                 | Self::InvalidManifest
+                | Self::FetchFailed
+                | Self::RenderFailed
+                | Self::HookFailed
                 | Self::ClusterReplaced
                 | Self::CredentialsExpiring
                 | Self::Abandoned
                 | Self::Overwritten
                 | Self::ServerWarning
                 | Self::NotAPlaceholder
+                | Self::SchemaNotChecked
+                | Self::RenderMissing
         )
     }
 }

@@ -34,7 +34,9 @@ pub fn on(reason: Reason) -> Option<&'static str> {
         }
         Reason::WaitingForObject => "Wait for that object, or take it out of spec.waitFor.",
         Reason::WaitingForKind => "Install its CRD on the target, or check apiVersion and kind.",
-        Reason::WaitingForNamespace => "Add the Namespace to the manifest, or create it on the target.",
+        Reason::WaitingForNamespace => {
+            "Add the Namespace to the manifest, or create it on the target. For a chart, set helm.createNamespace."
+        }
         Reason::WaitingForWebhook => {
             "Wait for the webhook's pods on the target, or see why they do not start."
         }
@@ -51,6 +53,11 @@ pub fn on(reason: Reason) -> Option<&'static str> {
         Reason::InvalidManifest => {
             "Fix the manifest; `whenready validate -f FILE` shows the line. Nothing was changed."
         }
+        Reason::FetchFailed => "Check the address, the version and the credentials. Nothing was changed.",
+        Reason::RenderFailed => {
+            "Fix the values or the chart; `helm template` shows details that are withheld. Nothing was changed."
+        }
+        Reason::HookFailed => "Look at the hook's pods and their logs on the target. It is tried again.",
         Reason::Deleting => "Wait, or remove what holds the object on the target.",
         Reason::Suspended => "To resume, set spec.suspend to false.",
         Reason::Connected
@@ -62,6 +69,8 @@ pub fn on(reason: Reason) -> Option<&'static str> {
         | Reason::Abandoned
         | Reason::Overwritten
         | Reason::ServerWarning
-        | Reason::NotAPlaceholder => return None,
+        | Reason::NotAPlaceholder
+        | Reason::SchemaNotChecked
+        | Reason::RenderMissing => return None,
     })
 }
