@@ -16,6 +16,7 @@
 mod api;
 
 // Layer: pure code, with no async and no client, and with time as an argument.
+mod chart;
 mod credentials;
 mod health;
 mod object;

@@ -1,0 +1,193 @@
+//! What whenready knows of Helm's formats: archives, version ranges, repository indexes and hooks.
+//!
+//! It never evaluates a template. The real Helm does that, in [`crate::helm`].
+
+mod apis;
+pub mod archive;
+pub mod discovery;
+pub mod hook;
+pub mod index;
+pub mod output;
+mod skeleton;
+pub mod version;
+
+use std::collections::BTreeSet;
+
+use bytes::Bytes;
+use serde::Deserialize;
+
+pub use self::{apis::ApiQuestions, skeleton::skeleton};
+use crate::{
+    api::condition::printable,
+    object::digest::sha256_hex,
+    render::{text, yaml},
+};
+
+/// The limit on a chart, an artifact or a file, as it is downloaded.
+pub const MAX_DOWNLOAD_BYTES: usize = 10 << 20;
+/// Helm refuses a chart that has a larger file.
+const MAX_FILE_BYTES: usize = 5 << 20;
+const MAX_SUBCHART_DEPTH: usize = 8;
+
+/// A chart's archive, which is whole and within the limits.
+pub struct Chart {
+    pub archive: Bytes,
+    pub sha256: String,
+    pub name: String,
+    pub version: String,
+    pub questions: ApiQuestions,
+    /// The paths of the schemas that refer to other files or to URLs, and are therefore not used.
+    pub unchecked_schemas: BTreeSet<String>,
+}
+
+/// What a file is to Helm, going by its path in the archive.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Role {
+    Metadata,
+    Values,
+    Schema,
+    Template,
+    Crd,
+    /// A dependency that is an archive of its own.
+    Subchart,
+    Other,
+}
+
+impl Role {
+    #[expect(clippy::case_sensitive_file_extension_comparisons, reason = "Helm compares it this way")]
+    fn of(path: &str) -> Self {
+        let parts: Vec<_> = path.split('/').skip(1).collect();
+        let mut parts = parts.as_slice();
+        while let ["charts", _, inside @ ..] = parts
+            && !inside.is_empty()
+        {
+            parts = inside;
+        }
+        match parts {
+            ["Chart.yaml" | "requirements.yaml"] => Self::Metadata,
+            ["values.yaml"] => Self::Values,
+            ["values.schema.json"] => Self::Schema,
+            ["templates", ..] => Self::Template,
+            ["crds", ..] => Self::Crd,
+            ["charts", name] if name.ends_with(".tgz") => Self::Subchart,
+            _ => Self::Other,
+        }
+    }
+}
+
+#[derive(Deserialize)]
+struct Metadata {
+    name: String,
+    version: serde_json::Value,
+}
+
+/// What has been found in an archive so far.
+#[derive(Default)]
+struct Survey {
+    metadata: Option<Metadata>,
+    questions: ApiQuestions,
+    unchecked_schemas: BTreeSet<String>,
+}
+
+impl Chart {
+    pub fn read(archive: Bytes) -> Result<Self, archive::Error> {
+        let mut survey = Survey::default();
+        survey.read(&archive, 0, &archive::Limits::new(MAX_FILE_BYTES))?;
+        let Metadata { name, version } = survey.metadata.ok_or(archive::Error::NotAChart)?;
+        Ok(Self {
+            sha256: sha256_hex([&*archive]),
+            name: printable(&name),
+            version: printable(version.as_str().unwrap_or(&version.to_string())),
+            questions: survey.questions,
+            unchecked_schemas: survey.unchecked_schemas,
+            archive,
+        })
+    }
+}
+
+impl Survey {
+    fn read(&mut self, archive: &[u8], depth: usize, limits: &archive::Limits) -> Result<(), archive::Error> {
+        if depth > MAX_SUBCHART_DEPTH {
+            return Err(archive::Error::TooDeep);
+        }
+        archive::for_each_file(archive, limits, |path, content| {
+            match Role::of(path) {
+                Role::Metadata
+                    if depth == 0 && path.split_once('/').is_some_and(|(_, rest)| rest == "Chart.yaml") =>
+                {
+                    self.metadata = metadata(content);
+                }
+                Role::Values => self.questions.add_values(&String::from_utf8_lossy(content)),
+                Role::Template => self.questions.add_template(&String::from_utf8_lossy(content)),
+                Role::Schema if skeleton::self_contained_schema(content).is_none() => {
+                    self.unchecked_schemas.insert(printable(path));
+                }
+                Role::Subchart => self.read(content, depth + 1, limits)?,
+                _ => {}
+            }
+            Ok(())
+        })
+    }
+}
+
+fn metadata(content: &[u8]) -> Option<Metadata> {
+    let text = text::decode(content, MAX_FILE_BYTES).ok()?;
+    serde_json::from_str(&yaml::to_json(&text, 1, MAX_FILE_BYTES).ok()??.json).ok()
+}
+
+#[cfg(test)]
+pub mod tests {
+    use super::*;
+
+    pub const CHART_YAML: &[u8] = b"apiVersion: v2\nname: web\nversion: 1.2.3\n";
+
+    pub fn pack(files: &[(&str, &[u8])]) -> Vec<u8> {
+        archive::pack(files.iter().map(|(path, content)| (*path, *content))).unwrap()
+    }
+
+    #[test]
+    fn a_path_has_its_role_in_the_chart_that_it_belongs_to() {
+        for (path, role) in [
+            ("web/Chart.yaml", Role::Metadata),
+            ("web/charts/db/charts/lib/templates/a.yaml", Role::Template),
+            ("web/templates/crds/a.yaml", Role::Template),
+            ("web/charts/crds/crds/a.yaml", Role::Crd),
+            ("web/charts/db-1.0.0.tgz", Role::Subchart),
+            ("web/files/values.schema.json", Role::Other),
+        ] {
+            assert_eq!(Role::of(path), role, "{path}");
+        }
+    }
+
+    #[test]
+    fn packed_dependencies_are_read_too_and_do_not_name_the_chart() {
+        let dependency = pack(&[
+            ("db/Chart.yaml", b"name: db\nversion: 9.0.0"),
+            ("db/values.schema.json", br#"{"$ref": "https://example.test/schema"}"#),
+            ("db/templates/a.yaml", br#"{{ .Capabilities.APIVersions.Has "a.io/v1" }}"#),
+        ]);
+        let chart = pack(&[("web/Chart.yaml", CHART_YAML), ("web/charts/db.tgz", &dependency)]);
+        let chart = Chart::read(chart.into()).unwrap();
+        assert_eq!((&*chart.name, &*chart.version), ("web", "1.2.3"));
+        assert_eq!(chart.questions.asked(""), ["a.io/v1".to_owned()].into());
+        assert_eq!(chart.unchecked_schemas, ["db/values.schema.json".to_owned()].into());
+    }
+
+    #[test]
+    fn a_bad_archive_is_refused_with_its_cause() {
+        let whole = pack(&[("web/Chart.yaml", CHART_YAML)]);
+        let zeros = vec![0; MAX_FILE_BYTES];
+        let nested = (0..9).fold(whole.clone(), |inner, _| pack(&[("a/charts/a.tgz", &inner)]));
+        for (archive, error) in [
+            (b"<html>".to_vec(), archive::Error::Damaged),
+            (whole[..whole.len() - 4].to_vec(), archive::Error::Damaged),
+            (pack(&[("web/values.yaml", b"")]), archive::Error::NotAChart),
+            (pack(&[("a/b", &*zeros); 21]), archive::Error::TooLarge),
+            (pack(&[("a/b", &[zeros, vec![0]].concat())]), archive::Error::FileTooLarge(5)),
+            (pack(&vec![("a/b", &b""[..]); 10_001]), archive::Error::TooManyFiles),
+            (nested, archive::Error::TooDeep),
+        ] {
+            assert_eq!(Chart::read(archive.into()).err(), Some(error));
+        }
+    }
+}

@@ -1,0 +1,91 @@
+//! A Render: Helm's output for one target, with what it was rendered from.
+
+use std::collections::BTreeSet;
+
+use serde::{Deserialize, Serialize};
+use serde_json::value::RawValue;
+
+/// Clusters hold it, so it only ever gains fields. It may hold Secret values, so it has no `Debug`.
+#[derive(Serialize, Deserialize)]
+pub struct Render {
+    pub basis: Basis,
+    /// The documents in the `crds/` folders.
+    pub crds: Vec<Document>,
+    /// The documents that the templates gave, hooks included.
+    pub templates: Vec<Document>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Document {
+    /// The path of its file in the chart.
+    pub path: String,
+    pub json: Box<RawValue>,
+}
+
+/// What a render was made from, as far as a change of it calls for another.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Basis {
+    /// A digest of the chart, the values and the release's name and namespace.
+    pub inputs: String,
+    pub capabilities: Capabilities,
+    /// A digest of the `whenready.dev/reconcile` annotations.
+    pub reconcile_request: Option<String>,
+    pub is_upgrade: bool,
+    /// It used a Secret, through its values or through `lookup`.
+    pub is_sensitive: bool,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Capabilities {
+    /// The minor version, such as `1.34`.
+    pub kubernetes: String,
+    /// Those of the APIs that the chart asks about that the cluster serves. A render also counts those that
+    /// it defines itself, or every install would be followed by an upgrade.
+    pub apis: BTreeSet<String>,
+}
+
+impl Basis {
+    /// Whether the render still stands. `cluster` is `None` if the cluster could not be asked.
+    ///
+    /// An API that disappears changes nothing, because its server may only be down for a moment.
+    pub fn is_current(&self, inputs: &str, cluster: Option<&Capabilities>, request: Option<&str>) -> bool {
+        let Capabilities { kubernetes, apis } = &self.capabilities;
+        self.inputs == inputs
+            && (request.is_none() || request == self.reconcile_request.as_deref())
+            && cluster.is_none_or(|now| now.kubernetes == *kubernetes && now.apis.is_subset(apis))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_render_stands_until_its_inputs_change_or_the_cluster_gains_something() {
+        let cluster = |kubernetes: &str, apis: &[&str]| Capabilities {
+            kubernetes: kubernetes.to_owned(),
+            apis: apis.iter().map(|api| (*api).to_owned()).collect(),
+        };
+        let basis = Basis {
+            inputs: "a".to_owned(),
+            capabilities: cluster("1.34", &["a.io/v1"]),
+            reconcile_request: Some("1".to_owned()),
+            ..Basis::default()
+        };
+        for (inputs, cluster, request, stands) in [
+            ("a", Some(cluster("1.34", &["a.io/v1"])), Some("1"), true),
+            ("a", Some(cluster("1.34", &[])), None, true),
+            ("a", None, None, true),
+            ("b", None, None, false),
+            ("a", None, Some("2"), false),
+            ("a", Some(cluster("1.35", &["a.io/v1"])), None, false),
+            ("a", Some(cluster("1.34", &["b.io/v1"])), None, false),
+        ] {
+            assert_eq!(
+                basis.is_current(inputs, cluster.as_ref(), request),
+                stands,
+                "{inputs} {cluster:?} {request:?}"
+            );
+        }
+    }
+}
