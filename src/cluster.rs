@@ -2,6 +2,7 @@
 
 mod account;
 mod budget;
+mod capabilities;
 mod collection;
 mod dial;
 mod discovery;
