@@ -1,0 +1,59 @@
+//! What was downloaded for a manifest, and the files in it.
+
+use std::{collections::BTreeMap, path::Path};
+
+use bytes::Bytes;
+
+use super::{MAX_BYTES, TOO_LARGE};
+use crate::{
+    api::remote::Remote,
+    chart::archive::{self, Limits},
+    object::digest::sha256_hex,
+};
+
+/// The downloads of a manifest that have succeeded.
+pub type Artifacts = BTreeMap<Remote, Artifact>;
+
+#[derive(Clone)]
+pub struct Artifact {
+    pub bytes: Bytes,
+    pub sha256: String,
+}
+
+impl Artifact {
+    pub fn new(bytes: Bytes) -> Self {
+        Self { sha256: sha256_hex([&*bytes]), bytes }
+    }
+
+    /// If it is an archive: the file at `path`, or the YAML and JSON files below that folder, by their paths.
+    pub fn files(&self, path: &str) -> Result<BTreeMap<String, Vec<u8>>, String> {
+        let wanted = archive::clean_path(path).ok_or("its path must not have .. in it")?;
+        let mut files = BTreeMap::new();
+        let mut bytes = 0;
+        let keep = |name: &str, content: &[u8]| {
+            let is_manifest = Path::new(name).extension().is_some_and(|extension| {
+                ["yaml", "yml", "json"].iter().any(|known| extension.eq_ignore_ascii_case(known))
+            });
+            if name == wanted || (is_manifest && Path::new(name).starts_with(&wanted)) {
+                bytes += content.len();
+                files.extend((bytes <= MAX_BYTES).then(|| (name.to_owned(), content.to_vec())));
+            }
+            Ok(())
+        };
+        archive::for_each_file(&self.bytes, &Limits::new(MAX_BYTES), keep)
+            .map_err(|error| error.to_string())?;
+        if bytes > MAX_BYTES {
+            return Err(TOO_LARGE.to_owned());
+        }
+        // Applying the other files as they are would give the wrong objects.
+        match files
+            .keys()
+            .find(|name| Path::new(name).file_stem().is_some_and(|stem| stem == "kustomization"))
+        {
+            Some(name) => {
+                Err(format!("it has {name}, and whenready does not run Kustomize; push the built objects"))
+            }
+            None => Ok(files),
+        }
+    }
+}

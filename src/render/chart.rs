@@ -1,0 +1,218 @@
+//! A manifest's chart with its values: as they were read, and as they are for one target.
+
+use std::{collections::BTreeSet, sync::Arc};
+
+use bytes::Bytes;
+use serde_json::{Map, Value, json};
+
+use super::{
+    Location, LocationRoot, MAX_OBJECT_BYTES, Position, Problem, Sources,
+    artifact::Artifacts,
+    parse,
+    patch::Patches,
+    substitute::{self, Variables},
+    text,
+};
+use crate::{
+    api::{
+        Blocker, Key, Reason,
+        helm::{CrdPolicy, DataRef, HelmSpec},
+        manifest::{ManagedManifestSpec, SourceKind},
+    },
+    chart::Chart,
+    object::{Digest, encoding::escape_for_yaml},
+};
+
+pub const DEFAULT_VALUES_KEY: &str = "values.yaml";
+const MAX_RELEASE_NAME_BYTES: usize = 53;
+
+/// A chart and its merged values, before substitution.
+pub struct ChartTemplate {
+    pub chart: Arc<Chart>,
+    release_name: String,
+    namespace: String,
+    skips_crds: bool,
+    /// `{"values": …}` as JSON, so that the values are not taken for an object when placeholders are filled.
+    wrapped_values: Arc<str>,
+    pub placeholders: BTreeSet<String>,
+    pub warnings: Vec<Problem>,
+    from_secret: bool,
+}
+
+/// All that a render for one target takes from the manifest. It may hold Secret values.
+pub struct ChartInputs {
+    pub chart: Arc<Chart>,
+    pub release_name: String,
+    pub namespace: String,
+    pub skips_crds: bool,
+    wrapped_values: Arc<str>,
+    pub is_sensitive: bool,
+    /// Covers the chart, the release and the values. It is not keyed, so it is only stored beside the values themselves.
+    pub digest: String,
+    /// They have been applied to the manifest's other objects already.
+    pub patches: Patches,
+}
+
+impl ChartTemplate {
+    pub fn read(
+        manifest: &Key,
+        spec: &ManagedManifestSpec,
+        helm: &HelmSpec,
+        sources: &Sources,
+        artifacts: &Artifacts,
+    ) -> Result<Self, Problem> {
+        let release_name = helm.release_name.as_ref().unwrap_or(&manifest.name).clone();
+        if release_name.len() > MAX_RELEASE_NAME_BYTES {
+            let message =
+                "the manifest's name is longer than the 53 characters of a release; set releaseName";
+            return Err(Problem::invalid(&Location::field("spec.helm"), message));
+        }
+        let chart = read_chart(helm, sources, artifacts)?;
+        let wrapped = json!({"values": merge_values(helm, sources)?});
+        let from_secret = helm.references().any(|(kind, _)| kind == SourceKind::Secret);
+        let place = Location::field("spec.helm");
+        let unchecked = chart.unchecked_schemas.iter().take(4).map(|path| {
+            let message =
+                format!("values are not checked against {path}, because it cannot be read by itself");
+            Problem::at(&place, Blocker::new(Reason::SchemaNotChecked, message))
+        });
+        Ok(Self {
+            warnings: unchecked.chain(substitute::near_miss_warning(&wrapped, &place, from_secret)).collect(),
+            chart: Arc::new(chart),
+            release_name,
+            namespace: spec.default_namespace().to_owned(),
+            skips_crds: helm.crds == Some(CrdPolicy::Skip),
+            placeholders: substitute::placeholders(&wrapped),
+            wrapped_values: wrapped.to_string().into(),
+            from_secret,
+        })
+    }
+
+    pub fn fill(&self, variables: &Variables<'_>, patches: Patches) -> Result<ChartInputs, Problem> {
+        let place = Location::field("spec.helm");
+        let (wrapped_values, used_secret) = if self.placeholders.is_empty() {
+            (self.wrapped_values.clone(), false)
+        } else {
+            let (filled, used_secret) = substitute::fill(parse(&self.wrapped_values, &place)?, variables)
+                .map_err(|error| error.at(&place))?;
+            (filled.to_string().into(), used_secret)
+        };
+        let crds = if self.skips_crds { "skip" } else { "" };
+        // Stored renders hold it, so its construction must never change.
+        let digest =
+            Digest::of([&*self.chart.sha256, &self.release_name, &self.namespace, crds, &wrapped_values]);
+        Ok(ChartInputs {
+            chart: self.chart.clone(),
+            release_name: self.release_name.clone(),
+            namespace: self.namespace.clone(),
+            skips_crds: self.skips_crds,
+            wrapped_values,
+            is_sensitive: self.from_secret || used_secret,
+            digest: digest.to_string(),
+            patches,
+        })
+    }
+}
+
+impl ChartInputs {
+    /// The release's namespace and name.
+    pub fn release(&self) -> String {
+        format!("{}/{}", self.namespace, self.release_name)
+    }
+
+    /// The values as JSON that is valid YAML too, which is how Helm reads them.
+    pub fn values(&self) -> String {
+        let json = self.wrapped_values.strip_prefix(r#"{"values":"#).and_then(|rest| rest.strip_suffix('}'));
+        escape_for_yaml(json.unwrap_or("{}").to_owned())
+    }
+
+    pub fn asked_apis(&self) -> BTreeSet<String> {
+        self.chart.questions.asked(&self.wrapped_values)
+    }
+
+    pub fn mentioned_apis(&self) -> BTreeSet<String> {
+        self.chart.questions.mentioned(&self.wrapped_values)
+    }
+}
+
+fn read_chart(helm: &HelmSpec, sources: &Sources, artifacts: &Artifacts) -> Result<Chart, Problem> {
+    let (archive, place) = match (helm.remote(), &helm.chart_from) {
+        (Some(remote), _) => {
+            (super::downloaded(artifacts, &remote)?.bytes.clone(), Location::field("spec.helm"))
+        }
+        (None, Some(reference)) => {
+            let (place, bytes) = select(reference, None, helm.sha256.as_deref(), sources)?;
+            (Bytes::copy_from_slice(bytes), place)
+        }
+        (None, None) => {
+            return Err(Blocker::invalid("spec.helm needs repo, chart and version, or chartFrom").into());
+        }
+    };
+    Chart::read(archive)
+        .map_err(|error| Problem::invalid(&place, format!("the chart cannot be read: {error}")))
+}
+
+/// The one value that `reference` names.
+fn select<'a>(
+    reference: &DataRef,
+    default_key: Option<&str>,
+    sha256: Option<&str>,
+    sources: &'a Sources,
+) -> Result<(Location, &'a [u8]), Problem> {
+    let (kind, reference) =
+        reference.reference().ok_or_else(|| Blocker::invalid("spec.helm needs configMapRef or secretRef"))?;
+    let waiting =
+        |state: &str| Blocker::new(Reason::WaitingForSource, format!("{kind} {} {state}", reference.name));
+    let data = sources.get(&(kind, reference.name.clone())).ok_or_else(|| waiting("not found"))?;
+    match data.select(reference.key.as_deref().or(default_key), sha256).map_err(|state| waiting(&state))?[..]
+    {
+        [(key, bytes)] => {
+            let root =
+                LocationRoot::SourceKey { kind, name: reference.name.as_str().into(), key: key.into() };
+            Ok((root.into(), bytes))
+        }
+        [] => Err(waiting("is empty").into()),
+        _ => Err(waiting("has several keys; set key to the one that holds the chart").into()),
+    }
+}
+
+fn merge_values(helm: &HelmSpec, sources: &Sources) -> Result<Map<String, Value>, Problem> {
+    let mut merged = Map::new();
+    let mut bytes_left = MAX_OBJECT_BYTES - r#"{"values":}"#.len();
+    let mut add = |json: &str, place: &Location| {
+        let too_large = || Problem::invalid(place, "the values are larger than 3 MiB together");
+        bytes_left = bytes_left.checked_sub(json.len()).ok_or_else(too_large)?;
+        let Value::Object(values) = parse(json, place)? else {
+            return Err(Problem::invalid(place, "values must be a map"));
+        };
+        merge(&mut merged, values);
+        Ok(())
+    };
+    for reference in &helm.values_from {
+        let (place, bytes) = select(reference, Some(DEFAULT_VALUES_KEY), None, sources)?;
+        let text = text::decode(bytes, MAX_OBJECT_BYTES).map_err(|error| Problem::invalid(&place, error))?;
+        let mut documents = text::documents(&text, MAX_OBJECT_BYTES).peekable();
+        // With the chart's defaults, whatever these values enable would be pruned.
+        if documents.peek().is_none() {
+            let message = "it is empty; write {} for no values";
+            return Err(Problem::at(&place, Blocker::new(Reason::WaitingForSource, message)));
+        }
+        for (number, document) in (1..).zip(documents) {
+            let at = |line| Location { position: Some(Position { document: number, line }), ..place.clone() };
+            let document = document.map_err(|error| Problem::invalid(&at(error.line), &error))?;
+            add(&document.json, &at(document.line))?;
+        }
+    }
+    helm.values.iter().try_for_each(|values| add(values.0.get(), &Location::field("spec.helm.values")))?;
+    Ok(merged)
+}
+
+/// Maps are merged, and anything else is replaced. A null stays, because it deletes a default of the chart.
+fn merge(base: &mut Map<String, Value>, over: Map<String, Value>) {
+    for (key, value) in over {
+        match (base.get_mut(&key), value) {
+            (Some(Value::Object(base)), Value::Object(over)) => merge(base, over),
+            (_, value) => drop(base.insert(key, value)),
+        }
+    }
+}

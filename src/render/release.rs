@@ -1,0 +1,204 @@
+//! From Helm's output to the objects and hooks of a release, together with the manifest's other objects.
+
+use std::sync::Arc;
+
+use serde_json::{Value, json};
+
+use super::{
+    Location, LocationRoot, MAX_BYTES, Objects, Problem, Reader, Revision, TOO_LARGE, chart::ChartInputs,
+    normalise, objects::MAX_OBJECTS, patch::Patches,
+};
+use crate::{
+    api::{
+        Blocker, Reason,
+        helm::{CrdPolicy, HookPolicy},
+        manifest::ManagedManifestSpec,
+    },
+    chart::{
+        hook::{self, Hook, HookRules},
+        output::{Document, Render},
+    },
+    object::{Desired, Digest, DigestKey, ObjectId, Stage},
+};
+
+/// What a manifest with a chart wants on one target.
+pub struct Release {
+    /// All objects, without the hooks.
+    pub objects: Arc<Objects>,
+    /// What a pre-hook may need: the namespace, `crds/`, and the manifest's own definitions and configuration.
+    pub prerequisites: Arc<Objects>,
+    /// What must be applied before post-hooks run. The manifest's own objects may need those hooks.
+    pub chart_objects: Vec<Arc<Desired>>,
+    /// In the order in which they run.
+    pub hooks: Vec<Hook>,
+}
+
+impl Release {
+    /// `others` are the manifest's other objects, and the patches have been applied to those already.
+    pub fn new(
+        render: &Render,
+        revision: &Revision,
+        others: &Objects,
+        inputs: &ChartInputs,
+    ) -> Result<Self, Blocker> {
+        let helm = revision.spec.helm.as_deref();
+        let mut builder = Builder {
+            spec: &revision.spec,
+            digest_key: &revision.digest_key,
+            patches: inputs.patches.clone(),
+            // Values can move into a Secret without a new render.
+            is_sensitive: render.basis.is_sensitive || inputs.is_sensitive,
+            bytes: 0,
+        };
+        let mut objects = others.clone();
+        let mut prerequisites = Objects::default();
+        for object in others.as_slice().iter().filter(|object| object.id.stage() <= Stage::Configuration) {
+            prerequisites.insert(object.clone())?;
+        }
+        let mut chart_objects = Vec::new();
+        let creates_only = helm.and_then(|helm| helm.crds) == Some(CrdPolicy::CreateOnly);
+        for_each(&render.crds, |object, place| {
+            let mut desired = builder.desired(object, place)?.0;
+            // Helm never deletes what is in this folder.
+            desired.orphan |= !desired.id.holds_data();
+            if creates_only {
+                desired.ignored.extend(["/spec", "/metadata/annotations"].map(str::to_owned));
+                desired.may_be_taken_over = false;
+                desired.digest = Digest::of([&desired.digest.to_string(), "CreateOnly"]);
+            }
+            chart_objects.push(prerequisites.insert(revision.intern(desired))?);
+            Ok(())
+        })?;
+        let mut hooks = Vec::new();
+        for_each(&render.templates, |object, place| {
+            match builder.desired(object, place)? {
+                (desired, None) => chart_objects.push(revision.intern(desired)),
+                (desired, Some(rules)) => hooks.push(Hook { object: revision.intern(desired), rules }),
+            }
+            Ok(())
+        })?;
+        // Of an object that the manifest lists too, the first copy is the one that is applied.
+        for object in &mut chart_objects {
+            *object = objects.insert(object.clone())?;
+        }
+        builder.patches.require_matches()?;
+        if objects.as_slice().len() + hooks.len() > MAX_OBJECTS {
+            return Err(Blocker::invalid("the manifest has more than 5000 objects"));
+        }
+        if helm.and_then(|helm| helm.create_namespace) == Some(true) {
+            let name = revision.spec.default_namespace();
+            let namespace = match objects.as_slice().iter().find(|object| is_namespace(&object.id, name)) {
+                Some(listed) => listed.clone(),
+                None => Arc::new(namespace(name, revision)?),
+            };
+            objects.insert(namespace.clone())?;
+            prerequisites.insert(namespace)?;
+        }
+        hooks.retain(|_| helm.and_then(|helm| helm.hooks) != Some(HookPolicy::Skip));
+        hook::sort(&mut hooks);
+        Ok(Self { objects: Arc::new(objects), prerequisites: Arc::new(prerequisites), chart_objects, hooks })
+    }
+}
+
+/// The delete hooks of a render. They need no revision, because a manifest's sources may be deleted before it
+/// is. `inputs` has the patches with their placeholders filled, if that was possible.
+pub fn delete_hooks(
+    render: &Render,
+    spec: &ManagedManifestSpec,
+    inputs: Option<&ChartInputs>,
+    digest_key: &DigestKey,
+) -> Result<Vec<Hook>, Blocker> {
+    let mut hooks = Vec::new();
+    if spec.helm.as_ref().and_then(|helm| helm.hooks) == Some(HookPolicy::Skip) {
+        return Ok(hooks);
+    }
+    let patches = match inputs {
+        Some(inputs) => inputs.patches.clone(),
+        None => Patches::read(spec).unwrap_or_default().without_placeholders(),
+    };
+    let is_sensitive = render.basis.is_sensitive || inputs.is_some_and(|inputs| inputs.is_sensitive);
+    let mut builder = Builder { spec, digest_key, patches, is_sensitive, bytes: 0 };
+    let is_for_deletion = |rules: &HookRules| rules.events.iter().any(|event| event.is_delete());
+    for_each(&render.templates, |object, place| {
+        if HookRules::of(&object).as_ref().is_some_and(is_for_deletion) {
+            let (desired, rules) = builder.desired(object, place)?;
+            hooks
+                .extend(rules.filter(is_for_deletion).map(|rules| Hook { object: Arc::new(desired), rules }));
+        }
+        Ok(())
+    })?;
+    hook::sort(&mut hooks);
+    Ok(hooks)
+}
+
+struct Builder<'a> {
+    spec: &'a ManagedManifestSpec,
+    digest_key: &'a DigestKey,
+    patches: Patches,
+    is_sensitive: bool,
+    bytes: usize,
+}
+
+impl Builder<'_> {
+    /// The object, and its rules if it is a hook.
+    fn desired(
+        &mut self,
+        mut object: Value,
+        place: &Location,
+    ) -> Result<(Desired, Option<HookRules>), Problem> {
+        let Self { spec, digest_key, .. } = *self;
+        let failed = |error: normalise::Error| {
+            Problem::at(place, Blocker::new(Reason::RenderFailed, error.to_string()))
+        };
+        // In a schema, a null may be a default or a choice.
+        if object["kind"] != "CustomResourceDefinition" {
+            drop_nulls(&mut object);
+        }
+        let (id, _) = normalise::identify(&object, spec.default_namespace()).map_err(failed)?;
+        let used_secret = self.patches.apply(&id, &mut object)?;
+        let rules = HookRules::of(&object);
+        let desired = normalise::desired(object, spec, digest_key, place, self.is_sensitive || used_secret)
+            .map_err(failed)?;
+        self.bytes += desired.size;
+        if self.bytes > MAX_BYTES { Err(Problem::invalid(place, TOO_LARGE)) } else { Ok((desired, rules)) }
+    }
+}
+
+fn for_each(
+    documents: &[Document],
+    mut visit: impl FnMut(Value, &Location) -> Result<(), Problem>,
+) -> Result<(), Problem> {
+    let mut reader = Reader::new(|object, place: &Location, _| visit(object, place));
+    for document in documents {
+        let place = LocationRoot::File(document.path.as_str().into()).into();
+        reader.document(document.json.get(), &place, super::Provenance::Fetched)?;
+        if reader.seen > MAX_OBJECTS {
+            return Err(Blocker::invalid("the manifest has more than 5000 objects").into());
+        }
+    }
+    Ok(())
+}
+
+/// Templates often leave a key without a value. An apply would refuse that, or reset the field.
+fn drop_nulls(value: &mut Value) {
+    match value {
+        Value::Object(fields) => {
+            fields.retain(|_, value| !value.is_null());
+            fields.values_mut().for_each(drop_nulls);
+        }
+        Value::Array(items) => items.iter_mut().for_each(drop_nulls),
+        _ => {}
+    }
+}
+
+fn is_namespace(id: &ObjectId, name: &str) -> bool {
+    id.group_kind() == ("", "Namespace") && id.name == name
+}
+
+/// The namespace for `createNamespace`, with the label that Helm gives it.
+fn namespace(name: &str, revision: &Revision) -> Result<Desired, Problem> {
+    let place = Location::field("spec.helm.createNamespace");
+    let object = json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": name, "labels": {"name": name}}});
+    let desired = normalise::desired(object, &revision.spec, &revision.digest_key, &place, false);
+    Ok(Desired { may_be_taken_over: false, ..desired.map_err(|error| Problem::invalid(&place, error))? })
+}
