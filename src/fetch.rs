@@ -1,0 +1,143 @@
+//! Downloads charts, OCI artifacts and files. Every response has a size limit and a deadline.
+//!
+//! No message quotes a response, because the address is the user's choice and the network is the operator's.
+
+mod address;
+mod client;
+mod login;
+mod oci;
+mod repository;
+
+use std::sync::LazyLock;
+
+pub use self::address::SourceHosts;
+use self::{client::Client, login::Credentials, oci::Repository};
+use crate::{
+    api::{
+        Blocker, Reason,
+        remote::{Address, Remote},
+    },
+    chart::{Chart, MAX_DOWNLOAD_BYTES, archive, index, version},
+    render::{artifact::Artifact, source::SourceData},
+    task::{Quota, run_blocking},
+};
+
+/// What the manifests of one namespace download from one host at a time.
+static DOWNLOADS: LazyLock<Quota<(String, String)>> = LazyLock::new(|| Quota::new(4));
+
+#[derive(Clone)]
+pub struct Download {
+    pub artifact: Artifact,
+    /// What the repository or the registry calls this content, so that it is not downloaded twice.
+    pub identity: String,
+    /// The `ETag` of the repository's index.
+    pub etag: Option<String>,
+}
+
+#[derive(Debug, thiserror::Error)]
+enum Error {
+    #[error(transparent)]
+    Address(#[from] address::Error),
+    #[error("the Secret {0}")]
+    Credentials(&'static str),
+    #[error("{0}: {1}")]
+    Unreachable(String, String),
+    #[error("{0} does not answer in time")]
+    Timeout(String),
+    #[error("{0} asks for a login, and none is set for it")]
+    NoLogin(String),
+    #[error("{0} refuses the login")]
+    WrongLogin(String),
+    #[error("{0} answers HTTP {1}")]
+    Status(String, http::StatusCode),
+    #[error("{0}")]
+    NotFound(&'static str),
+    #[error("{0} is larger than {limit} MiB", limit = .1 >> 20)]
+    TooLarge(&'static str, usize),
+    #[error("{0}")]
+    Unexpected(&'static str),
+    #[error("its sha256 is {actual}, and not {wanted}")]
+    WrongDigest { wanted: String, actual: String },
+    #[error(transparent)]
+    Index(#[from] index::Error),
+    #[error(transparent)]
+    Range(#[from] version::InvalidRange),
+    #[error(transparent)]
+    Archive(#[from] archive::Error),
+}
+
+/// Whether asking again could give other content.
+pub fn may_change(remote: &Remote) -> bool {
+    remote.sha256.is_none()
+        && match &remote.address {
+            Address::Chart { repo, version, .. } => repo.starts_with("oci://") || !version::is_exact(version),
+            Address::Oci(reference) => !reference.contains("@sha256:"),
+            Address::Url(_) => false,
+        }
+}
+
+/// One download, for a manifest in `namespace`.
+pub struct Fetch {
+    pub namespace: String,
+    pub remote: Remote,
+    /// The content of the Secret that `remote` names.
+    pub credentials: Option<SourceData>,
+    pub hosts: SourceHosts,
+    /// The last download. It is returned if it is still the right one.
+    pub known: Option<Download>,
+}
+
+impl Fetch {
+    pub async fn run(self) -> Result<Download, Blocker> {
+        let result = Box::pin(self.download()).await;
+        result.map_err(|error| {
+            Blocker::new(Reason::FetchFailed, error.to_string()).within(&self.remote.address)
+        })
+    }
+
+    async fn download(&self) -> Result<Download, Error> {
+        let known = self.known.as_ref();
+        let (Address::Chart { repo: location, .. } | Address::Url(location) | Address::Oci(location)) =
+            &self.remote.address;
+        let origin = address::Url::parse(&oci::as_https(location))?;
+        let credentials = Credentials::read(self.credentials.as_ref(), origin.host())?;
+        let _turn = DOWNLOADS.acquire((self.namespace.clone(), origin.host().to_owned()), 1).await;
+        let client = Client::new(origin, credentials, self.hosts.clone())?;
+        let download = match &self.remote.address {
+            Address::Chart { repo, chart, version } if repo.starts_with("oci://") => {
+                Repository::new(client, &format!("{}/{chart}", repo.trim_end_matches('/')))?
+                    .chart(version, known)
+                    .await?
+            }
+            Address::Chart { chart, version, .. } => {
+                repository::chart(&client, chart, version, known).await?
+            }
+            Address::Oci(reference) => {
+                let (name, tag) = oci::split_reference(reference)?;
+                Repository::new(client, name)?.artifact(tag, known).await?
+            }
+            Address::Url(_) => {
+                let response = client.get(client.origin(), &[]).await?;
+                let bytes =
+                    response.success("the file was not found")?.read("the file", MAX_DOWNLOAD_BYTES).await?;
+                Download { artifact: Artifact::new(bytes), identity: String::new(), etag: None }
+            }
+        };
+        if let Some(wanted) = &self.remote.sha256 {
+            require_digest(&download.artifact, wanted)?;
+        }
+        let is_new = known.is_none_or(|known| known.artifact.sha256 != download.artifact.sha256);
+        if is_new && matches!(self.remote.address, Address::Chart { .. }) {
+            let archive = download.artifact.bytes.clone();
+            run_blocking(move || Chart::read(archive).map(drop)).await?;
+        }
+        Ok(download)
+    }
+}
+
+fn require_digest(artifact: &Artifact, wanted: &str) -> Result<(), Error> {
+    if artifact.sha256.eq_ignore_ascii_case(wanted) {
+        return Ok(());
+    }
+    Err(Error::WrongDigest { wanted: wanted.to_owned(), actual: artifact.sha256.clone() })
+}

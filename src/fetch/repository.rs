@@ -1,0 +1,76 @@
+//! A Helm repository: an `index.yaml`, and the archives that it links to.
+
+use std::io::{BufReader, Read};
+
+use flate2::read::MultiGzDecoder;
+use http::{StatusCode, header};
+use tokio_util::io::{StreamReader, SyncIoBridge};
+use utf8_chars::BufReadCharsExt;
+
+use super::{
+    Download, Error,
+    client::{self, Client, Response},
+};
+use crate::{
+    chart::{
+        MAX_DOWNLOAD_BYTES,
+        index::{self, Entry},
+    },
+    render::artifact::Artifact,
+};
+
+const MAX_INDEX_BYTES: usize = 64 << 20;
+
+pub(super) async fn chart(
+    client: &Client,
+    name: &str,
+    version: &str,
+    known: Option<&Download>,
+) -> Result<Download, Error> {
+    let repository = client.origin().uri();
+    let query = repository.query().map(|query| format!("?{query}")).unwrap_or_default();
+    let index =
+        client.origin().join(&format!("{}/index.yaml{query}", repository.path().trim_end_matches('/')))?;
+    let mut headers = vec![(header::ACCEPT_ENCODING, "gzip")];
+    headers.extend(known.and_then(|known| Some((header::IF_NONE_MATCH, known.etag.as_deref()?))));
+    let response = client.get(&index, &headers).await?;
+    if let Some(known) = known.filter(|_| response.status == StatusCode::NOT_MODIFIED) {
+        return Ok(known.clone());
+    }
+    let response = response.success("there is no index.yaml at this address")?;
+    let etag = response.header(&header::ETAG).map(str::to_owned);
+    let (name, version) = (name.to_owned(), version.to_owned());
+    // This mostly waits for the network, so it does not take one of the few places for CPU work.
+    let entry = tokio::task::spawn_blocking(move || find(response, &name, &version)).await;
+    let entry = entry.map_err(|_| index::Error::NotAnIndex)??;
+
+    // Helm does not check the index's digest either, and some repositories get it wrong.
+    let identity = format!("{} {}", entry.version, entry.digest);
+    if let Some(known) = known.filter(|known| known.identity == identity) {
+        return Ok(Download { etag, ..known.clone() });
+    }
+    if entry.url.starts_with("oci://") {
+        return Err(Error::Unexpected("its index points to an OCI registry; set repo to that registry"));
+    }
+    let query = if entry.url.contains([':', '?']) { "" } else { &query };
+    let response = client.get(&index.join(&format!("{}{query}", entry.url))?, &[]).await?;
+    let archive =
+        response.success("its archive was not found")?.read("the chart", MAX_DOWNLOAD_BYTES).await?;
+    Ok(Download { artifact: Artifact::new(archive), identity, etag })
+}
+
+fn find(response: Response, name: &str, version: &str) -> Result<Entry, Error> {
+    let is_gzipped = response.header(&header::CONTENT_ENCODING) == Some("gzip");
+    let body = SyncIoBridge::new(StreamReader::new(response.body));
+    let text: Box<dyn Read> = if is_gzipped { Box::new(MultiGzDecoder::new(body)) } else { Box::new(body) };
+    let mut text = BufReader::new(text.take(MAX_INDEX_BYTES as u64 + 1));
+    let mut failure = None;
+    let chars = text.chars().map_while(|next| next.map_err(|error| failure = Some(error)).ok());
+    let entry = index::find(chars, name, version);
+    // A part of an index may be valid, and have an older version than the whole.
+    match failure {
+        _ if text.get_ref().limit() == 0 => Err(Error::TooLarge("the repository's index", MAX_INDEX_BYTES)),
+        Some(error) => Err(client::broken(&response.url, &error)),
+        None => Ok(entry?),
+    }
+}
