@@ -1,0 +1,67 @@
+//! The renderer's side of the socket.
+
+use std::{
+    io,
+    path::{Path, PathBuf},
+    time::Duration,
+};
+
+use tokio::{
+    net::{UnixListener, UnixStream},
+    sync::{Semaphore, mpsc},
+    time::timeout,
+};
+
+use super::{
+    MAX_RENDERS,
+    protocol::{Answer, Channel, Failure, Reply, Request},
+    stub::PendingLookup,
+    template,
+};
+
+const DEADLINE: Duration = Duration::from_mins(1);
+
+pub async fn serve(listener: UnixListener, helm: PathBuf) -> io::Result<()> {
+    static RUNNING: Semaphore = Semaphore::const_new(MAX_RENDERS);
+    loop {
+        let turn = RUNNING.acquire().await;
+        let (stream, _) = listener.accept().await?;
+        let helm = helm.clone();
+        tokio::spawn(async move {
+            // The operator has gone, or has lost interest.
+            serve_one(stream, &helm).await.ok();
+            drop(turn);
+        });
+    }
+}
+
+/// Renders one chart. If the operator closes the connection, Helm is killed and its folder is removed.
+pub async fn serve_one(stream: UnixStream, helm: &Path) -> io::Result<()> {
+    let mut channel = Channel::new(stream);
+    let request: Request = timeout(DEADLINE, channel.receive()).await??;
+    let (lookups, pending) = mpsc::channel(1);
+    let result = tokio::select! {
+        result = timeout(DEADLINE, template::render(helm, request, lookups)) => result,
+        error = forward_lookups(&mut channel, pending) => return Err(error),
+    };
+    let result = result.unwrap_or_else(|_| Err(Failure::Other("Helm takes more than 60 s".to_owned())));
+    timeout(DEADLINE, channel.send(Reply::Done(result))).await?
+}
+
+/// Returns only when the connection has ended.
+async fn forward_lookups(channel: &mut Channel, mut pending: mpsc::Receiver<PendingLookup>) -> io::Error {
+    loop {
+        let (lookup, respond) = tokio::select! {
+            Some(next) = pending.recv() => next,
+            unasked = channel.receive::<Answer>() => return unasked.err().unwrap_or(io::ErrorKind::InvalidData.into()),
+        };
+        let exchange = async {
+            channel.send(Reply::Lookup(lookup)).await?;
+            channel.receive().await
+        };
+        match exchange.await {
+            Ok(answer) => drop(respond.send(answer)),
+            Err(error) => return error,
+        }
+    }
+}

@@ -1,0 +1,202 @@
+//! Runs `helm template` in the sandbox, and reads what it has written.
+
+use std::{
+    fs::{self, File},
+    io::{self, Read},
+    os::unix::process::ExitStatusExt,
+    path::{Path, PathBuf},
+    process::Stdio,
+};
+
+use serde_json::value::RawValue;
+use tempfile::TempDir;
+use tokio::{process::Command, sync::mpsc};
+
+use super::{
+    protocol::{Failure, Output, Request},
+    stub::{PendingLookup, Stub},
+};
+use crate::{
+    chart::{self, output::Document},
+    render::{MAX_BYTES, text},
+    task::run_blocking,
+};
+
+const MAX_ERROR_BYTES: u64 = 1 << 20;
+/// What a document adds to a message beside its path and its content.
+const DOCUMENT_OVERHEAD: usize = 32;
+
+impl From<io::Error> for Failure {
+    fn from(error: io::Error) -> Self {
+        Self::Other(format!("cannot run Helm: {error}"))
+    }
+}
+
+/// The real path of a program, which is looked for on `PATH` unless its name has a slash.
+pub fn find_program(program: &Path) -> Option<PathBuf> {
+    if program.components().count() > 1 {
+        return program.canonicalize().ok();
+    }
+    let found = std::env::split_paths(&std::env::var_os("PATH")?)
+        .map(|folder| folder.join(program))
+        .find(|path| path.is_file());
+    found?.canonicalize().ok()
+}
+
+pub async fn render(
+    helm: &Path,
+    mut request: Request,
+    lookups: mpsc::Sender<PendingLookup>,
+) -> Result<Output, Failure> {
+    let helm = find_program(helm).ok_or_else(|| {
+        Failure::Other(format!("{} was not found; install Helm 4, or set --helm to it", helm.display()))
+    })?;
+    let archive = bytes::Bytes::from(std::mem::take(&mut request.chart.0));
+    let mut discovery = request.discovery.take();
+    let mut bytes_left = MAX_BYTES;
+    let mut output = Output::default();
+
+    let whole = archive.clone();
+    let skeleton = run_blocking(move || chart::skeleton(&whole)).await;
+    if let Some(skeleton) = skeleton.map_err(|error| Failure::Other(error.to_string()))? {
+        let mut run = Run::new(&helm, &skeleton, &request, None)?;
+        run.command.args((!request.skips_crds).then_some("--include-crds"));
+        run.command
+            .args(discovery.as_ref().map(|found| format!("--kube-version={}", found.version.git_version)));
+        output.crds = run.finish(&mut bytes_left).await?;
+    }
+    if let Some(discovery) = &mut discovery {
+        let definitions =
+            output.crds.iter().filter_map(|document| serde_json::from_str(document.json.get()).ok());
+        definitions.for_each(|definition| discovery.add_definition(&definition));
+    }
+
+    let stub = match discovery {
+        Some(discovery) => Some(Stub::start(discovery, lookups).await?),
+        None => None,
+    };
+    let mut run = Run::new(&helm, &archive, &request, stub.as_ref())?;
+    run.command.args(["--skip-tests", "--skip-schema-validation"]);
+    run.command.args(request.is_upgrade.then_some("--is-upgrade"));
+    output.templates = run.finish(&mut bytes_left).await?;
+    Ok(output)
+}
+
+/// One run of Helm, in a folder of its own.
+struct Run {
+    command: Command,
+    folder: TempDir,
+}
+
+impl Run {
+    /// Without a stub, it can open no socket at all.
+    fn new(helm: &Path, archive: &[u8], request: &Request, stub: Option<&Stub>) -> io::Result<Self> {
+        let folder = tempfile::Builder::new().prefix("whenready-helm-").tempdir()?;
+        let path = folder.path();
+        // Unlike a folder, an archive cannot have links that lead out of it.
+        fs::write(path.join("chart.tgz"), archive)?;
+        fs::write(path.join("values.json"), &request.values)?;
+        let mut command = Command::new(std::env::current_exe()?);
+        command.arg("sandbox").args(stub.map(|stub| format!("--port={}", stub.port))).arg("--").arg(helm);
+        command.args(["template", "--values=values.json", "--output-dir=out"]);
+        command.arg(format!("--name-template={}", request.release_name)).arg("./chart.tgz");
+        command.arg(format!("--namespace={}", request.namespace));
+        if let Some(stub) = stub {
+            fs::write(path.join("kubeconfig"), stub.kubeconfig().to_string())?;
+            // Together with `--output-dir`, this gives the cluster's capabilities and `lookup`, and does not ask
+            // the cluster about the objects. That is a side effect, which is one reason why Helm is pinned.
+            command.args(["--dry-run=server", "--kubeconfig=kubeconfig", "--burst-limit=1000"]);
+        }
+        // Each of Go's threads takes memory, so their number must not follow the size of the node.
+        command
+            .current_dir(path)
+            .env_clear()
+            .env("HOME", path)
+            .env("GOMAXPROCS", "2")
+            .env("GOMEMLIMIT", "250MiB");
+        command.stdin(Stdio::null()).stdout(Stdio::null()).stderr(File::create(path.join("errors"))?);
+        command.kill_on_drop(true);
+        Ok(Self { command, folder })
+    }
+
+    async fn finish(mut self, bytes_left: &mut usize) -> Result<Vec<Document>, Failure> {
+        let status = self.command.status().await?;
+        if !status.success() {
+            let mut errors = Vec::new();
+            File::open(self.folder.path().join("errors"))?.take(MAX_ERROR_BYTES).read_to_end(&mut errors)?;
+            return Err(explain(&String::from_utf8_lossy(&errors), status.signal()));
+        }
+        let mut reader = Reader { documents: Vec::new(), bytes_left: *bytes_left };
+        let read = move || reader.read_all(&self.folder.path().join("out")).map(|()| reader);
+        let reader = run_blocking(read).await?;
+        *bytes_left = reader.bytes_left;
+        Ok(reader.documents)
+    }
+}
+
+fn explain(errors: &str, signal: Option<i32>) -> Failure {
+    let after = |start: &str| {
+        errors.strip_prefix(start).or_else(|| Some(errors.split_once(&format!("\n{start}"))?.1))
+    };
+    let message = match (after("Error: "), after("error: "), signal) {
+        (Some(error), ..) if error.starts_with("write out/") && error.contains(": file too large") => {
+            too_large()
+        }
+        (Some(error), ..) => return Failure::Helm(error.to_owned()),
+        // The sandbox could not be set up.
+        (None, Some(error), _) => error.trim().to_owned(),
+        _ if ["out of memory", "cannot allocate memory", "stack overflow"]
+            .iter()
+            .any(|words| errors.contains(words)) =>
+        {
+            "Helm needs more than 384 MiB for it".to_owned()
+        }
+        (.., Some(9)) => {
+            "Helm was killed: it needs more than 20 s of CPU, or more memory than the renderer has".to_owned()
+        }
+        _ => "Helm crashed; it may need more than 384 MiB".to_owned(),
+    };
+    Failure::Other(message)
+}
+
+fn too_large() -> String {
+    "its output is larger than 32 MiB".to_owned()
+}
+
+struct Reader {
+    documents: Vec<Document>,
+    bytes_left: usize,
+}
+
+impl Reader {
+    /// Helm makes no folder if the chart gives no objects.
+    fn read_all(&mut self, root: &Path) -> Result<(), Failure> {
+        let mut pending: Vec<_> = root.is_dir().then(|| root.to_owned()).into_iter().collect();
+        let mut files = Vec::new();
+        while let Some(folder) = pending.pop() {
+            for entry in fs::read_dir(folder)? {
+                let entry = entry?;
+                if entry.file_type()?.is_dir() { &mut pending } else { &mut files }.push(entry.path());
+            }
+        }
+        files.sort();
+        files
+            .iter()
+            .try_for_each(|file| self.read(file, &file.strip_prefix(root).unwrap_or(file).to_string_lossy()))
+    }
+
+    fn read(&mut self, file: &Path, path: &str) -> Result<(), Failure> {
+        let content = fs::read(file)?;
+        // Helm writes a line of its own before a file of `crds/`, which may start with a byte-order mark.
+        let content = String::from_utf8_lossy(&content).replace("\n\u{feff}", "\n");
+        for document in text::documents(&content, MAX_BYTES) {
+            let document = document
+                .map_err(|error| Failure::Other(format!("the output of {path} is invalid: {error}")))?;
+            let size = document.json.len() + 2 * path.len() + DOCUMENT_OVERHEAD;
+            self.bytes_left = self.bytes_left.checked_sub(size).ok_or_else(|| Failure::Other(too_large()))?;
+            let json = RawValue::from_string(document.json).map_err(io::Error::from)?;
+            self.documents.push(Document { path: path.to_owned(), json });
+        }
+        Ok(())
+    }
+}
