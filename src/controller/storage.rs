@@ -1,0 +1,69 @@
+//! What the operator stores for manifests: revisions that have gates, downloads, and renders.
+
+use std::sync::Arc;
+
+use kube::{Api, Client};
+
+use super::{
+    Context, Error, OperatorSettings,
+    manifest::downloads::StoredDownload,
+    runtime::blobs::{BlobStore, read_blob},
+};
+use crate::{
+    api::Key,
+    chart::output::Render,
+    object::Digest,
+    render::{Revision, stored},
+};
+
+const RENDER: &str = "render";
+
+pub struct Storage {
+    pub revisions: BlobStore<Revision>,
+    pub downloads: BlobStore<StoredDownload>,
+    pub renders: BlobStore<Render>,
+}
+
+impl Storage {
+    pub async fn open(client: &Client, settings: &OperatorSettings) -> Self {
+        Self {
+            revisions: BlobStore::open(client.clone(), "revision", settings).await,
+            downloads: BlobStore::open(client.clone(), "download", settings).await,
+            renders: BlobStore::open(client.clone(), RENDER, settings).await,
+        }
+    }
+
+    /// The manifest is going. What this fails to delete is deleted when the operator next starts.
+    pub async fn delete_all(&self, manifest: &Key) {
+        let results = [
+            self.revisions.delete_all(manifest).await,
+            self.downloads.delete_all(manifest).await,
+            self.renders.delete_all(manifest).await,
+        ];
+        for error in results.into_iter().filter_map(Result::err) {
+            tracing::warn!(%error, "something that was stored for {manifest} is left behind");
+        }
+    }
+}
+
+/// Deletes what was stored for manifests that went away without the operator, as after `whenready release`.
+pub(super) async fn delete_leftovers(context: Arc<Context>) {
+    let Storage { revisions, downloads, renders } = &context.storage;
+    for manifest in [revisions.manifests(), downloads.manifests(), renders.manifests()].concat() {
+        if context.manifests.peek(&manifest).is_none()
+            && matches!(context.manifests.fetch(&manifest).await, Ok(None))
+        {
+            context.storage.delete_all(&manifest).await;
+        }
+    }
+}
+
+/// For `whenready diff`, whose user may not be allowed to read it.
+pub async fn stored_render(
+    client: &Client,
+    namespace: &str,
+    manifest: &Key,
+    id: Digest,
+) -> Result<Option<Render>, Error> {
+    Ok(stored::decode(&read_blob(&Api::namespaced(client.clone(), namespace), RENDER, manifest, id).await?))
+}
