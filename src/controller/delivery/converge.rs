@@ -1,0 +1,126 @@
+//! Brings the target to one revision: its objects and, if it has a chart, the hooks around them.
+
+use std::sync::Arc;
+
+use super::{Inputs, Reconciler, Substituted, chart::ChartContent, record::StatusStore};
+use crate::{
+    api::{Blocker, Key, Reason, helm::HookEvent},
+    controller::Error,
+    engine::{Convergence, Goal},
+    object::Stage,
+    plan::{hooks, report::Report},
+    render::{Objects, Release, Revision, TargetContent},
+};
+
+pub(super) enum Outcome {
+    /// All objects of the revision are being worked on. With what else keeps the Delivery from being ready.
+    Converging(Convergence, Option<Blocker>),
+    /// It did not get that far, so nothing may be pruned. With what to report, if anything.
+    Stopped(Option<Report>),
+}
+
+impl Reconciler {
+    /// `gate` is given if it holds back a newer revision than this one.
+    pub(super) async fn converge(
+        &mut self,
+        inputs: Inputs<'_>,
+        revision: Arc<Revision>,
+        content: TargetContent,
+        gate: Option<&Blocker>,
+    ) -> Result<Outcome, Error> {
+        let TargetContent { objects, chart } = content;
+        let goal = |objects: &Arc<Objects>, is_partial| Goal {
+            revision: revision.clone(),
+            objects: objects.clone(),
+            is_newest: gate.is_none(),
+            is_partial,
+        };
+        let Some(chart) = chart else {
+            (self.record.release, self.chart) = (None, None);
+            return self.converge_objects(inputs, goal(&objects, false), gate).await;
+        };
+        if self.hook_event().is_some_and(HookEvent::is_delete) && self.chart_state().hooks.is_job_running() {
+            let blocker =
+                Blocker::new(Reason::Progressing, "a delete hook has started, and has to end first");
+            return Ok(Outcome::Stopped(Some(blocker.into())));
+        }
+        self.chart_state().hooks.leaving = None;
+        let content = ChartContent { revision: revision.clone(), inputs: chart, others: objects };
+        let release = Box::pin(self.release(inputs, &content)).await?;
+        let objects = release.as_ref().ok().filter(|_| gate.is_none()).map(|release| release.objects.clone());
+        self.publisher
+            .publish(Substituted { revision: inputs.resolved.revision_name(Some(inputs.target)), objects });
+        let release = match release {
+            Ok(release) => release,
+            Err(blocker) => {
+                self.engine.stop();
+                return Ok(Outcome::Stopped(Some(blocker.into())));
+            }
+        };
+        if let Some(outcome) =
+            Box::pin(self.run_pre_hooks(inputs, &release, goal(&release.prerequisites, true), gate)).await?
+        {
+            return Ok(outcome);
+        }
+        let outcome = self.converge_objects(inputs, goal(&release.objects, false), gate).await?;
+        let Outcome::Converging(convergence, _) = outcome else { return Ok(outcome) };
+        let hook = Box::pin(self.run_post_hooks(inputs, &release, gate)).await?;
+        Ok(Outcome::Converging(convergence, self.chart_state().failure().or(hook)))
+    }
+
+    /// Returns `None` if none are left to run.
+    async fn run_pre_hooks(
+        &mut self,
+        inputs: Inputs<'_>,
+        release: &Release,
+        prerequisites: Goal,
+        gate: Option<&Blocker>,
+    ) -> Result<Option<Outcome>, Error> {
+        let Some(event @ (HookEvent::PreInstall | HookEvent::PreUpgrade)) = self.hook_event() else {
+            return Ok(None);
+        };
+        if !hooks::steps(&release.hooks, event).is_empty() {
+            let outcome = self.converge_objects(inputs, prerequisites, gate).await?;
+            let Outcome::Converging(convergence, _) = outcome else { return Ok(Some(outcome)) };
+            // A Secret may be for a namespace that the chart creates later, so only definitions must succeed.
+            let mut definitions =
+                release.prerequisites.iter().filter(|object| object.id.stage() == Stage::Definitions);
+            if convergence != Convergence::Complete
+                || !definitions.all(|object| self.engine.inventory().has_applied(object))
+            {
+                let mut findings = self.engine.findings();
+                findings.unapplied += 1;
+                findings.obstacle =
+                    Some(Blocker::new(Reason::Progressing, format!("applying what the {event} hooks need")));
+                return Ok(Some(Outcome::Stopped(Some(findings.into_report()))));
+            }
+        }
+        let pending = self.run_hooks(inputs, &release.hooks, gate).await?;
+        Ok(pending.map(|blocker| Outcome::Stopped(Some(blocker.into()))))
+    }
+
+    async fn converge_objects(
+        &mut self,
+        inputs: Inputs<'_>,
+        goal: Goal,
+        gate: Option<&Blocker>,
+    ) -> Result<Outcome, Error> {
+        let Inputs { resolved, target, session, alarm } = inputs;
+        let is_whole_and_newest = goal.is_newest && !goal.is_partial;
+        if let Err(blocker) = self.engine.prepare(session, goal, alarm).await {
+            return Ok(Outcome::Stopped(Some(blocker.into())));
+        }
+        if is_whole_and_newest && self.record.take_reconcile_request(&resolved.manifest, target) {
+            self.engine.reapply_all();
+        }
+        let mut store = StatusStore::new(&mut self.record, resolved, target).held_back_by(gate);
+        Ok(match self.engine.converge(&mut store, &mut self.changes, alarm).await? {
+            Convergence::Superseded => Outcome::Stopped(None),
+            Convergence::ClusterIdUnconfirmed => {
+                let message = format!("target {}: its clusterID cannot be confirmed", Key::of(target).name);
+                Outcome::Stopped(Some(Blocker::new(Reason::WaitingForTarget, message).into()))
+            }
+            convergence => Outcome::Converging(convergence, None),
+        })
+    }
+}

@@ -1,0 +1,289 @@
+//! Takes a release through its hooks, and records each step in the Delivery before it starts.
+
+use std::sync::Arc;
+
+use tokio::time::Instant;
+
+use super::{Inputs, Reconciler, chart::LOADING};
+use crate::{
+    api::{
+        Blocker, Key, Reason,
+        helm::{HookEvent, HookProgress, ReleaseStatus},
+        manifest::ManagedManifestSpec,
+    },
+    chart::hook::Hook,
+    controller::Error,
+    engine::{HookRunner, StepResult},
+    plan::{
+        hooks::{self, Step},
+        removal::RemovalPolicy,
+        retry::RetryPolicy,
+    },
+    render::{self, Release},
+    task::{Backoff, run_blocking},
+};
+
+#[derive(Default)]
+pub struct HookState {
+    /// For the step that is under way.
+    pub runner: Option<Box<HookRunner>>,
+    /// The last failure of the current event, with when its hooks run again.
+    failure: Option<(Blocker, Instant)>,
+    backoff: Backoff,
+    pub leaving: Option<Leaving>,
+}
+
+/// The manifest is leaving the target.
+#[derive(Clone)]
+pub struct Leaving {
+    since: Instant,
+    /// The delete hooks, as this generation of the manifest has them.
+    hooks: Arc<[Hook]>,
+    generation: Option<i64>,
+}
+
+impl HookState {
+    /// The manifest was edited, which may have removed the cause of a failure.
+    pub fn retry_now(&mut self) {
+        self.failure.iter_mut().for_each(|(_, retry_at)| *retry_at = Instant::now());
+    }
+
+    pub fn is_job_running(&self) -> bool {
+        self.runner.as_ref().is_some_and(|runner| runner.is_job_running())
+    }
+}
+
+pub fn new_run() -> String {
+    format!("{:016x}", fastrand::u64(..))
+}
+
+impl Reconciler {
+    pub(super) fn hook_event(&self) -> Option<HookEvent> {
+        self.record.release.as_ref()?.event()
+    }
+
+    /// Runs the post-hooks once the chart's objects are applied. Returns what keeps the release from being complete.
+    pub(super) async fn run_post_hooks(
+        &mut self,
+        inputs: Inputs<'_>,
+        release: &Release,
+        gate: Option<&Blocker>,
+    ) -> Result<Option<Blocker>, Error> {
+        let inventory = self.engine.inventory();
+        let uids = hooks::webhook_uids(release, inventory);
+        let Some(status) = self.record.release.as_mut() else { return Ok(None) };
+        let is_complete = status.hooks.is_none() && status.webhook_uids == uids;
+        // An object that is not applied keeps the Delivery from being ready by itself.
+        if is_complete || !release.chart_objects.iter().all(|object| inventory.has_applied(object)) {
+            return Ok(None);
+        }
+        if status.hooks.is_none() {
+            status.start(HookEvent::PostUpgrade, new_run());
+            status.webhook_uids = None;
+        }
+        if status.webhook_uids.is_none() {
+            status.webhook_uids.clone_from(&uids);
+        }
+        let is_outdated = status.webhook_uids != uids;
+        let pending = self.run_hooks(inputs, &release.hooks, gate).await?;
+        if pending.is_none() && is_outdated {
+            self.waker.wake();
+            return Ok(Some(Blocker::new(Reason::Progressing, "about to run the post-upgrade hooks")));
+        }
+        Ok(pending)
+    }
+
+    /// Returns what the removal of the objects has to wait for.
+    pub(super) async fn run_pre_delete_hooks(
+        &mut self,
+        inputs: Inputs<'_>,
+        policy: RemovalPolicy,
+    ) -> Result<Option<Blocker>, Error> {
+        let Some(status) = &self.record.release else { return Ok(None) };
+        let has_begun = status.is_being_deleted();
+        // Until it has applied the chart's objects, the release on the cluster may be somebody else's.
+        let is_ours = status.applied && self.engine.inventory().has_sent();
+        if policy.keep_all.is_some() || !(has_begun || is_ours) {
+            self.record.release = None;
+            return Ok(None);
+        }
+        let Leaving { hooks, since, .. } = match self.delete_hooks(inputs).await? {
+            Ok(found) => found,
+            Err(blocker) => return Ok(Some(Blocker::new(Reason::Deleting, blocker.message))),
+        };
+        if !has_begun && !hooks.is_empty() {
+            // A delete hook may destroy the data of workloads that another manifest is about to take over.
+            let is_due = inputs.alarm.is_due_or_set(since + policy.grace);
+            let lasts = is_due.then(|| self.engine.has_lasting_workload(inputs.session.cluster())).flatten();
+            if lasts.is_none() || !self.is_goal_current(inputs).await? {
+                return Ok(Some(Blocker::new(Reason::Deleting, "about to run the delete hooks")));
+            }
+            if lasts == Some(true) {
+                let target = Key::of(inputs.target).name;
+                let message = format!(
+                    "target {target}: the delete hooks do not run, because workloads of the chart stay"
+                );
+                self.context.events.publish(&*inputs.resolved.manifest, Reason::Kept, &message);
+                self.record.release = None;
+                return Ok(None);
+            }
+            self.record.release.iter_mut().for_each(|status| status.start(HookEvent::PreDelete, new_run()));
+            let state = &mut self.chart_state().hooks;
+            *state = HookState { leaving: state.leaving.take(), ..HookState::default() };
+        }
+        if self.hook_event() != Some(HookEvent::PreDelete) {
+            return Ok(None);
+        }
+        let pending = self.run_hooks(inputs, &hooks, None).await?;
+        // Once objects are gone, a restart must not run these hooks again.
+        if pending.is_none() && !self.record.is_release_stored() {
+            self.record
+                .save(self.engine.inventory(), Blocker::new(Reason::Deleting, "cleaning up").into())
+                .await?;
+        }
+        Ok(pending)
+    }
+
+    /// Ends the release if its objects are gone. Returns what that has to wait for.
+    pub(super) async fn run_post_delete_hooks(
+        &mut self,
+        inputs: Inputs<'_>,
+    ) -> Result<Option<Blocker>, Error> {
+        if self.engine.inventory().has_sent() {
+            return Ok(None);
+        }
+        let leaving = self.chart.as_ref().and_then(|state| state.hooks.leaving.clone());
+        if let Some(Leaving { hooks, .. }) =
+            leaving.filter(|_| self.hook_event() == Some(HookEvent::PostDelete))
+            && let Some(blocker) = self.run_hooks(inputs, &hooks, None).await?
+        {
+            return Ok(Some(blocker));
+        }
+        (self.record.release, self.chart) = (None, None);
+        Ok(None)
+    }
+
+    /// They come from the stored render, so they need neither Helm nor the registry.
+    async fn delete_hooks(&mut self, inputs: Inputs<'_>) -> Result<Result<Leaving, Blocker>, Error> {
+        let Inputs { resolved, target, session, alarm } = inputs;
+        let generation = resolved.manifest.metadata.generation;
+        let since = match &self.chart_state().hooks.leaving {
+            Some(leaving) if leaving.generation == generation => return Ok(Ok(leaving.clone())),
+            Some(leaving) => leaving.since,
+            None => Instant::now(),
+        };
+        let content = self.substitute(resolved, target, Some(session), alarm).await.ok();
+        let _turn = LOADING.acquire(Key::of(&*resolved.manifest), 1).await;
+        let mut hooks = Vec::new();
+        if let Some(stored) = self.load_render(inputs, "its delete hooks do not run").await?
+            && let Some(ReleaseStatus { release, .. }) = &self.record.release
+        {
+            let default_namespace = release.split('/').next().map(str::to_owned);
+            let spec = ManagedManifestSpec { default_namespace, ..resolved.manifest.spec.clone() };
+            let (chart, key) =
+                (content.and_then(|(_, content)| content.chart), self.context.digest_key.clone());
+            match run_blocking(move || render::delete_hooks(&stored.render, &spec, chart.as_deref(), &key))
+                .await
+            {
+                Ok(found) => hooks = found,
+                Err(blocker) => return Ok(Err(blocker)),
+            }
+        }
+        let state = &mut self.chart_state().hooks;
+        state.retry_now();
+        Ok(Ok(state.leaving.insert(Leaving { since, hooks: hooks.into(), generation }).clone()))
+    }
+
+    /// Goes on with the current event. Returns `None` when that is finished, and otherwise what it waits for.
+    /// While `gate` holds back a newer revision, the status goes on naming that.
+    pub(super) async fn run_hooks(
+        &mut self,
+        inputs: Inputs<'_>,
+        all: &[Hook],
+        gate: Option<&Blocker>,
+    ) -> Result<Option<Blocker>, Error> {
+        let Some(HookProgress { event, run, step: done }) =
+            self.record.release.as_ref().and_then(|status| status.hooks.clone())
+        else {
+            return Ok(None);
+        };
+        let failure = self.chart_state().hooks.failure.clone();
+        if let Some((blocker, _)) =
+            failure.as_ref().filter(|(_, retry_at)| !inputs.alarm.is_due_or_set(*retry_at))
+        {
+            return Ok(Some(blocker.clone()));
+        }
+        let steps = hooks::steps(all, event);
+        for (index, &step) in (0..).zip(&steps).skip(done as usize) {
+            // A retry is no reason to stop reporting the failure.
+            let describe = |blocker: Blocker| match &failure {
+                Some((failure, _)) if !blocker.reason.is_fault() => failure.clone(),
+                _ => about(event, step, blocker),
+            };
+            self.set_progress(HookProgress { event, run: run.clone(), step: index });
+            if !self.record.is_release_stored() {
+                let running = || describe(Blocker::new(Reason::Progressing, "it is running"));
+                self.record
+                    .save(self.engine.inventory(), gate.cloned().unwrap_or_else(running).into())
+                    .await?;
+            }
+            let state = &mut self.chart.get_or_insert_default().hooks;
+            let runner = state.runner.get_or_insert_with(|| Box::new(self.engine.hook_runner()));
+            let cause = match runner.advance(inputs.session, step, &run, inputs.alarm).await {
+                StepResult::Pending(blocker) => return Ok(Some(describe(blocker))),
+                StepResult::Done => None,
+                StepResult::Failed(cause) => Some(cause),
+            };
+            state.runner = None;
+            if let Some(cause) = cause {
+                let blocker = about(event, step, Blocker::new(Reason::HookFailed, cause));
+                self.start_over(inputs, event, &blocker, gate).await?;
+                for deletion in hooks::cleanup(&steps[..=index as usize]) {
+                    self.engine.hook_runner().advance(inputs.session, deletion, &run, inputs.alarm).await;
+                }
+                return Ok(Some(blocker));
+            }
+        }
+        let state = &mut self.chart_state().hooks;
+        *state = HookState { leaving: state.leaving.take(), ..HookState::default() };
+        self.record.release.iter_mut().for_each(|status| status.finish_event(new_run()));
+        // A render may have been put off for them.
+        if !steps.is_empty() {
+            self.waker.wake();
+        }
+        Ok(None)
+    }
+
+    /// The failed hook may need earlier ones that are about to be deleted, so the next run starts with the first.
+    async fn start_over(
+        &mut self,
+        inputs: Inputs<'_>,
+        event: HookEvent,
+        failure: &Blocker,
+        gate: Option<&Blocker>,
+    ) -> Result<(), Error> {
+        let state = &mut self.chart_state().hooks;
+        let retry_at = state.backoff.next_try(RetryPolicy::Costly);
+        inputs.alarm.set(retry_at);
+        state.failure = Some((failure.clone(), retry_at));
+        self.set_progress(HookProgress { event, run: new_run(), step: 0 });
+        self.record.save(self.engine.inventory(), gate.unwrap_or(failure).clone().into()).await
+    }
+
+    fn set_progress(&mut self, progress: HookProgress) {
+        if let Some(status) = &mut self.record.release {
+            status.hooks = Some(progress);
+        }
+    }
+}
+
+/// Names the hook. Whatever is wrong with one is `HookFailed`, unless the manifest is being deleted.
+fn about(event: HookEvent, step: Step<'_>, blocker: Blocker) -> Blocker {
+    let reason = match blocker.reason {
+        _ if event.is_delete() => Reason::Deleting,
+        reason if reason.is_fault() => Reason::HookFailed,
+        reason => reason,
+    };
+    let id = &step.hook().object.id;
+    Blocker::new(reason, blocker.message).within(format!("{event} hook {} {}", id.kind, id.name))
+}
