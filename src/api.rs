@@ -12,6 +12,7 @@ pub mod delivery;
 pub mod helm;
 pub mod manifest;
 pub mod reference;
+pub mod remote;
 pub mod selector;
 pub mod target;
 

@@ -2,10 +2,12 @@
 
 mod crds;
 mod diff;
+mod downloads;
 mod files;
 mod management;
 mod output;
 mod release;
+mod renderer;
 mod run;
 mod status;
 mod validate;
@@ -44,6 +46,9 @@ enum Command {
     Validate(validate::Args),
     Wrap(wrap::Args),
     Run(run::Args),
+    Renderer(renderer::Args),
+    #[command(hide = true)]
+    Sandbox(renderer::SandboxArgs),
     Crds(crds::Args),
     Release(release::Args),
     /// Print a completion script for a shell
@@ -109,10 +114,12 @@ async fn execute(Cli { command, cluster }: Cli) -> Result<ExitCode, Error> {
     match command {
         Command::Wait(args) => return wait::run(args, &cluster).await,
         Command::Diff(args) => return diff::run(args, &cluster).await,
-        Command::Validate(args) => return validate::run(&args),
+        Command::Validate(args) => return validate::run(&args).await,
         Command::Status(args) => status::run(args, &cluster).await?,
         Command::Wrap(args) => wrap::run(&args, cluster.namespace.as_deref())?,
         Command::Run(args) => run::run(args, &cluster).await?,
+        Command::Renderer(args) => renderer::run(args).await?,
+        Command::Sandbox(args) => return Err(renderer::run_sandboxed(&args)),
         Command::Crds(args) => crds::run(&args)?,
         Command::Release(args) => release::run(&args, &cluster).await?,
         Command::Completions { shell } => {

@@ -14,6 +14,7 @@
 mod delivery;
 mod manifest;
 mod runtime;
+mod storage;
 mod target;
 
 use std::{sync::Arc, time::Duration};
@@ -23,18 +24,17 @@ use kube::Client;
 use tokio_util::task::AbortOnDropHandle;
 
 use self::{
-    manifest::{
-        resolve::ResolvedManifest,
-        revision_store::{self, RevisionStore},
-    },
+    manifest::resolve::ResolvedManifest,
     runtime::{
         digest_key, namespaces::ServedNamespaces, runner, sources::SourceReader, store::Store,
         watches::Watches,
     },
+    storage::Storage,
     target::connection::Connections,
 };
 pub use self::{
     runtime::{digest_key::stored_digest_key, leader::Election, sources::read_source, writes::set_finalizer},
+    storage::stored_render,
     target::stored_token,
 };
 use crate::{
@@ -42,6 +42,8 @@ use crate::{
     auth::Environment,
     cluster::{Fence, TransportOptions},
     credentials::Policy,
+    fetch::SourceHosts,
+    helm::Renderer,
     object::DigestKey,
     task::{Waker, WatchMap},
     telemetry::{Events, Metrics, logs::cause},
@@ -53,6 +55,8 @@ pub struct OperatorSettings {
     pub resync_interval: Duration,
     /// Empty for all.
     pub namespaces: Vec<String>,
+    pub renderer: Renderer,
+    pub source_hosts: SourceHosts,
 }
 
 impl OperatorSettings {
@@ -75,7 +79,8 @@ struct Context {
     /// By Delivery.
     substituted: WatchMap<Key, delivery::Substituted>,
     peer_indexes: delivery::PeerIndexes,
-    revisions: RevisionStore,
+    render_queues: delivery::RenderQueues,
+    storage: Storage,
     digest_key: DigestKey,
     transport_options: TransportOptions,
     events: Events,
@@ -137,12 +142,13 @@ pub async fn start(
     sources.watch(&mut watches);
     // The watches list in the background meanwhile.
     let digest_key = digest_key::load(&client).await;
-    let revisions = RevisionStore::open(client.clone(), &settings, digest_key.clone()).await;
+    let storage = Storage::open(&client, &settings).await;
     namespaces.settled().await;
 
     let context = Arc::new(Context {
         digest_key,
-        revisions,
+        storage,
+        render_queues: delivery::RenderQueues::default(),
         transport_options: TransportOptions { environment: Arc::new(Environment::of_process()), fence },
         client,
         settings,
@@ -159,7 +165,7 @@ pub async fn start(
         metrics,
     });
     let runners: [BoxFuture<'static, ()>; 4] = [
-        revision_store::delete_leftovers(context.clone()).boxed(),
+        storage::delete_leftovers(context.clone()).boxed(),
         runner::run::<target::Reconciler>(context.clone(), target_events).boxed(),
         runner::run::<manifest::Reconciler>(context.clone(), manifest_events).boxed(),
         runner::run::<delivery::Reconciler>(context, delivery_events).boxed(),

@@ -14,10 +14,12 @@
 //! The inventory is stored before the applies that it covers, so any step may be cancelled at any instant.
 
 mod apply;
+mod capabilities;
 mod change_set;
 mod converge;
 mod dry_run;
 mod health;
+mod hooks;
 mod kinds;
 mod object;
 mod remove;
@@ -30,8 +32,10 @@ mod wait_for;
 use std::{sync::Arc, time::Duration};
 
 pub use self::{
+    capabilities::CapabilityWatch,
     change_set::{Change, ChangeKind, ChangeSet, OverwrittenField, Preview},
     converge::Convergence,
+    hooks::{HookRunner, StepResult},
     session::Session,
     variables::TargetObjects,
     wait_for::WaitFor,
@@ -43,6 +47,7 @@ use crate::{
     object::{Live, Manager, ObjectId, live::Owner},
     plan::{
         claim::{self, ManagerState, Peer},
+        hooks::has_lasting_workload,
         inventory::Inventory,
         removal::RemovalPolicy,
         report::Findings,
@@ -106,6 +111,8 @@ pub struct Goal {
     pub objects: Arc<Objects>,
     /// False if a newer revision is waiting, in which case its requests to keep objects still hold.
     pub is_newest: bool,
+    /// These are only the objects that a chart's pre-hooks need. All others stay as they are for now.
+    pub is_partial: bool,
 }
 
 pub struct Engine {
@@ -131,6 +138,18 @@ impl Engine {
     /// Starts to wait for the objects in the revision's `waitFor`.
     pub fn wait_for(&self, session: Session, revision: Arc<Revision>) -> WaitFor {
         WaitFor::new(session, revision, self.applier.clone())
+    }
+
+    pub fn hook_runner(&self) -> HookRunner {
+        HookRunner::new(self.applier.clone())
+    }
+
+    /// Whether a workload in the inventory is to outlast this manifest. `None` while that depends on a manifest
+    /// whose objects are not known yet.
+    pub fn has_lasting_workload(&self, cluster: &Cluster) -> Option<bool> {
+        let Applier { peers, waker, .. } = &*self.applier;
+        let claim = |id: &ObjectId| claim::claim(id, [], peers.interested_in(cluster, id, waker));
+        has_lasting_workload(self.inventory.iter(), claim)
     }
 
     pub fn inventory(&self) -> &Inventory {

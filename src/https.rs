@@ -1,7 +1,12 @@
 //! The HTTP client for services other than API servers. It honours `HTTPS_PROXY` and `NO_PROXY`.
 
-use std::sync::{Arc, LazyLock};
+use std::{
+    io,
+    net::IpAddr,
+    sync::{Arc, LazyLock},
+};
 
+use futures::FutureExt;
 use http::Uri;
 use hyper_rustls::{HttpsConnector, HttpsConnectorBuilder, MaybeHttpsStream};
 use hyper_util::{
@@ -10,6 +15,7 @@ use hyper_util::{
             self,
             connect::{
                 HttpConnector,
+                dns::Name,
                 proxy::{SocksV5, Tunnel},
             },
         },
@@ -40,8 +46,10 @@ pub fn system_roots() -> Arc<RootCertStore> {
     ROOTS.clone()
 }
 
-pub fn client(roots: Arc<RootCertStore>) -> Result<Client, rustls::Error> {
-    let dialer = Dialer::new(tower::service_fn(dial));
+/// It does not connect to a name that resolves to an address for which `is_refused` holds. A proxy resolves
+/// names by itself.
+pub fn client(roots: Arc<RootCertStore>, is_refused: fn(IpAddr) -> bool) -> Result<Client, rustls::Error> {
+    let dialer = Dialer::new(tower::service_fn(move |server| dial(server, is_refused)));
     Ok(legacy::Client::builder(TokioExecutor::new()).build(with_tls(roots, dialer)?))
 }
 
@@ -56,9 +64,16 @@ fn with_tls<C>(roots: Arc<RootCertStore>, connector: C) -> Result<HttpsConnector
         .wrap_connector(connector))
 }
 
-async fn dial(server: Uri) -> Result<Stream, BoxError> {
+async fn dial(server: Uri, is_refused: fn(IpAddr) -> bool) -> Result<Stream, BoxError> {
     static PROXIES: LazyLock<Matcher> = LazyLock::new(Matcher::from_env);
-    let mut tcp = HttpConnector::new();
+    let resolve = move |name: Name| async move {
+        let addresses: Vec<_> = tokio::net::lookup_host((name.as_str(), 0)).await?.collect();
+        if addresses.iter().any(|address| is_refused(address.ip())) {
+            return Err(io::Error::other("its name resolves to a link-local or metadata address"));
+        }
+        Ok(addresses.into_iter())
+    };
+    let mut tcp = HttpConnector::new_with_resolver(tower::service_fn(move |name| resolve(name).boxed()));
     tcp.enforce_http(false);
     tcp.set_nodelay(true);
     // Plain HTTP is only spoken to services on the node, which a proxy cannot reach.

@@ -28,6 +28,8 @@ mod auth;
 mod cluster;
 mod connect;
 mod engine;
+mod fetch;
+mod helm;
 mod https;
 mod task;
 

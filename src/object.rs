@@ -22,8 +22,15 @@ pub use stage::Stage;
 /// On every delivered object. Its value is an [`Origin`].
 pub const MANAGED_LABEL: &str = "whenready.dev/managed";
 pub const DELETION_POLICY_ANNOTATION: &str = "whenready.dev/deletion-policy";
+const RESOURCE_POLICY_ANNOTATION: &str = "helm.sh/resource-policy";
 pub const SUBSTITUTE_ANNOTATION: &str = "whenready.dev/substitute";
 pub const RECREATE_ANNOTATION: &str = "whenready.dev/recreate";
+
+/// Whether the object is annotated `helm.sh/resource-policy: keep`, in any spelling that Helm accepts.
+pub fn has_keep_policy(object: &serde_json::Value) -> bool {
+    let policy = object["metadata"]["annotations"][RESOURCE_POLICY_ANNOTATION].as_str();
+    policy.is_some_and(|policy| policy.trim().eq_ignore_ascii_case("keep"))
+}
 
 /// An object's identity. The version is no part of it.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]

@@ -8,6 +8,7 @@
 //! | Does another manifest hold or want it? | [`claim`] |
 //! | Is an object that is no longer wanted pruned or kept? | [`removal`] |
 //! | What happens when a Delivery is deleted? | [`teardown`] |
+//! | Which Helm hook runs next, and what happens to its object? | [`hooks`] |
 //! | When is a failed request tried again? | [`retry`] |
 
 pub mod action;
@@ -15,6 +16,7 @@ pub mod apply;
 pub mod claim;
 pub mod dependencies;
 pub mod drift;
+pub mod hooks;
 pub mod ignore;
 pub mod inventory;
 pub mod ownership;

@@ -1,19 +1,26 @@
 //! From a ManagedManifest and its sources to the objects that it wants.
 //!
 //! ```text
-//! bytes ─text─▶ documents ─yaml─▶ JSON ─▶ List items ─substitute─▶ ─normalise─▶ Desired
+//! bytes ─text─▶ documents ─yaml─▶ JSON ─▶ List items ─substitute─▶ ─patch─▶ ─normalise─▶ Desired
 //! ```
+//!
+//! A chart and its values go to Helm instead, and `release.rs` takes the output through the last two steps.
 //!
 //! Reading is all or nothing: a manifest that is only partly understood would prune the rest.
 //! No error quotes a value, because any source may be a Secret.
 
+pub mod artifact;
+pub mod chart;
 mod id_patterns;
 mod normalise;
 mod objects;
+mod patch;
 mod placeholder;
+mod release;
 pub mod revision;
 mod scalar;
 pub mod source;
+pub mod stored;
 pub mod substitute;
 pub mod text;
 pub mod yaml;
@@ -26,15 +33,22 @@ use std::{
 
 use serde_json::{Value, value::RawValue};
 
-use self::source::SourceData;
+use self::{
+    artifact::{Artifact, Artifacts},
+    chart::ChartTemplate,
+    patch::Patches,
+    source::SourceData,
+};
 pub use self::{
     objects::{Objects, Template, require_same},
-    revision::Revision,
+    release::{Release, delete_hooks},
+    revision::{Revision, TargetContent},
 };
 use crate::{
     api::{
-        Blocker, Reason,
+        Blocker, Key, Reason,
         manifest::{ManagedManifestSpec, ObjectRef, Source, SourceKind, VariableSource},
+        remote::Remote,
     },
     object::{DigestKey, ObjectId},
 };
@@ -43,13 +57,23 @@ use crate::{
 pub const MAX_BYTES: usize = 32 << 20;
 pub const MAX_DEPTH: usize = 100;
 /// No API server takes a larger request.
-const MAX_OBJECT_BYTES: usize = 3 << 20;
+pub const MAX_OBJECT_BYTES: usize = 3 << 20;
 
 const TOO_LARGE: &str = "the manifest is larger than 32 MiB after decompression and alias expansion";
 const TOO_DEEP: &str = "nested deeper than 100 levels";
 
 /// The ConfigMaps and Secrets of a manifest that exist.
 pub type Sources = BTreeMap<(SourceKind, String), SourceData>;
+
+/// Where an object comes from, as far as that changes how it is treated.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Provenance {
+    Plain,
+    /// Nothing that might quote it may be shown.
+    Secret,
+    /// Somebody else wrote it, so what looks like a placeholder is only text.
+    Fetched,
+}
 
 /// Where an object or a mistake is, as in `ConfigMap crds, key all.yaml, document 3, line 120`.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -68,7 +92,7 @@ pub enum LocationRoot {
     Field(Arc<str>),
     /// One key of a ConfigMap or a Secret.
     SourceKey { kind: SourceKind, name: Arc<str>, key: Arc<str> },
-    /// A file that was given on the command line.
+    /// A file that was given on the command line, was downloaded, or is part of a chart.
     File(Arc<str>),
 }
 
@@ -159,21 +183,35 @@ impl From<Problem> for Blocker {
     }
 }
 
-pub fn read(spec: &ManagedManifestSpec, sources: &Sources, key: &DigestKey) -> Result<Template, Problem> {
-    let mut template = Template::default();
-    let mut reader =
-        Reader::new(|object, place: &Location, sensitive| template.add(object, spec, key, place, sensitive));
+pub fn read(
+    manifest: &Key,
+    spec: &ManagedManifestSpec,
+    sources: &Sources,
+    artifacts: &Artifacts,
+    key: &DigestKey,
+) -> Result<Template, Problem> {
+    let mut template = Template::with_patches(Patches::read(spec)?);
+    let mut reader = Reader::new(|object, place: &Location, provenance| {
+        template.add(object, spec, key, place, provenance)
+    });
     for (index, inline) in spec.manifests.iter().flatten().enumerate() {
-        reader.document(inline.0.get(), &Location::field(format!("spec.manifests[{index}]")), false)?;
+        reader.document(
+            inline.0.get(),
+            &Location::field(format!("spec.manifests[{index}]")),
+            Provenance::Plain,
+        )?;
     }
     if let Some(yaml) = &spec.yaml {
-        reader.text(yaml, &Location::field("spec.yaml"), false)?;
+        reader.text(yaml, &Location::field("spec.yaml"), Provenance::Plain)?;
     }
     for source in &spec.manifests_from {
-        reader.source(source, sources)?;
+        match source.remote() {
+            Some(remote) => reader.download(source, &remote, downloaded(artifacts, &remote)?)?,
+            None => reader.source(source, sources)?,
+        }
     }
     // Text that came out empty is far more often a failed template than a wish to delete everything.
-    if reader.seen == 0 && spec.manifests.is_none() {
+    if reader.seen == 0 && spec.manifests.is_none() && (spec.helm.is_none() || spec.yaml.is_some()) {
         let message = "spec.yaml holds no objects; to deliver nothing, set manifests: []";
         return Err(Problem::about(Location::field("spec"), Blocker::new(Reason::WaitingForSource, message)));
     }
@@ -185,7 +223,15 @@ pub fn read(spec: &ManagedManifestSpec, sources: &Sources, key: &DigestKey) -> R
             return Err(Blocker::new(Reason::WaitingForSource, format!("{kind} {name} {state}")).into());
         }
     }
+    if let Some(helm) = &spec.helm {
+        template.set_chart(ChartTemplate::read(manifest, spec, helm, sources, artifacts)?);
+    }
     Ok(template)
+}
+
+fn downloaded<'a>(artifacts: &'a Artifacts, remote: &Remote) -> Result<&'a Artifact, Blocker> {
+    let message = || format!("{} is not downloaded yet", remote.address);
+    artifacts.get(remote).ok_or_else(|| Blocker::new(Reason::WaitingForSource, message()))
 }
 
 /// Visits the objects of a file as they are written, each with its location.
@@ -195,7 +241,7 @@ pub fn for_each_object(
     mut visit: impl FnMut(Value, &Location) -> Result<(), Problem>,
 ) -> Result<(), Problem> {
     let file = LocationRoot::File(name.into()).into();
-    Reader::new(|object, place: &Location, _| visit(object, place)).text(text, &file, false)
+    Reader::new(|object, place: &Location, _| visit(object, place)).text(text, &file, Provenance::Plain)
 }
 
 /// The objects of `waitFor`, each with its version.
@@ -209,21 +255,24 @@ pub fn awaited(spec: &ManagedManifestSpec) -> Result<Vec<(ObjectId, String)>, Pr
 }
 
 struct Reader<F> {
-    /// Gets each object, its location, and whether it comes from a Secret.
+    /// Gets each object, its location, and where it comes from.
     visit: F,
     bytes_left: usize,
     /// Objects read so far, repeats included.
     seen: usize,
 }
 
-impl<F: FnMut(Value, &Location, bool) -> Result<(), Problem>> Reader<F> {
+impl<F: FnMut(Value, &Location, Provenance) -> Result<(), Problem>> Reader<F> {
     fn new(visit: F) -> Self {
         Self { visit, bytes_left: MAX_BYTES, seen: 0 }
     }
 
     fn source(&mut self, source: &Source, sources: &Sources) -> Result<(), Problem> {
         let Some((kind, reference)) = source.reference() else {
-            return Err(Blocker::invalid("each of spec.manifestsFrom needs configMapRef or secretRef").into());
+            return Err(Blocker::invalid(
+                "each of spec.manifestsFrom needs configMapRef, secretRef, url or oci",
+            )
+            .into());
         };
         let name = format!("{kind} {}", reference.name);
         let waiting = |state: &str| Blocker::new(Reason::WaitingForSource, format!("{name} {state}"));
@@ -240,17 +289,41 @@ impl<F: FnMut(Value, &Location, bool) -> Result<(), Problem>> Reader<F> {
             });
             let text =
                 text::decode(bytes, self.bytes_left).map_err(|error| Problem::invalid(&place, error))?;
-            self.text(&text, &place, kind == SourceKind::Secret)?;
+            self.text(
+                &text,
+                &place,
+                if kind == SourceKind::Secret { Provenance::Secret } else { Provenance::Plain },
+            )?;
         }
         if self.seen == seen_before { Err(waiting("holds no objects").into()) } else { Ok(()) }
     }
 
-    fn text(&mut self, text: &str, place: &Location, sensitive: bool) -> Result<(), Problem> {
+    fn download(&mut self, source: &Source, remote: &Remote, artifact: &Artifact) -> Result<(), Problem> {
+        let address = &remote.address;
+        let failed = |cause: &str| Blocker::new(Reason::FetchFailed, cause).within(address);
+        let files = match &source.oci {
+            Some(oci) => {
+                artifact.files(oci.path.as_deref().unwrap_or_default()).map_err(|cause| failed(&cause))?
+            }
+            None => [(String::new(), artifact.bytes.to_vec())].into(),
+        };
+        let seen_before = self.seen;
+        for (path, bytes) in files {
+            let name = if path.is_empty() { address.to_string() } else { format!("{address}, file {path}") };
+            let place = LocationRoot::File(name.into()).into();
+            let text =
+                text::decode(&bytes, self.bytes_left).map_err(|error| Problem::invalid(&place, error))?;
+            self.text(&text, &place, Provenance::Fetched)?;
+        }
+        if self.seen == seen_before { Err(failed("it holds no objects at this path").into()) } else { Ok(()) }
+    }
+
+    fn text(&mut self, text: &str, place: &Location, provenance: Provenance) -> Result<(), Problem> {
         let limit = self.bytes_left;
         for (number, document) in (1..).zip(text::documents(text, limit)) {
             let at = |line| Location { position: Some(Position { document: number, line }), ..place.clone() };
             let document = document.map_err(|error| Problem::invalid(&at(error.line), &error))?;
-            self.document(&document.json, &at(document.line), sensitive)?;
+            self.document(&document.json, &at(document.line), provenance)?;
         }
         // Comments and blank lines count too, or many sources of them would cost without bound.
         self.bytes_left = self.bytes_left.min(limit.saturating_sub(text.len()));
@@ -258,14 +331,14 @@ impl<F: FnMut(Value, &Location, bool) -> Result<(), Problem>> Reader<F> {
     }
 
     /// One object, or a list of them.
-    fn document(&mut self, json: &str, place: &Location, sensitive: bool) -> Result<(), Problem> {
+    fn document(&mut self, json: &str, place: &Location, provenance: Provenance) -> Result<(), Problem> {
         self.bytes_left =
             self.bytes_left.checked_sub(json.len()).ok_or_else(|| Problem::invalid(place, TOO_LARGE))?;
         let fields: HashMap<String, &RawValue> = serde_json::from_str(json)
             .map_err(|_| Problem::invalid(place, "expected an object with apiVersion, kind and metadata"))?;
         // kubectl takes anything with `items` for a list.
         let Some(items) = fields.get("items") else {
-            return self.object(parse(json, place)?, place, sensitive);
+            return self.object(parse(json, place)?, place, provenance);
         };
         let items: Option<Vec<&RawValue>> =
             serde_json::from_str(items.get()).map_err(|_| Problem::invalid(place, "items must be a list"))?;
@@ -279,14 +352,14 @@ impl<F: FnMut(Value, &Location, bool) -> Result<(), Problem>> Reader<F> {
                 object["kind"] = item_kind.clone().into();
                 object["apiVersion"] = text_of("apiVersion").into();
             }
-            self.object(object, &place, sensitive)?;
+            self.object(object, &place, provenance)?;
         }
         Ok(())
     }
 
-    fn object(&mut self, object: Value, place: &Location, sensitive: bool) -> Result<(), Problem> {
+    fn object(&mut self, object: Value, place: &Location, provenance: Provenance) -> Result<(), Problem> {
         self.seen += 1;
-        (self.visit)(object, place, sensitive)
+        (self.visit)(object, place, provenance)
     }
 }
 

@@ -6,7 +6,7 @@ use kube::{CustomResource, KubeSchema};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Key, NAME_PATTERN, condition::Condition};
+use super::{Key, NAME_PATTERN, condition::Condition, helm::ReleaseStatus};
 
 /// The manifest and the target.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, CustomResource, KubeSchema)]
@@ -44,6 +44,15 @@ impl Delivery {
         Key::of(self).sibling(&self.spec.target_name)
     }
 
+    pub fn release(&self) -> Option<&ReleaseStatus> {
+        self.status.as_ref()?.helm.as_ref()
+    }
+
+    /// Whether there is anything to remove from the target, or a delete hook may still have to run.
+    pub fn has_objects(&self) -> bool {
+        !self.inventory().is_empty() || self.release().is_some()
+    }
+
     pub fn inventory(&self) -> &[String] {
         self.status.as_ref().map_or(&[], |status| &status.inventory)
     }
@@ -77,6 +86,9 @@ pub struct DeliveryStatus {
     /// A digest of the `whenready.dev/reconcile` annotations last acted on.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub last_reconcile_request: Option<String>,
+    /// How far the release of the manifest's chart is.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub helm: Option<ReleaseStatus>,
     /// One line for each object that whenready has sent, or is about to send, to the target.
     // Strings, because the API server writes them five times faster than objects.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
@@ -94,6 +106,7 @@ impl DeliveryStatus {
             not_ready: self.not_ready.clone(),
             cluster_id: self.cluster_id.clone(),
             last_reconcile_request: self.last_reconcile_request.clone(),
+            helm: self.helm.clone(),
             inventory: Vec::new(),
         }
     }

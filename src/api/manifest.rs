@@ -8,8 +8,8 @@ use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
 use super::{
-    DATA_KEY_PATTERN, DURATION_PATTERN, NAME_PATTERN, NAMESPACE_PATTERN, condition::Condition, duration_or,
-    selector::Selector,
+    DATA_KEY_PATTERN, DURATION_PATTERN, NAME_PATTERN, NAMESPACE_PATTERN, SHA256_PATTERN,
+    condition::Condition, duration_or, helm::HelmSpec, selector::Selector,
 };
 
 const DEFAULT_DELETION_TIMEOUT: Duration = Duration::from_mins(2);
@@ -27,10 +27,20 @@ const DEFAULT_DELETION_TIMEOUT: Duration = Duration::from_mins(2);
     status = "ManagedManifestStatus",
     doc = "Objects to apply to a cluster as soon as it can take them, and to keep there.",
     printcolumn(name = "Target", type_ = "string", json_path = ".spec.targetRef.name"),
-    printcolumn(name = "Targets", type_ = "integer", json_path = ".status.targets.total")
+    printcolumn(name = "Targets", type_ = "integer", json_path = ".status.targets.total"),
+    printcolumn(
+        name = "Chart",
+        type_ = "string",
+        json_path = ".status.sources[?(@.kind==\"HelmChart\")].name"
+    ),
+    printcolumn(
+        name = "Version",
+        type_ = "string",
+        json_path = ".status.sources[?(@.kind==\"HelmChart\")].version"
+    )
 )]
-#[x_kube(validation = Rule::new("has(self.manifests) || has(self.yaml) || has(self.manifestsFrom)")
-    .message("set manifests, yaml or manifestsFrom; to deliver nothing, set manifests: []"))]
+#[x_kube(validation = Rule::new("has(self.manifests) || has(self.yaml) || has(self.manifestsFrom) || has(self.helm)")
+    .message("set helm, manifests, yaml or manifestsFrom; to deliver nothing, set manifests: []"))]
 #[x_kube(validation = Rule::new("has(self.targetRef) != has(self.targetSelector)")
     .message("set exactly one of targetRef and targetSelector"))]
 #[serde(rename_all = "camelCase")]
@@ -41,17 +51,25 @@ pub struct ManagedManifestSpec {
     /// Instead of `targetRef`: all ClusterTargets in this namespace whose labels match. `{}` matches all.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub target_selector: Option<Selector>,
+    /// A Helm chart. Its objects are delivered together with those of the other fields.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub helm: Option<Box<HelmSpec>>,
     /// Objects, written inline.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub manifests: Option<Vec<InlineObject>>,
     /// Objects as multi-document YAML or JSON text, read as `kubectl apply -f` reads it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub yaml: Option<String>,
-    /// ConfigMaps and Secrets, in this namespace, that hold such text, plain or gzipped. While one
-    /// is missing or empty, nothing changes on the target.
+    /// ConfigMaps and Secrets in this namespace, URLs and OCI artifacts that hold such text, plain or
+    /// gzipped. While one is missing or empty, nothing changes on the target.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 256))]
     pub manifests_from: Vec<Source>,
+    /// Edits of any of the manifest's objects, made in order before they are applied. A patch that
+    /// matches no object is an error.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 64))]
+    pub patches: Vec<Patch>,
     /// The namespace for namespaced objects that name none. Default: `default`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(length(max = 63), pattern(NAMESPACE_PATTERN))]
@@ -127,14 +145,12 @@ impl ManagedManifestSpec {
         }
     }
 
-    /// The ConfigMaps and Secrets that it reads in its own namespace.
+    /// The ConfigMaps and Secrets in its own namespace that make up its content.
     pub fn sources(&self) -> Vec<(SourceKind, &String)> {
-        let manifests = self
-            .manifests_from
-            .iter()
-            .filter_map(Source::reference)
-            .map(|(kind, source)| (kind, &source.name));
-        manifests.chain(self.variables_from.iter().filter_map(VariableSource::reference)).collect()
+        let manifests = self.manifests_from.iter().filter_map(Source::reference);
+        let keyed = manifests.chain(self.helm.iter().flat_map(|helm| helm.references()));
+        let keyed = keyed.map(|(kind, source)| (kind, &source.name));
+        keyed.chain(self.variables_from.iter().filter_map(VariableSource::reference)).collect()
     }
 
     pub fn target_config_maps(&self) -> impl Iterator<Item = &TargetConfigMapRef> {
@@ -173,8 +189,11 @@ pub struct NameRef {
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize, KubeSchema)]
-#[x_kube(validation = Rule::new("has(self.configMapRef) != has(self.secretRef)")
-    .message("set exactly one of configMapRef and secretRef"))]
+#[x_kube(validation = Rule::new("[has(self.configMapRef), has(self.secretRef), has(self.url), has(self.oci)].exists_one(x, x)")
+    .message("set exactly one of configMapRef, secretRef, url and oci"))]
+#[x_kube(validation = Rule::new("!has(self.url) || has(self.sha256)").message("url needs sha256"))]
+#[x_kube(validation = Rule::new("!has(self.credentialsRef) || has(self.url) || has(self.oci)")
+    .message("credentialsRef is only for url and oci"))]
 #[serde(rename_all = "camelCase")]
 pub struct Source {
     /// A ConfigMap. Both `data` and `binaryData` are read.
@@ -183,11 +202,64 @@ pub struct Source {
     /// A Secret. Errors about its objects are reduced to reason and field path.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub secret_ref: Option<KeyRef>,
-    /// Wait until the stored bytes have this SHA-256, which makes a change across several sources
-    /// atomic. Without `key`, it covers all values, joined in key order.
+    /// A file at an `https://` address. It needs `sha256`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    #[schemars(pattern("^[0-9a-fA-F]{64}$"))]
+    #[schemars(length(max = 2048), pattern("^https://[^ ]+$"))]
+    pub url: Option<String>,
+    /// An artifact in an OCI registry, as `flux push artifact` writes it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub oci: Option<OciSource>,
+    /// For `url` and `oci`: a Secret in this namespace, with the same keys as `helm.secretRef`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub credentials_ref: Option<NameRef>,
+    /// Wait until the stored bytes have this SHA-256, which makes a change across several sources
+    /// atomic. Without `key`, it covers all values, joined in key order. For `oci`, it covers the layer.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(pattern(SHA256_PATTERN))]
     pub sha256: Option<String>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct OciSource {
+    /// `oci://HOST/NAME:TAG` or `oci://HOST/NAME@sha256:…`. A tag is resolved again every 10 minutes.
+    #[serde(rename = "ref")]
+    #[schemars(length(max = 2048), pattern("^oci://[^ ]+$"))]
+    pub reference: String,
+    /// A file in the artifact, or a folder whose `.yaml`, `.yml` and `.json` files are read at any depth.
+    /// Default: all of it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(length(max = 1024))]
+    pub path: Option<String>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct Patch {
+    /// The objects to edit. `{}` matches all.
+    pub target: PatchTarget,
+    /// A JSON Patch, which is a list, or a JSON merge patch, which is a map. Either may be given as YAML
+    /// text, which keeps a `null` from being dropped by kubectl, Helm or Terraform.
+    #[schemars(schema_with = "any_value")]
+    pub patch: Box<RawValue>,
+}
+
+fn any_value(_: &mut SchemaGenerator) -> Schema {
+    json_schema!({"x-kubernetes-preserve-unknown-fields": true})
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct PatchTarget {
+    /// The API group, with `""` for the core group. Default: any.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub group: Option<String>,
+    /// The kind. Default: any.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub kind: Option<String>,
+    /// The object's name. Default: any.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub name: Option<String>,
+    /// The object's namespace. Default: any.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub namespace: Option<String>,
 }
 
 impl Source {
@@ -237,7 +309,7 @@ pub struct KeyRef {
     /// Its name.
     #[schemars(length(max = 253), pattern(NAME_PATTERN))]
     pub name: String,
-    /// The key to read. Default: all keys, sorted.
+    /// The key to read. Default: `values.yaml` for values, and otherwise all keys, sorted.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(length(max = 253), pattern(DATA_KEY_PATTERN))]
     pub key: Option<String>,
@@ -336,9 +408,9 @@ pub struct ManagedManifestStatus {
     /// The `metadata.generation` that this status refers to. -1 until the operator has looked.
     #[serde(default)]
     pub observed_generation: i64,
-    /// The versions of the ConfigMaps and Secrets that this status refers to.
+    /// The versions of the chart and the other sources that this status refers to.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub sources: Vec<SourceVersion>,
+    pub sources: Vec<SourceStatus>,
     /// How far the targets are.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub targets: Option<TargetCounts>,
@@ -347,7 +419,7 @@ pub struct ManagedManifestStatus {
     pub not_ready: Vec<TargetState>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub enum SourceKind {
     ConfigMap,
     Secret,
@@ -359,15 +431,62 @@ impl std::fmt::Display for SourceKind {
     }
 }
 
+/// A ConfigMap or a Secret, as it was read.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct SourceVersion {
+    pub kind: SourceKind,
+    pub name: String,
+    pub resource_version: String,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub enum SourceType {
+    ConfigMap,
+    Secret,
+    HelmChart,
+    #[serde(rename = "URL")]
+    Url,
+    #[serde(rename = "OCI")]
+    Oci,
+}
+
+impl From<SourceKind> for SourceType {
+    fn from(kind: SourceKind) -> Self {
+        match kind {
+            SourceKind::ConfigMap => Self::ConfigMap,
+            SourceKind::Secret => Self::Secret,
+        }
+    }
+}
+
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
-pub struct SourceVersion {
+pub struct SourceStatus {
     /// The source's kind.
-    pub kind: SourceKind,
-    /// Its name.
+    pub kind: SourceType,
+    /// Its name or its address.
     pub name: String,
-    /// Its `metadata.resourceVersion` when it was read.
-    pub resource_version: String,
+    /// For a ConfigMap or a Secret: its `metadata.resourceVersion` when it was read.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub resource_version: Option<String>,
+    /// For a chart: its version.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub version: Option<String>,
+    /// For a download: the SHA-256 of its bytes, as `sha256:…`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub digest: Option<String>,
+}
+
+impl From<&SourceVersion> for SourceStatus {
+    fn from(source: &SourceVersion) -> Self {
+        Self {
+            kind: source.kind.into(),
+            name: source.name.clone(),
+            resource_version: Some(source.resource_version.clone()),
+            version: None,
+            digest: None,
+        }
+    }
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]

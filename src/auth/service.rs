@@ -83,7 +83,7 @@ pub(super) fn post_form(uri: impl TryInto<Uri, Error: Into<http::Error>>) -> Bui
 /// response may quote the credentials in the request.
 pub(super) async fn exchange(service: &str, request: Builder, body: String) -> Result<SecretText, Blocker> {
     let exchange = async {
-        let client = https::client(https::system_roots())?;
+        let client = https::client(https::system_roots(), |_| false)?;
         let (head, body) = client.request(request.body(Body::from(body.into_bytes()))?).await?.into_parts();
         Ok::<_, BoxError>((head.status, Limited::new(body, MAX_RESPONSE_BYTES).collect().await?.to_bytes()))
     };

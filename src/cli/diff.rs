@@ -5,6 +5,7 @@
 //! (inputs.rs)                          (deliveries.rs)                (simulate.rs) (print.rs)
 //! ```
 
+mod chart;
 mod deliveries;
 mod inputs;
 mod print;
@@ -18,13 +19,14 @@ use self::{
     inputs::ProposedState,
     print::Printer,
 };
-use super::{Error, dns_label, files, management, validate::schema::Schemas};
+use super::{Error, dns_label, files, management, renderer::HelmArgs, validate::schema::Schemas};
 use crate::api::Blocker;
 
 /// Show what each target would create, change and prune, by server dry run
 ///
 /// Sources and ClusterTargets among the files stand in for those in the cluster. It signs in to the
-/// targets from here, with their Secrets. Exits with 0 for no differences, 1 for some, and 2 for an error.
+/// targets, and downloads and renders charts, from here.
+/// Exits with 0 for no differences, 1 for some, and 2 for an error.
 #[derive(clap::Args)]
 pub struct Args {
     #[command(flatten)]
@@ -35,9 +37,11 @@ pub struct Args {
     /// For targets that use the operator's cloud identity, use the one in this environment
     #[arg(long)]
     use_own_cloud_identity: bool,
-    /// Where the operator keeps its digest key and the tokens of auth.serviceAccount
+    /// Where the operator keeps its digest key, its renders of charts and the tokens of auth.serviceAccount
     #[arg(long, value_name = "NAMESPACE", default_value = "whenready", value_parser = dns_label)]
     operator_namespace: String,
+    #[command(flatten)]
+    helm: HelmArgs,
 }
 
 pub async fn run(args: Args, cluster: &management::Connector) -> Result<ExitCode, Error> {
@@ -57,6 +61,7 @@ pub async fn run(args: Args, cluster: &management::Connector) -> Result<ExitCode
         match outcome {
             Section::Suspended => Printer::note(&subject, "suspended, so nothing changes")?,
             Section::Warning(message) => Printer::note(&subject, &format!("warning: {message}"))?,
+            Section::Hooks(hooks) => printer.hooks(&subject, &hooks)?,
             Section::Blocked(blocker) => printer.blocker(&subject, &blocker)?,
             Section::DryRun(index) => match std::mem::replace(&mut changes[index], Ok(Vec::new())) {
                 Ok(changes) => printer.changes(&subject, &dry_runs[index].manager, changes)?,

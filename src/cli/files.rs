@@ -11,7 +11,10 @@ use serde_json::Value;
 
 use super::Error;
 use crate::{
-    api::{Blocker, Key, manifest::SourceKind},
+    api::{
+        Blocker, Key,
+        manifest::{ManagedManifestSpec, SourceKind},
+    },
     render::{self, Location, MAX_BYTES, source::SourceData, text},
 };
 
@@ -144,12 +147,12 @@ impl Found {
     pub fn resource<K: kube::Resource<DynamicType = ()> + DeserializeOwned>(
         &self,
     ) -> Option<Result<K, Blocker>> {
-        // An API server reads a null as "not set", except inside the objects to deliver.
+        // An API server reads a null as "not set", except inside objects, values and patches.
         fn drop_nulls(value: &mut Value) {
             if let Value::Object(map) = value {
                 map.retain(|_, child| !child.is_null());
                 map.iter_mut()
-                    .filter(|(name, _)| *name != "manifests")
+                    .filter(|(name, _)| !["manifests", "values", "patch"].contains(&name.as_str()))
                     .for_each(|(_, child)| drop_nulls(child));
             } else if let Value::Array(list) = value {
                 list.iter_mut().for_each(drop_nulls);
@@ -174,4 +177,13 @@ pub fn source(all: &[Found], kind: SourceKind, key: &Key, default_namespace: &st
         .iter()
         .rfind(|found| found.is("v1", &kind.to_string()) && found.key(default_namespace) == *key)?;
     Some(SourceData::of_object(kind, &found.object))
+}
+
+/// A null removes one of a chart's defaults, but only if it reaches the operator.
+pub fn null_values_warning(spec: &ManagedManifestSpec) -> Option<&'static str> {
+    fn has_null(value: &Value) -> bool {
+        value.is_null() || value.as_object().is_some_and(|fields| fields.values().any(has_null))
+    }
+    let values = serde_json::from_str(spec.helm.as_ref()?.values.as_ref()?.0.get()).ok()?;
+    has_null(&values).then_some("spec.helm.values has a null, which `kubectl apply` drops; add --server-side, or move it to valuesFrom")
 }

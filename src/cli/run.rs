@@ -1,6 +1,6 @@
 //! `whenready run`
 
-use std::{collections::BTreeSet, sync::Arc, time::Duration};
+use std::{collections::BTreeSet, path::PathBuf, sync::Arc, time::Duration};
 
 use tokio::{
     net::TcpListener,
@@ -8,11 +8,13 @@ use tokio::{
 };
 use tracing::level_filters::LevelFilter;
 
-use super::{Error, dns_label, duration, management};
+use super::{Error, dns_label, duration, management, renderer::HelmArgs};
 use crate::{
     cluster::Fence,
     controller::{self, Election, OperatorSettings},
     credentials::{Caller, Policy},
+    fetch::SourceHosts,
+    helm::Renderer,
     object::Digest,
     task::Waker,
     telemetry::{Events, Metrics, logs, server},
@@ -46,6 +48,14 @@ pub struct Args {
     /// Honour credentials that ask to skip TLS verification
     #[arg(long, env = "WHENREADY_ALLOW_INSECURE_TLS")]
     allow_insecure_tls: bool,
+    /// The only hosts that charts and other sources may come from, as NAME, NAME:PORT or *.NAME. Default: all
+    #[arg(long, env = "WHENREADY_SOURCE_HOSTS", value_name = "A,B", value_delimiter = ',')]
+    source_hosts: Vec<String>,
+    #[command(flatten)]
+    helm: HelmArgs,
+    /// Instead of --helm: the socket of a `whenready renderer`
+    #[arg(long, env = "WHENREADY_RENDERER_SOCKET", value_name = "PATH")]
+    renderer_socket: Option<PathBuf>,
     /// The form of log lines
     #[arg(long, env = "WHENREADY_LOG_FORMAT", value_name = "FORMAT", default_value = "text")]
     log_format: logs::Format,
@@ -76,6 +86,8 @@ pub async fn run(args: Args, cluster: &management::Connector) -> Result<(), Erro
         },
         resync_interval: args.resync_interval.max(Duration::from_secs(1)),
         namespaces: args.namespaces.into_iter().collect::<BTreeSet<_>>().into_iter().collect(),
+        renderer: args.renderer_socket.map_or(Renderer::Child(args.helm.helm), Renderer::Socket),
+        source_hosts: SourceHosts(args.source_hosts),
     };
     let metrics = Arc::new(Metrics::default());
     let ready = Waker::default();

@@ -164,8 +164,8 @@ async fn changed_source(client: &Client, manifest: &ManagedManifest) -> Result<O
             .status
             .iter()
             .flat_map(|status| &status.sources)
-            .find(|source| source.kind == kind && source.name == *name);
-        if seen.map(|source| &source.resource_version) != version.as_ref() {
+            .find(|source| source.kind == kind.into() && source.name == *name);
+        if seen.and_then(|source| source.resource_version.as_ref()) != version.as_ref() {
             return Ok(Some(format!("{kind} {name}")));
         }
     }

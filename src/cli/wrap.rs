@@ -7,7 +7,8 @@ use flate2::{Compression, write::GzEncoder};
 use serde_json::{Value, json};
 
 use super::{
-    Error, dns_label, files,
+    Error, dns_label,
+    files::{self, Found},
     output::{print, yaml},
     resource_name,
 };
@@ -17,8 +18,9 @@ use crate::{
         condition::printable,
         manifest::{ManagedManifestSpec, SourceKind},
     },
+    chart::hook::{HOOK_ANNOTATION, HookRules},
     object::{DigestKey, digest::sha256_hex},
-    render::{MAX_BYTES, Template},
+    render::{MAX_BYTES, Provenance, Template},
 };
 
 /// Plain `kubectl apply` copies each object into an annotation, which holds 256 KiB.
@@ -46,8 +48,65 @@ pub struct Args {
     /// The namespace on the target for objects that name none
     #[arg(long, value_name = "NAMESPACE", value_parser = dns_label)]
     default_namespace: Option<String>,
+    /// ManagedManifests that must be Ready on the same target first
+    #[arg(long, value_name = "A,B", value_delimiter = ',', value_parser = resource_name)]
+    depends_on: Vec<String>,
+    /// Whether to delete objects that leave the manifest. Default: true
+    #[arg(long, value_name = "BOOL")]
+    prune: Option<bool>,
+    /// What happens to the objects when the manifest is deleted. Default: Delete
+    #[arg(long, value_name = "POLICY", value_parser = ["Delete", "Orphan"])]
+    deletion_policy: Option<String>,
+    /// What to do when somebody changes a delivered object. Default: Repair
+    #[arg(long, value_name = "POLICY", value_parser = ["Repair", "Report", "Ignore"])]
+    drift_policy: Option<String>,
+    /// What to do when another field manager has set a field. Default: Force
+    #[arg(long, value_name = "POLICY", value_parser = ["Force", "Fail"])]
+    conflict_policy: Option<String>,
+    /// What to do with objects that existed before. Default: Merge
+    #[arg(long, value_name = "POLICY", value_parser = ["Merge", "TakeOver"])]
+    adoption_policy: Option<String>,
     #[command(flatten)]
     files: files::FileArgs,
+}
+
+impl Args {
+    /// The fields that the flags set.
+    fn spec(&self) -> Value {
+        let selector = self.selector.iter().cloned().collect::<Value>();
+        let depends_on: Vec<_> = self.depends_on.iter().map(|name| json!({"name": name})).collect();
+        let fields = [
+            ("targetRef", json!(self.target.as_ref().map(|name| json!({"name": name})))),
+            ("targetSelector", json!(self.target.is_none().then(|| json!({"matchLabels": selector})))),
+            ("defaultNamespace", json!(self.default_namespace)),
+            ("dependsOn", json!(Some(depends_on).filter(|names| !names.is_empty()))),
+            ("prune", json!(self.prune)),
+            ("deletionPolicy", json!(self.deletion_policy)),
+            ("driftPolicy", json!(self.drift_policy)),
+            ("conflictPolicy", json!(self.conflict_policy)),
+            ("adoptionPolicy", json!(self.adoption_policy)),
+        ];
+        fields.into_iter().filter(|(_, value)| !value.is_null()).collect()
+    }
+}
+
+/// A wrapped hook is an ordinary object, so one for tests, rollbacks or deletion would run at once.
+fn without_other_hooks(mut objects: Vec<Found>) -> Result<Vec<Found>, Error> {
+    let is_other_hook = |found: &mut Found| {
+        HookRules::of(&found.object).is_some_and(|rules| rules.events.iter().all(|event| event.is_delete()))
+    };
+    for Found { object, .. } in objects.extract_if(.., is_other_hook) {
+        let metadata = &object["metadata"];
+        let [kind, name, events] =
+            [&object["kind"], &metadata["name"], &metadata["annotations"][HOOK_ANNOTATION]]
+                .map(|value| printable(value.as_str().unwrap_or_default()));
+        eprintln!("warning: left out {kind} {name}, which is a {events} hook and must not run at install");
+    }
+    if objects.is_empty() {
+        Err(Error::Input("the input holds only such hooks".to_owned()))
+    } else {
+        Ok(objects)
+    }
 }
 
 fn label(text: &str) -> Result<(String, String), &'static str> {
@@ -65,11 +124,11 @@ pub fn run(args: &Args, namespace: Option<&str>) -> Result<(), Error> {
     let mut template = Template::default();
     let mut secrets = Vec::new();
     let mut others = Vec::new();
-    for found in args.files.objects_of_every_input()? {
+    for found in without_other_hooks(args.files.objects_of_every_input()?)? {
         if found.is("v1", "Secret") { &mut secrets } else { &mut others }
             .push(format!("---\n{}", yaml(&found.object)));
         template
-            .add(found.object, &settings, &DigestKey::new(b""), &found.place, false)
+            .add(found.object, &settings, &DigestKey::new(b""), &found.place, Provenance::Plain)
             .map_err(Blocker::from)?;
     }
     for warning in template.warnings {
@@ -81,13 +140,7 @@ pub fn run(args: &Args, namespace: Option<&str>) -> Result<(), Error> {
             "the objects are larger than the 32 MiB that one manifest holds".to_owned(),
         ));
     }
-    let mut spec = match &args.target {
-        Some(target) => json!({"targetRef": {"name": target}}),
-        None => json!({"targetSelector": {"matchLabels": args.selector.iter().cloned().collect::<Value>()}}),
-    };
-    if let Some(default_namespace) = &args.default_namespace {
-        spec["defaultNamespace"] = json!(default_namespace);
-    }
+    let mut spec = args.spec();
     if !others.is_empty() && size(&others) <= INLINE_BYTES {
         spec["yaml"] = json!(std::mem::take(&mut others).concat());
     }

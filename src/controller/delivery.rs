@@ -2,26 +2,38 @@
 //!
 //! ```text
 //! choose the revision ─▶ converge ─▶ prune ─▶ events and metrics ─▶ status
-//! (gates.rs)             (the engine)         (changes.rs)          (record.rs)
+//! (gates.rs)             (converge.rs)        (changes.rs)          (record.rs)
 //! ```
+//!
+//! If the manifest has a chart, `chart.rs` renders it and `hooks.rs` runs its hooks.
 //!
 //! A Delivery that is being deleted goes to `teardown.rs` instead.
 
 mod changes;
-mod finished_jobs;
+mod chart;
+mod converge;
+pub mod finished_jobs;
 mod gates;
+mod hooks;
 mod peers;
 mod record;
+mod render_queue;
 mod teardown;
 
 use std::{sync::Arc, time::Duration};
 
-pub use self::peers::{PeerIndexes, Substituted};
 use self::{
+    chart::ChartState,
+    converge::Outcome,
     gates::Gates,
+    hooks::HookState,
     peers::{ClusterPeers, SubstitutedPublisher},
     record::{DeliveryRecord, StatusStore},
     teardown::Teardown,
+};
+pub use self::{
+    peers::{PeerIndexes, Substituted},
+    render_queue::RenderQueues,
 };
 use super::{
     Context, Error,
@@ -34,7 +46,7 @@ use super::{
 use crate::{
     api::{Blocker, ClusterTarget, Delivery, FINALIZER, Key, Lifecycle, Reason},
     cluster::{Cluster, Flow},
-    engine::{Applier, ChangeSet, Convergence, Engine, Goal, Session, TargetObjects},
+    engine::{Applier, ChangeSet, Convergence, Engine, InventoryStore, Session, TargetObjects},
     object::Manager,
     plan::{
         inventory::Inventory,
@@ -42,7 +54,7 @@ use crate::{
         report::{Findings, Report},
         teardown::LeaveReason,
     },
-    render::Objects,
+    render::{Revision, TargetContent},
     task::{Alarm, Waker},
 };
 
@@ -65,6 +77,7 @@ pub struct Reconciler {
     /// Used only while `dependsOn` or `waitFor` holds back the newest revision.
     admitted_objects: TargetObjects,
     publisher: SubstitutedPublisher,
+    chart: Option<Box<ChartState>>,
     teardown: Option<Teardown>,
 }
 
@@ -95,6 +108,7 @@ impl Reconcile for Reconciler {
             newest_objects: TargetObjects::default(),
             admitted_objects: TargetObjects::default(),
             publisher: SubstitutedPublisher::new(context.clone(), Key::of(&**delivery)),
+            chart: None,
             teardown: None,
             context,
             waker,
@@ -109,6 +123,7 @@ impl Reconcile for Reconciler {
             // The stored inventory covers every apply that went out, so starting over from it is safe.
             self.record.reopen(delivery.clone());
             self.engine = new_engine(&self.context, &delivery, &self.waker, &self.goal_changed);
+            self.chart.iter_mut().for_each(|chart| chart.hooks = HookState::default());
         }
         if delivery.is_deleting() {
             self.stop();
@@ -158,8 +173,10 @@ impl Reconciler {
             Ok(cluster) => cluster,
             Err(blocker) => {
                 self.stop();
+                self.chart.iter_mut().for_each(|chart| chart.hooks.runner = None);
                 // Other manifests on that cluster need to know what this one wants, even while it waits.
                 self.substitute(resolved, &target, None, alarm).await.ok();
+                self.publish_unrendered(resolved, &target);
                 let is_active = is_selected && !resolved.manifest.spec.suspended();
                 let unreadable = resolved.revision.as_ref().err().filter(|_| is_active);
                 return Ok(unreadable.cloned().or(blocker).map(Report::from));
@@ -207,40 +224,31 @@ impl Reconciler {
     /// Works towards the newest revision, if its gates let it through.
     async fn apply(&mut self, inputs: Inputs<'_>) -> Result<Option<Report>, Error> {
         let Inputs { resolved, target, session, alarm } = inputs;
-        let goal = match self.substitute(resolved, target, Some(session), alarm).await {
-            Ok(goal) => goal,
+        let (revision, content) = match self.substitute(resolved, target, Some(session), alarm).await {
+            Ok(substituted) => substituted,
             Err(blocker) => return Ok(Some(self.blocked(blocker))),
         };
         if !self.record.is_admitted() {
             if let Err(blocker) =
-                self.gates.check(&self.context, &self.engine, &goal.revision, inputs, &self.waker).await
+                self.gates.check(&self.context, &self.engine, &revision, inputs, &self.waker).await
             {
+                self.publish_unrendered(resolved, target);
                 self.repair_admitted(inputs, &blocker).await?;
                 return Ok(Some(blocker.into()));
             }
-            self.record.admit(&goal.revision, target);
+            self.record.admit(&revision, target);
         }
         self.gates = Gates::default();
         self.admitted_objects = TargetObjects::default();
 
-        if let Err(blocker) = self.engine.prepare(session, goal, alarm).await {
-            return Ok(Some(blocker.into()));
-        }
-        if self.record.take_reconcile_request(&resolved.manifest, target) {
-            self.engine.reapply_all();
-        }
-        let mut store = StatusStore::new(&mut self.record, resolved, target);
-        let convergence = self.engine.converge(&mut store, &mut self.changes, alarm).await?;
-        match convergence {
-            Convergence::Superseded => return Ok(None),
-            Convergence::ClusterIdUnconfirmed => {
-                let message = format!("target {}: its clusterID cannot be confirmed", Key::of(target).name);
-                return Ok(Some(Blocker::new(Reason::WaitingForTarget, message).into()));
-            }
-            Convergence::Complete | Convergence::Applying | Convergence::Checking => {}
-        }
+        let (convergence, obstacle) = match self.converge(inputs, revision, content, None).await? {
+            Outcome::Converging(convergence, obstacle) => (convergence, obstacle),
+            Outcome::Stopped(report) => return Ok(report),
+        };
         let mut findings = self.engine.findings();
+        findings.obstacle = obstacle;
         let policy = RemovalPolicy::for_prune(&resolved.manifest.spec);
+        let mut store = StatusStore::new(&mut self.record, resolved, target);
         self.engine.prune(session, policy, &mut store, &mut self.changes, &mut findings, alarm).await?;
         let report = findings.into_report();
         let is_news = match convergence {
@@ -255,23 +263,19 @@ impl Reconciler {
     /// Keeps the last admitted revision in place while `gate` holds back the newest. Nothing is pruned
     /// meanwhile, because the newest revision may want it.
     async fn repair_admitted(&mut self, inputs: Inputs<'_>, gate: &Blocker) -> Result<(), Error> {
-        let Inputs { resolved, target, session, alarm } = inputs;
+        let Inputs { target, session, alarm, .. } = inputs;
         let Some((revision, values)) = self.record.admitted_revision(target).await? else {
             self.engine.stop();
             return Ok(());
         };
         let name = Key::of(target).name;
-        let objects =
+        let content =
             self.admitted_objects.get(&revision, &name, &values, Some(session), &self.goal_changed, alarm);
-        let Ok(objects) = objects.await else {
+        let Ok(content) = content.await else {
             self.engine.stop();
             return Ok(());
         };
-        if self.engine.prepare(session, Goal { revision, objects, is_newest: false }, alarm).await.is_ok() {
-            let mut store = StatusStore::new(&mut self.record, resolved, target).held_back_by(gate);
-            self.engine.converge(&mut store, &mut self.changes, alarm).await?;
-        }
-        Ok(())
+        self.converge(inputs, revision, content, Some(gate)).await.map(drop)
     }
 
     /// The manifest no longer selects the target.
@@ -296,33 +300,53 @@ impl Reconciler {
         {
             let message = format!("waits until ManagedManifest {dependent} is removed");
             self.engine.postpone_prune(&Blocker::new(Reason::Deleting, message), &mut findings);
+        } else if let Some(hook) = Box::pin(self.run_pre_delete_hooks(inputs, policy)).await? {
+            self.engine
+                .postpone_prune(&Blocker::new(Reason::Deleting, "waits for the delete hooks"), &mut findings);
+            findings.obstacle = Some(hook);
         } else {
             let mut store = StatusStore::new(&mut self.record, resolved, target);
             self.engine.prune(session, policy, &mut store, &mut self.changes, &mut findings, alarm).await?;
+            findings.obstacle = Box::pin(self.run_post_delete_hooks(inputs)).await?;
         }
         Ok(findings)
     }
 
-    /// The newest revision with its objects for this target.
+    async fn is_goal_current(&mut self, inputs: Inputs<'_>) -> Result<bool, Error> {
+        StatusStore::new(&mut self.record, inputs.resolved, inputs.target).is_goal_current().await
+    }
+
+    /// The newest revision with its content for this target.
     async fn substitute(
         &mut self,
         resolved: &ResolvedManifest,
         target: &ClusterTarget,
         session: Option<&Session>,
         alarm: &Alarm,
-    ) -> Result<Goal, Blocker> {
+    ) -> Result<(Arc<Revision>, TargetContent), Blocker> {
         let revision = resolved.revision.clone()?;
         let name = Key::of(target).name;
         let values = revision.template.target_values(target);
-        let objects: Result<Arc<Objects>, _> =
+        let content =
             self.newest_objects.get(&revision, &name, &values, session, &self.goal_changed, alarm).await;
-        if revision.template.fixed().is_none() {
-            self.publisher
-                .publish(Substituted { revision: revision.name_for(&values), objects: objects.clone().ok() });
-        } else {
-            self.publisher.withdraw();
+        match &content {
+            _ if revision.template.fixed().is_some() => self.publisher.withdraw(),
+            // Its objects are known only once it is rendered.
+            Ok(TargetContent { chart: Some(_), .. }) => {}
+            _ => {
+                let objects = content.as_ref().ok().map(|content| content.objects.clone());
+                self.publisher.publish(Substituted { revision: revision.name_for(&values), objects });
+            }
         }
-        Ok(Goal { revision, objects: objects?, is_newest: true })
+        Ok((revision, content?))
+    }
+
+    /// Tells other manifests not to wait for a render that cannot start yet.
+    fn publish_unrendered(&self, resolved: &ResolvedManifest, target: &ClusterTarget) {
+        if resolved.manifest.spec.helm.is_some() {
+            self.publisher
+                .publish(Substituted { revision: resolved.revision_name(Some(target)), objects: None });
+        }
     }
 
     /// Deleting a ClusterTarget does not deselect it, so its objects stay on the cluster.
@@ -357,6 +381,7 @@ impl Reconciler {
     /// Cancels all applies, and lets go of the watches on the objects and the gates.
     fn stop(&mut self) {
         self.engine.stop();
+        self.chart.iter_mut().for_each(|chart| chart.stop_watching());
         self.gates = Gates::default();
         self.admitted_objects = TargetObjects::default();
     }

@@ -1,8 +1,8 @@
 //! The ManagedManifest controller keeps one Delivery for each target, and sums up their statuses.
 
+pub mod downloads;
 mod history;
 pub mod resolve;
-pub mod revision_store;
 
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
@@ -67,7 +67,8 @@ impl Reconcile for Reconciler {
     async fn reconcile(&mut self, manifest: Arc<ManagedManifest>, alarm: &Alarm) -> Result<(), Error> {
         let context = self.context.clone();
         if manifest.is_deleting() && self.deliveries().is_empty() {
-            self.history.delete_all().await;
+            self.resolver.stop_downloads();
+            context.storage.delete_all(&self.key).await;
             return context.manifests.set_finalizer(manifest, false).await.map(drop);
         }
         let manifest = context.manifests.set_finalizer(manifest, true).await?;
@@ -81,7 +82,9 @@ impl Reconcile for Reconciler {
         // The status is written even if a Delivery cannot be created, or it would refer to the last generation.
         let status = status(&manifest, &resolved, &targets, &deliveries);
         context.report(&context.manifests, manifest, status).await?;
-        self.history.collect_garbage(deliveries.values().flatten(), alarm).await;
+        if self.resolver.has_read_storage() {
+            self.history.collect_garbage(deliveries.values().flatten(), alarm).await;
+        }
         // A reconcile takes time for each target, and each target causes one. Pausing in proportion keeps
         // the total work linear, and the status writes few.
         if let Ok(count @ 10..) = u32::try_from(targets.len()) {
@@ -139,7 +142,7 @@ impl Reconciler {
             for (rank, delivery) in
                 siblings.iter().enumerate().filter(|(_, delivery)| !delivery.is_deleting())
             {
-                let is_finished = !targets.contains_key(target) && delivery.inventory().is_empty();
+                let is_finished = !targets.contains_key(target) && !delivery.has_objects();
                 if manifest.is_deleting() || is_finished || rank > 0 {
                     jobs.push(store.delete(delivery).boxed());
                 } else if !is_owned_by(delivery, manifest) {
@@ -196,7 +199,7 @@ fn status(
     ManagedManifestStatus {
         conditions: readiness.conditions(manifest.conditions(), manifest.generation(), Timestamp::now()),
         observed_generation: manifest.generation(),
-        sources: resolved.sources.clone(),
+        sources: resolved.source_statuses(),
         targets: Some(summary.counts),
         not_ready: summary.not_ready,
     }

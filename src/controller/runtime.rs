@@ -1,5 +1,6 @@
 //! What the three controllers run on: caches, watches, writes, one task per resource, and the Lease.
 
+pub mod blobs;
 pub mod digest_key;
 pub mod leader;
 pub mod namespaces;

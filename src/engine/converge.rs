@@ -128,7 +128,7 @@ impl Converger {
         }
         self.watched = watched;
         let wanted = self.identify(&goal.objects, inventory)?;
-        update_inventory(inventory, &wanted, goal.is_newest)?;
+        update_inventory(inventory, &wanted, &goal)?;
         self.needs_write_ahead = true;
 
         let policy = ApplyPolicy::of(&goal.revision.spec);
@@ -422,11 +422,16 @@ impl Converger {
 fn update_inventory(
     inventory: &mut Inventory,
     wanted: &BTreeMap<ObjectId, Arc<Desired>>,
-    is_newest: bool,
+    goal: &Goal,
 ) -> Result<(), Blocker> {
     let mut next = inventory.clone();
-    next.set_wanted(wanted.iter().map(|(id, object)| (id, &**object)));
-    if !is_newest {
+    let wanted = wanted.iter().map(|(id, object)| (id, &**object));
+    if goal.is_partial {
+        next.add_wanted(wanted);
+    } else {
+        next.set_wanted(wanted);
+    }
+    if !goal.is_newest {
         next.mark_orphans(|id| inventory.get(id).is_some_and(|entry| entry.orphan));
     }
     if !next.fits() {

@@ -163,7 +163,7 @@ impl ObjectJob {
             api: self.api().with_warnings(&warnings),
             object: &self.object,
             entry: &self.entry,
-            policy: self.context.policy,
+            policy: self.context.policy.for_object(&self.object),
             waker: &attempt.waker,
         };
         let run = async {

@@ -12,7 +12,7 @@ use crate::{
     },
     cluster::{ServedKind, Watch, WatchScope},
     object::{Digest, ObjectId},
-    render::{Objects, Revision, source::SourceData, substitute::TargetValues},
+    render::{Revision, TargetContent, source::SourceData, substitute::TargetValues},
     task::{Alarm, Quota, Waker, run_blocking},
 };
 
@@ -28,7 +28,7 @@ struct Substitution {
     values: TargetValues,
     /// `None` if the revision has none, or if the target was not connected.
     config_maps: Option<TargetConfigMaps>,
-    objects: Result<Arc<Objects>, Blocker>,
+    objects: Result<TargetContent, Blocker>,
 }
 
 impl TargetObjects {
@@ -41,10 +41,10 @@ impl TargetObjects {
         session: Option<&Session>,
         waker: &Waker,
         alarm: &Alarm,
-    ) -> Result<Arc<Objects>, Blocker> {
+    ) -> Result<TargetContent, Blocker> {
         if let Some(objects) = revision.template.fixed() {
             self.0 = None;
-            return Ok(objects.clone());
+            return Ok(TargetContent { objects: objects.clone(), chart: None });
         }
         let has_config_maps = revision.spec.target_config_maps().next().is_some();
         let last = self
@@ -82,7 +82,7 @@ impl TargetObjects {
                 let target_name = target_name.to_owned();
                 let values = values.clone();
                 let _place = SUBSTITUTING.acquire(revision.id, 1).await;
-                run_blocking(move || revision.objects_for(&target_name, &values, &content)).await
+                run_blocking(move || revision.content_for(&target_name, &values, &content)).await
             }
         };
         let revision = Arc::downgrade(revision);

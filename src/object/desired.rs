@@ -25,8 +25,10 @@ pub struct Desired {
     pub sensitive: bool,
     /// JSON Pointers to fields that are left to others after creation.
     pub ignored: Vec<String>,
-    /// Annotated `whenready.dev/deletion-policy: Orphan`.
+    /// Annotated `whenready.dev/deletion-policy: Orphan` or `helm.sh/resource-policy: keep`.
     pub orphan: bool,
+    /// False if it is only to be created, so that `TakeOver` leaves an existing one with its owners.
+    pub may_be_taken_over: bool,
     /// Annotated `whenready.dev/recreate: "true"`.
     pub recreate: bool,
     /// A Job that its TTL removes when it has finished.

@@ -28,6 +28,11 @@ impl ApplyPolicy {
         }
     }
 
+    #[must_use]
+    pub fn for_object(self, object: &Desired) -> Self {
+        if object.may_be_taken_over { self } else { Self { adoption: AdoptionPolicy::Merge, ..self } }
+    }
+
     /// Whether an object of this origin becomes ours, with the fields of the tool that created it.
     pub fn takes_over(self, origin: Origin) -> bool {
         origin == Origin::Adopted && self.adoption == AdoptionPolicy::TakeOver

@@ -21,7 +21,9 @@ pub enum DesiredState {
     Unsubstituted(Arc<Revision>),
     /// It cannot be read just now, so it goes on wanting what it has.
     Unreadable,
-    /// The operator has not got to it yet.
+    /// It takes over the Helm release of the manifest that asks, and cannot be rendered just now.
+    WholeRelease,
+    /// The operator has not got to it yet. That does not last.
     Unknown,
 }
 
@@ -50,6 +52,8 @@ pub enum Claim {
     None,
     /// That manifest wants it, and has not applied it yet.
     Wanted(Key),
+    /// That manifest may turn out to want it.
+    Undecided(Key),
     /// Another manifest has applied it.
     Held,
 }
@@ -69,14 +73,17 @@ pub fn claim(
     if managers.into_iter().any(holds) {
         return Claim::Held;
     }
+    let (unknown, known): (Vec<_>, Vec<_>) =
+        peers.into_iter().partition(|peer| matches!(peer.desired, DesiredState::Unknown));
     let wants = |peer: &Peer| match &peer.desired {
-        DesiredState::Nothing => false,
+        DesiredState::Nothing | DesiredState::Unknown => false,
         DesiredState::Objects(objects) => objects.get(id).is_some(),
         DesiredState::Unsubstituted(revision) => peer.has_in_inventory || revision.template.names(id),
         DesiredState::Unreadable => peer.has_in_inventory,
-        DesiredState::Unknown => true,
+        DesiredState::WholeRelease => true,
     };
-    peers.into_iter().find(wants).map_or(Claim::None, |peer| Claim::Wanted(peer.manifest))
+    let wanted = known.into_iter().find(wants).map(|peer| Claim::Wanted(peer.manifest));
+    wanted.or(unknown.into_iter().next().map(|peer| Claim::Undecided(peer.manifest))).unwrap_or(Claim::None)
 }
 
 /// Whether a live object with these whenready field managers may hold a Secret's value. A manifest that is
@@ -134,7 +141,10 @@ pub fn rival(
     };
     let disagrees = match peer.desired {
         DesiredState::Nothing => false,
-        DesiredState::Unsubstituted(_) | DesiredState::Unreadable | DesiredState::Unknown => true,
+        DesiredState::Unsubstituted(_)
+        | DesiredState::Unreadable
+        | DesiredState::WholeRelease
+        | DesiredState::Unknown => true,
         DesiredState::Objects(objects) => {
             let theirs = objects.get(id)?;
             let mut their_content = theirs.content();
@@ -195,7 +205,8 @@ mod tests {
             (None, Some(peer(templated("b-<< var.n >>"), true)), wanted()),
             (None, Some(peer(DesiredState::Unreadable, true)), wanted()),
             (None, Some(peer(DesiredState::Unreadable, false)), Claim::None),
-            (None, Some(peer(DesiredState::Unknown, false)), wanted()),
+            (None, Some(peer(DesiredState::WholeRelease, false)), wanted()),
+            (None, Some(peer(DesiredState::Unknown, false)), Claim::Undecided(other())),
         ];
         for (row, (manager, peer, expected)) in rows.into_iter().enumerate() {
             assert_eq!(claim(&id, manager, peer), expected, "row {row}");

@@ -106,6 +106,11 @@ impl Inventory {
         self.entries.iter()
     }
 
+    /// Whether this very content is the last that was applied.
+    pub fn has_applied(&self, object: &Desired) -> bool {
+        self.get(&self.last_identity(object)).is_some_and(|entry| entry.digest == Some(object.digest))
+    }
+
     /// Whether any of its objects may be on the cluster.
     pub fn has_sent(&self) -> bool {
         self.entries.values().any(|entry| entry.sent)
@@ -175,8 +180,23 @@ impl Inventory {
 
     /// Takes in the manifest's current objects, each with its identity on the target.
     pub fn set_wanted<'a>(&mut self, wanted: impl IntoIterator<Item = (&'a ObjectId, &'a Desired)>) {
+        let this_edit = self.next_edit();
+        let listed = self.add_wanted(wanted);
+        self.remove_where(this_edit, |id| !listed.contains(id));
+    }
+
+    fn next_edit(&self) -> u32 {
         let latest = self.entries.values().filter_map(|entry| entry.edit).map(Edit::number).max();
-        let this_edit = latest.unwrap_or(0).saturating_add(1);
+        latest.unwrap_or(0).saturating_add(1)
+    }
+
+    /// Takes in some of the manifest's objects, and leaves the other entries as they are. Returns their IDs.
+    pub fn add_wanted<'a>(
+        &mut self,
+        wanted: impl IntoIterator<Item = (&'a ObjectId, &'a Desired)>,
+    ) -> HashSet<&'a ObjectId> {
+        let this_edit = self.next_edit();
+        self.generation += 1;
 
         let mut listed = HashSet::new();
         for (id, object) in wanted {
@@ -197,7 +217,7 @@ impl Inventory {
             entry.sensitive |= object.sensitive;
             listed.insert(id);
         }
-        self.remove_where(this_edit, |id| !listed.contains(id));
+        listed
     }
 
     /// Nothing is wanted any more.

@@ -11,7 +11,7 @@ use crate::{
         manifest::{DeletionPolicy, ManagedManifestSpec},
     },
     object::{
-        DELETION_POLICY_ANNOTATION, Live, Manager, ObjectId, Origin, Stage,
+        DELETION_POLICY_ANNOTATION, Live, Manager, ObjectId, Origin, Stage, has_keep_policy,
         live::{Owner, items},
     },
 };
@@ -25,6 +25,7 @@ pub enum KeepReason {
     PruneDisabled,
     OrphanPolicy,
     OrphanAnnotation,
+    HelmAnnotation,
     Adopted,
     HoldsData,
     HeldByAnother,
@@ -37,6 +38,7 @@ impl fmt::Display for KeepReason {
             Self::PruneDisabled => "spec.prune is false",
             Self::OrphanPolicy => "spec.deletionPolicy is Orphan",
             Self::OrphanAnnotation => "it is annotated whenready.dev/deletion-policy: Orphan",
+            Self::HelmAnnotation => "it is annotated helm.sh/resource-policy: keep",
             Self::Adopted => "it existed before",
             Self::HoldsData => {
                 "its kind holds data, and it is not annotated whenready.dev/deletion-policy: Delete"
@@ -112,6 +114,7 @@ pub fn decide(
         (None, Claim::None) => Removal::Delete,
         (None, Claim::Held) => Removal::Withdraw,
         (None, Claim::Wanted(successor)) if policy.awaits_successor => Removal::AwaitSuccessor(successor),
+        (None, Claim::Undecided(other)) => Removal::AwaitSuccessor(other),
         (reason, claim) => Removal::Keep {
             reason: reason.unwrap_or(KeepReason::WantedByAnother),
             remove_label: claim == Claim::None,
@@ -146,6 +149,9 @@ fn is_cluster_role(id: &ObjectId) -> bool {
 
 /// Why this object must not be deleted, whether to prune it or to recreate it.
 pub fn protection(id: &ObjectId, entry: &Entry, live: &Live) -> Option<KeepReason> {
+    if has_keep_policy(live.json()) {
+        return Some(KeepReason::HelmAnnotation);
+    }
     if entry.orphan {
         return Some(KeepReason::OrphanAnnotation);
     }
@@ -203,7 +209,8 @@ mod tests {
         let uid = (!has("unconfirmed")).then(|| "1".to_owned());
         let kind = first(&["Namespace", "PersistentVolumeClaim"]).unwrap_or("ConfigMap");
         let entry = Entry { uid, origin: Some(Origin::Created), orphan: has("noted"), ..Entry::default() };
-        let claim = match first(&["held", "wanted"]) {
+        let claim = match first(&["held", "wanted", "undecided"]) {
+            Some("undecided") => Claim::Undecided(successor()),
             Some("held") => Claim::Held,
             Some(_) => Claim::Wanted(successor()),
             None => Claim::None,
@@ -256,7 +263,9 @@ mod tests {
     #[test]
     fn a_claimed_object_goes_to_its_claimant_with_its_label() {
         assert_eq!(removal("held"), Removal::Withdraw);
-        assert_eq!(removal("wanted"), Removal::AwaitSuccessor(successor()));
+        for case in ["wanted", "undecided", "undecided hurried"] {
+            assert_eq!(removal(case), Removal::AwaitSuccessor(successor()), "{case}");
+        }
         for case in ["wanted hurried", "held adopted", "wanted policy"] {
             assert!(matches!(removal(case), Removal::Keep { remove_label: false, .. }), "{case}");
         }

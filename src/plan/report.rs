@@ -24,6 +24,8 @@ pub struct Findings {
     pub unlisted: usize,
     /// Some removals were not tried, because the goal has changed.
     pub is_superseded: bool,
+    /// What stands in the way beside the objects: a hook, or a render that is due.
+    pub obstacle: Option<Blocker>,
     blockers: Vec<(ObjectId, Blocker)>,
     /// These are listed, but are no obstacle to `Ready`.
     notes: Vec<(ObjectId, Blocker)>,
@@ -60,6 +62,9 @@ impl Findings {
                 Err(and_more(first.clone().within(id), rest.len() + self.unlisted, "object"))
             }
         };
+        let is_foremost =
+            |obstacle: &Blocker| ready.as_ref().err().is_none_or(|first| obstacle.rank() <= first.rank());
+        let ready = self.obstacle.filter(is_foremost).map_or(ready, Err);
         let listed = self.blockers.iter().chain(&self.notes).take(LISTED_OBJECTS).map(|(id, blocker)| {
             NotReadyObject {
                 object: printable(&id.to_string()),

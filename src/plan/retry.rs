@@ -43,6 +43,8 @@ pub enum RetryPolicy {
     Normal,
     /// For what only a watched change can fix. The retries are a safety net.
     Slow,
+    /// For what is much work each time: a download, a run of Helm, or a hook.
+    Costly,
 }
 
 impl RetryPolicy {
@@ -54,6 +56,7 @@ impl RetryPolicy {
             }
             Self::Fast | Self::Normal => (Duration::from_millis(10), Duration::from_secs(30)),
             Self::Slow => (Duration::from_secs(30), Duration::from_mins(5)),
+            Self::Costly => (Duration::from_secs(2), Duration::from_mins(5)),
         };
         let pause = first.saturating_mul(2u32.saturating_pow(failures.saturating_sub(1))).min(limit);
         pause.mul_f64(1.0 - JITTER * random)

@@ -8,7 +8,7 @@ use crate::{
     api::manifest::{AdoptionPolicy, ManagedManifestSpec},
     object::{
         Content, DELETION_POLICY_ANNOTATION, Desired, Digest, DigestKey, InvalidId, MANAGED_LABEL, ObjectId,
-        RECREATE_ANNOTATION, SUBSTITUTE_ANNOTATION, Stage, live::items,
+        RECREATE_ANNOTATION, SUBSTITUTE_ANNOTATION, Stage, has_keep_policy, live::items,
     },
 };
 
@@ -76,7 +76,9 @@ pub fn desired(
     let sensitive = from_secret || is_secret;
     Ok(Desired {
         digest: if sensitive { key.digest(parts) } else { Digest::of(parts) },
-        orphan: switch(DELETION_POLICY_ANNOTATION, "Orphan", "Delete", "Delete or Orphan")?,
+        orphan: switch(DELETION_POLICY_ANNOTATION, "Orphan", "Delete", "Delete or Orphan")?
+            || has_keep_policy(&object),
+        may_be_taken_over: true,
         recreate: switch(RECREATE_ANNOTATION, "true", "false", "\"true\" or \"false\"")?,
         expires: id.group_kind() == ("batch", "Job") && object["spec"]["ttlSecondsAfterFinished"].is_number(),
         backends: if id.stage() == Stage::Interceptors { backends(&object) } else { Vec::new() },

@@ -8,18 +8,20 @@ use std::{
 use serde_json::Value;
 
 use super::{
-    Location, MAX_BYTES, Problem, TOO_LARGE,
+    Location, MAX_BYTES, Problem, Provenance, TOO_LARGE,
+    chart::ChartTemplate,
     id_patterns::IdPatterns,
     normalise, parse,
+    patch::Patches,
     placeholder::{Piece, split},
     substitute::{self, TargetValues, Variables},
 };
 use crate::{
-    api::{Blocker, ClusterTarget, Reason, manifest::ManagedManifestSpec},
-    object::{DELETION_POLICY_ANNOTATION, Desired, DigestKey, ObjectId},
+    api::{Blocker, ClusterTarget, manifest::ManagedManifestSpec},
+    object::{DELETION_POLICY_ANNOTATION, Desired, DigestKey, ObjectId, has_keep_policy},
 };
 
-const MAX_OBJECTS: usize = 5000;
+pub(super) const MAX_OBJECTS: usize = 5000;
 const MAX_WARNINGS: usize = 8;
 
 /// Objects that are ready to be applied.
@@ -44,14 +46,18 @@ impl Objects {
         self.list.get(*self.by_id.get(id)?).map(Arc::as_ref)
     }
 
-    fn insert(&mut self, object: Desired) -> Result<(), Blocker> {
+    /// Returns the copy that it keeps.
+    pub(super) fn insert(&mut self, object: Arc<Desired>) -> Result<Arc<Desired>, Blocker> {
         match self.by_id.entry(object.id.clone()) {
-            hash_map::Entry::Occupied(first) => return require_same(&self.list[*first.get()], &object),
+            hash_map::Entry::Occupied(first) => {
+                let first = &self.list[*first.get()];
+                return require_same(first, &object).map(|()| first.clone());
+            }
             hash_map::Entry::Vacant(slot) => slot.insert(self.list.len()),
         };
         self.by_id.entry(object.id.scoped(false)).or_insert(self.list.len());
-        self.list.push(Arc::new(object));
-        Ok(())
+        self.list.push(object.clone());
+        Ok(object)
     }
 }
 
@@ -73,6 +79,11 @@ pub fn require_same(first: &Desired, second: &Desired) -> Result<(), Blocker> {
 pub struct Template {
     fixed: Arc<Objects>,
     templated: Vec<Templated>,
+    pub chart: Option<ChartTemplate>,
+    /// They have been applied to the objects in `fixed`.
+    patches: Patches,
+    /// The size of those objects, if there are patches, which may have made them larger.
+    patched_bytes: usize,
     /// What the placeholders of all objects refer to.
     placeholders: BTreeSet<String>,
     /// The identities of the templated objects, except those whose whole name is a placeholder.
@@ -86,36 +97,54 @@ pub struct Template {
 struct Templated {
     json: Box<str>,
     place: Location,
-    from_secret: bool,
+    provenance: Provenance,
+    /// Otherwise only its patches have some.
+    has_placeholders: bool,
 }
 
 impl Template {
+    pub fn with_patches(patches: Patches) -> Self {
+        Self { placeholders: patches.placeholders(), patches, ..Self::default() }
+    }
+
+    pub fn set_chart(&mut self, mut chart: ChartTemplate) {
+        self.placeholders.extend(chart.placeholders.iter().cloned());
+        self.warnings.append(&mut chart.warnings);
+        self.chart = Some(chart);
+    }
+
     pub fn add(
         &mut self,
-        object: Value,
+        mut object: Value,
         spec: &ManagedManifestSpec,
         key: &DigestKey,
         place: &Location,
-        from_secret: bool,
+        provenance: Provenance,
     ) -> Result<(), Problem> {
-        if let Some(text) = substitute::near_miss(&object).filter(|_| self.warnings.len() < MAX_WARNINGS) {
-            let text = if from_secret || object["kind"] == "Secret" { "a text with <<" } else { text };
-            let message = format!(
-                "{text} is delivered as it is; placeholders look like << var.NAME >>, << target.name >> or << target.labels.KEY >>"
-            );
-            self.warnings.push(Problem::at(place, Blocker::new(Reason::NotAPlaceholder, message)));
+        let from_secret = provenance == Provenance::Secret;
+        let mut placeholders = BTreeSet::new();
+        if provenance != Provenance::Fetched {
+            placeholders = substitute::placeholders(&object);
+            let warning = substitute::near_miss_warning(&object, place, from_secret);
+            self.warnings.extend(warning.filter(|_| self.warnings.len() < MAX_WARNINGS));
         }
-        let placeholders = substitute::placeholders(&object);
-        if placeholders.is_empty() {
+        let has_placeholders = !placeholders.is_empty();
+        let id = match normalise::identify(&object, spec.default_namespace()) {
+            Ok((id, _)) => Some(id).filter(|id| !has_placeholders && !self.patches.need_variables_for(id)),
+            Err(normalise::Error::Identity(_)) if has_placeholders => None,
+            Err(error) => return Err(Problem::invalid(place, error)),
+        };
+        if let Some(id) = id {
+            self.patches.apply(&id, &mut object)?;
             let desired = normalise::desired(object, spec, key, place, from_secret)
                 .map_err(|error| Problem::invalid(place, error))?;
-            Arc::make_mut(&mut self.fixed).insert(desired)?;
+            self.patched_bytes += if spec.patches.is_empty() { 0 } else { desired.size };
+            if self.patched_bytes > MAX_BYTES {
+                return Err(Problem::invalid(place, TOO_LARGE));
+            }
+            Arc::make_mut(&mut self.fixed).insert(Arc::new(desired))?;
         } else {
             self.placeholders.extend(placeholders);
-            match normalise::identify(&object, spec.default_namespace()) {
-                Ok(_) | Err(normalise::Error::Identity(_)) => {}
-                Err(error) => return Err(Problem::invalid(place, error)),
-            }
             let text = |path| object.pointer(path).and_then(Value::as_str).filter(|text| !text.is_empty());
             let [group, kind, name] =
                 ["/apiVersion", "/kind", "/metadata/name"].map(|path| text(path).unwrap_or_default());
@@ -126,7 +155,9 @@ impl Template {
                 text("/metadata/namespace").unwrap_or(spec.default_namespace()),
                 name,
             );
-            if object["metadata"]["annotations"][DELETION_POLICY_ANNOTATION] == "Orphan" {
+            if object["metadata"]["annotations"][DELETION_POLICY_ANNOTATION] == "Orphan"
+                || has_keep_policy(&object)
+            {
                 self.orphans.insert(id.clone());
             }
             if split(&id.name).iter().any(|piece| matches!(piece, Piece::Text(_))) {
@@ -135,7 +166,8 @@ impl Template {
             self.templated.push(Templated {
                 json: object.to_string().into(),
                 place: place.clone(),
-                from_secret,
+                provenance,
+                has_placeholders,
             });
         }
         if self.fixed.list.len() + self.templated.len() > MAX_OBJECTS {
@@ -146,7 +178,16 @@ impl Template {
 
     /// The objects, if they are the same for every target.
     pub fn fixed(&self) -> Option<&Arc<Objects>> {
-        self.templated.is_empty().then_some(&self.fixed)
+        (self.templated.is_empty() && self.chart.is_none()).then_some(&self.fixed)
+    }
+
+    /// Fails if a patch matches no object, as far as that is known without a target.
+    pub fn require_patches_match(&self) -> Result<(), Problem> {
+        self.fixed().map_or(Ok(()), |_| self.patches.require_matches())
+    }
+
+    pub fn patches_for(&self, variables: &Variables<'_>) -> Result<Patches, Problem> {
+        self.patches.filled(variables)
     }
 
     /// The labels and variables of a target that make a difference to the objects.
@@ -169,6 +210,7 @@ impl Template {
     pub fn fill(
         &self,
         variables: &Variables<'_>,
+        patches: &mut Patches,
         spec: &ManagedManifestSpec,
         key: &DigestKey,
         finish: impl Fn(usize, &mut Desired),
@@ -176,13 +218,13 @@ impl Template {
         let mut objects = Objects::clone(&self.fixed);
         let mut bytes: usize = objects.iter().map(|object| object.size).sum();
         for (index, templated) in self.templated.iter().enumerate() {
-            let mut desired = self.fill_one(index, variables, spec, key)?;
+            let mut desired = self.fill_one(index, variables, patches, spec, key)?;
             bytes += desired.size;
             if bytes > MAX_BYTES {
                 return Err(Problem::invalid(&templated.place, TOO_LARGE));
             }
             finish(index, &mut desired);
-            objects.insert(desired)?;
+            objects.insert(Arc::new(desired))?;
         }
         Ok(objects)
     }
@@ -191,18 +233,19 @@ impl Template {
         &self,
         index: usize,
         variables: &Variables<'_>,
+        patches: &mut Patches,
         spec: &ManagedManifestSpec,
         key: &DigestKey,
     ) -> Result<Desired, Problem> {
-        let Templated { json, place, from_secret } = &self.templated[index];
-        let (object, used_secret) =
-            substitute::fill(parse(json, place)?, variables).map_err(|error| match error {
-                substitute::Error::Unset(_) => {
-                    Problem::at(place, Blocker::new(Reason::WaitingForVariable, error.to_string()))
-                }
-                _ => Problem::invalid(place, error),
-            })?;
-        normalise::desired(object, spec, key, place, *from_secret || used_secret)
-            .map_err(|error| Problem::invalid(place, error))
+        let Templated { json, place, provenance, has_placeholders } = &self.templated[index];
+        let invalid = |error| Problem::invalid(place, error);
+        let (mut object, mut used_secret) = (parse(json, place)?, *provenance == Provenance::Secret);
+        if *has_placeholders {
+            let filled = substitute::fill(object, variables).map_err(|error| error.at(place))?;
+            (object, used_secret) = (filled.0, used_secret || filled.1);
+        }
+        let (id, _) = normalise::identify(&object, spec.default_namespace()).map_err(invalid)?;
+        used_secret |= patches.apply(&id, &mut object)?;
+        normalise::desired(object, spec, key, place, used_secret).map_err(invalid)
     }
 }

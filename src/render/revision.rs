@@ -1,23 +1,28 @@
 //! A Revision: everything that a manifest says at one time, with its sources resolved.
 
-use std::{collections::BTreeMap, io::Read, sync::Arc};
-
-use flate2::{
-    Compression,
-    read::{GzDecoder, GzEncoder},
+use std::{
+    collections::{BTreeMap, HashMap},
+    sync::{Arc, Weak},
 };
+
 use k8s_openapi::ByteString;
+use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
 use super::{
     Objects, Sources, Template,
+    artifact::{Artifact, Artifacts},
+    chart::{ChartInputs, DEFAULT_VALUES_KEY},
     source::SourceData,
+    stored,
     substitute::{TargetValues, Variables},
 };
 use crate::{
     api::{
         Blocker, Key,
+        helm::DataRef,
         manifest::{ManagedManifestSpec, Source, SourceKind},
+        remote::Remote,
     },
     health::cel::CelChecks,
     object::{Content, Desired, Digest, DigestKey, ObjectId},
@@ -40,7 +45,18 @@ pub struct Revision {
     pub checks: CelChecks,
     /// Only the keys that the spec uses.
     sources: Sources,
-    digest_key: DigestKey,
+    pub artifacts: Artifacts,
+    pub(super) digest_key: DigestKey,
+    /// The objects of its chart that some target has. Most are the same for all.
+    interned: Mutex<HashMap<(ObjectId, Digest), Weak<Desired>>>,
+}
+
+/// What a revision comes to on one target, before Helm has run.
+#[derive(Clone)]
+pub struct TargetContent {
+    /// All objects but those of the chart.
+    pub objects: Arc<Objects>,
+    pub chart: Option<Arc<ChartInputs>>,
 }
 
 /// The stored form of a Revision, before it is compressed. Clusters hold it, so it only ever gains fields.
@@ -48,6 +64,8 @@ pub struct Revision {
 struct Archive {
     spec: ManagedManifestSpec,
     sources: Vec<(SourceKind, String, BTreeMap<String, ByteString>)>,
+    #[serde(default)]
+    artifacts: Vec<(Remote, ByteString)>,
 }
 
 impl Revision {
@@ -55,6 +73,7 @@ impl Revision {
         manifest: &Key,
         spec: &ManagedManifestSpec,
         sources: &Sources,
+        artifacts: Artifacts,
         digest_key: &DigestKey,
     ) -> Result<Self, Blocker> {
         if sources.values().map(SourceData::size).sum::<usize>() > MAX_SOURCE_BYTES {
@@ -70,14 +89,31 @@ impl Revision {
             ..spec.clone()
         };
         let sources = used_keys(&spec, sources);
+        let checks = CelChecks::compile(&spec.health_checks)?;
+        let template = super::read(manifest, &spec, &sources, &artifacts, digest_key)?;
+        template.require_patches_match()?;
         Ok(Self {
-            checks: CelChecks::compile(&spec.health_checks)?,
-            template: super::read(&spec, &sources, digest_key)?,
-            id: identify(manifest, &spec, &sources, digest_key),
+            id: identify(manifest, &spec, &sources, &artifacts, digest_key),
             digest_key: digest_key.clone(),
+            interned: Mutex::default(),
+            checks,
+            template,
             spec,
             sources,
+            artifacts,
         })
+    }
+
+    /// Returns the copy of this object that another target has already, if there is one.
+    pub(super) fn intern(&self, object: Desired) -> Arc<Desired> {
+        let mut interned = self.interned.lock();
+        if interned.len() == interned.capacity() {
+            interned.retain(|_, object| object.strong_count() > 0);
+        }
+        let known = interned.entry((object.id.clone(), object.digest)).or_default();
+        let object = known.upgrade().unwrap_or_else(|| Arc::new(object));
+        *known = Arc::downgrade(&object);
+        object
     }
 
     /// Names this revision on a target that has these values, as a Delivery's status does.
@@ -132,9 +168,10 @@ impl Revision {
                 break;
             }
             let variables = Variables::of(&self.spec, &self.sources, target_name, values, &config_maps);
-            let Ok(next) = self.template.fill(&variables, &self.spec, &self.digest_key, |_, _| {}) else {
-                break;
+            let fill = |mut patches| {
+                self.template.fill(&variables, &mut patches, &self.spec, &self.digest_key, |_, _| {})
             };
+            let Ok(next) = self.template.patches_for(&variables).and_then(fill) else { break };
             refilled = Some(next);
         }
         changed.map_or(Ok(()), |id| {
@@ -142,15 +179,15 @@ impl Revision {
         })
     }
 
-    /// The objects for one target. `config_maps` has the content of each `targetConfigMapRef`, in order.
-    pub fn objects_for(
+    /// The content for one target. `config_maps` has the content of each `targetConfigMapRef`, in order.
+    pub fn content_for(
         self: &Arc<Self>,
         target_name: &str,
         values: &TargetValues,
         config_maps: &[SourceData],
-    ) -> Result<Arc<Objects>, Blocker> {
+    ) -> Result<TargetContent, Blocker> {
         if let Some(objects) = self.template.fixed() {
-            return Ok(objects.clone());
+            return Ok(TargetContent { objects: objects.clone(), chart: None });
         }
         let variables = Variables::of(&self.spec, &self.sources, target_name, values, config_maps);
         let inputs = Arc::new((self.clone(), target_name.to_owned(), values.clone(), config_maps.to_vec()));
@@ -165,14 +202,23 @@ impl Revision {
                 let variables = Variables::of(spec, sources, target_name, values, config_maps);
                 // The same inputs have given this object before, so this cannot fail.
                 template
-                    .fill_one(index, &variables, spec, digest_key)
+                    .patches_for(&variables)
+                    .and_then(|mut patches| {
+                        template.fill_one(index, &variables, &mut patches, spec, digest_key)
+                    })
                     .map(|object| object.content())
                     .unwrap_or_default()
             }));
         };
-        let objects = self.template.fill(&variables, &self.spec, &self.digest_key, drop_large_text)?;
+        let mut patches = self.template.patches_for(&variables)?;
+        let objects =
+            self.template.fill(&variables, &mut patches, &self.spec, &self.digest_key, drop_large_text)?;
         self.require_fixed_point(&objects, target_name, values, config_maps)?;
-        Ok(Arc::new(objects))
+        let chart = match &self.template.chart {
+            Some(chart) => Some(Arc::new(chart.fill(&variables, patches)?)),
+            None => patches.require_matches().map(|()| None)?,
+        };
+        Ok(TargetContent { objects: Arc::new(objects), chart })
     }
 
     /// Its inputs as gzipped JSON. They may hold Secret values.
@@ -181,23 +227,27 @@ impl Revision {
             let values = data.iter().map(|(key, bytes)| (key.to_owned(), ByteString(bytes.to_vec())));
             (*kind, name.clone(), values.collect())
         });
-        let archive = Archive { spec: self.spec.clone(), sources: sources.collect() };
-        // Neither step can fail: every key is a string, and the output is in memory.
-        let json = serde_json::to_vec(&archive).unwrap_or_default();
-        let mut compressed = Vec::new();
-        GzEncoder::new(&*json, Compression::fast()).read_to_end(&mut compressed).ok();
-        compressed
+        let artifacts = self
+            .artifacts
+            .iter()
+            .map(|(remote, artifact)| (remote.clone(), ByteString(artifact.bytes.to_vec())));
+        stored::encode(&Archive {
+            spec: self.spec.clone(),
+            sources: sources.collect(),
+            artifacts: artifacts.collect(),
+        })
     }
 
     /// `None` unless the archive is whole, and is the revision `id` of this manifest.
     pub fn from_archive(manifest: &Key, id: Digest, bytes: &[u8], digest_key: &DigestKey) -> Option<Self> {
-        let archive: Archive =
-            serde_json::from_reader(std::io::BufReader::new(GzDecoder::new(bytes))).ok()?;
+        let archive: Archive = stored::decode(bytes)?;
+        let artifacts =
+            archive.artifacts.into_iter().map(|(remote, bytes)| (remote, Artifact::new(bytes.0.into())));
         let sources = archive.sources.into_iter().map(|(kind, name, values)| {
             let values = values.into_iter().map(|(key, bytes)| (key, bytes.0));
             ((kind, name), SourceData::new(String::new(), values))
         });
-        Self::new(manifest, &archive.spec, &sources.collect(), digest_key)
+        Self::new(manifest, &archive.spec, &sources.collect(), artifacts.collect(), digest_key)
             .ok()
             .filter(|revision| revision.id == id)
     }
@@ -207,10 +257,17 @@ fn used_keys(spec: &ManagedManifestSpec, sources: &Sources) -> Sources {
     let narrow = |((kind, name), data): (&(SourceKind, String), &SourceData)| {
         let has_variables =
             spec.variables_from.iter().any(|source| source.reference() == Some((*kind, name)));
-        let references = spec.manifests_from.iter().filter_map(Source::reference);
-        let references = references.filter(|(other_kind, other)| other_kind == kind && other.name == *name);
-        // A reference without a key uses all keys.
-        let keys: Option<Vec<&str>> = references.map(|(_, reference)| reference.key.as_deref()).collect();
+        let helm = spec.helm.iter();
+        let whole = spec.manifests_from.iter().filter_map(Source::reference);
+        let whole = whole.chain(helm.clone().filter_map(|helm| helm.chart_from.as_ref()?.reference()));
+        let values = helm.flat_map(|helm| &helm.values_from).filter_map(DataRef::reference);
+        let references =
+            whole.map(|found| (found, None)).chain(values.map(|found| (found, Some(DEFAULT_VALUES_KEY))));
+        let references =
+            references.filter(|((other_kind, other), _)| other_kind == kind && other.name == *name);
+        // A reference with neither a key nor a default uses all keys.
+        let keys: Option<Vec<&str>> =
+            references.map(|((_, reference), default)| reference.key.as_deref().or(default)).collect();
         let data = match keys {
             Some(keys) if !has_variables => {
                 let used = data.iter().filter(|(key, _)| keys.contains(key));
@@ -225,13 +282,24 @@ fn used_keys(spec: &ManagedManifestSpec, sources: &Sources) -> Sources {
 
 /// The manifest's name is part of it, so that nobody can test guesses at another manifest's Secrets by
 /// comparing IDs. Deliveries store the result, so the construction must never change.
-fn identify(manifest: &Key, spec: &ManagedManifestSpec, sources: &Sources, key: &DigestKey) -> Digest {
+fn identify(
+    manifest: &Key,
+    spec: &ManagedManifestSpec,
+    sources: &Sources,
+    artifacts: &Artifacts,
+    key: &DigestKey,
+) -> Digest {
     let sources = sources.iter().map(|((kind, name), data)| {
         let values = data.iter().flat_map(|(key, bytes)| [key.as_bytes(), bytes]);
         format!("{kind}/{name}={}", key.digest(values))
     });
     let spec = serde_json::to_string(spec).unwrap_or_default();
-    key.digest([manifest.to_string(), spec].into_iter().chain(sources))
+    key.digest(
+        [manifest.to_string(), spec]
+            .into_iter()
+            .chain(sources)
+            .chain(artifacts.values().map(|artifact| artifact.sha256.clone())),
+    )
 }
 
 #[cfg(test)]
@@ -242,20 +310,20 @@ pub mod tests {
 
     const OBJECT: &str = "{apiVersion: v1, kind: ConfigMap, metadata: {name: a}, data: {a: '<< var.a >>'}}";
 
-    fn key(name: &str) -> Key {
+    pub fn key(name: &str) -> Key {
         Key { namespace: "ns".to_owned(), name: name.to_owned() }
     }
 
     fn build(name: &str, spec: &Value, source: SourceData) -> Revision {
         let sources = Sources::from([((SourceKind::Secret, "s".to_owned()), source)]);
         let spec = serde_json::from_str(&spec.to_string()).unwrap();
-        Revision::new(&key(name), &spec, &sources, &DigestKey::new(b"key")).unwrap()
+        Revision::new(&key(name), &spec, &sources, Artifacts::new(), &DigestKey::new(b"key")).unwrap()
     }
 
     /// The revision of a valid spec without sources, for the tests of other modules.
     pub fn revision(spec: Value) -> Revision {
         let spec = serde_json::from_value(spec).unwrap();
-        Revision::new(&key("m"), &spec, &Sources::new(), &DigestKey::new(b"key")).unwrap()
+        Revision::new(&key("m"), &spec, &Sources::new(), Artifacts::new(), &DigestKey::new(b"key")).unwrap()
     }
 
     fn spec_with(field: &str, value: Value) -> Value {
@@ -299,8 +367,9 @@ pub mod tests {
         let digests = |revision: Revision| {
             let values = TargetValues::from([("var.a".to_owned(), "1".to_owned())]);
             Arc::new(revision)
-                .objects_for("prod", &values, &[])
+                .content_for("prod", &values, &[])
                 .unwrap()
+                .objects
                 .iter()
                 .map(|object| object.digest)
                 .collect::<Vec<_>>()
@@ -315,8 +384,9 @@ pub mod tests {
         let metadata = json!({"name": "a", "labels": {"target": "<< target.name >>"}});
         let object = json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata, "data": {"a": "x".repeat(5000)}});
         let objects = Arc::new(revision(json!({"manifests": [object]})))
-            .objects_for("prod", &TargetValues::new(), &[])
-            .unwrap();
+            .content_for("prod", &TargetValues::new(), &[])
+            .unwrap()
+            .objects;
         let desired = objects.iter().next().unwrap();
         assert!(matches!(desired.content, Content::Generated(_)));
         assert_eq!(desired.content().to_string(), object.to_string().replace("<< target.name >>", "prod"));

@@ -7,12 +7,12 @@ use kube::ResourceExt;
 use serde_json::{Map, Value};
 
 use super::{
-    MAX_OBJECT_BYTES, Sources,
+    Location, MAX_OBJECT_BYTES, Problem, Sources,
     placeholder::{self, Filter, Piece, Subject, split},
     source::SourceData,
 };
 use crate::api::{
-    ClusterTarget,
+    Blocker, ClusterTarget, Reason,
     manifest::{ManagedManifestSpec, SourceKind},
 };
 
@@ -87,6 +87,15 @@ pub enum Error {
     TooLarge,
 }
 
+impl Error {
+    pub fn at(self, place: &Location) -> Problem {
+        match self {
+            Self::Unset(_) => Problem::at(place, Blocker::new(Reason::WaitingForVariable, self.to_string())),
+            _ => Problem::invalid(place, self),
+        }
+    }
+}
+
 /// What the object's placeholders refer to, such as `var.zone`. Empty if the object has opted out.
 pub fn placeholders(object: &Value) -> BTreeSet<String> {
     let pieces = candidates(object).into_iter().flat_map(split);
@@ -98,9 +107,14 @@ pub fn placeholders(object: &Value) -> BTreeSet<String> {
         .collect()
 }
 
-/// The first text of the object that was probably meant as a placeholder and is not one.
-pub fn near_miss(object: &Value) -> Option<&str> {
-    candidates(object).into_iter().find_map(placeholder::near_miss)
+/// About the first text of the object that was probably meant as a placeholder and is not one.
+pub fn near_miss_warning(object: &Value, place: &Location, from_secret: bool) -> Option<Problem> {
+    let text = candidates(object).into_iter().find_map(placeholder::near_miss)?;
+    let text = if from_secret || object["kind"] == "Secret" { "a text with <<" } else { text };
+    let message = format!(
+        "{text} is delivered as it is; placeholders look like << var.NAME >>, << target.name >> or << target.labels.KEY >>"
+    );
+    Some(Problem::at(place, Blocker::new(Reason::NotAPlaceholder, message)))
 }
 
 /// The keys and strings that have `<<` in them.

@@ -11,9 +11,15 @@ const CONFIG_MAP: &str = "apiVersion: v1\nkind: ConfigMap\nmetadata: {name: a}\n
 
 fn read_spec(mut spec: Value, sources: &Sources) -> Result<Objects, Blocker> {
     spec["targetRef"] = json!({"name": "t"});
-    read(&serde_json::from_str(&spec.to_string()).unwrap(), sources, &DigestKey::new(b"key"))
-        .map(|template| Objects::clone(template.fixed().unwrap()))
-        .map_err(Blocker::from)
+    read(
+        &revision::tests::key("m"),
+        &serde_json::from_str(&spec.to_string()).unwrap(),
+        sources,
+        &Artifacts::new(),
+        &DigestKey::new(b"key"),
+    )
+    .map(|template| Objects::clone(template.fixed().unwrap()))
+    .map_err(Blocker::from)
 }
 
 /// The objects of a valid spec, for the tests of other modules too.
@@ -179,7 +185,13 @@ fn only_an_empty_list_means_no_objects() {
 fn the_digest_of_secret_content_needs_the_key() {
     let digest = |kind: &str, key: &[u8]| {
         let spec = json!({"targetRef": {"name": "t"}, "yaml": CONFIG_MAP.replace("ConfigMap", kind)});
-        let objects = read(&serde_json::from_value(spec).unwrap(), &Sources::new(), &DigestKey::new(key));
+        let objects = read(
+            &revision::tests::key("m"),
+            &serde_json::from_value(spec).unwrap(),
+            &Sources::new(),
+            &Artifacts::new(),
+            &DigestKey::new(key),
+        );
         objects.unwrap().fixed().unwrap().iter().next().unwrap().digest
     };
     assert_ne!(digest("Secret", b"1"), digest("Secret", b"2"));

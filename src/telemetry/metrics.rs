@@ -50,6 +50,7 @@ pub struct Metrics {
     registry: Registry,
     resources: Family<[(&'static str, String); 2], Gauge>,
     objects: Family<Label, Counter>,
+    renders: Family<Label, Counter>,
     durations: Family<Label, Histogram>,
     errors: Family<Label, Counter>,
     leader: Gauge,
@@ -66,6 +67,7 @@ impl Default for Metrics {
             registry: Registry::with_prefix("whenready"),
             resources: Family::default(),
             objects: Family::default(),
+            renders: Family::default(),
             durations: Family::new_with_constructor(|| Histogram::new(exponential_buckets(0.001, 4.0, 9))),
             errors: Family::default(),
             leader: Gauge::default(),
@@ -81,6 +83,11 @@ impl Default for Metrics {
             metrics.resources.clone(),
         );
         registry.register("objects", "Objects on targets, by what happened to them", metrics.objects.clone());
+        registry.register(
+            "renders",
+            "Charts that Helm was asked to render, by result",
+            metrics.renders.clone(),
+        );
         registry.register_with_unit(
             "reconcile_duration",
             "How long one reconcile took",
@@ -106,6 +113,9 @@ impl Default for Metrics {
         registry.register("credentials_expiring", help, metrics.expiring.clone());
         // An alert on `increase()` misses a counter that first appears above zero.
         Operation::ALL.into_iter().for_each(|operation| metrics.count_objects(operation, 0));
+        for result in ["success", "failure"] {
+            metrics.renders.get_or_create(&[("result", result)]).inc_by(0);
+        }
         metrics
     }
 }
@@ -118,6 +128,10 @@ impl Metrics {
 
     pub fn count_objects(&self, operation: Operation, count: usize) {
         self.objects.get_or_create(&operation.label()).inc_by(count as u64);
+    }
+
+    pub fn count_render(&self, has_succeeded: bool) {
+        self.renders.get_or_create(&[("result", if has_succeeded { "success" } else { "failure" })]).inc();
     }
 
     pub fn observe_reconcile(&self, kind: &'static str, took: Duration, failed: bool) {

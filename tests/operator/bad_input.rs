@@ -103,8 +103,12 @@ fn a_secret_value_shows_up_nowhere() {
 fn the_api_server_refuses_a_spec_that_makes_no_sense() {
     let case = Case::bare();
     for (resource, words) in [
-        (case.manifest("m", &[], "manifests: null"), "set manifests, yaml or manifestsFrom"),
-        (case.manifest("m", &[], "manifestsFrom: [{}]"), "exactly one of configMapRef and secretRef"),
+        (case.manifest("m", &[], "manifests: null"), "set helm, manifests, yaml or manifestsFrom"),
+        (
+            case.manifest("m", &[], "manifestsFrom: [{}]"),
+            "exactly one of configMapRef, secretRef, url and oci",
+        ),
+        (case.manifest("m", &[], "manifestsFrom: [{url: 'https://127.0.0.1/a'}]"), "url needs sha256"),
         (case.manifest("m", &[], "targetRef: {name: ../other}"), "spec.targetRef.name"),
         (case.manifest("m", &[], "deletionTimeout: soon"), "spec.deletionTimeout"),
         (target("t").with("spec: {server: 'http://127.0.0.1'}"), "plain HTTP"),

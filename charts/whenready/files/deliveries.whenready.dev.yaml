@@ -111,6 +111,61 @@ spec:
                 x-kubernetes-list-map-keys:
                 - type
                 x-kubernetes-list-type: map
+              helm:
+                description: How far the release of the manifest's chart is.
+                properties:
+                  applied:
+                    description: >-
+                      Whether this Delivery has begun to apply the chart's objects. If not, no delete
+                      hook runs.
+                    type: boolean
+                  hooks:
+                    description: The hooks that are running, or that run next. Absent when none are left.
+                    properties:
+                      event:
+                        description: Which hooks.
+                        enum:
+                        - pre-install
+                        - post-install
+                        - pre-upgrade
+                        - post-upgrade
+                        - pre-delete
+                        - post-delete
+                        type: string
+                      run:
+                        description: Marks the objects that this run of the hooks creates.
+                        type: string
+                      step:
+                        description: >-
+                          How many steps are done. Each hook is a step, and so is each deletion that
+                          follows their success.
+                        format: int32
+                        minimum: 0.0
+                        type: integer
+                    required:
+                    - event
+                    - run
+                    type: object
+                  installed:
+                    description: >-
+                      Whether an install has completed on this cluster, so that the next render is an
+                      upgrade.
+                    type: boolean
+                  release:
+                    description: The release's namespace and name.
+                    type: string
+                  render:
+                    description: The ID of Helm's output, which is stored in the operator's namespace.
+                    type: string
+                  webhookUids:
+                    description: >-
+                      A digest of the UIDs that the chart's webhook configurations and APIServices
+                      had when its last post-hooks started.
+                    type: string
+                required:
+                - release
+                - render
+                type: object
               inventory:
                 description: >-
                   One line for each object that whenready has sent, or is about to send, to the

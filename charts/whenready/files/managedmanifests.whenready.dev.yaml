@@ -21,6 +21,12 @@ spec:
     - jsonPath: .status.targets.total
       name: Targets
       type: integer
+    - jsonPath: .status.sources[?(@.kind=="HelmChart")].name
+      name: Chart
+      type: string
+    - jsonPath: .status.sources[?(@.kind=="HelmChart")].version
+      name: Version
+      type: string
     - jsonPath: .status.conditions[?(@.type=="Ready")].status
       name: Ready
       type: string
@@ -130,6 +136,170 @@ spec:
                   type: object
                 maxItems: 64
                 type: array
+              helm:
+                description: A Helm chart. Its objects are delivered together with those of the other fields.
+                properties:
+                  chart:
+                    description: The chart's name in `repo`.
+                    maxLength: 253
+                    pattern: ^[A-Za-z0-9][-._A-Za-z0-9]*$
+                    type: string
+                  chartFrom:
+                    description: "Instead of `repo`: the chart's `.tgz`, in a ConfigMap or a Secret of this namespace."
+                    properties:
+                      configMapRef:
+                        description: A ConfigMap. Both `data` and `binaryData` are read.
+                        properties:
+                          key:
+                            description: "The key to read. Default: `values.yaml` for values, and otherwise all keys, sorted."
+                            maxLength: 253
+                            pattern: ^[-._a-zA-Z0-9]+$
+                            type: string
+                          name:
+                            description: Its name.
+                            maxLength: 253
+                            pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                            type: string
+                        required:
+                        - name
+                        type: object
+                      secretRef:
+                        description: >-
+                          A Secret. The details of errors about the chart and its objects are then
+                          withheld.
+                        properties:
+                          key:
+                            description: "The key to read. Default: `values.yaml` for values, and otherwise all keys, sorted."
+                            maxLength: 253
+                            pattern: ^[-._a-zA-Z0-9]+$
+                            type: string
+                          name:
+                            description: Its name.
+                            maxLength: 253
+                            pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                            type: string
+                        required:
+                        - name
+                        type: object
+                    type: object
+                    x-kubernetes-validations:
+                    - message: set exactly one of configMapRef and secretRef
+                      rule: has(self.configMapRef) != has(self.secretRef)
+                  crds:
+                    description: "What to do with the chart's `crds/` folder: `Apply` (default) it, also on upgrades, `CreateOnly`, or `Skip` it."
+                    enum:
+                    - Apply
+                    - CreateOnly
+                    - Skip
+                    type: string
+                  createNamespace:
+                    description: >-
+                      Create the release's namespace if it is missing. Like any Namespace, it is kept
+                      on deletion.
+                    type: boolean
+                  hooks:
+                    description: Whether to `Run` (default) or `Skip` the chart's hooks.
+                    enum:
+                    - Run
+                    - Skip
+                    type: string
+                  interval:
+                    description: "How often a range or an OCI tag is resolved again, such as `1h`. Default: `10m`."
+                    maxLength: 32
+                    pattern: ^([0-9]{1,6}(\.[0-9]+)?(ms|s|m|h))+$
+                    type: string
+                  releaseName:
+                    description: "The release's name. Default: the manifest's name. The release's namespace is `defaultNamespace`."
+                    maxLength: 53
+                    pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                    type: string
+                  repo:
+                    description: A Helm repository, as `https://…`, or a folder of an OCI registry, as `oci://…`.
+                    maxLength: 2048
+                    pattern: ^(https|oci)://[^ ]+$
+                    type: string
+                  secretRef:
+                    description: >-
+                      A Secret in this namespace with `username` and `password`, or
+                      `.dockerconfigjson`, for `repo`. It may also have a `ca.crt`.
+                    properties:
+                      name:
+                        description: Its name.
+                        maxLength: 253
+                        pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                        type: string
+                    required:
+                    - name
+                    type: object
+                  sha256:
+                    description: The SHA-256 that the `.tgz` must have.
+                    pattern: ^[0-9a-fA-F]{64}$
+                    type: string
+                  values:
+                    description: Values that are merged over those of `valuesFrom`.
+                    type: object
+                    x-kubernetes-preserve-unknown-fields: true
+                  valuesFrom:
+                    description: >-
+                      Files of values, in ConfigMaps and Secrets of this namespace. `key` defaults to
+                      `values.yaml`. They are merged in order, as Helm merges `-f` files.
+                    items:
+                      properties:
+                        configMapRef:
+                          description: A ConfigMap. Both `data` and `binaryData` are read.
+                          properties:
+                            key:
+                              description: "The key to read. Default: `values.yaml` for values, and otherwise all keys, sorted."
+                              maxLength: 253
+                              pattern: ^[-._a-zA-Z0-9]+$
+                              type: string
+                            name:
+                              description: Its name.
+                              maxLength: 253
+                              pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                              type: string
+                          required:
+                          - name
+                          type: object
+                        secretRef:
+                          description: >-
+                            A Secret. The details of errors about the chart and its objects are then
+                            withheld.
+                          properties:
+                            key:
+                              description: "The key to read. Default: `values.yaml` for values, and otherwise all keys, sorted."
+                              maxLength: 253
+                              pattern: ^[-._a-zA-Z0-9]+$
+                              type: string
+                            name:
+                              description: Its name.
+                              maxLength: 253
+                              pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                              type: string
+                          required:
+                          - name
+                          type: object
+                      type: object
+                      x-kubernetes-validations:
+                      - message: set exactly one of configMapRef and secretRef
+                        rule: has(self.configMapRef) != has(self.secretRef)
+                    maxItems: 32
+                    type: array
+                  version:
+                    description: An exact version, or a range as Helm reads it, such as `1.18.x`.
+                    maxLength: 128
+                    minLength: 1
+                    type: string
+                type: object
+                x-kubernetes-validations:
+                - message: set exactly one of repo and chartFrom
+                  rule: has(self.repo) != has(self.chartFrom)
+                - message: chart and version are only for repo
+                  rule: has(self.repo) || !(has(self.chart) || has(self.version))
+                - message: repo needs chart, which in an oci:// address is the last part
+                  rule: "!has(self.repo) || has(self.chart)"
+                - message: "repo needs version; for the newest, set version: \"*\""
+                  rule: "!has(self.repo) || has(self.version)"
               ignoreFields:
                 description: Fields that are set when an object is created and then left to others.
                 items:
@@ -165,15 +335,16 @@ spec:
                 type: array
               manifestsFrom:
                 description: >-
-                  ConfigMaps and Secrets, in this namespace, that hold such text, plain or
-                  gzipped. While one is missing or empty, nothing changes on the target.
+                  ConfigMaps and Secrets in this namespace, URLs and OCI artifacts that hold such
+                  text, plain or gzipped. While one is missing or empty, nothing changes on the
+                  target.
                 items:
                   properties:
                     configMapRef:
                       description: A ConfigMap. Both `data` and `binaryData` are read.
                       properties:
                         key:
-                          description: "The key to read. Default: all keys, sorted."
+                          description: "The key to read. Default: `values.yaml` for values, and otherwise all keys, sorted."
                           maxLength: 253
                           pattern: ^[-._a-zA-Z0-9]+$
                           type: string
@@ -185,11 +356,37 @@ spec:
                       required:
                       - name
                       type: object
+                    credentialsRef:
+                      description: "For `url` and `oci`: a Secret in this namespace, with the same keys as `helm.secretRef`."
+                      properties:
+                        name:
+                          description: Its name.
+                          maxLength: 253
+                          pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                          type: string
+                      required:
+                      - name
+                      type: object
+                    oci:
+                      description: An artifact in an OCI registry, as `flux push artifact` writes it.
+                      properties:
+                        path:
+                          description: "A file in the artifact, or a folder whose `.yaml`, `.yml` and `.json` files are read at any depth. Default: all of it."
+                          maxLength: 1024
+                          type: string
+                        ref:
+                          description: "`oci://HOST/NAME:TAG` or `oci://HOST/NAME@sha256:…`. A tag is resolved again every 10 minutes."
+                          maxLength: 2048
+                          pattern: ^oci://[^ ]+$
+                          type: string
+                      required:
+                      - ref
+                      type: object
                     secretRef:
                       description: A Secret. Errors about its objects are reduced to reason and field path.
                       properties:
                         key:
-                          description: "The key to read. Default: all keys, sorted."
+                          description: "The key to read. Default: `values.yaml` for values, and otherwise all keys, sorted."
                           maxLength: 253
                           pattern: ^[-._a-zA-Z0-9]+$
                           type: string
@@ -204,14 +401,58 @@ spec:
                     sha256:
                       description: >-
                         Wait until the stored bytes have this SHA-256, which makes a change across
-                        several sources atomic. Without `key`, it covers all values, joined in key order.
+                        several sources atomic. Without `key`, it covers all values, joined in key order. For
+                        `oci`, it covers the layer.
                       pattern: ^[0-9a-fA-F]{64}$
+                      type: string
+                    url:
+                      description: A file at an `https://` address. It needs `sha256`.
+                      maxLength: 2048
+                      pattern: ^https://[^ ]+$
                       type: string
                   type: object
                   x-kubernetes-validations:
-                  - message: set exactly one of configMapRef and secretRef
-                    rule: has(self.configMapRef) != has(self.secretRef)
+                  - message: set exactly one of configMapRef, secretRef, url and oci
+                    rule: "[has(self.configMapRef), has(self.secretRef), has(self.url), has(self.oci)].exists_one(x, x)"
+                  - message: url needs sha256
+                    rule: "!has(self.url) || has(self.sha256)"
+                  - message: credentialsRef is only for url and oci
+                    rule: "!has(self.credentialsRef) || has(self.url) || has(self.oci)"
                 maxItems: 256
+                type: array
+              patches:
+                description: >-
+                  Edits of any of the manifest's objects, made in order before they are applied.
+                  A patch that matches no object is an error.
+                items:
+                  properties:
+                    patch:
+                      description: >-
+                        A JSON Patch, which is a list, or a JSON merge patch, which is a map. Either
+                        may be given as YAML text, which keeps a `null` from being dropped by kubectl, Helm
+                        or Terraform.
+                      x-kubernetes-preserve-unknown-fields: true
+                    target:
+                      description: The objects to edit. `{}` matches all.
+                      properties:
+                        group:
+                          description: "The API group, with `\"\"` for the core group. Default: any."
+                          type: string
+                        kind:
+                          description: "The kind. Default: any."
+                          type: string
+                        name:
+                          description: "The object's name. Default: any."
+                          type: string
+                        namespace:
+                          description: "The object's namespace. Default: any."
+                          type: string
+                      type: object
+                  required:
+                  - patch
+                  - target
+                  type: object
+                maxItems: 64
                 type: array
               prune:
                 description: "Delete objects that leave the manifest. Default: true. With false they stay, unmanaged."
@@ -361,8 +602,10 @@ spec:
                 type: string
             type: object
             x-kubernetes-validations:
-            - message: "set manifests, yaml or manifestsFrom; to deliver nothing, set manifests: []"
-              rule: has(self.manifests) || has(self.yaml) || has(self.manifestsFrom)
+            - message: "set helm, manifests, yaml or manifestsFrom; to deliver nothing, set manifests: []"
+              rule: >-
+                has(self.manifests) || has(self.yaml) || has(self.manifestsFrom) ||
+                has(self.helm)
             - message: set exactly one of targetRef and targetSelector
               rule: has(self.targetRef) != has(self.targetSelector)
           status:
@@ -431,25 +674,33 @@ spec:
                 format: int64
                 type: integer
               sources:
-                description: The versions of the ConfigMaps and Secrets that this status refers to.
+                description: The versions of the chart and the other sources that this status refers to.
                 items:
                   properties:
+                    digest:
+                      description: "For a download: the SHA-256 of its bytes, as `sha256:…`."
+                      type: string
                     kind:
                       description: The source's kind.
                       enum:
                       - ConfigMap
                       - Secret
+                      - HelmChart
+                      - URL
+                      - OCI
                       type: string
                     name:
-                      description: Its name.
+                      description: Its name or its address.
                       type: string
                     resourceVersion:
-                      description: Its `metadata.resourceVersion` when it was read.
+                      description: "For a ConfigMap or a Secret: its `metadata.resourceVersion` when it was read."
+                      type: string
+                    version:
+                      description: "For a chart: its version."
                       type: string
                   required:
                   - kind
                   - name
-                  - resourceVersion
                   type: object
                 type: array
               targets:

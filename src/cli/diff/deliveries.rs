@@ -8,19 +8,20 @@ use std::{
 use kube::ResourceExt;
 
 use super::{
+    chart::{self, ProposedChart},
     inputs::ProposedState,
     simulate::{DryRunDelivery, PeerTable, SimulatedPeer},
 };
 use crate::{
-    api::{Blocker, ClusterTarget, Delivery, Key, Lifecycle, ManagedManifest, Reason},
-    cli::Error,
+    api::{Blocker, ClusterTarget, Delivery, Key, Lifecycle, ManagedManifest, Reason, helm::HookEvent},
+    cli::{Error, files::null_values_warning},
     engine::{Session, TargetObjects},
     object::Manager,
     plan::{
         action::reconcile_request, claim::DesiredState, inventory::Inventory, removal::RemovalPolicy,
         report::no_targets,
     },
-    render::{Objects, Revision},
+    render::{Revision, TargetContent},
     task::{Alarm, Waker},
 };
 
@@ -34,6 +35,7 @@ pub struct Proposal {
 pub enum Section {
     Suspended,
     Warning(String),
+    Hooks(Vec<String>),
     Blocked(Blocker),
     /// An index into `dry_runs`.
     DryRun(usize),
@@ -117,6 +119,7 @@ impl Builder<'_> {
         };
         let warnings =
             revision.template.warnings.iter().map(|warning| Blocker::from(warning.clone()).message);
+        let warnings = warnings.chain(null_values_warning(&manifest.spec).map(str::to_owned));
         self.sections.extend(warnings.map(|message| (subject.clone(), Section::Warning(message))));
         if selected.is_empty() {
             self.sections.push((subject.clone(), Section::Blocked(no_targets())));
@@ -135,7 +138,10 @@ impl Builder<'_> {
                 Some(target) => {
                     self.connect(target).await?;
                     match self.dry_run(manifest, &revision, target, is_selected).await {
-                        Ok(dry_run) => {
+                        Ok((dry_run, notes)) => {
+                            self.sections.extend(
+                                notes.into_iter().map(|note| (format!("{subject}, target {name}"), note)),
+                            );
                             self.dry_runs.push(dry_run);
                             Section::DryRun(self.dry_runs.len() - 1)
                         }
@@ -174,32 +180,76 @@ impl Builder<'_> {
         })
     }
 
+    /// Also returns what there is to say about a chart.
     async fn dry_run(
         &self,
         manifest: &ManagedManifest,
         revision: &Arc<Revision>,
         target: &ClusterTarget,
         is_selected: bool,
-    ) -> Result<DryRunDelivery, Blocker> {
+    ) -> Result<(DryRunDelivery, Vec<Section>), Blocker> {
         let key = Key::of(manifest);
         let session = self.sessions[&Key::of(target)].clone()?;
         let stored =
             self.stored.get(&(key.clone(), target.name_any())).and_then(|delivery| delivery.status.as_ref());
         let request = reconcile_request(manifest, target);
         let policy = if is_selected { RemovalPolicy::for_prune } else { RemovalPolicy::for_leaving };
-        Ok(DryRunDelivery {
+        let policy = policy(&manifest.spec);
+        // A release on a cluster that has since been replaced is forgotten.
+        let status = stored
+            .filter(|status| status.cluster_id == session.cluster().id)
+            .and_then(|status| status.helm.as_ref());
+        let mut notes = Vec::new();
+        let mut objects = None;
+        if is_selected {
+            let TargetContent { objects: others, chart } =
+                substitute(revision, target, Some(&session)).await?;
+            if let Some(inputs) = &chart {
+                let (cluster, reconcile_request) = (session.cluster(), request.clone());
+                let on_target =
+                    self.stored.values().filter(|delivery| delivery.target_key() == Key::of(target));
+                let is_installed = on_target
+                    .filter_map(|delivery| {
+                        delivery
+                            .status
+                            .as_ref()
+                            .filter(|status| status.cluster_id == cluster.id)?
+                            .helm
+                            .as_ref()
+                    })
+                    .any(|status| status.has_installed(&inputs.release()));
+                let chart = ProposedChart {
+                    manifest: &key,
+                    revision,
+                    inputs,
+                    others: &others,
+                    cluster,
+                    status,
+                    is_installed,
+                    reconcile_request,
+                };
+                let proposed = chart.release(self.inputs).await?;
+                let warning = "the operator's render cannot be read in --operator-namespace, so generated values and hooks may show as changes";
+                notes.extend(proposed.is_guess.then(|| Section::Warning(warning.to_owned())));
+                notes.push(Section::Hooks(proposed.hooks));
+                objects = Some(proposed.release.objects);
+            }
+            objects.get_or_insert(others);
+        } else if let Some(status) = status.filter(|status| status.applied && policy.keep_all.is_none()) {
+            let hooks = self.inputs.delete_hooks(manifest, status).await.unwrap_or_default();
+            notes
+                .push(Section::Hooks(chart::describe(&hooks, [HookEvent::PreDelete, HookEvent::PostDelete])));
+        }
+        let dry_run = DryRunDelivery {
             manager: Manager::new(&key.namespace, &key.name, &target.name_any()),
-            objects: if is_selected {
-                Some(substitute(revision, target, Some(&session)).await?)
-            } else {
-                None
-            },
+            objects,
             revision: revision.clone(),
-            policy: policy(&manifest.spec),
+            policy,
             reapplies: request.is_some()
                 && request.as_ref() != stored.and_then(|status| status.last_reconcile_request.as_ref()),
             session,
-        })
+        };
+        Ok((dry_run, notes))
     }
 
     async fn peer(&mut self, pair: ManifestAndTarget) -> SimulatedPeer {
@@ -248,8 +298,13 @@ impl Builder<'_> {
             );
         }
         let Ok(revision) = &self.revisions[key] else { return DesiredState::Unreadable };
+        let manager = Manager::new(&key.namespace, &key.name, target_name);
         let objects = match target {
-            Some(target) => substitute(revision, target, session).await.ok(),
+            // Only the charts among the files are rendered.
+            Some(_) if revision.template.chart.is_some() => {
+                self.dry_runs.iter().find(|run| run.manager == manager).and_then(|run| run.objects.clone())
+            }
+            Some(target) => substitute(revision, target, session).await.ok().map(|content| content.objects),
             None => revision.template.fixed().cloned(),
         };
         objects.map_or_else(|| DesiredState::Unsubstituted(revision.clone()), DesiredState::Objects)
@@ -260,7 +315,7 @@ async fn substitute(
     revision: &Arc<Revision>,
     target: &ClusterTarget,
     session: Option<&Session>,
-) -> Result<Arc<Objects>, Blocker> {
+) -> Result<TargetContent, Blocker> {
     let values = revision.template.target_values(target);
     TargetObjects::default()
         .get(revision, &target.name_any(), &values, session, &Waker::default(), &Alarm::default())

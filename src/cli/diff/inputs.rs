@@ -14,11 +14,13 @@ use super::Args;
 use crate::{
     api::{
         Blocker, ClusterTarget, Delivery, Key, ManagedManifest, RECONCILE_ANNOTATION, Reason,
-        manifest::SourceKind,
+        helm::ReleaseStatus, manifest::SourceKind,
     },
     auth::Environment,
+    chart::{hook::Hook, output::Render},
     cli::{
         Error, dns_label,
+        downloads::download_all,
         files::{self, Found},
         resource_name,
         status::snapshot,
@@ -26,9 +28,10 @@ use crate::{
     cluster::{Cluster, Fence, TransportOptions},
     connect, controller,
     credentials::{self, Caller, Login, Policy},
-    object::DigestKey,
+    helm::Renderer,
+    object::{Digest, DigestKey},
     plan::dependencies,
-    render::{Revision, Sources},
+    render::{self, Revision, Sources, artifact::Artifacts},
     task::Waker,
 };
 
@@ -119,7 +122,33 @@ impl<'a> ProposedState<'a> {
             return Ok(Err(cycle));
         }
         let sources = self.sources(&key, manifest.spec.sources()).await?;
-        Ok(Revision::new(&key, &manifest.spec, &sources, &self.digest_key).map(Arc::new))
+        // Other manifests may be anybody's, and must not make this machine download anything.
+        let artifacts = if self.proposed.contains(&key) {
+            download_all(&manifest.spec, &self.sources(&key, manifest.spec.credentials()).await?).await
+        } else {
+            Ok(Artifacts::new())
+        };
+        let new = |artifacts| Revision::new(&key, &manifest.spec, &sources, artifacts, &self.digest_key);
+        Ok(artifacts.and_then(new).map(Arc::new))
+    }
+
+    pub fn renderer(&self) -> Renderer {
+        Renderer::Child(self.args.helm.helm.clone())
+    }
+
+    /// `None` also if the user may not read it.
+    pub async fn stored_render(&self, manifest: &Key, id: Digest) -> Option<Render> {
+        controller::stored_render(&self.client, &self.args.operator_namespace, manifest, id).await.ok()?
+    }
+
+    /// The hooks that would run when the manifest leaves a target, as far as they can be read.
+    pub async fn delete_hooks(
+        &self,
+        manifest: &ManagedManifest,
+        status: &ReleaseStatus,
+    ) -> Option<Vec<Hook>> {
+        let render = self.stored_render(&Key::of(manifest), status.render.parse().ok()?).await?;
+        render::delete_hooks(&render, &manifest.spec, None, &self.digest_key).ok()
     }
 
     /// The Secrets that [`Self::connect`] needs.

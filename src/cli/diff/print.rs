@@ -26,6 +26,7 @@ pub struct Printer {
     created: usize,
     changed: usize,
     pruned: usize,
+    hooks: usize,
     pending: usize,
     errors: usize,
 }
@@ -74,6 +75,11 @@ impl Printer {
         };
         *count += 1;
         Self::note(subject, &format!("{word}: {}", blocker.message))
+    }
+
+    pub fn hooks(&mut self, subject: &str, hooks: &[String]) -> Result<(), Error> {
+        self.hooks += hooks.len();
+        hooks.iter().try_for_each(|hook| Self::note(subject, &format!("run the {hook}")))
     }
 
     pub fn changes(&mut self, subject: &str, manager: &Manager, changes: ChangeSet) -> Result<(), Error> {
@@ -142,13 +148,14 @@ impl Printer {
     }
 
     pub fn finish(self) -> Result<ExitCode, Error> {
-        let Self { created, changed, pruned, pending, errors } = self;
-        if created + changed + pruned + pending + errors == 0 {
+        let Self { created, changed, pruned, hooks, pending, errors } = self;
+        if created + changed + pruned + hooks + pending + errors == 0 {
             return Ok(ExitCode::SUCCESS);
         }
+        let hooks = if hooks == 0 { String::new() } else { format!("{} to run, ", counted(hooks, "hook")) };
         let errors_text = counted(errors, "error");
         print(&format!(
-            "\n{created} to create, {changed} to change, {pruned} to prune, {pending} pending, {errors_text}\n"
+            "\n{created} to create, {changed} to change, {pruned} to prune, {hooks}{pending} pending, {errors_text}\n"
         ))?;
         Ok(ExitCode::from(if errors == 0 { 1 } else { 2 }))
     }

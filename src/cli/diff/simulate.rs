@@ -125,7 +125,7 @@ impl DryRunDelivery {
             engine
                 .prepare(
                     &self.session,
-                    Goal { revision: self.revision.clone(), objects, is_newest: true },
+                    Goal { revision: self.revision.clone(), objects, is_newest: true, is_partial: false },
                     &alarm,
                 )
                 .await?;

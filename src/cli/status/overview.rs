@@ -34,6 +34,9 @@ pub struct Node {
     pub ready: bool,
     pub reason: String,
     pub message: String,
+    /// The name and the version of a manifest's chart.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    chart: Option<String>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     causes: Vec<Self>,
     /// Only a root cause has advice, so this is `None` if there are `causes`.
@@ -69,6 +72,10 @@ impl CauseFinder<'_> {
             manifest,
             manifest.status.as_ref().map_or(&[], |status| &status.conditions),
         );
+        let mut sources = manifest.status.iter().flat_map(|status| &status.sources);
+        let chart = sources
+            .find_map(|source| Some(printable(&format!("{} {}", source.name, source.version.as_ref()?))));
+        let node = Node { chart, ..node };
         if node.ready || node.advice == Some(advice::NOT_RECONCILED) || !self.seen.insert(Key::of(manifest)) {
             return node;
         }
@@ -205,7 +212,13 @@ impl Overview {
                 if node.ready { "True" } else { "False" },
                 node.reason
             ));
-            format!("{:name_width$}  {state}  {}\n{}", name(node), node.message, node.explanation("  "))
+            let chart = node.chart.as_ref().map(|chart| format!(" (chart {chart})")).unwrap_or_default();
+            format!(
+                "{:name_width$}  {state}  {}{chart}\n{}",
+                name(node),
+                node.message,
+                node.explanation("  ")
+            )
         };
         let table = |(title, nodes): (&str, &Vec<Node>)| {
             let head = Colour::Bold

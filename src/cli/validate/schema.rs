@@ -115,11 +115,9 @@ fn mismatch(value: &Value, schema: &Value) -> Option<String> {
     let matches = |pattern| {
         regex::Regex::new(pattern).is_ok_and(|regex| regex.is_match(value.as_str().unwrap_or_default()))
     };
-    if !fits {
-        return Some(format!("must be {expected}"));
-    }
     let choices = schema["enum"].as_array().filter(|choices| !choices.is_empty() && !choices.contains(value));
     (choices.map(|_| format!("must be one of {}", schema["enum"])))
+        .or((!fits).then(|| format!("must be {expected}")))
         .or(bound(&["maxLength", "maxItems", "maximum"])
             .filter(|most| size > Some(*most))
             .map(|most| format!("is beyond the limit of {most}")))

@@ -63,7 +63,16 @@ impl Reconciler {
     /// Forgets all objects without touching them, and records which ones stay on the target.
     pub(super) fn forget_objects(&mut self, manifest: Option<&ManagedManifest>, cause: &LeaveReason) {
         let left = self.engine.forget_all();
+        let release = self.record.release.take();
         if left.is_empty() {
+            if let Some(manifest) = manifest
+                .filter(|_| cause.is_failure() && release.is_some_and(|release| release.is_being_deleted()))
+            {
+                let target = &self.record.delivery().spec.target_name;
+                let message =
+                    format!("target {target}: the post-delete hooks have not finished, because {cause}");
+                self.context.events.publish(manifest, Reason::Abandoned, &message);
+            }
             return;
         }
         let (reason, operation) = if cause.is_failure() {

@@ -97,7 +97,7 @@ pub fn leaving_dependent(
                 .resolved
                 .get(&key, waker)
                 .is_some_and(|resolved| !resolved.wants(&target_name, Some(target)));
-        let has_objects = |delivery: &Arc<Delivery>| !delivery.inventory().is_empty();
+        let has_objects = |delivery: &Arc<Delivery>| delivery.has_objects();
         (is_leaving && deliveries_of(context, &key, &target_name, waker).iter().any(has_objects))
             .then_some(key)
     })

@@ -31,11 +31,11 @@ use crate::{
 /// An index is built when something is pruned, and serves the prunes that follow within this time.
 const INDEX_LIFETIME: Duration = Duration::from_secs(30);
 
-/// What a Delivery has made of a revision with placeholders.
+/// What a Delivery has made of a revision with placeholders or a chart.
 #[derive(Clone)]
 pub struct Substituted {
     pub revision: String,
-    /// `None` if a variable is missing or wrong.
+    /// `None` if a variable is missing or wrong, or if the chart cannot be rendered now.
     pub objects: Option<Arc<Objects>>,
 }
 
@@ -87,12 +87,31 @@ impl ClusterPeers {
 
     fn peer(&self, delivery: &Delivery, id: &ObjectId, waker: &Waker) -> Peer {
         let entry = Inventory::find(delivery.inventory(), id);
+        let desired = match desired_state(&self.context, delivery, waker) {
+            DesiredState::Unreadable | DesiredState::Unsubstituted(_)
+                if self.leaves_release_to(delivery, waker) =>
+            {
+                DesiredState::WholeRelease
+            }
+            desired => desired,
+        };
         Peer {
             manifest: delivery.manifest_key(),
-            desired: desired_state(&self.context, delivery, waker),
+            desired,
             has_in_inventory: entry.is_some(),
             may_be_sensitive: entry.is_none_or(|entry| entry.sensitive),
         }
+    }
+
+    /// Whether this manifest is leaving the target, and that Delivery's manifest names the same Helm release.
+    fn leaves_release_to(&self, delivery: &Delivery, waker: &Waker) -> bool {
+        let [ours, theirs] =
+            [&self.manifest, &delivery.manifest_key()].map(|key| self.context.resolved.get(key, waker));
+        let target = self.context.targets.get(&self.target, waker);
+        ours.zip(theirs).is_some_and(|(ours, theirs)| {
+            !ours.wants(&self.target.name, target.as_deref())
+                && ours.helm_release().is_some_and(|release| theirs.helm_release() == Some(release))
+        })
     }
 }
 
@@ -142,13 +161,19 @@ fn desired_state(context: &Context, delivery: &Delivery, waker: &Waker) -> Desir
     if !resolved.wants(&delivery.spec.target_name, target.as_deref()) {
         return DesiredState::Nothing;
     }
-    let Ok(revision) = &resolved.revision else { return DesiredState::Unreadable };
+    let Ok(revision) = &resolved.revision else {
+        return if resolved.is_downloading { DesiredState::Unknown } else { DesiredState::Unreadable };
+    };
     if let Some(objects) = revision.template.fixed() {
         return DesiredState::Objects(objects.clone());
     }
     let substituted = context.substituted.get(&Key::of(delivery), waker);
     let current =
         substituted.filter(|substituted| substituted.revision == resolved.revision_name(target.as_deref()));
+    // Nothing is published while a chart is first being rendered, and it may turn out to have any object.
+    if current.is_none() && revision.template.chart.is_some() {
+        return DesiredState::Unknown;
+    }
     let objects = current.and_then(|substituted| substituted.objects);
     objects.map_or_else(|| DesiredState::Unsubstituted(revision.clone()), DesiredState::Objects)
 }
@@ -253,7 +278,10 @@ impl PeerIndex {
                     self.by_object.entry(name_digest(&object.id)).or_default().insert(key.clone());
                 }
             }
-            DesiredState::Unsubstituted(_) | DesiredState::Unreadable | DesiredState::Unknown => {
+            DesiredState::Unsubstituted(_)
+            | DesiredState::Unreadable
+            | DesiredState::WholeRelease
+            | DesiredState::Unknown => {
                 self.undecided.insert(key);
             }
         }

@@ -12,6 +12,7 @@ use crate::{
         Blocker, ClusterTarget, Delivery, Key, Lifecycle, ManagedManifest, Reason,
         condition::{Condition, counted},
         delivery::DeliveryStatus,
+        helm::ReleaseStatus,
     },
     cluster::Cluster,
     controller::{Context, Error, manifest::resolve::ResolvedManifest, runtime::store::StoredKind},
@@ -41,6 +42,8 @@ pub struct DeliveryRecord {
     admitted: Option<Admitted>,
     cluster_id: Option<String>,
     reconcile_request: Option<String>,
+    /// The release of the manifest's chart. A change is stored before any apply that follows it.
+    pub release: Option<ReleaseStatus>,
 }
 
 /// The revision that `dependsOn` and `waitFor` last let through to this cluster.
@@ -68,6 +71,7 @@ impl DeliveryRecord {
             admitted,
             cluster_id: status.cluster_id,
             reconcile_request: status.last_reconcile_request,
+            release: status.helm,
             context,
             delivery,
         }
@@ -142,7 +146,10 @@ impl DeliveryRecord {
     ) -> Result<Option<(Arc<Revision>, TargetValues)>, Error> {
         let Some(admitted) = &mut self.admitted else { return Ok(None) };
         if let (None, Some(id)) = (&admitted.revision, Revision::id_in(&admitted.name)) {
-            admitted.revision = self.context.revisions.load(&self.delivery.manifest_key(), id).await?;
+            let (manifest, digest_key) = (self.delivery.manifest_key(), self.context.digest_key.clone());
+            let decode = move |archive: &[u8]| Revision::from_archive(&manifest, id, archive, &digest_key);
+            admitted.revision =
+                self.context.storage.revisions.load(&self.delivery.manifest_key(), id, decode).await?;
         }
         let Some(revision) = admitted.revision.clone() else { return Ok(None) };
         let candidates = [admitted.values.clone(), revision.template.target_values(target)];
@@ -156,6 +163,7 @@ impl DeliveryRecord {
         if let Some(old) = self.cluster_id.replace(id.clone()).filter(|old| old != id) {
             engine.forget_all();
             self.admitted = None;
+            self.release = None;
             let target = &self.delivery.spec.target_name;
             let message = format!("target {target}: the cluster was replaced: its ID was {old}, and is {id}");
             self.context.events.publish(manifest, Reason::ClusterReplaced, &message);
@@ -183,6 +191,7 @@ impl DeliveryRecord {
             merged.inherit(inventory);
             successor.has_gates = self.has_gates;
             successor.admitted.clone_from(&self.admitted);
+            successor.release.clone_from(&self.release);
             successor.cluster_id.clone_from(&self.cluster_id);
             successor.reconcile_request.clone_from(&self.reconcile_request);
         }
@@ -208,6 +217,7 @@ impl DeliveryRecord {
             not_ready: report.not_ready,
             cluster_id: self.cluster_id.clone(),
             last_reconcile_request: self.reconcile_request.clone(),
+            helm: self.release.clone(),
             inventory: Vec::new(),
         };
         let stored = self.delivery.status.as_ref().map(DeliveryStatus::without_inventory);
@@ -223,6 +233,10 @@ impl DeliveryRecord {
         self.delivery = self.context.deliveries.write_status(self.delivery.clone(), status).await?;
         self.stored_generation = inventory.generation();
         Ok(())
+    }
+
+    pub fn is_release_stored(&self) -> bool {
+        self.delivery.release() == self.release.as_ref()
     }
 
     fn is_stored(&mut self, inventory: &Inventory) -> bool {
@@ -252,8 +266,8 @@ impl<'a> StatusStore<'a> {
     }
 
     /// The status goes on naming `gate`, because the applies are only repairs of an older revision.
-    pub fn held_back_by(self, gate: &'a Blocker) -> Self {
-        Self { gate: Some(gate), ..self }
+    pub fn held_back_by(self, gate: Option<&'a Blocker>) -> Self {
+        Self { gate, ..self }
     }
 }
 
@@ -261,7 +275,7 @@ impl InventoryStore for StatusStore<'_> {
     type Error = Error;
 
     async fn write_ahead(&mut self, inventory: &Inventory, applies: usize) -> Result<(), Error> {
-        if self.record.is_stored(inventory) {
+        if self.record.is_stored(inventory) && self.record.is_release_stored() {
             return Ok(());
         }
         let progressing =

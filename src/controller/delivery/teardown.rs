@@ -12,7 +12,7 @@ use tokio::time::{Instant, timeout_at};
 use super::{Inputs, Reconciler};
 use crate::{
     api::{
-        ClusterTarget, Delivery, FINALIZER, Key, Lifecycle, ManagedManifest, crd,
+        ClusterTarget, Delivery, FINALIZER, Key, Lifecycle, ManagedManifest, crd, helm::ReleaseStatus,
         manifest::ManagedManifestSpec,
     },
     cluster::Cluster,
@@ -64,7 +64,7 @@ impl Reconciler {
     }
 
     async fn advance(&mut self, teardown: &mut Teardown, alarm: &Alarm) -> Result<Progress, Error> {
-        if !self.engine.inventory().has_sent() {
+        if !self.has_cleanup_left() {
             return Ok(Progress::Done);
         }
         // The policy and the timeout may be edited while the deletion runs.
@@ -151,12 +151,16 @@ impl Reconciler {
             // What could not be released in one try stays as it is.
             return Ok(self.give_up(Some(manifest), &LeaveReason::OrphanPolicy));
         }
-        let has_objects = self.engine.inventory().has_sent();
-        Ok(if has_objects {
+        Ok(if self.has_cleanup_left() {
             Progress::Pending(Some(findings.into_teardown_report()))
         } else {
             Progress::Done
         })
+    }
+
+    fn has_cleanup_left(&self) -> bool {
+        self.engine.inventory().has_sent()
+            || self.record.release.as_ref().is_some_and(ReleaseStatus::is_being_deleted)
     }
 
     /// `reconnected` fires when the target's connection changes.

@@ -13,7 +13,7 @@ use tokio::time::Instant;
 
 use crate::{
     api::{Delivery, Key},
-    controller::{Context, Error},
+    controller::{Context, Error, delivery::finished_jobs},
     object::Digest,
     render::Revision,
     task::Alarm,
@@ -50,37 +50,38 @@ impl History {
         }
         let in_use: Vec<_> = self.in_memory.values().filter_map(Weak::upgrade).collect();
         for revision in in_use {
-            if let Err(error) = self.context.revisions.save(&self.manifest, revision).await {
+            let store = &self.context.storage.revisions;
+            if let Err(error) = store.save(&self.manifest, revision.id, move || revision.to_archive()).await {
                 return self.back_off(&error, alarm);
             }
         }
     }
 
-    /// Deletes the stored revisions that are neither in memory nor admitted by one of `deliveries`.
+    /// Deletes the stored revisions and renders that neither the operator nor one of `deliveries` refers to,
+    /// and the downloads that are no longer wanted.
     pub async fn collect_garbage<'a>(
         &mut self,
         deliveries: impl Iterator<Item = &'a Arc<Delivery>>,
         alarm: &Alarm,
     ) {
         self.in_memory.retain(|_, revision| revision.strong_count() > 0);
-        let mut unused: HashSet<_> = self.context.revisions.ids(&self.manifest);
-        unused.retain(|id| !self.in_memory.contains_key(id));
-        if unused.is_empty() || self.is_backing_off(alarm) {
+        if self.is_backing_off(alarm) {
             return;
         }
-        for name in deliveries.filter_map(|delivery| delivery.status.as_ref()?.admitted_revision.as_ref()) {
-            unused.retain(|id| Revision::id_in(name) != Some(*id));
+        let mut used: HashSet<_> = self.in_memory.keys().copied().collect();
+        for delivery in deliveries {
+            let status = finished_jobs::initial_status(delivery);
+            used.extend(status.admitted_revision.as_deref().and_then(Revision::id_in));
+            used.extend(status.helm.as_ref().and_then(|release| release.render.parse::<Digest>().ok()));
         }
-        if let Err(error) = self.context.revisions.delete(&self.manifest, unused).await {
+        let storage = &self.context.storage;
+        let results = [
+            storage.revisions.collect_garbage(&self.manifest, |id| used.contains(&id)).await,
+            storage.renders.collect_garbage(&self.manifest, |id| used.contains(&id)).await,
+            storage.downloads.collect_garbage(&self.manifest, |_| false).await,
+        ];
+        if let Some(error) = results.into_iter().find_map(Result::err) {
             self.back_off(&error, alarm);
-        }
-    }
-
-    /// The manifest is about to go. What this fails to delete is deleted when the operator next starts.
-    pub async fn delete_all(&self) {
-        let store = &self.context.revisions;
-        if let Err(error) = store.delete(&self.manifest, store.ids(&self.manifest)).await {
-            tracing::warn!(%error, "a stored revision is left behind");
         }
     }
 

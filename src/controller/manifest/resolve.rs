@@ -5,21 +5,27 @@ use std::{sync::Arc, time::Duration};
 use kube::ResourceExt;
 use tokio::time::Instant;
 
-use super::{history::History, suspension};
+use super::{
+    downloads::{DownloadState, Downloads},
+    history::History,
+    suspension,
+};
 use crate::{
     api::{
         Blocker, ClusterTarget, Delivery, Key, Lifecycle, ManagedManifest, Readiness, Reason,
-        manifest::SourceVersion,
+        manifest::{SourceStatus, SourceType, SourceVersion},
     },
     controller::{Context, Error, runtime::sources::SourceCache},
     object::Digest,
     plan::dependencies,
-    render::{Revision, Sources},
+    render::{Revision, Sources, artifact::Artifacts},
     task::{Alarm, RateLimit, Waker, run_blocking},
 };
 
 /// How long a source may fail to be read before the manifest reports it.
 const SOURCE_TIMEOUT: Duration = Duration::from_secs(10);
+/// How long other manifests put off their deletions for what a download may turn out to hold.
+const DOWNLOAD_GRACE: Duration = Duration::from_secs(10);
 
 /// Each change costs several writes to the management cluster, which all manifests share. After this many in
 /// quick succession, a manifest's changes are taken in once a second.
@@ -31,6 +37,8 @@ pub struct ResolvedManifest {
     pub sources: Vec<SourceVersion>,
     /// The newest revision, or why there is none.
     pub revision: Result<Arc<Revision>, Blocker>,
+    /// There is no revision only because a first download has just begun.
+    pub is_downloading: bool,
     /// Its `dependsOn` leads back to it.
     pub in_cycle: bool,
     /// The manifest's generation and a digest of its sources' resource versions.
@@ -38,6 +46,16 @@ pub struct ResolvedManifest {
 }
 
 impl ResolvedManifest {
+    /// The namespace and the name of its Helm release.
+    pub fn helm_release(&self) -> Option<(&str, &str)> {
+        let name = self.manifest.spec.helm.as_ref()?.release_name.as_ref().or(self
+            .manifest
+            .metadata
+            .name
+            .as_ref())?;
+        Some((self.manifest.spec.default_namespace(), name))
+    }
+
     /// `target` is `None` if there is no ClusterTarget of that name.
     pub fn selects(&self, name: &str, target: Option<&ClusterTarget>) -> bool {
         self.manifest.spec.selects(name, target.map(ResourceExt::labels))
@@ -46,6 +64,36 @@ impl ResolvedManifest {
     /// Whether its objects should be on the target, rather than leave it.
     pub fn wants(&self, name: &str, target: Option<&ClusterTarget>) -> bool {
         self.selects(name, target) && !self.manifest.is_deleting()
+    }
+
+    pub fn source_statuses(&self) -> Vec<SourceStatus> {
+        let status = |kind, name, version, sha256: Option<&String>| SourceStatus {
+            kind,
+            name,
+            resource_version: None,
+            version,
+            digest: sha256.map(|sha256| format!("sha256:{sha256}")),
+        };
+        let mut statuses: Vec<_> = self.sources.iter().map(SourceStatus::from).collect();
+        let Ok(revision) = &self.revision else { return statuses };
+        if let Some(chart) = revision.template.chart.as_ref().map(|template| &template.chart) {
+            let is_downloaded = revision.spec.helm.as_ref().is_some_and(|helm| helm.repo.is_some());
+            let sha256 = is_downloaded.then_some(&chart.sha256);
+            statuses.push(status(
+                SourceType::HelmChart,
+                chart.name.clone(),
+                Some(chart.version.clone()),
+                sha256,
+            ));
+        }
+        for (remote, artifact) in &revision.artifacts {
+            let kind = remote.address.source_type();
+            statuses.extend(
+                (kind != SourceType::HelmChart)
+                    .then(|| status(kind, remote.address.name(), None, Some(&artifact.sha256))),
+            );
+        }
+        statuses
     }
 
     pub fn is_same_for_all_targets(&self) -> bool {
@@ -91,25 +139,29 @@ pub struct Resolver {
     key: Key,
     waker: Waker,
     sources: SourceCache,
+    downloads: Downloads,
     /// When reading a source began to fail.
     failing_since: Option<Instant>,
+    downloading_since: Option<Instant>,
     changes: RateLimit,
     last: Option<Arc<ResolvedManifest>>,
 }
 
 enum SourceState {
-    Read(Sources),
+    Read(Sources, DownloadState),
     Unreadable(Blocker),
 }
 
 impl Resolver {
     pub fn new(context: Arc<Context>, key: Key, waker: Waker) -> Self {
         Self {
+            downloads: Downloads::new(context.clone(), key.clone(), waker.clone()),
             context,
             key,
             waker,
             sources: SourceCache::default(),
             failing_since: None,
+            downloading_since: None,
             changes: RateLimit::new(Duration::from_secs(1), CHANGES_AT_ONCE),
             last: None,
         }
@@ -120,20 +172,39 @@ impl Resolver {
         self.changes.ready().await;
     }
 
+    pub fn stop_downloads(&mut self) {
+        self.downloads.stop();
+    }
+
+    /// Until then, a stored download that nothing holds may still be needed.
+    pub fn has_read_storage(&self) -> bool {
+        self.downloads.is_restored()
+    }
+
     pub async fn refresh(
         &mut self,
         manifest: &Arc<ManagedManifest>,
         history: &mut History,
         alarm: &Alarm,
     ) -> Result<Arc<ResolvedManifest>, Error> {
-        let (sources, unreadable) = match self.read_sources(manifest, alarm).await? {
-            SourceState::Read(sources) => (sources, None),
-            SourceState::Unreadable(blocker) => (Sources::new(), Some(blocker)),
+        let (sources, downloads) = match self.read_sources(manifest, alarm).await? {
+            SourceState::Read(sources, downloads) => (sources, downloads),
+            SourceState::Unreadable(blocker) => (Sources::new(), DownloadState::Failed(blocker)),
+        };
+        self.downloading_since = matches!(downloads, DownloadState::Pending(_))
+            .then(|| self.downloading_since.unwrap_or_else(Instant::now));
+        let is_downloading =
+            self.downloading_since.is_some_and(|since| !alarm.is_due_or_set(since + DOWNLOAD_GRACE));
+        let (artifacts, unreadable) = match downloads {
+            DownloadState::Complete(artifacts) => (artifacts, None),
+            DownloadState::Pending(blocker) | DownloadState::Failed(blocker) => {
+                (Artifacts::new(), Some(blocker))
+            }
         };
         let cycle = self.cycle(manifest);
         let blocker = cycle.clone().or(unreadable);
         let versions = source_versions(&sources);
-        let input_versions = input_versions(manifest, &versions, blocker.as_ref());
+        let input_versions = input_versions(manifest, &versions, &artifacts, blocker.as_ref());
         let unchanged = self.last.as_ref().filter(|last| last.input_versions == input_versions);
         let revision = match (unchanged, blocker) {
             (Some(last), _) => last.revision.clone(),
@@ -143,7 +214,8 @@ impl Resolver {
                 let owned = manifest.clone();
                 let digest_key = self.context.digest_key.clone();
                 let revision =
-                    run_blocking(move || Revision::new(&key, &owned.spec, &sources, &digest_key)).await;
+                    run_blocking(move || Revision::new(&key, &owned.spec, &sources, artifacts, &digest_key))
+                        .await;
                 for warning in revision.iter().flat_map(|revision| &revision.template.warnings) {
                     let Blocker { reason, message, .. } = warning.clone().into();
                     self.context.events.publish(&**manifest, reason, &message);
@@ -155,15 +227,17 @@ impl Resolver {
         if let (Ok(revision), false) = (&revision, manifest.is_deleting()) {
             history.save_if_gated(revision, alarm).await;
         }
-        if let Some(last) =
-            unchanged.filter(|last| last.manifest.reconcile_request() == manifest.reconcile_request())
-        {
+        if let Some(last) = unchanged.filter(|last| {
+            last.manifest.reconcile_request() == manifest.reconcile_request()
+                && last.is_downloading == is_downloading
+        }) {
             return Ok(last.clone());
         }
         let resolved = Arc::new(ResolvedManifest {
             manifest: manifest.clone(),
             sources: versions,
             revision,
+            is_downloading,
             in_cycle: cycle.is_some(),
             input_versions,
         });
@@ -179,14 +253,15 @@ impl Resolver {
         manifest: &ManagedManifest,
         alarm: &Alarm,
     ) -> Result<SourceState, Error> {
-        let result = self
-            .sources
-            .refresh(&self.context.sources, &self.key, manifest.spec.sources(), &self.waker)
-            .await;
-        let error = match result {
-            Ok(sources) => {
+        let read = async {
+            let wanted = manifest.spec.sources();
+            let sources = self.sources.refresh(&self.context.sources, &self.key, wanted, &self.waker).await?;
+            Ok::<_, Error>(SourceState::Read(sources, self.downloads.refresh(manifest, alarm).await?))
+        };
+        let error = match read.await {
+            Ok(state) => {
                 self.failing_since = None;
-                return Ok(SourceState::Read(sources));
+                return Ok(state);
             }
             Err(error) => error,
         };
@@ -232,10 +307,12 @@ fn source_versions(sources: &Sources) -> Vec<SourceVersion> {
 fn input_versions(
     manifest: &ManagedManifest,
     sources: &[SourceVersion],
+    artifacts: &Artifacts,
     blocker: Option<&Blocker>,
 ) -> String {
     let sources =
         sources.iter().map(|source| format!("{}/{}@{}", source.kind, source.name, source.resource_version));
     let parts = sources.chain(manifest.uid()).chain(blocker.map(|blocker| blocker.message.clone()));
+    let parts = parts.chain(artifacts.values().map(|artifact| artifact.sha256.clone()));
     format!("{}-{}", manifest.generation(), Digest::of(parts))
 }
