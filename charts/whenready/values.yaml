@@ -19,6 +19,8 @@ leaderElect: true
 namespaces: []
 # The namespaces whose targets may use the operator's own cloud identity. Read docs/security.md first.
 cloudIdentityNamespaces: []
+# The only hosts that charts and other sources may come from, as NAME, NAME:PORT or *.NAME. Default: all.
+sourceHosts: []
 # How often everything is applied again, to catch drift that watches cannot see.
 resyncInterval: 1h
 # Honour credentials that ask to skip TLS verification.
@@ -48,6 +50,17 @@ resources:
     memory: 32Mi
   limits:
     memory: 512Mi
+
+# The second container, which runs Helm without any credentials. Without it, spec.helm does not work.
+renderer:
+  enabled: true
+  resources:
+    requests:
+      cpu: 10m
+      memory: 16Mi
+    limits:
+      # It runs two Helms at a time, each with up to 384 MiB.
+      memory: 1Gi
 
 # These two meet the restricted pod security level.
 podSecurityContext:

@@ -3,7 +3,8 @@
 {{- /* `whenready wait` compares the versions of the sources with those in the status. */}}
 {{- $sources := dict "configMapRef" list "secretRef" list }}
 {{- range $manifest := .Values.manifests }}
-{{- range $source := concat ($manifest.manifestsFrom | default list) ($manifest.variablesFrom | default list) }}
+{{- $helm := $manifest.helm | default dict }}
+{{- range $source := concat ($manifest.manifestsFrom | default list) ($manifest.variablesFrom | default list) ($helm.valuesFrom | default list) (list ($helm.chartFrom | default dict)) }}
 {{- range $field, $names := $sources }}
 {{- with get $source $field }}{{ $_ := set $sources $field (append $names .name) }}{{ end }}
 {{- end }}

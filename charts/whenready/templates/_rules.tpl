@@ -36,7 +36,7 @@
 {{- define "whenready.rules.own" -}}
 - apiGroups: [""]
   resources: [secrets]
-  # The key for digests, the tokens of auth.serviceAccount, and the revisions of manifests with dependsOn or waitFor.
+  # The key for digests, the tokens of auth.serviceAccount, and stored revisions, downloads and renders.
   verbs: [get, list, create, patch, delete]
 {{- if .Values.leaderElect }}
 - apiGroups: [coordination.k8s.io]

@@ -1,3 +1,11 @@
+{{- /* An upgrade with --reuse-values does not get the defaults of values that the old release lacked. */}}
+{{- $renderer := .Values.renderer | default dict }}
+{{- $hasRenderer := dig "enabled" true $renderer }}
+{{- $image := printf "%s:%s" .Values.image.repository (.Values.image.tag | default .Chart.AppVersion) }}
+{{- $annotations := deepCopy (.Values.podAnnotations | default dict) }}
+{{- if $hasRenderer }}
+{{- $_ := merge $annotations (dict "eks.amazonaws.com/skip-containers" "renderer" "azure.workload.identity/skip-containers" "renderer" "kubectl.kubernetes.io/default-container" "whenready") }}
+{{- end }}
 apiVersion: apps/v1
 kind: Deployment
 metadata:
@@ -18,7 +26,7 @@ spec:
   template:
     metadata:
       labels: {{- merge (include "whenready.labels" . | fromYaml) .Values.podLabels | toYaml | nindent 8 }}
-      {{- with .Values.podAnnotations }}
+      {{- with $annotations }}
       annotations: {{- toYaml . | nindent 8 }}
       {{- end }}
     spec:
@@ -31,7 +39,7 @@ spec:
       {{- end }}
       containers:
         - name: whenready
-          image: {{ printf "%s:%s" .Values.image.repository (.Values.image.tag | default .Chart.AppVersion) | quote }}
+          image: {{ $image | quote }}
           imagePullPolicy: {{ .Values.image.pullPolicy }}
           args: [run]
           env:
@@ -45,6 +53,12 @@ spec:
             - name: WHENREADY_CLOUD_IDENTITY_NAMESPACES
               value: {{ join "," . | quote }}
             {{- end }}
+            {{- with .Values.sourceHosts }}
+            - name: WHENREADY_SOURCE_HOSTS
+              value: {{ join "," . | quote }}
+            {{- end }}
+            - name: WHENREADY_RENDERER_SOCKET
+              value: /run/whenready/renderer.sock
             - name: WHENREADY_LEADER_ELECT
               value: {{ .Values.leaderElect | quote }}
             - name: WHENREADY_LEASE_NAME
@@ -71,3 +85,22 @@ spec:
             periodSeconds: 2
           resources: {{- toYaml .Values.resources | nindent 12 }}
           securityContext: {{- toYaml .Values.securityContext | nindent 12 }}
+          {{- if $hasRenderer }}
+          volumeMounts:
+            - {name: socket, mountPath: /run/whenready}
+        - name: renderer
+          image: {{ $image | quote }}
+          imagePullPolicy: {{ .Values.image.pullPolicy }}
+          args: [renderer, --socket=/run/whenready/renderer.sock]
+          resources: {{- dig "resources" (dict "limits" (dict "memory" "1Gi") "requests" (dict "cpu" "10m" "memory" "16Mi")) $renderer | toYaml | nindent 12 }}
+          securityContext: {{- toYaml .Values.securityContext | nindent 12 }}
+          volumeMounts:
+            - {name: socket, mountPath: /run/whenready}
+            - {name: work, mountPath: /tmp}
+            # Kubernetes gives no token to a container that has a mount at this path.
+            - {name: no-token, mountPath: /var/run/secrets/kubernetes.io/serviceaccount, readOnly: true}
+      volumes:
+        - {name: socket, emptyDir: {}}
+        - {name: work, emptyDir: {}}
+        - {name: no-token, emptyDir: {}}
+      {{- end }}
