@@ -1,13 +1,17 @@
 #!/usr/bin/env bash
 # Installs a set of pinned tools from conda-forge into .tools, once, and prints the folder of its programs.
-# Usage: scripts/tools.sh [test|lint|argocd|e2e|clouds]
+# Usage: scripts/tools.sh [test|helm|registry|lint|argocd|e2e|clouds]
 set -euo pipefail
 
 set_name=${1:-test}
+# The renderer relies on details of this version. The image gets it from here too.
+helm="kubernetes-helm=4.2.0"
 case $set_name in
+  helm) packages=("$helm") ;;
+  registry) packages=(crane=0.21.6) ;;
   test)
     kubernetes=${KUBERNETES_VERSION:-1.34.3}
-    packages=("kubernetes-server=$kubernetes" "kubernetes-client=$kubernetes" etcd=3.4.16 kubernetes-helm=4.2.0 flux=2.8.8 openssl=3.6.5)
+    packages=("kubernetes-server=$kubernetes" "kubernetes-client=$kubernetes" etcd=3.4.16 "$helm" flux=2.8.8 openssl=3.6.5)
     ;;
   argocd) packages=(argocd-cli=3.4.3 redis-server) ;;
   e2e)

@@ -1,6 +1,6 @@
 //! Stands in for hundreds of clusters, where the operator's memory is measured and real servers would not fit.
 //!
-//! Each path prefix is one cluster. It serves CRDs only, and answers an apply with the applied object, both
+//! Each path prefix is one cluster. It serves only CRDs and ConfigMaps, and answers an apply with the applied object, both
 //! in the response and in a watch event. It stores nothing.
 
 use std::{collections::HashMap, convert::Infallible, sync::Arc};
@@ -17,7 +17,7 @@ use tokio::{sync::mpsc, task::JoinHandle};
 
 use crate::{Port, RUNTIME, tls::TlsListener};
 
-/// The events that each cluster's watch has yet to send.
+/// The events that each watch has yet to send, by cluster and resource.
 #[derive(Default)]
 struct Events(Mutex<HashMap<String, Queue>>);
 
@@ -28,12 +28,12 @@ struct Queue {
 }
 
 impl Events {
-    fn of<T>(&self, cluster: &str, with: impl FnOnce(&mut Queue) -> T) -> T {
+    fn of<T>(&self, cluster: &str, plural: &str, with: impl FnOnce(&mut Queue) -> T) -> T {
         let new = || {
             let (sender, receiver) = mpsc::unbounded_channel();
             Queue { sender, receiver: Some(receiver) }
         };
-        with(self.0.lock().entry(cluster.to_owned()).or_insert_with(new))
+        with(self.0.lock().entry(format!("{cluster}/{plural}")).or_insert_with(new))
     }
 }
 
@@ -68,14 +68,19 @@ async fn answer(events: &Events, request: Request) -> Response {
     let (head, body) = request.into_parts();
     let (cluster, path) = head.uri.path()[1..].split_once('/').unwrap();
     let query = head.uri.query().unwrap_or_default();
+    let parts: Vec<_> = path.rsplit('/').collect();
     let answer = match path {
         "version" => json!({"gitVersion": "v1.34.0"}),
+        "api" | "apis" => {
+            json!({"kind": "APIGroupDiscoveryList", "items": [{"versions": [{"version": "v1"}]}]})
+        }
+        "api/v1" => json!({"resources": [{"name": "configmaps", "kind": "ConfigMap", "namespaced": true}]}),
         "api/v1/namespaces/kube-system" => json!({"metadata": {"uid": cluster}}),
         "apis/apiextensions.k8s.io/v1" => {
             json!({"resources": [{"name": "customresourcedefinitions", "kind": "CustomResourceDefinition"}]})
         }
         _ if query.contains("watch=true") => {
-            let mut queued = events.of(cluster, |queue| queue.receiver.take()).unwrap();
+            let mut queued = events.of(cluster, parts[0], |queue| queue.receiver.take()).unwrap();
             let lines = futures::stream::poll_fn(move |context| {
                 queued.poll_recv(context).map(|line| line.map(Ok::<_, Infallible>))
             });
@@ -84,7 +89,7 @@ async fn answer(events: &Events, request: Request) -> Response {
         _ if head.method == "PATCH" => {
             let applied = stored(&axum::body::to_bytes(body, usize::MAX).await.unwrap(), query);
             let event = format!("{{\"type\":\"ADDED\",\"object\":{applied}}}\n");
-            events.of(cluster, |queue| queue.sender.send(event.into()).ok());
+            events.of(cluster, parts[1], |queue| queue.sender.send(event.into()).ok());
             return Response::new(applied.into());
         }
         _ => json!({"metadata": {"resourceVersion": "1"}, "items": []}),
@@ -92,14 +97,18 @@ async fn answer(events: &Events, request: Request) -> Response {
     Response::new(answer.to_string().into())
 }
 
-/// The CRD as a server would have it once it is established.
+/// The object as a server would have it: a ConfigMap in `default`, or a CRD that is established.
 fn stored(applied: &[u8], query: &str) -> String {
-    let mut crd: Value = serde_json::from_slice(applied).unwrap();
+    let mut object: Value = serde_json::from_slice(applied).unwrap();
     let manager = query.strip_prefix("fieldManager=").unwrap().split('&').next().unwrap().replace("%2F", "/");
-    crd["metadata"]["uid"] = crd["metadata"]["name"].clone();
-    crd["metadata"]["resourceVersion"] = json!("2");
-    crd["metadata"]["managedFields"] =
+    object["metadata"]["uid"] = object["metadata"]["name"].clone();
+    object["metadata"]["resourceVersion"] = json!("2");
+    object["metadata"]["managedFields"] =
         json!([{"manager": manager, "operation": "Apply", "fieldsV1": {"f:spec": {}}}]);
-    crd["status"] = json!({"conditions": [{"type": "Established", "status": "True"}]});
-    crd.to_string()
+    if object["kind"] == "ConfigMap" {
+        object["metadata"]["namespace"] = json!("default");
+    } else {
+        object["status"] = json!({"conditions": [{"type": "Established", "status": "True"}]});
+    }
+    object.to_string()
 }

@@ -5,6 +5,7 @@
 
 mod api;
 mod argocd;
+mod charts;
 mod echo;
 mod etcd;
 mod gateway;
@@ -28,6 +29,7 @@ use std::{
 pub use self::{
     api::{Api, Refusal, arrival, documents},
     argocd::ArgoCd,
+    charts::{CHART_LOGIN, Chart, ChartServer},
     echo::EchoClusters,
     etcd::{Etcd, EtcdSnapshot},
     gateway::Gateway,

@@ -72,7 +72,9 @@ impl Management {
         for variable in container["env"].as_array().unwrap() {
             command.env(variable["name"].as_str().unwrap(), variable["value"].as_str().unwrap_or_default());
         }
-        command.env("KUBECONFIG", path);
+        // No renderer runs beside it, so it starts its own.
+        command.env_remove("WHENREADY_RENDERER_SOCKET").env("WHENREADY_HELM", tool("helm").get_program());
+        command.env("WHENREADY_SOURCE_HOSTS", "127.0.0.1").env("KUBECONFIG", path);
         command
     }
 }

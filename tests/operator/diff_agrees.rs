@@ -84,7 +84,7 @@ fn a_job_that_its_ttl_removed_runs_again_only_on_request_even_if_it_holds_a_secr
     let manifest = case.manifest("m", &[once], "variablesFrom: [{secretRef: {name: values}}]");
     case.home.apply(&manifest);
     case.away.until_exists("Job/once");
-    finish_job(&case, "once");
+    end_job(&case.away, "once", true);
     case.expect("m", "Ready", "");
     case.away
         .request("DELETE", &case.away.path("Job/once"), &json!({"propagationPolicy": "Background"}))

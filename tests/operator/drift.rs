@@ -98,7 +98,7 @@ fn awkward_objects_cause_no_applies_when_idle_and_none_after_a_restart() {
         "metadata": {"labels": labels}, "rules": [{"apiGroups": [""], "resources": ["pods"], "verbs": ["get"]}],
     })));
     case.away.until(&format!("ClusterRole/{}", case.name), |object| object["rules"][0].is_object());
-    finish_job(&case, "once");
+    end_job(&case.away, "once", true);
     case.away.until_gone("Job/once");
     case.expect("m", "Ready", "");
     for count in 0..30 {

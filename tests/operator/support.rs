@@ -292,12 +292,18 @@ pub fn seed() -> u64 {
 }
 
 /// Stands in for the Job controller.
-pub fn finish_job(case: &Case, name: &str) {
+pub fn end_job(api: &Api, name: &str, succeeds: bool) {
     let time = "2020-01-01T00:00:00Z";
-    let conditions = ["SuccessCriteriaMet", "Complete"]
-        .map(|kind| json!({"type": kind, "status": "True", "lastTransitionTime": time}));
-    let status = json!({"startTime": time, "completionTime": time, "succeeded": 1, "conditions": conditions});
-    case.away.patch(&format!("Job/{name}/status"), json!({"status": status}));
+    let (kinds, count) = if succeeds {
+        (["SuccessCriteriaMet", "Complete"], "succeeded")
+    } else {
+        (["FailureTarget", "Failed"], "failed")
+    };
+    let conditions = kinds.map(
+        |kind| json!({"type": kind, "status": "True", "lastTransitionTime": time, "message": "exit code 3"}),
+    );
+    let status = json!({"startTime": time, "completionTime": succeeds.then_some(time), count: 1, "conditions": conditions});
+    api.patch(&format!("Job/{name}/status"), json!({"status": status}));
 }
 
 pub fn base64(bytes: impl AsRef<[u8]>) -> String {
@@ -311,7 +317,14 @@ pub fn openssl(folder: &std::path::Path, arguments: &str) -> String {
 
 /// Runs the command line as an administrator, in the case's namespace.
 pub fn whenready(case: &Case, arguments: &str, input: impl Display) -> Output {
-    run(HOME.server.tool(BINARY).args(["-n", &case.name]).args(arguments.split(' ')), input.to_string())
+    let mut command = HOME.server.tool(BINARY);
+    run(
+        command
+            .env("WHENREADY_HELM", tool("helm").get_program())
+            .args(["-n", &case.name])
+            .args(arguments.split(' ')),
+        input.to_string(),
+    )
 }
 
 /// An operator for one namespace that reaches its management cluster through a gateway.

@@ -167,7 +167,7 @@ fn a_restore_without_status_or_uids_recreates_nothing_and_pruning_still_works() 
     let objects = [config_map("a", ""), config_map("b", ""), config_map("theirs", ""), once];
     case.declare("m", &objects, "");
     case.away.until_exists("Job/once");
-    finish_job(&case, "once");
+    end_job(&case.away, "once", true);
     case.away.until_gone("Job/once");
     case.expect("m", "Ready", "");
     let uids = |case: &Case| ["a", "b", "theirs"].map(|name| case.away.uid(&format!("ConfigMap/{name}")));
