@@ -20,9 +20,16 @@ prepare() {
     touch .tools/node/complete
   fi
 
+  if [ ! -e .tools/registry/complete ]; then
+    mkdir -p .tools/registry
+    apt-get update -qq
+    (cd .tools/registry && apt-get download -qq docker-registry && dpkg --extract ./*.deb . && touch complete)
+  fi
+
   # What the Dockerfile's first stage leaves, but as a quick debug build.
   mkdir -p .tools/image/etc/ssl/certs
   cp /etc/ssl/certs/ca-certificates.crt .tools/image/etc/ssl/certs/
+  cp "$(scripts/tools.sh test)/helm" .tools/image/
   cargo rustc --locked --bin whenready -- -C target-feature=+crt-static
   cp "${CARGO_TARGET_DIR:-target}/debug/whenready" .tools/image/
   echo 'fn main() { loop { std::thread::park() } }' | rustc -C target-feature=+crt-static -o .tools/image/pause -

@@ -3,6 +3,7 @@
 #![expect(clippy::unwrap_used, reason = "a test fails by panicking")]
 
 mod argocd;
+mod charts;
 mod helm;
 mod terraform;
 
@@ -24,13 +25,17 @@ fn main() {
         let restricted = "metadata: {labels: {pod-security.kubernetes.io/enforce: restricted}}";
         node.server.api().create_namespace(name).patch(&format!("Namespace/{name}"), restricted);
     }
-    let stories: [(&str, Story); 3] =
-        [("helm", helm::story), ("terraform", terraform::story), ("argocd", argocd::story)];
+    let stories: [(&str, Story); 4] = [
+        ("helm", helm::story),
+        ("charts", charts::story),
+        ("terraform", terraform::story),
+        ("argocd", argocd::story),
+    ];
     let chosen: Vec<_> = stories
         .into_iter()
         .filter(|(name, _)| only.as_ref().is_none_or(|only| only.contains(name)))
         .collect();
-    assert!(!chosen.is_empty(), "the stories are helm, terraform and argocd");
+    assert!(!chosen.is_empty(), "the stories are helm, charts, terraform and argocd");
     for (name, story) in chosen {
         let started = Instant::now();
         story(&node);

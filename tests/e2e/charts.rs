@@ -1,0 +1,91 @@
+//! A chart from a real registry, with TLS and a login, is rendered in the pod's second container.
+
+use serde_json::json;
+use testbed::{
+    CHART_LOGIN, Chart, ChartServer, NODE_ADDRESS, Node, Port, Process,
+    objects::{With, credentials, has_reason, manifest, object, target},
+    project_path, require, run, scratch, tool, until,
+};
+
+use crate::IMAGE;
+
+/// The password of [`CHART_LOGIN`], as bcrypt.
+const PASSWORD_HASH: &str = "$2b$04$Mueibwbd8ZB6paYo.KKVeuj06.2ij6Fc1hoGORPH/r0dcB64LA6eu";
+
+fn start_registry(node: &Node, port: &Port) -> Process {
+    let (folder, certificates) = (scratch("registry"), node.server.folder());
+    let config = json!({
+        "version": "0.1",
+        "storage": {"inmemory": {}},
+        "auth": {"htpasswd": {"realm": "testbed", "path": folder.join("htpasswd")}},
+        "http": {
+            "addr": format!("{NODE_ADDRESS}:{}", port.number),
+            "tls": {"certificate": certificates.join("server.crt"), "key": certificates.join("server.key")},
+        },
+    });
+    std::fs::write(folder.join("htpasswd"), format!("{}:{PASSWORD_HASH}\n", CHART_LOGIN[0])).unwrap();
+    std::fs::write(folder.join("config.yaml"), config.to_string()).unwrap();
+    let mut command = tool(project_path(".tools/registry/usr/bin/docker-registry"));
+    Process::spawn(command.arg("serve").arg(folder.join("config.yaml")), &folder.join("log"))
+}
+
+/// The node's cluster is the target too, so that the hook's pod really runs.
+pub fn story(node: &Node) {
+    let (home, port) = (node.server.api(), Port::reserve());
+    let mut registry = start_registry(node, &port);
+    let repo = format!("oci://{NODE_ADDRESS}:{}/charts", port.number);
+    let container = json!({"name": "hook", "image": format!("{IMAGE}:0.1.0"), "args": ["--version"]});
+    let hook = object("batch/v1", "Job", "hook")
+        .with("metadata: {annotations: {helm.sh/hook: 'pre-install,pre-delete', helm.sh/hook-delete-policy: hook-succeeded}}")
+        .with(json!({"spec": {"template": {"spec": {"restartPolicy": "Never", "containers": [container]}}}}));
+    let seen = "{apiVersion: v1, kind: ConfigMap, metadata: {name: seen}, data: {key: '{{ (lookup \"v1\" \"Node\" \"\" \"node\").kind }}'}}";
+    let chart = Chart::new("web", "1.2.3")
+        .file("values.schema.json", "{}")
+        .file("templates/hook.yaml", format!("{hook:#}"))
+        .file("templates/seen.yaml", seen);
+    let mut push = tool("helm");
+    push.arg("push").arg(chart.package()).args([
+        &repo,
+        "--username",
+        CHART_LOGIN[0],
+        "--password",
+        CHART_LOGIN[1],
+    ]);
+    push.arg("--ca-file").arg(node.server.folder().join("ca.crt"));
+    until("the chart is pushed", || {
+        registry.assert_alive();
+        let output = run(&mut push, "");
+        require(output.code == 0, output.stderr)
+    });
+
+    let helm = |arguments: &str| run(node.server.tool("helm").args(arguments.split(' ')), "").success();
+    helm(&format!(
+        "install whenready charts/whenready --namespace whenready --wait --set image.repository={IMAGE}"
+    ));
+    let pod = home.within("whenready").list("Pod").remove(0);
+    let has_token = |index: usize| {
+        pod["spec"]["containers"][index]["volumeMounts"].to_string().contains("kube-api-access")
+    };
+    assert!(has_token(0) && !has_token(1), "{pod}");
+
+    home.apply(ChartServer::credentials("login"));
+    home.apply(credentials("charts", &format!("https://{NODE_ADDRESS}")));
+    home.apply(target("charts"));
+    let release = json!({"repo": repo, "chart": "web", "version": "1.x", "secretRef": {"name": "login"}, "createNamespace": true});
+    home.apply(
+        manifest("web", "charts", &[]).with(json!({"spec": {"helm": release, "defaultNamespace": "web"}})),
+    );
+    home.until("ManagedManifest/web", |manifest| has_reason(manifest, "Ready"));
+    let away = home.within("web");
+    assert_eq!(away.get("ConfigMap/seen")["data"]["key"], "Node");
+
+    drop(registry);
+    let jobs = away.watch("Job");
+    for resource in ["ManagedManifest/web", "ClusterTarget/charts"] {
+        home.delete(resource);
+        home.until_gone(resource);
+    }
+    assert!(jobs.try_iter().any(|(_, event)| event["object"]["status"]["succeeded"] == 1));
+    assert!(away.try_get("ConfigMap/seen").is_none() && away.list("Job").is_empty());
+    helm("uninstall whenready --namespace whenready --wait");
+}
