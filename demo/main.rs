@@ -1,12 +1,12 @@
-//! `make demo`: a ClusterIssuer is declared for a cluster that does not exist, and lands there.
+//! `make demo`: a chart and a ClusterIssuer are declared for a cluster that does not exist, and land there.
 
 #![expect(clippy::expect_used, reason = "the demo fails by panicking")]
 
 use std::time::{Duration, Instant};
 
-use serde_json::Value;
+use serde_json::{Value, json};
 use testbed::{
-    Api, Management, Server, arrival, keep_running, median,
+    Api, Chart, ChartServer, Management, Server, arrival, keep_running, median,
     objects::{With, condition, config_map, credentials, definition, has_reason, issuer, manifest, target},
     run,
 };
@@ -26,7 +26,7 @@ fn main() {
     tell_story(&management.server, &mut cluster);
 
     let (home, away) = (management.server.api().create_namespace("timing"), cluster.api());
-    say(&format!("The same two waits, {ROUNDS} times each:"));
+    say(&format!("Two kinds of wait, {ROUNDS} times each:"));
     report("Secret created, to object on the cluster", (0..ROUNDS).map(|n| time_secret(&home, &cluster, n)));
     report("CRD established, to custom resource", (0..ROUNDS).map(|n| time_definition(&home, &away, n)));
 
@@ -44,27 +44,34 @@ fn main() {
 fn tell_story(management: &Server, cluster: &mut Server) {
     let (home, away) = (management.api(), cluster.api());
     let show = |reason: &str, words: &str| {
-        home.until("ManagedManifest/issuers", |manifest| {
+        home.until("ManagedManifest/cert-manager", |manifest| {
             has_reason(manifest, reason)
                 && condition(manifest, "Ready")["message"].to_string().contains(words)
         });
         kubectl(management, "get clustertargets,managedmanifests");
     };
-    say("A ClusterIssuer is declared. There is no cluster, no credential and no CRD.");
+    let repository = ChartServer::start();
+    let crd = format!("{:#}", definition("cert-manager.io", "ClusterIssuer", true));
+    repository.publish([&Chart::new("cert-manager", "1.0.0").file("templates/crd.yaml", crd)]);
+    home.apply(ChartServer::credentials("repository"));
+
+    say(
+        "One manifest declares a chart, which stands in for cert-manager's, and a ClusterIssuer. There is no cluster.",
+    );
     home.apply(target("prod"));
-    home.apply(manifest("issuers", "prod", &[issuer("cert-manager.io", "selfsigned")]));
+    let helm = json!({"repo": repository.url(), "chart": "cert-manager", "version": "1.x", "secretRef": {"name": "repository"}});
+    let objects = [issuer("cert-manager.io", "selfsigned")];
+    home.apply(manifest("cert-manager", "prod", &objects).with(json!({"spec": {"helm": helm}})));
     show("WaitingForTarget", "Secret prod not found");
 
     say("The Secret appears, as it does with Cluster API, before the API server.");
     home.apply(credentials("prod", &cluster.url()));
     show("WaitingForTarget", "refused");
 
-    say("The cluster comes up.");
+    say(
+        "The cluster comes up, and gets the chart's CRD and the ClusterIssuer. That is not Ready until its controller says so.",
+    );
     cluster.start();
-    show("WaitingForKind", "");
-
-    say("The CRD appears, and with it the ClusterIssuer. It is not Ready until its controller says so.");
-    away.apply(definition("cert-manager.io", "ClusterIssuer", true));
     show("Progressing", "no Ready condition");
 
     say("The demo stands in for cert-manager, and marks it ready.");

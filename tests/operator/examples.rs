@@ -7,10 +7,17 @@ fn every_example_is_valid_and_becomes_ready() {
     let case = Case::bare();
     run(tool(BINARY).args(["validate", "-f", "examples"]), "").success();
     run(HOME.server.tool("kubectl").args(["apply", "-n", &case.name, "-f", "examples"]), "").success();
+    // A stand-in for cert-manager's repository.
+    let server = ChartServer::start();
+    let crd = format!("{:#}", definition("cert-manager.io", "ClusterIssuer", false));
+    let crd = format!("{{{{ if .Values.crds.enabled }}}}\n{crd}\n{{{{ end }}}}");
+    server.publish([&Chart::new("cert-manager", "v1.21.1").file("templates/crd.yaml", crd)]);
+    case.home.apply(ChartServer::credentials("login"));
+    let helm = json!({"repo": server.url(), "secretRef": {"name": "login"}});
+    case.home.patch("ManagedManifest/cert-manager", json!({"spec": {"helm": helm}}));
     for name in ["prod-kubeconfig", "frankfurt-kubeconfig"] {
         case.home.apply(credentials(name, &case.proxy.url()));
     }
-    case.away.apply(definition("cert-manager.io", "ClusterIssuer", false));
     let system = case.away.within("kube-system");
     system.apply(object("v1", "ConfigMap", "aws-auth").with("data: {mapRoles: nodes}"));
     whenready(&case, "wait --timeout 90s", "").success();
@@ -22,7 +29,10 @@ fn every_example_is_valid_and_becomes_ready() {
     );
     assert_eq!(system.get("ConfigMap/aws-auth")["data"].as_object().unwrap().len(), 2);
     let read = |path| std::fs::read_to_string(project_path(path)).unwrap();
-    assert!(read("README.md").contains(&read("examples/issuer.yaml")));
+    assert!(read("README.md").contains(&read("examples/cert-manager.yaml")));
+    let spec =
+        documents(&read("examples/cert-manager.yaml")).remove(1)["spec"].take().with("targetRef: null");
+    assert_eq!(documents(&read("terraform/examples/cert-manager.yaml"))[0], spec);
 }
 
 #[test]

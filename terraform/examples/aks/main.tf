@@ -1,4 +1,4 @@
-# A cluster on AKS and a ClusterIssuer on it, in one apply. Checked with `terraform validate`, and never run.
+# A cluster on AKS, with cert-manager and a ClusterIssuer on it, in one apply. Checked with `terraform validate`, and never run.
 # Configure the providers as usual: helm and kubernetes for the management cluster, where the operator runs.
 
 terraform {
@@ -38,9 +38,9 @@ module "target" {
   credentials = { kubeconfig = azurerm_kubernetes_cluster.prod.kube_config_raw }
 }
 
-module "issuers" {
+module "cert_manager" {
   source    = "../../modules/manifests"
-  name      = "issuers"
+  name      = "cert-manager"
   target    = module.target.target
-  manifests = { issuers = { yaml = file("${path.module}/../issuer.yaml") } }
+  manifests = { cert-manager = yamldecode(file("${path.module}/../cert-manager.yaml")) }
 }

@@ -1,4 +1,4 @@
-# A cluster on Linode and a ClusterIssuer on it, in one apply. Checked for format, and never run.
+# A cluster on Linode, with cert-manager and a ClusterIssuer on it, in one apply. Checked for format, and never run.
 # Configure the providers as usual: helm and kubernetes for the management cluster, where the operator runs.
 
 terraform {
@@ -28,9 +28,9 @@ module "target" {
   credentials = { kubeconfig = linode_lke_cluster.prod.kubeconfig }
 }
 
-module "issuers" {
+module "cert_manager" {
   source    = "../../modules/manifests"
-  name      = "issuers"
+  name      = "cert-manager"
   target    = module.target.target
-  manifests = { issuers = { yaml = file("${path.module}/../issuer.yaml") } }
+  manifests = { cert-manager = yamldecode(file("${path.module}/../cert-manager.yaml")) }
 }

@@ -1,4 +1,4 @@
-# A cluster on Scaleway and a ClusterIssuer on it, in one apply. Checked for format, and never run.
+# A cluster on Scaleway, with cert-manager and a ClusterIssuer on it, in one apply. Checked for format, and never run.
 # Configure the providers as usual: helm and kubernetes for the management cluster, where the operator runs.
 
 terraform {
@@ -35,9 +35,9 @@ module "target" {
   spec        = { minReadyNodes = 1 }
 }
 
-module "issuers" {
+module "cert_manager" {
   source    = "../../modules/manifests"
-  name      = "issuers"
+  name      = "cert-manager"
   target    = module.target.target
-  manifests = { issuers = { yaml = file("${path.module}/../issuer.yaml") } }
+  manifests = { cert-manager = yamldecode(file("${path.module}/../cert-manager.yaml")) }
 }
