@@ -7,9 +7,11 @@ use testbed::{
     ArgoCd, Mode, OPERATOR_TOKEN, Proxy, arrival,
     objects::{With, config_map, issuer, object, secret},
     pki::AUTHORITY,
+    run as run_tool, tool,
 };
 
 use crate::{
+    chart,
     latency::{until_object, until_repaired, until_resource},
     rig::{Rig, config_maps, rounds},
     table::{Row, Table, Who},
@@ -23,6 +25,16 @@ fn cluster_secret(name: &str, url: &str) -> Value {
     let labels = json!({"argocd.argoproj.io/secret-type": "cluster", "name": name});
     secret(name, &[("name", name), ("server", url), ("config", &config)])
         .with(json!({"metadata": {"labels": labels}}))
+}
+
+/// An `ApplicationSet` that waits for a cluster of the same name.
+fn declare_for_new_cluster(argo: &ArgoCd, name: &str, source: &Value, namespace: &str) {
+    let template = ArgoCd::application(name, source, "{{server}}", namespace);
+    let generators = json!([{"clusters": {"selector": {"matchLabels": {"name": name}}}}]);
+    let spec = json!({"generators": generators, "template": template.with("{apiVersion: null, kind: null}")});
+    argo.api.apply(object("argoproj.io/v1alpha1", "ApplicationSet", name).with(json!({"spec": spec})));
+    argo.api.until(&format!("ApplicationSet/{name}"), |set| set["status"]["conditions"].is_array());
+    std::thread::sleep(Duration::from_secs(1));
 }
 
 pub fn run(rig: &Rig, table: &mut Table) {
@@ -68,21 +80,28 @@ pub fn run(rig: &Rig, table: &mut Table) {
     let addresses: Vec<_> = (0..ROUNDS).map(|_| Proxy::new(&rig.cluster, Mode::Open)).collect();
     let took = rounds(ROUNDS, |n| {
         let name = format!("secret-{n}");
-        let template = ArgoCd::application(
+        declare_for_new_cluster(
+            &argo,
             &name,
             &argo.commit_objects(&name, &[config_map(&name, "")]),
-            "{{server}}",
             "default",
         );
-        let generators = json!([{"clusters": {"selector": {"matchLabels": {"name": name}}}}]);
-        let spec =
-            json!({"generators": generators, "template": template.with("{apiVersion: null, kind: null}")});
-        argo.api.apply(object("argoproj.io/v1alpha1", "ApplicationSet", &name).with(json!({"spec": spec})));
-        argo.api.until(&format!("ApplicationSet/{name}"), |set| set["status"]["conditions"].is_array());
-        std::thread::sleep(Duration::from_secs(1));
         until_object(&rig.away, &name, || drop(argo.api.apply(cluster_secret(&name, &addresses[n].url()))))
     });
     table.time(Row::Secret, Who::ArgoCd, took);
+
+    let source = argo.commit("chart", |folder| {
+        run_tool(tool("/bin/cp").arg("-r").arg(chart::large().folder.join(".")).arg(folder), "").success();
+    });
+    let addresses: Vec<_> = (0..chart::ROUNDS).map(|_| Proxy::new(&rig.cluster, Mode::Open)).collect();
+    let took = rounds(chart::ROUNDS, |n| {
+        let name = format!("chart-{n}");
+        declare_for_new_cluster(&argo, &name, &source, &name);
+        chart::until_applied(&rig.away, &name, || {
+            drop(argo.api.apply(cluster_secret(&name, &addresses[n].url())));
+        })
+    });
+    table.time(Row::Chart, Who::ArgoCd, took);
 
     rig.away.create_namespace("bulk");
     let application =

@@ -15,9 +15,9 @@ use crate::{
 };
 
 /// The sizes of cert-manager's six CRDs as JSON, in KB.
-const CRD_SIZES: [usize; 6] = [125, 9, 9, 31, 148, 148];
+pub const CRD_SIZES: [usize; 6] = [125, 9, 9, 31, 148, 148];
 
-fn peak_memory(operator: &Operator) -> String {
+pub fn peak_memory(operator: &Operator) -> String {
     format!("{:.0} MiB", operator.process.as_ref().unwrap().memory("VmHWM"))
 }
 
@@ -26,7 +26,7 @@ fn cpu_of(operator: &Operator) -> Duration {
 }
 
 /// Like a real schema, it has one small map for about every 170 bytes.
-fn large_definition(index: usize, kilobytes: usize) -> Value {
+pub fn large_definition(index: usize, kilobytes: usize) -> Value {
     let field =
         |number| (format!("field{number}"), json!({"type": "string", "description": "x".repeat(122)}));
     let mut crd = definition("example.test", &format!("Kind{index}"), false);

@@ -21,7 +21,7 @@ use crate::{
 const ROUNDS: usize = 21;
 
 /// The server starts its own watch on etcd after it answers, and that must not be measured too.
-fn settled_watch(api: &Api, kind: &str) -> Receiver<(Instant, Value)> {
+pub fn settled_watch(api: &Api, kind: &str) -> Receiver<(Instant, Value)> {
     let events = api.watch(kind);
     std::thread::sleep(Duration::from_millis(150));
     events

@@ -4,6 +4,7 @@
 
 mod argo;
 mod bulk;
+mod chart;
 mod floor;
 mod isolation;
 mod latency;
@@ -17,7 +18,7 @@ type Part = fn(&Rig, &mut Table);
 
 fn main() {
     let only: Vec<_> = std::env::args().skip(1).filter(|argument| !argument.starts_with('-')).collect();
-    let parts: [(&str, Part); 10] = [
+    let parts: [(&str, Part); 12] = [
         ("latency", latency::run),
         ("bulk", bulk::run),
         ("memory", scale::memory),
@@ -26,6 +27,8 @@ fn main() {
         ("manifests", isolation::many_manifests),
         ("event", isolation::one_event),
         ("neighbours", isolation::bad_neighbours),
+        ("chart", chart::one_target),
+        ("chart-fleet", chart::many_targets),
         ("failover", latency::failover),
         ("argocd", argo::run),
     ];

@@ -24,6 +24,9 @@ pub enum Row {
     Hanging,
     Neighbours,
     Endless,
+    Chart,
+    ChartAtRest,
+    ChartFleet,
     Killed,
     Stopped,
 }
@@ -55,6 +58,9 @@ impl Row {
             }
             Self::OneEvent => "CPU for one object's event among 5,000, against 50",
             Self::Neighbours => "Delivery, repair and teardown beside all bad neighbours, against alone",
+            Self::Chart => "A chart of cert-manager's size, from credentials to applied",
+            Self::ChartAtRest => "A drift repair and a restart with that chart",
+            Self::ChartFleet => "That chart on 200 targets; the same with a generated password",
             Self::Killed => "Leader killed, to work resumed",
             Self::Stopped => "Leader sent SIGTERM, to work resumed",
         }
@@ -65,6 +71,7 @@ impl Row {
 pub enum Who {
     Whenready,
     Floor,
+    /// kubectl, or Helm for a chart.
     Kubectl,
     ArgoCd,
 }
@@ -77,7 +84,7 @@ impl Table {
         eprintln!(
             "  {}: {result} ({})",
             row.work(),
-            ["whenready", "floor", "kubectl", "Argo CD"][who as usize]
+            ["whenready", "floor", "kubectl or Helm", "Argo CD"][who as usize]
         );
         self.0.entry(row).or_default()[who as usize] = result;
     }
@@ -101,7 +108,7 @@ pub fn ratio(large: Duration, small: Duration) -> String {
 
 impl fmt::Display for Table {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        writeln!(f, "\n| Work | whenready | Floor | kubectl | Argo CD |\n|---|---|---|---|---|")?;
+        writeln!(f, "\n| Work | whenready | Floor | kubectl or Helm | Argo CD |\n|---|---|---|---|---|")?;
         self.0.iter().try_for_each(|(row, cells)| writeln!(f, "| {} | {} |", row.work(), cells.join(" | ")))
     }
 }
