@@ -1,5 +1,8 @@
 //! ManagedManifest: objects, and the cluster that they belong on.
 
+mod source;
+mod status;
+
 use std::{collections::BTreeMap, time::Duration};
 
 use kube::{CustomResource, KubeSchema};
@@ -7,9 +10,12 @@ use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
+pub use self::{
+    source::{KeyRef, Source, SourceKind, SourceVersion, TargetConfigMapRef, VariableSource},
+    status::{ManagedManifestStatus, SourceStatus, SourceType, TargetCounts, TargetState},
+};
 use super::{
-    DATA_KEY_PATTERN, DURATION_PATTERN, NAME_PATTERN, NAMESPACE_PATTERN, SHA256_PATTERN,
-    condition::Condition, duration_or, helm::HelmSpec, selector::Selector,
+    DURATION_PATTERN, NAME_PATTERN, NAMESPACE_PATTERN, duration_or, helm::HelmSpec, selector::Selector,
 };
 
 const DEFAULT_DELETION_TIMEOUT: Duration = Duration::from_mins(2);
@@ -188,50 +194,6 @@ pub struct NameRef {
     pub name: String,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize, KubeSchema)]
-#[x_kube(validation = Rule::new("[has(self.configMapRef), has(self.secretRef), has(self.url), has(self.oci)].exists_one(x, x)")
-    .message("set exactly one of configMapRef, secretRef, url and oci"))]
-#[x_kube(validation = Rule::new("!has(self.url) || has(self.sha256)").message("url needs sha256"))]
-#[x_kube(validation = Rule::new("!has(self.credentialsRef) || has(self.url) || has(self.oci)")
-    .message("credentialsRef is only for url and oci"))]
-#[serde(rename_all = "camelCase")]
-pub struct Source {
-    /// A ConfigMap. Both `data` and `binaryData` are read.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub config_map_ref: Option<KeyRef>,
-    /// A Secret. Errors about its objects are reduced to reason and field path.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub secret_ref: Option<KeyRef>,
-    /// A file at an `https://` address. It needs `sha256`.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    #[schemars(length(max = 2048), pattern("^https://[^ ]+$"))]
-    pub url: Option<String>,
-    /// An artifact in an OCI registry, as `flux push artifact` writes it.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub oci: Option<OciSource>,
-    /// For `url` and `oci`: a Secret in this namespace, with the same keys as `helm.secretRef`.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub credentials_ref: Option<NameRef>,
-    /// Wait until the stored bytes have this SHA-256, which makes a change across several sources
-    /// atomic. Without `key`, it covers all values, joined in key order. For `oci`, it covers the layer.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    #[schemars(pattern(SHA256_PATTERN))]
-    pub sha256: Option<String>,
-}
-
-#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
-pub struct OciSource {
-    /// `oci://HOST/NAME:TAG` or `oci://HOST/NAME@sha256:…`. A tag is resolved again every 10 minutes.
-    #[serde(rename = "ref")]
-    #[schemars(length(max = 2048), pattern("^oci://[^ ]+$"))]
-    pub reference: String,
-    /// A file in the artifact, or a folder whose `.yaml`, `.yml` and `.json` files are read at any depth.
-    /// Default: all of it.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    #[schemars(length(max = 1024))]
-    pub path: Option<String>,
-}
-
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Patch {
     /// The objects to edit. `{}` matches all.
@@ -260,59 +222,6 @@ pub struct PatchTarget {
     /// The object's namespace. Default: any.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub namespace: Option<String>,
-}
-
-impl Source {
-    pub fn reference(&self) -> Option<(SourceKind, &KeyRef)> {
-        let config_map = self.config_map_ref.as_ref().map(|reference| (SourceKind::ConfigMap, reference));
-        config_map.or_else(|| Some((SourceKind::Secret, self.secret_ref.as_ref()?)))
-    }
-}
-
-#[derive(Clone, Debug, Serialize, Deserialize, KubeSchema)]
-#[x_kube(validation = Rule::new("[has(self.configMapRef), has(self.secretRef), has(self.targetConfigMapRef)].exists_one(x, x)")
-    .message("set exactly one of configMapRef, secretRef and targetConfigMapRef"))]
-#[serde(rename_all = "camelCase")]
-pub struct VariableSource {
-    /// A ConfigMap in this namespace.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub config_map_ref: Option<NameRef>,
-    /// A Secret in this namespace. Its values cannot be part of a name or a key.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub secret_ref: Option<NameRef>,
-    /// A ConfigMap on each target.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub target_config_map_ref: Option<TargetConfigMapRef>,
-}
-
-impl VariableSource {
-    /// Unless it is on the target.
-    pub fn reference(&self) -> Option<(SourceKind, &String)> {
-        let config_map =
-            self.config_map_ref.as_ref().map(|reference| (SourceKind::ConfigMap, &reference.name));
-        config_map.or_else(|| Some((SourceKind::Secret, &self.secret_ref.as_ref()?.name)))
-    }
-}
-
-#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
-pub struct TargetConfigMapRef {
-    /// Its namespace.
-    #[schemars(length(max = 63), pattern(NAMESPACE_PATTERN))]
-    pub namespace: String,
-    /// Its name.
-    #[schemars(length(max = 253), pattern(NAME_PATTERN))]
-    pub name: String,
-}
-
-#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
-pub struct KeyRef {
-    /// Its name.
-    #[schemars(length(max = 253), pattern(NAME_PATTERN))]
-    pub name: String,
-    /// The key to read. Default: `values.yaml` for values, and otherwise all keys, sorted.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    #[schemars(length(max = 253), pattern(DATA_KEY_PATTERN))]
-    pub key: Option<String>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
@@ -395,116 +304,4 @@ pub enum AdoptionPolicy {
     #[default]
     Merge,
     TakeOver,
-}
-
-/// A summary of the manifest's Deliveries.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "camelCase")]
-pub struct ManagedManifestStatus {
-    /// `Applied`: all objects of this generation are on the target. `Ready`: they are healthy too.
-    /// `Reconciling`: work or waiting goes on. `Stalled`: only an edit can help.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub conditions: Vec<Condition>,
-    /// The `metadata.generation` that this status refers to. -1 until the operator has looked.
-    #[serde(default)]
-    pub observed_generation: i64,
-    /// The versions of the chart and the other sources that this status refers to.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub sources: Vec<SourceStatus>,
-    /// How far the targets are.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub targets: Option<TargetCounts>,
-    /// The first ten targets that are not ready.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub not_ready: Vec<TargetState>,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
-pub enum SourceKind {
-    ConfigMap,
-    Secret,
-}
-
-impl std::fmt::Display for SourceKind {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        self.serialize(f)
-    }
-}
-
-/// A ConfigMap or a Secret, as it was read.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct SourceVersion {
-    pub kind: SourceKind,
-    pub name: String,
-    pub resource_version: String,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-pub enum SourceType {
-    ConfigMap,
-    Secret,
-    HelmChart,
-    #[serde(rename = "URL")]
-    Url,
-    #[serde(rename = "OCI")]
-    Oci,
-}
-
-impl From<SourceKind> for SourceType {
-    fn from(kind: SourceKind) -> Self {
-        match kind {
-            SourceKind::ConfigMap => Self::ConfigMap,
-            SourceKind::Secret => Self::Secret,
-        }
-    }
-}
-
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "camelCase")]
-pub struct SourceStatus {
-    /// The source's kind.
-    pub kind: SourceType,
-    /// Its name or its address.
-    pub name: String,
-    /// For a ConfigMap or a Secret: its `metadata.resourceVersion` when it was read.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub resource_version: Option<String>,
-    /// For a chart: its version.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub version: Option<String>,
-    /// For a download: the SHA-256 of its bytes, as `sha256:…`.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub digest: Option<String>,
-}
-
-impl From<&SourceVersion> for SourceStatus {
-    fn from(source: &SourceVersion) -> Self {
-        Self {
-            kind: source.kind.into(),
-            name: source.name.clone(),
-            resource_version: Some(source.resource_version.clone()),
-            version: None,
-            digest: None,
-        }
-    }
-}
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-pub struct TargetCounts {
-    /// Targets of this manifest.
-    pub total: u32,
-    /// Targets that hold all objects.
-    pub applied: u32,
-    /// Targets on which all objects are healthy too.
-    pub ready: u32,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-pub struct TargetState {
-    /// The ClusterTarget's name.
-    pub name: String,
-    /// The cause, as one word for programs.
-    pub reason: String,
-    /// The cause, for people.
-    pub message: String,
 }
