@@ -110,11 +110,9 @@ fn each_failed_download_is_named_and_changes_nothing() {
     case.home.apply(ChartServer::credentials("wrong").with("stringData: {password: hunter2}"));
     case.home.apply(ChartServer::credentials("only-ca").with("stringData: {username: null, password: null}"));
     let huge = ChartServer::start();
-    fs::write(
-        huge.folder().join("index.yaml.gz"),
-        gzip(format!("a: {}\n", "b".repeat(999)).repeat(70_000).as_bytes()),
-    )
-    .unwrap();
+    // The limit is on bytes, and comments of four-byte characters are the quickest to parse in a debug build.
+    let line = format!("a: b # {}\n", "\u{10000}".repeat(250));
+    fs::write(huge.folder().join("index.yaml.gz"), gzip(line.repeat(70_000).as_bytes())).unwrap();
     let (private, wrong_digest) = (format!("{url}/private"), format!("sha256: {}", "a".repeat(64)));
     for (repo, version, helm, words) in [
         (url, "1.0.0", "chart: other", "has no such chart"),
