@@ -134,8 +134,10 @@ fn partial_objects_are_applied_when_another_tool_creates_the_rest() {
     for name in &names {
         case.away.apply(deployment(name));
     }
+    case.outlast_a_prune();
     for name in &names {
-        let live = case.away.until(&format!("Deployment/{name}"), |live| live["spec"]["replicas"] == 3);
+        let live = case.away.get(&format!("Deployment/{name}"));
+        assert_eq!(live["spec"]["replicas"], 3, "{name}");
         assert_eq!(origin(&live), "adopted");
     }
 }
