@@ -9,6 +9,7 @@
 //! Reading is all or nothing: a manifest that is only partly understood would prune the rest.
 //! No error quotes a value, because any source may be a Secret.
 
+pub mod archive;
 pub mod artifact;
 pub mod chart;
 mod id_patterns;

@@ -1,20 +1,18 @@
 //! A Revision: everything that a manifest says at one time, with its sources resolved.
 
 use std::{
-    collections::{BTreeMap, HashMap},
+    collections::HashMap,
     sync::{Arc, Weak},
 };
 
-use k8s_openapi::ByteString;
 use parking_lot::Mutex;
-use serde::{Deserialize, Serialize};
 
 use super::{
     Objects, Sources, Template,
-    artifact::{Artifact, Artifacts},
+    archive::Archive,
+    artifact::Artifacts,
     chart::{ChartInputs, DEFAULT_VALUES_KEY},
     source::SourceData,
-    stored,
     substitute::{TargetValues, Variables},
 };
 use crate::{
@@ -22,7 +20,6 @@ use crate::{
         Blocker, Key,
         helm::DataRef,
         manifest::{ManagedManifestSpec, Source, SourceKind},
-        remote::Remote,
     },
     health::cel::CelChecks,
     object::{Content, Desired, Digest, DigestKey, ObjectId},
@@ -59,15 +56,6 @@ pub struct TargetContent {
     pub chart: Option<Arc<ChartInputs>>,
 }
 
-/// The stored form of a Revision, before it is compressed. Clusters hold it, so it only ever gains fields.
-#[derive(Serialize, Deserialize)]
-struct Archive {
-    spec: ManagedManifestSpec,
-    sources: Vec<(SourceKind, String, BTreeMap<String, ByteString>)>,
-    #[serde(default)]
-    artifacts: Vec<(Remote, ByteString)>,
-}
-
 impl Revision {
     pub fn new(
         manifest: &Key,
@@ -92,8 +80,11 @@ impl Revision {
         let checks = CelChecks::compile(&spec.health_checks)?;
         let template = super::read(manifest, &spec, &sources, &artifacts, digest_key)?;
         template.require_patches_match()?;
+        let archive = Archive { spec, sources, artifacts };
+        let id = archive.id(manifest, digest_key);
+        let Archive { spec, sources, artifacts } = archive;
         Ok(Self {
-            id: identify(manifest, &spec, &sources, &artifacts, digest_key),
+            id,
             digest_key: digest_key.clone(),
             interned: Mutex::default(),
             checks,
@@ -221,35 +212,15 @@ impl Revision {
         Ok(TargetContent { objects: Arc::new(objects), chart })
     }
 
-    /// Its inputs as gzipped JSON. They may hold Secret values.
-    pub fn to_archive(&self) -> Vec<u8> {
-        let sources = self.sources.iter().map(|((kind, name), data)| {
-            let values = data.iter().map(|(key, bytes)| (key.to_owned(), ByteString(bytes.to_vec())));
-            (*kind, name.clone(), values.collect())
-        });
-        let artifacts = self
-            .artifacts
-            .iter()
-            .map(|(remote, artifact)| (remote.clone(), ByteString(artifact.bytes.to_vec())));
-        stored::encode(&Archive {
-            spec: self.spec.clone(),
-            sources: sources.collect(),
-            artifacts: artifacts.collect(),
-        })
+    /// What it was made from.
+    pub fn to_archive(&self) -> Archive {
+        Archive { spec: self.spec.clone(), sources: self.sources.clone(), artifacts: self.artifacts.clone() }
     }
 
     /// `None` unless the archive is whole, and is the revision `id` of this manifest.
     pub fn from_archive(manifest: &Key, id: Digest, bytes: &[u8], digest_key: &DigestKey) -> Option<Self> {
-        let archive: Archive = stored::decode(bytes)?;
-        let artifacts =
-            archive.artifacts.into_iter().map(|(remote, bytes)| (remote, Artifact::new(bytes.0.into())));
-        let sources = archive.sources.into_iter().map(|(kind, name, values)| {
-            let values = values.into_iter().map(|(key, bytes)| (key, bytes.0));
-            ((kind, name), SourceData::new(String::new(), values))
-        });
-        Self::new(manifest, &archive.spec, &sources.collect(), artifacts.collect(), digest_key)
-            .ok()
-            .filter(|revision| revision.id == id)
+        let Archive { spec, sources, artifacts } = Archive::decode(bytes)?;
+        Self::new(manifest, &spec, &sources, artifacts, digest_key).ok().filter(|revision| revision.id == id)
     }
 }
 
@@ -278,28 +249,6 @@ fn used_keys(spec: &ManagedManifestSpec, sources: &Sources) -> Sources {
         ((*kind, name.clone()), data)
     };
     sources.iter().map(narrow).collect()
-}
-
-/// The manifest's name is part of it, so that nobody can test guesses at another manifest's Secrets by
-/// comparing IDs. Deliveries store the result, so the construction must never change.
-fn identify(
-    manifest: &Key,
-    spec: &ManagedManifestSpec,
-    sources: &Sources,
-    artifacts: &Artifacts,
-    key: &DigestKey,
-) -> Digest {
-    let sources = sources.iter().map(|((kind, name), data)| {
-        let values = data.iter().flat_map(|(key, bytes)| [key.as_bytes(), bytes]);
-        format!("{kind}/{name}={}", key.digest(values))
-    });
-    let spec = serde_json::to_string(spec).unwrap_or_default();
-    key.digest(
-        [manifest.to_string(), spec]
-            .into_iter()
-            .chain(sources)
-            .chain(artifacts.values().map(|artifact| artifact.sha256.clone())),
-    )
 }
 
 #[cfg(test)]
@@ -361,7 +310,7 @@ pub mod tests {
     fn an_archive_opens_only_whole_and_for_its_own_manifest() {
         let inline = json!([{"apiVersion": "v1", "kind": "A", "metadata": {"name": "<< target.name >>"}}]);
         let original = build("m", &spec_with("manifests", inline), SourceData::of(&[("k", OBJECT)]));
-        let archive = original.to_archive();
+        let archive = original.to_archive().encode();
         let open =
             |name, bytes| Revision::from_archive(&key(name), original.id, bytes, &DigestKey::new(b"key"));
         let digests = |revision: Revision| {

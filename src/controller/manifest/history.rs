@@ -51,7 +51,9 @@ impl History {
         let in_use: Vec<_> = self.in_memory.values().filter_map(Weak::upgrade).collect();
         for revision in in_use {
             let store = &self.context.storage.revisions;
-            if let Err(error) = store.save(&self.manifest, revision.id, move || revision.to_archive()).await {
+            if let Err(error) =
+                store.save(&self.manifest, revision.id, move || revision.to_archive().encode()).await
+            {
                 return self.back_off(&error, alarm);
             }
         }

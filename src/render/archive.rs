@@ -1,0 +1,79 @@
+//! What a [`Revision`](super::Revision) is made from, and how that is named and stored.
+
+use std::collections::BTreeMap;
+
+use k8s_openapi::ByteString;
+use serde::{Deserialize, Serialize};
+
+use super::{
+    Sources,
+    artifact::{Artifact, Artifacts},
+    source::SourceData,
+    stored,
+};
+use crate::{
+    api::{
+        Key,
+        manifest::{ManagedManifestSpec, SourceKind},
+        remote::Remote,
+    },
+    object::{Digest, DigestKey},
+};
+
+/// It may hold Secret values.
+#[derive(Clone)]
+pub struct Archive {
+    pub spec: ManagedManifestSpec,
+    pub sources: Sources,
+    pub artifacts: Artifacts,
+}
+
+/// The form that is compressed and stored. Clusters hold it, so it only ever gains fields.
+#[derive(Serialize, Deserialize)]
+struct StoredArchive {
+    spec: ManagedManifestSpec,
+    sources: Vec<(SourceKind, String, BTreeMap<String, ByteString>)>,
+    #[serde(default)]
+    artifacts: Vec<(Remote, ByteString)>,
+}
+
+impl Archive {
+    /// The manifest's name is part of it, so that nobody can test guesses at another manifest's Secrets by
+    /// comparing IDs. Deliveries store the result, so the construction must never change.
+    pub fn id(&self, manifest: &Key, key: &DigestKey) -> Digest {
+        let sources = self.sources.iter().map(|((kind, name), data)| {
+            let values = data.iter().flat_map(|(key, bytes)| [key.as_bytes(), bytes]);
+            format!("{kind}/{name}={}", key.digest(values))
+        });
+        let spec = serde_json::to_string(&self.spec).unwrap_or_default();
+        let artifacts = self.artifacts.values().map(|artifact| artifact.sha256.clone());
+        key.digest([manifest.to_string(), spec].into_iter().chain(sources).chain(artifacts))
+    }
+
+    pub fn encode(self) -> Vec<u8> {
+        let sources = self.sources.into_iter().map(|((kind, name), data)| {
+            let values = data.iter().map(|(key, bytes)| (key.to_owned(), ByteString(bytes.to_vec())));
+            (kind, name, values.collect())
+        });
+        let artifacts = self
+            .artifacts
+            .into_iter()
+            .map(|(remote, artifact)| (remote, ByteString(artifact.bytes.to_vec())));
+        stored::encode(&StoredArchive {
+            spec: self.spec,
+            sources: sources.collect(),
+            artifacts: artifacts.collect(),
+        })
+    }
+
+    /// `None` unless it is whole.
+    pub fn decode(bytes: &[u8]) -> Option<Self> {
+        let StoredArchive { spec, sources, artifacts } = stored::decode(bytes)?;
+        let sources = sources.into_iter().map(|(kind, name, values)| {
+            let values = values.into_iter().map(|(key, bytes)| (key, bytes.0));
+            ((kind, name), SourceData::new(String::new(), values))
+        });
+        let artifacts = artifacts.into_iter().map(|(remote, bytes)| (remote, Artifact::new(bytes.0.into())));
+        Some(Self { spec, sources: sources.collect(), artifacts: artifacts.collect() })
+    }
+}
