@@ -21,6 +21,9 @@ spec:
     - jsonPath: .spec.targetName
       name: Target
       type: string
+    - jsonPath: .status.rollout.revision
+      name: Revision
+      type: integer
     - jsonPath: .status.conditions[?(@.type=="Ready")].status
       name: Ready
       type: string
@@ -204,6 +207,32 @@ spec:
               revision:
                 description: "The revision that the conditions refer to: a digest of the manifest, its sources and the values that it takes from the target."
                 type: string
+              rollout:
+                description: The revision of the manifest's `rollout` that this target is on.
+                properties:
+                  id:
+                    description: The revision's digest.
+                    type: string
+                  revision:
+                    description: The revision's number.
+                    format: int32
+                    minimum: 0.0
+                    type: integer
+                  since:
+                    description: >-
+                      When the target took it, or last got other values for it. `rollout.timeout`
+                      counts from here.
+                    format: date-time
+                    type: string
+                  wasReady:
+                    description: Whether the target has been Ready since then.
+                    type: boolean
+                required:
+                - id
+                - revision
+                - since
+                - wasReady
+                type: object
             type: object
         required:
         - spec

@@ -5,6 +5,7 @@
 #![expect(clippy::duplicated_attributes, reason = "printer columns repeat their type")]
 #![allow(clippy::struct_field_names, reason = "they are the names in the API")]
 
+pub mod amount;
 pub mod auth;
 pub mod condition;
 pub mod crd;
@@ -13,6 +14,7 @@ pub mod helm;
 pub mod manifest;
 pub mod reference;
 pub mod remote;
+pub mod rollout;
 pub mod selector;
 pub mod target;
 
@@ -20,6 +22,7 @@ use std::{fmt, time::Duration};
 
 pub use condition::{Blocker, Readiness, Reason};
 pub use delivery::Delivery;
+use k8s_openapi::jiff::Timestamp;
 use kube::{Resource, ResourceExt};
 pub use manifest::ManagedManifest;
 pub use target::ClusterTarget;
@@ -68,8 +71,12 @@ pub trait Lifecycle: Resource + Sized {
         self.meta().generation.unwrap_or_default()
     }
 
+    fn annotation(&self, name: &str) -> Option<&str> {
+        self.annotations().get(name).map(String::as_str)
+    }
+
     fn reconcile_request(&self) -> &str {
-        self.annotations().get(RECONCILE_ANNOTATION).map_or("", String::as_str)
+        self.annotation(RECONCILE_ANNOTATION).unwrap_or_default()
     }
 }
 
@@ -81,6 +88,12 @@ const NAMESPACE_PATTERN: &str = r"^[a-z0-9]([-a-z0-9]*[a-z0-9])?$";
 const DURATION_PATTERN: &str = r"^([0-9]{1,6}(\.[0-9]+)?(ms|s|m|h))+$";
 const SHA256_PATTERN: &str = "^[0-9a-fA-F]{64}$";
 const DATA_KEY_PATTERN: &str = r"^[-._a-zA-Z0-9]+$";
+
+/// Whole milliseconds, so that a time is the same when it is read back from a status.
+pub fn now() -> Timestamp {
+    let now = Timestamp::now();
+    Timestamp::from_millisecond(now.as_millisecond()).unwrap_or(now)
+}
 
 fn duration_or(text: Option<&str>, default: Duration) -> Duration {
     text.and_then(|text| text.parse::<kube::core::Duration>().ok()).map_or(default, Duration::from)

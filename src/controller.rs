@@ -24,7 +24,7 @@ use kube::Client;
 use tokio_util::task::AbortOnDropHandle;
 
 use self::{
-    manifest::resolve::ResolvedManifest,
+    manifest::resolved::ResolvedManifest,
     runtime::{
         digest_key, namespaces::ServedNamespaces, runner, sources::SourceReader, store::Store,
         watches::Watches,
@@ -44,7 +44,7 @@ use crate::{
     credentials::Policy,
     fetch::SourceHosts,
     helm::Renderer,
-    object::DigestKey,
+    object::{DigestKey, Manager},
     task::{Waker, WatchMap},
     telemetry::{Events, Metrics, logs::cause},
 };
@@ -76,6 +76,10 @@ struct Context {
     connections: Arc<Connections>,
     /// By ManagedManifest.
     resolved: WatchMap<Key, Arc<ResolvedManifest>>,
+    /// For manifests with a rollout: the revision of each target, by the field manager of its Delivery.
+    assigned: WatchMap<Manager, Arc<ResolvedManifest>>,
+    /// The Deliveries with a rollout whose status this process has written or confirmed.
+    checked: WatchMap<Key, ()>,
     /// By Delivery.
     substituted: WatchMap<Key, delivery::Substituted>,
     peer_indexes: delivery::PeerIndexes,
@@ -85,6 +89,20 @@ struct Context {
     transport_options: TransportOptions,
     events: Events,
     metrics: Arc<Metrics>,
+}
+
+impl Context {
+    /// A manifest as it applies to one target. `None` until the manifest's task has got to it.
+    fn resolved_on(&self, manifest: &Key, target: &str, waker: &Waker) -> Option<Arc<ResolvedManifest>> {
+        let newest = self.resolved.get(manifest, waker)?;
+        if newest.rollout().is_none() {
+            return Some(newest);
+        }
+        let assigned =
+            self.assigned.get(&Manager::new(&manifest.namespace, &manifest.name, target), waker)?;
+        // One that was decided before the last edit would still have the old `suspend` and `prune`.
+        std::ptr::eq(assigned.newest(), &raw const *newest).then_some(assigned)
+    }
 }
 
 /// A failed request to the management cluster. The reconcile ends, and is tried again.
@@ -159,6 +177,8 @@ pub async fn start(
         sources,
         connections: Arc::default(),
         resolved: WatchMap::default(),
+        assigned: WatchMap::default(),
+        checked: WatchMap::default(),
         substituted: WatchMap::default(),
         peer_indexes: delivery::PeerIndexes::default(),
         events,

@@ -9,6 +9,7 @@
 //! | Is an object that is no longer wanted pruned or kept? | [`removal`] |
 //! | What happens when a Delivery is deleted? | [`teardown`] |
 //! | Which Helm hook runs next, and what happens to its object? | [`hooks`] |
+//! | Which target gets which revision, and when? | [`rollout`] |
 //! | When is a failed request tried again? | [`retry`] |
 
 pub mod action;
@@ -23,5 +24,6 @@ pub mod ownership;
 pub mod removal;
 pub mod report;
 pub mod retry;
+pub mod rollout;
 pub mod schedule;
 pub mod teardown;

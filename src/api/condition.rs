@@ -47,6 +47,11 @@ pub enum Reason {
     RenderFailed,
     HookFailed,
     Deleting,
+    RollingOut,
+    AwaitingApproval,
+    Halted,
+    RolledBack,
+    RevisionMissing,
     // All three
     Suspended,
     // Events only
@@ -65,6 +70,11 @@ pub enum Reason {
 impl Reason {
     pub fn parse(text: &str) -> Option<Self> {
         serde_json::from_value(text.into()).ok()
+    }
+
+    /// The time that a Delivery spends like this does not count towards a rollout's timeout.
+    pub fn waits_for_a_person(self) -> bool {
+        matches!(self, Self::Suspended)
     }
 
     /// Whether somebody should look. Waiting is a state, never a fault.
@@ -86,6 +96,9 @@ impl Reason {
                 | Self::FetchFailed
                 | Self::RenderFailed
                 | Self::HookFailed
+                | Self::Halted
+                | Self::RolledBack
+                | Self::RevisionMissing
                 | Self::ClusterReplaced
                 | Self::CredentialsExpiring
                 | Self::Abandoned
@@ -133,7 +146,7 @@ impl Blocker {
             Rank::Stalled
         } else if self.reason.is_fault() {
             Rank::Fault
-        } else if matches!(self.reason, Reason::Progressing | Reason::Deleting) {
+        } else if matches!(self.reason, Reason::Progressing | Reason::Deleting | Reason::RollingOut) {
             Rank::Progress
         } else {
             Rank::Wait

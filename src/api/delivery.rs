@@ -6,7 +6,7 @@ use kube::{CustomResource, KubeSchema};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Key, NAME_PATTERN, condition::Condition, helm::ReleaseStatus};
+use super::{Key, NAME_PATTERN, condition::Condition, helm::ReleaseStatus, rollout::TakenRevision};
 
 /// The manifest and the target.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, CustomResource, KubeSchema)]
@@ -22,7 +22,8 @@ use super::{Key, NAME_PATTERN, condition::Condition, helm::ReleaseStatus};
     selectable = ".spec.manifestName",
     selectable = ".spec.targetName",
     printcolumn(name = "Manifest", type_ = "string", json_path = ".spec.manifestName"),
-    printcolumn(name = "Target", type_ = "string", json_path = ".spec.targetName")
+    printcolumn(name = "Target", type_ = "string", json_path = ".spec.targetName"),
+    printcolumn(name = "Revision", type_ = "integer", json_path = ".status.rollout.revision")
 )]
 #[x_kube(validation = Rule::new("self == oldSelf").message("a Delivery's manifest and target cannot change"))]
 #[serde(rename_all = "camelCase")]
@@ -48,6 +49,10 @@ impl Delivery {
         self.status.as_ref()?.helm.as_ref()
     }
 
+    pub fn taken_revision(&self) -> Option<&TakenRevision> {
+        self.status.as_ref()?.rollout.as_ref()
+    }
+
     /// Whether there is anything to remove from the target, or a delete hook may still have to run.
     pub fn has_objects(&self) -> bool {
         !self.inventory().is_empty() || self.release().is_some()
@@ -71,6 +76,9 @@ pub struct DeliveryStatus {
     /// The revision that the conditions refer to: a digest of the manifest, its sources and the values that it takes from the target.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub revision: Option<String>,
+    /// The revision of the manifest's `rollout` that this target is on.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub rollout: Option<TakenRevision>,
     /// The revision that `dependsOn` and `waitFor` last let through to this cluster.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub admitted_revision: Option<String>,
@@ -101,6 +109,7 @@ impl DeliveryStatus {
             conditions: self.conditions.clone(),
             observed_generation: self.observed_generation,
             revision: self.revision.clone(),
+            rollout: self.rollout.clone(),
             admitted_revision: self.admitted_revision.clone(),
             admitted_values: self.admitted_values.clone(),
             not_ready: self.not_ready.clone(),

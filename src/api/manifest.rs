@@ -15,7 +15,10 @@ pub use self::{
     status::{ManagedManifestStatus, SourceStatus, SourceType, TargetCounts, TargetState},
 };
 use super::{
-    DURATION_PATTERN, NAME_PATTERN, NAMESPACE_PATTERN, duration_or, helm::HelmSpec, selector::Selector,
+    DURATION_PATTERN, NAME_PATTERN, NAMESPACE_PATTERN, duration_or,
+    helm::HelmSpec,
+    rollout::{RolloutSpec, RolloutStatus},
+    selector::Selector,
 };
 
 const DEFAULT_DELETION_TIMEOUT: Duration = Duration::from_mins(2);
@@ -131,12 +134,34 @@ pub struct ManagedManifestSpec {
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 64))]
     pub health_checks: Vec<HealthCheck>,
+    /// Changes go to the targets in stages, and stop at the first that fails. Without it, a change goes to
+    /// all targets at once.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub rollout: Option<Box<RolloutSpec>>,
     /// Change nothing on the target. Deleting the manifest meanwhile leaves its objects there.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub suspend: Option<bool>,
 }
 
+impl ManagedManifest {
+    pub fn rollout(&self) -> Option<&RolloutStatus> {
+        self.status.as_ref()?.rollout.as_ref()
+    }
+}
+
 impl ManagedManifestSpec {
+    /// Replaces the settings that always apply at once, and so are no part of a revision.
+    pub fn with_settings_of(&self, other: &Self) -> Self {
+        Self {
+            suspend: other.suspend,
+            prune: other.prune,
+            deletion_policy: other.deletion_policy,
+            deletion_timeout: other.deletion_timeout.clone(),
+            rollout: other.rollout.clone(),
+            ..self.clone()
+        }
+    }
+
     pub fn default_namespace(&self) -> &str {
         self.default_namespace.as_deref().unwrap_or("default")
     }
@@ -153,10 +178,21 @@ impl ManagedManifestSpec {
 
     /// The ConfigMaps and Secrets in its own namespace that make up its content.
     pub fn sources(&self) -> Vec<(SourceKind, &String)> {
+        let variables = self.variables_from.iter().filter_map(VariableSource::reference);
+        self.keyed_sources().chain(variables).collect()
+    }
+
+    /// The sources of objects, of a chart and of its values.
+    pub fn keyed_sources(&self) -> impl Iterator<Item = (SourceKind, &String)> {
         let manifests = self.manifests_from.iter().filter_map(Source::reference);
         let keyed = manifests.chain(self.helm.iter().flat_map(|helm| helm.references()));
-        let keyed = keyed.map(|(kind, source)| (kind, &source.name));
-        keyed.chain(self.variables_from.iter().filter_map(VariableSource::reference)).collect()
+        keyed.map(|(kind, source)| (kind, &source.name))
+    }
+
+    /// The sources of variables that a rollout does not hold back.
+    pub fn immediate_sources(&self) -> impl Iterator<Item = (SourceKind, &String)> {
+        let immediate = self.variables_from.iter().filter(|source| source.immediate == Some(true));
+        immediate.filter_map(VariableSource::reference)
     }
 
     pub fn target_config_maps(&self) -> impl Iterator<Item = &TargetConfigMapRef> {

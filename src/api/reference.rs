@@ -47,6 +47,7 @@ fn type_of(field: &Value) -> String {
     match (field["enum"].as_array(), field.get("items")) {
         (Some(choices), _) => choices.iter().map(|c| format!("`{}`", text(c))).collect::<Vec<_>>().join(", "),
         (None, Some(items)) => format!("list of {}s", type_of(items)),
+        (None, None) if field["x-kubernetes-int-or-string"] == true => "integer or string".to_owned(),
         (None, None) => text(&field["type"]).to_owned(),
     }
 }

@@ -37,7 +37,7 @@ pub use self::{
 };
 use super::{
     Context, Error,
-    manifest::{resolve::ResolvedManifest, suspension},
+    manifest::{resolved::ResolvedManifest, suspension},
     runtime::{
         runner::Reconcile,
         store::{IndexKey, Store},
@@ -133,7 +133,8 @@ impl Reconcile for Reconciler {
             return Ok(());
         }
         let manifest = delivery.manifest_key();
-        let report = match self.context.resolved.get(&manifest, &self.goal_changed) {
+        let report = match self.context.resolved_on(&manifest, &delivery.spec.target_name, &self.goal_changed)
+        {
             Some(resolved) => self.deliver(&resolved, alarm).await?,
             // The manifest controller has not got to it yet.
             None if self.context.manifests.get(&manifest, &self.waker).is_some() => None,
@@ -178,7 +179,9 @@ impl Reconciler {
                 self.substitute(resolved, &target, None, alarm).await.ok();
                 self.publish_unrendered(resolved, &target);
                 let is_active = is_selected && !resolved.manifest.spec.suspended();
-                let unreadable = resolved.revision.as_ref().err().filter(|_| is_active);
+                // A rollout gives a new target no revision until it can be reached, so that is the cause.
+                let unreadable = resolved.revision.as_ref().err();
+                let unreadable = unreadable.filter(|cause| is_active && cause.reason != Reason::RollingOut);
                 return Ok(unreadable.cloned().or(blocker).map(Report::from));
             }
         };
@@ -384,6 +387,12 @@ impl Reconciler {
         self.chart.iter_mut().for_each(|chart| chart.stop_watching());
         self.gates = Gates::default();
         self.admitted_objects = TargetObjects::default();
+    }
+}
+
+impl Drop for Reconciler {
+    fn drop(&mut self) {
+        self.context.checked.remove(&Key::of(&**self.record.delivery()));
     }
 }
 

@@ -2,33 +2,34 @@
 
 pub mod downloads;
 mod history;
-pub mod resolve;
+mod resolve;
+pub mod resolved;
+mod rollout;
+mod status;
 
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use futures::{FutureExt, StreamExt, future::BoxFuture};
-use k8s_openapi::{apimachinery::pkg::apis::meta::v1::OwnerReference, jiff::Timestamp};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 use kube::{Resource, ResourceExt};
 use serde_json::json;
 
 use self::{
-    history::History,
-    resolve::{ResolvedManifest, Resolver},
+    history::History, resolve::Resolver, resolved::ResolvedManifest, rollout::Rollout, status::Observed,
 };
 use super::{
     Context, Error,
     runtime::{
         runner::Reconcile,
-        store::{IndexKey, Store, StoredKind},
+        store::{IndexKey, Store},
     },
 };
 use crate::{
     api::{
-        Blocker, ClusterTarget, Delivery, FINALIZER, Key, Lifecycle, ManagedManifest, Readiness, Reason,
-        delivery::DeliverySpec, manifest::ManagedManifestStatus,
+        Blocker, ClusterTarget, Delivery, FINALIZER, Key, Lifecycle, ManagedManifest, Reason,
+        delivery::DeliverySpec,
     },
     object::Digest,
-    plan::report,
     task::{Alarm, Waker, concurrently},
 };
 
@@ -41,6 +42,7 @@ pub struct Reconciler {
     waker: Waker,
     resolver: Resolver,
     history: History,
+    rollout: Option<Box<Rollout>>,
 }
 
 /// A manifest's Deliveries by target. The first of each is the one that stays.
@@ -61,7 +63,14 @@ impl Reconcile for Reconciler {
     fn new(context: Arc<Context>, manifest: &Arc<ManagedManifest>, waker: Waker) -> Self {
         let key = Key::of(&**manifest);
         let resolver = Resolver::new(context.clone(), key.clone(), waker.clone());
-        Self { resolver, history: History::new(context.clone(), key.clone()), context, key, waker }
+        Self {
+            resolver,
+            history: History::new(context.clone(), key.clone()),
+            rollout: None,
+            context,
+            key,
+            waker,
+        }
     }
 
     async fn reconcile(&mut self, manifest: Arc<ManagedManifest>, alarm: &Alarm) -> Result<(), Error> {
@@ -76,26 +85,71 @@ impl Reconcile for Reconciler {
 
         // They are read only now, because an edit may bring back a revision that an older status calls ready.
         let deliveries = self.deliveries();
-        let targets = self.targets(&manifest, &deliveries);
-        let results: Vec<_> =
-            concurrently(self.jobs(&resolved, &targets, &deliveries).into_iter()).collect().await;
-        // The status is written even if a Delivery cannot be created, or it would refer to the last generation.
-        let status = status(&manifest, &resolved, &targets, &deliveries);
-        context.report(&context.manifests, manifest, status).await?;
+        let (manifest, busy_targets, result) = match resolved.rollout() {
+            None => {
+                self.rollout = None;
+                let targets = self.targets(&manifest, &deliveries);
+                let result = self.sync_deliveries(&resolved, &targets, &deliveries).await;
+                // The status is written even if a Delivery cannot be created, or it would refer to the last generation.
+                let observed = Observed {
+                    manifest: &manifest,
+                    resolved: &resolved,
+                    targets: &targets,
+                    deliveries: &deliveries,
+                    rollout: None,
+                };
+                let status = observed.status();
+                (context.report(&context.manifests, manifest, status).await?, targets.len(), result)
+            }
+            Some(spec) => {
+                let start = || Box::new(Rollout::new(context.clone(), self.key.clone(), self.waker.clone()));
+                let rollout = self.rollout.get_or_insert_with(start);
+                let inputs = rollout::Inputs {
+                    manifest: &manifest,
+                    resolved: &resolved,
+                    spec,
+                    deliveries: &deliveries,
+                    alarm,
+                };
+                let step = Box::pin(rollout.decide(inputs, &mut self.history)).await;
+                let observed = Observed {
+                    manifest: &manifest,
+                    resolved: &resolved,
+                    targets: &step.targets,
+                    deliveries: &deliveries,
+                    rollout: Some(&step),
+                };
+                let written = context.report(&context.manifests, manifest.clone(), observed.status()).await?;
+                context.metrics.count_rollout(manifest.rollout(), &step.status);
+                rollout.publish(step.assigned);
+                (written, step.updating, self.sync_deliveries(&resolved, &step.targets, &deliveries).await)
+            }
+        };
         if self.resolver.has_read_storage() {
-            self.history.collect_garbage(deliveries.values().flatten(), alarm).await;
+            self.history.collect_garbage(deliveries.values().flatten(), manifest.rollout(), alarm).await;
         }
         // A reconcile takes time for each target, and each target causes one. Pausing in proportion keeps
         // the total work linear, and the status writes few.
-        if let Ok(count @ 10..) = u32::try_from(targets.len()) {
+        if let Ok(count @ 10..) = u32::try_from(busy_targets) {
             tokio::time::sleep((PAUSE_PER_TARGET * count).min(MAX_PAUSE)).await;
         }
         self.resolver.pace().await;
-        results.into_iter().collect()
+        result
     }
 }
 
 impl Reconciler {
+    async fn sync_deliveries(
+        &self,
+        resolved: &ResolvedManifest,
+        targets: &Targets,
+        deliveries: &Deliveries,
+    ) -> Result<(), Error> {
+        let results: Vec<_> =
+            concurrently(self.jobs(resolved, targets, deliveries).into_iter()).collect().await;
+        results.into_iter().collect()
+    }
+
     fn deliveries(&self) -> Deliveries {
         let mut all = self.context.deliveries.find(&IndexKey::OfManifest(self.key.clone()), &self.waker);
         all.retain(|delivery| delivery.has_finalizer(FINALIZER) || !delivery.is_deleting());
@@ -165,43 +219,6 @@ impl Reconciler {
                 .await?;
         }
         Ok(())
-    }
-}
-
-fn status(
-    manifest: &ManagedManifest,
-    resolved: &ResolvedManifest,
-    targets: &Targets,
-    deliveries: &Deliveries,
-) -> ManagedManifestStatus {
-    let readiness_on = |name: &String, target: Option<&ClusterTarget>| {
-        let reported =
-            deliveries.get(name).and_then(|siblings| resolved.readiness_of(siblings.first()?, target));
-        if manifest.is_deleting() {
-            let is_deleting = |readiness: &Readiness| {
-                readiness.ready.as_ref().is_err_and(|blocker| blocker.reason == Reason::Deleting)
-            };
-            return reported
-                .filter(is_deleting)
-                .or_else(|| Some(Blocker::new(Reason::Deleting, "cleaning up").into()));
-        }
-        resolved.revision.as_ref().err().map(|blocker| blocker.clone().into()).or(reported)
-    };
-    let summary = report::summarise(
-        targets.iter().map(|(name, target)| (name.as_str(), readiness_on(name, target.as_deref()))),
-    );
-    let blocker = if manifest.spec.suspended() {
-        Some(suspension())
-    } else {
-        resolved.revision.as_ref().err().cloned()
-    };
-    let readiness = blocker.filter(|_| !manifest.is_deleting()).map_or(summary.readiness, Readiness::from);
-    ManagedManifestStatus {
-        conditions: readiness.conditions(manifest.conditions(), manifest.generation(), Timestamp::now()),
-        observed_generation: manifest.generation(),
-        sources: resolved.source_statuses(),
-        targets: Some(summary.counts),
-        not_ready: summary.not_ready,
     }
 }
 

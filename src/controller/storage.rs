@@ -1,4 +1,4 @@
-//! What the operator stores for manifests: revisions that have gates, downloads, and renders.
+//! What the operator stores for manifests: revisions for gates and rollouts, downloads, and renders.
 
 use std::sync::Arc;
 
@@ -13,13 +13,15 @@ use crate::{
     api::Key,
     chart::output::Render,
     object::Digest,
-    render::{Revision, stored},
+    render::{Revision, archive::Archive, stored},
 };
 
 const RENDER: &str = "render";
 
 pub struct Storage {
     pub revisions: BlobStore<Revision>,
+    /// The revisions in the history of a rollout, without their immediate sources.
+    pub rollouts: BlobStore<Archive>,
     pub downloads: BlobStore<StoredDownload>,
     pub renders: BlobStore<Render>,
 }
@@ -28,6 +30,7 @@ impl Storage {
     pub async fn open(client: &Client, settings: &OperatorSettings) -> Self {
         Self {
             revisions: BlobStore::open(client.clone(), "revision", settings).await,
+            rollouts: BlobStore::open(client.clone(), "rollout", settings).await,
             downloads: BlobStore::open(client.clone(), "download", settings).await,
             renders: BlobStore::open(client.clone(), RENDER, settings).await,
         }
@@ -37,6 +40,7 @@ impl Storage {
     pub async fn delete_all(&self, manifest: &Key) {
         let results = [
             self.revisions.delete_all(manifest).await,
+            self.rollouts.delete_all(manifest).await,
             self.downloads.delete_all(manifest).await,
             self.renders.delete_all(manifest).await,
         ];
@@ -48,8 +52,10 @@ impl Storage {
 
 /// Deletes what was stored for manifests that went away without the operator, as after `whenready release`.
 pub(super) async fn delete_leftovers(context: Arc<Context>) {
-    let Storage { revisions, downloads, renders } = &context.storage;
-    for manifest in [revisions.manifests(), downloads.manifests(), renders.manifests()].concat() {
+    let Storage { revisions, rollouts, downloads, renders } = &context.storage;
+    for manifest in
+        [revisions.manifests(), rollouts.manifests(), downloads.manifests(), renders.manifests()].concat()
+    {
         if context.manifests.peek(&manifest).is_none()
             && matches!(context.manifests.fetch(&manifest).await, Ok(None))
         {

@@ -31,6 +31,8 @@ pub enum DesiredState {
 pub struct Peer {
     pub manifest: Key,
     pub desired: DesiredState,
+    /// The revision that a rollout has yet to give it. What that names is wanted too.
+    pub upcoming: Option<Arc<Revision>>,
     /// Its inventory lists the object, so it will remove the object in its turn.
     pub has_in_inventory: bool,
     /// Its inventory does not rule out that it has put a Secret's value into the object.
@@ -82,7 +84,11 @@ pub fn claim(
         DesiredState::Unreadable => peer.has_in_inventory,
         DesiredState::WholeRelease => true,
     };
-    let wanted = known.into_iter().find(wants).map(|peer| Claim::Wanted(peer.manifest));
+    let will_want = |peer: &Peer| peer.upcoming.as_ref().is_some_and(|revision| revision.template.names(id));
+    let wanted = known
+        .into_iter()
+        .find(|peer| wants(peer) || will_want(peer))
+        .map(|peer| Claim::Wanted(peer.manifest));
     wanted.or(unknown.into_iter().next().map(|peer| Claim::Undecided(peer.manifest))).unwrap_or(Claim::None)
 }
 
@@ -181,7 +187,7 @@ mod tests {
     }
 
     fn peer(desired: DesiredState, has_in_inventory: bool) -> Peer {
-        Peer { may_be_sensitive: false, manifest: other(), desired, has_in_inventory }
+        Peer { may_be_sensitive: false, manifest: other(), desired, upcoming: None, has_in_inventory }
     }
 
     #[test]

@@ -50,6 +50,26 @@ impl Archive {
         key.digest([manifest.to_string(), spec].into_iter().chain(sources).chain(artifacts))
     }
 
+    /// What a rollout keeps of a revision.
+    pub fn without_immediate_sources(mut self) -> Self {
+        for (kind, name) in self.spec.immediate_sources() {
+            self.sources.remove(&(kind, name.clone()));
+        }
+        self
+    }
+
+    /// The sources to read as they are now. One that `newest` calls immediate counts as such here too, so
+    /// that a rollback does not bring back a token from before it was marked.
+    pub fn live_sources<'a>(
+        &'a self,
+        newest: &'a ManagedManifestSpec,
+    ) -> impl Iterator<Item = (SourceKind, &'a String)> {
+        let marked_later = newest.immediate_sources().filter(|source| {
+            self.spec.sources().contains(source) && !self.spec.keyed_sources().any(|other| other == *source)
+        });
+        self.spec.immediate_sources().chain(marked_later)
+    }
+
     pub fn encode(self) -> Vec<u8> {
         let sources = self.sources.into_iter().map(|((kind, name), data)| {
             let values = data.iter().map(|(key, bytes)| (key.to_owned(), ByteString(bytes.to_vec())));

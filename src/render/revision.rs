@@ -36,7 +36,9 @@ pub const MAX_SOURCE_BYTES: usize = 48 << 20;
 pub struct Revision {
     /// A keyed digest of the content. Resource versions, labels and unused keys of sources are no part of it.
     pub id: Digest,
-    /// Without `suspend` and the deletion settings, which always apply at once.
+    /// The same without the content of immediate sources. A rollout starts when this changes.
+    pub rollout_id: Digest,
+    /// Without the settings that always apply at once, such as `suspend`.
     pub spec: ManagedManifestSpec,
     pub template: Template,
     pub checks: CelChecks,
@@ -69,22 +71,28 @@ impl Revision {
                 "the ConfigMaps and Secrets of the manifest are larger than 48 MiB together",
             ));
         }
-        let spec = ManagedManifestSpec {
-            suspend: None,
-            prune: None,
-            deletion_policy: None,
-            deletion_timeout: None,
-            ..spec.clone()
-        };
+        let spec = spec.with_settings_of(&ManagedManifestSpec::default());
+        if let Some((kind, name)) =
+            spec.immediate_sources().find(|one| spec.keyed_sources().any(|other| other == *one))
+        {
+            return Err(Blocker::invalid(format!(
+                "{kind} {name} is immediate, so it cannot also hold objects, a chart or values"
+            )));
+        }
         let sources = used_keys(&spec, sources);
         let checks = CelChecks::compile(&spec.health_checks)?;
         let template = super::read(manifest, &spec, &sources, &artifacts, digest_key)?;
         template.require_patches_match()?;
         let archive = Archive { spec, sources, artifacts };
         let id = archive.id(manifest, digest_key);
+        let rollout_id = match archive.spec.immediate_sources().next() {
+            Some(_) => archive.clone().without_immediate_sources().id(manifest, digest_key),
+            None => id,
+        };
         let Archive { spec, sources, artifacts } = archive;
         Ok(Self {
             id,
+            rollout_id,
             digest_key: digest_key.clone(),
             interned: Mutex::default(),
             checks,
@@ -296,6 +304,7 @@ pub mod tests {
             ("prune", json!(false), true),
             ("deletionPolicy", json!("Orphan"), true),
             ("deletionTimeout", json!("1s"), true),
+            ("rollout", json!({"maxConcurrent": 1}), true),
             ("variables", json!({"a": "b"}), false),
             ("driftPolicy", json!("Report"), false),
             ("dependsOn", json!([{"name": "base"}]), false),
@@ -304,6 +313,16 @@ pub mod tests {
         }
         assert_ne!(build("m", &spec, SourceData::of(&[("k", OBJECT.replace("a}", "b}"))])).id, id);
         assert_ne!(build("other", &spec, source()).id, id);
+    }
+
+    #[test]
+    fn an_immediate_source_is_no_part_of_what_a_rollout_names_or_stores() {
+        let spec =
+            json!({"yaml": OBJECT, "variablesFrom": [{"secretRef": {"name": "s"}, "immediate": true}]});
+        let [old, new] = ["old", "new"].map(|token| build("m", &spec, SourceData::of(&[("a", token)])));
+        assert_ne!(old.id, new.id);
+        assert_eq!(old.rollout_id, new.rollout_id);
+        assert!(old.to_archive().without_immediate_sources().sources.is_empty());
     }
 
     #[test]

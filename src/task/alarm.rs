@@ -1,5 +1,8 @@
 //! When a task wants to run again, if nothing wakes it before.
 
+use std::time::Duration;
+
+use k8s_openapi::jiff::Timestamp;
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
@@ -11,6 +14,12 @@ impl Alarm {
     pub fn set(&self, at: Instant) {
         let mut earliest = self.0.lock();
         *earliest = Some(earliest.map_or(at, |earliest| earliest.min(at)));
+    }
+
+    /// For a time from a status. A very distant one wakes the task early, which does no harm.
+    pub fn set_for(&self, time: Timestamp) {
+        let left = Duration::try_from(Timestamp::now().duration_until(time)).unwrap_or_default();
+        self.set(Instant::now() + left.min(Duration::from_hours(24)) + Duration::from_millis(1));
     }
 
     /// Whether `at` has come. If not, the alarm is set for it.
@@ -37,8 +46,6 @@ impl Alarm {
 
 #[cfg(test)]
 mod tests {
-    use std::time::Duration;
-
     use super::*;
 
     #[tokio::test(start_paused = true)]

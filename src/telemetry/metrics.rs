@@ -15,7 +15,10 @@ use prometheus_client::{
 };
 
 use crate::{
-    api::{Key, Reason},
+    api::{
+        Key, Reason,
+        rollout::{Outcome, RolloutStatus},
+    },
     credentials::expiry::Validity,
 };
 
@@ -51,6 +54,7 @@ pub struct Metrics {
     resources: Family<[(&'static str, String); 2], Gauge>,
     objects: Family<Label, Counter>,
     renders: Family<Label, Counter>,
+    rollouts: Family<Label, Counter>,
     durations: Family<Label, Histogram>,
     errors: Family<Label, Counter>,
     leader: Gauge,
@@ -68,6 +72,7 @@ impl Default for Metrics {
             resources: Family::default(),
             objects: Family::default(),
             renders: Family::default(),
+            rollouts: Family::default(),
             durations: Family::new_with_constructor(|| Histogram::new(exponential_buckets(0.001, 4.0, 9))),
             errors: Family::default(),
             leader: Gauge::default(),
@@ -88,6 +93,8 @@ impl Default for Metrics {
             "Charts that Helm was asked to render, by result",
             metrics.renders.clone(),
         );
+        let help = "Rollouts that started, completed, halted or were rolled back";
+        registry.register("rollouts", help, metrics.rollouts.clone());
         registry.register_with_unit(
             "reconcile_duration",
             "How long one reconcile took",
@@ -116,6 +123,9 @@ impl Default for Metrics {
         for result in ["success", "failure"] {
             metrics.renders.get_or_create(&[("result", result)]).inc_by(0);
         }
+        for event in ["started", "completed", "halted", "rolled_back"] {
+            metrics.rollouts.get_or_create(&[("event", event)]).inc_by(0);
+        }
         metrics
     }
 }
@@ -132,6 +142,22 @@ impl Metrics {
 
     pub fn count_render(&self, has_succeeded: bool) {
         self.renders.get_or_create(&[("result", if has_succeeded { "success" } else { "failure" })]).inc();
+    }
+
+    /// Counts what has happened to a rollout between two of its statuses.
+    pub fn count_rollout(&self, before: Option<&RolloutStatus>, after: &RolloutStatus) {
+        let before =
+            before.filter(|before| before.revision == after.revision).and_then(RolloutStatus::outcome);
+        let Some(outcome) = after.outcome().filter(|outcome| Some(*outcome) != before) else { return };
+        let ended = match outcome {
+            Outcome::Completed => Some("completed"),
+            Outcome::Halted => Some("halted"),
+            Outcome::RolledBack => Some("rolled_back"),
+            Outcome::RollingOut | Outcome::Superseded => None,
+        };
+        for event in before.is_none().then_some("started").into_iter().chain(ended) {
+            self.rollouts.get_or_create(&[("event", event)]).inc();
+        }
     }
 
     pub fn observe_reconcile(&self, kind: &'static str, took: Duration, failed: bool) {

@@ -457,6 +457,126 @@ spec:
               prune:
                 description: "Delete objects that leave the manifest. Default: true. With false they stay, unmanaged."
                 type: boolean
+              rollout:
+                description: >-
+                  Changes go to the targets in stages, and stop at the first that fails. Without
+                  it, a change goes to all targets at once.
+                properties:
+                  historyLimit:
+                    description: "How many revisions are kept. Older ones are kept too while they are in use. Default: 5."
+                    format: int32
+                    maximum: 100.0
+                    minimum: 1.0
+                    type: integer
+                  maxConcurrent:
+                    description: "`maxConcurrent` for the stage `remaining`, and for stages that do not set it. Default: all."
+                    maximum: 999999.0
+                    minimum: 1.0
+                    pattern: ^([1-9][0-9]{0,5}|(100|[1-9][0-9]?)%)$
+                    x-kubernetes-int-or-string: true
+                  maxFailures:
+                    description: "How many targets may fail without halting the rollout: a count, or a percentage of all targets. Default: 0."
+                    maximum: 999999.0
+                    minimum: 0.0
+                    pattern: ^([0-9]{1,6}|(100|[0-9]{1,2})%)$
+                    x-kubernetes-int-or-string: true
+                  onFailure:
+                    description: >-
+                      What happens when more fail. `Halt` (default) waits until they recover.
+                      `Rollback` returns to the last revision that completed, and stays there until the next
+                      edit.
+                    enum:
+                    - Halt
+                    - Rollback
+                    type: string
+                  stages:
+                    description: >-
+                      The stages, in order. A target belongs to the first one that matches it. All
+                      other targets form a last stage, which is called `remaining`. A stage without
+                      targets is skipped.
+                    items:
+                      properties:
+                        approval:
+                          description: "`Automatic` (default), or `Manual` to wait for `whenready rollout approve` before the stage starts."
+                          enum:
+                          - Automatic
+                          - Manual
+                          type: string
+                        maxConcurrent:
+                          description: "How many of its targets are updated at a time: a count, or a percentage that comes to at least 1. Default: `rollout.maxConcurrent`."
+                          maximum: 999999.0
+                          minimum: 1.0
+                          pattern: ^([1-9][0-9]{0,5}|(100|[1-9][0-9]?)%)$
+                          x-kubernetes-int-or-string: true
+                        name:
+                          description: Its name, of lower-case letters, digits and dashes.
+                          maxLength: 63
+                          pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
+                          type: string
+                        selector:
+                          description: Which of the manifest's targets belong to it. `{}` matches all.
+                          properties:
+                            matchExpressions:
+                              description: Requirements that a target must meet too.
+                              items:
+                                properties:
+                                  key:
+                                    description: The label.
+                                    minLength: 1
+                                    type: string
+                                  operator:
+                                    description: How the label relates to `values`.
+                                    enum:
+                                    - In
+                                    - NotIn
+                                    - Exists
+                                    - DoesNotExist
+                                    type: string
+                                  values:
+                                    description: For `In` and `NotIn`.
+                                    items:
+                                      type: string
+                                    type: array
+                                required:
+                                - key
+                                - operator
+                                type: object
+                                x-kubernetes-validations:
+                                - message: In and NotIn need values, and Exists and DoesNotExist take none
+                                  rule: >-
+                                    (self.operator in ['In', 'NotIn']) == (has(self.values) && self.values.size() >
+                                    0)
+                              maxItems: 64
+                              type: array
+                            matchLabels:
+                              additionalProperties:
+                                type: string
+                              description: Labels that a target must have.
+                              type: object
+                          type: object
+                        soak:
+                          description: "How long its targets must stay Ready before the stage has passed, such as `10m`. Default: `0s`."
+                          maxLength: 32
+                          pattern: ^([0-9]{1,6}(\.[0-9]+)?(ms|s|m|h))+$
+                          type: string
+                      required:
+                      - name
+                      - selector
+                      type: object
+                      x-kubernetes-validations:
+                      - message: the name remaining is reserved for the targets that no stage matches
+                        rule: self.name != 'remaining'
+                    maxItems: 16
+                    type: array
+                  timeout:
+                    description: "How long each target may take to become Ready before it counts as failed, such as `30s` or `1h30m`. Default: `10m`."
+                    maxLength: 32
+                    pattern: ^([0-9]{1,6}(\.[0-9]+)?(ms|s|m|h))+$
+                    type: string
+                type: object
+                x-kubernetes-validations:
+                - message: two stages have the same name
+                  rule: "!has(self.stages) || self.stages.all(a, self.stages.exists_one(b, b.name == a.name))"
               suspend:
                 description: >-
                   Change nothing on the target. Deleting the manifest meanwhile leaves its
@@ -536,6 +656,12 @@ spec:
                       required:
                       - name
                       type: object
+                    immediate:
+                      description: >-
+                        Keep its content out of the revisions of a `rollout`. A change, such as a
+                        rotated token, then reaches all targets at once, and a rollback never brings back an
+                        old value.
+                      type: boolean
                     secretRef:
                       description: A Secret in this namespace. Its values cannot be part of a name or a key.
                       properties:
@@ -673,6 +799,132 @@ spec:
                   looked.
                 format: int64
                 type: integer
+              revision:
+                description: >-
+                  A digest of the manifest and its sources. A Delivery whose `status.revision`
+                  starts with it is up to date.
+                type: string
+              rollout:
+                description: The state of `spec.rollout`.
+                properties:
+                  history:
+                    description: The revisions that are kept, oldest first.
+                    items:
+                      properties:
+                        chartVersion:
+                          description: The version of its chart.
+                          type: string
+                        id:
+                          description: A digest of its content.
+                          type: string
+                        outcome:
+                          description: >-
+                            What became of it. It is `Superseded` if an edit came before its rollout had
+                            ended.
+                          enum:
+                          - RollingOut
+                          - Halted
+                          - Completed
+                          - Superseded
+                          - RolledBack
+                          type: string
+                        revision:
+                          description: Its number.
+                          format: int32
+                          minimum: 0.0
+                          type: integer
+                        time:
+                          description: When its rollout began.
+                          format: date-time
+                          type: string
+                      required:
+                      - id
+                      - outcome
+                      - revision
+                      - time
+                      type: object
+                    type: array
+                  revision:
+                    description: The number of the newest revision.
+                    format: int32
+                    minimum: 0.0
+                    type: integer
+                  stableRevision:
+                    description: The last revision that completed, or that was rolled back to.
+                    format: int32
+                    minimum: 0.0
+                    type: integer
+                  stages:
+                    description: How far each stage is.
+                    items:
+                      properties:
+                        failed:
+                          description: Updated targets that have failed.
+                          format: int32
+                          minimum: 0.0
+                          type: integer
+                        message:
+                          description: What it waits for, and which targets have failed or were skipped.
+                          type: string
+                        name:
+                          description: The stage's name.
+                          type: string
+                        passedRevision:
+                          description: The newest revision that it has passed. A new target gets this one.
+                          format: int32
+                          minimum: 0.0
+                          type: integer
+                        ready:
+                          description: Updated targets that are Ready.
+                          format: int32
+                          minimum: 0.0
+                          type: integer
+                        skipped:
+                          description: Targets that are suspended, or were unreachable at their turn.
+                          format: int32
+                          minimum: 0.0
+                          type: integer
+                        soakStartTime:
+                          description: When its soak began.
+                          format: date-time
+                          type: string
+                        state:
+                          description: How far the stage is with the newest revision.
+                          enum:
+                          - Pending
+                          - AwaitingApproval
+                          - RollingOut
+                          - Soaking
+                          - Halted
+                          - Passed
+                          - Skipped
+                          - RolledBack
+                          type: string
+                        total:
+                          description: Its targets.
+                          format: int32
+                          minimum: 0.0
+                          type: integer
+                        updated:
+                          description: >-
+                            Targets that have taken the newest revision or, after a rollback, the one that
+                            was returned to.
+                          format: int32
+                          minimum: 0.0
+                          type: integer
+                      required:
+                      - failed
+                      - name
+                      - ready
+                      - skipped
+                      - state
+                      - total
+                      - updated
+                      type: object
+                    type: array
+                required:
+                - revision
+                type: object
               sources:
                 description: The versions of the chart and the other sources that this status refers to.
                 items:

@@ -72,6 +72,10 @@ pub struct VariableSource {
     /// A ConfigMap on each target.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub target_config_map_ref: Option<TargetConfigMapRef>,
+    /// Keep its content out of the revisions of a `rollout`. A change, such as a rotated token, then reaches
+    /// all targets at once, and a rollback never brings back an old value.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub immediate: Option<bool>,
 }
 
 impl VariableSource {

@@ -4,7 +4,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{SourceKind, SourceVersion};
-use crate::api::condition::Condition;
+use crate::api::{condition::Condition, rollout::RolloutStatus};
 
 /// A summary of the manifest's Deliveries.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -17,6 +17,9 @@ pub struct ManagedManifestStatus {
     /// The `metadata.generation` that this status refers to. -1 until the operator has looked.
     #[serde(default)]
     pub observed_generation: i64,
+    /// A digest of the manifest and its sources. A Delivery whose `status.revision` starts with it is up to date.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub revision: Option<String>,
     /// The versions of the chart and the other sources that this status refers to.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub sources: Vec<SourceStatus>,
@@ -26,6 +29,9 @@ pub struct ManagedManifestStatus {
     /// The first ten targets that are not ready.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub not_ready: Vec<TargetState>,
+    /// The state of `spec.rollout`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub rollout: Option<RolloutStatus>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]

@@ -169,6 +169,7 @@ impl SimulatedPeer {
         Peer {
             manifest: self.manifest.clone(),
             desired: self.desired.clone(),
+            upcoming: None,
             has_in_inventory: self.inventory.get(id).is_some(),
             may_be_sensitive: self.inventory.get(id).is_none_or(|entry| entry.sensitive),
         }

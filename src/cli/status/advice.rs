@@ -59,6 +59,13 @@ pub fn on(reason: Reason) -> Option<&'static str> {
         }
         Reason::HookFailed => "Look at the hook's pods and their logs on the target. It is tried again.",
         Reason::Deleting => "Wait, or remove what holds the object on the target.",
+        Reason::RollingOut => "Wait. `whenready rollout status NAME` shows how far each stage is.",
+        Reason::AwaitingApproval => "To go on, run `whenready rollout approve NAME`.",
+        Reason::Halted => "Fix the failed targets or the manifest, or run `whenready rollout undo NAME`.",
+        Reason::RolledBack => "Fix the manifest. Its next edit starts a new rollout.",
+        Reason::RevisionMissing => {
+            "Restore the Secrets in the operator's namespace, or roll out a new revision. Nothing was deleted."
+        }
         Reason::Suspended => "To resume, set spec.suspend to false.",
         Reason::Connected
         | Reason::Ready

@@ -96,6 +96,12 @@ fn invalid(path: &str, message: &str) -> Problem {
 }
 
 fn mismatch(value: &Value, schema: &Value) -> Option<String> {
+    if schema["x-kubernetes-int-or-string"] == true {
+        let text = value.as_str().map_or_else(|| value.to_string(), str::to_owned);
+        let fits = regex::Regex::new(schema["pattern"].as_str()?).is_ok_and(|regex| regex.is_match(&text));
+        let least = schema["minimum"].as_f64()?;
+        return (!fits).then(|| format!("must be a count of at least {least}, or a percentage such as 25%"));
+    }
     let (fits, expected) = match schema["type"].as_str()? {
         "object" => (value.is_object(), "a map"),
         "array" => (value.is_array(), "a list"),
@@ -124,6 +130,9 @@ fn mismatch(value: &Value, schema: &Value) -> Option<String> {
         .or(bound(&["minLength", "minItems"])
             .filter(|least| size < Some(*least))
             .map(|_| "must not be empty".to_owned()))
+        .or(bound(&["minimum"])
+            .filter(|least| size < Some(*least))
+            .map(|least| format!("must be at least {least}")))
         .or(schema["pattern"].as_str().filter(|pattern| !matches(pattern)).map(|pattern| {
             format!("must match {pattern}. {}", schema["description"].as_str().unwrap_or_default())
         }))

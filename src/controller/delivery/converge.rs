@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::{Inputs, Reconciler, Substituted, chart::ChartContent, record::StatusStore};
 use crate::{
     api::{Blocker, Key, Reason, helm::HookEvent},
-    controller::Error,
+    controller::{Error, manifest::resolved::Standing},
     engine::{Convergence, Goal},
     object::Stage,
     plan::{hooks, report::Report},
@@ -32,7 +32,7 @@ impl Reconciler {
         let goal = |objects: &Arc<Objects>, is_partial| Goal {
             revision: revision.clone(),
             objects: objects.clone(),
-            is_newest: gate.is_none(),
+            is_newest: gate.is_none() && inputs.resolved.standing() == Standing::Newest,
             is_partial,
         };
         let Some(chart) = chart else {
@@ -106,11 +106,11 @@ impl Reconciler {
         gate: Option<&Blocker>,
     ) -> Result<Outcome, Error> {
         let Inputs { resolved, target, session, alarm } = inputs;
-        let is_whole_and_newest = goal.is_newest && !goal.is_partial;
+        let is_whole_and_admitted = gate.is_none() && !goal.is_partial;
         if let Err(blocker) = self.engine.prepare(session, goal, alarm).await {
             return Ok(Outcome::Stopped(Some(blocker.into())));
         }
-        if is_whole_and_newest && self.record.take_reconcile_request(&resolved.manifest, target) {
+        if is_whole_and_admitted && self.record.take_reconcile_request(&resolved.manifest, target) {
             self.engine.reapply_all();
         }
         let mut store = StatusStore::new(&mut self.record, resolved, target).held_back_by(gate);

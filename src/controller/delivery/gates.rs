@@ -8,7 +8,7 @@ use crate::{
     api::{Blocker, ClusterTarget, Delivery, Key, Lifecycle, Reason},
     controller::{
         Context,
-        manifest::{resolve::ResolvedManifest, suspension},
+        manifest::{resolved::ResolvedManifest, suspension},
         runtime::store::IndexKey,
     },
     engine::{Engine, WaitFor},
@@ -51,11 +51,16 @@ fn check_dependency(context: &Context, name: &str, inputs: Inputs<'_>, waker: &W
     if dependency.manifest.is_deleting() {
         return Err(waiting("is being deleted"));
     }
-    if !dependency.selects(&target.name, Some(inputs.target)) {
+    let assigned = context.resolved_on(&key, &target.name, waker);
+    if !assigned.as_ref().unwrap_or(&dependency).selects(&target.name, Some(inputs.target)) {
         return Err(waiting("is not delivered to this target"));
     }
     if dependency.manifest.spec.suspended() {
         return Err(not_ready(&suspension().message));
+    }
+    let dependency = assigned.ok_or_else(|| not_ready("applying"))?;
+    if dependency.upcoming().is_some() {
+        return Err(not_ready("its newest revision has not reached this target"));
     }
     // The cache may show an edit that has not been resolved yet.
     let is_resolved = context
@@ -94,8 +99,7 @@ pub fn leaving_dependent(
         let key = Key::of(&**dependent);
         let is_leaving = dependent.is_deleting()
             || context
-                .resolved
-                .get(&key, waker)
+                .resolved_on(&key, &target_name, waker)
                 .is_some_and(|resolved| !resolved.wants(&target_name, Some(target)));
         let has_objects = |delivery: &Arc<Delivery>| delivery.has_objects();
         (is_leaving && deliveries_of(context, &key, &target_name, waker).iter().any(has_objects))

@@ -24,7 +24,7 @@ use crate::{
         claim::{self, DesiredState, ManagerState, Peer},
         inventory::Inventory,
     },
-    render::Objects,
+    render::{Objects, Revision},
     task::{Waker, WakerSet},
 };
 
@@ -98,6 +98,7 @@ impl ClusterPeers {
         Peer {
             manifest: delivery.manifest_key(),
             desired,
+            upcoming: upcoming_revision(&self.context, delivery, waker),
             has_in_inventory: entry.is_some(),
             may_be_sensitive: entry.is_none_or(|entry| entry.sensitive),
         }
@@ -105,8 +106,8 @@ impl ClusterPeers {
 
     /// Whether this manifest is leaving the target, and that Delivery's manifest names the same Helm release.
     fn leaves_release_to(&self, delivery: &Delivery, waker: &Waker) -> bool {
-        let [ours, theirs] =
-            [&self.manifest, &delivery.manifest_key()].map(|key| self.context.resolved.get(key, waker));
+        let ours = self.context.resolved_on(&self.manifest, &self.target.name, waker);
+        let theirs = self.context.resolved_on(&delivery.manifest_key(), &delivery.spec.target_name, waker);
         let target = self.context.targets.get(&self.target, waker);
         ours.zip(theirs).is_some_and(|(ours, theirs)| {
             !ours.wants(&self.target.name, target.as_deref())
@@ -151,7 +152,7 @@ impl Peers for ClusterPeers {
 
 fn desired_state(context: &Context, delivery: &Delivery, waker: &Waker) -> DesiredState {
     let manifest = delivery.manifest_key();
-    let Some(resolved) = context.resolved.get(&manifest, waker) else {
+    let Some(resolved) = context.resolved_on(&manifest, &delivery.spec.target_name, waker) else {
         return context
             .manifests
             .get(&manifest, waker)
@@ -176,6 +177,14 @@ fn desired_state(context: &Context, delivery: &Delivery, waker: &Waker) -> Desir
     }
     let objects = current.and_then(|substituted| substituted.objects);
     objects.map_or_else(|| DesiredState::Unsubstituted(revision.clone()), DesiredState::Objects)
+}
+
+/// The revision that the Delivery is going to get when its turn in a rollout comes.
+fn upcoming_revision(context: &Context, delivery: &Delivery, waker: &Waker) -> Option<Arc<Revision>> {
+    let name = &delivery.spec.target_name;
+    let resolved = context.resolved_on(&delivery.manifest_key(), name, waker)?;
+    let target = context.targets.get(&delivery.target_key(), waker);
+    resolved.upcoming().filter(|upcoming| upcoming.wants(name, target.as_deref()))?.revision.clone().ok()
 }
 
 /// A cluster's ID and its address, under which its ClusterTargets are found.
@@ -272,6 +281,7 @@ impl PeerIndex {
         };
         waker.reset();
         match desired_state(context, &delivery, waker) {
+            _ if upcoming_revision(context, &delivery, waker).is_some() => drop(self.undecided.insert(key)),
             DesiredState::Nothing => {}
             DesiredState::Objects(objects) => {
                 for object in objects.iter() {

@@ -2,20 +2,21 @@
 
 use std::sync::{Arc, Weak};
 
-use k8s_openapi::jiff::Timestamp;
+use k8s_openapi::{apimachinery::pkg::apis::meta::v1::MicroTime, jiff::Timestamp};
 use kube::ResourceExt;
 use serde_json::json;
 
 use super::finished_jobs;
 use crate::{
     api::{
-        Blocker, ClusterTarget, Delivery, Key, Lifecycle, ManagedManifest, Reason,
+        self, Blocker, ClusterTarget, Delivery, Key, Lifecycle, ManagedManifest, Readiness, Reason,
         condition::{Condition, counted},
         delivery::DeliveryStatus,
         helm::ReleaseStatus,
+        rollout::{TakenRevision, UNDO_ANNOTATION},
     },
     cluster::Cluster,
-    controller::{Context, Error, manifest::resolve::ResolvedManifest, runtime::store::StoredKind},
+    controller::{Context, Error, manifest::resolved::ResolvedManifest, runtime::store::StoredKind},
     engine::{Engine, InventoryStore},
     plan::{
         action::reconcile_request,
@@ -38,6 +39,8 @@ pub struct DeliveryRecord {
     followed: Weak<ResolvedManifest>,
     /// The name of the newest revision, which the conditions refer to.
     revision: Option<String>,
+    /// The number and the ID of that revision in the manifest's rollout.
+    assigned: Option<(u32, String)>,
     has_gates: bool,
     admitted: Option<Admitted>,
     cluster_id: Option<String>,
@@ -67,6 +70,7 @@ impl DeliveryRecord {
             stored_generation: 0,
             followed: Weak::new(),
             revision: None,
+            assigned: status.rollout.map(|taken| (taken.revision, taken.id)),
             has_gates: admitted.as_ref().is_some_and(|admitted| !admitted.values.is_empty()),
             admitted,
             cluster_id: status.cluster_id,
@@ -110,11 +114,24 @@ impl DeliveryRecord {
         engine: &mut Engine,
     ) {
         self.revision = is_selected.then(|| resolved.revision_name(target));
-        let Ok(revision) = &resolved.revision else { return };
-        self.has_gates = revision.has_gates();
+        let keeps_assignment = self.follow_assignment(resolved);
         if !self.followed.ptr_eq(&Arc::downgrade(resolved)) {
             self.followed = Arc::downgrade(resolved);
-            engine.note_orphan_annotations(&revision.template);
+            // A rollout may skip the revision that asks to keep an object on this target.
+            if let Ok(newest) = &resolved.newest().revision {
+                engine.note_orphan_annotations(&newest.template);
+            }
+        }
+        let Ok(revision) = &resolved.revision else { return };
+        self.has_gates = revision.has_gates();
+        // Within one revision of a rollout, the target's own values and immediate sources apply at once.
+        let stored = self.delivery.status.as_ref();
+        if let Some(target) = target.filter(|_| keeps_assignment && is_selected && !self.is_admitted())
+            && stored.is_some_and(|status| {
+                status.revision.is_some() && status.revision == status.admitted_revision
+            })
+        {
+            self.admit(revision, target);
         }
         // This also renames a revision that format version 1 admitted.
         if let (Some(admitted), Some(target)) = (&self.admitted, target)
@@ -123,6 +140,39 @@ impl DeliveryRecord {
         {
             self.admit(revision, target);
         }
+    }
+
+    /// Returns whether the stored status is about the same content of a rollout already.
+    fn follow_assignment(&mut self, resolved: &ResolvedManifest) -> bool {
+        let Some(assignment) = &resolved.assignment else {
+            self.assigned = None;
+            return false;
+        };
+        let Some((number, id)) = &assignment.record else { return false };
+        self.assigned = Some((*number, id.clone()));
+        self.delivery.taken_revision().is_some_and(|taken| taken.id == *id)
+    }
+
+    fn is_assignment_stored(&self) -> bool {
+        let stored = self.delivery.taken_revision().map(|taken| (taken.revision, &taken.id));
+        self.assigned.as_ref().is_none_or(|(number, id)| stored == Some((*number, id)))
+    }
+
+    /// The timeout starts again for other content, and when a wait for a person ends.
+    fn taken_revision(&self, readiness: &Readiness) -> Option<TakenRevision> {
+        let (revision, id) = self.assigned.clone()?;
+        let reason = readiness.ready.as_ref().err().map(|blocker| blocker.reason);
+        let last_reason = self.delivery.ready().and_then(Condition::reason);
+        let goes_on = self.is_assignment_stored()
+            && self.delivery.status.as_ref().is_some_and(|status| status.revision == self.revision)
+            && (reason == last_reason || !last_reason.is_some_and(Reason::waits_for_a_person));
+        let last = self.delivery.taken_revision().filter(|_| goes_on);
+        Some(TakenRevision {
+            revision,
+            id,
+            since: last.map_or_else(|| MicroTime(api::now()), |last| last.since.clone()),
+            was_ready: readiness.ready.is_ok() || last.is_some_and(|last| last.was_ready),
+        })
     }
 
     pub fn clear_newest_revision(&mut self) {
@@ -189,6 +239,7 @@ impl DeliveryRecord {
         let mut successor = Self::open(self.context.clone(), successor);
         if successor.cluster_id.is_none() || successor.cluster_id == self.cluster_id {
             merged.inherit(inventory);
+            successor.assigned.clone_from(&self.assigned);
             successor.has_gates = self.has_gates;
             successor.admitted.clone_from(&self.admitted);
             successor.release.clone_from(&self.release);
@@ -202,6 +253,15 @@ impl DeliveryRecord {
 
     /// If nothing has changed, this takes the same time for an inventory of any size.
     pub async fn save(&mut self, inventory: &Inventory, report: Report) -> Result<(), Error> {
+        self.write(inventory, report).await?;
+        let key = Key::of(&*self.delivery);
+        if self.assigned.is_some() && self.context.checked.peek(&key).is_none() {
+            self.context.checked.set(&key, ());
+        }
+        Ok(())
+    }
+
+    async fn write(&mut self, inventory: &Inventory, report: Report) -> Result<(), Error> {
         let generation = self.delivery.generation();
         let fits = |values: &&TargetValues| {
             values.iter().map(|(name, value)| name.len() + stored_bytes(value)).sum::<usize>()
@@ -212,6 +272,7 @@ impl DeliveryRecord {
             conditions: report.readiness.conditions(self.delivery.conditions(), generation, Timestamp::now()),
             observed_generation: generation,
             revision: self.revision.clone(),
+            rollout: self.taken_revision(&report.readiness),
             admitted_revision: self.admitted.as_ref().map(|admitted| admitted.name.clone()),
             admitted_values: values.filter(fits).cloned().unwrap_or_default(),
             not_ready: report.not_ready,
@@ -275,7 +336,10 @@ impl InventoryStore for StatusStore<'_> {
     type Error = Error;
 
     async fn write_ahead(&mut self, inventory: &Inventory, applies: usize) -> Result<(), Error> {
-        if self.record.is_stored(inventory) && self.record.is_release_stored() {
+        if self.record.is_stored(inventory)
+            && self.record.is_release_stored()
+            && self.record.is_assignment_stored()
+        {
             return Ok(());
         }
         let progressing =
@@ -289,9 +353,11 @@ impl InventoryStore for StatusStore<'_> {
         let manifest = &*self.resolved.manifest;
         let key = Key::of(manifest);
         let is_same = |current: ManagedManifest| {
-            current.metadata.uid == manifest.metadata.uid && current.generation() == manifest.generation()
+            current.metadata.uid == manifest.metadata.uid
+                && current.generation() == manifest.generation()
+                && current.annotation(UNDO_ANNOTATION) == manifest.annotation(UNDO_ANNOTATION)
         };
-        if !manifests.fetch(&key).await?.is_some_and(is_same) {
+        if !self.record.is_assignment_stored() || !manifests.fetch(&key).await?.is_some_and(is_same) {
             return Ok(false);
         }
         if manifest.is_deleting() {

@@ -18,7 +18,7 @@ use crate::{
     cluster::Cluster,
     controller::{
         Context, Error,
-        manifest::{is_owned_by, new_delivery, resolve::ResolvedManifest},
+        manifest::{is_owned_by, new_delivery, resolved::ResolvedManifest},
         runtime::store::{IndexKey, StoredKind},
     },
     engine::Session,

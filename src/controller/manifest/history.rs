@@ -12,7 +12,7 @@ use std::{
 use tokio::time::Instant;
 
 use crate::{
-    api::{Delivery, Key},
+    api::{Delivery, Key, rollout::RolloutStatus},
     controller::{Context, Error, delivery::finished_jobs},
     object::Digest,
     render::Revision,
@@ -43,6 +43,11 @@ impl History {
         revision
     }
 
+    /// A revision that a Delivery still holds.
+    pub fn get(&self, id: Digest) -> Option<Arc<Revision>> {
+        self.in_memory.get(&id)?.upgrade()
+    }
+
     /// If `newest` has gates, stores it and all older revisions that are in use.
     pub async fn save_if_gated(&mut self, newest: &Revision, alarm: &Alarm) {
         if !newest.has_gates() || self.is_backing_off(alarm) {
@@ -59,11 +64,12 @@ impl History {
         }
     }
 
-    /// Deletes the stored revisions and renders that neither the operator nor one of `deliveries` refers to,
-    /// and the downloads that are no longer wanted.
+    /// Deletes the stored revisions and renders that neither the operator, nor `rollout`, nor one of
+    /// `deliveries` refers to, and the downloads that are no longer wanted.
     pub async fn collect_garbage<'a>(
         &mut self,
         deliveries: impl Iterator<Item = &'a Arc<Delivery>>,
+        rollout: Option<&RolloutStatus>,
         alarm: &Alarm,
     ) {
         self.in_memory.retain(|_, revision| revision.strong_count() > 0);
@@ -76,9 +82,12 @@ impl History {
             used.extend(status.admitted_revision.as_deref().and_then(Revision::id_in));
             used.extend(status.helm.as_ref().and_then(|release| release.render.parse::<Digest>().ok()));
         }
+        let records = rollout.iter().flat_map(|rollout| &rollout.history);
+        let recorded: HashSet<Digest> = records.filter_map(|record| record.id.parse().ok()).collect();
         let storage = &self.context.storage;
         let results = [
             storage.revisions.collect_garbage(&self.manifest, |id| used.contains(&id)).await,
+            storage.rollouts.collect_garbage(&self.manifest, |id| recorded.contains(&id)).await,
             storage.renders.collect_garbage(&self.manifest, |id| used.contains(&id)).await,
             storage.downloads.collect_garbage(&self.manifest, |_| false).await,
         ];

@@ -1,0 +1,323 @@
+//! One stage of a rollout: which of its targets are updated next, and when it has passed.
+
+use std::collections::BTreeMap;
+
+use k8s_openapi::{apimachinery::pkg::apis::meta::v1::MicroTime, jiff::Timestamp};
+
+use super::{Access, Inputs, Target, after, history, target::State};
+use crate::api::{
+    condition::{counted, printable, some_of},
+    rollout::{self, Outcome, RolloutStatus, StageState, StageStatus},
+};
+
+pub(super) struct Stage<'i, 'a> {
+    inputs: &'i Inputs<'a>,
+    index: usize,
+    goal: u32,
+    members: Vec<Member<'a>>,
+    /// The state that the last decision gave it.
+    last_state: StageState,
+    state: StageState,
+    passed: Option<u32>,
+    soak_start: Option<Timestamp>,
+}
+
+struct Member<'a> {
+    target: &'a Target<'a>,
+    /// As decided so far.
+    revision: Option<u32>,
+    /// On its way to the goal.
+    state: State,
+}
+
+impl<'i, 'a> Stage<'i, 'a> {
+    /// All stages, each with the targets that the goal adds, changes or drops.
+    pub fn sort(status: &RolloutStatus, inputs: &'i Inputs<'a>) -> Vec<Self> {
+        let mut stages: Vec<_> =
+            (0..=inputs.spec.stages.len()).map(|index| Self::resume(status, inputs, index)).collect();
+        for target in inputs.targets {
+            let stage = &mut stages[inputs.spec.stage_of(target.labels.unwrap_or(&BTreeMap::new()))];
+            let revisions = [Some(stage.goal), stage.passed, status.stable_revision, target.revision];
+            // Nothing tells what a missing revision selects, so a target that is on one has to be brought along.
+            let is_member = revisions.into_iter().flatten().any(|number| stage.selects(number, target))
+                || target.revision.is_some_and(|number| !inputs.stored.contains_key(&number));
+            if is_member {
+                let state = target.state(stage.goal, stage.has_passed(), inputs.spec.timeout(), inputs.now);
+                stage.members.push(Member { target, revision: target.revision, state });
+            }
+        }
+        stages
+    }
+
+    fn resume(status: &RolloutStatus, inputs: &'i Inputs<'a>, index: usize) -> Self {
+        let last = status.stages.iter().find(|stage| stage.name == inputs.spec.stage_name(index));
+        Self {
+            inputs,
+            index,
+            goal: status.goal(),
+            members: Vec::new(),
+            last_state: last.map(|last| last.state).unwrap_or_default(),
+            state: StageState::Pending,
+            passed: last.and_then(|last| last.passed_revision).max(status.stable_revision),
+            soak_start: last.and_then(|last| last.soak_start_time.as_ref()).map(|time| time.0),
+        }
+    }
+
+    /// Works on the goal here, because all earlier stages have passed. Returns whether the next may start.
+    pub fn take_turn(&mut self, status: &RolloutStatus, is_halted: bool, may_act: bool) -> bool {
+        if self.has_passed() {
+            return true;
+        }
+        let soak_start = self.soak_start.take();
+        if is_halted && (!self.is_empty() || self.has_lost_its_failed_targets()) {
+            self.state = StageState::Halted;
+            return false;
+        }
+        if self.is_empty() {
+            self.state = StageState::Skipped;
+            return true;
+        }
+        if self.awaits_approval(status) {
+            self.state = StageState::AwaitingApproval;
+            return false;
+        }
+        // A target that is only now getting the revision has not been part of the soak.
+        let is_soaking = soak_start.is_some() && self.count(|state| *state == State::Waiting) == 0;
+        if may_act {
+            self.update_waiting(status, self.goal);
+        }
+        let is_settled = self.has_ready_target()
+            && self.count(|state| !matches!(state, State::Ready | State::Failed(_) | State::Skipped)) == 0;
+        self.soak_start =
+            soak_start.filter(|_| is_soaking).or((is_settled && may_act).then_some(self.inputs.now));
+        self.state = if self.soak_start.is_some() { StageState::Soaking } else { StageState::RollingOut };
+        if is_settled && may_act && self.soak_end().is_some_and(|end| self.inputs.now >= end) {
+            (self.passed, self.soak_start) = (Some(self.goal), None);
+        }
+        self.has_passed()
+    }
+
+    /// Brings targets that are new, were skipped or have changed stages up to the revision that it has passed.
+    /// No target goes back to an older revision, unless its own was rolled back.
+    pub fn catch_up(&mut self, status: &RolloutStatus, is_halted: bool, may_act: bool) {
+        if self.has_passed() {
+            self.state = if self.is_empty() { StageState::Skipped } else { StageState::Passed };
+        }
+        let has_gone_bad = is_halted && self.has_passed() && self.count(State::is_failed) > 0;
+        let passed = if has_gone_bad { status.stable_revision } else { self.passed };
+        let Some(passed) = passed else { return };
+        for index in 0..self.members.len() {
+            let Member { target, revision, .. } = self.members[index];
+            let is_due = match revision {
+                // It would count as failed if it got a revision before it can be reached.
+                None => {
+                    target.access == Access::Connected
+                        && (passed == self.goal || self.selects(passed, target))
+                }
+                Some(number) => {
+                    let was_given_up =
+                        status.record(number).is_some_and(|record| record.outcome == Outcome::RolledBack);
+                    was_given_up && number != passed && Some(number) != status.stable_revision
+                }
+            };
+            if is_due {
+                let to = revision.and(status.stable_revision).unwrap_or(passed);
+                self.assign(index, to);
+            }
+        }
+        if may_act && !(is_halted && passed == self.goal) && self.inputs.stored.contains_key(&passed) {
+            self.update_waiting(status, passed);
+        }
+    }
+
+    /// Returns all its targets to the goal at once.
+    pub fn roll_back(&mut self) {
+        (self.state, self.passed, self.soak_start) = (StageState::RolledBack, Some(self.goal), None);
+        (0..self.members.len()).for_each(|index| self.assign(index, self.goal));
+    }
+
+    /// It has no targets, and others have tried the revision in its place.
+    pub fn pass_untried(&mut self) {
+        self.passed = Some(self.goal);
+    }
+
+    /// Gives `revision` to connected targets that are on an older one, as far as `maxConcurrent` allows.
+    fn update_waiting(&mut self, status: &RolloutStatus, revision: u32) {
+        let Inputs { spec, now, .. } = self.inputs;
+        let limit = self.spec().and_then(|stage| stage.max_concurrent).or(spec.max_concurrent);
+        let limit = limit.map_or(usize::MAX, |limit| limit.of(self.members.len()).max(1));
+        let is_updating = |member: &&Member<'_>| {
+            let state = || member.target.state(revision, true, spec.timeout(), *now);
+            member.revision == Some(revision)
+                && (member.target.revision != member.revision || matches!(state(), State::Updating(_)))
+        };
+        let mut places = limit.saturating_sub(self.members.iter().filter(is_updating).count());
+        let is_waiting = |index: &usize| {
+            let Member { target, revision: own, .. } = &self.members[*index];
+            let is_behind = own.map_or(revision == self.goal, |own| own < revision);
+            is_behind && target.access == Access::Connected
+        };
+        let mut waiting: Vec<_> = (0..self.members.len()).filter(is_waiting).collect();
+        // The revision may be the fix for those that are not Ready, and healthy ones are disturbed last.
+        waiting.sort_by_key(|index| {
+            self.members[*index]
+                .target
+                .progress
+                .as_ref()
+                .is_some_and(|progress| progress.readiness.ready.is_ok())
+        });
+        for index in waiting {
+            let own = self.members[index].revision;
+            if own.is_some_and(|own| history::is_same_content(status, own, revision)) {
+                self.assign(index, revision);
+            } else if places > 0 {
+                places -= 1;
+                self.assign(index, revision);
+            }
+        }
+    }
+
+    fn assign(&mut self, index: usize, revision: u32) {
+        let member = &mut self.members[index];
+        if member.revision.replace(revision) != Some(revision)
+            && revision == self.goal
+            && member.state == State::Waiting
+        {
+            member.state = State::Updating(None);
+        }
+    }
+
+    /// Nobody is asked to approve content that all its targets have already.
+    fn awaits_approval(&self, status: &RolloutStatus) -> bool {
+        let approved = status.history.last().and_then(|newest| newest.argument_of(self.inputs.approve));
+        let would_change = |member: &Member<'_>| {
+            member.revision.is_none_or(|own| !history::is_same_content(status, own, self.goal))
+        };
+        self.spec().is_some_and(rollout::Stage::is_manual)
+            && approved != Some(self.name())
+            && self.members.iter().any(would_change)
+    }
+
+    /// A target that the goal drops says nothing about its content, so it counts only if all are dropped.
+    fn has_ready_target(&self) -> bool {
+        let is_kept = |member: &Member<'_>| self.selects(self.goal, member.target);
+        let drops_all = !self.members.iter().any(is_kept);
+        self.members.iter().any(|member| member.state == State::Ready && (drops_all || is_kept(member)))
+    }
+
+    fn selects(&self, revision: u32, target: &Target<'_>) -> bool {
+        self.inputs.stored.get(&revision).is_some_and(|spec| target.is_selected_by(spec))
+    }
+
+    fn spec(&self) -> Option<&'a rollout::Stage> {
+        self.inputs.spec.stages.get(self.index)
+    }
+
+    fn count(&self, is_counted: impl Fn(&State) -> bool) -> usize {
+        self.members.iter().filter(|member| is_counted(&member.state)).count()
+    }
+
+    fn soak_end(&self) -> Option<Timestamp> {
+        Some(after(self.soak_start?, self.spec().map(rollout::Stage::soak).unwrap_or_default()))
+    }
+}
+
+/// What there is to tell about it.
+impl<'a> Stage<'_, 'a> {
+    pub fn name(&self) -> &'a str {
+        self.inputs.spec.stage_name(self.index)
+    }
+
+    /// Whether the spec lists it.
+    pub fn is_named(&self) -> bool {
+        self.spec().is_some()
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.members.is_empty()
+    }
+
+    pub fn state(&self) -> StageState {
+        self.state
+    }
+
+    pub fn has_passed(&self) -> bool {
+        self.passed == Some(self.goal)
+    }
+
+    pub fn has_lost_its_failed_targets(&self) -> bool {
+        self.is_empty() && self.is_named() && self.last_state == StageState::Halted
+    }
+
+    pub fn has_targets_behind(&self) -> bool {
+        self.members.iter().any(|member| member.revision != Some(self.goal))
+    }
+
+    /// Whether the operator has itself seen how the targets on the goal are doing.
+    pub fn is_checked(&self) -> bool {
+        self.members.iter().all(|member| member.revision != Some(self.goal) || member.target.is_checked)
+    }
+
+    pub fn updating(&self) -> usize {
+        self.count(|state| matches!(state, State::Updating(_)))
+    }
+
+    pub fn states(&self) -> impl Iterator<Item = (&'a str, &State)> {
+        self.members.iter().map(|member| (member.target.name, &member.state))
+    }
+
+    pub fn assignments(&self) -> impl Iterator<Item = (&'a str, Option<u32>)> {
+        self.members.iter().map(|member| (member.target.name, member.revision))
+    }
+
+    pub fn failures(&self) -> impl Iterator<Item = String> {
+        self.states().filter_map(|(name, state)| match state {
+            State::Failed(cause) => Some(format!("target {name}: {cause}")),
+            _ => None,
+        })
+    }
+
+    /// A target that catches up to an older revision than the goal frees its place at its timeout too.
+    pub fn wake_at(&self) -> Option<Timestamp> {
+        let Inputs { spec, now, .. } = self.inputs;
+        let timeouts = self.members.iter().filter_map(|Member { target, .. }| {
+            match target.state(target.revision?, true, spec.timeout(), *now) {
+                State::Updating(deadline) => deadline,
+                _ => None,
+            }
+        });
+        timeouts.chain(self.soak_end().filter(|end| end > now)).min()
+    }
+
+    pub fn message(&self) -> String {
+        let ready = self.count(|state| *state == State::Ready);
+        let progress = match (self.state, self.soak_end()) {
+            (StageState::Pending | StageState::Skipped | StageState::RolledBack, _) => return String::new(),
+            (StageState::AwaitingApproval, _) => return "it waits for approval".to_owned(),
+            (StageState::Soaking, Some(end)) => format!("it soaks until {end:.0}"),
+            _ => format!("{ready} of {} ready", counted(self.members.len(), "target")),
+        };
+        let skipped = self.states().filter(|(_, state)| matches!(state, State::Skipped));
+        let skipped = Some(some_of(skipped.map(|(name, _)| name))).filter(|names| !names.is_empty());
+        let skipped = skipped.map(|names| format!("skipped because unreachable or suspended: {names}"));
+        let parts: Vec<_> = [Some(progress), skipped, self.failures().next()].into_iter().flatten().collect();
+        parts.join("; ")
+    }
+
+    pub fn into_status(self) -> StageStatus {
+        let number = |count: usize| u32::try_from(count).unwrap_or(u32::MAX);
+        let updated = self.members.iter().filter(|member| member.revision == Some(self.goal));
+        StageStatus {
+            name: self.name().to_owned(),
+            state: self.state,
+            message: printable(&self.message()),
+            total: number(self.members.len()),
+            updated: number(updated.count()),
+            ready: number(self.count(|state| *state == State::Ready)),
+            failed: number(self.count(State::is_failed)),
+            skipped: number(self.count(|state| matches!(state, State::Skipped))),
+            passed_revision: self.passed,
+            soak_start_time: self.soak_start.map(MicroTime),
+        }
+    }
+}
