@@ -8,6 +8,7 @@ mod management;
 mod output;
 mod release;
 mod renderer;
+mod rollout;
 mod run;
 mod status;
 mod validate;
@@ -42,6 +43,7 @@ struct Cli {
 enum Command {
     Status(status::Args),
     Wait(wait::Args),
+    Rollout(rollout::Args),
     Diff(diff::Args),
     Validate(validate::Args),
     Wrap(wrap::Args),
@@ -113,6 +115,7 @@ pub fn main() -> ExitCode {
 async fn execute(Cli { command, cluster }: Cli) -> Result<ExitCode, Error> {
     match command {
         Command::Wait(args) => return wait::run(args, &cluster).await,
+        Command::Rollout(args) => return rollout::run(args, &cluster).await,
         Command::Diff(args) => return diff::run(args, &cluster).await,
         Command::Validate(args) => return validate::run(&args).await,
         Command::Status(args) => status::run(args, &cluster).await?,
@@ -147,4 +150,13 @@ fn resource_name(text: &str) -> Result<String, &'static str> {
     let is_valid =
         text.len() <= 253 && text.split('.').all(|part| dns_label(part).is_ok_and(|label| label == part));
     is_valid.then(|| text.to_owned()).ok_or("expected a name of lower-case letters, digits, dashes and dots")
+}
+
+/// Also takes what `kubectl get -o name` prints.
+fn manifest_name(text: &str) -> Result<String, &'static str> {
+    resource_name(
+        text.split_once('/')
+            .filter(|(kind, _)| kind.to_lowercase().starts_with("managedmanifest"))
+            .map_or(text, |(_, name)| name),
+    )
 }

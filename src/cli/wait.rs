@@ -1,5 +1,7 @@
 //! `whenready wait`
 
+mod part;
+
 use std::{collections::BTreeMap, process::ExitCode, time::Duration};
 
 use k8s_openapi::api::core::v1::{ConfigMap, Secret};
@@ -7,7 +9,7 @@ use kube::{Api, Client, ResourceExt, api::PartialObjectMeta};
 use tokio::time::{Instant, timeout_at};
 
 use super::{
-    Error, duration, management,
+    Error, dns_label, duration, management, manifest_name,
     output::print,
     resource_name,
     status::{
@@ -28,20 +30,17 @@ const READ_DEADLINE: Duration = Duration::from_secs(10);
 #[derive(clap::Args)]
 pub struct Args {
     /// The ManagedManifests, which need not exist yet. Default: all in the namespace
-    #[arg(value_name = "NAME", value_parser = name)]
+    #[arg(value_name = "NAME", value_parser = manifest_name)]
     names: Vec<String>,
     /// How long to wait. With 0, look once
     #[arg(long, value_name = "DURATION", default_value = "5m", value_parser = duration)]
     timeout: Duration,
-}
-
-/// Also takes what `kubectl get -o name` prints.
-fn name(text: &str) -> Result<String, &'static str> {
-    resource_name(
-        text.split_once('/')
-            .filter(|(kind, _)| kind.to_lowercase().starts_with("managedmanifest"))
-            .map_or(text, |(_, name)| name),
-    )
+    /// Wait only until this stage of the rollout has passed, with all its targets Ready
+    #[arg(long, value_name = "STAGE", requires = "names", value_parser = dns_label)]
+    stage: Option<String>,
+    /// Wait only until this target is Ready on the newest revision
+    #[arg(long, value_name = "TARGET", requires = "names", conflicts_with = "stage", value_parser = resource_name)]
+    target: Option<String>,
 }
 
 struct ManifestState {
@@ -59,12 +58,14 @@ pub async fn run(args: Args, cluster: &management::Connector) -> Result<ExitCode
     let outcome = loop {
         let read_deadline =
             if states.is_empty() { deadline.max(Instant::now() + READ_DEADLINE) } else { deadline };
-        match timeout_at(read_deadline, read_states(&client, &args.names)).await {
+        match timeout_at(read_deadline, read_states(&client, &args)).await {
             Ok(Ok(current)) => {
                 states = current;
                 last_error = None;
             }
-            Ok(Err(error)) if is_access_denied(&error) => return Err(error),
+            Ok(Err(error)) if is_access_denied(&error) || matches!(error, Error::Input(_)) => {
+                return Err(error);
+            }
             Ok(Err(error)) => last_error = Some(error),
             Err(_) => break "timed out",
         }
@@ -101,7 +102,8 @@ fn is_access_denied(error: &Error) -> bool {
     matches!(error, Error::Api(_, error) if matches!(&**error, kube::Error::Api(status) if matches!(status.code, 401 | 403)))
 }
 
-async fn read_states(client: &Client, names: &[String]) -> Result<BTreeMap<String, ManifestState>, Error> {
+async fn read_states(client: &Client, args: &Args) -> Result<BTreeMap<String, ManifestState>, Error> {
+    let names = &args.names;
     let pending = |name: &str, message: &str| ManifestState {
         node: Node::new("ManagedManifest", name, false, "Pending", message),
         stalled: false,
@@ -122,14 +124,23 @@ async fn read_states(client: &Client, names: &[String]) -> Result<BTreeMap<Strin
         let stalled =
             readiness.is_some_and(|readiness| readiness.ready.is_err_and(|blocker| blocker.stalled));
         let mut state = ManifestState { node: overview::manifest(&Snapshot::default(), manifest), stalled };
+        if status.is_some() && !stalled {
+            if let Some(stage) = &args.stage {
+                state.node = part::stage(manifest, stage, state.node)?;
+            } else if let Some(target) = &args.target {
+                state.node = part::target(client, manifest, target, state.node).await?;
+            }
+        }
         if (state.node.ready || stalled)
             && let Some(source) = changed_source(client, manifest).await?
         {
             state =
                 pending(&manifest.name_any(), &format!("{source} has changed since the status was written"));
         }
-        let is_selected =
-            |target: &&ClusterTarget| manifest.spec.selects(&target.name_any(), Some(target.labels()));
+        let is_selected = |target: &&ClusterTarget| {
+            manifest.spec.selects(&target.name_any(), Some(target.labels()))
+                && args.target.as_ref().is_none_or(|name| *name == target.name_any())
+        };
         if let Some(target) = targets
             .iter()
             .filter(has_stale_status)

@@ -185,6 +185,10 @@ impl Node {
         self.causes.iter().map(cause).chain(advice).collect()
     }
 
+    pub fn advice(&self) -> Option<&'static str> {
+        self.advice
+    }
+
     pub fn painted(&self, text: &str) -> String {
         let colour = if self.ready {
             Colour::Green

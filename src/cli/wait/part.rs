@@ -1,0 +1,76 @@
+//! `--stage` and `--target`: whether a part of the fleet is Ready on the newest revision.
+//!
+//! Each function gets the state of the whole manifest, and returns it while that is the best explanation.
+
+use kube::{Api, Client, ResourceExt, api::ListParams};
+
+use crate::{
+    api::{Delivery, Lifecycle, ManagedManifest, Readiness, Reason, condition::some_of, rollout::StageState},
+    cli::{Error, status::overview::Node},
+};
+
+pub fn stage(manifest: &ManagedManifest, name: &str, whole: Node) -> Result<Node, Error> {
+    let Some(spec) = &manifest.spec.rollout else {
+        return Err(Error::Input(format!(
+            "ManagedManifest {} has no spec.rollout, and so no stages",
+            manifest.name_any()
+        )));
+    };
+    let names = || (0..=spec.stages.len()).map(|index| spec.stage_name(index));
+    if !names().any(|other| other == name) {
+        return Err(Error::Input(format!("there is no stage {name}; the stages are {}", some_of(names()))));
+    }
+    let Some(rollout) = manifest.rollout().filter(|_| newest_revision(manifest).is_some()) else {
+        return Ok(whole);
+    };
+    let Some(stage) = rollout.stages.iter().find(|stage| stage.name == name) else { return Ok(whole) };
+    let is_ready = stage.passed_revision == Some(rollout.revision) && stage.ready == stage.total;
+    let reason = match stage.state {
+        _ if is_ready => Reason::Ready,
+        StageState::Passed | StageState::Soaking => Reason::RollingOut,
+        _ if whole.ready => Reason::RollingOut,
+        _ => return Ok(whole),
+    };
+    Ok(node(manifest, reason, &format!("revision {}, stage {name}: {}", rollout.revision, stage.message)))
+}
+
+pub async fn target(
+    client: &Client,
+    manifest: &ManagedManifest,
+    name: &str,
+    whole: Node,
+) -> Result<Node, Error> {
+    let Some(newest) = newest_revision(manifest) else { return Ok(whole) };
+    let deliveries = Api::<Delivery>::default_namespaced(client.clone()).list(&ListParams::default()).await;
+    let deliveries = deliveries.map_err(|error| Error::Api("list deliveries".to_owned(), error.into()))?;
+    let is_it = |delivery: &Delivery| {
+        delivery.spec.manifest_name == manifest.name_any()
+            && delivery.spec.target_name == name
+            && !delivery.is_deleting()
+    };
+    let status = deliveries.into_iter().find(is_it).and_then(|delivery| delivery.status);
+    let Some(status) = status.filter(|status| status.revision.is_some()) else {
+        return Ok(node(
+            manifest,
+            Reason::WaitingForTarget,
+            &format!("it is not delivered to target {name}"),
+        ));
+    };
+    let is_newest = status.revision.is_some_and(|revision| revision.starts_with(newest));
+    Ok(match Readiness::read(&status.conditions).filter(|_| is_newest).map(|readiness| readiness.ready) {
+        Some(Ok(message)) => node(manifest, Reason::Ready, &format!("target {name}: {message}")),
+        Some(Err(blocker)) => node(manifest, blocker.reason, &format!("target {name}: {}", blocker.message)),
+        None if whole.ready => node(manifest, Reason::Progressing, &format!("target {name}: applying")),
+        None => whole,
+    })
+}
+
+/// `None` if no part can be Ready, because the manifest cannot be read, is suspended or is being deleted.
+fn newest_revision(manifest: &ManagedManifest) -> Option<&str> {
+    let revision = manifest.status.as_ref()?.revision.as_deref();
+    revision.filter(|_| !manifest.spec.suspended() && !manifest.is_deleting())
+}
+
+fn node(manifest: &ManagedManifest, reason: Reason, message: &str) -> Node {
+    Node::new("ManagedManifest", &manifest.name_any(), reason == Reason::Ready, &reason.to_string(), message)
+}
