@@ -250,16 +250,83 @@ keda.sh/ScaledObject | status: {conditions: [{type: Ready, status: 'True'}, {typ
 keda.sh/ScaledObject | status: {conditions: [{type: Ready, status: 'True'}, {type: Fallback, status: 'True'}]} | Unhealthy: Fallback is True
 operators.coreos.com/Subscription | status: {state: UpgradePending} | Progressing: it is not in a healthy state: UpgradePending";
 
+    /// These are for a kind whose CRD prints nothing, so an object without any report is healthy.
+    const CASES_WITHOUT_COLUMNS: &str = "
+a.io/Thing | | healthy
+a.io/Thing | status: {phase: Inconclusive} | Unhealthy: it is not in a healthy state: Inconclusive
+a.io/Thing | status: {state: Unknown} | Progressing: it is not in a healthy state: Unknown
+a.io/Thing | status: {state: NOT_FOUND} | Progressing: it is not in a healthy state: NOT_FOUND
+a.io/Thing | status: {state: Running, backupStatus: Unknown} | healthy
+a.io/Thing | status: {state: Unknown, conditions: [{type: Ready, status: 'True'}]} | healthy
+a.io/Thing | status: {state: 2, reportedBy: edge} | Unhealthy: it is not in a healthy state: Rejected
+a.io/Thing | status: {statuses: {one: {state: 3, reportedBy: edge}}} | Progressing: it is not in a healthy state: Warning
+a.io/Thing | status: {state: 9, reportedBy: edge} | healthy
+a.io/Thing | status: {state: 2} | healthy
+a.io/Thing | spec: {phase: failure}, status: {phase: failure} | healthy
+a.io/Thing | spec: {phase: success}, status: {phase: failure} | Unhealthy: it is not in a healthy state: failure
+a.io/Thing | status: {modelStatus: {transitionStatus: InvalidSpec}} | Unhealthy: it is not in a healthy state: InvalidSpec
+a.io/Thing | status: {errMsg: no route} | Unhealthy: its status reports a failure: no route
+a.io/Thing | status: {error: ''} | healthy
+a.io/Thing | status: {phase: Running, errorMessage: no route} | healthy
+a.io/Thing | status: {NoMatchingInstances: true} | Progressing: its selector matches no instance
+a.io/Thing | status: {conditions: [{type: NoMatchingInstance, status: 'True'}]} | Progressing: NoMatchingInstance is True
+a.io/Thing | status: {conditions: [{type: ACK.Terminal, status: 'True', message: bad name}]} | Unhealthy: a condition is True: bad name
+a.io/Thing | status: {conditions: [{type: Progressing, status: 'True', reason: ReplicaSetUpdated}]} | Progressing: Progressing is True: ReplicaSetUpdated
+a.io/Thing | status: {conditions: [{type: Progressing, status: 'True', reason: NewReplicaSetAvailable}]} | healthy
+a.io/Thing | status: {conditions: [{type: Paused, status: 'True'}, {type: PodsHealthy, status: Unknown}]} | healthy
+a.io/Thing | status: {conditions: [{type: Paused, status: 'True'}, {type: PodsHealthy, status: 'False'}]} | Progressing: PodsHealthy is not True
+a.io/Thing | status: {conditions: [{type: Paused, status: 'False'}, {type: PodsHealthy, status: Unknown}]} | Progressing: PodsHealthy is not True
+a.io/SweepJob | status: {active: 2} | Progressing: it is still running
+a.io/Pool | status: {active: 2} | healthy
+a.io/Thing | status: {replicas: 4, updatedReplicas: 1} | Progressing: 1 of 4 replicas updated
+a.io/Thing | status: {replicas: 4, updatedReplicas: 1, expectedUpdatedReplicas: 1} | healthy
+a.io/Thing | spec: {updateStrategy: {rollingUpdate: {partition: 3}}}, status: {replicas: 4, updatedReplicas: 1} | healthy
+a.io/Thing | spec: {nodeSets: [{count: 1}, {count: 6}]}, status: {availableNodes: 4} | Progressing: 4 of 7 nodes available
+a.io/Thing | spec: {nodeSets: [{count: 1}]} | healthy
+a.io/Thing | status: {racks: {a: {members: 2, readyMembers: 2}, b: {members: 2, readyMembers: 1}}} | Progressing: 1 of 2 members of a rack ready
+a.io/Thing | metadata: {annotations: {rollout.argoproj.io/workload-generation: '8'}}, status: {workloadObservedGeneration: '7'} | Progressing: its controller has not seen its changed workload yet
+a.io/Thing | metadata: {annotations: {rollout.argoproj.io/workload-generation: '8'}}, status: {workloadObservedGeneration: '8'} | healthy
+a.io/Bucket | spec: {forProvider: {}} | Progressing: no Ready condition yet
+kyverno.io/Policy | | Progressing: no Ready condition yet
+kyverno.io/CleanupPolicy | | healthy
+policies.kyverno.io/Policy | | healthy
+rabbitmq.com/TopicPermission | | Progressing: no Ready condition yet
+sqs.services.k8s.aws/Queue | | Progressing: no ACK.ResourceSynced condition yet
+services.k8s.aws/FieldExport | | healthy
+gateway.solo.io/VirtualService | | Progressing: its controller has not seen it yet
+gateway.solo.io/VirtualService | status: {state: 1, reportedBy: edge} | healthy
+gloo.solo.io/Upstream | | healthy
+grafana.integreatly.org/GrafanaFolder | status: {hash: ''} | Progressing: its controller has not seen it yet
+grafana.integreatly.org/GrafanaFolder | status: {hash: abc} | healthy
+apps.openshift.io/DeploymentConfig | status: {conditions: [{type: Progressing, status: Unknown}]} | Progressing: Progressing is not True
+apps.openshift.io/DeploymentConfig | spec: {replicas: 0} | healthy
+minio.min.io/Tenant | | Progressing: its controller has not seen it yet
+minio.min.io/Tenant | status: {currentState: Odd} | Progressing: status.currentState is not Initialized: Odd
+minio.min.io/Tenant | status: {currentState: Initialized} | healthy
+trident.netapp.io/TridentBackendConfig | status: {lastOperationStatus: Failed} | Unhealthy: it is not in a healthy state: Failed
+kafka.banzaicloud.io/KafkaCluster | status: {brokersState: {a: {configurationState: ConfigInSync}, b: {}}} | Progressing: status.brokersState.*.configurationState is not ConfigInSync
+promoter.argoproj.io/ArgoCDCommitStatus | status: {conditions: [{type: Ready, status: 'True'}]} | Progressing: no status.applicationsSelected.*.name yet
+promoter.argoproj.io/ArgoCDCommitStatus | status: {conditions: [{type: Ready, status: 'True'}], applicationsSelected: [{name: shop}]} | healthy";
+
     #[test]
     fn each_object_gets_its_status() {
-        for case in CASES.trim().lines() {
+        check(CASES, ExpectedStatus::ReadyCondition);
+    }
+
+    #[test]
+    fn conventions_and_known_kinds_need_no_printer_columns() {
+        check(CASES_WITHOUT_COLUMNS, ExpectedStatus::None);
+    }
+
+    fn check(cases: &str, columns: ExpectedStatus) {
+        for case in cases.trim().lines() {
             let [kind, fields, expected] = case.split('|').map(str::trim).collect::<Vec<_>>()[..] else {
                 panic!("{case}")
             };
             let (group, kind) = kind.split_once('/').unwrap();
             let text = format!("{{metadata: {{generation: 2}}, {fields}}}");
             let live = serde_json::from_str(&yaml::to_json(&text, 1, 9999).unwrap().unwrap().json).unwrap();
-            let status = assess(group, kind, &live).status(ExpectedStatus::ReadyCondition, false);
+            let status = assess(group, kind, &live).status(columns, false);
             let actual =
                 status.map_or_else(|b| format!("{}: {}", b.reason, b.message), |()| "healthy".into());
             assert_eq!(actual, expected, "{case}");

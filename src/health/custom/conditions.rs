@@ -5,7 +5,7 @@ use serde_json::Value;
 use crate::{
     health::{
         Detail, Health,
-        builtin::{Assessment, Object},
+        builtin::{Assessment, Object, require},
     },
     object::live::items,
 };
@@ -43,7 +43,7 @@ const GOOD_ENDINGS: [&str; 13] = [
     "Compliant",
 ];
 /// A condition that ends in one of these must not be true.
-const BAD_ENDINGS: [&str; 11] = [
+const BAD_ENDINGS: [&str; 12] = [
     "Stalled",
     "Degraded",
     "Failed",
@@ -55,6 +55,7 @@ const BAD_ENDINGS: [&str; 11] = [
     "InvalidSpec",
     "Unhealthy",
     "Fallback",
+    "Terminal",
 ];
 /// Nor must these, though they pass by themselves.
 const BUSY_ENDINGS: [&str; 11] = [
@@ -69,6 +70,15 @@ const BUSY_ENDINGS: [&str; 11] = [
     "Updating",
     "ScalingUp",
     "ScalingDown",
+];
+/// `Progressing` stays true after a rollout, so only its reason tells that one is under way. Kinds that are
+/// modelled on Deployment share these reasons.
+const ROLLOUT_REASONS: [&str; 5] = [
+    "NewReplicaSetCreated",
+    "FoundNewReplicaSet",
+    "ReplicaSetUpdated",
+    "NewReplicationControllerCreated",
+    "ReplicationControllerUpdated",
 ];
 /// A reason with one of these in it says that waiting will not help.
 const FAILURE_WORDS: [&str; 9] = [
@@ -94,22 +104,42 @@ pub(super) fn assess(object: Object<'_>) -> Assessment {
         let has_failed = busy.kind() == "NotReady" && busy.has_failure_reason();
         return Err(if has_failed { Health::Failed } else { Health::Progressing }(busy.describe("True")));
     }
-    let is_scaled_to_zero = object.0["spec"]["replicas"] == 0;
-    let may_be_false = |kind: &str| is_scaled_to_zero && kind.ends_with("Available");
-    for kind in GOOD_TYPES.into_iter().filter(|kind| !may_be_false(kind)) {
+    for kind in GOOD_TYPES.into_iter().filter(|kind| !may_be_false(object, kind)) {
         all.clone()
             .filter(|condition| condition.kind() == kind)
             .try_for_each(|good| good.require_true(object))?;
     }
     let is_summed_up = object.has_condition("Ready", "True");
-    // Knative and Cluster API mark the conditions that are only for information.
-    let mut details = all.filter(|c| !is_summed_up && c.0["severity"] != "Info" && !may_be_false(c.kind()));
+    if let Some(rollout) = current.clone().find(|c| !is_summed_up && c.is_rolling_out()) {
+        return Err(Health::Progressing(rollout.describe("True")));
+    }
+    let is_paused = current.clone().any(|c| c.kind().ends_with("Paused") && c.is("True"));
+    // Knative and Cluster API mark the conditions that are only for information, and a controller does not
+    // check what it has paused.
+    let is_exempt = |c: &Condition<'_>| {
+        c.0["severity"] == "Info" || (is_paused && c.is("Unknown")) || may_be_false(object, c.kind())
+    };
+    let mut details = all.filter(|c| !is_summed_up && !is_exempt(c));
     details.try_for_each(|c| if c.is_good() { c.require_true(object) } else { Ok(()) })?;
     let has_failed = |c: &Condition<'_>| {
         let counts = c.kind() == "Progressing" || !(is_summed_up || c.is_bad() || c.is_busy());
         counts && c.is("False") && c.has_failure_reason()
     };
     current.find(has_failed).map_or(Ok(()), |failed| Err(Health::Failed(failed.describe("False"))))
+}
+
+pub(super) fn require_type(object: Object<'_>, kind: &str) -> Assessment {
+    if may_be_false(object, kind) {
+        return Ok(());
+    }
+    let condition = object.condition(kind);
+    require(!condition.is_null(), || format!("no {kind} condition yet"))?;
+    Condition(condition).require_true(object)
+}
+
+/// An object that is scaled to zero has nothing to roll out or to make available.
+fn may_be_false(object: Object<'_>, kind: &str) -> bool {
+    object.0["spec"]["replicas"] == 0 && (kind.ends_with("Available") || kind == "Progressing")
 }
 
 #[derive(Clone, Copy)]
@@ -135,7 +165,13 @@ impl<'a> Condition<'a> {
     fn is_busy(self) -> bool {
         // Operators that are built on Ansible change the reason to `Successful` when the playbook has run.
         let runs_playbook = self.0["reason"] == "Running" && !self.0["ansibleResult"].is_null();
-        self.ends_in(&BUSY_ENDINGS) || runs_playbook
+        self.ends_in(&BUSY_ENDINGS) || self.kind().starts_with("NoMatching") || runs_playbook
+    }
+
+    fn is_rolling_out(self) -> bool {
+        self.kind() == "Progressing"
+            && self.is("True")
+            && ROLLOUT_REASONS.iter().any(|reason| self.0["reason"] == *reason)
     }
 
     /// `UpdateAvailable` and `NoBackupsReady` end in good words, and are false when all is well.

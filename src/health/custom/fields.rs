@@ -1,10 +1,14 @@
-//! What the plain fields in the status of a custom resource say: phases, flags and counts.
+//! What the plain fields in the status of a custom resource say: phases, flags and messages.
 
 use serde_json::Value;
 
-use crate::health::{
-    Detail, Health,
-    builtin::{Assessment, Object, require},
+use super::counts;
+use crate::{
+    health::{
+        Detail, Health,
+        builtin::{Assessment, Object, require},
+    },
+    object::live::items,
 };
 
 /// A field of the status whose name ends in one of these, in any case, holds a word for the object's state.
@@ -12,10 +16,15 @@ const STATE_NAMES: [&str; 5] = ["phase", "state", "status", "health", "compliant
 /// A field whose name starts with one of these says nothing about the present.
 const NOT_CURRENT: [&str; 3] = ["last", "previous", "desired"];
 /// Such words in deeper places.
-const NESTED_STATES: [&str; 4] =
-    ["/health/status", "/operationState/phase", "/applicationState/state", "/ceph/health"];
+const NESTED_STATES: [&str; 5] = [
+    "/health/status",
+    "/operationState/phase",
+    "/applicationState/state",
+    "/ceph/health",
+    "/modelStatus/transitionStatus",
+];
 /// Parts of such a word, in lower case and without separators.
-const BAD_STATES: [&str; 10] = [
+const BAD_STATES: [&str; 11] = [
     "fail",
     "error",
     "healtherr",
@@ -26,6 +35,7 @@ const BAD_STATES: [&str; 10] = [
     "noncompliant",
     "canceled",
     "cancelled",
+    "inconclusive",
 ];
 const BUSY_STATES: [&str; 24] = [
     "pending",
@@ -53,32 +63,66 @@ const BUSY_STATES: [&str; 24] = [
     "notready",
     "notreconciled",
 ];
+/// These words count only in the fields that sum the object up. Elsewhere, as in `backupStatus`, they may
+/// stay for ever on a healthy object.
+const DOUBTFUL_STATES: [&str; 5] = ["unknown", "notfound", "unavailable", "lost", "terminating"];
+const MAIN_STATE_NAMES: [&str; 5] = ["phase", "state", "status", "health", "currentState"];
+/// Gloo may write its state as an index into this list.
+const NUMBERED_STATES: [&str; 4] = ["Pending", "Accepted", "Rejected", "Warning"];
+
+/// Text at one of these paths tells of a failure.
+const FAILURE_MESSAGES: [&str; 2] = ["/failureMessage", "/error/message"];
+/// Some controllers never clear these, so they count only if no state or `Ready` condition says otherwise.
+const ERROR_MESSAGES: [&str; 3] = ["/error", "/errorMessage", "/errMsg"];
 
 /// For a kind whose name ends in one of these, `Running` means that it is not done yet.
 const ONE_OFF_KINDS: [&str; 4] = ["Run", "Experiment", "Backup", "Snapshot"];
 
 pub(super) fn assess(kind: &str, object: Object<'_>) -> Assessment {
     let status = &object.0["status"];
-    for path in ["/failureMessage", "/error/message"] {
-        if let Some(message) = status.pointer(path).and_then(Value::as_str).filter(|text| !text.is_empty()) {
-            return Err(Health::Failed(Detail::new("its status reports a failure").quoting(message)));
-        }
-    }
+    assess_messages(status, &FAILURE_MESSAGES)?;
     // An OLM Subscription says this while its operator runs and a newer version waits for approval.
     let awaits_approval = status["state"] == "UpgradePending" && status["installedCSV"].is_string();
-    states(status).filter(|_| !awaits_approval).try_for_each(assess_state)?;
+    // An object that publishes a phase, such as that of a commit, is done when it repeats its spec.
+    let is_asked_for = |state: &str| object.0["spec"]["phase"] == state;
+    states(status).filter(|state| !awaits_approval && !is_asked_for(state)).try_for_each(assess_state)?;
     require(status["health"]["status"] != "Missing", || "its resources are missing".into())?;
     let is_one_off = ONE_OFF_KINDS.iter().any(|end| kind.ends_with(end));
-    require(!is_one_off || states(status).all(|state| state != "Running"), || "it is still running".into())?;
+    let has_active_pods = kind.ends_with("Job") && status["active"].as_i64().is_some_and(|pods| pods > 0);
+    let is_running = has_active_pods || (is_one_off && states(status).any(|state| state == "Running"));
+    require(!is_running, || "it is still running".into())?;
     for flag in ["ready", "healthy", "readyToUse"] {
         require(status[flag] != false, || format!("status.{flag} is false"))?;
     }
+    require(has_seen_workload(object), || "its controller has not seen its changed workload yet".into())?;
+    require(status["NoMatchingInstances"] != true, || "its selector matches no instance".into())?;
     // A controller that says Ready has its own idea of how many replicas and which parts are enough.
     if object.has_condition("Ready", "True") {
         return Ok(());
     }
+    let mut main_states = MAIN_STATE_NAMES.iter().filter_map(|name| status[name].as_str());
+    if let Some(text) = main_states.find(|text| DOUBTFUL_STATES.contains(&plain_word(text).as_str())) {
+        return Err(Health::Progressing(describe_state(text)));
+    }
+    if !has_state(object) {
+        assess_messages(status, &ERROR_MESSAGES)?;
+    }
     parts(status).flat_map(own_states).try_for_each(assess_state)?;
-    assess_counts(object)
+    counts::assess(object)
+}
+
+/// An Argo Rollout may take its pods from a Deployment, and notes that one's generation in an annotation.
+fn has_seen_workload(object: Object<'_>) -> bool {
+    let noted = &object.0["metadata"]["annotations"]["rollout.argoproj.io/workload-generation"];
+    let observed = object.status("workloadObservedGeneration");
+    !(noted.is_string() && observed.is_string()) || noted == observed
+}
+
+fn assess_messages(status: &Value, paths: &[&str]) -> Assessment {
+    let message =
+        paths.iter().filter_map(|path| status.pointer(path)?.as_str()).find(|text| !text.is_empty());
+    message
+        .map_or(Ok(()), |text| Err(Health::Failed(Detail::new("its status reports a failure").quoting(text))))
 }
 
 /// The objects in fields such as `jobResult` and `clusterStatuses`, which report on what the object runs.
@@ -87,31 +131,23 @@ fn parts(status: &Value) -> impl Iterator<Item = &Value> {
     values.flat_map(|value| value.as_array().map_or(std::slice::from_ref(value), Vec::as_slice))
 }
 
-fn assess_counts(object: Object<'_>) -> Assessment {
-    let count = |field| object.status(field).as_i64();
-    let replicas = object.0["spec"]["replicas"].as_i64().or(count("replicas"));
-    // A kind with a phase may be paused in the middle of a rollout, and its phase tells whether that is so.
-    let counts_updates = count("updatedReplicas").filter(|_| !has_state(object));
-    let comparisons = [
-        (count("readyReplicas"), replicas, "replicas ready"),
-        (counts_updates, count("replicas"), "replicas updated"),
-        (count("availableNodes").or(Some(0)), count("expectedNodes"), "nodes available"),
-        (count("numberReady"), count("desiredNumberScheduled"), "pods ready"),
-        (count("currentHealthy"), count("expectedMachines"), "machines healthy"),
-    ];
-    let comparisons =
-        comparisons.into_iter().filter_map(|(actual, wanted, what)| Some((actual?, wanted?, what)));
-    // Counts for printer columns are often text, such as "1/3".
-    let fractions = [object.status("scale"), &object.0["status"]]
-        .into_iter()
-        .flat_map(|fields| current_fields(fields, &["ready", "replicas"]))
-        .filter_map(|value| {
-            let (actual, wanted) = value.as_str()?.split_once('/')?;
-            Some((actual.parse().ok()?, wanted.parse().ok()?, "ready"))
-        });
-    comparisons.chain(fractions).try_for_each(|(actual, wanted, what)| {
-        require(actual >= wanted, || format!("{actual} of {wanted} {what}"))
-    })
+/// A client that writes the whole object leaves empty texts in the status, which are no report.
+pub(super) fn has_any(object: Object<'_>) -> bool {
+    entries(&object.0["status"]).any(|value| !value.is_null() && value != "")
+}
+
+/// The items of a list, or the values of a map.
+pub(super) fn entries(value: &Value) -> impl Iterator<Item = &Value> {
+    items(value).iter().chain(value.as_object().into_iter().flat_map(|map| map.values()))
+}
+
+pub(super) fn require_word(value: &Value, path: &str, word: &str) -> Assessment {
+    let text = value.as_str().unwrap_or_default();
+    if text == word {
+        return Ok(());
+    }
+    assess_state(text)?;
+    Err(Health::Progressing(Detail::new(format!("status.{path} is not {word}")).quoting(text)))
 }
 
 pub(super) fn has_state(object: Object<'_>) -> bool {
@@ -119,7 +155,10 @@ pub(super) fn has_state(object: Object<'_>) -> bool {
 }
 
 /// The fields whose names end in one of these, in any case, without those about the past or the future.
-fn current_fields<'a>(fields: &'a Value, endings: &'static [&str]) -> impl Iterator<Item = &'a Value> {
+pub(super) fn current_fields<'a>(
+    fields: &'a Value,
+    endings: &'static [&str],
+) -> impl Iterator<Item = &'a Value> {
     let fits = move |name: &str| {
         let name = name.to_ascii_lowercase();
         endings.iter().any(|end| name.ends_with(end))
@@ -135,22 +174,34 @@ fn own_states(fields: &Value) -> impl Iterator<Item = &str> {
 fn states(status: &Value) -> impl Iterator<Item = &str> {
     let nested = NESTED_STATES.into_iter().filter_map(|path| status.pointer(path));
     // Some kinds have one status for each controller that looks at them.
-    let per_controller =
-        status["statuses"].as_object().into_iter().flatten().map(|(_, status)| &status["state"]);
-    let deeper = nested.chain(per_controller).filter_map(Value::as_str);
-    own_states(status).chain(deeper).filter(|text| !text.is_empty())
+    let per_controller = status["statuses"].as_object().into_iter().flat_map(|map| map.values());
+    let numbered = per_controller.clone().chain([status]).filter_map(numbered_state);
+    let deeper = nested.chain(per_controller.map(|status| &status["state"])).filter_map(Value::as_str);
+    own_states(status).chain(deeper).chain(numbered).filter(|text| !text.is_empty())
+}
+
+fn numbered_state(status: &Value) -> Option<&str> {
+    let index = status["state"].as_u64().filter(|_| status["reportedBy"].is_string())?;
+    NUMBERED_STATES.get(usize::try_from(index).ok()?).copied()
+}
+
+fn plain_word(text: &str) -> String {
+    text.replace([' ', '_', '-'], "").to_lowercase()
+}
+
+fn describe_state(text: &str) -> Detail {
+    Detail::new("it is not in a healthy state").quoting(text)
 }
 
 fn assess_state(text: &str) -> Assessment {
-    let word = text.replace([' ', '_', '-'], "").to_lowercase();
-    let detail = || Detail::new("it is not in a healthy state").quoting(text);
+    let word = plain_word(text);
     if word == "red" || BAD_STATES.iter().any(|part| word.contains(part)) {
-        return Err(Health::Failed(detail()));
+        return Err(Health::Failed(describe_state(text)));
     }
     // Some controllers write a sentence, such as "Tenant credentials are not set properly".
     let is_denial = text.split(' ').any(|word| word.eq_ignore_ascii_case("not"));
     if word == "warning" || is_denial || BUSY_STATES.iter().any(|part| word.contains(part)) {
-        return Err(Health::Progressing(detail()));
+        return Err(Health::Progressing(describe_state(text)));
     }
     Ok(())
 }
