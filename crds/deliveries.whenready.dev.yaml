@@ -114,6 +114,19 @@ spec:
                 x-kubernetes-list-map-keys:
                 - type
                 x-kubernetes-list-type: map
+              heldRemoval:
+                description: Set while `removalLimit.objects` holds deletions on this target.
+                properties:
+                  id:
+                    description: Names exactly this removal, for `whenready rollout approve`.
+                    type: string
+                  message:
+                    description: What would be removed.
+                    type: string
+                required:
+                - id
+                - message
+                type: object
               helm:
                 description: How far the release of the manifest's chart is.
                 properties:

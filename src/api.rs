@@ -14,6 +14,7 @@ pub mod helm;
 pub mod manifest;
 pub mod reference;
 pub mod remote;
+pub mod removal;
 pub mod rollout;
 pub mod selector;
 pub mod target;

@@ -38,7 +38,7 @@ pub use self::{
     target::stored_token,
 };
 use crate::{
-    api::{ClusterTarget, Delivery, Key, ManagedManifest},
+    api::{ClusterTarget, Delivery, Key, ManagedManifest, removal::RemovalLimit},
     auth::Environment,
     cluster::{Fence, TransportOptions},
     credentials::Policy,
@@ -57,6 +57,8 @@ pub struct OperatorSettings {
     pub namespaces: Vec<String>,
     pub renderer: Renderer,
     pub source_hosts: SourceHosts,
+    /// For manifests that do not set these fields.
+    pub removal_limit: RemovalLimit,
 }
 
 impl OperatorSettings {

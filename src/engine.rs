@@ -25,6 +25,7 @@ mod object;
 mod remove;
 mod retry;
 mod session;
+mod survey;
 mod tracker;
 mod variables;
 mod wait_for;
@@ -40,15 +41,16 @@ pub use self::{
     variables::TargetObjects,
     wait_for::WaitFor,
 };
-use self::{converge::Converger, remove::Removals, retry::Retries};
+use self::{converge::Converger, remove::Removals, retry::Retries, survey::Survey};
 use crate::{
-    api::Blocker,
+    api::{Blocker, amount::Amount, removal::HeldRemoval},
     cluster::Cluster,
     object::{Live, Manager, ObjectId, live::Owner},
     plan::{
-        claim::{self, ManagerState, Peer},
+        claim::{self, Claim, ManagerState, Peer},
         hooks::has_lasting_workload,
         inventory::Inventory,
+        limit,
         removal::RemovalPolicy,
         report::Findings,
     },
@@ -94,6 +96,14 @@ pub struct Applier {
 }
 
 impl Applier {
+    /// The interest of other manifests in an object that this one no longer wants.
+    fn claim(&self, cluster: &Cluster, id: &ObjectId, live: &Live) -> Claim {
+        let Self { manager, peers, waker, .. } = self;
+        let others = live.owners().filter_map(Owner::whenready).filter(|other| other != manager);
+        let managers = others.map(|other| peers.manager_state(&other, id, waker));
+        claim::claim(id, managers, peers.interested_in(cluster, id, waker))
+    }
+
     /// Whether any manifest may have put a Secret's value into the live object.
     fn is_sensitive(&self, id: &ObjectId, live: &Live) -> bool {
         let managers = live.owners().filter_map(Owner::whenready);
@@ -122,6 +132,7 @@ pub struct Engine {
     /// What is known about the wanted objects. It is good for one session only.
     converger: Option<Converger>,
     removals: Removals,
+    survey: Survey,
 }
 
 impl Engine {
@@ -132,6 +143,7 @@ impl Engine {
             inventory,
             converger: None,
             removals: Removals::default(),
+            survey: Survey::default(),
         }
     }
 
@@ -206,6 +218,39 @@ impl Engine {
         let retrier = self.retries.retrier(session, &self.applier.waker, alarm);
         let remover = remove::Remover { applier: &self.applier, session, policy, retrier };
         self.removals.run(&remover, &mut self.inventory, store, changes, findings).await
+    }
+
+    /// The deletions that a prune would make, if they are more than `limit` and `approval` does not name them.
+    /// `change` tells the manifest's versions apart.
+    pub async fn held_removal(
+        &mut self,
+        session: &Session,
+        policy: RemovalPolicy,
+        limit: Amount,
+        change: &str,
+        approval: Option<&str>,
+    ) -> Option<HeldRemoval> {
+        let inventory = &self.inventory;
+        let at_most =
+            if self.removals.is_idle(inventory) { 0 } else { inventory.unapproved_removals().count() };
+        if at_most == 0 || policy.keep_all.is_some() || at_most <= limit.of(limit::objects_before(inventory))
+        {
+            self.survey = Survey::default();
+            return None;
+        }
+        let doomed = self.survey.deletions(&self.applier, session, policy, inventory).await;
+        let held = limit::hold_objects(limit, &doomed, inventory, change)?;
+        self.removals.hold();
+        if held.is_approved_by(approval) {
+            self.inventory.approve_removals();
+            return None;
+        }
+        Some(held)
+    }
+
+    /// Makes the grace period start again at the next prune.
+    pub fn hold_prune(&mut self) {
+        self.removals.hold();
     }
 
     /// Starts the grace period of the unwanted objects, and lists them all as waiting for `blocker`.

@@ -7,6 +7,7 @@
 //! | In which order, and how many at a time? | [`schedule`] |
 //! | Does another manifest hold or want it? | [`claim`] |
 //! | Is an object that is no longer wanted pruned or kept? | [`removal`] |
+//! | Would a change remove too much at once? | [`limit`] |
 //! | What happens when a Delivery is deleted? | [`teardown`] |
 //! | Which Helm hook runs next, and what happens to its object? | [`hooks`] |
 //! | Which target gets which revision, and when? | [`rollout`] |
@@ -20,6 +21,7 @@ pub mod drift;
 pub mod hooks;
 pub mod ignore;
 pub mod inventory;
+pub mod limit;
 pub mod ownership;
 pub mod removal;
 pub mod report;

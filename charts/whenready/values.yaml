@@ -23,6 +23,8 @@ cloudIdentityNamespaces: []
 sourceHosts: []
 # How often everything is applied again, to catch drift that watches cannot see.
 resyncInterval: 1h
+# The default for each manifest's spec.removalLimit, such as {objects: 50%, targets: 1}. Recommended for fleets.
+removalLimit: {}
 # Honour credentials that ask to skip TLS verification.
 allowInsecureTLS: false
 log:

@@ -52,6 +52,7 @@ pub enum Reason {
     Halted,
     RolledBack,
     RevisionMissing,
+    RemovalHeld,
     // All three
     Suspended,
     // Events only
@@ -74,7 +75,7 @@ impl Reason {
 
     /// The time that a Delivery spends like this does not count towards a rollout's timeout.
     pub fn waits_for_a_person(self) -> bool {
-        matches!(self, Self::Suspended)
+        matches!(self, Self::Suspended | Self::RemovalHeld)
     }
 
     /// Whether somebody should look. Waiting is a state, never a fault.
@@ -99,6 +100,7 @@ impl Reason {
                 | Self::Halted
                 | Self::RolledBack
                 | Self::RevisionMissing
+                | Self::RemovalHeld
                 | Self::ClusterReplaced
                 | Self::CredentialsExpiring
                 | Self::Abandoned

@@ -28,6 +28,12 @@ fn finish(mut crd: Value) -> Value {
 
     let schema = &mut version["schema"]["openAPIV3Schema"];
     strip_rust_details(schema);
+    // A server-side apply that empties any other map makes it null, which is then refused. In these, `{}` has a meaning.
+    for name in ["targetSelector", "rollout", "removalLimit"] {
+        if let Some(field) = schema["properties"]["spec"]["properties"].get_mut(name) {
+            field["x-kubernetes-map-type"] = json!("atomic");
+        }
+    }
     let status = &mut schema["properties"]["status"];
     // Without a status, `helm --wait` passes before the operator has looked.
     status["default"] = json!({"observedGeneration": -1});

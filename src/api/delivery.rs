@@ -6,7 +6,10 @@ use kube::{CustomResource, KubeSchema};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Key, NAME_PATTERN, condition::Condition, helm::ReleaseStatus, rollout::TakenRevision};
+use super::{
+    Key, NAME_PATTERN, condition::Condition, helm::ReleaseStatus, removal::HeldRemoval,
+    rollout::TakenRevision,
+};
 
 /// The manifest and the target.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, CustomResource, KubeSchema)]
@@ -49,6 +52,10 @@ impl Delivery {
         self.status.as_ref()?.helm.as_ref()
     }
 
+    pub fn held_removal(&self) -> Option<&HeldRemoval> {
+        self.status.as_ref()?.held_removal.as_ref()
+    }
+
     pub fn taken_revision(&self) -> Option<&TakenRevision> {
         self.status.as_ref()?.rollout.as_ref()
     }
@@ -88,6 +95,9 @@ pub struct DeliveryStatus {
     /// The first twenty objects that are not ready or wait to be removed.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub not_ready: Vec<NotReadyObject>,
+    /// Set while `removalLimit.objects` holds deletions on this target.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub held_removal: Option<HeldRemoval>,
     /// The cluster that the inventory belongs to.
     #[serde(default, rename = "clusterID", skip_serializing_if = "Option::is_none")]
     pub cluster_id: Option<String>,
@@ -113,6 +123,7 @@ impl DeliveryStatus {
             admitted_revision: self.admitted_revision.clone(),
             admitted_values: self.admitted_values.clone(),
             not_ready: self.not_ready.clone(),
+            held_removal: self.held_removal.clone(),
             cluster_id: self.cluster_id.clone(),
             last_reconcile_request: self.last_reconcile_request.clone(),
             helm: self.helm.clone(),

@@ -17,6 +17,7 @@ pub use self::{
 use super::{
     DURATION_PATTERN, NAME_PATTERN, NAMESPACE_PATTERN, duration_or,
     helm::HelmSpec,
+    removal::{Departures, RemovalLimit},
     rollout::{RolloutSpec, RolloutStatus},
     selector::Selector,
 };
@@ -138,12 +139,20 @@ pub struct ManagedManifestSpec {
     /// all targets at once.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub rollout: Option<Box<RolloutSpec>>,
+    /// If one change would delete more than this, nothing is deleted until it is undone or approved.
+    /// Deleting the manifest is never held. Default: the operator's flags, which are off unless set.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub removal_limit: Option<RemovalLimit>,
     /// Change nothing on the target. Deleting the manifest meanwhile leaves its objects there.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub suspend: Option<bool>,
 }
 
 impl ManagedManifest {
+    pub fn departures(&self) -> Option<&Departures> {
+        self.status.as_ref()?.departures.as_ref()
+    }
+
     pub fn rollout(&self) -> Option<&RolloutStatus> {
         self.status.as_ref()?.rollout.as_ref()
     }
@@ -158,6 +167,7 @@ impl ManagedManifestSpec {
             deletion_policy: other.deletion_policy,
             deletion_timeout: other.deletion_timeout.clone(),
             rollout: other.rollout.clone(),
+            removal_limit: other.removal_limit,
             ..self.clone()
         }
     }

@@ -7,7 +7,11 @@ use std::{io::IsTerminal, process::ExitCode};
 
 use kube::Api;
 
-use super::{Error, management, manifest_name, output::print, status::snapshot::ChangeWatcher};
+use super::{
+    Error, management, manifest_name,
+    output::print,
+    status::snapshot::{ChangeWatcher, deliveries_of},
+};
 use crate::api::{Lifecycle, ManagedManifest, Readiness, rollout::RolloutStatus};
 
 /// Follow and steer the rollout of a manifest
@@ -31,7 +35,7 @@ enum Command {
     },
     /// List the revisions that are kept
     History(Name),
-    /// Approve what is waiting now
+    /// Approve what is waiting now: a held removal, or else a stage
     Approve {
         #[command(flatten)]
         manifest: Name,
@@ -70,8 +74,10 @@ pub async fn run(args: Args, cluster: &management::Connector) -> Result<ExitCode
             print(&print::history(rollout_of(&read(&api, &manifest.name).await?)?))?;
         }
         Command::Approve { manifest, revision } => {
-            request::send(&api, &manifest.name, async |manifest| request::approval(manifest, revision))
-                .await?;
+            request::send(&api, &manifest.name, async |manifest| {
+                request::approval(manifest, &deliveries_of(&client, manifest).await?, revision)
+            })
+            .await?;
         }
         Command::Undo { manifest, to } => {
             request::send(&api, &manifest.name, async |manifest| request::undo(manifest, to)).await?;

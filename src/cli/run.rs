@@ -10,6 +10,7 @@ use tracing::level_filters::LevelFilter;
 
 use super::{Error, dns_label, duration, management, renderer::HelmArgs};
 use crate::{
+    api::{amount::Amount, removal::RemovalLimit},
     cluster::Fence,
     controller::{self, Election, OperatorSettings},
     credentials::{Caller, Policy},
@@ -51,6 +52,12 @@ pub struct Args {
     /// The only hosts that charts and other sources may come from, as NAME, NAME:PORT or *.NAME. Default: all
     #[arg(long, env = "WHENREADY_SOURCE_HOSTS", value_name = "A,B", value_delimiter = ',')]
     source_hosts: Vec<String>,
+    /// The default for spec.removalLimit.objects, as a count or a percentage. Default: no limit
+    #[arg(long, env = "WHENREADY_REMOVAL_LIMIT_OBJECTS", value_name = "AMOUNT")]
+    removal_limit_objects: Option<Amount>,
+    /// The default for spec.removalLimit.targets, as a count or a percentage. Default: no limit
+    #[arg(long, env = "WHENREADY_REMOVAL_LIMIT_TARGETS", value_name = "AMOUNT")]
+    removal_limit_targets: Option<Amount>,
     #[command(flatten)]
     helm: HelmArgs,
     /// Instead of --helm: the socket of a `whenready renderer`
@@ -88,6 +95,10 @@ pub async fn run(args: Args, cluster: &management::Connector) -> Result<(), Erro
         namespaces: args.namespaces.into_iter().collect::<BTreeSet<_>>().into_iter().collect(),
         renderer: args.renderer_socket.map_or(Renderer::Child(args.helm.helm), Renderer::Socket),
         source_hosts: SourceHosts(args.source_hosts),
+        removal_limit: RemovalLimit {
+            objects: args.removal_limit_objects,
+            targets: args.removal_limit_targets,
+        },
     };
     let metrics = Arc::new(Metrics::default());
     let ready = Waker::default();

@@ -15,6 +15,7 @@ mod converge;
 pub mod finished_jobs;
 mod gates;
 mod hooks;
+mod limit;
 mod peers;
 mod record;
 mod render_queue;
@@ -251,8 +252,11 @@ impl Reconciler {
         let mut findings = self.engine.findings();
         findings.obstacle = obstacle;
         let policy = RemovalPolicy::for_prune(&resolved.manifest.spec);
-        let mut store = StatusStore::new(&mut self.record, resolved, target);
-        self.engine.prune(session, policy, &mut store, &mut self.changes, &mut findings, alarm).await?;
+        findings.held_removal = self.held_objects(inputs, policy, self.removal_limit(inputs).objects).await;
+        if findings.held_removal.is_none() {
+            let mut store = StatusStore::new(&mut self.record, resolved, target);
+            self.engine.prune(session, policy, &mut store, &mut self.changes, &mut findings, alarm).await?;
+        }
         let report = findings.into_report();
         let is_news = match convergence {
             Convergence::Checking => false,
@@ -288,9 +292,11 @@ impl Reconciler {
         if let Err(blocker) = &inputs.resolved.revision {
             return Ok(Some(blocker.clone().into()));
         }
-        let findings =
-            self.remove_all(inputs, RemovalPolicy::for_leaving(&inputs.resolved.manifest.spec)).await?;
-        Ok(Some(findings.into_report()))
+        let policy = RemovalPolicy::for_leaving(&inputs.resolved.manifest.spec);
+        if let Some(report) = self.held_departure(inputs, policy).await {
+            return Ok(Some(report));
+        }
+        Ok(Some(self.remove_all(inputs, policy).await?.into_report()))
     }
 
     /// Removes all objects, after those of the manifests that depend on this one and are leaving too.

@@ -1,5 +1,6 @@
 //! The ManagedManifest controller keeps one Delivery for each target, and sums up their statuses.
 
+mod departures;
 pub mod downloads;
 mod history;
 mod resolve;
@@ -85,24 +86,28 @@ impl Reconcile for Reconciler {
 
         // They are read only now, because an edit may bring back a revision that an older status calls ready.
         let deliveries = self.deliveries();
+        let waker = self.waker.clone();
+        let observed = Observed {
+            context: &context,
+            waker: &waker,
+            alarm,
+            manifest: &manifest,
+            resolved: &resolved,
+            targets: &Targets::new(),
+            deliveries: &deliveries,
+            rollout: None,
+        };
         let (manifest, busy_targets, result) = match resolved.rollout() {
             None => {
                 self.rollout = None;
                 let targets = self.targets(&manifest, &deliveries);
                 let result = self.sync_deliveries(&resolved, &targets, &deliveries).await;
                 // The status is written even if a Delivery cannot be created, or it would refer to the last generation.
-                let observed = Observed {
-                    manifest: &manifest,
-                    resolved: &resolved,
-                    targets: &targets,
-                    deliveries: &deliveries,
-                    rollout: None,
-                };
-                let status = observed.status();
-                (context.report(&context.manifests, manifest, status).await?, targets.len(), result)
+                let status = Observed { targets: &targets, ..observed }.status();
+                (context.report(&context.manifests, manifest.clone(), status).await?, targets.len(), result)
             }
             Some(spec) => {
-                let start = || Box::new(Rollout::new(context.clone(), self.key.clone(), self.waker.clone()));
+                let start = || Box::new(Rollout::new(context.clone(), self.key.clone(), waker.clone()));
                 let rollout = self.rollout.get_or_insert_with(start);
                 let inputs = rollout::Inputs {
                     manifest: &manifest,
@@ -112,14 +117,8 @@ impl Reconcile for Reconciler {
                     alarm,
                 };
                 let step = Box::pin(rollout.decide(inputs, &mut self.history)).await;
-                let observed = Observed {
-                    manifest: &manifest,
-                    resolved: &resolved,
-                    targets: &step.targets,
-                    deliveries: &deliveries,
-                    rollout: Some(&step),
-                };
-                let written = context.report(&context.manifests, manifest.clone(), observed.status()).await?;
+                let status = Observed { targets: &step.targets, rollout: Some(&step), ..observed }.status();
+                let written = context.report(&context.manifests, manifest.clone(), status).await?;
                 context.metrics.count_rollout(manifest.rollout(), &step.status);
                 rollout.publish(step.assigned);
                 (written, step.updating, self.sync_deliveries(&resolved, &step.targets, &deliveries).await)

@@ -14,9 +14,8 @@ use super::{
 use crate::{
     api::{Blocker, Key, Reason, condition::some_of},
     cluster::{self, Cause, Guard, KindState},
-    object::{Live, ObjectId, live::Owner},
+    object::{Live, ObjectId},
     plan::{
-        claim,
         inventory::{Entry, Inventory},
         ownership,
         removal::{self, KeepReason, Removal, RemovalPolicy},
@@ -35,6 +34,7 @@ pub struct Removals {
     pending: HashMap<ObjectId, PendingRemoval>,
     /// The generation of the inventory that `pending` was made from.
     generation: Option<u64>,
+    is_held: bool,
 }
 
 struct PendingRemoval {
@@ -98,6 +98,17 @@ impl Removals {
         self.pending.keys().for_each(|id| findings.not_ready(id, blocker.clone()));
     }
 
+    /// Whether no object is on its way out. This takes no time for an inventory that has not changed.
+    pub fn is_idle(&mut self, inventory: &Inventory) -> bool {
+        self.sync_pending(inventory);
+        self.pending.is_empty()
+    }
+
+    /// The grace period starts again when the hold ends, because that may be one step of undoing a change.
+    pub fn hold(&mut self) {
+        self.is_held = true;
+    }
+
     /// Starts the grace period of each object that has stopped being wanted.
     pub fn sync_pending(&mut self, inventory: &Inventory) {
         if self.generation.replace(inventory.generation()) == Some(inventory.generation()) {
@@ -121,6 +132,9 @@ impl Removals {
         changes: &mut ChangeSet,
         findings: &mut Findings,
     ) -> BTreeMap<u8, Vec<ObjectId>> {
+        if self.is_held {
+            *self = Self::default();
+        }
         self.sync_pending(inventory);
         let mut waves = BTreeMap::<_, Vec<_>>::new();
         if self.pending.is_empty() {
@@ -304,11 +318,8 @@ impl Remover<'_> {
     }
 
     fn decide(&self, id: &ObjectId, entry: &Entry, live: &Live) -> Removal {
-        let Applier { manager, peers, waker, .. } = self.applier;
-        let others = live.owners().filter_map(Owner::whenready).filter(|other| other != manager);
-        let managers = others.map(|other| peers.manager_state(&other, id, waker));
-        let claim = claim::claim(id, managers, peers.interested_in(self.session.cluster(), id, waker));
-        removal::decide(id, entry, live, manager, claim, self.policy)
+        let claim = self.applier.claim(self.session.cluster(), id, live);
+        removal::decide(id, entry, live, &self.applier.manager, claim, self.policy)
     }
 
     /// Applies nothing, which drops the fields that only we own.

@@ -32,6 +32,8 @@ pub struct Entry {
     /// Our managed fields right after that apply.
     pub fingerprint: Option<Digest>,
     pub edit: Option<Edit>,
+    /// How its removal counts against `removalLimit`.
+    pub counted: Option<Counted>,
     /// The manifest last asked for this object to be kept, whether or not that reached the target.
     pub orphan: bool,
     /// Its content is a Secret's or came from one, so no refusal to remove it may be quoted.
@@ -45,6 +47,14 @@ pub struct Entry {
 pub enum Edit {
     Changed(u32),
     Removed(u32),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Counted {
+    /// So many objects had been sent before the edit that removed it.
+    Among(usize),
+    /// Its removal was held, and has been approved.
+    Approved,
 }
 
 impl Entry {
@@ -120,7 +130,8 @@ impl Inventory {
     /// because that may have changed meanwhile. Returns whether the entry changed.
     pub fn record(&mut self, id: &ObjectId, learned: Entry) -> bool {
         let Some(entry) = self.entries.get_mut(id) else { return false };
-        let learned = Entry { orphan: entry.orphan, sensitive: entry.sensitive, ..learned };
+        let learned =
+            Entry { orphan: entry.orphan, sensitive: entry.sensitive, counted: entry.counted, ..learned };
         let has_changed = *entry != learned;
         if has_changed {
             *entry = learned;
@@ -212,6 +223,7 @@ impl Inventory {
                 entry.digest = None;
                 entry.outcome = None;
             }
+            entry.counted = None;
             entry.version.clone_from(&object.version);
             entry.orphan = object.orphan;
             entry.sensitive |= object.sensitive;
@@ -230,8 +242,10 @@ impl Inventory {
     fn remove_where(&mut self, edit: u32, unwanted: impl Fn(&ObjectId) -> bool) {
         self.generation += 1;
         self.entries.retain(|id, entry| entry.sent || !unwanted(id));
+        let sent = self.sent_count();
         for (_, entry) in self.entries.iter_mut().filter(|(id, entry)| unwanted(id) && !entry.is_removed()) {
             entry.edit = Some(Edit::Removed(edit));
+            entry.counted = Some(Counted::Among(sent));
             entry.digest = None;
         }
     }
@@ -247,6 +261,25 @@ impl Inventory {
             }
             Edit::Changed(_) => None,
         })
+    }
+
+    /// How many objects may be on the cluster.
+    pub fn sent_count(&self) -> usize {
+        self.entries.values().filter(|entry| entry.sent).count()
+    }
+
+    /// The removed entries that count against a limit.
+    pub fn unapproved_removals(&self) -> impl Iterator<Item = (&ObjectId, &Entry)> {
+        self.entries
+            .iter()
+            .filter(|(_, entry)| entry.is_removed() && entry.counted != Some(Counted::Approved))
+    }
+
+    pub fn approve_removals(&mut self) {
+        for entry in self.entries.values_mut().filter(|entry| entry.is_removed()) {
+            entry.counted = Some(Counted::Approved);
+        }
+        self.generation += 1;
     }
 
     /// Takes over the entries of a Delivery that this one replaces.
@@ -297,6 +330,10 @@ fn line(id: &ObjectId, entry: &Entry) -> String {
             Edit::Changed(number) => format!("changed={number}"),
             Edit::Removed(number) => format!("removed={number}"),
         }),
+        entry.counted.map(|counted| match counted {
+            Counted::Among(count) => format!("of={count}"),
+            Counted::Approved => "approved".to_owned(),
+        }),
         entry.orphan.then(|| "orphan".to_owned()),
         entry.sensitive.then(|| "sensitive".to_owned()),
         entry
@@ -326,6 +363,8 @@ fn parse_line(line: &str) -> Option<(ObjectId, Entry)> {
             ("fields", digest) => entry.fingerprint = Some(digest.parse().ok()?),
             ("changed", number) => entry.edit = Some(Edit::Changed(number.parse().ok()?)),
             ("removed", number) => entry.edit = Some(Edit::Removed(number.parse().ok()?)),
+            ("of", count) => entry.counted = Some(Counted::Among(count.parse().ok()?)),
+            ("approved", _) => entry.counted = Some(Counted::Approved),
             ("orphan", _) => entry.orphan = true,
             ("sensitive", _) => entry.sensitive = true,
             ("complete", _) => entry.outcome = Some(JobOutcome::Complete),
@@ -386,6 +425,8 @@ mod tests {
         let lines = [
             "/Namespace//a v1 sent adopted uid=u1 digest=00000000000000ff fields=0123456789abcdef orphan",
             "batch/Job/ns/a v1 sent created uid=u2 removed=2 sensitive complete",
+            "batch/Job/ns/b v1 sent removed=2 of=40",
+            "batch/Job/ns/c v1 sent removed=2 approved",
             "rbac.authorization.k8s.io/Role/ns/system:a%20b v1 changed=3",
             "something from a later version",
         ]

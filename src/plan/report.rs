@@ -3,9 +3,10 @@
 use crate::{
     api::{
         Blocker, Readiness, Reason,
-        condition::{counted, printable},
+        condition::{Rank, counted, printable},
         delivery::NotReadyObject,
         manifest::{TargetCounts, TargetState},
+        removal::HeldRemoval,
     },
     object::ObjectId,
 };
@@ -26,6 +27,8 @@ pub struct Findings {
     pub is_superseded: bool,
     /// What stands in the way beside the objects: a hook, or a render that is due.
     pub obstacle: Option<Blocker>,
+    /// Deletions that `removalLimit` holds. Only a fault is more important.
+    pub held_removal: Option<HeldRemoval>,
     blockers: Vec<(ObjectId, Blocker)>,
     /// These are listed, but are no obstacle to `Ready`.
     notes: Vec<(ObjectId, Blocker)>,
@@ -65,6 +68,9 @@ impl Findings {
         let is_foremost =
             |obstacle: &Blocker| ready.as_ref().err().is_none_or(|first| obstacle.rank() <= first.rank());
         let ready = self.obstacle.filter(is_foremost).map_or(ready, Err);
+        let is_faulty = ready.as_ref().is_err_and(|blocker| blocker.rank() <= Rank::Fault);
+        let held = self.held_removal.as_ref().filter(|_| !is_faulty);
+        let ready = held.map_or(ready, |held| Err(Blocker::new(Reason::RemovalHeld, &held.message)));
         let listed = self.blockers.iter().chain(&self.notes).take(LISTED_OBJECTS).map(|(id, blocker)| {
             NotReadyObject {
                 object: printable(&id.to_string()),
@@ -72,7 +78,11 @@ impl Findings {
                 message: printable(&blocker.message),
             }
         });
-        Report { readiness: Readiness { applied: self.unapplied == 0, ready }, not_ready: listed.collect() }
+        Report {
+            readiness: Readiness { applied: self.unapplied == 0, ready },
+            not_ready: listed.collect(),
+            held_removal: self.held_removal,
+        }
     }
 }
 
@@ -80,6 +90,7 @@ impl Findings {
 pub struct Report {
     pub readiness: Readiness,
     pub not_ready: Vec<NotReadyObject>,
+    pub held_removal: Option<HeldRemoval>,
 }
 
 impl Report {
@@ -90,7 +101,7 @@ impl Report {
 
 impl From<Blocker> for Report {
     fn from(blocker: Blocker) -> Self {
-        Self { readiness: blocker.into(), not_ready: Vec::new() }
+        Self { readiness: blocker.into(), not_ready: Vec::new(), held_removal: None }
     }
 }
 

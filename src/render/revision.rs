@@ -304,6 +304,7 @@ pub mod tests {
             ("prune", json!(false), true),
             ("deletionPolicy", json!("Orphan"), true),
             ("deletionTimeout", json!("1s"), true),
+            ("removalLimit", json!({"targets": 1}), true),
             ("rollout", json!({"maxConcurrent": 1}), true),
             ("variables", json!({"a": "b"}), false),
             ("driftPolicy", json!("Report"), false),

@@ -37,6 +37,7 @@ mod patches;
 mod pruning;
 mod reading;
 mod released;
+mod removal_limit;
 mod restore;
 mod rollout_commands;
 mod rollout_revisions;

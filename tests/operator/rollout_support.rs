@@ -135,9 +135,7 @@ impl Fleet {
 
     /// Takes as long as a prune does, through the first target.
     pub fn outlast_a_prune(&self) {
-        let spec = json!({"targetRef": {"name": self.proxies.keys().next()}});
-        self.deliver("clock", &[config_map("clock", "")], &spec);
-        self.deliver("clock", &[], &spec);
+        self.outlast_a_prune_on(self.proxies.keys().next().unwrap());
     }
 
     /// Runs `whenready rollout …`, which must succeed.

@@ -167,8 +167,13 @@ impl Case {
 
     /// Takes as long as a prune does. What is still there afterwards was not about to be pruned.
     pub fn outlast_a_prune(&self) {
-        self.deliver("clock", &[config_map("clock", "")], "");
-        self.deliver("clock", &[], "");
+        self.outlast_a_prune_on("prod");
+    }
+
+    pub fn outlast_a_prune_on(&self, target: &str) {
+        let spec = json!({"targetRef": {"name": target}, "removalLimit": {"objects": "100%"}});
+        self.deliver("clock", &[config_map("clock", "")], &spec);
+        self.deliver("clock", &[], &spec);
     }
 
     /// The operator's writes to the target so far, among those whose path has this in it.

@@ -457,6 +457,23 @@ spec:
               prune:
                 description: "Delete objects that leave the manifest. Default: true. With false they stay, unmanaged."
                 type: boolean
+              removalLimit:
+                description: "If one change would delete more than this, nothing is deleted until it is undone or approved. Deleting the manifest is never held. Default: the operator's flags, which are off unless set."
+                properties:
+                  objects:
+                    description: "How many objects one change may delete on a target: a count, or a percentage of the objects that the manifest had there. If `targets` is not set, this also covers a target that the manifest leaves."
+                    maximum: 999999.0
+                    minimum: 0.0
+                    pattern: ^([0-9]{1,6}|(100|[0-9]{1,2})%)$
+                    x-kubernetes-int-or-string: true
+                  targets:
+                    description: "How many targets one change may clean: a count, or a percentage of the targets that had objects. Targets that leave within ten minutes of each other count together."
+                    maximum: 999999.0
+                    minimum: 0.0
+                    pattern: ^([0-9]{1,6}|(100|[0-9]{1,2})%)$
+                    x-kubernetes-int-or-string: true
+                type: object
+                x-kubernetes-map-type: atomic
               rollout:
                 description: >-
                   Changes go to the targets in stages, and stop at the first that fails. Without
@@ -574,6 +591,7 @@ spec:
                     pattern: ^([0-9]{1,6}(\.[0-9]+)?(ms|s|m|h))+$
                     type: string
                 type: object
+                x-kubernetes-map-type: atomic
                 x-kubernetes-validations:
                 - message: two stages have the same name
                   rule: "!has(self.stages) || self.stages.all(a, self.stages.exists_one(b, b.name == a.name))"
@@ -634,6 +652,7 @@ spec:
                     description: Labels that a target must have.
                     type: object
                 type: object
+                x-kubernetes-map-type: atomic
               variables:
                 additionalProperties:
                   type: string
@@ -774,6 +793,69 @@ spec:
                 x-kubernetes-list-map-keys:
                 - type
                 x-kubernetes-list-type: map
+              defaultRemovalLimit:
+                description: The operator's default for `spec.removalLimit`, if it has one.
+                properties:
+                  objects:
+                    description: "How many objects one change may delete on a target: a count, or a percentage of the objects that the manifest had there. If `targets` is not set, this also covers a target that the manifest leaves."
+                    maximum: 999999.0
+                    minimum: 0.0
+                    pattern: ^([0-9]{1,6}|(100|[0-9]{1,2})%)$
+                    x-kubernetes-int-or-string: true
+                  targets:
+                    description: "How many targets one change may clean: a count, or a percentage of the targets that had objects. Targets that leave within ten minutes of each other count together."
+                    maximum: 999999.0
+                    minimum: 0.0
+                    pattern: ^([0-9]{1,6}|(100|[0-9]{1,2})%)$
+                    x-kubernetes-int-or-string: true
+                type: object
+              departures:
+                description: The targets that count against `removalLimit.targets`.
+                properties:
+                  allowed:
+                    description: Targets that were let through earlier, and have not been cleaned yet.
+                    items:
+                      type: string
+                    type: array
+                  held:
+                    description: Set while the targets in `recent` may not be cleaned.
+                    properties:
+                      id:
+                        description: Names exactly this removal, for `whenready rollout approve`.
+                        type: string
+                      message:
+                        description: What would be removed.
+                        type: string
+                    required:
+                    - id
+                    - message
+                    type: object
+                  lastTime:
+                    description: When the last of them left.
+                    format: date-time
+                    type: string
+                  outOf:
+                    description: How many targets had objects when the first of them left.
+                    format: int32
+                    minimum: 0.0
+                    type: integer
+                  peak:
+                    description: >-
+                      The most that `recent` has had. This is compared with the limit, so that
+                      undoing a part of a change does not release the rest.
+                    format: int32
+                    minimum: 0.0
+                    type: integer
+                  recent:
+                    description: The targets that left within ten minutes of each other.
+                    items:
+                      type: string
+                    type: array
+                required:
+                - lastTime
+                - outOf
+                - peak
+                type: object
               notReady:
                 description: The first ten targets that are not ready.
                 items:

@@ -57,6 +57,10 @@ spec:
             - name: WHENREADY_SOURCE_HOSTS
               value: {{ join "," . | quote }}
             {{- end }}
+            {{- range $field, $limit := .Values.removalLimit }}
+            - name: WHENREADY_REMOVAL_LIMIT_{{ upper $field }}
+              value: {{ $limit | quote }}
+            {{- end }}
             - name: WHENREADY_RENDERER_SOCKET
               value: /run/whenready/renderer.sock
             - name: WHENREADY_LEADER_ELECT

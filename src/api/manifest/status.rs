@@ -4,7 +4,11 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{SourceKind, SourceVersion};
-use crate::api::{condition::Condition, rollout::RolloutStatus};
+use crate::api::{
+    condition::Condition,
+    removal::{Departures, RemovalLimit},
+    rollout::RolloutStatus,
+};
 
 /// A summary of the manifest's Deliveries.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -32,6 +36,12 @@ pub struct ManagedManifestStatus {
     /// The state of `spec.rollout`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub rollout: Option<RolloutStatus>,
+    /// The targets that count against `removalLimit.targets`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub departures: Option<Departures>,
+    /// The operator's default for `spec.removalLimit`, if it has one.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub default_removal_limit: Option<RemovalLimit>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]

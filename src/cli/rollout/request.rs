@@ -1,6 +1,6 @@
 //! Approvals and undos: what to ask of the operator, and asking it.
 
-use std::{collections::BTreeMap, time::Duration};
+use std::time::Duration;
 
 use kube::{
     Api, ResourceExt,
@@ -12,8 +12,9 @@ use tokio::time::Instant;
 use super::{is_current, read, rollout_of};
 use crate::{
     api::{
-        ManagedManifest,
-        condition::{Condition, READY, some_of},
+        Delivery, ManagedManifest,
+        condition::{Condition, READY, printable, some_of},
+        removal::APPROVE_REMOVAL_ANNOTATION,
         rollout::{APPROVE_ANNOTATION, RevisionRecord, RolloutStatus, StageState, UNDO_ANNOTATION},
     },
     cli::{Error, output::print},
@@ -25,9 +26,10 @@ const PATIENCE: Duration = Duration::from_secs(10);
 const POLL_INTERVAL: Duration = Duration::from_millis(100);
 
 pub struct Request {
-    annotations: BTreeMap<&'static str, String>,
+    annotation: &'static str,
+    value: String,
     /// What to tell the user.
-    description: String,
+    lines: Vec<String>,
 }
 
 /// A request names what it is about, so it needs no precondition: it does nothing if that has changed.
@@ -47,27 +49,50 @@ pub async fn send(
         tokio::time::sleep(POLL_INTERVAL).await;
         manifest = read(api, name).await?;
     }
-    let Request { annotations, description } = decide(&manifest).await?;
-    let patch = Patch::Merge(json!({"metadata": {"uid": manifest.uid(), "annotations": annotations}}));
+    let Request { annotation, value, lines } = decide(&manifest).await?;
+    let patch =
+        Patch::Merge(json!({"metadata": {"uid": manifest.uid(), "annotations": {annotation: value}}}));
     let patched = api.patch_metadata(name, &PatchParams::default(), &patch).await;
     patched.map_err(|error| Error::Api(format!("annotate ManagedManifest {name}"), error.into()))?;
-    print(&format!("{name}: {description}\n"))
+    lines.iter().try_for_each(|line| print(&format!("{name}: {}\n", printable(line))))
 }
 
-pub fn approval(manifest: &ManagedManifest, expected: Option<u32>) -> Result<Request, Error> {
-    let rollout = rollout_of(manifest)?;
-    let newest = newest(rollout)?;
-    if let Some(expected) = expected.filter(|expected| *expected != newest.revision) {
-        return Err(Error::Input(format!("the newest revision is {}, not {expected}", newest.revision)));
+pub fn approval(
+    manifest: &ManagedManifest,
+    deliveries: &[Delivery],
+    expected: Option<u32>,
+) -> Result<Request, Error> {
+    if let Some(expected) = expected {
+        let newest = newest(rollout_of(manifest)?)?.revision;
+        if expected != newest {
+            return Err(Error::Input(format!("the newest revision is {newest}, not {expected}")));
+        }
     }
-    let Some(stage) = rollout.stages.iter().find(|stage| stage.state == StageState::AwaitingApproval) else {
+    removal_approval(manifest, deliveries).or_else(|| stage_approval(manifest.rollout()?)).ok_or_else(|| {
         let ready = manifest.status.as_ref().and_then(|status| Condition::find(&status.conditions, READY));
         let state = ready.map(|ready| format!("; the manifest is {}: {}", ready.reason, ready.message));
-        return Err(Error::Input(format!("nothing waits for approval{}", state.unwrap_or_default())));
-    };
-    Ok(Request {
-        annotations: [(APPROVE_ANNOTATION, newest.request(&stage.name))].into(),
-        description: format!("approved revision {} for stage {}", newest.revision, stage.name),
+        Error::Input(format!("nothing waits for approval{}", state.unwrap_or_default()))
+    })
+}
+
+fn removal_approval(manifest: &ManagedManifest, deliveries: &[Delivery]) -> Option<Request> {
+    let of_targets =
+        manifest.departures().and_then(|departures| Some((String::new(), departures.held.as_ref()?)));
+    let of_objects = (deliveries.iter()).filter_map(|delivery| {
+        Some((format!(" on target {}", delivery.spec.target_name), delivery.held_removal()?))
+    });
+    let (ids, lines): (Vec<_>, Vec<_>) = (of_targets.into_iter().chain(of_objects))
+        .map(|(place, held)| (held.id.as_str(), format!("approved a removal{place} that {}", held.message)))
+        .unzip();
+    (!ids.is_empty()).then(|| Request { annotation: APPROVE_REMOVAL_ANNOTATION, value: ids.join(","), lines })
+}
+
+fn stage_approval(rollout: &RolloutStatus) -> Option<Request> {
+    let stage = rollout.stages.iter().find(|stage| stage.state == StageState::AwaitingApproval)?;
+    Some(Request {
+        annotation: APPROVE_ANNOTATION,
+        value: rollout.history.last()?.request(&stage.name),
+        lines: vec![format!("approved revision {} for stage {}", rollout.revision, stage.name)],
     })
 }
 
@@ -88,8 +113,9 @@ pub fn undo(manifest: &ManagedManifest, to: Option<u32>) -> Result<Request, Erro
         Some(to) => to,
     };
     Ok(Request {
-        annotations: [(UNDO_ANNOTATION, newest.request(to))].into(),
-        description: format!("returning all targets to revision {to}, until the next edit"),
+        annotation: UNDO_ANNOTATION,
+        value: newest.request(to),
+        lines: vec![format!("returning all targets to revision {to}, until the next edit")],
     })
 }
 

@@ -66,6 +66,9 @@ pub fn on(reason: Reason) -> Option<&'static str> {
         Reason::RevisionMissing => {
             "Restore the Secrets in the operator's namespace, or roll out a new revision. Nothing was deleted."
         }
+        Reason::RemovalHeld => {
+            "Undo the change, or let the removal through with `whenready rollout approve NAME`."
+        }
         Reason::Suspended => "To resume, set spec.suspend to false.",
         Reason::Connected
         | Reason::Ready

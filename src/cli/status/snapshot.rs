@@ -15,7 +15,7 @@ use kube::{
 use serde::de::DeserializeOwned;
 
 use crate::{
-    api::{ClusterTarget, Delivery, ManagedManifest},
+    api::{ClusterTarget, Delivery, Key, Lifecycle, ManagedManifest},
     cli::Error,
 };
 
@@ -56,6 +56,13 @@ where
         Err(kube::Error::Api(status)) if status.code == 404 => Err(Error::NotInstalled),
         Err(error) => Err(Error::Api(format!("list {}", K::plural(&())), error.into())),
     }
+}
+
+pub async fn deliveries_of(client: &Client, manifest: &ManagedManifest) -> Result<Vec<Delivery>, Error> {
+    let key = Key::of(manifest);
+    let mut deliveries = list::<Delivery>(client, Some(&key.namespace)).await?;
+    deliveries.retain(|delivery| delivery.spec.manifest_name == key.name && !delivery.is_deleting());
+    Ok(deliveries)
 }
 
 pub struct ChangeWatcher(SelectAll<BoxStream<'static, ()>>);

@@ -2,11 +2,14 @@
 //!
 //! Each function gets the state of the whole manifest, and returns it while that is the best explanation.
 
-use kube::{Api, Client, ResourceExt, api::ListParams};
+use kube::{Client, ResourceExt};
 
 use crate::{
-    api::{Delivery, Lifecycle, ManagedManifest, Readiness, Reason, condition::some_of, rollout::StageState},
-    cli::{Error, status::overview::Node},
+    api::{Lifecycle, ManagedManifest, Readiness, Reason, condition::some_of, rollout::StageState},
+    cli::{
+        Error,
+        status::{overview::Node, snapshot::deliveries_of},
+    },
 };
 
 pub fn stage(manifest: &ManagedManifest, name: &str, whole: Node) -> Result<Node, Error> {
@@ -41,14 +44,9 @@ pub async fn target(
     whole: Node,
 ) -> Result<Node, Error> {
     let Some(newest) = newest_revision(manifest) else { return Ok(whole) };
-    let deliveries = Api::<Delivery>::default_namespaced(client.clone()).list(&ListParams::default()).await;
-    let deliveries = deliveries.map_err(|error| Error::Api("list deliveries".to_owned(), error.into()))?;
-    let is_it = |delivery: &Delivery| {
-        delivery.spec.manifest_name == manifest.name_any()
-            && delivery.spec.target_name == name
-            && !delivery.is_deleting()
-    };
-    let status = deliveries.into_iter().find(is_it).and_then(|delivery| delivery.status);
+    let mut deliveries = deliveries_of(client, manifest).await?.into_iter();
+    let status =
+        deliveries.find(|delivery| delivery.spec.target_name == name).and_then(|delivery| delivery.status);
     let Some(status) = status.filter(|status| status.revision.is_some()) else {
         return Ok(node(
             manifest,

@@ -276,6 +276,7 @@ impl DeliveryRecord {
             admitted_revision: self.admitted.as_ref().map(|admitted| admitted.name.clone()),
             admitted_values: values.filter(fits).cloned().unwrap_or_default(),
             not_ready: report.not_ready,
+            held_removal: report.held_removal,
             cluster_id: self.cluster_id.clone(),
             last_reconcile_request: self.reconcile_request.clone(),
             helm: self.release.clone(),

@@ -13,7 +13,7 @@ use super::{
 use crate::{
     api::{
         Blocker, Key, Lifecycle, ManagedManifest, RECONCILE_ANNOTATION, Reason, manifest::SourceVersion,
-        rollout::UNDO_ANNOTATION,
+        removal::APPROVE_REMOVAL_ANNOTATION, rollout::UNDO_ANNOTATION,
     },
     controller::{Context, Error, runtime::sources::SourceCache},
     object::Digest,
@@ -32,7 +32,7 @@ const DOWNLOAD_GRACE: Duration = Duration::from_secs(10);
 const CHANGES_AT_ONCE: u32 = 10;
 
 /// Deliveries read these, so a change of one is published.
-const FOLLOWED_ANNOTATIONS: [&str; 2] = [RECONCILE_ANNOTATION, UNDO_ANNOTATION];
+const FOLLOWED_ANNOTATIONS: [&str; 3] = [RECONCILE_ANNOTATION, UNDO_ANNOTATION, APPROVE_REMOVAL_ANNOTATION];
 
 /// Keeps one [`ResolvedManifest`] published. Dropping it withdraws that.
 pub struct Resolver {

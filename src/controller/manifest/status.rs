@@ -4,21 +4,28 @@ use k8s_openapi::jiff::Timestamp;
 use kube::ResourceExt;
 
 use super::{
-    Deliveries, Targets,
+    Deliveries, Targets, departures,
     resolved::{ResolvedManifest, Standing},
     rollout::Step,
     suspension,
 };
 use crate::{
     api::{
-        Blocker, ClusterTarget, Lifecycle, ManagedManifest, Readiness, Reason, condition::Rank,
+        Blocker, ClusterTarget, Lifecycle, ManagedManifest, Readiness, Reason,
+        condition::{Rank, counted},
         manifest::ManagedManifestStatus,
+        removal::{Departures, RemovalLimit},
     },
-    controller::runtime::store::StoredKind,
+    controller::{Context, runtime::store::StoredKind},
     plan::report::{self, Summary},
+    task::{Alarm, Waker},
 };
 
+#[derive(Clone, Copy)]
 pub struct Observed<'a> {
+    pub context: &'a Context,
+    pub waker: &'a Waker,
+    pub alarm: &'a Alarm,
     pub manifest: &'a ManagedManifest,
     pub resolved: &'a ResolvedManifest,
     pub targets: &'a Targets,
@@ -37,7 +44,8 @@ impl Observed<'_> {
         let summary = report::summarise(
             targets.map(|(name, target)| (name.as_str(), self.readiness_on(name, target.as_deref()))),
         );
-        let readiness = self.readiness(&summary);
+        let departures = departures::count(self);
+        let readiness = self.readiness(&summary, self.held_removal(departures.as_ref()));
         let last_rollout = || manifest.rollout().filter(|_| manifest.is_deleting()).cloned();
         ManagedManifestStatus {
             conditions: readiness.conditions(manifest.conditions(), manifest.generation(), Timestamp::now()),
@@ -47,10 +55,44 @@ impl Observed<'_> {
             targets: Some(summary.counts),
             not_ready: summary.not_ready,
             rollout: rollout.map(|step| step.status.clone()).or_else(last_rollout),
+            departures,
+            default_removal_limit: Some(self.context.settings.removal_limit)
+                .filter(|limit| *limit != RemovalLimit::default()),
         }
     }
 
-    fn readiness(&self, summary: &Summary) -> Readiness {
+    /// This also looks at the Deliveries that are leaving, which the summary does not count.
+    fn held_removal(&self, departures: Option<&Departures>) -> Option<Blocker> {
+        if let Some(held) = departures.and_then(|departures| departures.held.as_ref()) {
+            return Some(Blocker::new(Reason::RemovalHeld, &held.message));
+        }
+        let is_current = |name: &String| {
+            let resolved = self.rollout.map_or(self.resolved, |step| &step.assigned[name].resolved);
+            let delivery = self.deliveries[name].first()?;
+            let target = self.context.targets.peek(&delivery.target_key());
+            let has_left = !resolved.selects(name, target.as_deref());
+            delivery
+                .held_removal()
+                .filter(|_| has_left || resolved.readiness_of(delivery, target.as_deref()).is_some())
+        };
+        let holding = self
+            .deliveries
+            .iter()
+            .filter(|(_, siblings)| siblings.iter().any(|one| one.held_removal().is_some()));
+        let mut held = holding.filter_map(|(name, _)| Some((name, is_current(name)?)));
+        let (name, first) = held.next()?;
+        let message = match held.count() {
+            0 => format!("target {name}: {}", first.message),
+            more => format!(
+                "target {name}: {} (and deletions are held on {})",
+                first.message,
+                counted(more, "more target")
+            ),
+        };
+        Some(Blocker::new(Reason::RemovalHeld, message))
+    }
+
+    fn readiness(&self, summary: &Summary, held_removal: Option<Blocker>) -> Readiness {
         if self.manifest.is_deleting() {
             return summary.readiness.clone();
         }
@@ -60,7 +102,13 @@ impl Observed<'_> {
         if let Err(blocker) = &self.resolved.revision {
             return blocker.clone().into();
         }
-        let Some((step, blocker)) = self.rollout.and_then(|step| Some((step, step.blocker.clone()?))) else {
+        let rollout = self.rollout.and_then(|step| Some((step, step.blocker.clone()?)));
+        let has_failed = rollout.as_ref().is_some_and(|(_, blocker)| blocker.reason.is_fault())
+            || summary.readiness.ready.as_ref().is_err_and(|blocker| blocker.stalled);
+        if let Some(held) = held_removal.filter(|_| !has_failed) {
+            return Readiness { applied: summary.readiness.applied, ready: Err(held) };
+        }
+        let Some((step, blocker)) = rollout else {
             return summary.readiness.clone();
         };
         // A soak that no other target waits for goes on while the manifest is Ready. And once the rollout has

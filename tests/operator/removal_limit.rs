@@ -1,0 +1,151 @@
+//! `removalLimit` holds a change that would delete too much.
+
+use crate::{chart_support::*, rollout_support::*, support::*};
+
+fn maps(names: &str) -> Vec<Value> {
+    names.chars().map(|name| config_map(&name.to_string(), "1")).collect()
+}
+
+fn present(case: &Case) -> String {
+    case.away.list("ConfigMap").iter().map(|map| text(&map["metadata"]["name"])).collect()
+}
+
+fn approve(case: &Case, name: &str) -> String {
+    whenready(case, &format!("rollout approve {name}"), "").success()
+}
+
+const TYPO: &str = "targetSelector: {matchLabels: {teir: production}}";
+
+#[test]
+fn a_selector_typo_deletes_nothing_and_undoing_it_keeps_every_uid() {
+    for (limit, words) in [
+        ("{objects: 50%, targets: 1}", "would clean 3 targets, and removalLimit.targets is 1: p1, p2, s1"),
+        ("{objects: 50%}", "would delete 1 of 1 object"),
+    ] {
+        let spec = json!({}).with(format!("removalLimit: {limit}"));
+        let mut fleet = Fleet::with(&["p1", "p2", "s1"], "1", &spec);
+        let uids = fleet.uids();
+        fleet.edit("1", spec.clone().with(TYPO));
+        assert!(!holds(&fleet.expect("m", "RemovalHeld", words), "Stalled"));
+        fleet.case.operator.restart();
+        fleet.outlast_a_prune();
+        fleet.expect_state("RemovalHeld", words, "1 1 1");
+        fleet.edit("1", &spec);
+        assert!(fleet.expect("m", "Ready", "")["status"]["departures"].is_null());
+        assert_eq!(fleet.uids(), uids);
+
+        // Deleting the manifest is deliberate.
+        fleet.edit("1", spec.with(TYPO));
+        fleet.expect("m", "RemovalHeld", "");
+        fleet.remove("m");
+        assert_eq!(fleet.values(), "- - -");
+    }
+}
+
+#[test]
+fn relabelled_targets_count_together_and_an_approval_lets_only_those_through() {
+    let spec = json!({}).with(
+        "{removalLimit: {objects: 50%, targets: 1}, targetSelector: {matchLabels: {tier: production}}}",
+    );
+    let mut fleet = Fleet::with(&["p1", "p2", "p3", "p4", "p5"], "1", &spec);
+    fleet.relabel("p1", "none");
+    fleet.expect_values("- 1 1 1 1");
+    fleet.case.operator.restart();
+    ["p2", "p3"].iter().for_each(|name| fleet.relabel(name, "none"));
+    fleet.expect("m", "RemovalHeld", "would clean 2 targets that left together with 1 more");
+    fleet.relabel("p3", "production");
+    fleet.outlast_a_prune();
+    fleet.expect_state("RemovalHeld", "is 1: p2", "- 1 1 1 1");
+
+    assert!(approve(&fleet, "m").contains("approved a removal that would clean 1 target"));
+    fleet.expect_values("- - 1 1 1");
+    ["p3", "p4"].iter().for_each(|name| fleet.relabel(name, "none"));
+    fleet.outlast_a_prune();
+    fleet.expect_state("RemovalHeld", "p3, p4", "- - 1 1 1");
+}
+
+#[test]
+fn deletions_over_the_limit_are_held_while_additions_and_updates_go_on() {
+    let (mut case, limit) = (Case::new(), "removalLimit: {objects: 50%}");
+    case.deliver("m", &maps("abcdef"), limit);
+    case.deliver("m", &maps("abc"), limit);
+    case.deliver("m", &maps("abcd"), limit);
+    let uid = case.away.uid("ConfigMap/b");
+
+    // What the change adds does not make it look smaller.
+    case.declare("m", &[maps("wxyz"), vec![config_map("a", "2")]].concat(), limit);
+    let words =
+        format!("would delete 3 of 4 objects, and removalLimit.objects is 50%: ConfigMap {}/b", case.name);
+    case.expect("m", "RemovalHeld", &words);
+    case.operator.restart();
+    case.outlast_a_prune();
+    case.expect("m", "RemovalHeld", &words);
+    assert_eq!((present(&case), case.value("a")), ("abcdwxyz".to_owned(), "2".to_owned()));
+    case.deliver("m", &maps("abcdwxyz"), limit);
+    assert_eq!(case.away.uid("ConfigMap/b"), uid);
+
+    case.declare("m", &maps("abc"), limit);
+    case.expect("m", "RemovalHeld", "5 of 8");
+    assert!(approve(&case, "m").contains("approved a removal on target prod that would delete 5"));
+    until("the approval is stored", || {
+        require(case.delivery("m")["status"]["heldRemoval"].is_null(), "it is held")
+    });
+    case.operator.restart();
+    case.expect("m", "Ready", "");
+    case.declare("m", &[], limit);
+    case.outlast_a_prune();
+    case.expect("m", "RemovalHeld", "3 of 3");
+    assert_eq!(present(&case), "abc");
+}
+
+#[test]
+fn objects_that_would_stay_anyway_do_not_count() {
+    let (case, limit) = (Case::new(), "removalLimit: {objects: 1}");
+    case.away.apply(config_map("a", "1"));
+    let kept = annotated(config_map("k", ""), "deletion-policy", "Orphan");
+    case.deliver("m", &[maps("abcd"), vec![kept]].concat(), limit);
+    case.declare("m", &[], limit);
+    case.expect("m", "RemovalHeld", "would delete 3 of 5");
+    case.deliver("other", &maps("bc"), "");
+    case.expect("m", "Ready", "");
+    assert_eq!(present(&case), "abck");
+}
+
+#[test]
+fn the_operators_default_covers_chart_values_and_a_changed_target_ref() {
+    let case = Case::custom(&AWAY, |command, _| {
+        command.env("WHENREADY_REMOVAL_LIMIT_OBJECTS", "0").env("WHENREADY_REMOVAL_LIMIT_TARGETS", "0%");
+    })
+    .connected();
+    let optional = format!("{{{{ if .Values.on }}}}\n{}{{{{ end }}}}", config_map_template("optional", ""));
+    let hook = hook(config_map("hook", ""), "pre-delete", 0, "");
+    case.store_chart(
+        &web("1.0.0").file("templates/optional.yaml", optional).file("templates/hook.yaml", hook),
+    );
+    case.declare_chart("values: {'on': true}", "");
+    case.expect("web", "Ready", "");
+    case.declare_chart("", "");
+    case.expect("web", "RemovalHeld", "would delete 1 of 2 objects");
+    case.declare_chart("", "{targetRef: {name: typo}}");
+    case.expect("web", "RemovalHeld", "would clean 1 target");
+    case.outlast_a_prune();
+    assert_eq!(present(&case), "mainoptional");
+
+    case.declare_chart("", "removalLimit: {objects: 100%}");
+    case.expect("web", "Ready", "");
+    assert_eq!(present(&case), "main");
+}
+
+#[test]
+fn in_a_rollout_all_stages_count_and_a_held_removal_is_no_failure() {
+    let spec = stages("", "", "{timeout: 8s, onFailure: Rollback}").with("removalLimit: {targets: 1}");
+    let fleet = Fleet::with(&["p1", "s1"], "1", &spec);
+    fleet.edit("1", spec.with(TYPO));
+    fleet.expect("m", "RemovalHeld", "p1, s1");
+    fleet.outlast_a_prune();
+    fleet.outlast_a_prune();
+    fleet.expect_state("RemovalHeld", "", "1 1");
+    fleet.edit("1", stages("", "approval: Manual", "").with("removalLimit: {targets: 1}").with(TYPO));
+    approve(&fleet, "m");
+    fleet.expect_state("AwaitingApproval", "", "1 -");
+}
