@@ -9,6 +9,7 @@ mod chart;
 mod deliveries;
 mod inputs;
 mod print;
+mod safeguards;
 mod simulate;
 mod text;
 
@@ -56,6 +57,8 @@ pub async fn run(args: Args, cluster: &management::Connector) -> Result<ExitCode
     let Proposal { sections, dry_runs, peers } = Proposal::build(&inputs).await?;
     let mut changes = simulate::run(&dry_runs, &peers).await;
 
+    let safeguards = safeguards::notes(&inputs, &dry_runs, &changes);
+
     let mut printer = Printer::default();
     for (subject, outcome) in sections {
         match outcome {
@@ -69,5 +72,6 @@ pub async fn run(args: Args, cluster: &management::Connector) -> Result<ExitCode
             },
         }
     }
+    safeguards.iter().try_for_each(|(subject, note)| Printer::note(subject, note))?;
     printer.finish()
 }

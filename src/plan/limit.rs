@@ -1,6 +1,9 @@
 //! `removalLimit`: whether a change would delete too many objects on a target, or clean too many targets.
 
-use std::{collections::BTreeSet, time::Duration};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    time::Duration,
+};
 
 use k8s_openapi::{apimachinery::pkg::apis::meta::v1::MicroTime, jiff::Timestamp};
 
@@ -9,6 +12,7 @@ use crate::{
     api::{
         amount::Amount,
         condition::{counted, printable, some_of},
+        manifest::{DeletionPolicy, ManagedManifestSpec},
         removal::{Departures, HeldRemoval},
     },
     object::{Digest, ObjectId},
@@ -59,6 +63,27 @@ pub struct Fleet<'a> {
     pub leaving: BTreeSet<&'a str>,
     /// How many have objects, selected or not.
     pub with_objects: usize,
+}
+
+impl<'a> Fleet<'a> {
+    /// Each target that has a Delivery comes with its labels, unless its ClusterTarget is deleted, and with whether
+    /// it has objects. Deleting a ClusterTarget leaves them where they are, as `deletionPolicy: Orphan` does.
+    pub fn of<'l>(
+        spec: &ManagedManifestSpec,
+        targets: impl Iterator<Item = (&'a str, Option<&'l BTreeMap<String, String>>, bool)>,
+    ) -> Self {
+        let mut fleet = Self { selected: BTreeSet::new(), leaving: BTreeSet::new(), with_objects: 0 };
+        for (name, labels, has_objects) in targets {
+            fleet.with_objects += usize::from(has_objects);
+            if spec.selects(name, labels) {
+                fleet.selected.insert(name);
+            } else if has_objects && labels.is_some() && spec.deletion_policy != Some(DeletionPolicy::Orphan)
+            {
+                fleet.leaving.insert(name);
+            }
+        }
+        fleet
+    }
 }
 
 /// Counts the targets that leave, and decides whether they may be cleaned. `None` if there is nothing to remember.

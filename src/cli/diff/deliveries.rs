@@ -242,6 +242,8 @@ impl Builder<'_> {
         }
         let dry_run = DryRunDelivery {
             manager: Manager::new(&key.namespace, &key.name, &target.name_any()),
+            manifest: key,
+            target: target.name_any(),
             objects,
             revision: revision.clone(),
             policy,

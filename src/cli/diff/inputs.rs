@@ -85,6 +85,7 @@ impl<'a> ProposedState<'a> {
             let key = Key::of(&manifest);
             if let Some(live) = manifests.get(&key) {
                 keep_live_metadata(&mut manifest, live);
+                manifest.status.clone_from(&live.status);
             }
             manifests.insert(key.clone(), manifest);
             if seen.insert(key.clone()) {

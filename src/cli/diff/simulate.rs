@@ -31,6 +31,8 @@ use crate::{
 const MAX_ROUNDS: usize = 10;
 
 pub struct DryRunDelivery {
+    pub manifest: Key,
+    pub target: String,
     pub manager: Manager,
     pub session: Session,
     pub revision: Arc<Revision>,

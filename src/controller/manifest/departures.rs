@@ -5,8 +5,7 @@ use kube::ResourceExt;
 use super::status::Observed;
 use crate::{
     api::{
-        self, Lifecycle,
-        manifest::DeletionPolicy,
+        self, Key, Lifecycle,
         removal::{APPROVE_REMOVAL_ANNOTATION, Departures, RemovalLimit},
     },
     plan::limit::{self, Fleet},
@@ -17,24 +16,18 @@ pub fn count(observed: &Observed<'_>) -> Option<Departures> {
     let Observed { context, manifest, deliveries, alarm, .. } = *observed;
     let limit =
         RemovalLimit::effective(manifest.spec.removal_limit, context.settings.removal_limit).targets?;
-    if manifest.is_deleting() || manifest.spec.deletion_policy == Some(DeletionPolicy::Orphan) {
+    if manifest.is_deleting() {
         return None;
     }
     let goal = observed.rollout.map_or(&manifest.spec, |step| &step.goal.manifest.spec);
-    let mut fleet = Fleet { selected: [].into(), leaving: [].into(), with_objects: 0 };
-    for (name, siblings) in deliveries {
-        let Some(delivery) = siblings.first() else { continue };
+    let target = |name| context.targets.get(&Key::of(manifest).sibling(name), observed.waker);
+    let targets: Vec<_> =
+        deliveries.keys().map(|name| target(name).filter(|target| !target.is_deleting())).collect();
+    let targets = deliveries.iter().zip(&targets).map(|((name, siblings), target)| {
         let has_objects = siblings.iter().any(|delivery| delivery.has_objects());
-        fleet.with_objects += usize::from(has_objects);
-        // Deleting a ClusterTarget leaves its objects where they are.
-        let target = context.targets.get(&delivery.target_key(), observed.waker);
-        let Some(target) = target.filter(|target| !target.is_deleting()) else { continue };
-        if goal.selects(name, Some(target.labels())) {
-            fleet.selected.insert(name);
-        } else if has_objects {
-            fleet.leaving.insert(name);
-        }
-    }
+        (name.as_str(), target.as_deref().map(ResourceExt::labels), has_objects)
+    });
+    let fleet = Fleet::of(goal, targets);
     let approval = manifest.annotation(APPROVE_REMOVAL_ANNOTATION);
     let departures = limit::count_departures(manifest.departures(), limit, &fleet, approval, api::now())?;
     limit::expiry(&departures).into_iter().for_each(|time| alarm.set_for(time));
