@@ -17,6 +17,8 @@ manifests: {}
 wait:
   enabled: false
   timeout: 5m
+  # Wait only until this stage has passed. Every manifest must then have it in its rollout.
+  stage: ""
   # The operator's image, with its tag.
   image: ""
   imagePullSecrets: []

@@ -15,8 +15,9 @@ data:
     ---@type table<string, boolean>
     local faults = {
       ApplyFailed = true, ClusterMismatch = true, Conflict = true, CredentialsInvalid = true,
-      CredentialsNotAllowed = true, Drifted = true, Forbidden = true, InvalidManifest = true,
-      TLSFailed = true, Unauthorized = true, Unhealthy = true,
+      CredentialsNotAllowed = true, Drifted = true, FetchFailed = true, Forbidden = true, Halted = true,
+      HookFailed = true, InvalidManifest = true, RemovalHeld = true, RenderFailed = true,
+      RevisionMissing = true, RolledBack = true, TLSFailed = true, Unauthorized = true, Unhealthy = true,
     }
 
     local ready = conditions.Ready
@@ -24,7 +25,7 @@ data:
       return {status = "Progressing", message = "Waiting for the whenready operator"}
     elseif ready.status == "True" then
       return {status = "Healthy", message = ready.message}
-    elseif ready.reason == "Suspended" then
+    elseif ready.reason == "Suspended" or ready.reason == "AwaitingApproval" then
       return {status = "Suspended", message = ready.message}
     elseif faults[ready.reason] then
       return {status = "Degraded", message = ready.message}

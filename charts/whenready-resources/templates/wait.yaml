@@ -70,7 +70,8 @@ spec:
       containers:
         - name: wait
           image: {{ required "wait.image must name the operator's image" .Values.wait.image | quote }}
-          args: {{ concat (list "wait" "--timeout" .Values.wait.timeout) (keys .Values.manifests | sortAlpha) | toJson }}
+          {{- $stage := empty .Values.wait.stage | ternary list (list "--stage" .Values.wait.stage) }}
+          args: {{ concat (list "wait" "--timeout" .Values.wait.timeout) $stage (keys .Values.manifests | sortAlpha) | toJson }}
           terminationMessagePolicy: FallbackToLogsOnError
           resources:
             requests: {cpu: 10m, memory: 32Mi}

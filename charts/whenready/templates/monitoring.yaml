@@ -47,11 +47,23 @@ spec:
         - alert: WhenreadyFault
           expr: >-
             sum by (kind, reason) (whenready_resources{ {{- $own }},kind!="Delivery",
-            reason=~"CredentialsInvalid|CredentialsNotAllowed|TLSFailed|Unauthorized|ClusterMismatch|Unhealthy|Drifted|Conflict|Forbidden|ApplyFailed|InvalidManifest"}) > 0
+            reason=~"CredentialsInvalid|CredentialsNotAllowed|TLSFailed|Unauthorized|ClusterMismatch|Unhealthy|Drifted|Conflict|Forbidden|ApplyFailed|InvalidManifest|FetchFailed|RenderFailed|HookFailed|RevisionMissing"}) > 0
           for: 10m
           labels: {severity: warning}
           annotations:
             summary: Resources need attention. `whenready status -A` says which, and what to do.
+        - alert: WhenreadyRolloutHalted
+          expr: sum by (reason) (whenready_resources{ {{- $own }},kind="ManagedManifest",reason=~"Halted|RolledBack"}) > 0
+          for: 2m
+          labels: {severity: warning}
+          annotations:
+            summary: A rollout has halted or was rolled back. `whenready status -A` says which, and why.
+        - alert: WhenreadyRemovalHeld
+          expr: whenready_resources{ {{- $own }},kind="ManagedManifest",reason="RemovalHeld"} > 0
+          for: 2m
+          labels: {severity: warning}
+          annotations:
+            summary: A change would delete more than its removalLimit allows. Undo it, or approve it.
         - alert: WhenreadyWaitingLong
           expr: >-
             sum by (kind, reason) (whenready_resources{ {{- $own }},kind!="Delivery",

@@ -84,3 +84,24 @@ pub fn on(reason: Reason) -> Option<&'static str> {
         | Reason::RenderMissing => return None,
     })
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_fault_in_a_ready_condition_is_degraded_in_argo_cd_and_raises_an_alert() {
+        let read = |path| std::fs::read_to_string(format!("{}/{path}", env!("CARGO_MANIFEST_DIR"))).unwrap();
+        let (health, alerts) =
+            (read("examples/argocd/health.yaml"), read("charts/whenready/templates/monitoring.yaml"));
+        let all: Vec<Reason> =
+            serde_json::from_value(schemars::schema_for!(Reason).get("enum").cloned().unwrap()).unwrap();
+        // That one is a reason of the condition `Degraded`.
+        for reason in
+            all.into_iter().filter(|reason| on(*reason).is_some() && *reason != Reason::ResponseTooLarge)
+        {
+            assert_eq!(health.contains(&format!(" {reason} = true")), reason.is_fault(), "{reason}");
+            assert!(!reason.is_fault() || alerts.contains(&reason.to_string()), "{reason}");
+        }
+    }
+}

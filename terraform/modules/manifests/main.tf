@@ -40,6 +40,12 @@ variable "wait" {
   default     = false
 }
 
+variable "wait_stage" {
+  description = "With `wait`: block only until this stage of each manifest's rollout has passed, such as the last one before an approval."
+  type        = string
+  default     = null
+}
+
 variable "timeout" {
   description = "How many seconds to wait, for Ready and for a deletion. Keep it above `deletionTimeout`."
   type        = number
@@ -65,10 +71,10 @@ resource "helm_release" "manifests" {
         { annotations = merge(try(spec.annotations, {}), local.annotations) },
       )
     }
-    wait = {
+    wait = merge(var.wait_stage == null ? {} : { stage = var.wait_stage }, {
       enabled = var.wait
       timeout = "${var.timeout}s"
       image   = try(var.operator.image, var.target.operator.image, "")
-    }
+    })
   })]
 }
