@@ -8,7 +8,7 @@ use std::{
     time::Duration,
 };
 
-use crate::support::*;
+use crate::{rollout_support::*, support::*};
 
 const MANIFESTS: usize = 4;
 const NAMES: usize = 12;
@@ -68,10 +68,11 @@ impl Model {
         let (target, names) = &self.manifests[&manifest];
         let objects: Vec<_> =
             names.iter().map(|n| config_map(&format!("o{n}"), &self.values[*n].to_string())).collect();
+        let rollout = (manifest % 2 == 1).then(|| json!({"maxConcurrent": 1}));
         self.case.declare(
             &format!("m{manifest}"),
             &objects,
-            json!({"targetRef": {"name": TARGETS[*target]}, "deletionTimeout": "1h"}),
+            json!({"targetRef": {"name": TARGETS[*target]}, "deletionTimeout": "1h", "rollout": rollout}),
         );
     }
 
@@ -164,9 +165,13 @@ impl Model {
     }
 }
 
+fn kills() -> usize {
+    std::env::var("KILLS").map_or(2 * KILLS_PER_CHECK, |kills| kills.parse().unwrap())
+}
+
 #[test]
 fn after_random_changes_outages_and_kills_each_target_holds_exactly_what_the_manifests_say() {
-    let kills: usize = std::env::var("KILLS").map_or(2 * KILLS_PER_CHECK, |kills| kills.parse().unwrap());
+    let kills = kills();
     let (case, second) = (Case::new(), Proxy::new(&HOME.server, Mode::Open));
     case.home.apply(credentials("second", &second.url()));
     case.home.apply(target("second"));
@@ -204,4 +209,76 @@ fn after_random_changes_outages_and_kills_each_target_holds_exactly_what_the_man
         .clusters()
         .map(|cluster| [cluster.get("ConfigMap/bystander"), cluster.get("ConfigMap/lookalike")]);
     assert_eq!(now, bystanders);
+}
+
+/// Follows every change on the targets of a rollout. Their values are `slow0`, `slow1` and so on.
+#[derive(Default)]
+struct StageChecker {
+    /// Each target's value, and whether it has become Ready on that.
+    states: BTreeMap<String, (usize, bool)>,
+    ready_in_staging: BTreeSet<usize>,
+}
+
+impl StageChecker {
+    fn observe(&mut self, event: &Value) {
+        let (name, data) = (text(&event["object"]["metadata"]["name"]), &event["object"]["data"]);
+        assert_ne!(event["type"], "DELETED", "{name}");
+        let value: usize = text(&data["key"]).trim_start_matches("slow").parse().unwrap();
+        let is_ready = data["done"] == data["key"];
+        let last = self.states.insert(name.to_owned(), (value, is_ready));
+        assert!(last.is_none_or(|(last, _)| last <= value), "{name} went back to {value}");
+        if name.starts_with('s') {
+            self.ready_in_staging.extend(is_ready.then_some(value));
+            return;
+        }
+        assert!(self.ready_in_staging.contains(&value), "{name} got {value} before staging had passed");
+        let updating =
+            self.states.iter().filter(|(name, state)| name.starts_with('p') && **state == (value, false));
+        assert!(updating.count() <= 1, "more than maxConcurrent: {:?}", self.states);
+    }
+}
+
+#[test]
+fn through_random_edits_outages_and_kills_a_rollout_keeps_its_order_and_its_limit_and_finishes() {
+    const NAMES: [&str; 5] = ["p1", "p2", "p3", "s1", "s2"];
+    let (mut fleet, mut random) = (Fleet::of(Case::bare(), &NAMES), fastrand::Rng::with_seed(seed()));
+    let (events, mut checker) = (fleet.away.watch("ConfigMap"), StageChecker::default());
+    let spec = stages("soak: 200ms", "maxConcurrent: 1", "timeout: 1h");
+    let finish = |fleet: &Fleet, name: &str| {
+        if fleet.away.try_get(&format!("ConfigMap/{name}")).is_some() {
+            fleet.finish(name);
+        }
+    };
+    let mut newest = 0;
+    fleet.edit("slow0", &spec);
+    for kill in 1..=kills() {
+        for _ in 0..random.usize(2..10) {
+            let name = NAMES[random.usize(..NAMES.len())];
+            match random.u8(..24) {
+                0 => {
+                    newest += 1;
+                    fleet.edit(&format!("slow{newest}"), &spec);
+                }
+                1 => fleet.set_mode(name, Mode::Down),
+                2..=7 => fleet.set_mode(name, Mode::Open),
+                _ => finish(&fleet, name),
+            }
+            // This sleep waits for no condition. It picks how far the operator gets.
+            std::thread::sleep(Duration::from_millis(random.u64(..150)));
+        }
+        fleet.case.operator.restart();
+        if kill % KILLS_PER_CHECK == 0 || kill == kills() {
+            NAMES.iter().for_each(|name| fleet.set_mode(name, Mode::Open));
+            let wanted = vec![format!("slow{newest}"); NAMES.len()].join(" ");
+            until("the rollout finishes", || {
+                NAMES.iter().for_each(|name| finish(&fleet, name));
+                let manifest = fleet.home.get("ManagedManifest/m");
+                require(has_reason(&manifest, "Ready") && fleet.values() == wanted, &manifest["status"])
+            });
+            newest += 1;
+            fleet.edit(&format!("slow{newest}"), &spec);
+        }
+        events.try_iter().for_each(|(_, event)| checker.observe(&event));
+    }
+    assert_eq!(checker.states.len(), NAMES.len());
 }
