@@ -9,6 +9,7 @@ mod floor;
 mod isolation;
 mod latency;
 mod rig;
+mod rollout;
 mod scale;
 mod table;
 
@@ -18,7 +19,7 @@ type Part = fn(&Rig, &mut Table);
 
 fn main() {
     let only: Vec<_> = std::env::args().skip(1).filter(|argument| !argument.starts_with('-')).collect();
-    let parts: [(&str, Part); 12] = [
+    let parts: [(&str, Part); 14] = [
         ("latency", latency::run),
         ("bulk", bulk::run),
         ("memory", scale::memory),
@@ -29,6 +30,8 @@ fn main() {
         ("neighbours", isolation::bad_neighbours),
         ("chart", chart::one_target),
         ("chart-fleet", chart::many_targets),
+        ("stages", rollout::between_stages),
+        ("rollout", rollout::many_targets),
         ("failover", latency::failover),
         ("argocd", argo::run),
     ];

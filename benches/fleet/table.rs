@@ -27,6 +27,10 @@ pub enum Row {
     Chart,
     ChartAtRest,
     ChartFleet,
+    NextStage,
+    RolloutAtRest,
+    RolloutFleet,
+    NextStageInFleet,
     Killed,
     Stopped,
 }
@@ -61,6 +65,10 @@ impl Row {
             Self::Chart => "A chart of cert-manager's size, from credentials to applied",
             Self::ChartAtRest => "A drift repair and a restart with that chart",
             Self::ChartFleet => "That chart on 200 targets; the same with a generated password",
+            Self::NextStage => "Last target of a stage Ready, to the first apply of the next",
+            Self::RolloutAtRest => "Soaking for 15 s; waiting for approval for 15 s",
+            Self::RolloutFleet => "An edit of 20 objects on 500 targets in three stages, against no rollout",
+            Self::NextStageInFleet => "From one of those stages to the next",
             Self::Killed => "Leader killed, to work resumed",
             Self::Stopped => "Leader sent SIGTERM, to work resumed",
         }
