@@ -26,7 +26,11 @@ use crate::{RUNTIME, kubeconfig, require, until};
 
 /// API version, namespaced kinds, cluster-scoped kinds.
 const KINDS: [(&str, &str, &str); 13] = [
-    ("v1", "ConfigMap Secret Service ServiceAccount Event PersistentVolumeClaim Pod", "Namespace Node"),
+    (
+        "v1",
+        "ConfigMap ResourceQuota Secret Service ServiceAccount Event PersistentVolumeClaim Pod",
+        "Namespace Node",
+    ),
     ("apps/v1", "Deployment", ""),
     ("batch/v1", "Job", ""),
     ("storage.k8s.io/v1", "", "StorageClass"),

@@ -24,6 +24,7 @@ mod faults;
 mod files;
 mod fleet;
 mod gates;
+mod guide;
 mod health;
 mod install;
 mod isolation;

@@ -1,6 +1,6 @@
 //! The commands around a rollout, and what is refused.
 
-use crate::{rollout_support::*, support::*};
+use crate::{diff::diff, guide::follow_guide, rollout_support::*, support::*};
 
 #[test]
 fn mistakes_are_refused_by_the_api_server_and_by_validate_with_their_cause() {
@@ -71,4 +71,74 @@ fn wait_passes_for_a_stage_or_a_target_only_on_the_newest_revision() {
     fleet.finish("p1");
     whenready(&fleet, "wait m --target p1", "").success();
     assert!(!passes("--target=s1"));
+}
+
+#[test]
+fn diff_names_the_first_stage_and_a_removal_that_would_be_held() {
+    let spec = manual().with("removalLimit: {objects: 0, targets: 1}");
+    let fleet = Fleet::with(&["p1", "s1"], "1", &spec);
+    let check = |value, more: &str, code, words: &[&str]| {
+        diff(&fleet, &[fleet.manifest_with(value, spec.clone().with(more))], code, words)
+    };
+    assert_eq!(check("1", "", 0, &[]), "");
+    let output = check(
+        "2",
+        "",
+        1,
+        &["manifest m: stage staging gets this first, on s1; then production (after approval)"],
+    );
+    assert!(!output.contains("held"), "{output}");
+    check(
+        "1",
+        "manifests: []",
+        1,
+        &["target p1: the removal would be held until it is approved: it would delete 1 of 1"],
+    );
+    check(
+        "1",
+        "targetSelector: {matchLabels: {a: b}}",
+        1,
+        &["manifest m: the removal would be held", "2 targets"],
+    );
+    let output = check(
+        "1",
+        "targetSelector: {matchLabels: {tier: staging}}",
+        1,
+        &["stage production (after approval) gets this first"],
+    );
+    assert!(!output.contains("held"), "{output}");
+}
+
+#[test]
+fn helm_waits_for_a_rollout_and_fails_at_once_when_it_is_rolled_back() {
+    let fleet = Fleet::of(Case::bare(), &["p1", "s1"]);
+    let helm = |arguments: &str, value: &str| {
+        let spec = fleet.manifest_with(value, stages("", "", "onFailure: Rollback"))["spec"].take();
+        let mut command = HOME.server.tool("helm");
+        command.args(arguments.split(' ')).args([
+            "r",
+            "charts/whenready-resources",
+            "-n",
+            &fleet.name,
+            "--values",
+            "-",
+        ]);
+        run(&mut command, json!({"manifests": {"m": spec}}).to_string())
+    };
+    helm("install --wait", "1").success();
+    assert_eq!(fleet.values(), "1 1");
+    let output = helm("upgrade --wait --timeout 1h", "bad");
+    assert!(output.code == 1 && output.stderr.contains("Failed"), "{output:?}");
+    fleet.expect("m", "RolledBack", "");
+    let job = helm("template --set wait.enabled=true,wait.image=a,wait.stage=staging", "1").success();
+    assert!(job.contains(r#"["wait","--timeout","5m","--stage","staging","m"]"#), "{job}");
+}
+
+#[test]
+fn the_commands_of_the_guide_print_what_it_says() {
+    let case = Case::bare();
+    let kubeconfigs = [("staging-1", case.proxy.url()), ("production-1", HOME.server.url())];
+    follow_guide(&case, "docs/rollouts.md", &kubeconfigs);
+    let quota = HOME.server.api().within("team-a").get("ResourceQuota/memory");
+    assert_eq!(quota["spec"]["hard"]["requests.memory"], "64Gi");
 }
