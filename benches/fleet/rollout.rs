@@ -107,7 +107,8 @@ pub fn many_targets(rig: &Rig, table: &mut Table) {
             // Adding or removing the rollout is an edit of its own, which is not timed.
             let value = format!("{round}-{is_staged}");
             let last = rig.home.get("ManagedManifest/m")["spec"]["manifests"][0]["data"]["key"].take();
-            rig.until_ready(&fleet_manifest(20, last.as_str().unwrap(), is_staged));
+            rig.home.apply(fleet_manifest(20, last.as_str().unwrap(), is_staged));
+            rig.home.until("ManagedManifest/m", |manifest| has_reason(manifest, "Ready"));
             std::thread::sleep(Duration::from_secs(5));
             let deliveries = rig.home.watch("Delivery");
             let objects = clusters.map(|cluster| cluster.api().within("").watch("ConfigMap"));
