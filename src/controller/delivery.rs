@@ -166,7 +166,19 @@ impl Reconciler {
         let key = self.record.delivery().target_key();
         let target = self.context.targets.get(&key, &self.goal_changed);
         let is_selected = resolved.selects(&key.name, target.as_deref());
-        self.record.set_newest_revision(resolved, target.as_deref(), is_selected, &mut self.engine);
+        // Its own revision has dropped it, and the next one takes it back. Until then it gets neither's content.
+        let awaits_return = is_selected
+            && !resolved.is_selected_by_own_revision(&key.name, target.as_deref())
+            && !self.record.is_working_on(resolved);
+        self.record.set_newest_revision(
+            resolved,
+            target.as_deref(),
+            is_selected && !awaits_return,
+            &mut self.engine,
+        );
+        if awaits_return {
+            return Ok(Some(self.blocked(Blocker::new(Reason::RollingOut, "it waits for its turn"))));
+        }
         let Some(target) = target else {
             let blocker = self.without_target(resolved, is_selected);
             return Ok(Some(self.blocked(blocker)));

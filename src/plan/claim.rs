@@ -84,7 +84,7 @@ pub fn claim(
         DesiredState::Unreadable => peer.has_in_inventory,
         DesiredState::WholeRelease => true,
     };
-    let will_want = |peer: &Peer| peer.upcoming.as_ref().is_some_and(|revision| revision.template.names(id));
+    let will_want = |peer: &Peer| peer.upcoming.as_ref().is_some_and(|revision| revision.names(id));
     let wanted = known
         .into_iter()
         .find(|peer| wants(peer) || will_want(peer))

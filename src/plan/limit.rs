@@ -21,13 +21,13 @@ use crate::{
 /// Targets that leave within this time of each other count together.
 const WINDOW: Duration = Duration::from_mins(10);
 
-/// What a percentage of objects refers to. What the same change added does not count.
+/// What a percentage of objects refers to. What was added since the first of them was removed does not count.
 pub fn objects_before(inventory: &Inventory) -> usize {
     let counts = inventory.unapproved_removals().filter_map(|(_, entry)| match entry.counted? {
         Counted::Among(count) => Some(count),
         Counted::Approved => None,
     });
-    counts.max().unwrap_or_else(|| inventory.sent_count())
+    counts.min().unwrap_or_else(|| inventory.sent_count())
 }
 
 /// Why these deletions may not happen, if they may not.

@@ -113,6 +113,11 @@ fn are_too_many(stages: &[Stage<'_, '_>], inputs: &Inputs<'_>, is_counted: impl 
     states().filter(|(_, state)| is_counted(state)).count() > allowed
 }
 
+/// A stage in which every target has failed can never pass, however many failures are allowed.
+fn has_failed(stages: &[Stage<'_, '_>], inputs: &Inputs<'_>) -> bool {
+    are_too_many(stages, inputs, State::is_failed) || stages.iter().any(Stage::has_only_failures)
+}
+
 /// Why the rollout is halted, if it is.
 fn halt(
     status: &RolloutStatus,
@@ -123,7 +128,7 @@ fn halt(
     if !is_running(status) {
         return None;
     }
-    if are_too_many(stages, inputs, State::is_failed) {
+    if has_failed(stages, inputs) {
         let mut failures = stages.iter().flat_map(Stage::failures);
         let first = failures.next()?;
         return Some(match failures.count() {
@@ -148,7 +153,7 @@ fn halt(
 fn rollback_revision(status: &RolloutStatus, stages: &[Stage<'_, '_>], inputs: &Inputs<'_>) -> Option<u32> {
     let is_due = inputs.spec.on_failure == Some(FailurePolicy::Rollback)
         && is_running(status)
-        && are_too_many(stages, inputs, State::is_failed);
+        && has_failed(stages, inputs);
     status
         .stable_revision
         .filter(|stable| is_due && !history::is_same_content(status, *stable, status.revision))

@@ -115,6 +115,13 @@ impl Revision {
         object
     }
 
+    /// Whether it creates this object, as far as that is known without a target. A chart's objects are known once
+    /// it has been rendered for any target.
+    pub fn names(&self, id: &ObjectId) -> bool {
+        let is_it = |(known, _): &(ObjectId, Digest)| known == id || known.scoped(false) == *id;
+        self.template.names(id) || self.interned.lock().keys().any(is_it)
+    }
+
     /// Names this revision on a target that has these values, as a Delivery's status does.
     pub fn name_for(&self, values: &TargetValues) -> String {
         if values.is_empty() {

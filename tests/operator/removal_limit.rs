@@ -77,9 +77,11 @@ fn deletions_over_the_limit_are_held_while_additions_and_updates_go_on() {
     let words =
         format!("would delete 3 of 4 objects, and removalLimit.objects is 50%: ConfigMap {}/b", case.name);
     case.expect("m", "RemovalHeld", &words);
+    // Neither does a further removal, of one of the additions.
+    case.declare("m", &[maps("wxy"), vec![config_map("a", "2")]].concat(), limit);
     case.operator.restart();
     case.outlast_a_prune();
-    case.expect("m", "RemovalHeld", &words);
+    case.expect("m", "RemovalHeld", "would delete 4 of 4 objects");
     assert_eq!((present(&case), case.value("a")), ("abcdwxyz".to_owned(), "2".to_owned()));
     case.deliver("m", &maps("abcdwxyz"), limit);
     assert_eq!(case.away.uid("ConfigMap/b"), uid);

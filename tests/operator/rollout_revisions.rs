@@ -196,3 +196,37 @@ fn a_missing_or_damaged_revision_is_named_and_deletes_nothing() {
         assert_eq!(fleet.uids(), uids);
     }
 }
+
+#[test]
+fn an_object_that_moves_into_a_chart_stays_on_a_target_that_waits_for_that_revision() {
+    let fleet = Fleet::with(&["p1", "s1"], "1", &manual());
+    fleet.deliver("old", &[config_map("main", "default")], "targetRef: {name: p1}");
+    let uid = fleet.away.uid("ConfigMap/main");
+    fleet.store_chart(&web("1.0.0"));
+    fleet.edit("1", manual().with("helm: {chartFrom: {configMapRef: {name: chart}}}"));
+    fleet.expect("m", "AwaitingApproval", "");
+    // Staging shares the cluster, and must not be what keeps the object.
+    fleet.home.delete("ClusterTarget/s1");
+    fleet.home.until_gone("ClusterTarget/s1");
+    fleet.declare("old", &[], "targetRef: {name: p1}");
+    fleet.outlast_a_prune();
+    fleet.outlast_a_prune();
+    assert_eq!(fleet.away.uid("ConfigMap/main"), uid);
+}
+
+#[test]
+fn a_revision_that_cannot_be_stored_goes_nowhere_and_no_stage_counts_as_passed() {
+    let mut fleet = Fleet::with(&["p1", "s1"], "1", &manual());
+    let gateway = Gateway::new(&HOME.server);
+    gateway.inject(|verb, path| {
+        let refusal = http::Response::builder().status(500).body(String::new()).ok();
+        refusal.filter(|_| verb == "PATCH" && path.contains("/secrets/whenready-rollout-"))
+    });
+    fleet.case.operator.kill();
+    fleet.case.operator = operator_behind(&gateway, &fleet.name);
+    fleet.edit("2", manual());
+    fleet.expect_state("RevisionMissing", "needs to store", "1 1");
+    fleet.expect_refusal("wait m --stage staging --timeout 0s", "RevisionMissing");
+    gateway.inject(|_, _| None);
+    fleet.expect_state("AwaitingApproval", "revision 2", "1 2");
+}

@@ -232,7 +232,7 @@ fn relabelling_a_target_never_takes_it_back_or_deletes_its_objects() {
 
 #[test]
 fn a_selector_edit_cleans_stage_by_stage_and_deleting_the_manifest_is_not_staged() {
-    let fleet = Fleet::with(&["p1", "p2", "s1", "s2"], "1", &manual());
+    let mut fleet = Fleet::with(&["p1", "p2", "s1", "s2"], "1", &manual());
     for name in ["p2", "s2"] {
         fleet.home.patch(&format!("ClusterTarget/{name}"), "metadata: {labels: {keep: 'yes'}}");
     }
@@ -241,6 +241,8 @@ fn a_selector_edit_cleans_stage_by_stage_and_deleting_the_manifest_is_not_staged
     };
     fleet.edit("1", narrow("soak: 1h"));
     fleet.expect_state("RollingOut", "soaks", "1 1 - 1");
+    // Switching off a cluster that has been cleaned is no failure.
+    fleet.set_reachable("s1", false);
     fleet.outlast_a_prune();
     fleet.edit("1", narrow(""));
     fleet.expect_state("AwaitingApproval", "", "1 1 - 1");
@@ -285,4 +287,18 @@ fn an_object_that_moves_to_a_manifest_with_a_rollout_stays_until_that_gets_its_t
     fleet.rollout("approve m");
     fleet.expect("m", "Ready", "");
     assert_eq!(fleet.away.uid("ConfigMap/p1-moved"), uid);
+}
+
+#[test]
+fn a_target_that_a_mistyped_selector_has_cleaned_gets_no_content_before_its_turn_when_that_is_fixed() {
+    let spec = stages("", "soak: 1h", "");
+    let fleet = Fleet::with(&["p1", "s1"], "1", &spec);
+    fleet.edit("slow", spec.clone().with("targetSelector: {matchLabels: {teir: any}}"));
+    fleet.expect_state("RollingOut", "stage production: it soaks", "- -");
+    fleet.edit("slow", &spec);
+    fleet.expect_values("- slow");
+    fleet.outlast_a_prune();
+    assert_eq!(fleet.values(), "- slow");
+    fleet.finish("s1");
+    fleet.expect_values("slow slow");
 }

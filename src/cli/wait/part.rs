@@ -26,6 +26,10 @@ pub fn stage(manifest: &ManagedManifest, name: &str, whole: Node) -> Result<Node
     let Some(rollout) = manifest.rollout().filter(|_| newest_revision(manifest).is_some()) else {
         return Ok(whole);
     };
+    // The newest revision could not be stored, so the stages are still about the one before.
+    if whole.reason == Reason::RevisionMissing.to_string() {
+        return Ok(whole);
+    }
     let Some(stage) = rollout.stages.iter().find(|stage| stage.name == name) else { return Ok(whole) };
     let is_ready = stage.passed_revision == Some(rollout.revision) && stage.ready == stage.total;
     let reason = match stage.state {

@@ -159,6 +159,9 @@ fn desired_state(context: &Context, delivery: &Delivery, waker: &Waker) -> Desir
             .map_or(DesiredState::Nothing, |_| DesiredState::Unknown);
     };
     let target = context.targets.get(&delivery.target_key(), waker);
+    if resolved.upcoming().is_some_and(|upcoming| upcoming.is_downloading) {
+        return DesiredState::Unknown;
+    }
     if !resolved.wants(&delivery.spec.target_name, target.as_deref()) {
         return DesiredState::Nothing;
     }

@@ -114,7 +114,7 @@ impl DeliveryRecord {
         engine: &mut Engine,
     ) {
         self.revision = is_selected.then(|| resolved.revision_name(target));
-        let keeps_assignment = self.follow_assignment(resolved);
+        self.follow_assignment(resolved);
         if !self.followed.ptr_eq(&Arc::downgrade(resolved)) {
             self.followed = Arc::downgrade(resolved);
             // A rollout may skip the revision that asks to keep an object on this target.
@@ -125,11 +125,11 @@ impl DeliveryRecord {
         let Ok(revision) = &resolved.revision else { return };
         self.has_gates = revision.has_gates();
         // Within one revision of a rollout, the target's own values and immediate sources apply at once.
-        let stored = self.delivery.status.as_ref();
-        if let Some(target) = target.filter(|_| keeps_assignment && is_selected && !self.is_admitted())
-            && stored.is_some_and(|status| {
-                status.revision.is_some() && status.revision == status.admitted_revision
-            })
+        let was_admitted = self.delivery.status.as_ref().is_some_and(|status| {
+            status.revision == status.admitted_revision && status.cluster_id == self.cluster_id
+        });
+        if let Some(target) = target.filter(|_| is_selected && was_admitted && !self.is_admitted())
+            && self.is_working_on(resolved)
         {
             self.admit(revision, target);
         }
@@ -142,15 +142,19 @@ impl DeliveryRecord {
         }
     }
 
-    /// Returns whether the stored status is about the same content of a rollout already.
-    fn follow_assignment(&mut self, resolved: &ResolvedManifest) -> bool {
-        let Some(assignment) = &resolved.assignment else {
-            self.assigned = None;
-            return false;
-        };
-        let Some((number, id)) = &assignment.record else { return false };
-        self.assigned = Some((*number, id.clone()));
-        self.delivery.taken_revision().is_some_and(|taken| taken.id == *id)
+    /// A target that waits for its first revision, or is on an unknown one, keeps what its status says.
+    fn follow_assignment(&mut self, resolved: &ResolvedManifest) {
+        self.assigned = resolved
+            .assignment
+            .as_ref()
+            .and_then(|assignment| assignment.record.clone().or(self.assigned.take()));
+    }
+
+    /// Whether the stored status says that the content of this revision of a rollout is wanted on the target.
+    pub fn is_working_on(&self, resolved: &ResolvedManifest) -> bool {
+        let assigned = resolved.assignment.as_ref().and_then(|assignment| assignment.record.as_ref());
+        assigned.zip(self.delivery.taken_revision()).is_some_and(|((_, id), taken)| taken.id == *id)
+            && self.delivery.status.as_ref().is_some_and(|status| status.revision.is_some())
     }
 
     fn is_assignment_stored(&self) -> bool {

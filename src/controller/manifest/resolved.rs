@@ -81,8 +81,12 @@ impl ResolvedManifest {
     /// `target` is `None` if there is no ClusterTarget of that name. A target that waits for its turn keeps its
     /// objects if either revision selects it, so that selector and labels can change together.
     pub fn selects(&self, name: &str, target: Option<&ClusterTarget>) -> bool {
-        self.manifest.spec.selects(name, target.map(ResourceExt::labels))
+        self.is_selected_by_own_revision(name, target)
             || self.upcoming().is_some_and(|upcoming| upcoming.selects(name, target))
+    }
+
+    pub fn is_selected_by_own_revision(&self, name: &str, target: Option<&ClusterTarget>) -> bool {
+        self.manifest.spec.selects(name, target.map(ResourceExt::labels))
     }
 
     /// Whether its objects should be on the target, rather than leave it.

@@ -11,6 +11,12 @@ pub fn begin(status: &mut RolloutStatus, id: String, chart_version: Option<Strin
     if status.history.last().is_some_and(|newest| newest.id == id) {
         return;
     }
+    // A revision that failed in a stage after it had passed there must not go to that stage's other targets.
+    if status.outcome() == Some(Outcome::Halted) {
+        for stage in status.stages.iter_mut().filter(|stage| stage.failed > 0) {
+            stage.passed_revision = stage.passed_revision.min(status.stable_revision);
+        }
+    }
     if status.outcome() == Some(Outcome::RollingOut) {
         set_outcome(status, Outcome::Superseded);
     }

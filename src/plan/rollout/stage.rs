@@ -146,10 +146,14 @@ impl<'i, 'a> Stage<'i, 'a> {
         let Inputs { spec, now, .. } = self.inputs;
         let limit = self.spec().and_then(|stage| stage.max_concurrent).or(spec.max_concurrent);
         let limit = limit.map_or(usize::MAX, |limit| limit.of(self.members.len()).max(1));
+        // One that is on its way to a revision that nobody wants any more takes no place, or it would hold up the fix.
         let is_updating = |member: &&Member<'_>| {
-            let state = || member.target.state(revision, true, spec.timeout(), *now);
-            member.revision == Some(revision)
-                && (member.target.revision != member.revision || matches!(state(), State::Updating(_)))
+            let Some(own) = member.revision.filter(|own| *own == self.goal || Some(*own) == self.passed)
+            else {
+                return false;
+            };
+            member.target.revision != member.revision
+                || matches!(member.target.state(own, true, spec.timeout(), *now), State::Updating(_))
         };
         let mut places = limit.saturating_sub(self.members.iter().filter(is_updating).count());
         let is_waiting = |index: &usize| {
@@ -243,6 +247,13 @@ impl<'a> Stage<'_, 'a> {
 
     pub fn has_passed(&self) -> bool {
         self.passed == Some(self.goal)
+    }
+
+    pub fn has_only_failures(&self) -> bool {
+        let failed = self.count(State::is_failed);
+        !self.has_passed()
+            && failed > 0
+            && failed + self.count(|state| *state == State::Skipped) == self.members.len()
     }
 
     pub fn has_lost_its_failed_targets(&self) -> bool {

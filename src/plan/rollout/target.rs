@@ -17,6 +17,8 @@ pub struct Target<'a> {
     pub access: Access,
     /// `None` until its Delivery has reported on that revision with the target's present values.
     pub progress: Option<Progress>,
+    /// That revision drops it, and it has no objects left.
+    pub is_cleaned: bool,
     /// False while that report is from before the operator started, and may no longer be true.
     pub is_checked: bool,
 }
@@ -69,6 +71,7 @@ impl Target<'_> {
     /// `has_passed` tells whether its stage has passed the revision, and so has ended its soak.
     pub(super) fn state(&self, revision: u32, has_passed: bool, timeout: Duration, now: Timestamp) -> State {
         match (&self.access, self.revision == Some(revision)) {
+            (_, true) if self.is_cleaned => return State::Ready,
             (Access::Suspended, _) | (Access::Unreachable(_), false) => return State::Skipped,
             (Access::Unreachable(cause), true) => {
                 return State::Failed(format!("it stopped answering: {cause}"));

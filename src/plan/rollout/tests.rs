@@ -119,6 +119,7 @@ impl Fleet {
                 revision: cluster.revision,
                 access: cluster.access.clone(),
                 progress: cluster.progress.clone(),
+                is_cleaned: false,
                 is_checked: cluster.is_checked,
             })
             .collect();
@@ -224,6 +225,31 @@ fn a_tolerated_failure_frees_its_place() {
 }
 
 #[test]
+fn a_stage_in_which_every_target_fails_halts_although_more_failures_are_allowed() {
+    let mut spec = two_stages(json!({}), json!({}));
+    spec["maxFailures"] = json!(5);
+    let mut fleet = Fleet::new(spec, &["a1", "a2", "b1"]);
+    fleet.edit("bad");
+    fleet.report("a1", Some(Reason::ApplyFailed));
+    assert_eq!(fleet.state(), "RollingOut 221");
+    fleet.report("a2", Some(Reason::ApplyFailed));
+    assert_eq!(fleet.state(), "Halted 221");
+}
+
+#[test]
+fn catching_up_and_the_next_revision_share_the_places_of_a_stage() {
+    let mut fleet = Fleet::new(json!({"maxConcurrent": 1}), &["a1", "a2", "a3"]);
+    ["a2", "a3"].iter().for_each(|name| fleet.cut_off(name));
+    fleet.edit("second");
+    fleet.report("a1", None);
+    fleet.edit("third");
+    for name in ["a2", "a3"] {
+        fleet.change(name, |cluster| cluster.access = Access::Connected);
+    }
+    assert_eq!(fleet.state(), "RollingOut 311");
+}
+
+#[test]
 fn a_fix_goes_first_to_the_target_that_is_broken() {
     let mut fleet = Fleet::new(json!({"maxConcurrent": 1}), &["a1", "a2", "a3"]);
     fleet.edit("bad");
@@ -294,6 +320,9 @@ fn a_new_target_gets_only_what_its_stage_has_really_passed() {
     fleet.report("a1", Some(Reason::Unhealthy));
     fleet.join("a3");
     assert_eq!(fleet.state(), "Halted 22111");
+    fleet.edit("fix");
+    fleet.change("a3", |cluster| cluster.access = Access::Connected);
+    assert_eq!(fleet.status.stages[0].passed_revision, Some(1));
 }
 
 #[test]

@@ -67,8 +67,11 @@ impl Observer<'_> {
             || delivery.is_some_and(|delivery| {
                 self.context.checked.get(&Key::of(&**delivery), self.waker).is_some()
             });
+        let is_cleaned = delivery.zip(resolved).is_some_and(|(delivery, resolved)| {
+            revision.is_some() && !delivery.has_objects() && !resolved.selects(name, target)
+        });
         let labels = target.map(ResourceExt::labels);
-        Target { name, labels, revision, access: self.access(target), progress, is_checked }
+        Target { name, labels, revision, access: self.access(target), progress, is_cleaned, is_checked }
     }
 
     fn access(&self, target: Option<&ClusterTarget>) -> Access {
