@@ -25,6 +25,7 @@ pub struct Patches {
 }
 
 #[derive(Clone)]
+#[expect(clippy::struct_excessive_bools, reason = "they are independent facts")]
 struct Patch {
     target: Arc<PatchTarget>,
     /// `{"patch": …}`, so that a merge patch is not taken for an object when its placeholders are filled.
@@ -32,6 +33,7 @@ struct Patch {
     place: Location,
     has_placeholders: bool,
     uses_secret: bool,
+    adds_structure: bool,
     has_matched: bool,
 }
 
@@ -54,6 +56,7 @@ impl Patches {
             list.push(Patch {
                 target: Arc::new(patch.target.clone()),
                 has_placeholders: !substitute::placeholders(&wrapped).is_empty(),
+                adds_structure: substitute::adds_structure(&wrapped),
                 wrapped: Arc::new(wrapped),
                 place,
                 uses_secret: false,
@@ -105,6 +108,11 @@ impl Patches {
             if patch.uses_secret && identity(object) != before {
                 let message =
                     "a patch with a value from a Secret cannot change an object's type, name or namespace";
+                return Err(Problem::invalid(&patch.place, message));
+            }
+            if patch.adds_structure && identity(object) != before {
+                let message =
+                    "a patch that uses yaml or split cannot change an object's type, name or namespace";
                 return Err(Problem::invalid(&patch.place, message));
             }
         }

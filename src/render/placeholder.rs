@@ -25,8 +25,21 @@ pub enum Filter {
     Base64,
     Int,
     Bool,
+    Yaml,
+    Split(String),
     /// An unknown filter is most likely a typo, so it is an error rather than plain text.
     Unknown,
+}
+
+impl Filter {
+    /// Whether it gives something else than text, and so must come last in a placeholder that is a whole value.
+    pub fn changes_type(&self) -> bool {
+        matches!(self, Self::Int | Self::Bool) || self.adds_structure()
+    }
+
+    pub fn adds_structure(&self) -> bool {
+        matches!(self, Self::Yaml | Self::Split(_))
+    }
 }
 
 impl fmt::Display for Subject<'_> {
@@ -120,11 +133,15 @@ fn filter(text: &str) -> Option<(Filter, &str)> {
     let literal = if rest.starts_with('"') { literals.next().and_then(Result::ok) } else { None };
     Some(match (name, literal) {
         ("default", Some(value)) => (Filter::Default(value), skip_spaces(&rest[literals.byte_offset()..])),
+        ("split", Some(separator)) if !separator.is_empty() => {
+            (Filter::Split(separator), skip_spaces(&rest[literals.byte_offset()..]))
+        }
         (_, Some(_)) => (Filter::Unknown, skip_spaces(&rest[literals.byte_offset()..])),
-        ("default", None) => (Filter::Unknown, word(rest).map_or(rest, |(_, after)| after)),
+        ("default" | "split", None) => (Filter::Unknown, word(rest).map_or(rest, |(_, after)| after)),
         ("base64", None) => (Filter::Base64, rest),
         ("int", None) => (Filter::Int, rest),
         ("bool", None) => (Filter::Bool, rest),
+        ("yaml", None) => (Filter::Yaml, rest),
         (_, None) => (Filter::Unknown, rest),
     })
 }

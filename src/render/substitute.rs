@@ -1,4 +1,4 @@
-//! Filling in placeholders. It works on parsed strings, so a value can change neither structure nor type.
+//! Filling in placeholders. It works on parsed strings, so only a filter can change structure or type.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -7,13 +7,17 @@ use kube::ResourceExt;
 use serde_json::{Map, Value};
 
 use super::{
-    Location, MAX_OBJECT_BYTES, Problem, Sources,
+    Location, MAX_OBJECT_BYTES, Problem, Sources, TOO_DEEP,
     placeholder::{self, Filter, Piece, Subject, split},
     source::SourceData,
+    text,
 };
-use crate::api::{
-    Blocker, ClusterTarget, Reason,
-    manifest::{ManagedManifestSpec, SourceKind},
+use crate::{
+    api::{
+        Blocker, ClusterTarget, Reason,
+        manifest::{ManagedManifestSpec, SourceKind},
+    },
+    object::live::items,
 };
 
 /// The labels and variables of one ClusterTarget that a template refers to. Each is stored under the
@@ -73,10 +77,16 @@ pub enum Error {
     Unset(String),
     #[error("{0} is not {1}")]
     Mismatch(String, &'static str),
-    #[error("{0} has an unknown filter; there are default \"x\" (in double quotes), base64, int and bool")]
+    #[error(
+        "{0} has an unknown filter; there are default \"x\" and split \",\" (with double quotes), base64, int, bool and yaml"
+    )]
     UnknownFilter(String),
-    #[error("int and bool must come last, and {0} must then be the whole of a value")]
+    #[error("int, bool, yaml and split must come last, and {0} must then be the whole of a value")]
     NotWhole(String),
+    #[error("{0} cannot use int, bool, yaml or split in a key, or in an object's type, name or namespace")]
+    TypedName(String),
+    #[error("{0} is not valid YAML: {1}")]
+    NotYaml(String, String),
     #[error(
         "{0} comes from a Secret, so it cannot be part of a key, or of an object's type, name or namespace"
     )]
@@ -145,6 +155,17 @@ pub fn fill(object: Value, variables: &Variables<'_>) -> Result<(Value, bool), E
     Ok((substituter.value(object)?, substituter.used_secret))
 }
 
+/// Whether one of its placeholders can give a list or a map.
+pub fn adds_structure(object: &Value) -> bool {
+    candidates(object).into_iter().flat_map(split).any(
+        |piece| matches!(piece, Piece::Placeholder(_, filters) if filters.iter().any(Filter::adds_structure)),
+    )
+}
+
+fn has_keys(value: &Value) -> bool {
+    value.as_object().is_some_and(|map| !map.is_empty()) || items(value).iter().any(has_keys)
+}
+
 struct Substituter<'a> {
     variables: &'a Variables<'a>,
     used_secret: bool,
@@ -180,11 +201,16 @@ impl Substituter<'_> {
         for piece in &pieces {
             match piece {
                 Piece::Text(text) => filled += text,
-                Piece::Placeholder(subject, filters) => match self.placeholder(*subject, filters, is_name)? {
-                    Value::String(text) => filled += &text,
-                    typed if pieces.len() == 1 && !is_name => return Ok(typed),
-                    _ => return Err(Error::NotWhole(subject.to_string())),
-                },
+                Piece::Placeholder(subject, filters) if filters.last().is_some_and(Filter::changes_type) => {
+                    return match (is_name, pieces.len()) {
+                        (false, 1) => self.placeholder(*subject, filters, false),
+                        (false, _) => Err(Error::NotWhole(subject.to_string())),
+                        (true, _) => Err(Error::TypedName(subject.to_string())),
+                    };
+                }
+                Piece::Placeholder(subject, filters) => {
+                    filled += self.placeholder(*subject, filters, is_name)?.as_str().unwrap_or_default();
+                }
             }
         }
         Ok(filled.into())
@@ -209,7 +235,7 @@ impl Substituter<'_> {
         self.used_secret |= is_secret;
         for (index, filter) in filters.iter().enumerate() {
             match (filter, &bytes) {
-                (Filter::Int | Filter::Bool, _) if index + 1 < filters.len() => {
+                _ if filter.changes_type() && index + 1 < filters.len() => {
                     return Err(Error::NotWhole(name()));
                 }
                 (Filter::Default(text), None) => bytes = Some(text.clone().into_bytes()),
@@ -234,8 +260,29 @@ impl Substituter<'_> {
                 .parse::<bool>()
                 .map(Value::from)
                 .map_err(|_| Error::Mismatch(name(), "true or false")),
+            Some(Filter::Split(separator)) => {
+                Ok(text.split(separator).map(str::trim).filter(|item| !item.is_empty()).collect())
+            }
+            Some(Filter::Yaml) => match self.parse_yaml(&text, &name())? {
+                value if is_secret && has_keys(&value) => Err(Error::SecretInName(name())),
+                value => Ok(value),
+            },
             _ => Ok(text.into()),
         }
+    }
+
+    /// An empty text is refused, because it is more often a mistake than a wish for a null.
+    fn parse_yaml(&mut self, text: &str, name: &str) -> Result<Value, Error> {
+        let invalid = |cause: String| Error::NotYaml(name.to_owned(), cause);
+        let documents: Result<Vec<_>, _> = text::documents(text, self.bytes_left).take(2).collect();
+        let documents = documents.map_err(|error| invalid(format!("line {}: {error}", error.line)))?;
+        let [document] = &documents[..] else {
+            return Err(invalid(
+                "it must hold exactly one value; write [] or {} for an empty one".to_owned(),
+            ));
+        };
+        self.bytes_left = self.bytes_left.saturating_sub(document.json.len().saturating_sub(text.len()));
+        serde_json::from_str(&document.json).map_err(|_| invalid(TOO_DEEP.to_owned()))
     }
 
     /// The value, and whether it is a Secret's.
@@ -266,8 +313,10 @@ mod tests {
     fn filled(object: Value, value: &str) -> Result<(Value, bool), Error> {
         let inline =
             BTreeMap::from([("a".to_owned(), "overridden".to_owned()), ("n".to_owned(), "004".to_owned())]);
-        let (plain, secret) =
-            (SourceData::of(&[("a", value)]), SourceData::of(&[("s", &b"\xff"[..]), ("t", b"hunter2")]));
+        let (plain, secret) = (
+            SourceData::of(&[("a", value)]),
+            SourceData::of(&[("s", &b"\xff"[..]), ("t", b"hunter2"), ("m", b"[{hunter2: 1}]")]),
+        );
         let layers = vec![Layer::Inline(&inline), Layer::ConfigMap(&plain), Layer::Secret(&secret)];
         let target_values = &TargetValues::from([("target.labels.n".to_owned(), "004".to_owned())]);
         fill(object, &Variables { target_name: "prod", target_values, layers })
@@ -288,6 +337,32 @@ mod tests {
     }
 
     #[test]
+    fn lists_and_maps_come_out_the_same_however_they_are_typed() {
+        let value_of = |filter: &str, text| {
+            filled(json!([format!("<< var.a | {filter} >>")]), text).map(|filled| filled.0[0].clone())
+        };
+        let cidrs = Ok(json!(["10.0.0.0/8", "fd00::/8"]));
+        for text in [
+            "[10.0.0.0/8, 'fd00::/8']",
+            "\u{feff}---\r\n- 10.0.0.0/8 # a\r\n- fd00::/8\r\n",
+            r#"["10.0.0.0/8","fd00::/8"]"#,
+        ] {
+            assert_eq!(value_of("yaml", text), cidrs, "{text}");
+        }
+        assert_eq!(value_of(r#"split ",""#, " 10.0.0.0/8,\u{a0}fd00::/8,\r\n"), cidrs);
+        assert_eq!(value_of(r#"split ",""#, ""), Ok(json!([])));
+        assert_eq!(
+            value_of("yaml", "a: {b: '<< var.n >>', c: 1}"),
+            Ok(json!({"a": {"b": "<< var.n >>", "c": 1}}))
+        );
+        for (text, words) in
+            [("", "exactly one"), ("a\n---\nb", "exactly one"), ("a\nb: [", "var.a is not valid YAML: line")]
+        {
+            assert!(value_of("yaml", text).unwrap_err().to_string().contains(words), "{text}");
+        }
+    }
+
+    #[test]
     fn each_mistake_is_named_without_the_value() {
         for (object, expected) in [
             (json!(["<< var.none | base64 >>"]), "var.none is not set"),
@@ -295,6 +370,11 @@ mod tests {
             (json!(["<< var.s >>"]), "var.s is not text"),
             (json!(["<< var.n | int >>0"]), "must then be the whole"),
             (json!(["<< var.n | int | base64 >>"]), "must come last"),
+            (json!(["a<< var.n | yaml >>"]), "must then be the whole"),
+            (json!({"metadata": {"name": "<< var.n | yaml >>"}}), "name or namespace"),
+            (json!({"kind": r#"<< var.n | split "," >>"#}), "name or namespace"),
+            (json!(["<< var.m | yaml >>"]), "var.m comes from a Secret"),
+            (json!(["<< var.n | split , >>"]), "unknown filter"),
             (json!(["<< var.n | b64enc >>"]), "unknown filter"),
             (json!(["<< var.n | default x >>"]), "unknown filter"),
             (json!({"metadata": {"name": "<< var.t | base64 >>"}}), "var.t comes from a Secret"),

@@ -113,3 +113,30 @@ fn a_manifest_may_write_the_config_map_that_it_reads_only_if_that_comes_to_rest(
     assert_eq!(case.value("settings"), "a");
     case.deliver("m", &[object("v1", "ConfigMap", "settings").with("data: {copy: '<< var.key >>'}")], &spec);
 }
+
+#[test]
+fn a_list_or_a_map_arrives_as_one_and_cannot_change_what_the_object_is() {
+    let case = Case::new();
+    let policy = object("networking.k8s.io/v1", "NetworkPolicy", "a")
+        .with(json!({"spec": {"podSelector": "<< var.pods | yaml >>", "policyTypes": r#"<< var.types | split "," >>"#}}));
+    case.declare("m", &[policy], "variables: {types: 'Ingress, Egress'}");
+    case.expect("m", "WaitingForVariable", "var.pods");
+    let set =
+        |value: &str| case.home.patch("ClusterTarget/prod", json!({"spec": {"variables": {"pods": value}}}));
+    set("matchLabels: {app: web}");
+    let spec = case.away.until_exists("NetworkPolicy/a")["spec"].take();
+    assert_eq!(
+        spec,
+        json!({"podSelector": {"matchLabels": {"app": "web"}}, "policyTypes": ["Ingress", "Egress"]})
+    );
+    set("matchLabels: {app: [");
+    case.expect("m", "InvalidManifest", "var.pods is not valid YAML");
+
+    set("{name: other}");
+    let metadata = json!({"metadata": "<< var.pods | yaml >>"});
+    case.declare("m", &[config_map("b", "").with(&metadata)], "");
+    case.expect("m", "InvalidManifest", "metadata.name");
+    case.declare("m", &[config_map("b", "")], json!({"patches": [{"target": {}, "patch": metadata}]}));
+    case.expect("m", "InvalidManifest", "cannot change an object's type, name or namespace");
+    assert!(case.away.list("ConfigMap").is_empty() && case.away.list("NetworkPolicy").len() == 1);
+}
