@@ -12,7 +12,7 @@ pub mod stage;
 
 use std::fmt;
 
-pub use desired::{Content, Desired};
+pub use desired::{Content, Desired, Mode};
 pub use digest::{Digest, DigestKey};
 pub use live::{Live, Origin};
 pub use manager::Manager;
@@ -24,6 +24,8 @@ pub const MANAGED_LABEL: &str = "whenready.dev/managed";
 pub const DELETION_POLICY_ANNOTATION: &str = "whenready.dev/deletion-policy";
 const RESOURCE_POLICY_ANNOTATION: &str = "helm.sh/resource-policy";
 pub const SUBSTITUTE_ANNOTATION: &str = "whenready.dev/substitute";
+/// Its value is a [`Mode`].
+pub const MODE_ANNOTATION: &str = "whenready.dev/mode";
 pub const RECREATE_ANNOTATION: &str = "whenready.dev/recreate";
 
 /// Whether the object is annotated `helm.sh/resource-policy: keep`, in any spelling that Helm accepts.

@@ -8,7 +8,7 @@ use super::{Applier, ChangeKind, OverwrittenField, retry::Failure, session::Obje
 use crate::{
     api::{Reason, condition::some_of, manifest::ConflictPolicy},
     cluster::{self, Cause, Guard, Warnings, plain_path},
-    object::{Desired, Live, Manager, Observed, Origin},
+    object::{Desired, Live, Manager, Mode, Observed, Origin},
     plan::{
         apply::{self, ApplyPolicy, Assumption, Remedy},
         claim::{self, Rival},
@@ -39,6 +39,8 @@ pub enum ApplyError {
     Gone,
     /// The same, because this apply deleted it.
     DeletedToRecreate,
+    /// An object that is only to be created exists, or one that is only to be patched does not.
+    WrongMode(Option<Live>),
 }
 
 impl From<cluster::Error> for ApplyError {
@@ -209,7 +211,13 @@ impl Apply<'_> {
         if self.entry.uid.as_deref().is_some_and(|uid| live.as_ref().is_none_or(|live| live.uid() != uid)) {
             return Err(ApplyError::Gone);
         }
-        let Some(live) = live else { return Ok(Assumption::NotFound) };
+        let live = match (self.object.mode, live) {
+            (Mode::Patch, live @ None) | (Mode::CreateOnly, live @ Some(_)) => {
+                return Err(ApplyError::WrongMode(live));
+            }
+            (_, None) => return Ok(Assumption::NotFound),
+            (_, Some(live)) => live,
+        };
         if live.is_deleting() {
             return Err(blocked(Reason::Progressing, "waits for its deletion to finish", RetryPolicy::Fast));
         }

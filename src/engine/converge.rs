@@ -24,7 +24,7 @@ use super::{
 };
 use crate::{
     api::{Blocker, Reason},
-    object::{Desired, Digest, ObjectId, Stage},
+    object::{Desired, Digest, Mode, ObjectId, Stage},
     plan::{
         action,
         apply::ApplyPolicy,
@@ -122,8 +122,9 @@ impl Converger {
             self.retries.start_round();
         }
         let retrier = self.retries.retrier(&self.session, &self.applier.waker, alarm);
+        let gone = self.kinds.gone_count();
         let watched = self.kinds.watch(&self.session, retrier).await;
-        if !is_new_goal && watched == self.watched {
+        if !is_new_goal && watched == self.watched && gone == self.kinds.gone_count() {
             return Ok(());
         }
         self.watched = watched;
@@ -277,7 +278,7 @@ impl Converger {
         }
     }
 
-    fn queue_checks(&mut self, changes: &mut ChangeSet, inventory: &Inventory) {
+    fn queue_checks(&mut self, changes: &mut ChangeSet, inventory: &mut Inventory) {
         self.round += 1;
         for id in self.tracker.take_due(Instant::now()) {
             // An object that has a job is checked again when that finishes, because its waker has fired.
@@ -288,8 +289,14 @@ impl Converger {
             };
             if let Err(blocker) = &self.watched[&object.desired.gvk()] {
                 object.waker.reset();
-                let blocker = blocker.clone();
-                self.block(&id, blocker, inventory, changes);
+                if object.desired.mode == Mode::Absent && self.kinds.is_gone(&object.desired.gvk()) {
+                    let mut entry = inventory.get(&id).cloned().unwrap_or_default();
+                    entry.note_absent(object.desired.digest);
+                    inventory.record(&id, entry);
+                    self.tracker.set_status(&id, Ok(()), true);
+                } else {
+                    self.block(&id, blocker.clone(), inventory, changes);
+                }
                 continue;
             }
             object.activity = Activity::CheckQueued;

@@ -8,8 +8,8 @@ use super::{
 };
 use crate::{
     api::Blocker,
-    cluster::{ServedKind, Watch},
-    object::Gvk,
+    cluster::{KindState, ServedKind, Watch},
+    object::{Gvk, Mode},
     render::Objects,
 };
 
@@ -18,6 +18,11 @@ use crate::{
 pub struct KindResolver(HashMap<Gvk, Retry>);
 
 impl KindResolver {
+    /// Whether [`Self::resolve`] would repeat its last answer.
+    fn is_waiting(&self, gvk: &Gvk, retrier: Retrier<'_>) -> bool {
+        self.0.get(gvk).is_some_and(|retry| retrier.pending(retry).is_some())
+    }
+
     pub async fn resolve(
         &mut self,
         gvk: &Gvk,
@@ -67,26 +72,45 @@ pub struct ManifestKinds {
     /// Each with its namespace, if all objects of the kind are in one.
     used: HashMap<Gvk, Option<String>>,
     resolver: KindResolver,
+    /// The kinds of objects that should be absent, each with whether the cluster is known not to have it at all.
+    gone: HashMap<Gvk, bool>,
 }
 
 impl ManifestKinds {
+    pub fn gone_count(&self) -> usize {
+        self.gone.values().filter(|is_gone| **is_gone).count()
+    }
+
+    pub fn is_gone(&self, gvk: &Gvk) -> bool {
+        self.gone.get(gvk) == Some(&true)
+    }
+
     pub fn of(objects: &Objects) -> Self {
         let mut used = HashMap::new();
         for object in objects.iter() {
             let namespace = used.entry(object.gvk()).or_insert_with(|| Some(object.id.namespace.clone()));
             namespace.take_if(|namespace| *namespace != object.id.namespace);
         }
-        Self { used, resolver: KindResolver::default() }
+        let absent = objects.iter().filter(|object| object.mode == Mode::Absent);
+        Self {
+            used,
+            resolver: KindResolver::default(),
+            gone: absent.map(|object| (object.gvk(), false)).collect(),
+        }
     }
 
     pub async fn watch(&mut self, session: &Session, retrier: Retrier<'_>) -> WatchedKinds {
         let mut kinds = WatchedKinds::new();
         for (gvk, namespace) in &self.used {
+            let is_asked = !self.resolver.is_waiting(gvk, retrier);
             let kind = self.resolver.resolve(gvk, session, retrier).await.map(|served| {
                 let (watch, failed) =
                     session.watch_managed(&served, namespace.as_deref().filter(|_| served.namespaced));
                 WatchedKind { served, watch, _failed_watch: failed }
             });
+            if let Some(is_gone) = self.gone.get_mut(gvk).filter(|_| is_asked) {
+                *is_gone = kind.is_err() && matches!(session.locate(gvk).await, Ok(KindState::Gone));
+            }
             kinds.insert(gvk.clone(), kind);
         }
         kinds

@@ -1,9 +1,12 @@
 //! The two jobs on one wanted object: check what it needs, and apply it.
 
+mod modes;
+
 use std::{sync::Arc, time::Duration};
 
 use tokio::time::Instant;
 
+use self::modes::ModeState;
 use super::{
     Applier, Change, ChangeKind, ChangeSet, Session,
     apply::{Apply, ApplyError},
@@ -15,7 +18,7 @@ use super::{
 use crate::{
     api::{Blocker, Reason, manifest::DriftPolicy},
     cluster::{self, Cached, Warnings},
-    object::{Desired, Live, ObjectId, Observed, Origin, live::is_later},
+    object::{Desired, Live, Mode, ObjectId, Observed, Origin, live::is_later},
     plan::{
         action::{self, Action, Presence},
         apply::ApplyPolicy,
@@ -51,6 +54,7 @@ pub struct ObjectState {
     /// A status that needed the whole object, with the resource version that it is for.
     inspection: Option<Box<(String, ObjectStatus)>>,
     cancelled_apply: Option<Box<CancelledApply>>,
+    mode: Option<Box<ModeState>>,
 }
 
 /// The server's last response about the object, kept until the watch has caught up with it.
@@ -139,6 +143,7 @@ impl ObjectJob {
         if let Some(blocker) = self.state.retry.as_ref().and_then(|retry| self.retrier().pending(retry)) {
             return JobResult::Settled(Err(blocker));
         }
+        self.watch_by_name();
         let last = self.state.retry.take().map(|retry| *retry);
         let attempt = self.retrier().begin(last);
         match self.decide(resync).await {
@@ -147,7 +152,7 @@ impl ObjectJob {
                 JobResult::Settled(status)
             }
             Ok(Decision::Apply(observed, purpose)) => {
-                self.entry.sent = true;
+                self.entry.sent |= self.object.mode != Mode::Absent;
                 JobResult::NeedsApply(Box::new(PendingApply { attempt, observed, purpose }))
             }
             Err(error) => self.fail(attempt, self.failure(&error)),
@@ -156,6 +161,10 @@ impl ObjectJob {
 
     pub async fn apply(&mut self, pending: PendingApply) -> JobResult {
         let PendingApply { attempt, observed, purpose } = pending;
+        self.watch_by_name();
+        if self.object.mode == Mode::Absent {
+            return Box::pin(self.delete(attempt)).await;
+        }
         let watch_reported = self.subscribe();
         let warnings = Warnings::default();
         let apply = Apply {
@@ -195,6 +204,12 @@ impl ObjectJob {
                 Failure::new(Reason::Progressing, "not found", RetryPolicy::Normal)
             }
             Err(ApplyError::Gone) => self.forget_object(),
+            // The watch was behind. The next check goes by what the server has just said.
+            Err(ApplyError::WrongMode(live)) => {
+                self.remember(live.map(|live| self.observe(&live)), watch_reported);
+                self.waker.wake();
+                return JobResult::Settled(Err(Blocker::new(Reason::Progressing, "applying")));
+            }
             Err(ApplyError::DeletedToRecreate) => {
                 self.report(ChangeKind::DeletedToRecreate);
                 self.forget_object()
@@ -205,6 +220,9 @@ impl ObjectJob {
 
     async fn decide(&mut self, resync: bool) -> Result<Decision, cluster::Error> {
         let found = self.latest_observation().await?;
+        if let Some(decision) = self.decide_by_mode(found.as_ref()).await? {
+            return Ok(decision);
+        }
         let recorded =
             found.as_ref().filter(|found| self.entry.uid.as_ref().is_none_or(|uid| *uid == found.uid));
         let deleted = self.entry.uid.as_ref().and_then(|uid| self.kind.watch.deleted_job(uid));
@@ -247,7 +265,7 @@ impl ObjectJob {
 
     /// The latest that is known of whatever has the object's name.
     async fn latest_observation(&mut self) -> Result<Option<Observed>, cluster::Error> {
-        if self.entry.uid.is_some() {
+        if self.entry.uid.is_some() || self.object.mode != Mode::Apply {
             self.kind.watch.synced().await;
         }
         let cached = self.kind.watch.get(&self.id.namespace, &self.id.name, &self.waker);
@@ -266,8 +284,8 @@ impl ObjectJob {
         if let Cached::Present(observed) = cached {
             return Ok(Some(observed));
         }
-        // A first apply finds out by itself, in the same request.
-        if self.entry.uid.is_none() {
+        // A first apply finds out by itself, in the same request. The other modes have a watch that can tell.
+        if self.entry.uid.is_none() && (self.object.mode == Mode::Apply || matches!(cached, Cached::Absent)) {
             return Ok(None);
         }
         // The watch cannot tell a deleted object from one that has lost its label.

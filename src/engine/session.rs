@@ -56,6 +56,10 @@ impl Session {
             && std::mem::discriminant(&self.mode) == std::mem::discriminant(&other.mode)
     }
 
+    pub(super) fn is_dry_run(&self) -> bool {
+        self.overlay().is_some()
+    }
+
     fn overlay(&self) -> Option<&Arc<DryRun>> {
         if let Mode::DryRun(overlay) = &self.mode { Some(overlay) } else { None }
     }

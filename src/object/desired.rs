@@ -13,6 +13,7 @@ pub struct Desired {
     /// With the namespace that the object has if its kind turns out to be namespaced.
     pub id: ObjectId,
     pub version: String,
+    pub mode: Mode,
     /// The object without its namespace.
     pub content: Content,
     /// The length of the content as JSON.
@@ -25,7 +26,7 @@ pub struct Desired {
     pub sensitive: bool,
     /// JSON Pointers to fields that are left to others after creation.
     pub ignored: Vec<String>,
-    /// Annotated `whenready.dev/deletion-policy: Orphan` or `helm.sh/resource-policy: keep`.
+    /// Annotated `whenready.dev/deletion-policy: Orphan` or `helm.sh/resource-policy: keep`, or only patched.
     pub orphan: bool,
     /// False if it is only to be created, so that `TakeOver` leaves an existing one with its owners.
     pub may_be_taken_over: bool,
@@ -35,6 +36,36 @@ pub struct Desired {
     pub expires: bool,
     /// For a webhook configuration or an APIService: the namespaces of its Services.
     pub backends: Vec<String>,
+}
+
+/// What a manifest wants of an object.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Mode {
+    /// It exists and has this content.
+    #[default]
+    Apply,
+    /// It has these fields whenever somebody else makes it exist.
+    Patch,
+    /// It exists, with whatever content.
+    CreateOnly,
+    Absent,
+}
+
+impl Mode {
+    pub fn from_annotation(value: &Value) -> Option<Self> {
+        match value.as_str() {
+            None => Some(Self::Apply),
+            Some("Patch") => Some(Self::Patch),
+            Some("CreateOnly") => Some(Self::CreateOnly),
+            Some("Absent") => Some(Self::Absent),
+            Some(_) => None,
+        }
+    }
+
+    /// Whether the manifest creates the object if it is missing, and so keeps others from pruning it.
+    pub fn creates(self) -> bool {
+        matches!(self, Self::Apply | Self::CreateOnly)
+    }
 }
 
 #[derive(Clone)]

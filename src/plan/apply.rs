@@ -8,7 +8,7 @@ use serde_json::Value;
 use super::{ignore, inventory::Entry};
 use crate::{
     api::manifest::{AdoptionPolicy, ConflictPolicy, DriftPolicy, ManagedManifestSpec},
-    object::{Desired, Live, Manager, Observed, Origin},
+    object::{Desired, Live, Manager, Mode, Observed, Origin},
 };
 
 /// The settings of a manifest that decide how its objects are applied.
@@ -105,10 +105,11 @@ impl Assumption {
         observed: Option<&Observed>,
         policy: ApplyPolicy,
     ) -> Option<Self> {
-        let Some(observed) = observed else { return Some(Self::New) };
+        let Some(observed) = observed else { return object.mode.creates().then_some(Self::New) };
         let origin = observed.origin.or(entry.origin)?;
         let needs_content = !object.ignored.is_empty() || policy.takes_over(origin) || observed.deleting;
-        (!needs_content).then(|| Self::Watched { uid: observed.uid.clone(), origin })
+        (!needs_content && object.mode != Mode::CreateOnly)
+            .then(|| Self::Watched { uid: observed.uid.clone(), origin })
     }
 
     pub fn live(&self) -> Option<&Live> {

@@ -7,7 +7,7 @@ use serde_json::Value;
 use super::ignore;
 use crate::{
     api::{Key, manifest::AdoptionPolicy},
-    object::{Desired, Live, Manager, ObjectId, fields},
+    object::{Desired, Live, Manager, Mode, ObjectId, fields},
     render::{Objects, Revision},
 };
 
@@ -35,6 +35,8 @@ pub struct Peer {
     pub upcoming: Option<Arc<Revision>>,
     /// Its inventory lists the object, so it will remove the object in its turn.
     pub has_in_inventory: bool,
+    /// What its inventory says that it does with the object.
+    pub mode: Mode,
     /// Its inventory does not rule out that it has put a Secret's value into the object.
     pub may_be_sensitive: bool,
 }
@@ -62,15 +64,40 @@ pub enum Claim {
 
 /// `managers` are the other whenready field managers of the live object. The live object has the last
 /// word on who holds it, so of two manifests that let go at once, the second sees that it is the last.
+/// A manifest that only patches the object does not keep it from being pruned.
 pub fn claim(
     id: &ObjectId,
     managers: impl IntoIterator<Item = ManagerState>,
     peers: impl IntoIterator<Item = Peer>,
 ) -> Claim {
+    claim_by(Mode::creates, id, managers, peers)
+}
+
+/// The interest of other manifests in an object that this one wants to be absent. A patch counts here.
+pub fn claim_against_absence(
+    id: &ObjectId,
+    managers: impl IntoIterator<Item = ManagerState>,
+    peers: impl IntoIterator<Item = Peer>,
+) -> Claim {
+    let counts = |mode| mode != Mode::Absent;
+    // The peers are asked first, because their answer has a name.
+    match claim_by(counts, id, [], peers) {
+        Claim::None => claim_by(counts, id, managers, []),
+        claim => claim,
+    }
+}
+
+fn claim_by(
+    counts: impl Fn(Mode) -> bool,
+    id: &ObjectId,
+    managers: impl IntoIterator<Item = ManagerState>,
+    peers: impl IntoIterator<Item = Peer>,
+) -> Claim {
+    let has = |peer: &Peer| peer.has_in_inventory && counts(peer.mode);
     let holds = |manager| match manager {
         ManagerState::UnservedNamespace => true,
         ManagerState::Gone => false,
-        ManagerState::Active(peer) => peer.has_in_inventory,
+        ManagerState::Active(peer) => has(&peer),
     };
     if managers.into_iter().any(holds) {
         return Claim::Held;
@@ -79,9 +106,9 @@ pub fn claim(
         peers.into_iter().partition(|peer| matches!(peer.desired, DesiredState::Unknown));
     let wants = |peer: &Peer| match &peer.desired {
         DesiredState::Nothing | DesiredState::Unknown => false,
-        DesiredState::Objects(objects) => objects.get(id).is_some(),
-        DesiredState::Unsubstituted(revision) => peer.has_in_inventory || revision.template.names(id),
-        DesiredState::Unreadable => peer.has_in_inventory,
+        DesiredState::Objects(objects) => objects.get(id).is_some_and(|object| counts(object.mode)),
+        DesiredState::Unsubstituted(revision) => has(peer) || revision.template.names(id),
+        DesiredState::Unreadable => has(peer),
         DesiredState::WholeRelease => true,
     };
     let will_want = |peer: &Peer| peer.upcoming.as_ref().is_some_and(|revision| revision.names(id));
@@ -152,7 +179,7 @@ pub fn rival(
         | DesiredState::WholeRelease
         | DesiredState::Unknown => true,
         DesiredState::Objects(objects) => {
-            let theirs = objects.get(id)?;
+            let theirs = objects.get(id).filter(|theirs| matches!(theirs.mode, Mode::Apply | Mode::Patch))?;
             let mut their_content = theirs.content();
             let ignored: Vec<_> =
                 theirs.ignored.iter().flat_map(|path| ignore::expand(path, &their_content)).collect();
@@ -187,7 +214,14 @@ mod tests {
     }
 
     fn peer(desired: DesiredState, has_in_inventory: bool) -> Peer {
-        Peer { may_be_sensitive: false, manifest: other(), desired, upcoming: None, has_in_inventory }
+        Peer {
+            may_be_sensitive: false,
+            manifest: other(),
+            desired,
+            upcoming: None,
+            mode: Mode::Apply,
+            has_in_inventory,
+        }
     }
 
     #[test]

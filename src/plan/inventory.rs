@@ -11,7 +11,7 @@ use std::collections::{BTreeMap, HashSet};
 
 use percent_encoding::{AsciiSet, CONTROLS, percent_decode_str, utf8_percent_encode};
 
-use crate::object::{Desired, Digest, JobOutcome, ObjectId, Origin};
+use crate::object::{Desired, Digest, JobOutcome, Mode, ObjectId, Origin};
 
 /// What fits into a Delivery beside the rest of its status.
 const MAX_BYTES: usize = 1_350_000;
@@ -22,6 +22,7 @@ const ESCAPED: &AsciiSet = &CONTROLS.add(b' ').add(b'%');
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Entry {
     pub version: String,
+    pub mode: Mode,
     /// An apply may have reached the target. Otherwise the entry can be dropped unseen.
     pub sent: bool,
     /// The object that our last apply went to.
@@ -61,6 +62,12 @@ impl Entry {
     /// The object that we applied is gone. Whatever has its name now is not known to be ours.
     pub fn forget_object(&mut self) {
         (self.uid, self.origin, self.digest, self.fingerprint, self.outcome) = Default::default();
+    }
+
+    /// It should be absent, and is.
+    pub fn note_absent(&mut self, digest: Digest) {
+        self.forget_object();
+        (self.sent, self.digest, self.edit) = (false, Some(digest), None);
     }
 
     pub fn is_removed(&self) -> bool {
@@ -130,8 +137,13 @@ impl Inventory {
     /// because that may have changed meanwhile. Returns whether the entry changed.
     pub fn record(&mut self, id: &ObjectId, learned: Entry) -> bool {
         let Some(entry) = self.entries.get_mut(id) else { return false };
-        let learned =
-            Entry { orphan: entry.orphan, sensitive: entry.sensitive, counted: entry.counted, ..learned };
+        let learned = Entry {
+            orphan: entry.orphan,
+            sensitive: entry.sensitive,
+            counted: entry.counted,
+            mode: entry.mode,
+            ..learned
+        };
         let has_changed = *entry != learned;
         if has_changed {
             *entry = learned;
@@ -225,6 +237,7 @@ impl Inventory {
             }
             entry.counted = None;
             entry.version.clone_from(&object.version);
+            entry.mode = object.mode;
             entry.orphan = object.orphan;
             entry.sensitive |= object.sensitive;
             listed.insert(id);
@@ -321,6 +334,12 @@ fn line(id: &ObjectId, entry: &Entry) -> String {
     let words = [
         Some(identity(id)),
         Some(entry.version.clone()),
+        match entry.mode {
+            Mode::Apply => None,
+            Mode::Patch => Some("patch".to_owned()),
+            Mode::CreateOnly => Some("create-only".to_owned()),
+            Mode::Absent => Some("absent".to_owned()),
+        },
         entry.sent.then(|| "sent".to_owned()),
         entry.origin.map(|origin| origin.as_str().to_owned()),
         entry.uid.as_ref().map(|uid| format!("uid={}", utf8_percent_encode(uid, ESCAPED))),
@@ -356,6 +375,9 @@ fn parse_line(line: &str) -> Option<(ObjectId, Entry)> {
     let mut entry = Entry { version, ..Entry::default() };
     for word in words {
         match word.split_once('=').unwrap_or((word, "")) {
+            ("patch", _) => entry.mode = Mode::Patch,
+            ("create-only", _) => entry.mode = Mode::CreateOnly,
+            ("absent", _) => entry.mode = Mode::Absent,
             ("sent", _) => entry.sent = true,
             ("created" | "adopted", _) => entry.origin = Origin::parse(word),
             ("uid", uid) => entry.uid = Some(unescape(uid)?.into_owned()),
@@ -426,7 +448,9 @@ mod tests {
             "/Namespace//a v1 sent adopted uid=u1 digest=00000000000000ff fields=0123456789abcdef orphan",
             "batch/Job/ns/a v1 sent created uid=u2 removed=2 sensitive complete",
             "batch/Job/ns/b v1 sent removed=2 of=40",
-            "batch/Job/ns/c v1 sent removed=2 approved",
+            "batch/Job/ns/c v1 create-only sent removed=2 approved",
+            "batch/Job/ns/d v1 absent",
+            "batch/Job/ns/e v1 patch sent orphan",
             "rbac.authorization.k8s.io/Role/ns/system:a%20b v1 changed=3",
             "something from a later version",
         ]

@@ -11,7 +11,7 @@ use crate::{
         manifest::{DeletionPolicy, ManagedManifestSpec},
     },
     object::{
-        DELETION_POLICY_ANNOTATION, Live, Manager, ObjectId, Origin, Stage, has_keep_policy,
+        DELETION_POLICY_ANNOTATION, Live, Manager, Mode, ObjectId, Origin, Stage, has_keep_policy,
         live::{Owner, items},
     },
 };
@@ -27,6 +27,7 @@ pub enum KeepReason {
     OrphanAnnotation,
     HelmAnnotation,
     Adopted,
+    Patched,
     HoldsData,
     HeldByAnother,
     WantedByAnother,
@@ -39,6 +40,7 @@ impl fmt::Display for KeepReason {
             Self::OrphanPolicy => "spec.deletionPolicy is Orphan",
             Self::OrphanAnnotation => "it is annotated whenready.dev/deletion-policy: Orphan",
             Self::HelmAnnotation => "it is annotated helm.sh/resource-policy: keep",
+            Self::Patched => "it was only patched",
             Self::Adopted => "it existed before",
             Self::HoldsData => {
                 "its kind holds data, and it is not annotated whenready.dev/deletion-policy: Delete"
@@ -151,6 +153,9 @@ fn is_cluster_role(id: &ObjectId) -> bool {
 pub fn protection(id: &ObjectId, entry: &Entry, live: &Live) -> Option<KeepReason> {
     if has_keep_policy(live.json()) {
         return Some(KeepReason::HelmAnnotation);
+    }
+    if entry.mode == Mode::Patch {
+        return Some(KeepReason::Patched);
     }
     if entry.orphan {
         return Some(KeepReason::OrphanAnnotation);

@@ -7,8 +7,9 @@ use super::{Location, MAX_DEPTH, TOO_DEEP};
 use crate::{
     api::manifest::{AdoptionPolicy, ManagedManifestSpec},
     object::{
-        Content, DELETION_POLICY_ANNOTATION, Desired, Digest, DigestKey, InvalidId, MANAGED_LABEL, ObjectId,
-        RECREATE_ANNOTATION, SUBSTITUTE_ANNOTATION, Stage, has_keep_policy, live::items,
+        Content, DELETION_POLICY_ANNOTATION, Desired, Digest, DigestKey, InvalidId, MANAGED_LABEL,
+        MODE_ANNOTATION, Mode, ObjectId, RECREATE_ANNOTATION, SUBSTITUTE_ANNOTATION, Stage, has_keep_policy,
+        live::items,
     },
 };
 
@@ -33,6 +34,12 @@ pub enum Error {
     NotAMap(&'static str),
     #[error("the annotation {0} must be {1}")]
     Annotation(&'static str, &'static str),
+    #[error(
+        "its kind holds data, so the mode Absent also needs the annotation whenready.dev/deletion-policy: Delete"
+    )]
+    AbsentHoldsData,
+    #[error("it is annotated both to be Absent and to be kept")]
+    AbsentButKept,
     #[error("{TOO_DEEP}")]
     TooDeep,
     #[error(transparent)]
@@ -69,6 +76,9 @@ pub fn desired(
         value => Ok(value == Some(on)),
     };
     switch(SUBSTITUTE_ANNOTATION, "true", "false", "\"true\" or \"false\"")?;
+    let orphan = switch(DELETION_POLICY_ANNOTATION, "Orphan", "Delete", "Delete or Orphan")?
+        || has_keep_policy(&object);
+    let mode = mode(&object, &id, orphan)?;
     let json = object.to_string();
     let ignored = ignored_paths(spec, &id);
     let adoption = if spec.adoption_policy == Some(AdoptionPolicy::TakeOver) { "TakeOver" } else { "" };
@@ -76,9 +86,9 @@ pub fn desired(
     let sensitive = from_secret || is_secret;
     Ok(Desired {
         digest: if sensitive { key.digest(parts) } else { Digest::of(parts) },
-        orphan: switch(DELETION_POLICY_ANNOTATION, "Orphan", "Delete", "Delete or Orphan")?
-            || has_keep_policy(&object),
-        may_be_taken_over: true,
+        mode,
+        orphan: orphan || mode == Mode::Patch,
+        may_be_taken_over: mode == Mode::Apply,
         recreate: switch(RECREATE_ANNOTATION, "true", "false", "\"true\" or \"false\"")?,
         expires: id.group_kind() == ("batch", "Job") && object["spec"]["ttlSecondsAfterFinished"].is_number(),
         backends: if id.stage() == Stage::Interceptors { backends(&object) } else { Vec::new() },
@@ -90,6 +100,18 @@ pub fn desired(
         sensitive,
         ignored,
     })
+}
+
+fn mode(object: &Value, id: &ObjectId, is_kept: bool) -> Result<Mode, Error> {
+    let annotations = &object["metadata"]["annotations"];
+    match Mode::from_annotation(&annotations[MODE_ANNOTATION]) {
+        None => Err(Error::Annotation(MODE_ANNOTATION, "Patch, CreateOnly or Absent")),
+        Some(Mode::Absent) if is_kept => Err(Error::AbsentButKept),
+        Some(Mode::Absent) if id.holds_data() && annotations[DELETION_POLICY_ANNOTATION] != "Delete" => {
+            Err(Error::AbsentHoldsData)
+        }
+        Some(mode) => Ok(mode),
+    }
 }
 
 pub fn identify(object: &Value, default_namespace: &str) -> Result<(ObjectId, String), Error> {

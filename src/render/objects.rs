@@ -18,7 +18,9 @@ use super::{
 };
 use crate::{
     api::{Blocker, ClusterTarget, manifest::ManagedManifestSpec},
-    object::{DELETION_POLICY_ANNOTATION, Desired, DigestKey, ObjectId, has_keep_policy},
+    object::{
+        DELETION_POLICY_ANNOTATION, Desired, DigestKey, MODE_ANNOTATION, Mode, ObjectId, has_keep_policy,
+    },
 };
 
 pub(super) const MAX_OBJECTS: usize = 5000;
@@ -155,12 +157,15 @@ impl Template {
                 text("/metadata/namespace").unwrap_or(spec.default_namespace()),
                 name,
             );
+            let mode = Mode::from_annotation(&object["metadata"]["annotations"][MODE_ANNOTATION])
+                .unwrap_or_default();
             if object["metadata"]["annotations"][DELETION_POLICY_ANNOTATION] == "Orphan"
+                || mode == Mode::Patch
                 || has_keep_policy(&object)
             {
                 self.orphans.insert(id.clone());
             }
-            if split(&id.name).iter().any(|piece| matches!(piece, Piece::Text(_))) {
+            if mode.creates() && split(&id.name).iter().any(|piece| matches!(piece, Piece::Text(_))) {
                 self.named.insert(id);
             }
             self.templated.push(Templated {
@@ -195,10 +200,10 @@ impl Template {
         substitute::target_values(target, &self.placeholders)
     }
 
-    /// Whether it has this object, or may have it once the variables are known. A name that is nothing but
+    /// Whether it creates this object, or may once the variables are known. A name that is nothing but
     /// placeholders does not count, because it would match every object of its kind.
     pub fn names(&self, id: &ObjectId) -> bool {
-        self.fixed.get(id).is_some() || self.named.could_match(id)
+        self.fixed.get(id).is_some_and(|object| object.mode.creates()) || self.named.could_match(id)
     }
 
     /// Whether it asks for this object to be kept, or may once the variables are known.

@@ -32,6 +32,7 @@ mod layouts;
 mod leaks;
 mod limits;
 mod model;
+mod modes;
 mod namespaces;
 mod ownership;
 mod patches;

@@ -1,5 +1,6 @@
 //! Random edits, moves, deletions, outages and kills, checked against a model of what should be where.
 //! The model tracks UIDs, so it also sees an object that was wrongly deleted and created again.
+//! Beside them, one manifest for each target patches some of the objects, and another wants some to be absent.
 //!
 //! `KILLS=200 SEED=7 cargo test --test operator model` makes it a long run.
 
@@ -76,6 +77,26 @@ impl Model {
         );
     }
 
+    /// Declares the manifests that patch and remove objects. They stay for the whole run.
+    fn declare_modes(&self) {
+        for target in TARGETS {
+            let in_mode = |mode, names: &[&str], data: &str| -> Vec<_> {
+                names
+                    .iter()
+                    .map(|name| annotated(object("v1", "ConfigMap", name).with(data), "mode", mode))
+                    .collect()
+            };
+            let spec = json!({"targetRef": {"name": target}});
+            let patches = in_mode("Patch", &["o0", "o1", "o2", "foreign", "never"], "data: {patched: 'yes'}");
+            self.case.declare(&format!("patch-{target}"), &patches, &spec);
+            self.case.declare(
+                &format!("absent-{target}"),
+                &in_mode("Absent", &["o3", "o4", "o5", "weed"], ""),
+                &spec,
+            );
+        }
+    }
+
     fn edit(&mut self, manifest: usize, change: impl FnOnce(&mut (usize, BTreeSet<usize>))) {
         change(self.manifests.get_mut(&manifest).unwrap());
         self.write(manifest);
@@ -91,7 +112,7 @@ impl Model {
         self.follow_manifests();
         let mut pick = || *self.manifests.keys().nth(self.random.usize(..MANIFESTS)).unwrap();
         let (one, other, name, side) = (pick(), pick(), self.random.usize(..NAMES), self.random.usize(..2));
-        match self.random.u8(..16) {
+        match self.random.u8(..18) {
             0..=3 => self.edit(one, |(_, names)| _ = names.insert(name)),
             4..=5 => self.edit(one, |(_, names)| _ = names.pop_first()),
             6..=7 => {
@@ -119,6 +140,12 @@ impl Model {
                 cluster.request("DELETE", &cluster.path(&format!("ConfigMap/o{name}")), &Value::Null).ok();
                 self.uids.remove(&(side, name));
             }
+            14 => drop(self.clusters()[side].apply(config_map("weed", ""))),
+            15 => {
+                // Only its owner deletes it, so this must find it.
+                self.clusters()[side].delete("ConfigMap/foreign");
+                self.clusters()[side].apply(config_map("foreign", ""));
+            }
             _ => {
                 let mode = if self.random.u8(..3) == 0 { Mode::Down } else { Mode::Open };
                 [&mut self.case.proxy, &mut self.second][side].set(mode);
@@ -131,14 +158,13 @@ impl Model {
         self.case.proxy.set(Mode::Open);
         self.second.set(Mode::Open);
         until("each target holds what the manifests say", || {
-            let manifests = self.case.home.list("ManagedManifest");
+            let mut manifests = self.case.home.list("ManagedManifest");
+            let all = manifests.len();
+            manifests.retain(|manifest| text(&manifest["metadata"]["name"]).starts_with('m'));
             let is_settled = manifests.iter().all(|manifest| has_reason(manifest, "Ready"))
                 && manifests.len() == self.manifests.len();
             require(is_settled, json!(manifests))?;
-            require(
-                self.case.home.list("Delivery").len() == manifests.len(),
-                self.case.home.get("Delivery"),
-            )?;
+            require(self.case.home.list("Delivery").len() == all, self.case.home.get("Delivery"))?;
             for (side, cluster) in self.clusters().into_iter().enumerate() {
                 let names = self
                     .manifests
@@ -156,6 +182,12 @@ impl Model {
                 });
                 let found: BTreeMap<_, _> = found.filter(|(name, _)| name.starts_with('o')).collect();
                 require(found == wanted, format!("{} has {found:?}, not {wanted:?}", TARGETS[side]))?;
+                let is_patched =
+                    |name: &str| cluster.get(&format!("ConfigMap/{name}"))["data"]["patched"] == "yes";
+                let patched = ["o0", "o1", "o2"].into_iter().filter(|name| wanted.contains_key(*name));
+                require(patched.chain(["foreign"]).all(is_patched), "a patch is missing")?;
+                require(cluster.try_get("ConfigMap/weed").is_none(), "an absent object is there")?;
+                assert!(cluster.try_get("ConfigMap/never").is_none(), "a patch has created its object");
             }
             Ok(())
         });
@@ -187,6 +219,8 @@ fn after_random_changes_outages_and_kills_each_target_holds_exactly_what_the_man
         released: BTreeSet::new(),
     };
 
+    model.declare_modes();
+    model.clusters().iter().for_each(|cluster| drop(cluster.apply(config_map("foreign", ""))));
     let lookalike = config_map("lookalike", "").with("metadata: {labels: {whenready.dev/managed: created}}");
     let bystanders = model
         .clusters()

@@ -99,6 +99,8 @@ fn held_objects(
     let limit = if run.objects.is_some() { limit.objects } else { limit.objects_when_leaving() }?;
     let inventory = Inventory::parse(deliveries.get(run.target.as_str())?.inventory());
     let pruned = changes.iter().flatten().filter(|change| matches!(change.kind, ChangeKind::Pruned));
-    let doomed: BTreeSet<_> = pruned.map(|change| change.id.clone()).collect();
+    let is_listed = |id| run.objects.as_ref().is_some_and(|objects| objects.get(id).is_some());
+    let doomed: BTreeSet<_> =
+        pruned.filter(|change| !is_listed(&change.id)).map(|change| change.id.clone()).collect();
     limit::objection(limit, &Vec::from_iter(doomed), limit::objects_before(&inventory))
 }

@@ -173,6 +173,7 @@ impl SimulatedPeer {
             desired: self.desired.clone(),
             upcoming: None,
             has_in_inventory: self.inventory.get(id).is_some(),
+            mode: self.inventory.get(id).map(|entry| entry.mode).unwrap_or_default(),
             may_be_sensitive: self.inventory.get(id).is_none_or(|entry| entry.sensitive),
         }
     }

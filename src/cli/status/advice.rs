@@ -32,7 +32,9 @@ pub fn on(reason: Reason) -> Option<&'static str> {
         Reason::WaitingForDependency => {
             "Create that manifest for this target, or take it out of spec.dependsOn."
         }
-        Reason::WaitingForObject => "Wait for that object, or take it out of spec.waitFor.",
+        Reason::WaitingForObject => {
+            "Wait for that object, or check its name. It is in spec.waitFor, or has the mode Patch."
+        }
         Reason::WaitingForKind => "Install its CRD on the target, or check apiVersion and kind.",
         Reason::WaitingForNamespace => {
             "Add the Namespace to the manifest, or create it on the target. For a chart, set helm.createNamespace."
@@ -45,7 +47,7 @@ pub fn on(reason: Reason) -> Option<&'static str> {
         Reason::Drifted => {
             "Change the annotation whenready.dev/reconcile to apply it again, or list the field in spec.ignoreFields."
         }
-        Reason::Conflict => "Give both the same value, or take the field out of one.",
+        Reason::Conflict => "Make both want the same, or take the field or the object out of one.",
         Reason::Forbidden => "Grant the target's credentials this permission.",
         Reason::ApplyFailed => {
             "Fix the object. If the field is immutable, the annotation whenready.dev/recreate: \"true\" replaces it."

@@ -100,6 +100,7 @@ impl ClusterPeers {
             desired,
             upcoming: upcoming_revision(&self.context, delivery, waker),
             has_in_inventory: entry.is_some(),
+            mode: entry.as_ref().map(|entry| entry.mode).unwrap_or_default(),
             may_be_sensitive: entry.is_none_or(|entry| entry.sensitive),
         }
     }
