@@ -12,6 +12,7 @@
 pub mod archive;
 pub mod artifact;
 pub mod chart;
+mod copy;
 mod id_patterns;
 mod normalise;
 mod objects;
@@ -37,13 +38,14 @@ use serde_json::{Value, value::RawValue};
 use self::{
     artifact::{Artifact, Artifacts},
     chart::ChartTemplate,
+    copy::CopyTemplate,
     patch::Patches,
     source::SourceData,
 };
 pub use self::{
     objects::{Objects, Template, require_same},
     release::{Release, delete_hooks},
-    revision::{Revision, TargetContent},
+    revision::{Revision, TargetContent, TargetFacts},
 };
 use crate::{
     api::{
@@ -212,22 +214,29 @@ pub fn read(
         }
     }
     // Text that came out empty is far more often a failed template than a wish to delete everything.
-    if reader.seen == 0 && spec.manifests.is_none() && (spec.helm.is_none() || spec.yaml.is_some()) {
+    if reader.seen == 0
+        && spec.manifests.is_none()
+        && (spec.yaml.is_some() || (spec.helm.is_none() && spec.copy.is_empty()))
+    {
         let message = "spec.yaml holds no objects; to deliver nothing, set manifests: []";
         return Err(Problem::about(Location::field("spec"), Blocker::new(Reason::WaitingForSource, message)));
     }
     for (kind, name) in spec.variables_from.iter().filter_map(VariableSource::reference) {
-        let state = sources
-            .get(&(kind, name.clone()))
-            .map_or(Some("not found"), |data| data.is_empty().then_some("is empty"));
-        if let Some(state) = state {
-            return Err(Blocker::new(Reason::WaitingForSource, format!("{kind} {name} {state}")).into());
-        }
+        filled_source(sources, kind, name)?;
+    }
+    for index in 0..spec.copy.len() {
+        template.add_copy(CopyTemplate::read(manifest, spec, index, sources)?);
     }
     if let Some(helm) = &spec.helm {
         template.set_chart(ChartTemplate::read(manifest, spec, helm, sources, artifacts)?);
     }
     Ok(template)
+}
+
+fn filled_source<'a>(sources: &'a Sources, kind: SourceKind, name: &str) -> Result<&'a SourceData, Blocker> {
+    let waiting = |state: &str| Blocker::new(Reason::WaitingForSource, format!("{kind} {name} {state}"));
+    let data = sources.get(&(kind, name.to_owned())).ok_or_else(|| waiting("not found"))?;
+    if data.is_empty() { Err(waiting("is empty")) } else { Ok(data) }
 }
 
 fn downloaded<'a>(artifacts: &'a Artifacts, remote: &Remote) -> Result<&'a Artifact, Blocker> {

@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
 pub use self::{
-    source::{KeyRef, Source, SourceKind, SourceVersion, TargetConfigMapRef, VariableSource},
+    source::{CopySpec, KeyRef, Source, SourceKind, SourceVersion, TargetConfigMapRef, VariableSource},
     status::{ManagedManifestStatus, SourceStatus, SourceType, TargetCounts, TargetState},
 };
 use super::{
@@ -49,8 +49,8 @@ const DEFAULT_DELETION_TIMEOUT: Duration = Duration::from_mins(2);
         json_path = ".status.sources[?(@.kind==\"HelmChart\")].version"
     )
 )]
-#[x_kube(validation = Rule::new("has(self.manifests) || has(self.yaml) || has(self.manifestsFrom) || has(self.helm)")
-    .message("set helm, manifests, yaml or manifestsFrom; to deliver nothing, set manifests: []"))]
+#[x_kube(validation = Rule::new("has(self.manifests) || has(self.yaml) || has(self.manifestsFrom) || has(self.helm) || has(self.copy)")
+    .message("set helm, manifests, yaml, manifestsFrom or copy; to deliver nothing, set manifests: []"))]
 #[x_kube(validation = Rule::new("has(self.targetRef) != has(self.targetSelector)")
     .message("set exactly one of targetRef and targetSelector"))]
 #[serde(rename_all = "camelCase")]
@@ -75,6 +75,11 @@ pub struct ManagedManifestSpec {
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 256))]
     pub manifests_from: Vec<Source>,
+    /// Secrets and ConfigMaps in this namespace to copy to the target. The copies follow their source. While one
+    /// is missing or empty, nothing changes on the target.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 32))]
+    pub copy: Vec<CopySpec>,
     /// Edits of any of the manifest's objects, made in order before they are applied. A patch that
     /// matches no object is an error.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
@@ -189,7 +194,10 @@ impl ManagedManifestSpec {
     /// The ConfigMaps and Secrets in its own namespace that make up its content.
     pub fn sources(&self) -> Vec<(SourceKind, &String)> {
         let variables = self.variables_from.iter().filter_map(VariableSource::reference);
-        self.keyed_sources().chain(variables).collect()
+        self.keyed_sources()
+            .chain(variables)
+            .chain(self.copy.iter().filter_map(CopySpec::reference))
+            .collect()
     }
 
     /// The sources of objects, of a chart and of its values.
@@ -199,10 +207,11 @@ impl ManagedManifestSpec {
         keyed.map(|(kind, source)| (kind, &source.name))
     }
 
-    /// The sources of variables that a rollout does not hold back.
+    /// The sources that a rollout does not hold back.
     pub fn immediate_sources(&self) -> impl Iterator<Item = (SourceKind, &String)> {
         let immediate = self.variables_from.iter().filter(|source| source.immediate == Some(true));
-        immediate.filter_map(VariableSource::reference)
+        let copies = self.copy.iter().filter(|copy| copy.immediate == Some(true));
+        immediate.filter_map(VariableSource::reference).chain(copies.filter_map(CopySpec::reference))
     }
 
     pub fn target_config_maps(&self) -> impl Iterator<Item = &TargetConfigMapRef> {

@@ -12,10 +12,10 @@ use serde::{Deserialize, Serialize};
 #[derive(Clone, Debug, Default, Serialize, Deserialize, KubeSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Selector {
-    /// Labels that a target must have.
+    /// Labels that it must have.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub match_labels: BTreeMap<String, String>,
-    /// Requirements that a target must meet too.
+    /// Requirements that it must meet too.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 64))]
     pub match_expressions: Vec<Requirement>,
@@ -44,6 +44,32 @@ pub enum Operator {
 }
 
 impl Selector {
+    /// As the parameter `labelSelector`, before it is escaped for a URL. Fails with the first key or value that no
+    /// label can have, because that could otherwise change the meaning of the whole.
+    pub fn to_query(&self) -> Result<String, String> {
+        let keys =
+            self.match_labels.keys().chain(self.match_expressions.iter().map(|requirement| &requirement.key));
+        let mut values = self
+            .match_labels
+            .values()
+            .chain(self.match_expressions.iter().flat_map(|requirement| &requirement.values));
+        if let Some(key) = keys.into_iter().find(|key| !is_label_key(key)) {
+            return Err(format!("{key:?} is not a valid label key"));
+        }
+        if let Some(value) = values.find(|value| !value.is_empty() && !is_label_word(value, 63)) {
+            return Err(format!("{value:?} is not a valid label value"));
+        }
+        let labels = self.match_labels.iter().map(|(key, value)| format!("{key}={value}"));
+        let expressions =
+            self.match_expressions.iter().map(|Requirement { key, operator, values }| match operator {
+                Operator::In => format!("{key} in ({})", values.join(",")),
+                Operator::NotIn => format!("{key} notin ({})", values.join(",")),
+                Operator::Exists => key.clone(),
+                Operator::DoesNotExist => format!("!{key}"),
+            });
+        Ok(labels.chain(expressions).collect::<Vec<_>>().join(","))
+    }
+
     pub fn matches(&self, labels: &BTreeMap<String, String>) -> bool {
         let is_met = |Requirement { key, operator, values }: &Requirement| match (operator, labels.get(key)) {
             (Operator::In, label) => label.is_some_and(|label| values.contains(label)),
@@ -56,11 +82,39 @@ impl Selector {
     }
 }
 
+fn is_label_key(key: &str) -> bool {
+    match key.split_once('/') {
+        Some((prefix, name)) => is_label_word(prefix, 253) && is_label_word(name, 63),
+        None => is_label_word(key, 63),
+    }
+}
+
+fn is_label_word(word: &str, max_bytes: usize) -> bool {
+    let is_edge = |c: char| c.is_ascii_alphanumeric();
+    word.len() <= max_bytes
+        && word.starts_with(is_edge)
+        && word.ends_with(is_edge)
+        && word.chars().all(|c| is_edge(c) || matches!(c, '-' | '_' | '.'))
+}
+
 #[cfg(test)]
 mod tests {
     use serde_json::json;
 
     use super::*;
+
+    #[test]
+    fn a_query_has_every_requirement_and_no_text_that_could_add_one() {
+        let query = |selector| serde_json::from_value::<Selector>(selector).unwrap().to_query();
+        let expressions = json!([{"key": "b", "operator": "NotIn", "values": ["x", "y"]}, {"key": "c", "operator": "DoesNotExist"}]);
+        let all = json!({"matchLabels": {"example.com/a": ""}, "matchExpressions": expressions});
+        assert_eq!(query(all).unwrap(), "example.com/a=,b notin (x,y),!c");
+        assert_eq!(
+            query(json!({"matchLabels": {"a": "b,c"}})).unwrap_err(),
+            r#""b,c" is not a valid label value"#
+        );
+        assert!(query(json!({"matchLabels": {"a!": "b"}})).is_err());
+    }
 
     #[test]
     fn each_operator_means_what_it_means_in_kubernetes() {

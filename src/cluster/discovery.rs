@@ -8,7 +8,9 @@ use std::{collections::HashMap, ops::ControlFlow, sync::Arc};
 use parking_lot::Mutex;
 use serde_json::Value;
 
-use super::{Cause, Cluster, Error, Flow, ObjectApi, collection::Collection, transport::Call};
+use super::{
+    Cause, Cluster, Error, Flow, ObjectApi, collection::Collection, objects::escape, transport::Call,
+};
 use crate::{
     health::ExpectedStatus,
     object::{Gvk, Live, ObjectId, live::items, stage::is_custom_group},
@@ -16,6 +18,8 @@ use crate::{
 
 /// Far more than the largest real group has.
 const MAX_KINDS_PER_GROUP: usize = 5000;
+/// No manifest can have a copy in more.
+const MAX_NAMESPACES: usize = 5000;
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct ServedKind {
@@ -121,6 +125,29 @@ impl Cluster {
             Err(error) if error.cause() != Cause::Forbidden => Err(error),
             Ok(false) | Err(_) => Ok(KindState::Gone),
         }
+    }
+
+    /// The namespaces that match a label selector, without those that are being deleted.
+    pub async fn namespaces(&self, selector: &str) -> Result<Vec<String>, Error> {
+        let collection = Collection {
+            path: ServedKind::namespaces().collection_path(""),
+            query: format!("labelSelector={}&", escape(selector)),
+            metadata_only: true,
+        };
+        let mut names = Vec::new();
+        let collect = |namespace: Live| {
+            names.extend(
+                (!namespace.is_deleting() && namespace.name().len() <= 63)
+                    .then(|| namespace.name().to_owned()),
+            );
+            if names.len() > MAX_NAMESPACES {
+                Err(Error::TooLarge("more than 5000 namespaces match"))
+            } else {
+                Ok(ControlFlow::Continue(()))
+            }
+        };
+        self.transport.list(&collection, collect).await?;
+        Ok(names)
     }
 
     async fn is_defined(&self, gvk: &Gvk) -> Result<bool, Error> {

@@ -34,6 +34,8 @@ pub enum WatchScope {
     One(ObjectId),
     /// All objects, as metadata.
     Names,
+    /// The objects that match a label selector, as metadata. See [`Watch::subscribe_to_all`].
+    Selected(String),
     /// All CRDs or APIServices, as metadata. Changes are signalled under the group that they serve.
     Groups,
 }
@@ -145,6 +147,11 @@ impl Watch {
     /// `waker` fires when the object changes, and when the watch starts or stops running.
     pub fn subscribe(&self, namespace: &str, name: &str, waker: &Waker) {
         self.shared.changes.subscribe(&(namespace.to_owned(), name.to_owned()), waker);
+    }
+
+    /// `waker` fires when any object of a [`WatchScope::Selected`] changes, enters or leaves.
+    pub fn subscribe_to_all(&self, waker: &Waker) {
+        self.shared.changes.subscribe(&Name::default(), waker);
     }
 
     /// Also subscribes `waker` to the object.

@@ -1,6 +1,10 @@
-//! Substitutes one target's variables into a revision, including those of `targetConfigMapRef`.
+//! Substitutes one target's variables into a revision, and reads on the target what else that takes: the
+//! ConfigMaps of `targetConfigMapRef`, and the namespaces that get copies.
 
-use std::sync::{Arc, LazyLock, Weak};
+use std::{
+    collections::BTreeMap,
+    sync::{Arc, LazyLock, Weak},
+};
 
 use tokio::time::Instant;
 
@@ -10,9 +14,9 @@ use crate::{
         Blocker, Reason,
         manifest::{ManagedManifestSpec, SourceKind},
     },
-    cluster::{ServedKind, Watch, WatchScope},
+    cluster::{Cause, ServedKind, Watch, WatchScope},
     object::{Digest, ObjectId},
-    render::{Revision, TargetContent, source::SourceData, substitute::TargetValues},
+    render::{Revision, TargetContent, TargetFacts, source::SourceData, substitute::TargetValues},
     task::{Alarm, Quota, Waker, run_blocking},
 };
 
@@ -27,7 +31,7 @@ struct Substitution {
     revision: Weak<Revision>,
     values: TargetValues,
     /// `None` if the revision has none, or if the target was not connected.
-    config_maps: Option<TargetConfigMaps>,
+    reads: Option<TargetReads>,
     objects: Result<TargetContent, Blocker>,
 }
 
@@ -46,34 +50,34 @@ impl TargetObjects {
             self.0 = None;
             return Ok(TargetContent { objects: objects.clone(), chart: None });
         }
-        let has_config_maps = revision.spec.target_config_maps().next().is_some();
+        let needs_reads =
+            revision.spec.target_config_maps().next().is_some() || !revision.spec.copy.is_empty();
         let last = self
             .0
             .as_deref()
             .filter(|last| last.revision.as_ptr() == Arc::as_ptr(revision) && last.values == *values);
-        let last_config_maps = last.and_then(|last| last.config_maps.as_ref());
-        let session = session.filter(|_| has_config_maps);
-        let are_current = match (last_config_maps, session) {
-            (Some(config_maps), Some(session)) => config_maps.is_current(session, alarm),
-            (config_maps, session) => config_maps.is_none() && session.is_none(),
+        let last_reads = last.and_then(|last| last.reads.as_ref());
+        let session = session.filter(|_| needs_reads);
+        let are_current = match (last_reads, session) {
+            (Some(reads), Some(session)) => reads.is_current(session, alarm),
+            (reads, session) => reads.is_none() && session.is_none(),
         };
         if let Some(last) = last.filter(|_| are_current) {
             return last.objects.clone();
         }
 
-        let config_maps = match session {
-            Some(session) => Some(TargetConfigMaps::read(session, &revision.spec, waker, alarm).await),
+        let reads = match session {
+            Some(session) => Some(TargetReads::read(session, revision, waker, alarm).await),
             None => None,
         };
-        let content = match &config_maps {
-            Some(config_maps) => config_maps.content.clone(),
-            None if has_config_maps => {
-                Err(Blocker::new(Reason::WaitingForTarget, "its variables are on the target"))
+        let content = match &reads {
+            Some(reads) => reads.content.clone(),
+            None if needs_reads => {
+                Err(Blocker::new(Reason::WaitingForTarget, "its objects depend on what is on the target"))
             }
-            None => Ok(Vec::new()),
+            None => Ok(TargetFacts::default()),
         };
-        let is_unchanged =
-            last_config_maps.zip(config_maps.as_ref()).is_some_and(|(old, new)| old.has_same_content(new));
+        let is_unchanged = last_reads.zip(reads.as_ref()).is_some_and(|(old, new)| old.has_same_content(new));
         let objects = match (last.filter(|_| is_unchanged), content) {
             (Some(last), _) => last.objects.clone(),
             (None, Err(blocker)) => Err(blocker),
@@ -89,17 +93,17 @@ impl TargetObjects {
         self.0 = Some(Box::new(Substitution {
             revision,
             values: values.clone(),
-            config_maps,
+            reads,
             objects: objects.clone(),
         }));
         objects
     }
 }
 
-/// The ConfigMaps of one manifest as they were read. They are watched for as long as this lives.
-struct TargetConfigMaps {
-    /// In the order of `variablesFrom`, or what there is to wait for.
-    content: Result<Vec<SourceData>, Blocker>,
+/// What was read on the target for one revision. It is watched for as long as this lives.
+struct TargetReads {
+    /// The error is what there is to wait for.
+    content: Result<TargetFacts, Blocker>,
     session: Session,
     changed: Waker,
     watches: Vec<Arc<Watch>>,
@@ -107,21 +111,21 @@ struct TargetConfigMaps {
     poll_at: Option<Instant>,
 }
 
-impl TargetConfigMaps {
+impl TargetReads {
     /// `waker` fires when one of them changes.
-    async fn read(session: &Session, spec: &ManagedManifestSpec, waker: &Waker, alarm: &Alarm) -> Self {
-        let mut maps = Self {
-            content: Ok(Vec::new()),
+    async fn read(session: &Session, revision: &Revision, waker: &Waker, alarm: &Alarm) -> Self {
+        let mut reads = Self {
+            content: Ok(TargetFacts::default()),
             session: session.clone(),
             changed: waker.child(),
             watches: Vec::new(),
             poll_at: None,
         };
-        maps.content = maps.read_all(spec).await;
-        if let Some(at) = maps.poll_at {
+        reads.content = reads.read_all(revision).await;
+        if let Some(at) = reads.poll_at {
             alarm.set(at);
         }
-        maps
+        reads
     }
 
     fn is_current(&self, session: &Session, alarm: &Alarm) -> bool {
@@ -130,26 +134,58 @@ impl TargetConfigMaps {
             && self.poll_at.is_none_or(|at| !alarm.is_due_or_set(at))
     }
 
-    /// Whether both were read without failure, and at the same resource versions.
+    /// Whether both were read without failure, and found the same.
     fn has_same_content(&self, other: &Self) -> bool {
         let (Ok(ours), Ok(theirs)) = (&self.content, &other.content) else { return false };
         self.session.is_same(&other.session)
-            && ours.iter().map(|map| &map.resource_version).eq(theirs.iter().map(|map| &map.resource_version))
+            && ours.namespaces == theirs.namespaces
+            && (ours.config_maps.iter().map(|map| &map.resource_version))
+                .eq(theirs.config_maps.iter().map(|map| &map.resource_version))
     }
 
-    async fn read_all(&mut self, spec: &ManagedManifestSpec) -> Result<Vec<SourceData>, Blocker> {
+    async fn read_all(&mut self, revision: &Revision) -> Result<TargetFacts, Blocker> {
+        let config_maps = self.read_config_maps(&revision.spec).await?;
+        let mut namespaces = BTreeMap::new();
+        for query in revision.template.copies.iter().filter_map(|copy| copy.query()) {
+            let watch = self.session.watch(&ServedKind::namespaces(), WatchScope::Selected(query.to_owned()));
+            watch.subscribe_to_all(&self.changed);
+            let listed = self.session.cluster().namespaces(query).await;
+            self.hold(watch, listed.is_ok());
+            let names = listed.map_err(|error| {
+                let reason = if error.cause() == Cause::Forbidden {
+                    Reason::Forbidden
+                } else {
+                    Reason::WaitingForNamespace
+                };
+                Blocker::new(
+                    reason,
+                    format!("cannot list the namespaces for spec.copy: {}", error.describe(false)),
+                )
+            })?;
+            namespaces.insert(query.to_owned(), names);
+        }
+        Ok(TargetFacts { config_maps, namespaces, is_local: false })
+    }
+
+    /// Keeps the watch running, and polls if it or the read beside it has failed.
+    fn hold(&mut self, watch: Arc<Watch>, was_read: bool) {
+        if watch.has_failed() {
+            self.poll_at = Some(Instant::now() + RETRY_INTERVAL);
+        } else if !was_read {
+            self.poll_at.get_or_insert(Instant::now() + POLL_INTERVAL);
+        }
+        self.watches.push(watch);
+    }
+
+    async fn read_config_maps(&mut self, spec: &ManagedManifestSpec) -> Result<Vec<SourceData>, Blocker> {
         let kind = ServedKind::config_maps();
         let mut content = Vec::new();
         for reference in spec.target_config_maps() {
             let id = ObjectId::new("", "ConfigMap", &reference.namespace, &reference.name);
-            let watch = self.watches.push_mut(self.session.watch(&kind, WatchScope::One(id.clone())));
+            let watch = self.session.watch(&kind, WatchScope::One(id.clone()));
             watch.subscribe(&id.namespace, &id.name, &self.changed);
             let found = self.session.object(&kind, &id).get().await;
-            if watch.has_failed() {
-                self.poll_at = Some(Instant::now() + RETRY_INTERVAL);
-            } else if found.is_err() {
-                self.poll_at.get_or_insert(Instant::now() + POLL_INTERVAL);
-            }
+            self.hold(watch, found.is_ok());
             let waiting =
                 |state: &str| Blocker::new(Reason::WaitingForVariable, format!("{id} on the target {state}"));
             let found =

@@ -35,6 +35,9 @@ struct StoredArchive {
     sources: Vec<(SourceKind, String, BTreeMap<String, ByteString>)>,
     #[serde(default)]
     artifacts: Vec<(Remote, ByteString)>,
+    /// By the name of each Secret that is copied.
+    #[serde(default)]
+    secret_types: BTreeMap<String, String>,
 }
 
 impl Archive {
@@ -43,7 +46,7 @@ impl Archive {
     pub fn id(&self, manifest: &Key, key: &DigestKey) -> Digest {
         let sources = self.sources.iter().map(|((kind, name), data)| {
             let values = data.iter().flat_map(|(key, bytes)| [key.as_bytes(), bytes]);
-            format!("{kind}/{name}={}", key.digest(values))
+            format!("{kind}/{name}={}{}", key.digest(values), data.secret_type.as_deref().unwrap_or_default())
         });
         let spec = serde_json::to_string(&self.spec).unwrap_or_default();
         let artifacts = self.artifacts.values().map(|artifact| artifact.sha256.clone());
@@ -71,6 +74,11 @@ impl Archive {
     }
 
     pub fn encode(self) -> Vec<u8> {
+        let types = self
+            .sources
+            .iter()
+            .filter_map(|((_, name), data)| Some((name.clone(), data.secret_type.clone()?)));
+        let secret_types = types.collect();
         let sources = self.sources.into_iter().map(|((kind, name), data)| {
             let values = data.iter().map(|(key, bytes)| (key.to_owned(), ByteString(bytes.to_vec())));
             (kind, name, values.collect())
@@ -83,15 +91,18 @@ impl Archive {
             spec: self.spec,
             sources: sources.collect(),
             artifacts: artifacts.collect(),
+            secret_types,
         })
     }
 
     /// `None` unless it is whole.
     pub fn decode(bytes: &[u8]) -> Option<Self> {
-        let StoredArchive { spec, sources, artifacts } = stored::decode(bytes)?;
+        let StoredArchive { spec, sources, artifacts, secret_types } = stored::decode(bytes)?;
         let sources = sources.into_iter().map(|(kind, name, values)| {
             let values = values.into_iter().map(|(key, bytes)| (key, bytes.0));
-            ((kind, name), SourceData::new(String::new(), values))
+            let mut data = SourceData::new(String::new(), values);
+            data.secret_type = secret_types.get(&name).filter(|_| kind == SourceKind::Secret).cloned();
+            ((kind, name), data)
         });
         let artifacts = artifacts.into_iter().map(|(remote, bytes)| (remote, Artifact::new(bytes.0.into())));
         Some(Self { spec, sources: sources.collect(), artifacts: artifacts.collect() })

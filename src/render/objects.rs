@@ -10,6 +10,7 @@ use serde_json::Value;
 use super::{
     Location, MAX_BYTES, Problem, Provenance, TOO_LARGE,
     chart::ChartTemplate,
+    copy::CopyTemplate,
     id_patterns::IdPatterns,
     normalise, parse,
     patch::Patches,
@@ -82,6 +83,7 @@ pub struct Template {
     fixed: Arc<Objects>,
     templated: Vec<Templated>,
     pub chart: Option<ChartTemplate>,
+    pub copies: Vec<CopyTemplate>,
     /// They have been applied to the objects in `fixed`.
     patches: Patches,
     /// The size of those objects, if there are patches, which may have made them larger.
@@ -113,6 +115,11 @@ impl Template {
         self.placeholders.extend(chart.placeholders.iter().cloned());
         self.warnings.append(&mut chart.warnings);
         self.chart = Some(chart);
+    }
+
+    pub(super) fn add_copy(&mut self, copy: CopyTemplate) {
+        copy.id_patterns().for_each(|pattern| self.named.insert(pattern));
+        self.copies.push(copy);
     }
 
     pub fn add(
@@ -183,7 +190,7 @@ impl Template {
 
     /// The objects, if they are the same for every target.
     pub fn fixed(&self) -> Option<&Arc<Objects>> {
-        (self.templated.is_empty() && self.chart.is_none()).then_some(&self.fixed)
+        (self.templated.is_empty() && self.chart.is_none() && self.copies.is_empty()).then_some(&self.fixed)
     }
 
     /// Fails if a patch matches no object, as far as that is known without a target.

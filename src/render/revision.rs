@@ -1,7 +1,7 @@
 //! A Revision: everything that a manifest says at one time, with its sources resolved.
 
 use std::{
-    collections::HashMap,
+    collections::{BTreeMap, HashMap},
     sync::{Arc, Weak},
 };
 
@@ -12,6 +12,7 @@ use super::{
     archive::Archive,
     artifact::Artifacts,
     chart::{ChartInputs, DEFAULT_VALUES_KEY},
+    copy,
     source::SourceData,
     substitute::{TargetValues, Variables},
 };
@@ -48,6 +49,17 @@ pub struct Revision {
     pub(super) digest_key: DigestKey,
     /// The objects of its chart that some target has. Most are the same for all.
     interned: Mutex<HashMap<(ObjectId, Digest), Weak<Desired>>>,
+}
+
+/// What a revision needs to have read on one target.
+#[derive(Clone, Default)]
+pub struct TargetFacts {
+    /// The content of each `targetConfigMapRef`, in order.
+    pub config_maps: Vec<SourceData>,
+    /// The namespaces that each `namespaceSelector` of `copy` matches, by its query.
+    pub namespaces: BTreeMap<String, Vec<String>>,
+    /// Whether the target is the cluster that the manifest and its sources are in.
+    pub is_local: bool,
 }
 
 /// What a revision comes to on one target, before Helm has run.
@@ -185,18 +197,19 @@ impl Revision {
         })
     }
 
-    /// The content for one target. `config_maps` has the content of each `targetConfigMapRef`, in order.
+    /// The content for one target.
     pub fn content_for(
         self: &Arc<Self>,
         target_name: &str,
         values: &TargetValues,
-        config_maps: &[SourceData],
+        facts: &TargetFacts,
     ) -> Result<TargetContent, Blocker> {
+        let config_maps = &facts.config_maps;
         if let Some(objects) = self.template.fixed() {
             return Ok(TargetContent { objects: objects.clone(), chart: None });
         }
         let variables = Variables::of(&self.spec, &self.sources, target_name, values, config_maps);
-        let inputs = Arc::new((self.clone(), target_name.to_owned(), values.clone(), config_maps.to_vec()));
+        let inputs = Arc::new((self.clone(), target_name.to_owned(), values.clone(), config_maps.clone()));
         let drop_large_text = |index, object: &mut Desired| {
             if object.size <= MAX_COPIED_BYTES {
                 return;
@@ -217,8 +230,9 @@ impl Revision {
             }));
         };
         let mut patches = self.template.patches_for(&variables)?;
-        let objects =
+        let mut objects =
             self.template.fill(&variables, &mut patches, &self.spec, &self.digest_key, drop_large_text)?;
+        copy::add_all(self, facts, &mut patches, &mut objects)?;
         self.require_fixed_point(&objects, target_name, values, config_maps)?;
         let chart = match &self.template.chart {
             Some(chart) => Some(Arc::new(chart.fill(&variables, patches)?)),
@@ -254,13 +268,15 @@ fn used_keys(spec: &ManagedManifestSpec, sources: &Sources) -> Sources {
         // A reference with neither a key nor a default uses all keys.
         let keys: Option<Vec<&str>> =
             references.map(|((_, reference), default)| reference.key.as_deref().or(default)).collect();
-        let data = match keys {
-            Some(keys) if !has_variables => {
+        let is_copied = spec.copy.iter().any(|copy| copy.reference() == Some((*kind, name)));
+        let mut data = match keys {
+            Some(keys) if !has_variables && !is_copied => {
                 let used = data.iter().filter(|(key, _)| keys.contains(key));
                 SourceData::new(String::new(), used.map(|(key, bytes)| (key.to_owned(), bytes.to_vec())))
             }
             _ => data.clone(),
         };
+        data.secret_type.take_if(|_| !is_copied);
         ((*kind, name.clone()), data)
     };
     sources.iter().map(narrow).collect()
@@ -343,7 +359,7 @@ pub mod tests {
         let digests = |revision: Revision| {
             let values = TargetValues::from([("var.a".to_owned(), "1".to_owned())]);
             Arc::new(revision)
-                .content_for("prod", &values, &[])
+                .content_for("prod", &values, &TargetFacts::default())
                 .unwrap()
                 .objects
                 .iter()
@@ -360,7 +376,7 @@ pub mod tests {
         let metadata = json!({"name": "a", "labels": {"target": "<< target.name >>"}});
         let object = json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata, "data": {"a": "x".repeat(5000)}});
         let objects = Arc::new(revision(json!({"manifests": [object]})))
-            .content_for("prod", &TargetValues::new(), &[])
+            .content_for("prod", &TargetValues::new(), &TargetFacts::default())
             .unwrap()
             .objects;
         let desired = objects.iter().next().unwrap();

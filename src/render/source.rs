@@ -11,13 +11,15 @@ use crate::{api::manifest::SourceKind, object::digest::sha256_hex};
 #[derive(Clone, Debug, Default)]
 pub struct SourceData {
     pub resource_version: String,
+    /// The `type` of a Secret.
+    pub secret_type: Option<String>,
     values: Arc<BTreeMap<String, SecretSlice<u8>>>,
 }
 
 impl SourceData {
     pub fn new(resource_version: String, values: impl IntoIterator<Item = (String, Vec<u8>)>) -> Self {
         let values = values.into_iter().map(|(key, bytes)| (key, bytes.into())).collect();
-        Self { resource_version, values: Arc::new(values) }
+        Self { resource_version, secret_type: None, values: Arc::new(values) }
     }
 
     /// From the JSON of a ConfigMap or a Secret.
@@ -34,7 +36,10 @@ impl SourceData {
         let decoded = values(encoded)
             .filter_map(|(key, text)| Some((key, STANDARD.decode(text.replace(['\r', '\n'], "")).ok()?)));
         let version = object["metadata"]["resourceVersion"].as_str().unwrap_or_default();
-        Self::new(version.to_owned(), decoded.chain(values(plain).map(|(key, text)| (key, text.into()))))
+        let values = decoded.chain(values(plain).map(|(key, text)| (key, text.into())));
+        let secret_type =
+            (kind == SourceKind::Secret).then(|| object["type"].as_str().unwrap_or("Opaque").to_owned());
+        Self { secret_type, ..Self::new(version.to_owned(), values) }
     }
 
     pub fn get(&self, key: &str) -> Option<&[u8]> {

@@ -14,6 +14,7 @@ mod chart_support;
 mod clouds;
 mod commands;
 mod connection;
+mod copies;
 mod diff;
 mod diff_agrees;
 mod downloads;

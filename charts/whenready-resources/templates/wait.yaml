@@ -4,7 +4,7 @@
 {{- $sources := dict "configMapRef" list "secretRef" list }}
 {{- range $manifest := .Values.manifests }}
 {{- $helm := $manifest.helm | default dict }}
-{{- range $source := concat ($manifest.manifestsFrom | default list) ($manifest.variablesFrom | default list) ($helm.valuesFrom | default list) (list ($helm.chartFrom | default dict)) }}
+{{- range $source := concat ($manifest.manifestsFrom | default list) ($manifest.variablesFrom | default list) ($manifest.copy | default list) ($helm.valuesFrom | default list) (list ($helm.chartFrom | default dict)) }}
 {{- range $field, $names := $sources }}
 {{- with get $source $field }}{{ $_ := set $sources $field (append $names .name) }}{{ end }}
 {{- end }}

@@ -62,6 +62,101 @@ spec:
                 - Force
                 - Fail
                 type: string
+              copy:
+                description: >-
+                  Secrets and ConfigMaps in this namespace to copy to the target. The copies
+                  follow their source. While one is missing or empty, nothing changes on the target.
+                items:
+                  properties:
+                    configMapRef:
+                      description: The ConfigMap to copy.
+                      properties:
+                        name:
+                          description: Its name.
+                          maxLength: 253
+                          pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                          type: string
+                      required:
+                      - name
+                      type: object
+                    immediate:
+                      description: >-
+                        Keep the source's content out of the revisions of a `rollout`, as in
+                        `variablesFrom`.
+                      type: boolean
+                    name:
+                      description: "The name of the copies. Default: that of the source."
+                      maxLength: 253
+                      pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                      type: string
+                    namespaceSelector:
+                      description: >-
+                        Namespaces on the target whose labels match get a copy too, also those that are
+                        created later. `{}` matches all.
+                      properties:
+                        matchExpressions:
+                          description: Requirements that it must meet too.
+                          items:
+                            properties:
+                              key:
+                                description: The label.
+                                minLength: 1
+                                type: string
+                              operator:
+                                description: How the label relates to `values`.
+                                enum:
+                                - In
+                                - NotIn
+                                - Exists
+                                - DoesNotExist
+                                type: string
+                              values:
+                                description: For `In` and `NotIn`.
+                                items:
+                                  type: string
+                                type: array
+                            required:
+                            - key
+                            - operator
+                            type: object
+                            x-kubernetes-validations:
+                            - message: In and NotIn need values, and Exists and DoesNotExist take none
+                              rule: >-
+                                (self.operator in ['In', 'NotIn']) == (has(self.values) && self.values.size() >
+                                0)
+                          maxItems: 64
+                          type: array
+                        matchLabels:
+                          additionalProperties:
+                            type: string
+                          description: Labels that it must have.
+                          type: object
+                      type: object
+                    namespaces:
+                      description: "The namespaces on the target that get a copy. Default: `defaultNamespace`, unless there is a selector."
+                      items:
+                        maxLength: 63
+                        pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
+                        type: string
+                      maxItems: 256
+                      type: array
+                    secretRef:
+                      description: The Secret to copy, with its type.
+                      properties:
+                        name:
+                          description: Its name.
+                          maxLength: 253
+                          pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                          type: string
+                      required:
+                      - name
+                      type: object
+                  type: object
+                  x-kubernetes-validations:
+                  - message: set exactly one of configMapRef and secretRef
+                    rule: has(self.configMapRef) != has(self.secretRef)
+                maxItems: 32
+                type: array
               defaultNamespace:
                 description: "The namespace for namespaced objects that name none. Default: `default`."
                 maxLength: 63
@@ -534,7 +629,7 @@ spec:
                           description: Which of the manifest's targets belong to it. `{}` matches all.
                           properties:
                             matchExpressions:
-                              description: Requirements that a target must meet too.
+                              description: Requirements that it must meet too.
                               items:
                                 properties:
                                   key:
@@ -568,7 +663,7 @@ spec:
                             matchLabels:
                               additionalProperties:
                                 type: string
-                              description: Labels that a target must have.
+                              description: Labels that it must have.
                               type: object
                           type: object
                         soak:
@@ -615,7 +710,7 @@ spec:
                 description: "Instead of `targetRef`: all ClusterTargets in this namespace whose labels match. `{}` matches all."
                 properties:
                   matchExpressions:
-                    description: Requirements that a target must meet too.
+                    description: Requirements that it must meet too.
                     items:
                       properties:
                         key:
@@ -649,7 +744,7 @@ spec:
                   matchLabels:
                     additionalProperties:
                       type: string
-                    description: Labels that a target must have.
+                    description: Labels that it must have.
                     type: object
                 type: object
                 x-kubernetes-map-type: atomic
@@ -747,10 +842,10 @@ spec:
                 type: string
             type: object
             x-kubernetes-validations:
-            - message: "set helm, manifests, yaml or manifestsFrom; to deliver nothing, set manifests: []"
+            - message: "set helm, manifests, yaml, manifestsFrom or copy; to deliver nothing, set manifests: []"
               rule: >-
                 has(self.manifests) || has(self.yaml) || has(self.manifestsFrom) ||
-                has(self.helm)
+                has(self.helm) || has(self.copy)
             - message: set exactly one of targetRef and targetSelector
               rule: has(self.targetRef) != has(self.targetSelector)
           status:

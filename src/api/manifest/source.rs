@@ -5,7 +5,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::NameRef;
-use crate::api::{DATA_KEY_PATTERN, NAME_PATTERN, NAMESPACE_PATTERN, SHA256_PATTERN};
+use crate::api::{DATA_KEY_PATTERN, NAME_PATTERN, NAMESPACE_PATTERN, SHA256_PATTERN, selector::Selector};
 
 #[derive(Clone, Debug, Serialize, Deserialize, KubeSchema)]
 #[x_kube(validation = Rule::new("[has(self.configMapRef), has(self.secretRef), has(self.url), has(self.oci)].exists_one(x, x)")
@@ -80,6 +80,41 @@ pub struct VariableSource {
 
 impl VariableSource {
     /// Unless it is on the target.
+    pub fn reference(&self) -> Option<(SourceKind, &String)> {
+        let config_map =
+            self.config_map_ref.as_ref().map(|reference| (SourceKind::ConfigMap, &reference.name));
+        config_map.or_else(|| Some((SourceKind::Secret, &self.secret_ref.as_ref()?.name)))
+    }
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, KubeSchema)]
+#[x_kube(validation = Rule::new("has(self.configMapRef) != has(self.secretRef)")
+    .message("set exactly one of configMapRef and secretRef"))]
+#[serde(rename_all = "camelCase")]
+pub struct CopySpec {
+    /// The ConfigMap to copy.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub config_map_ref: Option<NameRef>,
+    /// The Secret to copy, with its type.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub secret_ref: Option<NameRef>,
+    /// The name of the copies. Default: that of the source.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(length(max = 253), pattern(NAME_PATTERN))]
+    pub name: Option<String>,
+    /// The namespaces on the target that get a copy. Default: `defaultNamespace`, unless there is a selector.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(length(max = 256), inner(length(max = 63), pattern(NAMESPACE_PATTERN)))]
+    pub namespaces: Option<Vec<String>>,
+    /// Namespaces on the target whose labels match get a copy too, also those that are created later. `{}` matches all.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub namespace_selector: Option<Selector>,
+    /// Keep the source's content out of the revisions of a `rollout`, as in `variablesFrom`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub immediate: Option<bool>,
+}
+
+impl CopySpec {
     pub fn reference(&self) -> Option<(SourceKind, &String)> {
         let config_map =
             self.config_map_ref.as_ref().map(|reference| (SourceKind::ConfigMap, &reference.name));

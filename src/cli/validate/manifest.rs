@@ -113,6 +113,7 @@ impl Files<'_> {
             None => source.reference().is_some_and(|(kind, reference)| has(kind, &reference.name)),
         });
         spec.variables_from.retain(|source| source.reference().is_some_and(|(kind, name)| has(kind, name)));
+        spec.copy.retain(|copy| copy.reference().is_some_and(|(kind, name)| has(kind, name)));
         let left_out = spec.helm.take_if(|helm| {
             helm.remote().is_some_and(|remote| !artifacts.contains_key(&remote))
                 || helm.references().any(|(kind, reference)| !has(kind, &reference.name))
@@ -137,7 +138,7 @@ impl Files<'_> {
         let variables = Variables::of(spec, sources, &name, &values, &[]);
         let mut patches = template.patches_for(&variables)?;
         let others = template.fill(&variables, &mut patches, spec, digest_key, |_, _| {})?;
-        if !is_whole {
+        if !is_whole || !spec.copy.is_empty() {
             patches.assume_matches();
         }
         let Some(chart) = &template.chart else { return patches.require_matches() };

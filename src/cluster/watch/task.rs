@@ -111,7 +111,8 @@ impl WatchTask {
                 name
             }
         };
-        self.shared.changes.notify(&name);
+        let is_selected = matches!(self.scope, WatchScope::Selected(_));
+        self.shared.changes.notify(&if is_selected { Name::default() } else { name });
         Ok(())
     }
 
@@ -143,6 +144,7 @@ impl WatchTask {
                 let name = id.name.replace('\\', r"\\").replace(',', r"\,").replace('=', r"\=");
                 (Some(id.namespace.as_str()), format!("fieldSelector=metadata.name%3D{}&", escape(&name)))
             }
+            WatchScope::Selected(selector) => (None, format!("labelSelector={}&", escape(selector))),
             WatchScope::Names | WatchScope::Groups => (None, String::new()),
         };
         Collection {
@@ -150,7 +152,10 @@ impl WatchTask {
                 .served
                 .collection_path(namespace.filter(|_| self.served.namespaced).unwrap_or_default()),
             query,
-            metadata_only: matches!(self.scope, WatchScope::Names | WatchScope::Groups),
+            metadata_only: matches!(
+                self.scope,
+                WatchScope::Names | WatchScope::Groups | WatchScope::Selected(_)
+            ),
         }
     }
 

@@ -1,0 +1,151 @@
+//! `spec.copy`: Secrets and ConfigMaps of the management cluster, as objects in chosen namespaces of a target.
+
+use std::collections::BTreeSet;
+
+use base64::{Engine, engine::general_purpose::STANDARD};
+use serde_json::{Value, json};
+
+use super::{
+    Location, MAX_BYTES, Objects, Problem, Revision, Sources, TOO_LARGE, TargetFacts, filled_source,
+    normalise, objects::MAX_OBJECTS, patch::Patches, source::SourceData,
+};
+use crate::{
+    api::{
+        Key,
+        manifest::{ManagedManifestSpec, SourceKind},
+        selector::Selector,
+    },
+    object::{Desired, ObjectId, RECREATE_ANNOTATION},
+};
+
+pub struct CopyTemplate {
+    kind: SourceKind,
+    name: String,
+    data: SourceData,
+    namespaces: Vec<String>,
+    /// With its query.
+    selector: Option<(Selector, String)>,
+    /// The source's namespace, if the copies have its name. On a local target, a copy there would be the source.
+    own_namespace: Option<String>,
+    place: Location,
+}
+
+impl CopyTemplate {
+    pub(super) fn read(
+        manifest: &Key,
+        spec: &ManagedManifestSpec,
+        index: usize,
+        sources: &Sources,
+    ) -> Result<Self, Problem> {
+        let (copy, path) = (&spec.copy[index], format!("spec.copy[{index}]"));
+        let place = Location::field(path.as_str());
+        let (kind, source) =
+            copy.reference().ok_or_else(|| Problem::invalid(&place, "set configMapRef or secretRef"))?;
+        let with_query = |selector: &Selector| {
+            let query = selector.to_query().map(|query| (selector.clone(), query));
+            query.map_err(|cause| {
+                Problem::invalid(&Location::field(format!("{path}.namespaceSelector")), cause)
+            })
+        };
+        let selector = copy.namespace_selector.as_ref().map(with_query).transpose()?;
+        let data = filled_source(sources, kind, source)?.clone();
+        if data.secret_type.as_deref() == Some("kubernetes.io/service-account-token") {
+            return Err(Problem::invalid(
+                &place,
+                "a ServiceAccount's token belongs to its cluster, and cannot be copied",
+            ));
+        }
+        let default =
+            || selector.is_none().then(|| spec.default_namespace().to_owned()).into_iter().collect();
+        let name = copy.name.as_ref().unwrap_or(source).clone();
+        Ok(Self {
+            namespaces: copy.namespaces.clone().unwrap_or_else(default),
+            own_namespace: (name == *source).then(|| manifest.namespace.clone()),
+            kind,
+            name,
+            data,
+            selector,
+            place,
+        })
+    }
+
+    /// The `labelSelector` for the namespaces that have to be listed on each target.
+    pub fn query(&self) -> Option<&str> {
+        self.selector.as_ref().map(|(_, query)| query.as_str())
+    }
+
+    pub(super) fn id_patterns(&self) -> impl Iterator<Item = ObjectId> {
+        let any = self.selector.as_ref().map(|_| "<< var.any >>");
+        self.namespaces.iter().map(String::as_str).chain(any).map(|namespace| self.id_in(namespace))
+    }
+
+    fn id_in(&self, namespace: &str) -> ObjectId {
+        ObjectId::new("", &self.kind.to_string(), namespace, &self.name)
+    }
+
+    /// A Namespace among `objects` counts before it is on the target, so that the manifest is not Ready too early.
+    fn namespaces_on(&self, facts: &TargetFacts, objects: &Objects) -> BTreeSet<String> {
+        let mut namespaces: BTreeSet<_> = self.namespaces.iter().cloned().collect();
+        if let Some((selector, query)) = &self.selector {
+            let is_selected = |object: &&Desired| {
+                let labels = || {
+                    serde_json::from_value(object.content()["metadata"]["labels"].take()).unwrap_or_default()
+                };
+                object.id.group_kind() == ("", "Namespace")
+                    && object.mode.creates()
+                    && selector.matches(&labels())
+            };
+            namespaces.extend(objects.iter().filter(is_selected).map(|object| object.id.name.clone()));
+            namespaces.extend(facts.namespaces.get(query).into_iter().flatten().cloned());
+        }
+        namespaces.retain(|namespace| !facts.is_local || self.own_namespace.as_ref() != Some(namespace));
+        namespaces
+    }
+
+    fn object_in(&self, namespace: &str) -> Value {
+        let metadata = json!({"name": self.name, "namespace": namespace});
+        let mut object = json!({"apiVersion": "v1", "kind": self.kind, "metadata": metadata});
+        if let Some(secret_type) = &self.data.secret_type {
+            object["type"] = json!(secret_type);
+            // A Secret's type cannot change, but its source can be created again with another.
+            object["metadata"]["annotations"] = json!({RECREATE_ANNOTATION: "true"});
+        }
+        for (key, bytes) in self.data.iter() {
+            match (self.kind, str::from_utf8(bytes)) {
+                (SourceKind::Secret, _) => object["data"][key] = json!(STANDARD.encode(bytes)),
+                (SourceKind::ConfigMap, Ok(text)) => object["data"][key] = json!(text),
+                (SourceKind::ConfigMap, Err(_)) => object["binaryData"][key] = json!(STANDARD.encode(bytes)),
+            }
+        }
+        object
+    }
+}
+
+/// Adds the revision's copies to its other objects for one target. No placeholder in their data is replaced.
+pub(super) fn add_all(
+    revision: &Revision,
+    facts: &TargetFacts,
+    patches: &mut Patches,
+    objects: &mut Objects,
+) -> Result<(), Problem> {
+    let mut bytes: usize = objects.iter().map(|object| object.size).sum();
+    for copy in &revision.template.copies {
+        let invalid = |cause: &dyn std::fmt::Display| Problem::invalid(&copy.place, cause);
+        for namespace in copy.namespaces_on(facts, objects) {
+            let mut object = copy.object_in(&namespace);
+            let uses_secret = patches.apply(&copy.id_in(&namespace), &mut object)?;
+            let desired =
+                normalise::desired(object, &revision.spec, &revision.digest_key, &copy.place, uses_secret);
+            let desired = desired.map_err(|error| invalid(&error))?;
+            bytes += desired.size;
+            objects.insert(revision.intern(desired))?;
+            if bytes > MAX_BYTES {
+                return Err(invalid(&TOO_LARGE));
+            }
+            if objects.as_slice().len() > MAX_OBJECTS {
+                return Err(invalid(&"with its copies, the manifest has more than 5000 objects"));
+            }
+        }
+    }
+    Ok(())
+}
