@@ -515,6 +515,74 @@ spec:
                     rule: "!has(self.credentialsRef) || has(self.url) || has(self.oci)"
                 maxItems: 256
                 type: array
+              outputs:
+                description: >-
+                  Values to read on each target, such as a load balancer's address, and to write
+                  to a ConfigMap or a Secret in this namespace.
+                properties:
+                  configMapName:
+                    description: >-
+                      The ConfigMap, in this namespace, to write the values to. With several targets,
+                      put `<< target.name >>` in it.
+                    maxLength: 512
+                    minLength: 1
+                    type: string
+                  secretName:
+                    description: "Instead of `configMapName`: a Secret. Values from a Secret or from an object that holds any need this."
+                    maxLength: 512
+                    minLength: 1
+                    type: string
+                  values:
+                    description: The values. The manifest is Ready only when all are there.
+                    items:
+                      properties:
+                        from:
+                          description: The object on the target to read. It need not be one of the manifest's.
+                          properties:
+                            apiVersion:
+                              description: Such as `apps/v1`.
+                              type: string
+                            kind:
+                              description: Such as `Deployment`.
+                              type: string
+                            name:
+                              description: The object's name.
+                              type: string
+                            namespace:
+                              description: "The object's namespace. Default: `defaultNamespace`."
+                              type: string
+                          required:
+                          - apiVersion
+                          - kind
+                          - name
+                          type: object
+                        name:
+                          description: Its key in the ConfigMap or the Secret.
+                          maxLength: 253
+                          pattern: ^[-._a-zA-Z0-9]+$
+                          type: string
+                        value:
+                          description: >-
+                            CEL over `self`. A list or a map is written as JSON. A missing field, a null
+                            and an empty string count as not there yet. For a Secret, `self.stringData` has the
+                            decoded values.
+                          maxLength: 1024
+                          minLength: 1
+                          type: string
+                      required:
+                      - from
+                      - name
+                      - value
+                      type: object
+                    maxItems: 32
+                    minItems: 1
+                    type: array
+                required:
+                - values
+                type: object
+                x-kubernetes-validations:
+                - message: set exactly one of configMapName and secretName
+                  rule: has(self.configMapName) != has(self.secretName)
               patches:
                 description: >-
                   Edits of any of the manifest's objects, made in order before they are applied.

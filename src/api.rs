@@ -12,6 +12,7 @@ pub mod crd;
 pub mod delivery;
 pub mod helm;
 pub mod manifest;
+pub mod output;
 pub mod reference;
 pub mod remote;
 pub mod removal;
@@ -19,13 +20,14 @@ pub mod rollout;
 pub mod selector;
 pub mod target;
 
-use std::{fmt, time::Duration};
+use std::{fmt, sync::LazyLock, time::Duration};
 
 pub use condition::{Blocker, Readiness, Reason};
 pub use delivery::Delivery;
 use k8s_openapi::jiff::Timestamp;
 use kube::{Resource, ResourceExt};
 pub use manifest::ManagedManifest;
+use regex::Regex;
 pub use target::ClusterTarget;
 
 /// Holds each of the three kinds until the operator has finished with it.
@@ -82,6 +84,12 @@ pub trait Lifecycle: Resource + Sized {
 }
 
 impl<K: Resource> Lifecycle for K {}
+
+/// Whether it is a DNS subdomain, as the name of most resources must be.
+pub fn is_resource_name(text: &str) -> bool {
+    static PATTERN: LazyLock<Option<Regex>> = LazyLock::new(|| Regex::new(NAME_PATTERN).ok());
+    text.len() <= 253 && PATTERN.as_ref().is_some_and(|pattern| pattern.is_match(text))
+}
 
 /// A name of another resource: a DNS subdomain, so that it is safe in a URL.
 const NAME_PATTERN: &str = r"^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$";

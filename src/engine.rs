@@ -18,10 +18,12 @@ mod capabilities;
 mod change_set;
 mod converge;
 mod dry_run;
+mod follow;
 mod health;
 mod hooks;
 mod kinds;
 mod object;
+mod outputs;
 mod remove;
 mod retry;
 mod session;
@@ -37,6 +39,7 @@ pub use self::{
     change_set::{Change, ChangeKind, ChangeSet, OverwrittenField, Preview},
     converge::Convergence,
     hooks::{HookRunner, StepResult},
+    outputs::{OutputReader, OutputValues},
     session::Session,
     variables::TargetObjects,
     wait_for::WaitFor,
@@ -150,6 +153,10 @@ impl Engine {
     /// Starts to wait for the objects in the revision's `waitFor`.
     pub fn wait_for(&self, session: Session, revision: Arc<Revision>) -> WaitFor {
         WaitFor::new(session, revision, self.applier.clone())
+    }
+
+    pub fn output_reader(&self, session: Session) -> OutputReader {
+        OutputReader::new(session, self.applier.clone())
     }
 
     pub fn hook_runner(&self) -> HookRunner {

@@ -16,6 +16,7 @@ mod copy;
 mod id_patterns;
 mod normalise;
 mod objects;
+pub mod output;
 mod patch;
 mod placeholder;
 mod release;
@@ -39,6 +40,7 @@ use self::{
     artifact::{Artifact, Artifacts},
     chart::ChartTemplate,
     copy::CopyTemplate,
+    output::OutputTemplate,
     patch::Patches,
     source::SourceData,
 };
@@ -226,6 +228,9 @@ pub fn read(
     }
     for index in 0..spec.copy.len() {
         template.add_copy(CopyTemplate::read(manifest, spec, index, sources)?);
+    }
+    if let Some(outputs) = &spec.outputs {
+        template.set_outputs(OutputTemplate::read(outputs)?);
     }
     if let Some(helm) = &spec.helm {
         template.set_chart(ChartTemplate::read(manifest, spec, helm, sources, artifacts)?);

@@ -25,6 +25,9 @@ sourceHosts: []
 resyncInterval: 1h
 # The default for each manifest's spec.removalLimit, such as {objects: 50%, targets: 1}. Recommended for fleets.
 removalLimit: {}
+outputs:
+  # Let the operator write ConfigMaps and Secrets in the namespaces that it serves, which spec.outputs needs.
+  enabled: true
 # Honour credentials that ask to skip TLS verification.
 allowInsecureTLS: false
 log:

@@ -36,6 +36,7 @@ pub enum Reason {
     WaitingForKind,
     WaitingForNamespace,
     WaitingForWebhook,
+    WaitingForOutput,
     Progressing,
     Unhealthy,
     Drifted,

@@ -7,7 +7,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Key, NAME_PATTERN, condition::Condition, helm::ReleaseStatus, removal::HeldRemoval,
+    Key, NAME_PATTERN, condition::Condition, helm::ReleaseStatus, output::OutputRef, removal::HeldRemoval,
     rollout::TakenRevision,
 };
 
@@ -98,6 +98,9 @@ pub struct DeliveryStatus {
     /// Set while `removalLimit.objects` holds deletions on this target.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub held_removal: Option<HeldRemoval>,
+    /// The ConfigMap or Secret that the manifest's `outputs` were last written to.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub output: Option<OutputRef>,
     /// The cluster that the inventory belongs to.
     #[serde(default, rename = "clusterID", skip_serializing_if = "Option::is_none")]
     pub cluster_id: Option<String>,
@@ -124,6 +127,7 @@ impl DeliveryStatus {
             admitted_values: self.admitted_values.clone(),
             not_ready: self.not_ready.clone(),
             held_removal: self.held_removal.clone(),
+            output: self.output.clone(),
             cluster_id: self.cluster_id.clone(),
             last_reconcile_request: self.last_reconcile_request.clone(),
             helm: self.helm.clone(),

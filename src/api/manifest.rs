@@ -17,6 +17,7 @@ pub use self::{
 use super::{
     DURATION_PATTERN, NAME_PATTERN, NAMESPACE_PATTERN, duration_or,
     helm::HelmSpec,
+    output::OutputSpec,
     removal::{Departures, RemovalLimit},
     rollout::{RolloutSpec, RolloutStatus},
     selector::Selector,
@@ -140,6 +141,10 @@ pub struct ManagedManifestSpec {
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 64))]
     pub health_checks: Vec<HealthCheck>,
+    /// Values to read on each target, such as a load balancer's address, and to write to a ConfigMap or a
+    /// Secret in this namespace.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub outputs: Option<Box<OutputSpec>>,
     /// Changes go to the targets in stages, and stop at the first that fails. Without it, a change goes to
     /// all targets at once.
     #[serde(default, skip_serializing_if = "Option::is_none")]

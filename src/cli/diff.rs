@@ -64,6 +64,7 @@ pub async fn run(args: Args, cluster: &management::Connector) -> Result<ExitCode
         match outcome {
             Section::Suspended => Printer::note(&subject, "suspended, so nothing changes")?,
             Section::Warning(message) => Printer::note(&subject, &format!("warning: {message}"))?,
+            Section::Change(headline) => printer.other_change(&subject, &headline)?,
             Section::Hooks(hooks) => printer.hooks(&subject, &hooks)?,
             Section::Blocked(blocker) => printer.blocker(&subject, &blocker)?,
             Section::DryRun(index) => match std::mem::replace(&mut changes[index], Ok(Vec::new())) {

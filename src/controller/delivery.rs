@@ -16,6 +16,7 @@ pub mod finished_jobs;
 mod gates;
 mod hooks;
 mod limit;
+mod outputs;
 mod peers;
 mod record;
 mod render_queue;
@@ -28,6 +29,7 @@ use self::{
     converge::Outcome,
     gates::Gates,
     hooks::HookState,
+    outputs::OutputState,
     peers::{ClusterPeers, SubstitutedPublisher},
     record::{DeliveryRecord, StatusStore},
     teardown::Teardown,
@@ -79,6 +81,7 @@ pub struct Reconciler {
     admitted_objects: TargetObjects,
     publisher: SubstitutedPublisher,
     chart: Option<Box<ChartState>>,
+    outputs: Option<Box<OutputState>>,
     teardown: Option<Teardown>,
 }
 
@@ -110,6 +113,7 @@ impl Reconcile for Reconciler {
             admitted_objects: TargetObjects::default(),
             publisher: SubstitutedPublisher::new(context.clone(), Key::of(&**delivery)),
             chart: None,
+            outputs: None,
             teardown: None,
             context,
             waker,
@@ -257,12 +261,20 @@ impl Reconciler {
         self.gates = Gates::default();
         self.admitted_objects = TargetObjects::default();
 
-        let (convergence, obstacle) = match self.converge(inputs, revision, content, None).await? {
+        let (convergence, obstacle) = match self.converge(inputs, revision.clone(), content, None).await? {
             Outcome::Converging(convergence, obstacle) => (convergence, obstacle),
             Outcome::Stopped(report) => return Ok(report),
         };
         let mut findings = self.engine.findings();
         findings.obstacle = obstacle;
+        if revision.template.outputs.is_some() || self.record.output.is_some() {
+            // The watch on an output's object may be behind the one that has just made it healthy.
+            let becomes_ready = findings.is_ready() && !self.record.says_ready();
+            let missing = Box::pin(self.sync_outputs(inputs, &revision, becomes_ready)).await?;
+            // A value that is missing is often only the effect of an object that is not ready.
+            let missing = missing.filter(|missing| findings.is_ready() || missing.reason.is_fault());
+            findings.obstacle = findings.obstacle.or(missing);
+        }
         let policy = RemovalPolicy::for_prune(&resolved.manifest.spec);
         findings.held_removal = self.held_objects(inputs, policy, self.removal_limit(inputs).objects).await;
         if findings.held_removal.is_none() {
@@ -405,6 +417,7 @@ impl Reconciler {
         self.chart.iter_mut().for_each(|chart| chart.stop_watching());
         self.gates = Gates::default();
         self.admitted_objects = TargetObjects::default();
+        self.outputs = None;
     }
 }
 

@@ -10,9 +10,9 @@ use tokio::time::Instant;
 
 use super::{
     Applier, Session,
+    follow::RETRY_INTERVAL,
     retry::{Failure, Retries, Retry},
     session::ObjectSession,
-    wait_for::RETRY_INTERVAL,
 };
 use crate::{
     api::{Blocker, Reason},

@@ -8,7 +8,7 @@ use std::{
 
 use tokio::time::Instant;
 
-use super::{Session, object::POLL_INTERVAL, wait_for::RETRY_INTERVAL};
+use super::{Session, follow::RETRY_INTERVAL, object::POLL_INTERVAL};
 use crate::{
     api::{
         Blocker, Reason,

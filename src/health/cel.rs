@@ -1,8 +1,9 @@
-//! Health rules that users write in CEL.
+//! Health rules that users write in CEL, and the expressions of `outputs`.
 //!
 //! The shape of an expression is limited when it is compiled, and its cost when it is evaluated.
 
 mod cost;
+mod query;
 
 use std::sync::{Arc, LazyLock};
 
@@ -12,6 +13,7 @@ use cel::{
 };
 
 use self::cost::Meter;
+pub use self::query::{Query, QueryError};
 use super::{Detail, Health};
 use crate::{
     api::manifest::HealthCheck,

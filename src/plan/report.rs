@@ -40,6 +40,10 @@ impl Findings {
         self.blockers.push((id.clone(), blocker));
     }
 
+    pub fn is_ready(&self) -> bool {
+        self.blockers.is_empty() && self.obstacle.is_none()
+    }
+
     pub fn note(&mut self, id: &ObjectId, note: Blocker) {
         self.notes.push((id.clone(), note));
     }

@@ -12,7 +12,9 @@ use super::{
     chart::ChartTemplate,
     copy::CopyTemplate,
     id_patterns::IdPatterns,
-    normalise, parse,
+    normalise,
+    output::OutputTemplate,
+    parse,
     patch::Patches,
     placeholder::{Piece, split},
     substitute::{self, TargetValues, Variables},
@@ -84,6 +86,7 @@ pub struct Template {
     templated: Vec<Templated>,
     pub chart: Option<ChartTemplate>,
     pub copies: Vec<CopyTemplate>,
+    pub outputs: Option<OutputTemplate>,
     /// They have been applied to the objects in `fixed`.
     patches: Patches,
     /// The size of those objects, if there are patches, which may have made them larger.
@@ -115,6 +118,11 @@ impl Template {
         self.placeholders.extend(chart.placeholders.iter().cloned());
         self.warnings.append(&mut chart.warnings);
         self.chart = Some(chart);
+    }
+
+    pub(super) fn set_outputs(&mut self, outputs: OutputTemplate) {
+        self.placeholders.extend(outputs.placeholders());
+        self.outputs = Some(outputs);
     }
 
     pub(super) fn add_copy(&mut self, copy: CopyTemplate) {

@@ -13,6 +13,7 @@ use super::{
     artifact::Artifacts,
     chart::{ChartInputs, DEFAULT_VALUES_KEY},
     copy,
+    output::Outputs,
     source::SourceData,
     substitute::{TargetValues, Variables},
 };
@@ -239,6 +240,12 @@ impl Revision {
             None => patches.require_matches().map(|()| None)?,
         };
         Ok(TargetContent { objects: Arc::new(objects), chart })
+    }
+
+    /// The variables of `targetConfigMapRef` play no part here.
+    pub fn outputs_for(&self, target_name: &str, values: &TargetValues) -> Result<Option<Outputs>, Blocker> {
+        let variables = Variables::of(&self.spec, &self.sources, target_name, values, &[]);
+        Ok(self.template.outputs.as_ref().map(|outputs| outputs.fill(&variables, &self.spec)).transpose()?)
     }
 
     /// What it was made from.

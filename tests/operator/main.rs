@@ -35,6 +35,7 @@ mod limits;
 mod model;
 mod modes;
 mod namespaces;
+mod outputs;
 mod ownership;
 mod patches;
 mod pruning;

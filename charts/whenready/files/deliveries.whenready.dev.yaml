@@ -217,6 +217,22 @@ spec:
                   looked.
                 format: int64
                 type: integer
+              output:
+                description: The ConfigMap or Secret that the manifest's `outputs` were last written to.
+                properties:
+                  kind:
+                    description: Whether it is a ConfigMap or a Secret.
+                    enum:
+                    - ConfigMap
+                    - Secret
+                    type: string
+                  name:
+                    description: Its name.
+                    type: string
+                required:
+                - kind
+                - name
+                type: object
               revision:
                 description: "The revision that the conditions refer to: a digest of the manifest, its sources and the values that it takes from the target."
                 type: string

@@ -13,6 +13,12 @@
 - apiGroups: [""]
   resources: [secrets, configmaps]
   verbs: [get, list, watch]
+{{- if dig "enabled" true (.Values.outputs | default dict) }}
+- apiGroups: [""]
+  resources: [secrets, configmaps]
+  # For spec.outputs.
+  verbs: [create, patch, delete]
+{{- end }}
 - apiGroups: [events.k8s.io]
   resources: [events]
   verbs: [create]

@@ -13,7 +13,10 @@ use super::{
     simulate::{DryRunDelivery, PeerTable, SimulatedPeer},
 };
 use crate::{
-    api::{Blocker, ClusterTarget, Delivery, Key, Lifecycle, ManagedManifest, Reason, helm::HookEvent},
+    api::{
+        Blocker, ClusterTarget, Delivery, Key, Lifecycle, ManagedManifest, Reason, condition::some_of,
+        helm::HookEvent,
+    },
     cli::{Error, files::null_values_warning},
     engine::{Session, TargetObjects},
     object::Manager,
@@ -21,7 +24,7 @@ use crate::{
         action::reconcile_request, claim::DesiredState, inventory::Inventory, removal::RemovalPolicy,
         report::no_targets,
     },
-    render::{Revision, TargetContent},
+    render::{Revision, TargetContent, output::Outputs},
     task::{Alarm, Waker},
 };
 
@@ -36,6 +39,8 @@ pub enum Section {
     Suspended,
     Warning(String),
     Hooks(Vec<String>),
+    /// A change on the management cluster.
+    Change(String),
     Blocked(Blocker),
     /// An index into `dry_runs`.
     DryRun(usize),
@@ -235,6 +240,18 @@ impl Builder<'_> {
                 objects = Some(proposed.release.objects);
             }
             objects.get_or_insert(others);
+            let outputs =
+                revision.outputs_for(&target.name_any(), &revision.template.target_values(target))?;
+            let old = stored.and_then(|status| status.output.as_ref());
+            if old != outputs.as_ref().map(|outputs| &outputs.destination) {
+                notes.extend(old.map(|old| Section::Change(format!("delete the output {old}"))));
+                notes.extend(outputs.map(|Outputs { destination, values }| {
+                    Section::Change(format!(
+                        "write the outputs {} to {destination}",
+                        some_of(values.iter().map(|value| &value.name))
+                    ))
+                }));
+            }
         } else if let Some(status) = status.filter(|status| status.applied && policy.keep_all.is_none()) {
             let hooks = self.inputs.delete_hooks(manifest, status).await.unwrap_or_default();
             notes

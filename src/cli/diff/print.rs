@@ -77,6 +77,11 @@ impl Printer {
         Self::note(subject, &format!("{word}: {}", blocker.message))
     }
 
+    pub fn other_change(&mut self, subject: &str, headline: &str) -> Result<(), Error> {
+        self.changed += 1;
+        Self::note(subject, headline)
+    }
+
     pub fn hooks(&mut self, subject: &str, hooks: &[String]) -> Result<(), Error> {
         self.hooks += hooks.len();
         hooks.iter().try_for_each(|hook| Self::note(subject, &format!("run the {hook}")))

@@ -42,6 +42,9 @@ pub fn on(reason: Reason) -> Option<&'static str> {
         Reason::WaitingForWebhook => {
             "Wait for the webhook's pods on the target, or see why they do not start."
         }
+        Reason::WaitingForOutput => {
+            "Wait for the object to have that value, or check the expression in spec.outputs."
+        }
         Reason::Progressing => "Wait. If it lasts, look at the object and its controller on the target.",
         Reason::Unhealthy => "Look at the object and its events on the target.",
         Reason::Drifted => {

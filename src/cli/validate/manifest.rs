@@ -136,6 +136,7 @@ impl Files<'_> {
         let (name, values, digest_key) =
             (target.name_any(), template.target_values(target), &DigestKey::new(b""));
         let variables = Variables::of(spec, sources, &name, &values, &[]);
+        template.outputs.as_ref().map(|outputs| outputs.fill(&variables, spec)).transpose()?;
         let mut patches = template.patches_for(&variables)?;
         let others = template.fill(&variables, &mut patches, spec, digest_key, |_, _| {})?;
         if !is_whole || !spec.copy.is_empty() {

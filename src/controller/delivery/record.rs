@@ -13,6 +13,7 @@ use crate::{
         condition::{Condition, counted},
         delivery::DeliveryStatus,
         helm::ReleaseStatus,
+        output::OutputRef,
         rollout::{TakenRevision, UNDO_ANNOTATION},
     },
     cluster::Cluster,
@@ -47,6 +48,7 @@ pub struct DeliveryRecord {
     reconcile_request: Option<String>,
     /// The release of the manifest's chart. A change is stored before any apply that follows it.
     pub release: Option<ReleaseStatus>,
+    pub output: Option<OutputRef>,
 }
 
 /// The revision that `dependsOn` and `waitFor` last let through to this cluster.
@@ -76,6 +78,7 @@ impl DeliveryRecord {
             cluster_id: status.cluster_id,
             reconcile_request: status.last_reconcile_request,
             release: status.helm,
+            output: status.output,
             context,
             delivery,
         }
@@ -232,6 +235,11 @@ impl DeliveryRecord {
         is_new
     }
 
+    pub fn says_ready(&self) -> bool {
+        self.delivery.status.as_ref().is_some_and(|status| status.revision == self.revision)
+            && self.delivery.ready().is_some_and(Condition::holds)
+    }
+
     pub fn says_progressing(&self) -> bool {
         self.delivery.status.as_ref().is_some_and(|status| status.revision == self.revision)
             && self.delivery.ready().and_then(Condition::reason) == Some(Reason::Progressing)
@@ -284,6 +292,7 @@ impl DeliveryRecord {
             cluster_id: self.cluster_id.clone(),
             last_reconcile_request: self.reconcile_request.clone(),
             helm: self.release.clone(),
+            output: self.output.clone(),
             inventory: Vec::new(),
         };
         let stored = self.delivery.status.as_ref().map(DeliveryStatus::without_inventory);

@@ -107,6 +107,11 @@ impl SourceReader {
         });
     }
 
+    /// `waker` fires when it changes, appears or goes.
+    pub fn subscribe(&self, kind: SourceKind, key: Key, waker: &Waker) {
+        self.changes.subscribe(&(kind, key), waker);
+    }
+
     /// Asks the server whether these siblings of `owner` are still at these versions.
     pub async fn are_current(&self, owner: &Key, versions: &[SourceVersion]) -> Result<bool, Error> {
         for source in versions {
@@ -120,7 +125,7 @@ impl SourceReader {
 
     async fn read(&self, kind: SourceKind, key: Key, waker: &Waker) -> Result<CachedSource, Error> {
         let changed = waker.child();
-        self.changes.subscribe(&(kind, key.clone()), &changed);
+        self.subscribe(kind, key.clone(), &changed);
         let data = read_source(&self.client, kind, &key).await?;
         Ok(CachedSource { size: data.as_ref().map_or(0, SourceData::size), data, changed })
     }
@@ -128,14 +133,17 @@ impl SourceReader {
 
 /// `None` if it does not exist.
 pub async fn read_source(client: &Client, kind: SourceKind, key: &Key) -> Result<Option<SourceData>, Error> {
-    let (resource, step) = match kind {
-        SourceKind::Secret => (ApiResource::erase::<Secret>(&()), "read a Secret"),
-        SourceKind::ConfigMap => (ApiResource::erase::<ConfigMap>(&()), "read a ConfigMap"),
-    };
-    let found = Api::<DynamicObject>::namespaced_with(client.clone(), &key.namespace, &resource)
-        .get_opt(&key.name)
-        .await;
+    let step = if kind == SourceKind::Secret { "read a Secret" } else { "read a ConfigMap" };
+    let found = source_api(client, kind, &key.namespace).get_opt(&key.name).await;
     Ok(found
         .map_err(Error::during(step))?
         .map(|object| SourceData::of_object(kind, &serde_json::json!(object))))
+}
+
+pub fn source_api(client: &Client, kind: SourceKind, namespace: &str) -> Api<DynamicObject> {
+    let resource = match kind {
+        SourceKind::Secret => ApiResource::erase::<Secret>(&()),
+        SourceKind::ConfigMap => ApiResource::erase::<ConfigMap>(&()),
+    };
+    Api::namespaced_with(client.clone(), namespace, &resource)
 }
