@@ -176,6 +176,21 @@ spec:
               context:
                 description: "The kubeconfig context to use. Default: the current one, or the only one."
                 type: string
+              local:
+                description: >-
+                  Makes this the cluster that the operator runs in. The operator's
+                  `--local-target-namespaces` must list this namespace.
+                properties:
+                  serviceAccountName:
+                    description: >-
+                      The ServiceAccount, in this namespace, whose permissions are used. It need not
+                      exist yet, and it cannot be the operator's own.
+                    maxLength: 253
+                    pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                    type: string
+                required:
+                - serviceAccountName
+                type: object
               minReadyNodes:
                 description: "Hold the first apply to a cluster until so many of its nodes are Ready. Default: 0."
                 format: int32
@@ -184,8 +199,8 @@ spec:
                 type: integer
               secretRef:
                 description: >-
-                  The Secret, in this namespace, that holds the credentials. It need not exist
-                  yet.
+                  The Secret that holds the credentials. It need not exist yet. Set either this
+                  or `local`.
                 properties:
                   key:
                     description: The key that holds the kubeconfig. Needed only when the Secret holds several.
@@ -226,6 +241,11 @@ spec:
                     maxLength: 253
                     pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
                     type: string
+                  namespace:
+                    description: "The Secret's namespace. Default: this one. For any other, the operator's `--fleet-namespaces` must list this namespace."
+                    maxLength: 63
+                    pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
+                    type: string
                 required:
                 - name
                 type: object
@@ -256,9 +276,12 @@ spec:
                   Strings for `<< var.NAME >>` in the manifests for this cluster. They win over a
                   manifest's own.
                 type: object
-            required:
-            - secretRef
             type: object
+            x-kubernetes-validations:
+            - message: set exactly one of secretRef and local
+              rule: has(self.secretRef) != has(self.local)
+            - message: context, server, tlsServerName and auth cannot be used with local
+              rule: "!has(self.local) || !(has(self.context) || has(self.server) || has(self.tlsServerName) || has(self.auth))"
           status:
             default:
               observedGeneration: -1

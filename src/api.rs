@@ -48,7 +48,7 @@ impl Key {
         Self { namespace: resource.namespace().unwrap_or_default(), name: resource.name_any() }
     }
 
-    /// Follows a reference. References never leave their namespace.
+    /// Follows a reference within its namespace.
     pub fn sibling(&self, name: &str) -> Self {
         Self { namespace: self.namespace.clone(), name: name.to_owned() }
     }

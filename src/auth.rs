@@ -3,6 +3,7 @@
 mod aws;
 mod azure;
 mod gcp;
+mod local;
 mod service;
 
 use std::{sync::Arc, time::Duration};
@@ -11,9 +12,9 @@ use http::HeaderValue;
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
-pub use self::service::Environment;
+pub use self::{local::LocalCluster, service::Environment};
 use crate::{
-    api::{Blocker, Reason},
+    api::{Blocker, Key, Reason},
     credentials::{self, cloud::Cloud},
     plan::retry::RetryPolicy,
     task::Backoff,
@@ -55,9 +56,15 @@ impl Bearer {
     }
 }
 
+/// Who is asked for tokens.
+pub enum Issuer {
+    Cloud(Arc<Cloud>, Arc<Environment>),
+    /// With the ServiceAccount that the tokens are for.
+    Local(Box<LocalCluster>, Key),
+}
+
 pub struct Minter {
-    cloud: Arc<Cloud>,
-    environment: Arc<Environment>,
+    issuer: Issuer,
     state: Mutex<MinterState>,
     minting: tokio::sync::Mutex<()>,
 }
@@ -83,10 +90,10 @@ struct Minted {
 }
 
 impl Minter {
-    pub fn new(cloud: Arc<Cloud>, environment: Arc<Environment>) -> Self {
+    pub fn new(issuer: Issuer) -> Self {
         let state =
             MinterState { token: None, failure: None, next_try: Instant::now(), backoff: Backoff::default() };
-        Self { cloud, environment, state: Mutex::new(state), minting: tokio::sync::Mutex::default() }
+        Self { issuer, state: Mutex::new(state), minting: tokio::sync::Mutex::default() }
     }
 
     async fn token(&self) -> Result<HeaderValue, Blocker> {
@@ -138,10 +145,13 @@ impl Minter {
     }
 
     async fn mint(&self) -> Result<(HeaderValue, Duration), Blocker> {
-        let minted = match &*self.cloud {
-            Cloud::Aws(aws) => aws::mint(aws, &self.environment).await,
-            Cloud::Gcp(key) => gcp::mint(key.as_ref(), &self.environment).await,
-            Cloud::Azure(azure) => azure::mint(azure, &self.environment).await,
+        let minted = match &self.issuer {
+            Issuer::Cloud(cloud, environment) => match &**cloud {
+                Cloud::Aws(aws) => aws::mint(aws, environment).await,
+                Cloud::Gcp(key) => gcp::mint(key.as_ref(), environment).await,
+                Cloud::Azure(azure) => azure::mint(azure, environment).await,
+            },
+            Issuer::Local(cluster, account) => cluster.mint(account).await,
         }?;
         let unusable = || Blocker::new(Reason::Unauthorized, "the token service gave an unusable token");
         Ok((credentials::bearer(minted.token.expose()).ok_or_else(unusable)?, minted.lifetime))

@@ -30,6 +30,7 @@ pub use self::{
     warnings::Warnings,
     watch::{Cached, Watch, WatchScope},
 };
+use crate::credentials::Login;
 pub use crate::plan::retry::Cause;
 
 /// A cluster, from the moment it answered until it stops answering or its credentials change.
@@ -59,6 +60,11 @@ impl Cluster {
     /// Its ID and its address. ClusterTargets that share either one lead to the same cluster.
     pub fn identifiers(&self) -> Vec<String> {
         self.id.iter().cloned().chain([self.transport.server().to_owned()]).collect()
+    }
+
+    /// Whether it is the target of `spec.local`.
+    pub fn is_local(&self) -> bool {
+        matches!(self.transport.settings.login, Login::Local(_))
     }
 
     /// Stops its watches, and whoever applies to it. Requests for cleaning up still work.

@@ -3,39 +3,49 @@
 use std::sync::Arc;
 
 use crate::{
-    api::{Blocker, ClusterTarget, Key, Reason, auth::Auth, manifest::SourceKind},
+    api::{Blocker, ClusterTarget, Key, Reason, auth::Auth, target::CredentialsRef},
+    auth::LocalCluster,
     cluster::{Transport, TransportOptions},
-    credentials::{self, ConnectionSettings, Input, NO_CREDENTIAL, Policy},
-    render::Sources,
+    credentials::{self, ConnectionSettings, Input, Login, NO_CREDENTIAL, Policy},
+    render::source::SourceData,
     task::Waker,
 };
 
-/// The Secrets that [`settings`] needs, in the ClusterTarget's namespace.
-pub fn secrets(target: &ClusterTarget) -> Vec<(SourceKind, &String)> {
-    let names = [Some(&target.spec.secret_ref.name), cloud_secret(target)];
-    names.into_iter().flatten().map(|name| (SourceKind::Secret, name)).collect()
+/// The content of a target's Secrets. One that does not exist is `None`.
+pub struct Secrets {
+    pub credentials: Option<SourceData>,
+    pub cloud: Option<SourceData>,
 }
 
-fn cloud_secret(target: &ClusterTarget) -> Option<&String> {
-    target.spec.auth.as_ref().and_then(Auth::cloud_secret).map(|reference| &reference.name)
+/// The Secret that a cloud block names. It is always in the ClusterTarget's namespace.
+pub fn cloud_secret(target: &ClusterTarget) -> Option<Key> {
+    let reference = target.spec.auth.as_ref().and_then(Auth::cloud_secret)?;
+    Some(Key::of(target).sibling(&reference.name))
 }
 
-/// A Secret that does not exist is absent from `secrets`.
 pub fn settings(
     target: &ClusterTarget,
-    secrets: &Sources,
+    reference: &CredentialsRef,
+    secrets: &Secrets,
     policy: &Policy,
 ) -> Result<ConnectionSettings, Blocker> {
-    let find = |name: &String| secrets.get(&(SourceKind::Secret, name.clone()));
-    let name = &target.spec.secret_ref.name;
+    let not_found = || Blocker::new(Reason::SecretNotFound, format!("{reference} not found"));
     credentials::read(&Input {
         spec: &target.spec,
         namespace: &Key::of(target).namespace,
-        secret: find(name)
-            .ok_or_else(|| Blocker::new(Reason::SecretNotFound, format!("Secret {name} not found")))?,
-        cloud_secret: cloud_secret(target).and_then(find),
+        reference,
+        secret: secrets.credentials.as_ref().ok_or_else(not_found)?,
+        cloud_secret: secrets.cloud.as_ref(),
         policy,
     })
+}
+
+pub fn local_settings(cluster: &LocalCluster, account: Key) -> ConnectionSettings {
+    ConnectionSettings { address: cluster.address.clone(), login: Login::Local(account) }
+}
+
+pub fn no_account(account: &Key) -> Blocker {
+    Blocker::new(Reason::CredentialsIncomplete, format!("ServiceAccount {} not found", account.name))
 }
 
 /// Sends no request. `on_trouble` fires when a later one suggests that the cluster has gone away.
@@ -57,7 +67,11 @@ pub fn no_credential(target: &ClusterTarget) -> Blocker {
 }
 
 fn about_secret(target: &ClusterTarget, reason: Reason, message: impl Into<String>) -> Blocker {
-    Blocker::new(reason, message).within(format_args!("Secret {}", target.spec.secret_ref.name))
+    let blocker = Blocker::new(reason, message);
+    match &target.spec.secret_ref {
+        Some(reference) => blocker.within(reference),
+        None => blocker,
+    }
 }
 
 /// Checks `spec.clusterID`. An ID that cannot be read fails too, because whoever sets one needs to be sure.

@@ -39,7 +39,7 @@ pub use self::{
 };
 use crate::{
     api::{ClusterTarget, Delivery, Key, ManagedManifest, removal::RemovalLimit},
-    auth::Environment,
+    auth::{Environment, LocalCluster},
     cluster::{Fence, TransportOptions},
     credentials::Policy,
     fetch::SourceHosts,
@@ -143,12 +143,13 @@ impl Controllers {
 
 /// Returns once the caches are filled for every namespace that the operator may read.
 pub async fn start(
-    client: Client,
+    management: LocalCluster,
     settings: OperatorSettings,
     fence: Fence,
     events: Events,
     metrics: Arc<Metrics>,
 ) -> Controllers {
+    let client = management.client.clone();
     let namespaces = Arc::new(ServedNamespaces::new(metrics.clone()));
     let restored = Waker::default();
     let mut watches = Watches::new(client.clone(), settings.namespaces.clone(), namespaces.clone());
@@ -169,7 +170,11 @@ pub async fn start(
         digest_key,
         storage,
         render_queues: delivery::RenderQueues::default(),
-        transport_options: TransportOptions { environment: Arc::new(Environment::of_process()), fence },
+        transport_options: TransportOptions {
+            environment: Arc::new(Environment::of_process()),
+            local: management,
+            fence,
+        },
         client,
         settings,
         namespaces,

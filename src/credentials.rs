@@ -17,6 +17,7 @@ pub mod expiry;
 mod kubeconfig;
 mod layout;
 mod loose;
+mod policy;
 mod text;
 
 use std::sync::Arc;
@@ -25,12 +26,16 @@ use http::HeaderValue;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer, pem::PemObject};
 
 pub use self::{
-    address::{Address, Trust},
+    address::{Address, Trust, proxy},
+    policy::{Caller, Policy},
     text::SecretText,
 };
 use self::{cloud::Cloud, exec::Stanza};
 use crate::{
-    api::{Blocker, Reason, target::ClusterTargetSpec},
+    api::{
+        Blocker, Key, Reason,
+        target::{ClusterTargetSpec, CredentialsRef},
+    },
     render::{Problem, source::SourceData},
 };
 
@@ -49,6 +54,8 @@ pub enum Login {
         identity: Option<ClientCertificate>,
     },
     Cloud(Arc<Cloud>),
+    /// A ServiceAccount of the cluster that the operator runs in.
+    Local(Key),
     /// The Secret has no credential, so only the stored token of `auth.serviceAccount` can sign in.
     Missing,
 }
@@ -59,26 +66,11 @@ pub struct ClientCertificate {
     pub key: PrivateKeyDer<'static>,
 }
 
-/// The command that reads the credentials. An error message names the flags of that command.
-#[derive(Clone, Copy, Debug, Default)]
-pub enum Caller {
-    #[default]
-    Operator,
-    Diff,
-}
-
-/// What the command's flags allow.
-#[derive(Clone, Debug, Default)]
-pub struct Policy {
-    pub caller: Caller,
-    pub allow_insecure_tls: bool,
-    pub cloud_identity_namespaces: Vec<String>,
-}
-
 pub struct Input<'a> {
     pub spec: &'a ClusterTargetSpec,
     /// The namespace of the ClusterTarget.
     pub namespace: &'a str,
+    pub reference: &'a CredentialsRef,
     pub secret: &'a SourceData,
     /// The Secret that a cloud block names, if it names one and that exists.
     pub cloud_secret: Option<&'a SourceData>,
@@ -109,8 +101,8 @@ pub fn read(input: &Input<'_>) -> Result<ConnectionSettings, Blocker> {
 
 /// Like [`read`], but an error also says which field of the ClusterTarget it refers to, if any.
 pub fn read_with_location(input: &Input<'_>) -> Result<ConnectionSettings, Problem> {
-    let in_secret = |blocker: Blocker| blocker.within(format_args!("Secret {}", input.spec.secret_ref.name));
-    let fields = layout::recognise(input.spec, input.secret).map_err(in_secret)?;
+    let in_secret = |blocker: Blocker| blocker.within(input.reference);
+    let fields = layout::recognise(input).map_err(in_secret)?;
     let address = address::read(&fields, input).map_err(in_secret)?;
     let login = match (cloud::read(input, fields.stanza.as_ref(), &address)?, &fields.stanza) {
         (Some(cloud), _) => Login::Cloud(Arc::new(cloud)),

@@ -19,6 +19,10 @@ leaderElect: true
 namespaces: []
 # The namespaces whose targets may use the operator's own cloud identity. Read docs/security.md first.
 cloudIdentityNamespaces: []
+# The namespaces whose targets and generators may use Secrets of other namespaces. Read docs/security.md first.
+fleetNamespaces: []
+# The namespaces whose targets may be this cluster itself, with the permissions of a ServiceAccount there. They must exist.
+localTargetNamespaces: []
 # The only hosts that charts and other sources may come from, as NAME, NAME:PORT or *.NAME. Default: all.
 sourceHosts: []
 # How often everything is applied again, to catch drift that watches cannot see.

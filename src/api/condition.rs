@@ -54,7 +54,9 @@ pub enum Reason {
     RolledBack,
     RevisionMissing,
     RemovalHeld,
-    // All three
+    // ClusterTarget and TargetGenerator
+    ListFailed,
+    // ClusterTarget, ManagedManifest and Delivery
     Suspended,
     // Events only
     ClusterReplaced,
@@ -102,6 +104,7 @@ impl Reason {
                 | Self::RolledBack
                 | Self::RevisionMissing
                 | Self::RemovalHeld
+                | Self::ListFailed
                 | Self::ClusterReplaced
                 | Self::CredentialsExpiring
                 | Self::Abandoned

@@ -7,7 +7,7 @@ const HEADER: &str = "# API reference
 <!-- Generated from the CRDs by `make generate`. -->
 
 All kinds are namespaced, in `whenready.dev/v1alpha1`, and in the category `whenready`.
-Every reference stays inside its namespace. `kubectl explain` shows the same text.
+A reference stays inside its namespace unless its description says otherwise. `kubectl explain` shows the same text.
 ";
 
 pub fn markdown() -> String {

@@ -1,16 +1,19 @@
 //! ClusterTarget: a cluster, and the credentials for it.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, fmt};
 
 use kube::{CustomResource, KubeSchema};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    DATA_KEY_PATTERN, NAME_PATTERN,
+    DATA_KEY_PATTERN, NAME_PATTERN, NAMESPACE_PATTERN,
     auth::Auth,
     condition::{Condition, READY},
 };
+
+const ONE_ORIGIN: &str = "set exactly one of secretRef and local";
+const LOCAL_ALONE: &str = "context, server, tlsServerName and auth cannot be used with local";
 
 /// Where the cluster is and how to sign in to it.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, CustomResource, KubeSchema)]
@@ -25,10 +28,18 @@ use super::{
     printcolumn(name = "Version", type_ = "string", json_path = ".status.serverVersion"),
     printcolumn(name = "Server", type_ = "string", json_path = ".status.server", priority = "1")
 )]
+#[x_kube(validation = Rule::new("has(self.secretRef) != has(self.local)").message(ONE_ORIGIN))]
+#[x_kube(validation = Rule::new("!has(self.local) || !(has(self.context) || has(self.server) || has(self.tlsServerName) || has(self.auth))")
+    .message(LOCAL_ALONE))]
 #[serde(rename_all = "camelCase")]
 pub struct ClusterTargetSpec {
-    /// The Secret, in this namespace, that holds the credentials. It need not exist yet.
-    pub secret_ref: CredentialsRef,
+    /// The Secret that holds the credentials. It need not exist yet. Set either this or `local`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub secret_ref: Option<CredentialsRef>,
+    /// Makes this the cluster that the operator runs in. The operator's `--local-target-namespaces` must
+    /// list this namespace.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub local: Option<Local>,
     /// The kubeconfig context to use. Default: the current one, or the only one.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub context: Option<String>,
@@ -64,6 +75,35 @@ impl ClusterTargetSpec {
     pub fn suspended(&self) -> bool {
         self.suspend == Some(true)
     }
+
+    /// Repeats the CRD's rules, for files that no API server has checked.
+    pub fn origin(&self) -> Result<Origin<'_>, &'static str> {
+        let Self { context, server, tls_server_name, auth, .. } = self;
+        let has_overrides =
+            [context, server, tls_server_name].into_iter().any(Option::is_some) || auth.is_some();
+        match (&self.secret_ref, &self.local) {
+            (Some(reference), None) => Ok(Origin::Secret(reference)),
+            (None, Some(_)) if has_overrides => Err(LOCAL_ALONE),
+            (None, Some(local)) => Ok(Origin::Local(local)),
+            _ => Err(ONE_ORIGIN),
+        }
+    }
+}
+
+/// Where the credentials of a target come from.
+#[derive(Clone, Copy)]
+pub enum Origin<'a> {
+    Secret(&'a CredentialsRef),
+    Local(&'a Local),
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Local {
+    /// The ServiceAccount, in this namespace, whose permissions are used. It need not exist yet, and it
+    /// cannot be the operator's own.
+    #[schemars(length(max = 253), pattern(NAME_PATTERN))]
+    pub service_account_name: String,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, KubeSchema)]
@@ -71,8 +111,15 @@ impl ClusterTargetSpec {
 #[serde(rename_all = "camelCase")]
 pub struct CredentialsRef {
     /// The Secret's name.
-    #[schemars(length(max = 253), pattern(NAME_PATTERN))]
+    // A TargetGenerator's template has no name.
+    #[serde(default)]
+    #[schemars(!default, length(max = 253), pattern(NAME_PATTERN))]
     pub name: String,
+    /// The Secret's namespace. Default: this one. For any other, the operator's `--fleet-namespaces` must
+    /// list this namespace.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(length(max = 63), pattern(NAMESPACE_PATTERN))]
+    pub namespace: Option<String>,
     /// The key that holds the kubeconfig. Needed only when the Secret holds several.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(length(max = 253), pattern(DATA_KEY_PATTERN))]
@@ -80,6 +127,15 @@ pub struct CredentialsRef {
     /// Instead of a kubeconfig: the keys of loose fields. Needed only for unusual names.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub keys: Option<LooseKeys>,
+}
+
+impl fmt::Display for CredentialsRef {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match &self.namespace {
+            Some(namespace) => write!(f, "Secret {namespace}/{}", self.name),
+            None => write!(f, "Secret {}", self.name),
+        }
+    }
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]

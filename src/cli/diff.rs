@@ -10,6 +10,7 @@ mod deliveries;
 mod inputs;
 mod print;
 mod safeguards;
+mod sign_in;
 mod simulate;
 mod text;
 
@@ -38,6 +39,10 @@ pub struct Args {
     /// For targets that use the operator's cloud identity, use the one in this environment
     #[arg(long)]
     use_own_cloud_identity: bool,
+    /// The namespaces whose targets and generators may use Secrets of other namespaces, as on the operator
+    #[arg(long, env = "WHENREADY_FLEET_NAMESPACES")]
+    #[arg(value_name = "A,B", value_delimiter = ',', value_parser = dns_label)]
+    fleet_namespaces: Vec<String>,
     /// Where the operator keeps its digest key, its renders of charts and the tokens of auth.serviceAccount
     #[arg(long, value_name = "NAMESPACE", default_value = "whenready", value_parser = dns_label)]
     operator_namespace: String,
@@ -53,7 +58,7 @@ pub async fn run(args: Args, cluster: &management::Connector) -> Result<ExitCode
             return Err(Blocker::from(problem).within(&object.place).into());
         }
     }
-    let inputs = ProposedState::read(cluster.connect().await?, &found, &args).await?;
+    let inputs = ProposedState::read(cluster.connect_as_user().await?, &found, &args).await?;
     let Proposal { sections, dry_runs, peers } = Proposal::build(&inputs).await?;
     let mut changes = simulate::run(&dry_runs, &peers).await;
 

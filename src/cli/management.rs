@@ -13,6 +13,7 @@ use tower::{filter::FilterLayer, limit::ConcurrencyLimitLayer, timeout::TimeoutL
 
 use super::Error;
 use crate::{
+    auth::LocalCluster,
     cluster::{Fence, USER_AGENT},
     credentials,
 };
@@ -39,13 +40,17 @@ pub struct Connector {
 
 impl Connector {
     pub async fn connect(&self) -> Result<Client, Error> {
+        Ok(self.connect_as_user().await?.client)
+    }
+
+    pub async fn connect_as_user(&self) -> Result<LocalCluster, Error> {
         self.client(self.config().await?, Fence::default())
     }
 
     /// Defaults to the namespace of the ServiceAccount's token, because the operator's Role is there
     /// even when it runs outside the cluster.
     /// The client sends no writes while `fence` is closed.
-    pub async fn connect_as_operator(&self, fence: Fence) -> Result<Client, Error> {
+    pub async fn connect_as_operator(&self, fence: Fence) -> Result<LocalCluster, Error> {
         let mut config = self.config().await?;
         let claims =
             config.auth_info.token.as_ref().and_then(|token| credentials::claims(token.expose_secret()));
@@ -56,7 +61,7 @@ impl Connector {
         self.client(config, fence)
     }
 
-    fn client(&self, mut config: Config, fence: Fence) -> Result<Client, Error> {
+    fn client(&self, mut config: Config, fence: Fence) -> Result<LocalCluster, Error> {
         if let Some(namespace) = &self.namespace {
             config.default_namespace.clone_from(namespace);
         }
@@ -64,6 +69,7 @@ impl Connector {
         // The controllers back off by themselves.
         config.default_retry = false;
         config.read_timeout = Some(SILENCE_DEADLINE);
+        let address = LocalCluster::address_of(&config);
         let builder = ClientBuilder::try_from(config).map_err(|error| match error {
             // This error would quote the URL, with its password.
             kube::Error::ProxyProtocolUnsupported { .. } => Error::Config(
@@ -79,7 +85,8 @@ impl Connector {
         let builder = builder
             .with_layer(&FilterLayer::new(check_fence))
             .with_layer(&TimeoutLayer::new(REQUEST_DEADLINE));
-        Ok(builder.with_layer(&ConcurrencyLimitLayer::new(REQUESTS_IN_FLIGHT)).build())
+        let client = builder.with_layer(&ConcurrencyLimitLayer::new(REQUESTS_IN_FLIGHT)).build();
+        Ok(LocalCluster { client, address })
     }
 
     async fn config(&self) -> Result<Config, Error> {

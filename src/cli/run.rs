@@ -37,6 +37,14 @@ pub struct Args {
     #[arg(long, env = "WHENREADY_CLOUD_IDENTITY_NAMESPACES")]
     #[arg(value_name = "A,B", value_delimiter = ',', value_parser = dns_label)]
     cloud_identity_namespaces: Vec<String>,
+    /// The namespaces whose targets and generators may use Secrets of other namespaces. Default: none
+    #[arg(long, env = "WHENREADY_FLEET_NAMESPACES")]
+    #[arg(value_name = "A,B", value_delimiter = ',', value_parser = dns_label)]
+    fleet_namespaces: Vec<String>,
+    /// The namespaces whose targets may be this cluster itself, through spec.local. Default: none
+    #[arg(long, env = "WHENREADY_LOCAL_TARGET_NAMESPACES")]
+    #[arg(value_name = "A,B", value_delimiter = ',', value_parser = dns_label)]
+    local_target_namespaces: Vec<String>,
     /// How often everything is applied again, to catch drift that watches cannot see
     #[arg(long, env = "WHENREADY_RESYNC_INTERVAL", value_name = "DURATION", default_value = "1h", value_parser = duration)]
     resync_interval: Duration,
@@ -77,9 +85,9 @@ pub async fn run(args: Args, cluster: &management::Connector) -> Result<(), Erro
     let mut terminate = catch(SignalKind::terminate())?;
     let mut interrupt = catch(SignalKind::interrupt())?;
     let fence = Fence::default();
-    let client = cluster.connect_as_operator(fence.clone()).await?;
+    let management = cluster.connect_as_operator(fence.clone()).await?;
     // Events and the Lease are written by a standby too, and must not queue behind the controllers.
-    let unfenced = cluster.connect_as_operator(Fence::default()).await?;
+    let unfenced = cluster.connect_as_operator(Fence::default()).await?.client;
     let cannot_listen = |error| Error::Io(format!("listen on {}", args.listen), error);
     let listener = listen(&args.listen).await.map_err(cannot_listen)?;
     let address = listener.local_addr().map_err(cannot_listen)?;
@@ -90,6 +98,8 @@ pub async fn run(args: Args, cluster: &management::Connector) -> Result<(), Erro
             caller: Caller::Operator,
             allow_insecure_tls: args.allow_insecure_tls,
             cloud_identity_namespaces: args.cloud_identity_namespaces,
+            fleet_namespaces: args.fleet_namespaces,
+            local_target_namespaces: args.local_target_namespaces,
         },
         resync_interval: args.resync_interval.max(Duration::from_secs(1)),
         namespaces: args.namespaces.into_iter().collect::<BTreeSet<_>>().into_iter().collect(),
@@ -114,7 +124,7 @@ pub async fn run(args: Args, cluster: &management::Connector) -> Result<(), Erro
     let work = async || {
         loop {
             let controllers = controller::start(
-                client.clone(),
+                management.clone(),
                 settings.clone(),
                 fence.clone(),
                 events.clone(),

@@ -17,7 +17,9 @@ use crate::{
         Blocker, ClusterTarget, Key, ManagedManifest, Reason,
         condition::{counted, printable},
         manifest::{ManagedManifestSpec, SourceKind},
+        target::Origin,
     },
+    connect,
     credentials::{self, Input, Policy},
     object::DigestKey,
     render::{Location, Problem, Provenance, Template},
@@ -123,9 +125,13 @@ impl<'a> Files<'a> {
     fn check_target(&self, target: &ClusterTarget) -> Result<(), Problem> {
         let key = Key::of(target);
         let spec = &target.spec;
-        let secret = |name| files::source(self.all, SourceKind::Secret, &key.sibling(name), "");
-        let Some(target_secret) = secret(&spec.secret_ref.name) else { return Ok(()) };
-        let cloud_secret = spec.auth.as_ref().and_then(|auth| secret(&auth.cloud_secret()?.name));
+        let Origin::Secret(reference) = spec.origin().map_err(Blocker::invalid)? else { return Ok(()) };
+        let secret = |key: Key| files::source(self.all, SourceKind::Secret, &key, "");
+        let namespace = reference.namespace.as_ref().unwrap_or(&key.namespace).clone();
+        let Some(target_secret) = secret(Key { namespace, name: reference.name.clone() }) else {
+            return Ok(());
+        };
+        let cloud_secret = connect::cloud_secret(target).and_then(secret);
         // What the operator's flags allow is not known here.
         let policy = &Policy {
             allow_insecure_tls: true,
@@ -135,6 +141,7 @@ impl<'a> Files<'a> {
         credentials::read_with_location(&Input {
             spec,
             namespace: &key.namespace,
+            reference,
             secret: &target_secret,
             cloud_secret: cloud_secret.as_ref(),
             policy,

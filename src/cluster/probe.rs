@@ -68,6 +68,7 @@ impl Transport {
             Login::Static { bearer: Some(_), .. } => "the token",
             Login::Static { .. } => "the client certificate",
             Login::Cloud(_) => "the minted token",
+            Login::Local(_) => "the ServiceAccount's token",
             Login::Missing => "the token of auth.serviceAccount",
         };
         let blocker = match (error, error.code()) {

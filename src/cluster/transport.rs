@@ -27,7 +27,7 @@ use super::{
     tls,
 };
 use crate::{
-    auth::{Bearer, Environment, Minter},
+    auth::{Bearer, Environment, Issuer, LocalCluster, Minter},
     credentials::{ConnectionSettings, Login, token_in},
     https::Dialer,
     object::encoding::escape_for_yaml,
@@ -72,6 +72,7 @@ pub struct Transport {
 /// What all transports of the operator share.
 pub struct TransportOptions {
     pub environment: Arc<Environment>,
+    pub local: LocalCluster,
     pub fence: Fence,
 }
 
@@ -130,14 +131,17 @@ impl Transport {
         transport_options: &TransportOptions,
         on_trouble: Waker,
     ) -> Result<Self, tls::Error> {
+        let minted = |issuer| (None, Bearer::Minted(Box::new(Minter::new(issuer))));
         let (identity, bearer) = match &settings.login {
             Login::Static { bearer, identity } => {
                 (identity.as_ref(), Bearer::Held(Mutex::new(bearer.clone())))
             }
-            Login::Cloud(cloud) => (
-                None,
-                Bearer::Minted(Box::new(Minter::new(cloud.clone(), transport_options.environment.clone()))),
-            ),
+            Login::Cloud(cloud) => {
+                minted(Issuer::Cloud(cloud.clone(), transport_options.environment.clone()))
+            }
+            Login::Local(account) => {
+                minted(Issuer::Local(Box::new(transport_options.local.clone()), account.clone()))
+            }
             Login::Missing => (None, Bearer::Held(Mutex::default())),
         };
         let tls = tls::config(&settings.address.trust, identity)?;

@@ -3,6 +3,7 @@
 pub mod blobs;
 pub mod digest_key;
 pub mod leader;
+pub mod metadata;
 pub mod namespaces;
 pub mod runner;
 pub mod sources;

@@ -1,7 +1,7 @@
 //! The ClusterTarget controller connects to a cluster, probes it, and publishes the connection.
 
 pub mod connection;
-mod secret_credentials;
+mod given_credentials;
 mod service_account;
 mod token_store;
 
@@ -11,7 +11,7 @@ use k8s_openapi::jiff::Timestamp;
 use tokio::time::Instant;
 
 pub use self::service_account::stored_token;
-use self::{connection::Slot, secret_credentials::SecretCredentials, service_account::ServiceAccountAuth};
+use self::{connection::Slot, given_credentials::GivenCredentials, service_account::ServiceAccountAuth};
 use super::{
     Context, Error,
     runtime::{
@@ -43,12 +43,12 @@ pub struct Reconciler {
     context: Arc<Context>,
     key: Key,
     waker: Waker,
-    /// Fires when the ClusterTarget or one of its Secrets changes.
+    /// Fires when the ClusterTarget or its credentials change.
     inputs: Waker,
     /// Fires when a request suggests that the cluster has gone away.
     trouble: Waker,
     slot: Slot,
-    secret: SecretCredentials,
+    given: GivenCredentials,
     /// When the credential in the Secret is valid.
     validity: Option<Validity>,
     /// The expiry that was last warned of.
@@ -79,7 +79,7 @@ impl Reconcile for Reconciler {
         Self {
             slot: Slot::new(context.connections.clone(), key.clone()),
             inputs: waker.child(),
-            secret: SecretCredentials::new(),
+            given: GivenCredentials::new(),
             validity: None,
             warned_of: None,
             account_auth: ServiceAccountAuth::new(context.clone(), key.clone(), trouble.clone()),
@@ -159,7 +159,7 @@ impl Reconciler {
     async fn finalize(&mut self, target: Arc<ClusterTarget>) -> Result<(), Error> {
         self.slot.close();
         if target.has_finalizer(FINALIZER) {
-            self.account_auth.remove(&target, self.secret.transport.as_ref().ok()).await?;
+            self.account_auth.remove(&target, self.given.transport.as_ref().ok()).await?;
         }
         self.context.targets.set_finalizer(target, false).await.map(drop)
     }
@@ -167,12 +167,12 @@ impl Reconciler {
     /// Takes in changes of the spec and the Secrets, and stops using a connection that they rule out.
     async fn configure(&mut self, target: &ClusterTarget) -> Result<Reconfiguration, Error> {
         self.account_auth.load(target).await?;
-        if !self.secret.refresh(&self.context, target, &self.inputs, &self.trouble).await? {
+        if !self.given.refresh(&self.context, target, &self.inputs, &self.trouble).await? {
             return Ok(Reconfiguration::SameAddress);
         }
         self.next_probe = Instant::now();
         self.failures = Backoff::default();
-        let Ok(from_secret) = self.secret.transport.clone() else {
+        let Ok(from_secret) = self.given.transport.clone() else {
             self.validity = None;
             self.close_unless_allowed(target, None);
             return Ok(Reconfiguration::SameAddress);
@@ -210,7 +210,7 @@ impl Reconciler {
     }
 
     async fn connect(&mut self, target: &ClusterTarget, alarm: &Alarm) -> Result<Arc<Cluster>, Blocker> {
-        let from_secret = self.secret.transport.clone()?;
+        let from_secret = self.given.transport.clone()?;
         if self.trouble.reset() && self.slot.cluster().is_some() {
             self.next_probe = Instant::now();
         }
@@ -331,7 +331,7 @@ impl Reconciler {
             conditions: conditions.map(|condition| condition.following(target.conditions())).collect(),
             observed_generation: target.generation(),
             server: self
-                .secret
+                .given
                 .transport
                 .as_ref()
                 .ok()

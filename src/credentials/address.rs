@@ -92,7 +92,7 @@ fn has_broken_port(uri: &Uri) -> bool {
         .is_some_and(|authority| authority.as_str() != authority.host() && authority.port().is_none())
 }
 
-fn proxy(url: &str) -> Option<Proxy> {
+pub fn proxy(url: &str) -> Option<Proxy> {
     let (scheme, rest) = url.split_once("://")?;
     let (login, host_and_port) = rest.rsplit_once('@').unwrap_or(("", rest));
     let (uri_scheme, default_port) = match scheme {

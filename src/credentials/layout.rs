@@ -2,15 +2,8 @@
 
 use serde_json::Value;
 
-use super::{Fields, SecretText, argocd, incomplete, invalid, kubeconfig, loose, text};
-use crate::{
-    api::{
-        Blocker,
-        condition::some_of,
-        target::{ClusterTargetSpec, LooseKeys},
-    },
-    render::source::SourceData,
-};
+use super::{Fields, Input, SecretText, argocd, incomplete, invalid, kubeconfig, loose, text};
+use crate::api::{Blocker, condition::some_of, target::LooseKeys};
 
 /// These keys must hold a kubeconfig. A broken one is an error, even if other keys hold credentials.
 const KUBECONFIG_KEYS: [&str; 8] = [
@@ -28,11 +21,11 @@ const KUBECONFIG_KEYS: [&str; 8] = [
 const COMPANIONS: [(&str, &[&str]); 2] =
     [("value", &["relative"]), ("admin.conf", &["admin.svc", "super-admin.conf", "super-admin.svc"])];
 
-pub fn recognise(spec: &ClusterTargetSpec, secret: &SourceData) -> Result<Fields, Blocker> {
-    if let Some(keys) = &spec.secret_ref.keys {
+pub fn recognise(&Input { spec, reference, secret, .. }: &Input<'_>) -> Result<Fields, Blocker> {
+    if let Some(keys) = &reference.keys {
         return loose::fields(secret, keys);
     }
-    let chosen = spec.secret_ref.key.as_deref();
+    let chosen = reference.key.as_deref();
     let documents: Vec<_> = secret
         .iter()
         .filter(|(key, bytes)| {

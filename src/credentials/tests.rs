@@ -15,12 +15,13 @@ fn kubeconfig(cluster: &Value, user: &Value) -> String {
 
 fn read_for(spec: &str, namespace: &str, values: &[(&str, &str)]) -> Result<ConnectionSettings, Blocker> {
     let spec = format!("{{secretRef: {{name: s}}, {spec}}}");
-    let spec = serde_json::from_value(text::document(spec.as_bytes()).unwrap()).unwrap();
+    let spec: ClusterTargetSpec = serde_json::from_value(text::document(spec.as_bytes()).unwrap()).unwrap();
+    let reference = spec.secret_ref.as_ref().unwrap();
     let (secret, policy) = (
         &SourceData::of(values),
         &Policy { cloud_identity_namespaces: vec!["granted".into()], ..Policy::default() },
     );
-    read(&Input { spec: &spec, namespace, secret, cloud_secret: Some(secret), policy })
+    read(&Input { spec: &spec, namespace, reference, secret, cloud_secret: Some(secret), policy })
 }
 
 fn read_keys(values: &[(&str, &str)]) -> Result<ConnectionSettings, Blocker> {
@@ -283,7 +284,7 @@ proptest! {
     #[test]
     fn no_bytes_panic(bytes in prop::collection::vec(any::<u8>(), 0..64), key in "value|ca|token|server|config") {
         let (spec, secret) = (&ClusterTargetSpec::default(), &SourceData::of(&[(&key, bytes)]));
-        let input = Input { spec, namespace: "", secret, cloud_secret: None, policy: &Policy::default() };
+        let input = Input { reference: &CredentialsRef::default(), spec, namespace: "", secret, cloud_secret: None, policy: &Policy::default() };
         prop_assert!(read(&input).is_err());
     }
 }

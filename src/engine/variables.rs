@@ -164,7 +164,7 @@ impl TargetReads {
             })?;
             namespaces.insert(query.to_owned(), names);
         }
-        Ok(TargetFacts { config_maps, namespaces, is_local: false })
+        Ok(TargetFacts { config_maps, namespaces, is_local: self.session.cluster().is_local() })
     }
 
     /// Keeps the watch running, and polls if it or the read beside it has failed.

@@ -32,6 +32,7 @@ mod isolation;
 mod layouts;
 mod leaks;
 mod limits;
+mod local;
 mod model;
 mod modes;
 mod namespaces;

@@ -61,6 +61,26 @@ impl Case {
         Self { name, home, away, proxy: Proxy::new(cluster, Mode::Open), operator }
     }
 
+    /// With a release of the chart of its own, for what needs other permissions. `NS` in a value stands for
+    /// the case's namespace. The release has that name with `-release`.
+    pub fn with_values(values: &[&str]) -> Self {
+        let mut case = Self::bare();
+        case.operator.kill();
+        case.upgrade(values);
+        case
+    }
+
+    /// Installs or upgrades the case's own release, and starts its operator.
+    pub fn upgrade(&mut self, values: &[&str]) {
+        let release = format!("{}-release", self.name);
+        let own = ["crds.install=false", "leaderElect=false", "namespaces={NS}"];
+        let values: Vec<_> = own.iter().chain(values).map(|value| value.replace("NS", &self.name)).collect();
+        HOME.install(&release, &values.iter().map(String::as_str).collect::<Vec<_>>());
+        self.operator.kill();
+        self.operator = Operator::spawn(HOME.command(&release, &HOME.server.url()));
+        self.operator.until_ready();
+    }
+
     pub fn connected(self) -> Self {
         self.home.apply(credentials("prod", &self.proxy.url()));
         self.home.apply(target("prod"));

@@ -50,3 +50,13 @@
   verbs: [get, create, update]
 {{- end }}
 {{- end -}}
+
+{{/* In each of localTargetNamespaces. */}}
+{{- define "whenready.rules.local" -}}
+- apiGroups: [""]
+  resources: [serviceaccounts]
+  verbs: [list, watch]
+- apiGroups: [""]
+  resources: [serviceaccounts/token]
+  verbs: [create]
+{{- end -}}

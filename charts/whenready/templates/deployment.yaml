@@ -45,17 +45,11 @@ spec:
           env:
             - name: WHENREADY_LISTEN
               value: ":{{ .Values.port }}"
-            {{- with .Values.namespaces }}
-            - name: WHENREADY_NAMESPACES
+            {{- range $value := list "namespaces" "cloudIdentityNamespaces" "fleetNamespaces" "localTargetNamespaces" "sourceHosts" }}
+            {{- with get $.Values $value }}
+            - name: WHENREADY_{{ snakecase $value | upper }}
               value: {{ join "," . | quote }}
             {{- end }}
-            {{- with .Values.cloudIdentityNamespaces }}
-            - name: WHENREADY_CLOUD_IDENTITY_NAMESPACES
-              value: {{ join "," . | quote }}
-            {{- end }}
-            {{- with .Values.sourceHosts }}
-            - name: WHENREADY_SOURCE_HOSTS
-              value: {{ join "," . | quote }}
             {{- end }}
             {{- range $field, $limit := .Values.removalLimit }}
             - name: WHENREADY_REMOVAL_LIMIT_{{ upper $field }}

@@ -17,3 +17,6 @@ metadata:
 {{- $rules = printf "%s\n%s" $rules $served }}
 {{- end }}
 {{- include "whenready.grant" (dict "root" . "name" $global "rules" $rules) }}
+{{- range .Values.localTargetNamespaces }}
+{{- include "whenready.grant" (dict "root" $ "name" (printf "%s:local" $global) "namespace" . "rules" (include "whenready.rules.local" $)) }}
+{{- end }}

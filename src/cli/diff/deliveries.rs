@@ -10,6 +10,7 @@ use kube::ResourceExt;
 use super::{
     chart::{self, ProposedChart},
     inputs::ProposedState,
+    sign_in,
     simulate::{DryRunDelivery, PeerTable, SimulatedPeer},
 };
 use crate::{
@@ -167,8 +168,7 @@ impl Builder<'_> {
     async fn connect(&mut self, target: &ClusterTarget) -> Result<(), Error> {
         let key = Key::of(target);
         if !self.sessions.contains_key(&key) {
-            let secrets = self.inputs.secrets(target).await?;
-            let session = self.inputs.connect(target, &secrets).await.map(|cluster| {
+            let session = sign_in::connect(self.inputs, target).await?.map(|cluster| {
                 match self.session_on(&cluster.identifiers()) {
                     Some(other) => Session::dry_run_beside(Arc::new(cluster), other),
                     None => Session::dry_run(Arc::new(cluster)),

@@ -13,10 +13,10 @@ use serde::de::DeserializeOwned;
 use super::Args;
 use crate::{
     api::{
-        Blocker, ClusterTarget, Delivery, Key, ManagedManifest, RECONCILE_ANNOTATION, Reason,
-        helm::ReleaseStatus, manifest::SourceKind,
+        Blocker, ClusterTarget, Delivery, Key, ManagedManifest, RECONCILE_ANNOTATION, helm::ReleaseStatus,
+        manifest::SourceKind,
     },
-    auth::Environment,
+    auth::LocalCluster,
     chart::{hook::Hook, output::Render},
     cli::{
         Error, dns_label,
@@ -25,20 +25,17 @@ use crate::{
         resource_name,
         status::snapshot,
     },
-    cluster::{Cluster, Fence, TransportOptions},
-    connect, controller,
-    credentials::{self, Caller, Login, Policy},
+    controller,
     helm::Renderer,
     object::{Digest, DigestKey},
     plan::dependencies,
-    render::{self, Revision, Sources, artifact::Artifacts},
-    task::Waker,
+    render::{self, Revision, Sources, artifact::Artifacts, source::SourceData},
 };
 
 pub struct ProposedState<'a> {
-    client: Client,
+    pub management: LocalCluster,
     found: &'a [Found],
-    args: &'a Args,
+    pub args: &'a Args,
     digest_key: DigestKey,
     /// The manifests of the files, in their order.
     pub proposed: Vec<Key>,
@@ -50,7 +47,8 @@ pub struct ProposedState<'a> {
 }
 
 impl<'a> ProposedState<'a> {
-    pub async fn read(client: Client, found: &'a [Found], args: &'a Args) -> Result<Self, Error> {
+    pub async fn read(management: LocalCluster, found: &'a [Found], args: &'a Args) -> Result<Self, Error> {
+        let client = management.client.clone();
         let proposed = in_files::<ManagedManifest>(found, &client)?;
         if proposed.is_empty() {
             return Err(Error::Input(
@@ -96,7 +94,7 @@ impl<'a> ProposedState<'a> {
         let digest_key = controller::stored_digest_key(&client, &args.operator_namespace).await;
         let digest_key = digest_key.unwrap_or_else(|| DigestKey::new(b""));
         Ok(Self {
-            client,
+            management,
             found,
             args,
             digest_key,
@@ -139,7 +137,9 @@ impl<'a> ProposedState<'a> {
 
     /// `None` also if the user may not read it.
     pub async fn stored_render(&self, manifest: &Key, id: Digest) -> Option<Render> {
-        controller::stored_render(&self.client, &self.args.operator_namespace, manifest, id).await.ok()?
+        controller::stored_render(&self.management.client, &self.args.operator_namespace, manifest, id)
+            .await
+            .ok()?
     }
 
     /// The hooks that would run when the manifest leaves a target, as far as they can be read.
@@ -152,54 +152,25 @@ impl<'a> ProposedState<'a> {
         render::delete_hooks(&render, &manifest.spec, None, &self.digest_key).ok()
     }
 
-    /// The Secrets that [`Self::connect`] needs.
-    pub async fn secrets(&self, target: &ClusterTarget) -> Result<Sources, Error> {
-        self.sources(&Key::of(target), connect::secrets(target)).await
-    }
-
-    pub async fn connect(&self, target: &ClusterTarget, secrets: &Sources) -> Result<Cluster, Blocker> {
-        let policy = Policy {
-            caller: Caller::Diff,
-            allow_insecure_tls: self.args.allow_insecure_tls,
-            cloud_identity_namespaces: target
-                .namespace()
-                .filter(|_| self.args.use_own_cloud_identity)
-                .into_iter()
-                .collect(),
-        };
-        let mut settings = connect::settings(target, secrets, &policy)?;
-        match controller::stored_token(&self.client, &self.args.operator_namespace, target, &settings.address)
-            .await
-        {
-            Some(token) => {
-                settings.login = Login::Static { bearer: credentials::bearer(token.expose()), identity: None }
-            }
-            None if settings.login == Login::Missing => {
-                return Err(Blocker { reason: Reason::Unauthorized, ..connect::no_credential(target) });
-            }
-            None => {}
-        }
-        let options =
-            TransportOptions { environment: Arc::new(Environment::of_process()), fence: Fence::default() };
-        let transport = connect::transport(target, settings, &options, Waker::default())?;
-        let id = transport.identify().await.map_err(|error| transport.diagnose(&error))?;
-        connect::check_cluster_id(target, id.as_deref())?;
-        Ok(Cluster::new(transport, id))
-    }
-
     async fn sources(&self, owner: &Key, wanted: Vec<(SourceKind, &String)>) -> Result<Sources, Error> {
         let mut sources = Sources::new();
         for (kind, name) in wanted {
-            // No API server has checked this name yet, and it is about to go into a URL.
-            resource_name(name).map_err(|problem| Error::Input(format!("{kind} {name}: {problem}")))?;
-            let key = owner.sibling(name);
-            let data = match files::source(self.found, kind, &key, self.client.default_namespace()) {
-                Some(data) => Some(data),
-                None => controller::read_source(&self.client, kind, &key).await?,
-            };
+            let data = self.source(kind, &owner.sibling(name)).await?;
             sources.extend(data.map(|data| ((kind, name.clone()), data)));
         }
         Ok(sources)
+    }
+
+    /// From the files, or else from the cluster.
+    pub async fn source(&self, kind: SourceKind, key: &Key) -> Result<Option<SourceData>, Error> {
+        // No API server has checked this name yet, and it is about to go into a URL.
+        resource_name(&key.name)
+            .map_err(|problem| Error::Input(format!("{kind} {}: {problem}", key.name)))?;
+        let client = &self.management.client;
+        match files::source(self.found, kind, key, client.default_namespace()) {
+            Some(data) => Ok(Some(data)),
+            None => Ok(controller::read_source(client, kind, key).await?),
+        }
     }
 }
 

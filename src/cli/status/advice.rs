@@ -14,7 +14,9 @@ pub fn on(reason: Reason) -> Option<&'static str> {
         Reason::CredentialsInvalid => {
             "Fix the Secret, or set spec.secretRef.key to the key that holds the kubeconfig."
         }
-        Reason::CredentialsNotAllowed => "Give it a token or a client certificate, or set spec.auth.",
+        Reason::CredentialsNotAllowed => {
+            "Give it a token or a client certificate, or set spec.auth. If the message names a flag, change that on the operator."
+        }
         Reason::Unreachable => {
             "Wait for the cluster, or check that the operator's pod can reach this address."
         }
@@ -73,6 +75,9 @@ pub fn on(reason: Reason) -> Option<&'static str> {
         }
         Reason::RemovalHeld => {
             "Undo the change, or let the removal through with `whenready rollout approve NAME`."
+        }
+        Reason::ListFailed => {
+            "Check the operator's permissions, and that the API server can serve this kind. Nothing was removed."
         }
         Reason::Suspended => "To resume, set spec.suspend to false.",
         Reason::Connected

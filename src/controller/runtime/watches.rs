@@ -52,21 +52,36 @@ impl Watches {
             };
             let cache = self.served.add_cache(namespace);
             let (served, name) = (self.served.clone(), namespace.clone());
-            let report = move |state| served.set(&name, cache, state);
-            self.tasks.push(AbortOnDropHandle::new(tokio::spawn(watch(
-                api,
-                handler(namespace.clone()),
-                report,
-            ))));
+            let report = move |state: WatchState<'_>| match state {
+                WatchState::Current => served.set(&name, cache, CacheState::Current),
+                WatchState::Refused(_) => served.set(&name, cache, CacheState::Refused),
+                WatchState::Failing(_) => {}
+            };
+            let task = watch(api, watcher::Config::default(), handler(namespace.clone()), report);
+            self.tasks.push(AbortOnDropHandle::new(tokio::spawn(task)));
         }
     }
 }
 
-async fn watch<K>(api: Api<K>, mut handle: impl FnMut(Event<K>), report: impl Fn(CacheState))
-where
-    K: Resource<DynamicType = ()> + Clone + Debug + DeserializeOwned + Send + 'static,
+pub enum WatchState<'a> {
+    /// A list has just been completed.
+    Current,
+    /// The API server refuses the list or the watch.
+    Refused(&'a watcher::Error),
+    /// More than one broken stream, so it starts again with a list.
+    Failing(&'a watcher::Error),
+}
+
+/// Runs until it is dropped.
+pub async fn watch<K>(
+    api: Api<K>,
+    config: watcher::Config,
+    mut handle: impl FnMut(Event<K>),
+    report: impl Fn(WatchState<'_>),
+) where
+    K: Resource + Clone + Debug + DeserializeOwned + Send + 'static,
 {
-    let config = watcher::Config::default().page_size(100).timeout(RENEWAL_SECONDS);
+    let config = config.page_size(100).timeout(RENEWAL_SECONDS);
     let start = || watcher::watcher(api.clone(), config.clone()).boxed();
     let mut events = start();
     let mut backoff = Backoff::default();
@@ -81,7 +96,7 @@ where
                 handle(event);
                 if is_done {
                     has_listed = true;
-                    report(CacheState::Current);
+                    report(WatchState::Current);
                 }
                 continue;
             }
@@ -96,15 +111,21 @@ where
         if is_forbidden || (code.is_some() && !has_listed) {
             let is_lasting = refused_since.get_or_insert_with(Instant::now).elapsed() > REFUSAL_GRACE;
             if is_lasting || (is_forbidden && !has_listed) {
-                report(CacheState::Refused);
+                report(WatchState::Refused(&error));
             }
         }
         // One broken or expired stream is routine, and the watcher recovers by itself. After an outage it
         // must list again, because the cluster may have been restored from a backup meanwhile.
         if backoff.has_failed() || matches!(error, watcher::Error::WatchStartFailed(_)) {
             events = start();
+            report(WatchState::Failing(&error));
             if warned.is_none_or(|at| at.elapsed() > WARNING_INTERVAL) {
-                tracing::warn!(resource = %K::plural(&()), namespace = api.namespace(), error = cause(&error), "cannot watch the management cluster");
+                tracing::warn!(
+                    resource = api.resource_url().rsplit('/').next(),
+                    namespace = api.namespace(),
+                    error = cause(&error),
+                    "cannot watch the management cluster"
+                );
                 warned = Some(Instant::now());
             }
         }

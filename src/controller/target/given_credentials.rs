@@ -1,0 +1,158 @@
+//! Keeps the transport up to date that a ClusterTarget's Secrets or its local ServiceAccount describe.
+
+use std::sync::Arc;
+
+use k8s_openapi::api::core::v1::ServiceAccount;
+use kube::api::{ApiResource, ObjectMeta};
+
+use crate::{
+    api::{Blocker, ClusterTarget, Key, Lifecycle, Reason, manifest::SourceKind, target::Origin},
+    cluster::Transport,
+    connect::{self, Secrets},
+    controller::{
+        Context, Error,
+        runtime::{
+            metadata::{MetadataWatch, Query},
+            sources::SourceCache,
+        },
+    },
+    credentials::ConnectionSettings,
+    render::source::SourceData,
+    task::Waker,
+};
+
+pub struct GivenCredentials {
+    pub transport: Result<Arc<Transport>, Blocker>,
+    secret: SecretCache,
+    cloud_secret: SecretCache,
+    /// Keeps the UID of the ServiceAccount of `spec.local`.
+    account: Option<MetadataWatch<String>>,
+    /// The generation and the inputs that `transport` was made from.
+    made_from: Option<(i64, Versions)>,
+}
+
+#[derive(PartialEq)]
+enum Versions {
+    Secrets([Option<String>; 2]),
+    /// A token is only valid for the account with this UID.
+    Account(String),
+    Unusable(Blocker),
+}
+
+impl GivenCredentials {
+    pub fn new() -> Self {
+        Self {
+            transport: Err(Blocker::new(Reason::SecretNotFound, "not read yet")),
+            secret: SecretCache::default(),
+            cloud_secret: SecretCache::default(),
+            account: None,
+            made_from: None,
+        }
+    }
+
+    /// Tells whether an input has changed. The transport stays if the settings come out the same.
+    pub async fn refresh(
+        &mut self,
+        context: &Context,
+        target: &ClusterTarget,
+        waker: &Waker,
+        trouble: &Waker,
+    ) -> Result<bool, Error> {
+        self.account.take_if(|_| target.spec.local.is_none());
+        let policy = &context.settings.credentials;
+        let (versions, settings) = match locate(context, target) {
+            Ok((Origin::Secret(reference), key)) => {
+                let secrets = Secrets {
+                    credentials: self.secret.read(context, Some(key), waker).await?,
+                    cloud: self.cloud_secret.read(context, connect::cloud_secret(target), waker).await?,
+                };
+                let version = |secret: &Option<SourceData>| Some(secret.as_ref()?.resource_version.clone());
+                let versions = Versions::Secrets([&secrets.credentials, &secrets.cloud].map(version));
+                if self.is_made_from(target, &versions) {
+                    return Ok(false);
+                }
+                (versions, connect::settings(target, reference, &secrets, policy))
+            }
+            Ok((Origin::Local(_), key)) => match self.account_uid(context, &key, waker).await {
+                Ok(uid) => (
+                    Versions::Account(uid),
+                    Ok(connect::local_settings(&context.transport_options.local, key)),
+                ),
+                Err(blocker) => (Versions::Unusable(blocker.clone()), Err(blocker)),
+            },
+            Err(blocker) => (Versions::Unusable(blocker.clone()), Err(blocker)),
+        };
+        if self.is_made_from(target, &versions) {
+            return Ok(false);
+        }
+        let settings = if target.spec.suspended() { Err(super::connection::suspension()) } else { settings };
+        self.transport = settings.and_then(|settings| match self.reusable(&settings, &versions) {
+            Some(same) => Ok(same.clone()),
+            None => connect::transport(target, settings, &context.transport_options, trouble.clone()),
+        });
+        self.made_from = Some((target.generation(), versions));
+        Ok(true)
+    }
+
+    fn is_made_from(&self, target: &ClusterTarget, versions: &Versions) -> bool {
+        self.made_from
+            .as_ref()
+            .is_some_and(|(generation, old)| *generation == target.generation() && old == versions)
+    }
+
+    fn reusable(&self, settings: &ConnectionSettings, versions: &Versions) -> Option<&Arc<Transport>> {
+        let (_, old) = self.made_from.as_ref()?;
+        let is_new_account = matches!(versions, Versions::Account(_)) && old != versions;
+        self.transport.as_ref().ok().filter(|same| same.settings == *settings && !is_new_account)
+    }
+
+    async fn account_uid(
+        &mut self,
+        context: &Context,
+        account: &Key,
+        waker: &Waker,
+    ) -> Result<String, Blocker> {
+        let query = Query {
+            resource: ApiResource::erase::<ServiceAccount>(&()),
+            namespace: account.namespace.clone(),
+            labels: String::new(),
+            name: Some(account.name.clone()),
+        };
+        let uid = |metadata: &ObjectMeta| metadata.uid.clone().unwrap_or_default();
+        let accounts = MetadataWatch::follow(&mut self.account, &context.client, query, uid, waker).await?;
+        accounts.get(account).cloned().ok_or_else(|| connect::no_account(account))
+    }
+}
+
+fn locate<'a>(context: &Context, target: &'a ClusterTarget) -> Result<(Origin<'a>, Key), Blocker> {
+    let (origin, key) = context.settings.credentials.locate(target)?;
+    if !context.settings.serves(&key.namespace) {
+        let message =
+            format!("the operator's --namespaces does not list the Secret's namespace {}", key.namespace);
+        return Err(Blocker::new(Reason::CredentialsNotAllowed, message));
+    }
+    Ok((origin, key))
+}
+
+#[derive(Default)]
+struct SecretCache {
+    key: Option<Key>,
+    cache: SourceCache,
+}
+
+impl SecretCache {
+    async fn read(
+        &mut self,
+        context: &Context,
+        key: Option<Key>,
+        waker: &Waker,
+    ) -> Result<Option<SourceData>, Error> {
+        if self.key != key {
+            *self = Self { key, cache: SourceCache::default() };
+        }
+        let Some(key) = &self.key else { return Ok(None) };
+        let found =
+            self.cache.refresh(&context.sources, key, [(SourceKind::Secret, &key.name)], waker).await?;
+        Ok(found.into_values().next())
+    }
+}
