@@ -1,4 +1,4 @@
-//! The three kinds of `whenready.dev/v1alpha1`.
+//! The four kinds of `whenready.dev/v1alpha1`.
 //!
 //! Doc comments on their fields become `kubectl explain` and `docs/api.md`, so they speak to users.
 
@@ -10,6 +10,7 @@ pub mod auth;
 pub mod condition;
 pub mod crd;
 pub mod delivery;
+pub mod generator;
 pub mod helm;
 pub mod manifest;
 pub mod output;
@@ -24,13 +25,14 @@ use std::{fmt, sync::LazyLock, time::Duration};
 
 pub use condition::{Blocker, Readiness, Reason};
 pub use delivery::Delivery;
+pub use generator::TargetGenerator;
 use k8s_openapi::jiff::Timestamp;
 use kube::{Resource, ResourceExt};
 pub use manifest::ManagedManifest;
 use regex::Regex;
 pub use target::ClusterTarget;
 
-/// Holds each of the three kinds until the operator has finished with it.
+/// Holds a ClusterTarget, a ManagedManifest or a Delivery until the operator has finished with it.
 pub const FINALIZER: &str = "whenready.dev/finalizer";
 
 /// Changing this annotation on a manifest or a target forces a full pass.

@@ -1,9 +1,11 @@
-//! The three controllers, and what they share.
+//! The four controllers, and what they share.
 //!
 //! Each resource has a task of its own, so none waits behind another. A reconcile gathers its input,
 //! decides, acts and writes the status. Whatever it read wakes it for the next one.
 //!
 //! ```text
+//! TargetGenerator task
+//!          ▼
 //! ClusterTarget task ─── Connection ───────┐
 //!                                          ├──▶ Delivery task ──▶ Engine ──▶ objects on the target
 //! ManagedManifest task ─ ResolvedManifest ─┘         │
@@ -12,6 +14,7 @@
 //! ```
 
 mod delivery;
+mod generator;
 mod manifest;
 mod runtime;
 mod storage;
@@ -23,6 +26,15 @@ use futures::{FutureExt, future::BoxFuture};
 use kube::Client;
 use tokio_util::task::AbortOnDropHandle;
 
+pub use self::{
+    generator::sources::{CLUSTER_API_GROUP, discover_clusters, no_cluster_api},
+    runtime::{
+        digest_key::stored_digest_key, leader::Election, metadata::Query, sources::read_source,
+        writes::set_finalizer,
+    },
+    storage::stored_render,
+    target::stored_token,
+};
 use self::{
     manifest::resolved::ResolvedManifest,
     runtime::{
@@ -32,13 +44,8 @@ use self::{
     storage::Storage,
     target::connection::Connections,
 };
-pub use self::{
-    runtime::{digest_key::stored_digest_key, leader::Election, sources::read_source, writes::set_finalizer},
-    storage::stored_render,
-    target::stored_token,
-};
 use crate::{
-    api::{ClusterTarget, Delivery, Key, ManagedManifest, removal::RemovalLimit},
+    api::{ClusterTarget, Delivery, Key, ManagedManifest, TargetGenerator, removal::RemovalLimit},
     auth::{Environment, LocalCluster},
     cluster::{Fence, TransportOptions},
     credentials::Policy,
@@ -72,6 +79,7 @@ struct Context {
     settings: OperatorSettings,
     namespaces: Arc<ServedNamespaces>,
     targets: Arc<Store<ClusterTarget>>,
+    generators: Arc<Store<TargetGenerator>>,
     manifests: Arc<Store<ManagedManifest>>,
     deliveries: Arc<Store<Delivery>>,
     sources: Arc<SourceReader>,
@@ -120,6 +128,11 @@ impl Error {
         move |source| Self { step, source: Box::new(source) }
     }
 
+    /// The API server has understood the request, and will not do it.
+    fn is_refusal(&self) -> bool {
+        matches!(&*self.source, kube::Error::Api(status) if matches!(status.code, 400 | 403 | 422))
+    }
+
     /// The resource changed or went since it was read, and the watch is about to say so.
     pub fn is_outdated(&self) -> bool {
         matches!(&*self.source, kube::Error::Api(status) if matches!(status.code, 404 | 409))
@@ -154,10 +167,12 @@ pub async fn start(
     let restored = Waker::default();
     let mut watches = Watches::new(client.clone(), settings.namespaces.clone(), namespaces.clone());
     let (targets, target_events) = Store::new(client.clone(), restored.clone(), metrics.clone());
+    let (generators, generator_events) = Store::new(client.clone(), restored.clone(), metrics.clone());
     let (manifests, manifest_events) = Store::new(client.clone(), restored.clone(), metrics.clone());
     let (deliveries, delivery_events) = Store::new(client.clone(), restored.clone(), metrics.clone());
     let sources = Arc::new(SourceReader::new(client.clone()));
     targets.watch(&mut watches);
+    generators.watch(&mut watches);
     manifests.watch(&mut watches);
     deliveries.watch(&mut watches);
     sources.watch(&mut watches);
@@ -179,6 +194,7 @@ pub async fn start(
         settings,
         namespaces,
         targets,
+        generators,
         manifests,
         deliveries,
         sources,
@@ -191,9 +207,10 @@ pub async fn start(
         events,
         metrics,
     });
-    let runners: [BoxFuture<'static, ()>; 4] = [
+    let runners: [BoxFuture<'static, ()>; 5] = [
         storage::delete_leftovers(context.clone()).boxed(),
         runner::run::<target::Reconciler>(context.clone(), target_events).boxed(),
+        runner::run::<generator::Reconciler>(context.clone(), generator_events).boxed(),
         runner::run::<manifest::Reconciler>(context.clone(), manifest_events).boxed(),
         runner::run::<delivery::Reconciler>(context, delivery_events).boxed(),
     ];

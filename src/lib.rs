@@ -12,7 +12,7 @@
 //! Each group of modules imports only from the groups above it. `scripts/layers.sh` reads the groups from
 //! this file and checks that. `docs/architecture.md` follows one manifest through them.
 
-// Layer: the three kinds and their conditions.
+// Layer: the four kinds and their conditions.
 mod api;
 
 // Layer: pure code, with no async and no client, and with time as an argument.

@@ -11,6 +11,7 @@
 //! | What happens when a Delivery is deleted? | [`teardown`] |
 //! | Which Helm hook runs next, and what happens to its object? | [`hooks`] |
 //! | Which target gets which revision, and when? | [`rollout`] |
+//! | Which targets does a generator create, update and delete? | [`generator`] |
 //! | When is a failed request tried again? | [`retry`] |
 
 pub mod action;
@@ -18,6 +19,7 @@ pub mod apply;
 pub mod claim;
 pub mod dependencies;
 pub mod drift;
+pub mod generator;
 pub mod hooks;
 pub mod ignore;
 pub mod inventory;

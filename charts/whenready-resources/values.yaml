@@ -4,12 +4,16 @@
 #   prod:
 #     labels: {tier: production}
 #     secretRef: {name: prod-kubeconfig}
+# generators:
+#   fleet:
+#     secrets: {selector: {matchLabels: {fleet: "true"}}}
 # manifests:
 #   issuers:
 #     targetRef: {name: prod}
 #     yaml: |
 #       ...
 targets: {}
+generators: {}
 manifests: {}
 
 # A hook Job that ends when the manifests are Ready, for Helm 3 and Terraform.

@@ -1,4 +1,4 @@
-# Health checks for whenready's three kinds. Without them, Argo CD calls a stalled manifest Healthy.
+# Health checks for whenready's kinds. Without them, Argo CD calls a stalled manifest Healthy.
 #
 #   kubectl -n argocd patch configmap argocd-cm --patch-file examples/argocd/health.yaml
 data:
@@ -34,3 +34,4 @@ data:
     return {status = "Progressing", message = ready.message}
   resource.customizations.health.whenready.dev_ManagedManifest: *check
   resource.customizations.health.whenready.dev_Delivery: *check
+  resource.customizations.health.whenready.dev_TargetGenerator: *check

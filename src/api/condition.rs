@@ -226,7 +226,7 @@ impl Readiness {
 
 pub const READY: &str = "Ready";
 pub const DEGRADED: &str = "Degraded";
-const APPLIED: &str = "Applied";
+pub const APPLIED: &str = "Applied";
 const RECONCILING: &str = "Reconciling";
 const STALLED: &str = "Stalled";
 

@@ -1,16 +1,33 @@
-//! The CRDs: what the derive gives, plus what all three kinds share.
+//! The CRDs: what the derive gives, plus what all kinds share.
 
 use kube::CustomResourceExt;
 use serde_json::{Value, json};
 
-use super::{ClusterTarget, Delivery, ManagedManifest};
+use super::{ClusterTarget, Delivery, ManagedManifest, TargetGenerator};
 
-pub fn names() -> [&'static str; 3] {
+/// The CRDs that the operator cannot work without. That of generators may be missing after an upgrade.
+pub fn essential_names() -> [&'static str; 3] {
     [ClusterTarget::crd_name(), ManagedManifest::crd_name(), Delivery::crd_name()]
 }
 
-pub fn all() -> [Value; 3] {
-    [ClusterTarget::crd(), ManagedManifest::crd(), Delivery::crd()].map(|crd| finish(json!(crd)))
+pub fn all() -> [Value; 4] {
+    let mut generator = json!(TargetGenerator::crd());
+    let spec = &mut generator["spec"]["versions"][0]["schema"]["openAPIV3Schema"]["properties"]["spec"];
+    restrict_template(&mut spec["properties"]["template"]["properties"]["spec"]);
+    [json!(ClusterTarget::crd()), json!(ManagedManifest::crd()), json!(Delivery::crd()), generator]
+        .map(finish)
+}
+
+/// Takes the fields that a generator fills in, and the rules about them, out of a ClusterTarget's spec.
+fn restrict_template(spec: &mut Value) {
+    let remove = |map: &mut Value, name: &str| map.as_object_mut().map(|map| map.remove(name));
+    remove(spec, "x-kubernetes-validations");
+    remove(&mut spec["properties"], "local");
+    let reference = &mut spec["properties"]["secretRef"];
+    reference["description"] = json!("Which keys of each Secret hold the credentials, if they are unusual.");
+    remove(reference, "required");
+    remove(&mut reference["properties"], "name");
+    remove(&mut reference["properties"], "namespace");
 }
 
 fn finish(mut crd: Value) -> Value {
@@ -29,7 +46,15 @@ fn finish(mut crd: Value) -> Value {
     let schema = &mut version["schema"]["openAPIV3Schema"];
     strip_rust_details(schema);
     // A server-side apply that empties any other map makes it null, which is then refused. In these, `{}` has a meaning.
-    for name in ["targetSelector", "rollout", "removalLimit"] {
+    for name in [
+        "targetSelector",
+        "rollout",
+        "removalLimit",
+        "secrets",
+        "clusterAPI",
+        "namespaceSelector",
+        "template",
+    ] {
         if let Some(field) = schema["properties"]["spec"]["properties"].get_mut(name) {
             field["x-kubernetes-map-type"] = json!("atomic");
         }

@@ -37,6 +37,8 @@ fn rows(schema: &Value, prefix: &str, lines: &mut Vec<String>) {
         match field.get("items") {
             // Conditions have the fields that they have everywhere in Kubernetes.
             Some(_) if name == "conditions" => {}
+            // It repeats the fields of a ClusterTarget.
+            None if prefix == "template." => {}
             Some(items) => rows(items, &format!("{prefix}{name}[]."), lines),
             None => rows(field, &format!("{prefix}{name}."), lines),
         }

@@ -82,6 +82,11 @@ impl Selector {
     }
 }
 
+/// Fails with the first key or value that no label can have.
+pub fn check_labels(labels: &BTreeMap<String, String>) -> Result<(), String> {
+    Selector { match_labels: labels.clone(), match_expressions: Vec::new() }.to_query().map(drop)
+}
+
 fn is_label_key(key: &str) -> bool {
     match key.split_once('/') {
         Some((prefix, name)) => is_label_word(prefix, 253) && is_label_word(name, 63),

@@ -7,6 +7,7 @@
 
 mod chart;
 mod deliveries;
+mod generators;
 mod inputs;
 mod print;
 mod safeguards;
@@ -58,14 +59,15 @@ pub async fn run(args: Args, cluster: &management::Connector) -> Result<ExitCode
             return Err(Blocker::from(problem).within(&object.place).into());
         }
     }
-    let inputs = ProposedState::read(cluster.connect_as_user().await?, &found, &args).await?;
+    let mut inputs = ProposedState::read(cluster.connect_as_user().await?, &found, &args).await?;
+    let generated = inputs.run_generators().await?;
     let Proposal { sections, dry_runs, peers } = Proposal::build(&inputs).await?;
     let mut changes = simulate::run(&dry_runs, &peers).await;
 
     let safeguards = safeguards::notes(&inputs, &dry_runs, &changes);
 
     let mut printer = Printer::default();
-    for (subject, outcome) in sections {
+    for (subject, outcome) in generated.into_iter().chain(sections) {
         match outcome {
             Section::Suspended => Printer::note(&subject, "suspended, so nothing changes")?,
             Section::Warning(message) => Printer::note(&subject, &format!("warning: {message}"))?,

@@ -14,7 +14,7 @@ use super::{
 };
 use crate::{
     api::{
-        Blocker, ClusterTarget, Key, ManagedManifest, Reason,
+        Blocker, ClusterTarget, Key, ManagedManifest, Reason, TargetGenerator,
         condition::{counted, printable},
         manifest::{ManagedManifestSpec, SourceKind},
         target::Origin,
@@ -22,6 +22,7 @@ use crate::{
     connect,
     credentials::{self, Input, Policy},
     object::DigestKey,
+    plan::generator::Generator,
     render::{Location, Problem, Provenance, Template},
 };
 
@@ -109,17 +110,19 @@ impl<'a> Files<'a> {
         if !problems.is_empty() {
             return problems;
         }
-        match (found.resource(), found.resource()) {
-            (Some(Ok(manifest)), _) => self.check_manifest(manifest).await,
-            (Some(Err(blocker)), _) => vec![blocker.into()],
-            (_, Some(target)) => target
-                .map_err(Problem::from)
-                .and_then(|target| self.check_target(&target))
-                .err()
-                .into_iter()
-                .collect(),
-            (None, None) => Vec::new(),
-        }
+        let result = if let Some(manifest) = found.resource::<ManagedManifest>() {
+            match manifest {
+                Ok(manifest) => return self.check_manifest(manifest).await,
+                Err(blocker) => Err(blocker.into()),
+            }
+        } else if let Some(target) = found.resource::<ClusterTarget>() {
+            target.map_err(Problem::from).and_then(|target| self.check_target(&target))
+        } else if let Some(generator) = found.resource::<TargetGenerator>() {
+            generator.and_then(|generator| Generator::new(&generator).map(drop)).map_err(Problem::from)
+        } else {
+            Ok(())
+        };
+        result.err().into_iter().collect()
     }
 
     fn check_target(&self, target: &ClusterTarget) -> Result<(), Problem> {

@@ -1,4 +1,4 @@
-//! What the three controllers run on: caches, watches, writes, one task per resource, and the Lease.
+//! What the controllers run on: caches, watches, writes, one task per resource, and the Lease.
 
 pub mod blobs;
 pub mod digest_key;

@@ -41,7 +41,7 @@ const KINDS: [(&str, &str, &str); 13] = [
     ("apiregistration.k8s.io/v1", "", "APIService"),
     ("admissionregistration.k8s.io/v1", "", "ValidatingWebhookConfiguration"),
     ("flowcontrol.apiserver.k8s.io/v1", "", "FlowSchema PriorityLevelConfiguration"),
-    ("whenready.dev/v1alpha1", "ClusterTarget ManagedManifest Delivery", ""),
+    ("whenready.dev/v1alpha1", "ClusterTarget TargetGenerator ManagedManifest Delivery", ""),
     ("argoproj.io/v1alpha1", "Application ApplicationSet AppProject", ""),
 ];
 

@@ -55,6 +55,12 @@ pub fn target(name: &str) -> Value {
         .with(json!({"spec": {"secretRef": {"name": name}}}))
 }
 
+/// A `TargetGenerator` for the Secrets with the label `fleet=NAME`.
+pub fn generator(name: &str) -> Value {
+    let secrets = json!({"selector": {"matchLabels": {"fleet": name}}});
+    object("whenready.dev/v1alpha1", "TargetGenerator", name).with(json!({"spec": {"secrets": secrets}}))
+}
+
 pub fn manifest(name: &str, target: &str, objects: &[Value]) -> Value {
     let spec = json!({"targetRef": {"name": target}, "manifests": objects});
     object("whenready.dev/v1alpha1", "ManagedManifest", name).with(json!({"spec": spec}))

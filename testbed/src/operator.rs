@@ -24,9 +24,14 @@ impl Management {
 
     /// Installs the chart on a cluster that is running already.
     pub fn on(server: Server, binary: impl AsRef<Path>) -> Self {
-        let management = Self { server, binary: binary.as_ref().to_owned() };
+        let management = Self::installed(server, binary);
         management.install("whenready", &[]);
         management
+    }
+
+    /// For a cluster that has the release already.
+    pub fn installed(server: Server, binary: impl AsRef<Path>) -> Self {
+        Self { server, binary: binary.as_ref().to_owned() }
     }
 
     /// Installs or upgrades a release of the chart, in a namespace of the same name. No pod runs.
@@ -43,7 +48,7 @@ impl Management {
         ]);
         run(helm.args(values.iter().flat_map(|value| ["--set", value])), "").success();
         let api = self.server.api();
-        for kind in ["ClusterTarget", "ManagedManifest", "Delivery"] {
+        for kind in ["ClusterTarget", "TargetGenerator", "ManagedManifest", "Delivery"] {
             until("the CRDs are served", || api.try_get(kind).ok_or(format!("{kind} is not")));
         }
     }

@@ -25,6 +25,7 @@ mod faults;
 mod files;
 mod fleet;
 mod gates;
+mod generators;
 mod guide;
 mod health;
 mod install;

@@ -1,4 +1,4 @@
-{{- range $kind, $resources := dict "ClusterTarget" .Values.targets "ManagedManifest" .Values.manifests }}
+{{- range $kind, $resources := dict "ClusterTarget" .Values.targets "TargetGenerator" .Values.generators "ManagedManifest" .Values.manifests }}
 {{- range $name, $own := $resources }}
 ---
 apiVersion: whenready.dev/v1alpha1

@@ -1,15 +1,21 @@
 {{/* In every namespace that the operator serves. */}}
 {{- define "whenready.rules.served" -}}
 - apiGroups: [whenready.dev]
-  resources: [clustertargets, managedmanifests]
+  resources: [targetgenerators]
+  verbs: [get, list, watch]
+- apiGroups: [whenready.dev]
+  resources: [managedmanifests]
   # patch is for the finalizer.
   verbs: [get, list, watch, patch]
 - apiGroups: [whenready.dev]
-  resources: [deliveries]
+  resources: [clustertargets, deliveries]
   verbs: [get, list, watch, create, patch, delete]
 - apiGroups: [whenready.dev]
-  resources: [clustertargets/status, managedmanifests/status, deliveries/status]
+  resources: [clustertargets/status, targetgenerators/status, managedmanifests/status, deliveries/status]
   verbs: [update]
+- apiGroups: [cluster.x-k8s.io]
+  resources: [clusters]
+  verbs: [list, watch]
 - apiGroups: [""]
   resources: [secrets, configmaps]
   verbs: [get, list, watch]
@@ -24,8 +30,19 @@
   verbs: [create]
 {{- end -}}
 
-{{/* Before a teardown, the operator checks why a Delivery is being deleted. */}}
+{{/* For what is not in a namespace. */}}
 {{- define "whenready.rules.cluster" -}}
+# Generators wait for Cluster API to be installed, and may select namespaces.
+- apiGroups: [apiextensions.k8s.io]
+  resources: [customresourcedefinitions]
+  resourceNames: [clusters.cluster.x-k8s.io]
+  verbs: [list, watch]
+{{- if .Values.fleetNamespaces }}
+- apiGroups: [""]
+  resources: [namespaces]
+  verbs: [list, watch]
+{{- end }}
+# Before a teardown, the operator checks why a Delivery is being deleted.
 - apiGroups: [apiextensions.k8s.io]
   resources: [customresourcedefinitions]
   resourceNames: [clustertargets.whenready.dev, managedmanifests.whenready.dev, deliveries.whenready.dev]

@@ -10,11 +10,11 @@ use k8s_openapi::NamespaceResourceScope;
 use kube::{Client, Resource, ResourceExt};
 use serde::de::DeserializeOwned;
 
-use super::Args;
+use super::{Args, deliveries::Section, generators};
 use crate::{
     api::{
-        Blocker, ClusterTarget, Delivery, Key, ManagedManifest, RECONCILE_ANNOTATION, helm::ReleaseStatus,
-        manifest::SourceKind,
+        Blocker, ClusterTarget, Delivery, Key, ManagedManifest, RECONCILE_ANNOTATION, TargetGenerator,
+        helm::ReleaseStatus, manifest::SourceKind,
     },
     auth::LocalCluster,
     chart::{hook::Hook, output::Render},
@@ -37,6 +37,8 @@ pub struct ProposedState<'a> {
     found: &'a [Found],
     pub args: &'a Args,
     digest_key: DigestKey,
+    /// The generators of the files.
+    generators: Vec<TargetGenerator>,
     /// The manifests of the files, in their order.
     pub proposed: Vec<Key>,
     pub manifests: BTreeMap<Key, ManagedManifest>,
@@ -50,21 +52,25 @@ impl<'a> ProposedState<'a> {
     pub async fn read(management: LocalCluster, found: &'a [Found], args: &'a Args) -> Result<Self, Error> {
         let client = management.client.clone();
         let proposed = in_files::<ManagedManifest>(found, &client)?;
-        if proposed.is_empty() {
+        let generators = in_files::<TargetGenerator>(found, &client)?;
+        if proposed.is_empty() && generators.is_empty() {
             return Err(Error::Input(
                 "the input holds no ManagedManifest; `whenready wrap` makes one".to_owned(),
             ));
         }
+        let named: BTreeSet<_> = proposed
+            .iter()
+            .map(Key::of)
+            .chain(generators.iter().map(Key::of))
+            .map(|key| key.namespace)
+            .collect();
         // Manifests of any namespace may share objects with these.
         let (deliveries, namespaces) = match snapshot::list::<Delivery>(&client, None).await {
-            Err(error) if error.is_forbidden() => {
-                let namespaces = proposed.iter().filter_map(ResourceExt::namespace).collect();
-                (list_in(&client, &namespaces).await?, Some(namespaces))
-            }
+            Err(error) if error.is_forbidden() => (list_in(&client, &named).await?, Some(named.clone())),
             result => (result?, None),
         };
         let in_use = deliveries.iter().filter_map(ResourceExt::namespace);
-        let in_use = in_use.chain(proposed.iter().filter_map(ResourceExt::namespace)).collect();
+        let in_use = in_use.chain(named).collect();
         let mut targets = by_key(list_in::<ClusterTarget>(&client, &in_use).await?);
         for mut target in in_files::<ClusterTarget>(found, &client)? {
             if let Some(live) = targets.remove(&Key::of(&target)) {
@@ -98,12 +104,43 @@ impl<'a> ProposedState<'a> {
             found,
             args,
             digest_key,
+            generators,
             proposed: keys,
             manifests,
             targets,
             deliveries,
             namespaces,
         })
+    }
+
+    /// Runs the generators of the files, and those in the cluster whose targets the manifests may select.
+    pub async fn run_generators(&mut self) -> Result<Vec<(String, Section)>, Error> {
+        let client = &self.management.client;
+        let namespaces: BTreeSet<_> = self
+            .generators
+            .iter()
+            .map(Key::of)
+            .chain(self.proposed.clone())
+            .map(|key| key.namespace)
+            .collect();
+        let mut all = BTreeMap::new();
+        for namespace in &namespaces {
+            all.extend(by_key(snapshot::generators(client, Some(namespace)).await?));
+        }
+        let proposed = by_key(self.generators.clone());
+        for (key, generator) in &proposed {
+            let uid = all.get(key).and_then(ResourceExt::uid);
+            all.entry(key.clone()).insert_entry(generator.clone()).into_mut().metadata.uid = uid;
+        }
+        let inputs = generators::Inputs { client, found: self.found, args: self.args };
+        let mut sections = Vec::new();
+        for (key, generator) in all {
+            let mut found = inputs.generate(&generator, &mut self.targets).await;
+            // The troubles of a generator that the files do not change are not differences.
+            found.retain(|section| proposed.contains_key(&key) || !matches!(section, Section::Blocked(_)));
+            sections.extend(found.into_iter().map(|section| (format!("generator {}", key.name), section)));
+        }
+        Ok(sections)
     }
 
     /// The inner error is what the manifest's status would say.

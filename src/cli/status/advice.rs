@@ -95,6 +95,21 @@ pub fn on(reason: Reason) -> Option<&'static str> {
     })
 }
 
+/// For the reasons that mean something else on a TargetGenerator.
+pub fn on_generator(reason: Reason) -> Option<&'static str> {
+    Some(match reason {
+        Reason::CredentialsNotAllowed => {
+            "Add this namespace to the chart value fleetNamespaces, or remove spec.namespaceSelector."
+        }
+        Reason::WaitingForKind => "Install Cluster API in this cluster.",
+        Reason::Conflict => "Delete that ClusterTarget to have it generated, or change the selector.",
+        Reason::ApplyFailed => "Fix spec.template or the source, or check the operator's permissions.",
+        Reason::InvalidManifest => "Fix the generator. No target was changed.",
+        Reason::Progressing => "Wait. It goes when the manifests that are being deleted have left it.",
+        _ => return None,
+    })
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

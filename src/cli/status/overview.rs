@@ -8,7 +8,7 @@ use serde::Serialize;
 use super::{advice, snapshot::Snapshot};
 use crate::{
     api::{
-        ClusterTarget, Key, Lifecycle, ManagedManifest, Reason,
+        ClusterTarget, Key, Lifecycle, ManagedManifest, Reason, TargetGenerator,
         condition::{Condition, READY, printable},
         delivery::NotReadyObject,
         manifest::TargetState,
@@ -21,6 +21,8 @@ const MAX_CAUSES: usize = 3;
 
 #[derive(Serialize)]
 pub struct Overview {
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    generators: Vec<Node>,
     targets: Vec<Node>,
     manifests: Vec<Node>,
 }
@@ -46,6 +48,7 @@ pub struct Node {
 
 pub fn of(snapshot: &Snapshot) -> Overview {
     Overview {
+        generators: snapshot.generators.iter().map(generator).collect(),
         targets: snapshot.targets.iter().map(target).collect(),
         manifests: snapshot.manifests.iter().map(|resource| manifest(snapshot, resource)).collect(),
     }
@@ -53,6 +56,12 @@ pub fn of(snapshot: &Snapshot) -> Overview {
 
 pub fn manifest(snapshot: &Snapshot, manifest: &ManagedManifest) -> Node {
     CauseFinder { snapshot, seen: HashSet::new() }.manifest(manifest)
+}
+
+fn generator(generator: &TargetGenerator) -> Node {
+    let conditions = generator.status.as_ref().map_or(&[][..], |status| &status.conditions);
+    let node = Node::of("TargetGenerator", generator, conditions);
+    Node { advice: Reason::parse(&node.reason).and_then(advice::on_generator).or(node.advice), ..node }
 }
 
 fn target(target: &ClusterTarget) -> Node {
@@ -207,8 +216,12 @@ impl Overview {
         let name = |node: &Node| {
             namespace.map_or_else(|| format!("{}/{}", node.namespace, node.name), |_| node.name.clone())
         };
-        let all = || self.targets.iter().chain(&self.manifests);
-        let name_width = all().map(|node| name(node).len()).max().unwrap_or(0).max("MANIFEST".len());
+        let all = || self.generators.iter().chain(&self.targets).chain(&self.manifests);
+        let name_width = all()
+            .map(|node| name(node).len())
+            .max()
+            .unwrap_or(0)
+            .max(if self.generators.is_empty() { "MANIFEST" } else { "GENERATOR" }.len());
         let reason_width = all().map(|node| node.reason.len()).max().unwrap_or(0).max("REASON".len());
         let row = |node: &Node| {
             let state = node.painted(&format!(
@@ -229,10 +242,11 @@ impl Overview {
                 .paint(&format!("{title:name_width$}  READY  {:reason_width$}  MESSAGE", "REASON"));
             (!nodes.is_empty()).then(|| format!("{head}\n{}", nodes.iter().map(row).collect::<String>()))
         };
-        let tables: Vec<_> = [("TARGET", &self.targets), ("MANIFEST", &self.manifests)]
-            .into_iter()
-            .filter_map(table)
-            .collect();
+        let tables: Vec<_> =
+            [("GENERATOR", &self.generators), ("TARGET", &self.targets), ("MANIFEST", &self.manifests)]
+                .into_iter()
+                .filter_map(table)
+                .collect();
         if !tables.is_empty() {
             return tables.join("\n");
         }

@@ -1,4 +1,4 @@
-//! The three kinds as they are now, and a way to hear of the next change.
+//! The resources as they are now, and a way to hear of the next change.
 
 use std::{fmt::Debug, time::Duration};
 
@@ -15,7 +15,7 @@ use kube::{
 use serde::de::DeserializeOwned;
 
 use crate::{
-    api::{ClusterTarget, Delivery, Key, Lifecycle, ManagedManifest},
+    api::{ClusterTarget, Delivery, Key, Lifecycle, ManagedManifest, TargetGenerator},
     cli::Error,
 };
 
@@ -26,6 +26,7 @@ const POLL_INTERVAL: Duration = Duration::from_secs(2);
 
 #[derive(Default)]
 pub struct Snapshot {
+    pub generators: Vec<TargetGenerator>,
     pub targets: Vec<ClusterTarget>,
     pub manifests: Vec<ManagedManifest>,
     pub deliveries: Vec<Delivery>,
@@ -34,9 +35,13 @@ pub struct Snapshot {
 impl Snapshot {
     /// `None` stands for all namespaces.
     pub async fn read(client: &Client, namespace: Option<&str>) -> Result<Self, Error> {
-        let (targets, manifests, deliveries) =
-            tokio::try_join!(list(client, namespace), list(client, namespace), list(client, namespace))?;
-        Ok(Self { targets, manifests, deliveries })
+        let (generators, targets, manifests, deliveries) = tokio::try_join!(
+            generators(client, namespace),
+            list(client, namespace),
+            list(client, namespace),
+            list(client, namespace)
+        )?;
+        Ok(Self { generators, targets, manifests, deliveries })
     }
 }
 
@@ -55,6 +60,14 @@ where
         Ok(list) => Ok(list.items),
         Err(kube::Error::Api(status)) if status.code == 404 => Err(Error::NotInstalled),
         Err(error) => Err(Error::Api(format!("list {}", K::plural(&())), error.into())),
+    }
+}
+
+/// Empty if their CRD is missing, or if the user's role was written before it existed.
+pub async fn generators(client: &Client, namespace: Option<&str>) -> Result<Vec<TargetGenerator>, Error> {
+    match list(client, namespace).await {
+        Err(error) if error.is_forbidden() || matches!(error, Error::NotInstalled) => Ok(Vec::new()),
+        result => result,
     }
 }
 

@@ -10,7 +10,7 @@ use crate::{
     render::{Location, Problem},
 };
 
-pub struct Schemas([Value; 3]);
+pub struct Schemas([Value; 4]);
 
 impl Default for Schemas {
     fn default() -> Self {
@@ -43,7 +43,7 @@ impl Schemas {
             None if api_version.starts_with("whenready.dev/") => {
                 problems.push(invalid(
                     "kind",
-                    "whenready.dev/v1alpha1 has ClusterTarget, ManagedManifest and Delivery",
+                    "whenready.dev/v1alpha1 has ClusterTarget, TargetGenerator, ManagedManifest and Delivery",
                 ));
             }
             _ => {}

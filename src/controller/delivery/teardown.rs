@@ -223,7 +223,7 @@ async fn deletion_cause(
     let manifest = context.manifests.fetch(&delivery.manifest_key()).await?;
     // The CRDs are read after the manifest. If deleting one of them deleted the manifest, that shows by now.
     let mut crds_are_deleting = false;
-    for name in crd::names() {
+    for name in crd::essential_names() {
         crds_are_deleting |= is_deleting::<CustomResourceDefinition>(context, name).await?;
     }
     let state = match &manifest {

@@ -3,7 +3,7 @@
 use std::{collections::BTreeMap, sync::Arc};
 
 use kube::{
-    Api, Client,
+    Api, Client, Resource,
     api::{ApiResource, DynamicObject, ObjectMeta, PartialObjectMeta},
     runtime::watcher::{self, Event},
 };
@@ -23,14 +23,34 @@ use crate::{
 /// The objects to watch.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Query {
-    pub resource: ApiResource,
-    /// [`namespaces::ALL`] also for a cluster-scoped kind.
-    pub namespace: String,
-    pub labels: String,
-    pub name: Option<String>,
+    resource: ApiResource,
+    namespace: String,
+    labels: String,
+    name: Option<String>,
 }
 
 impl Query {
+    /// All objects of a kind, in all namespaces.
+    pub fn new(resource: ApiResource) -> Self {
+        Self { resource, namespace: namespaces::ALL.to_owned(), labels: String::new(), name: None }
+    }
+
+    pub fn of<K: Resource<DynamicType = ()>>() -> Self {
+        Self::new(ApiResource::erase::<K>(&()))
+    }
+
+    pub fn within(self, namespace: &str) -> Self {
+        Self { namespace: namespace.to_owned(), ..self }
+    }
+
+    pub fn labelled(self, selector: &str) -> Self {
+        Self { labels: selector.to_owned(), ..self }
+    }
+
+    pub fn named(self, name: &str) -> Self {
+        Self { name: Some(name.to_owned()), ..self }
+    }
+
     pub fn api(&self, client: &Client) -> Api<PartialObjectMeta<DynamicObject>> {
         match self.namespace.as_str() {
             namespaces::ALL => Api::all_with(client.clone(), &self.resource),

@@ -18,7 +18,7 @@ use kube::{
     runtime::watcher::Event,
 };
 
-use super::watches::Watches;
+use super::watches::{Need, Watches};
 use crate::{
     api::{
         Key,
@@ -94,7 +94,7 @@ impl SourceReader {
     where
         K: Resource<DynamicType = (), Scope = NamespaceResourceScope> + Clone + Debug + Send + 'static,
     {
-        watches.add(|_| {
+        watches.add(Need::Required, |_| {
             let sources = self.clone();
             move |event: Event<PartialObjectMeta<K>>| match event {
                 Event::Apply(source) | Event::Delete(source) => {

@@ -1,4 +1,4 @@
-//! The cache of one of the three kinds, and its indexes.
+//! The cache of one of whenready's kinds, and its indexes.
 
 use std::{
     borrow::Cow,
@@ -16,10 +16,13 @@ use serde::{Deserialize, Deserializer, Serialize, de::DeserializeOwned};
 use serde_json::value::RawValue;
 use tokio::{sync::mpsc, time::Instant};
 
-use super::{namespaces, watches::Watches};
+use super::{
+    namespaces,
+    watches::{Need, Watches},
+};
 use crate::{
     api::{
-        ClusterTarget, Delivery, Key, ManagedManifest,
+        ClusterTarget, Delivery, Key, ManagedManifest, TargetGenerator,
         condition::{Condition, READY},
     },
     object::{Manager, live::is_later},
@@ -56,6 +59,8 @@ pub trait StoredKind:
     + 'static
 {
     const NAME: &str;
+    /// Whether the other kinds are reconciled even while this one cannot be listed.
+    const IS_OPTIONAL: bool = false;
 
     fn conditions(&self) -> &[Condition];
 
@@ -79,6 +84,20 @@ impl StoredKind for ClusterTarget {
             .map(IndexKey::OnCluster)
             .chain(self.namespace().map(IndexKey::InNamespace))
             .collect()
+    }
+}
+
+impl StoredKind for TargetGenerator {
+    const NAME: &str = "TargetGenerator";
+    /// Whoever applies CRDs and RBAC by hand may upgrade the image first.
+    const IS_OPTIONAL: bool = true;
+
+    fn conditions(&self) -> &[Condition] {
+        self.status.as_ref().map_or(&[], |status| &status.conditions)
+    }
+
+    fn index_keys(&self) -> Vec<IndexKey> {
+        Vec::new()
     }
 }
 
@@ -185,7 +204,8 @@ impl<K: StoredKind> Store<K> {
     }
 
     pub fn watch(self: &Arc<Self>, watches: &mut Watches) {
-        watches.add(|namespace| {
+        let need = if K::IS_OPTIONAL { Need::Optional } else { Need::Required };
+        watches.add(need, |namespace| {
             let store = self.clone();
             let mut listed = HashSet::new();
             let mut list_started = Instant::now();

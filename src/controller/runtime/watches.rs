@@ -21,6 +21,13 @@ const WARNING_INTERVAL: Duration = Duration::from_secs(30);
 /// An API server that has just started may refuse everybody until it has read the RBAC rules.
 const REFUSAL_GRACE: Duration = Duration::from_secs(5);
 
+/// Whether a namespace is served only while a watch on it works.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Need {
+    Required,
+    Optional,
+}
+
 /// Dropping this stops them.
 pub struct Watches {
     client: Client,
@@ -39,7 +46,7 @@ impl Watches {
     }
 
     /// Watches `K` in each namespace, and feeds the events to the handler made for that namespace.
-    pub fn add<K, H>(&mut self, handler: impl Fn(String) -> H)
+    pub fn add<K, H>(&mut self, need: Need, handler: impl Fn(String) -> H)
     where
         K: Resource<DynamicType = (), Scope = NamespaceResourceScope>,
         K: Clone + Debug + DeserializeOwned + Send + 'static,
@@ -50,12 +57,12 @@ impl Watches {
                 namespaces::ALL => Api::all(self.client.clone()),
                 namespace => Api::namespaced(self.client.clone(), namespace),
             };
-            let cache = self.served.add_cache(namespace);
+            let cache = (need == Need::Required).then(|| self.served.add_cache(namespace));
             let (served, name) = (self.served.clone(), namespace.clone());
-            let report = move |state: WatchState<'_>| match state {
-                WatchState::Current => served.set(&name, cache, CacheState::Current),
-                WatchState::Refused(_) => served.set(&name, cache, CacheState::Refused),
-                WatchState::Failing(_) => {}
+            let report = move |state: WatchState<'_>| match (state, cache) {
+                (WatchState::Current, Some(cache)) => served.set(&name, cache, CacheState::Current),
+                (WatchState::Refused(_), Some(cache)) => served.set(&name, cache, CacheState::Refused),
+                _ => {}
             };
             let task = watch(api, watcher::Config::default(), handler(namespace.clone()), report);
             self.tasks.push(AbortOnDropHandle::new(tokio::spawn(task)));

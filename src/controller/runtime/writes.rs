@@ -1,4 +1,4 @@
-//! Requests about the three kinds. Every write is guarded by the version that it was decided on.
+//! Requests about whenready's own kinds. Every write is guarded by the version that it was decided on.
 
 use std::{fmt::Debug, sync::Arc};
 
@@ -34,6 +34,23 @@ impl<K: StoredKind> Store<K> {
             Err(kube::Error::Api(status)) if status.code == 409 => Ok(None),
             result => result.map(Some).map_err(Error::during("create a resource")),
         }
+    }
+
+    /// A server-side apply, which is a conflict unless `live` is still what the server has.
+    pub async fn apply(&self, desired: &K, live: Option<&K>, manager: &str) -> Result<(), Error>
+    where
+        K: Serialize,
+    {
+        let mut desired = desired.clone();
+        desired.meta_mut().uid = live.and_then(ResourceExt::uid);
+        // No resource has the version 1, so one that exists is a conflict. Creating ignores it.
+        desired.meta_mut().resource_version =
+            live.map_or(Some("1".to_owned()), ResourceExt::resource_version);
+        let key = Key::of(&desired);
+        let params = PatchParams::apply(manager).force();
+        let written = self.api(&key).patch(&key.name, &params, &Patch::Apply(&desired)).await;
+        self.note_write(written.map_err(Error::during("apply it"))?);
+        Ok(())
     }
 
     pub async fn delete(&self, resource: &K) -> Result<(), Error> {

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use k8s_openapi::api::core::v1::ServiceAccount;
-use kube::api::{ApiResource, ObjectMeta};
+use kube::api::ObjectMeta;
 
 use crate::{
     api::{Blocker, ClusterTarget, Key, Lifecycle, Reason, manifest::SourceKind, target::Origin},
@@ -112,12 +112,7 @@ impl GivenCredentials {
         account: &Key,
         waker: &Waker,
     ) -> Result<String, Blocker> {
-        let query = Query {
-            resource: ApiResource::erase::<ServiceAccount>(&()),
-            namespace: account.namespace.clone(),
-            labels: String::new(),
-            name: Some(account.name.clone()),
-        };
+        let query = Query::of::<ServiceAccount>().within(&account.namespace).named(&account.name);
         let uid = |metadata: &ObjectMeta| metadata.uid.clone().unwrap_or_default();
         let accounts = MetadataWatch::follow(&mut self.account, &context.client, query, uid, waker).await?;
         accounts.get(account).cloned().ok_or_else(|| connect::no_account(account))

@@ -1,0 +1,151 @@
+//! The ClusterTargets that generators would create, change and delete.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use k8s_openapi::api::core::v1::{Namespace, Secret};
+use kube::{
+    Client, ResourceExt,
+    api::{ApiResource, ListParams, ObjectMeta},
+};
+
+use super::{Args, deliveries::Section};
+use crate::{
+    api::{
+        Blocker, ClusterTarget, Key, Reason, TargetGenerator,
+        generator::{FIELD_MANAGER, SourceKind},
+        selector::Selector,
+    },
+    cli::files::Found,
+    controller::{CLUSTER_API_GROUP, Query, discover_clusters, no_cluster_api},
+    credentials::{Caller, Policy},
+    plan::generator::{Generator, Plan, Source, Step},
+    telemetry::logs::cause,
+};
+
+pub struct Inputs<'a> {
+    pub client: &'a Client,
+    pub found: &'a [Found],
+    pub args: &'a Args,
+}
+
+impl Inputs<'_> {
+    /// Changes `targets` as the generator would, and returns what there is to say about that.
+    pub async fn generate(
+        &self,
+        resource: &TargetGenerator,
+        targets: &mut BTreeMap<Key, ClusterTarget>,
+    ) -> Vec<Section> {
+        self.try_generate(resource, targets).await.unwrap_or_else(|blocker| vec![Section::Blocked(blocker)])
+    }
+
+    async fn try_generate(
+        &self,
+        resource: &TargetGenerator,
+        targets: &mut BTreeMap<Key, ClusterTarget>,
+    ) -> Result<Vec<Section>, Blocker> {
+        let generator = Generator::new(resource)?;
+        let sources = self.sources(&generator).await?;
+        let live: Vec<_> =
+            targets.values().filter(|target| target.namespace() == resource.namespace()).cloned().collect();
+        let Plan { steps, blockers } = generator.plan(&sources, &live);
+        let mut sections = Vec::new();
+        for step in steps {
+            let (verb, key) = match step {
+                Step::Create(desired) => {
+                    let key = Key::of(&desired);
+                    targets.insert(key.clone(), desired);
+                    ("create", key)
+                }
+                Step::Update { live, desired } => {
+                    targets.insert(Key::of(live), updated(live, desired));
+                    ("change", Key::of(live))
+                }
+                Step::Delete(live) => {
+                    targets.remove(&Key::of(live));
+                    ("delete", Key::of(live))
+                }
+            };
+            sections.push(Section::Change(format!("{verb} ClusterTarget {}", key.name)));
+        }
+        sections.extend(blockers.into_iter().map(Section::Blocked));
+        Ok(sections)
+    }
+
+    async fn sources(&self, generator: &Generator<'_>) -> Result<BTreeMap<Key, Source>, Blocker> {
+        let own = Key::of(generator.resource).namespace;
+        let mut namespaces = BTreeSet::from([own.clone()]);
+        let mut scope = own.as_str();
+        if let Some(selector) = &generator.resource.spec.namespace_selector {
+            let fleet_namespaces = self.args.fleet_namespaces.clone();
+            let policy = Policy { caller: Caller::Diff, fleet_namespaces, ..Policy::default() };
+            policy.check_fleet(&own, "spec.namespaceSelector")?;
+            let listed =
+                self.list(Query::of::<Namespace>(), selector, |found| found.is("v1", "Namespace")).await?;
+            namespaces = listed.into_keys().map(|key| key.name).collect();
+            scope = "";
+        }
+        let (resource, is_source): (_, fn(&Found) -> bool) = match generator.kind {
+            SourceKind::Secret => (ApiResource::erase::<Secret>(&()), |found| found.is("v1", "Secret")),
+            SourceKind::Cluster => {
+                (discover_clusters(self.client).await?.ok_or_else(no_cluster_api)?, |found| {
+                    let api_version =
+                        found.object["apiVersion"].as_str().and_then(|text| text.split_once('/'));
+                    found.object["kind"] == "Cluster"
+                        && api_version.is_some_and(|(group, _)| group == CLUSTER_API_GROUP)
+                })
+            }
+        };
+        let listed = self.list(Query::new(resource).within(scope), generator.selector, is_source).await?;
+        let selected = listed.into_iter().filter(|(key, _)| namespaces.contains(&key.namespace));
+        Ok(selected.map(|(key, metadata)| (key, Source::of(&metadata))).collect())
+    }
+
+    /// The objects that match, where those among the files stand in for those in the cluster.
+    async fn list(
+        &self,
+        query: Query,
+        selector: &Selector,
+        is_of_kind: fn(&Found) -> bool,
+    ) -> Result<BTreeMap<Key, ObjectMeta>, Blocker> {
+        let params = ListParams::default().labels(&selector.to_query().map_err(Blocker::invalid)?);
+        let listed = query.api(self.client).list(&params).await;
+        let listed = listed.map_err(|error| Blocker::new(Reason::ListFailed, cause(&error)))?;
+        let mut objects: BTreeMap<_, _> =
+            listed.into_iter().map(|object| (Key::of(&object), object.metadata)).collect();
+        for found in self.found.iter().filter(|found| is_of_kind(found)) {
+            let is_namespace = found.is("v1", "Namespace");
+            let key = found.key(if is_namespace { "" } else { self.client.default_namespace() });
+            let metadata: ObjectMeta =
+                serde_json::from_value(found.object["metadata"].clone()).map_err(|_| {
+                    Blocker::invalid("labels and annotations must be strings").within(&found.place)
+                })?;
+            objects.remove(&key);
+            if selector.matches(&metadata.labels.clone().unwrap_or_default()) {
+                objects.insert(key, metadata);
+            }
+        }
+        Ok(objects)
+    }
+}
+
+/// The generator applies only its own fields, so what others have set on the target stays.
+fn updated(live: &ClusterTarget, mut desired: ClusterTarget) -> ClusterTarget {
+    let is_generated = |label: &String| {
+        let field = format!("f:{label}");
+        let mut owned =
+            live.managed_fields().iter().filter(|entry| entry.manager.as_deref() == Some(FIELD_MANAGER));
+        owned.any(|entry| {
+            entry
+                .fields_v1
+                .as_ref()
+                .is_some_and(|fields| fields.0["f:metadata"]["f:labels"].get(&field).is_some())
+        })
+    };
+    for (label, value) in live.labels().iter().filter(|(label, _)| !is_generated(label)) {
+        desired.labels_mut().entry(label.clone()).or_insert_with(|| value.clone());
+    }
+    desired.spec.suspend = desired.spec.suspend.or(live.spec.suspend);
+    desired.metadata.uid = live.uid();
+    desired.status.clone_from(&live.status);
+    desired
+}
