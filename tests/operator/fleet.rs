@@ -135,3 +135,20 @@ fn two_releases_with_roles_alone_run_side_by_side() {
     let confined = Api::new(&HOME.server.url(), &token).within("right-team");
     assert_eq!(confined.request("GET", &confined.path("Secret/prod"), &Value::Null).unwrap_err().code, 403);
 }
+
+#[test]
+fn a_server_side_apply_can_remove_what_it_set_after_the_status_was_written() {
+    let case = Case::new();
+    let resources = [target("prod"), case.manifest("m", &[config_map("a", "1")], "")];
+    for resource in &resources {
+        let extras = "{metadata: {labels: {a: b}, annotations: {a: b}}, spec: {variables: {a: b}}}";
+        case.home.apply(resource.clone().with(extras));
+    }
+    case.expect_target("prod", "Connected", "");
+    case.expect("m", "Ready", "");
+    for resource in resources.map(|resource| case.home.apply(resource)) {
+        for field in ["/metadata/labels/a", "/metadata/annotations/a", "/spec/variables/a"] {
+            assert_eq!(resource.pointer(field), None, "{field} of {resource}");
+        }
+    }
+}

@@ -79,11 +79,12 @@ impl<K: StoredKind> Store<K> {
             return Ok(resource);
         }
         let key = Key::of(&*resource);
-        // The server takes the rest from what it has.
+        // The server takes the spec from what it has. It keeps the metadata too, but a label that was left out here
+        // would lose its field manager, whose server-side apply could then not remove it.
         let body = json!({
             "apiVersion": K::api_version(&()),
             "kind": K::NAME,
-            "metadata": {"name": key.name, "uid": resource.uid(), "resourceVersion": resource.resource_version()},
+            "metadata": resource.meta(),
             "status": status,
         });
         let written =
