@@ -50,6 +50,20 @@ prometheusRule:
   enabled: false
   labels: {}
 
+# Add whenready's resources to Kubernetes' roles of these names. Read docs/security.md before you turn on edit or admin.
+aggregatedRoles:
+  view: true
+  edit: false
+  admin: false
+
+networkPolicy:
+  # Close the pod to everything but requests for its port.
+  enabled: false
+  # The peers that may reach that port, such as Prometheus' namespace. Default: all.
+  from: []
+  # Egress rules. They must allow DNS, this cluster's API server, every target and every source. Default: no restriction.
+  egress: []
+
 serviceAccount:
   annotations: {}
 
@@ -82,7 +96,11 @@ securityContext:
   capabilities:
     drop: [ALL]
 
+# For the operator's container. The renderer runs untrusted charts, so it gets none of them.
 extraEnv: []
+extraVolumes: []
+extraVolumeMounts: []
+
 podAnnotations: {}
 podLabels: {}
 priorityClassName: ""

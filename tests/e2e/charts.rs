@@ -1,9 +1,10 @@
-//! A chart from a real registry, with TLS and a login, is rendered in the pod's second container.
+//! A chart from a real registry, with a private CA and a login, is rendered in the pod's second container.
 
 use serde_json::json;
 use testbed::{
     CHART_LOGIN, Chart, ChartServer, NODE_ADDRESS, Node, Port, Process,
-    objects::{With, credentials, has_reason, manifest, object, target},
+    objects::{With, config_map, credentials, has_reason, manifest, object, target},
+    pki::AUTHORITY,
     project_path, require, run, scratch, tool, until,
 };
 
@@ -11,6 +12,13 @@ use crate::IMAGE;
 
 /// The password of [`CHART_LOGIN`], as bcrypt.
 const PASSWORD_HASH: &str = "$2b$04$Mueibwbd8ZB6paYo.KKVeuj06.2ij6Fc1hoGORPH/r0dcB64LA6eu";
+
+/// The chart values from docs/operations.md.
+const PRIVATE_CA: &str = r#"
+extraVolumes: [{name: ca, configMap: {name: private-ca}}]
+extraVolumeMounts: [{name: ca, mountPath: /etc/private-ca}]
+extraEnv: [{name: SSL_CERT_DIR, value: "/etc/ssl/certs:/etc/private-ca"}]
+"#;
 
 fn start_registry(node: &Node, port: &Port) -> Process {
     let (folder, certificates) = (scratch("registry"), node.server.folder());
@@ -58,17 +66,23 @@ pub fn story(node: &Node) {
         require(output.code == 0, output.stderr)
     });
 
-    let helm = |arguments: &str| run(node.server.tool("helm").args(arguments.split(' ')), "").success();
-    helm(&format!(
-        "install whenready charts/whenready --namespace whenready --wait --set image.repository={IMAGE}"
-    ));
+    let helm = |arguments: &str, values: &str| {
+        run(node.server.tool("helm").args(arguments.split(' ')), values).success()
+    };
+    home.within("whenready").apply(config_map("private-ca", &AUTHORITY.pem()));
+    helm(
+        &format!(
+            "install whenready charts/whenready --namespace whenready --wait --values - --set image.repository={IMAGE}"
+        ),
+        PRIVATE_CA,
+    );
     let pod = home.within("whenready").list("Pod").remove(0);
     let has_token = |index: usize| {
         pod["spec"]["containers"][index]["volumeMounts"].to_string().contains("kube-api-access")
     };
     assert!(has_token(0) && !has_token(1), "{pod}");
 
-    home.apply(ChartServer::credentials("login"));
+    home.apply(ChartServer::credentials("login").with("stringData: {ca.crt: null}"));
     home.apply(credentials("charts", &format!("https://{NODE_ADDRESS}")));
     home.apply(target("charts"));
     let release = json!({"repo": repo, "chart": "web", "version": "1.x", "secretRef": {"name": "login"}, "createNamespace": true});
@@ -87,5 +101,5 @@ pub fn story(node: &Node) {
     }
     assert!(jobs.try_iter().any(|(_, event)| event["object"]["status"]["succeeded"] == 1));
     assert!(away.try_get("ConfigMap/seen").is_none() && away.list("Job").is_empty());
-    helm("uninstall whenready --namespace whenready --wait");
+    helm("uninstall whenready --namespace whenready --wait", "");
 }

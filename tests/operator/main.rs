@@ -11,6 +11,7 @@ mod chart_failures;
 mod chart_hooks;
 mod chart_renders;
 mod chart_support;
+mod chart_values;
 mod clouds;
 mod commands;
 mod connection;

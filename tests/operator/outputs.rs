@@ -130,3 +130,13 @@ fn mistakes_are_named_by_validate_and_by_the_operator() {
         case.expect("m", "InvalidManifest", words);
     }
 }
+
+#[test]
+fn a_chart_value_withholds_the_permission_to_write_outputs() {
+    let case = Case::with_values(&["outputs.enabled=false"]).connected();
+    case.declare("m", &[config_map("a", "1")], outputs("configMapName: out", "ConfigMap/a", "self.data.key"));
+    case.expect("m", "Forbidden", "outputs.enabled");
+    assert_eq!(case.value("a"), "1");
+    case.remove("m");
+    assert!(case.away.try_get("ConfigMap/a").is_none());
+}

@@ -2,9 +2,15 @@
 {{- $renderer := .Values.renderer | default dict }}
 {{- $hasRenderer := dig "enabled" true $renderer }}
 {{- $image := printf "%s:%s" .Values.image.repository (.Values.image.tag | default .Chart.AppVersion) }}
+{{- $volumes := .Values.extraVolumes | default list }}
+{{- $mounts := .Values.extraVolumeMounts | default list }}
 {{- $annotations := deepCopy (.Values.podAnnotations | default dict) }}
 {{- if $hasRenderer }}
 {{- $_ := merge $annotations (dict "eks.amazonaws.com/skip-containers" "renderer" "azure.workload.identity/skip-containers" "renderer" "kubectl.kubernetes.io/default-container" "whenready") }}
+{{- $mounts = prepend $mounts (dict "name" "socket" "mountPath" "/run/whenready") }}
+{{- range list "no-token" "work" "socket" }}
+{{- $volumes = prepend $volumes (dict "name" . "emptyDir" dict) }}
+{{- end }}
 {{- end }}
 apiVersion: apps/v1
 kind: Deployment
@@ -83,9 +89,10 @@ spec:
             periodSeconds: 2
           resources: {{- toYaml .Values.resources | nindent 12 }}
           securityContext: {{- toYaml .Values.securityContext | nindent 12 }}
-          {{- if $hasRenderer }}
-          volumeMounts:
-            - {name: socket, mountPath: /run/whenready}
+          {{- with $mounts }}
+          volumeMounts: {{- toYaml . | nindent 12 }}
+          {{- end }}
+        {{- if $hasRenderer }}
         - name: renderer
           image: {{ $image | quote }}
           imagePullPolicy: {{ .Values.image.pullPolicy }}
@@ -97,8 +104,7 @@ spec:
             - {name: work, mountPath: /tmp}
             # Kubernetes gives no token to a container that has a mount at this path.
             - {name: no-token, mountPath: /var/run/secrets/kubernetes.io/serviceaccount, readOnly: true}
-      volumes:
-        - {name: socket, emptyDir: {}}
-        - {name: work, emptyDir: {}}
-        - {name: no-token, emptyDir: {}}
+        {{- end }}
+      {{- with $volumes }}
+      volumes: {{- toYaml . | nindent 8 }}
       {{- end }}

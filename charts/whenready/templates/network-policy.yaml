@@ -1,0 +1,21 @@
+{{- $policy := .Values.networkPolicy | default dict }}
+{{- if $policy.enabled }}
+apiVersion: networking.k8s.io/v1
+kind: NetworkPolicy
+metadata:
+  name: {{ include "whenready.name" . }}
+  namespace: {{ .Release.Namespace | quote }}
+  labels: {{- include "whenready.labels" . | nindent 4 }}
+spec:
+  podSelector:
+    matchLabels: {{- include "whenready.selector" . | nindent 6 }}
+  policyTypes: [Ingress, Egress]
+  ingress:
+    - ports:
+        - {protocol: TCP, port: {{ .Values.port }}}
+      {{- with $policy.from }}
+      from: {{- toYaml . | nindent 8 }}
+      {{- end }}
+  {{- /* An empty rule allows everything, also in a namespace that denies egress by default. */}}
+  egress: {{- $policy.egress | default (list dict) | toYaml | nindent 4 }}
+{{- end }}
