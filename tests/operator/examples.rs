@@ -2,19 +2,71 @@
 
 use crate::support::*;
 
+/// Points a manifest at a repository whose chart has only cert-manager's kinds.
+fn stand_in_for_cert_manager(home: &Api, manifest: &str) -> ChartServer {
+    let server = ChartServer::start();
+    let [issuers, certificates] =
+        ["ClusterIssuer", "Certificate"].map(|kind| definition("cert-manager.io", kind, false));
+    let crds =
+        format!("{{{{ if .Values.crds.enabled }}}}\n{issuers:#}\n---\n{certificates:#}\n{{{{ end }}}}");
+    server.publish([&Chart::new("cert-manager", "v1.21.1").file("templates/crds.yaml", crds)]);
+    home.apply(ChartServer::credentials("login"));
+    let helm = json!({"repo": server.url(), "secretRef": {"name": "login"}});
+    home.patch(&format!("ManagedManifest/{manifest}"), json!({"spec": {"helm": helm}}));
+    server
+}
+
+#[test]
+fn the_bootstrap_example_takes_a_cluster_from_a_labelled_secret_to_ready() {
+    let (case, cluster) = (Case::bare(), Server::started());
+    let (home, away) = (&case.home, cluster.api());
+    let kubectl = |arguments: &[&str]| {
+        run(HOME.server.tool("kubectl").args(["-n", &case.name]).args(arguments), "").success()
+    };
+    run(tool(BINARY).args(["validate", "-f", "examples/bootstrap"]), "").success();
+    kubectl(&["apply", "-f", "examples/bootstrap"]);
+    let _repository = stand_in_for_cert_manager(home, "certificates");
+    away.apply(object("storage.k8s.io/v1", "StorageClass", "legacy").with("provisioner: example.test/old"));
+    home.apply(secret("pull-secret", &[("key", "1")]));
+
+    home.apply(credentials("frankfurt", &cluster.url()));
+    let cidrs = "variables.whenready.dev/allowedCIDRs=192.0.2.0/24,198.51.100.0/24";
+    kubectl(&["annotate", "secret", "frankfurt", cidrs]);
+    kubectl(&["label", "secret", "frankfurt", "fleet=true"]);
+    case.expect("certificates", "Progressing", "Certificate cert-manager/cluster-ca");
+    case.expect("basics", "WaitingForObject", "coredns");
+    case.expect("ingress", "WaitingForOutput", "address");
+
+    // The cloud and cert-manager do their parts.
+    let issued = "status: {conditions: [{type: Ready, status: 'True'}]}";
+    away.within("cert-manager").patch("Certificate.cert-manager.io/cluster-ca/status", issued);
+    let (system, ingress) = (away.within("kube-system"), away.within("ingress"));
+    system.apply(deployment("coredns"));
+    let coredns = system.until("Deployment/coredns", |coredns| coredns["spec"]["replicas"] == 3);
+    let counts = json!({"replicas": 3, "updatedReplicas": 3, "readyReplicas": 3, "availableReplicas": 3});
+    let status = counts.with(json!({"observedGeneration": coredns["metadata"]["generation"]}));
+    system.patch("Deployment/coredns/status", json!({"status": status}));
+    ingress.patch("Service/gateway/status", "status: {loadBalancer: {ingress: [{ip: 203.0.113.7}]}}");
+    whenready(&case, "wait --timeout 90s", "").success();
+
+    assert_eq!(away.list("ClusterIssuer.cert-manager.io").len(), 2);
+    let authority = away.within("cert-manager").get("Certificate.cert-manager.io/cluster-ca");
+    assert_eq!(authority["spec"]["commonName"], "frankfurt");
+    assert_eq!(away.try_get("StorageClass/legacy"), None);
+    for namespace in [&away, &ingress] {
+        assert_eq!(namespace.until_exists("Secret/pull-secret")["data"]["key"], base64("1"));
+    }
+    let ranges = ingress.get("Service/gateway")["spec"]["loadBalancerSourceRanges"].take();
+    assert_eq!(ranges, json!(["192.0.2.0/24", "198.51.100.0/24"]));
+    assert_eq!(home.get("ConfigMap/ingress-frankfurt")["data"]["address"], "203.0.113.7");
+}
+
 #[test]
 fn every_example_is_valid_and_becomes_ready() {
     let case = Case::bare();
     run(tool(BINARY).args(["validate", "-f", "examples"]), "").success();
     run(HOME.server.tool("kubectl").args(["apply", "-n", &case.name, "-f", "examples"]), "").success();
-    // A stand-in for cert-manager's repository.
-    let server = ChartServer::start();
-    let crd = format!("{:#}", definition("cert-manager.io", "ClusterIssuer", false));
-    let crd = format!("{{{{ if .Values.crds.enabled }}}}\n{crd}\n{{{{ end }}}}");
-    server.publish([&Chart::new("cert-manager", "v1.21.1").file("templates/crd.yaml", crd)]);
-    case.home.apply(ChartServer::credentials("login"));
-    let helm = json!({"repo": server.url(), "secretRef": {"name": "login"}});
-    case.home.patch("ManagedManifest/cert-manager", json!({"spec": {"helm": helm}}));
+    let _repository = stand_in_for_cert_manager(&case.home, "cert-manager");
     for name in ["prod-kubeconfig", "frankfurt-kubeconfig"] {
         case.home.apply(credentials(name, &case.proxy.url()));
     }
