@@ -7,15 +7,17 @@ use std::{
 
 use serde_json::Value;
 use testbed::{
-    Api, Mode, Proxy, RUNTIME, Signal, arrival,
-    objects::{condition, config_map, credentials, definition, has_reason, issuer, manifest, target},
+    Api, Mode, Proxy, RUNTIME, Signal, arrival, median,
+    objects::{
+        With, condition, config_map, credentials, definition, generator, has_reason, issuer, manifest, target,
+    },
     run as run_tool, until,
 };
 
 use crate::{
     floor::Floor,
     rig::{Rig, config_maps, rounds},
-    table::{Row, Table, Who, show},
+    table::{Row, Table, Who, ratio, show},
 };
 
 const ROUNDS: usize = 21;
@@ -157,6 +159,30 @@ pub fn run(rig: &Rig, table: &mut Table) {
     };
     record(Who::Kubectl, measure_by_hand(rig, "kubectl", kubectl, kubectl));
     table.set(Row::Hanging, Who::Whenready, beside);
+}
+
+/// Rounds with a ClusterTarget that is there already take turns with rounds in which a generator has to create it.
+pub fn generated_target(rig: &Rig, table: &mut Table) {
+    let _operator = rig.management.operator();
+    rig.home.apply(generator("fleet"));
+    let (mut written, mut generated) = (Vec::new(), Vec::new());
+    for n in 0..2 * ROUNDS {
+        let (name, is_generated) = (format!("cluster-{n}"), n % 2 == 1);
+        let mut secret = credentials(&name, &rig.cluster.url());
+        if is_generated {
+            secret = secret.with("metadata: {labels: {fleet: fleet}}");
+        } else {
+            rig.home.apply(target(&name));
+        }
+        rig.home.apply(manifest(&name, &name, &[config_map(&name, "")]));
+        rig.home
+            .until(&format!("ManagedManifest/{name}"), |manifest| has_reason(manifest, "WaitingForTarget"));
+        std::thread::sleep(Duration::from_millis(200));
+        let took = until_object(&rig.away, &name, || drop(rig.home.apply(&secret)));
+        if is_generated { &mut generated } else { &mut written }.push(took);
+        rig.home.delete(&format!("Secret/{name}"));
+    }
+    table.set(Row::GeneratedTarget, Who::Whenready, ratio(median(generated), median(written)));
 }
 
 pub fn failover(rig: &Rig, table: &mut Table) {

@@ -19,7 +19,7 @@ type Part = fn(&Rig, &mut Table);
 
 fn main() {
     let only: Vec<_> = std::env::args().skip(1).filter(|argument| !argument.starts_with('-')).collect();
-    let parts: [(&str, Part); 14] = [
+    let parts: [(&str, Part); 16] = [
         ("latency", latency::run),
         ("bulk", bulk::run),
         ("memory", scale::memory),
@@ -32,6 +32,8 @@ fn main() {
         ("chart-fleet", chart::many_targets),
         ("stages", rollout::between_stages),
         ("rollout", rollout::many_targets),
+        ("generated", latency::generated_target),
+        ("generated-fleet", scale::generated_targets),
         ("failover", latency::failover),
         ("argocd", argo::run),
     ];

@@ -13,7 +13,7 @@ use testbed::{
 
 use crate::{
     rig::{Rig, for_each, rounds},
-    table::{Row, Table, Who, show},
+    table::{Row, Table, Who, ratio},
 };
 
 const STAGES: [&str; 3] = ["a", "b", "c"];
@@ -116,8 +116,6 @@ pub fn many_targets(rig: &Rig, table: &mut Table) {
             gaps.extend(is_staged.then(|| gap(&deliveries, &objects, &value)));
         }
     }
-    let (plain, staged) = (median(plain), median(staged));
-    let result = format!("{:.2}× ({} and {})", staged.div_duration_f64(plain), show(staged), show(plain));
-    table.set(Row::RolloutFleet, Who::Whenready, result);
+    table.set(Row::RolloutFleet, Who::Whenready, ratio(median(staged), median(plain)));
     table.time(Row::NextStageInFleet, Who::Whenready, median(gaps));
 }

@@ -3,10 +3,10 @@
 use std::time::{Duration, Instant};
 
 use futures::{StreamExt, stream};
-use serde_json::json;
+use serde_json::{Value, json};
 use testbed::{
     RUNTIME, Server,
-    objects::{With, config_map, credentials, has_reason, manifest, secret, target},
+    objects::{With, config_map, credentials, generator, has_reason, manifest, secret, target},
     require, until,
 };
 
@@ -36,22 +36,35 @@ pub fn memory(rig: &Rig, table: &mut Table) {
     table.set(Row::UnrelatedSecrets, Who::Whenready, format!("{:.1} MiB", resident("second") - alone));
 }
 
+#[derive(Clone, Copy)]
+enum Targets {
+    Written(usize),
+    Generated(usize),
+}
+
 /// The operator starts with everything declared. Returns the time to Ready, its CPU time and its peak memory.
 fn roll_out(
     rig: &Rig,
     clusters: &[&Server],
     series: &str,
-    targets: usize,
+    targets: Targets,
     objects: usize,
 ) -> (Duration, Duration, f64) {
     let home = rig.home.create_namespace(series);
     let apis: Vec<_> = clusters.iter().map(|cluster| cluster.api()).collect();
-    for_each(targets, |n| {
+    let (Targets::Written(count) | Targets::Generated(count)) = targets;
+    for_each(count, |n| {
         let name = format!("{series}-{n}");
         apis[n % apis.len()].create_namespace(&name);
-        home.apply(credentials(&name, &clusters[n % clusters.len()].url()));
-        home.apply(target(&name));
+        home.apply(
+            credentials(&name, &clusters[n % clusters.len()].url())
+                .with("metadata: {labels: {fleet: fleet}}"),
+        );
     });
+    match targets {
+        Targets::Written(_) => for_each(count, |n| drop(home.apply(target(&format!("{series}-{n}"))))),
+        Targets::Generated(_) => drop(home.apply(generator("fleet"))),
+    }
     let objects: Vec<_> = (0..objects)
         .map(|n| config_map(&format!("o{n}"), "").with("metadata: {namespace: '<< target.name >>'}"))
         .collect();
@@ -59,7 +72,9 @@ fn roll_out(
 
     let (events, started) = (home.watch("ManagedManifest"), Instant::now());
     let operator = rig.operator_for(series);
-    let took = testbed::arrival(&events, |manifest| has_reason(manifest, "Ready")) - started;
+    let is_done =
+        |manifest: &Value| has_reason(manifest, "Ready") && manifest["status"]["targets"]["ready"] == count;
+    let took = testbed::arrival(&events, is_done) - started;
     until("it is counted", || require(operator.metric("whenready_leader") == Some(1), ""));
     let process = operator.process.as_ref().unwrap();
     (took, rig::cpu(process), process.memory("VmHWM"))
@@ -69,8 +84,8 @@ pub fn run(rig: &Rig, table: &mut Table) {
     let second = Server::started();
     let clusters = [&rig.cluster, &second];
 
-    let (_, few, _) = roll_out(rig, &clusters, "fifty", 50, 20);
-    let (took, many, peak) = roll_out(rig, &clusters, "all", 500, 20);
+    let (_, few, _) = roll_out(rig, &clusters, "fifty", Targets::Written(50), 20);
+    let (took, many, peak) = roll_out(rig, &clusters, "all", Targets::Written(500), 20);
     table.time(Row::Fleet, Who::Whenready, took);
     table.set(Row::FleetMemory, Who::Whenready, format!("{peak:.0} MiB"));
     table.set(Row::TargetScaling, Who::Whenready, ratio(many, few));
@@ -88,7 +103,15 @@ pub fn run(rig: &Rig, table: &mut Table) {
     table.time(Row::Fleet, Who::Floor, started.elapsed());
     drop(floors);
 
-    let [small, large] =
-        [("small", 500), ("large", 5000)].map(|(series, count)| roll_out(rig, &clusters, series, 1, count).1);
+    let [small, large] = [("small", 500), ("large", 5000)]
+        .map(|(series, count)| roll_out(rig, &clusters, series, Targets::Written(1), count).1);
     table.set(Row::ObjectScaling, Who::Whenready, ratio(large, small));
+}
+
+/// Each run has fresh clusters, so that neither finds the other's objects there.
+pub fn generated_targets(rig: &Rig, table: &mut Table) {
+    let measure =
+        |rig: &Rig, targets| roll_out(rig, &[&rig.cluster, &Server::started()], "all", targets, 20).0;
+    let written = measure(&Rig::start(), Targets::Written(500));
+    table.set(Row::GeneratedFleet, Who::Whenready, ratio(measure(rig, Targets::Generated(500)), written));
 }

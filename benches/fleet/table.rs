@@ -31,6 +31,8 @@ pub enum Row {
     RolloutAtRest,
     RolloutFleet,
     NextStageInFleet,
+    GeneratedTarget,
+    GeneratedFleet,
     Killed,
     Stopped,
 }
@@ -69,6 +71,8 @@ impl Row {
             Self::RolloutAtRest => "Soaking for 15 s; waiting for approval for 15 s",
             Self::RolloutFleet => "An edit of 20 objects on 500 targets in three stages, against no rollout",
             Self::NextStageInFleet => "From one of those stages to the next",
+            Self::GeneratedTarget => "Labelled Secret to object, against a ClusterTarget that is there",
+            Self::GeneratedFleet => "500 generated targets × 20 objects, against 500 written ones",
             Self::Killed => "Leader killed, to work resumed",
             Self::Stopped => "Leader sent SIGTERM, to work resumed",
         }
@@ -111,7 +115,7 @@ pub fn show(took: Duration) -> String {
 }
 
 pub fn ratio(large: Duration, small: Duration) -> String {
-    format!("{:.1}× ({} and {})", large.div_duration_f64(small), show(large), show(small))
+    format!("{:.2}× ({} and {})", large.div_duration_f64(small), show(large), show(small))
 }
 
 impl fmt::Display for Table {
