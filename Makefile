@@ -7,7 +7,7 @@ demo:
 test:
 	cargo test --locked
 
-# ONLY=helm,charts,terraform,argocd picks stories.
+# ONLY=single,helm,charts,terraform,argocd picks stories.
 e2e:
 	scripts/e2e.sh $(ONLY)
 

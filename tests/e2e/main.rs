@@ -25,17 +25,18 @@ fn main() {
         let restricted = "metadata: {labels: {pod-security.kubernetes.io/enforce: restricted}}";
         node.server.api().create_namespace(name).patch(&format!("Namespace/{name}"), restricted);
     }
-    let stories: [(&str, Story); 4] = [
+    let stories: [(&str, Story); 5] = [
+        ("single", terraform::single_cluster),
         ("helm", helm::story),
         ("charts", charts::story),
-        ("terraform", terraform::story),
+        ("terraform", terraform::management_cluster),
         ("argocd", argocd::story),
     ];
     let chosen: Vec<_> = stories
         .into_iter()
         .filter(|(name, _)| only.as_ref().is_none_or(|only| only.contains(name)))
         .collect();
-    assert!(!chosen.is_empty(), "the stories are helm, charts, terraform and argocd");
+    assert!(!chosen.is_empty(), "the stories are single, helm, charts, terraform and argocd");
     for (name, story) in chosen {
         let started = Instant::now();
         story(&node);

@@ -1,48 +1,103 @@
-//! The local example: from nothing to a ClusterIssuer in one apply, and back.
+//! The Terraform examples: from nothing to a ClusterIssuer in one apply, and back.
 
-use std::{os::unix::fs::symlink, path::Path};
+use std::{
+    os::unix::fs::symlink,
+    path::{Path, PathBuf},
+};
 
-use serde_json::Value;
+use serde_json::{Value, json};
 use testbed::{NODE_ADDRESS, Node, installed, project_path, run, scratch, tool};
 
 use crate::{IMAGE, copy};
 
-pub fn story(node: &Node) {
-    let (root, tools) = (scratch("terraform"), installed("e2e"));
-    copy("terraform", &root.join("terraform"));
-    ["charts", "scripts", ".tools"]
-        .iter()
-        .for_each(|name| symlink(project_path(name), root.join(name)).unwrap());
-    let example = root.join("terraform/examples/local");
-    // `TERRAFORM` can name OpenTofu, with its providers in `TERRAFORM_PLUGINS`.
-    let program = std::env::var_os("TERRAFORM").map_or(tools.join("terraform"), Into::into);
-    let plugins = std::env::var_os("TERRAFORM_PLUGINS").map_or(tools.with_file_name("plugins"), Into::into);
-    let terraform = |arguments: &str| {
-        let mut command = tool(&program);
-        command.current_dir(&example).args(arguments.split(' ')).arg("-no-color");
+/// A copy of one of `terraform/examples`, initialised.
+struct Example {
+    folder: PathBuf,
+}
+
+impl Example {
+    fn new(name: &str, mut variables: Value) -> Self {
+        let root = scratch("terraform");
+        copy("terraform", &root.join("terraform"));
+        for name in ["charts", "scripts", ".tools"] {
+            symlink(project_path(name), root.join(name)).unwrap();
+        }
+        let example = Self { folder: root.join("terraform/examples").join(name) };
+        variables["image_repository"] = json!(IMAGE);
+        std::fs::write(example.folder.join("terraform.tfvars.json"), variables.to_string()).unwrap();
+        let plugins = std::env::var_os("TERRAFORM_PLUGINS")
+            .map_or(installed("e2e").with_file_name("plugins"), Into::into);
+        example.terraform(&format!("init -plugin-dir={}", plugins.display()));
+        example.terraform("validate");
+        example
+    }
+
+    /// `TERRAFORM` can name OpenTofu, with its providers in `TERRAFORM_PLUGINS`.
+    fn terraform(&self, arguments: &str) -> String {
+        let mut command =
+            tool(std::env::var_os("TERRAFORM").map_or(installed("e2e").join("terraform"), Into::into));
+        command.current_dir(&self.folder).args(arguments.split(' ')).arg("-no-color");
         command.envs([("PATH", "/usr/bin:/bin"), ("CHECKPOINT_DISABLE", "1"), ("TMPDIR", "/run")]);
-        command.envs([("TF_VAR_image_repository", IMAGE), ("TF_VAR_address", NODE_ADDRESS)]);
-        run(command.env("TF_VAR_kubeconfig", node.server.kubeconfig_path()), "").success()
-    };
-    let kubeconfig = || {
-        serde_json::from_str::<Value>(&terraform("output -json")).unwrap()["kubeconfig"]["value"]
-            .as_str()
-            .unwrap()
-            .to_owned()
-    };
+        run(&mut command, "").success()
+    }
+
+    fn output(&self, name: &str) -> String {
+        let outputs: Value = serde_json::from_str(&self.terraform("output -json")).unwrap();
+        outputs[name]["value"].as_str().unwrap().to_owned()
+    }
+}
+
+/// The node is running already, but Terraform learns how to reach it only during the apply. It also outlives the
+/// destroy, so that the test can see what is left.
+pub fn single_cluster(node: &Node) {
+    let commands = json!({
+        "create": format!(r#"cp '{}' "$KUBECONFIG""#, node.server.kubeconfig_path().display()),
+        "delete": r#"rm "$KUBECONFIG""#,
+    });
+    let (example, api) = (Example::new("single-cluster", json!({"commands": commands})), node.server.api());
+
+    example.terraform("apply -auto-approve");
+    api.get("ClusterIssuer.cert-manager.io/selfsigned");
+    assert_eq!(example.output("api_address"), NODE_ADDRESS);
+    example.terraform("plan -detailed-exitcode");
+
+    example.terraform("destroy -auto-approve");
+    for object in [
+        "CustomResourceDefinition/clusterissuers.cert-manager.io",
+        "Namespace/bootstrap",
+        "ClusterRoleBinding/whenready-deployer:bootstrap",
+    ] {
+        assert_eq!(api.try_get(object), None);
+    }
+    assert!(api.within("whenready").list("Deployment").is_empty());
+    let is_applied =
+        |request: &testbed::Request| request.is_write() && request.uri.contains("/clusterissuers/");
+    let writers: Vec<_> =
+        node.server.requests().into_iter().filter(is_applied).map(|request| request.user).collect();
+    assert!(
+        writers.len() >= 2 && writers.iter().all(|user| user == "system:serviceaccount:bootstrap:deployer"),
+        "{writers:?}"
+    );
+}
+
+pub fn management_cluster(node: &Node) {
+    let example =
+        Example::new("local", json!({"address": NODE_ADDRESS, "kubeconfig": node.server.kubeconfig_path()}));
+    let terraform = |arguments: &str| example.terraform(arguments);
+    let kubeconfig = || example.output("kubeconfig");
     let issuer = |kubeconfig: &str| {
         let arguments =
             ["--kubeconfig", kubeconfig, "get", "clusterissuer/selfsigned", "-o", "jsonpath={.metadata.uid}"];
         run(tool("kubectl").args(arguments), "").success()
     };
-    terraform(&format!("init -plugin-dir={}", plugins.display()));
-    terraform("validate");
 
     terraform("apply -auto-approve");
     let first = kubeconfig();
     let uid = issuer(&first);
     let token = std::fs::read_to_string(Path::new(&first).with_file_name("token")).unwrap();
-    assert!(!std::fs::read_to_string(example.join("terraform.tfstate")).unwrap().contains(token.trim()));
+    assert!(
+        !std::fs::read_to_string(example.folder.join("terraform.tfstate")).unwrap().contains(token.trim())
+    );
     terraform("plan -detailed-exitcode");
 
     terraform("apply -auto-approve -replace=terraform_data.cluster");
@@ -66,9 +121,9 @@ pub fn story(node: &Node) {
 
     terraform("apply -auto-approve");
     let third = kubeconfig();
-    let mut stop = tool(example.join("cluster.sh"));
+    let mut stop = tool(example.folder.join("cluster.sh"));
     run(
-        stop.current_dir(&example)
+        stop.current_dir(&example.folder)
             .env("PATH", "/usr/bin:/bin")
             .arg("stop")
             .arg(Path::new(&third).parent().unwrap()),
