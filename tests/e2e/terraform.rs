@@ -63,7 +63,7 @@ pub fn single_cluster(node: &Node) {
 
     example.terraform("destroy -auto-approve");
     for object in [
-        "CustomResourceDefinition/clusterissuers.cert-manager.io",
+        "ClusterIssuer.cert-manager.io/selfsigned",
         "Namespace/bootstrap",
         "ClusterRoleBinding/whenready-deployer:bootstrap",
     ] {
@@ -78,6 +78,8 @@ pub fn single_cluster(node: &Node) {
         writers.len() >= 2 && writers.iter().all(|user| user == "system:serviceaccount:bootstrap:deployer"),
         "{writers:?}"
     );
+    // whenready keeps CRDs, and the other stories share the node.
+    api.delete("CustomResourceDefinition/clusterissuers.cert-manager.io");
 }
 
 pub fn management_cluster(node: &Node) {
