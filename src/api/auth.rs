@@ -15,17 +15,20 @@ const DEFAULT_TOKEN_LIFETIME: Duration = Duration::from_hours(7 * 24);
     .message("set at most one of aws, gcp and azure"))]
 #[serde(rename_all = "camelCase")]
 pub struct Auth {
-    /// Mint EKS tokens. An `exec` stanza in the Secret supplies what is missing here.
+    /// Authenticates to an EKS cluster with tokens that the operator generates. Settings that are missing
+    /// here are taken from the kubeconfig's `exec` section in the Secret.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub aws: Option<Aws>,
-    /// Mint GKE tokens.
+    /// Authenticates to a GKE cluster with tokens that the operator requests.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub gcp: Option<Gcp>,
-    /// Mint AKS (Entra) tokens. An `exec` stanza in the Secret supplies what is missing here.
+    /// Authenticates to an AKS cluster with Entra tokens that the operator requests. Settings that are
+    /// missing here are taken from the kubeconfig's `exec` section in the Secret.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub azure: Option<Azure>,
-    /// Use the credential once, to create an account on the cluster whose token renews itself. The
-    /// account is removed with the ClusterTarget.
+    /// Uses the credentials once to create a ServiceAccount on the cluster, and then uses that account's
+    /// token, which is renewed automatically. The ServiceAccount is deleted when the ClusterTarget is
+    /// deleted.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub service_account: Option<ServiceAccount>,
 }
@@ -36,17 +39,18 @@ pub struct Aws {
     /// The cluster's name in EKS.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub cluster_name: Option<String>,
-    /// Default: the region in the server's address, or `us-east-1`.
+    /// The cluster's AWS region. Default: the region in the API server's address, or else `us-east-1`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub region: Option<String>,
-    /// A role to assume first.
+    /// The ARN of an IAM role to assume before generating a token.
     #[serde(default, rename = "roleARN", skip_serializing_if = "Option::is_none")]
     pub role_arn: Option<String>,
-    /// The external ID that the role asks for.
+    /// The external ID that is required to assume the role.
     #[serde(default, rename = "externalID", skip_serializing_if = "Option::is_none")]
     pub external_id: Option<String>,
-    /// A Secret with `AWS_ACCESS_KEY_ID` and `AWS_SECRET_ACCESS_KEY`, or a credentials file. Without it,
-    /// the operator's own identity, if this namespace is granted it.
+    /// A Secret that contains `AWS_ACCESS_KEY_ID` and `AWS_SECRET_ACCESS_KEY`, or an AWS credentials file. If
+    /// this is not set, the operator's own cloud identity is used, provided that its
+    /// `--cloud-identity-namespaces` flag lists this namespace.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub secret_ref: Option<CloudSecretRef>,
 }
@@ -54,8 +58,8 @@ pub struct Aws {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Gcp {
-    /// A Secret with a service account's JSON key. Without it, the operator's own identity, if this
-    /// namespace is granted it.
+    /// A Secret that contains the JSON key of a Google service account. If this is not set, the operator's
+    /// own cloud identity is used, provided that its `--cloud-identity-namespaces` flag lists this namespace.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub secret_ref: Option<CloudSecretRef>,
 }
@@ -63,24 +67,27 @@ pub struct Gcp {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Azure {
-    /// The Entra tenant. Default: `AZURE_TENANT_ID` beside the credential.
+    /// The Entra tenant ID. Default: `AZURE_TENANT_ID` from the credentials' Secret, or from the operator's
+    /// environment if its own identity is used.
     #[serde(default, rename = "tenantID", skip_serializing_if = "Option::is_none")]
     pub tenant_id: Option<String>,
-    /// The application. Default: `AZURE_CLIENT_ID` beside the credential.
+    /// The client ID of the Entra application. Default: `AZURE_CLIENT_ID` from the credentials' Secret, or
+    /// from the operator's environment if its own identity is used.
     #[serde(default, rename = "clientID", skip_serializing_if = "Option::is_none")]
     pub client_id: Option<String>,
-    /// A Secret with `AZURE_CLIENT_SECRET`. Without it, the operator's own identity, if this namespace
-    /// is granted it.
+    /// A Secret that contains `AZURE_CLIENT_SECRET`. If this is not set, the operator's own cloud identity is
+    /// used, provided that its `--cloud-identity-namespaces` flag lists this namespace.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub secret_ref: Option<CloudSecretRef>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct CloudSecretRef {
-    /// The Secret's name. It may be the one that has the cluster's address.
+    /// The Secret's name. This can be the same Secret that contains the cluster's address.
     #[schemars(length(max = 253), pattern(NAME_PATTERN))]
     pub name: String,
-    /// The key of the credentials file, JSON key or client secret. Default: it is recognised.
+    /// The key that contains the credentials file, JSON key or client secret. Default: the key is detected
+    /// automatically.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(length(max = 253), pattern(DATA_KEY_PATTERN))]
     pub key: Option<String>,
@@ -89,19 +96,19 @@ pub struct CloudSecretRef {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct ServiceAccount {
-    /// The ClusterRole to bind the account to, such as `cluster-admin`.
+    /// The ClusterRole to bind the ServiceAccount to, such as `cluster-admin`.
     #[schemars(length(min = 1, max = 253))]
     pub cluster_role: String,
-    /// The account's name. Default: made from the ClusterTarget's.
+    /// The ServiceAccount's name. Default: a name derived from the ClusterTarget's name.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(length(max = 253), pattern(NAME_PATTERN))]
     pub name: Option<String>,
-    /// The account's namespace, which is created if it is missing. Default: `kube-system`.
+    /// The ServiceAccount's namespace, which is created if it does not exist. Default: `kube-system`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(length(max = 63), pattern(NAMESPACE_PATTERN))]
     pub namespace: Option<String>,
-    /// How long each token lasts. It is renewed after a third of that, and an outage that outlasts it
-    /// needs a fresh credential in the Secret. Default: `168h`. At least `10m`.
+    /// How long each token is valid, at least `10m`. A token is renewed after a third of this time. If it
+    /// expires during an outage, you must put new credentials in the Secret. Default: `168h`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(length(max = 32), pattern(DURATION_PATTERN))]
     pub token_lifetime: Option<String>,

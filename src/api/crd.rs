@@ -24,7 +24,8 @@ fn restrict_template(spec: &mut Value) {
     remove(spec, "x-kubernetes-validations");
     remove(&mut spec["properties"], "local");
     let reference = &mut spec["properties"]["secretRef"];
-    reference["description"] = json!("Which keys of each Secret hold the credentials, if they are unusual.");
+    reference["description"] =
+        json!("The keys of each Secret that contain the credentials, if they have unusual names.");
     remove(reference, "required");
     remove(&mut reference["properties"], "name");
     remove(&mut reference["properties"], "namespace");

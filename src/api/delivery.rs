@@ -11,7 +11,7 @@ use super::{
     rollout::TakenRevision,
 };
 
-/// The manifest and the target.
+/// The ManagedManifest and the ClusterTarget that this Delivery belongs to.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, CustomResource, KubeSchema)]
 #[kube(
     group = "whenready.dev",
@@ -21,7 +21,7 @@ use super::{
     namespaced,
     category = "whenready",
     status = "DeliveryStatus",
-    doc = "One ManagedManifest on one ClusterTarget. The operator writes these. Deleting one removes nothing from the target: its replacement inherits the inventory.",
+    doc = "The state of one ManagedManifest on one ClusterTarget. The operator creates and updates Deliveries. Deleting one removes nothing from the target, because the Delivery that replaces it inherits its list of applied objects.",
     selectable = ".spec.manifestName",
     selectable = ".spec.targetName",
     printcolumn(name = "Manifest", type_ = "string", json_path = ".spec.manifestName"),
@@ -31,10 +31,10 @@ use super::{
 #[x_kube(validation = Rule::new("self == oldSelf").message("a Delivery's manifest and target cannot change"))]
 #[serde(rename_all = "camelCase")]
 pub struct DeliverySpec {
-    /// The ManagedManifest, in this namespace.
+    /// The name of the ManagedManifest in this namespace.
     #[schemars(length(max = 253), pattern(NAME_PATTERN))]
     pub manifest_name: String,
-    /// The ClusterTarget, in this namespace.
+    /// The name of the ClusterTarget in this namespace.
     #[schemars(length(max = 253), pattern(NAME_PATTERN))]
     pub target_name: String,
 }
@@ -70,47 +70,51 @@ impl Delivery {
     }
 }
 
-/// The state of the manifest on this target, and the record of what was sent there.
+/// The state of the manifest on this target, and the list of objects that were applied there.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct DeliveryStatus {
-    /// As on a ManagedManifest, for this target alone.
+    /// The same conditions as on a ManagedManifest, but for this target only.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub conditions: Vec<Condition>,
-    /// The `metadata.generation` that this status refers to. -1 until the operator has looked.
+    /// The `metadata.generation` that this status refers to. It is -1 until the operator first reconciles the
+    /// resource.
     #[serde(default)]
     pub observed_generation: i64,
-    /// The revision that the conditions refer to: a digest of the manifest, its sources and the values that it takes from the target.
+    /// The revision that the conditions refer to. It is a digest of the manifest, its sources and the values
+    /// that it reads from the target.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub revision: Option<String>,
     /// The revision of the manifest's `rollout` that this target is on.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub rollout: Option<TakenRevision>,
-    /// The revision that `dependsOn` and `waitFor` last let through to this cluster.
+    /// The last revision that was allowed onto this cluster because its `dependsOn` and `waitFor` were
+    /// satisfied.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub admitted_revision: Option<String>,
-    /// The target's labels and variables that the admitted revision uses. Only set if the manifest has `dependsOn` or `waitFor`.
+    /// The target's labels and variables that `admittedRevision` uses. This is only set if the manifest has
+    /// `dependsOn` or `waitFor`.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub admitted_values: BTreeMap<String, String>,
-    /// The first twenty objects that are not ready or wait to be removed.
+    /// The first twenty objects that are not ready or are waiting to be removed.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub not_ready: Vec<NotReadyObject>,
-    /// Set while `removalLimit.objects` holds deletions on this target.
+    /// The deletions on this target that are waiting for approval because they exceed `removalLimit.objects`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub held_removal: Option<HeldRemoval>,
     /// The ConfigMap or Secret that the manifest's `outputs` were last written to.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub output: Option<OutputRef>,
-    /// The cluster that the inventory belongs to.
+    /// The ID of the cluster that `inventory` refers to.
     #[serde(default, rename = "clusterID", skip_serializing_if = "Option::is_none")]
     pub cluster_id: Option<String>,
-    /// A digest of the `whenready.dev/reconcile` annotations last acted on.
+    /// A digest of the `whenready.dev/reconcile` annotations that the operator last handled.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub last_reconcile_request: Option<String>,
-    /// How far the release of the manifest's chart is.
+    /// The state of the Helm release on this target, if the manifest has a chart.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub helm: Option<ReleaseStatus>,
-    /// One line for each object that whenready has sent, or is about to send, to the target.
+    /// One entry for each object that whenready has applied, or is about to apply, to the target.
     // Strings, because the API server writes them five times faster than objects.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub inventory: Vec<String>,
@@ -138,10 +142,10 @@ impl DeliveryStatus {
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct NotReadyObject {
-    /// Kind, namespace and name.
+    /// The object's kind, namespace and name.
     pub object: String,
-    /// The cause, as one word for programs.
+    /// Why the object is not ready, as a machine-readable word.
     pub reason: String,
-    /// The cause, for people.
+    /// Why the object is not ready, as a human-readable message.
     pub message: String,
 }

@@ -18,7 +18,7 @@ pub const VARIABLE_PREFIX: &str = "variables.whenready.dev/";
 const ONE_SOURCE: &str = "set exactly one of secrets and clusterAPI";
 const LONG_NAME: &str = "the name must have at most 63 characters, because it becomes a label";
 
-/// Which objects become targets, and what those targets have in common.
+/// Which objects to generate ClusterTargets from, and the settings that those ClusterTargets share.
 #[derive(Clone, Debug, Default, Serialize, Deserialize, CustomResource, KubeSchema)]
 #[kube(
     group = "whenready.dev",
@@ -27,57 +27,61 @@ const LONG_NAME: &str = "the name must have at most 63 characters, because it be
     namespaced,
     category = "whenready",
     status = "TargetGeneratorStatus",
-    doc = "Creates a ClusterTarget in its own namespace for each Secret or Cluster API `Cluster` that matches, and deletes it when that goes. No delivered object is removed then.",
+    doc = "Creates a ClusterTarget in its own namespace for each matching Secret or Cluster API `Cluster`, and deletes the ClusterTarget when that object is gone. The objects that were applied to the cluster are not deleted.",
     validation = Rule::new("self.metadata.name.size() <= 63").message(LONG_NAME),
     printcolumn(name = "Targets", type_ = "integer", json_path = ".status.targets")
 )]
 #[x_kube(validation = Rule::new("has(self.secrets) != has(self.clusterAPI)").message(ONE_SOURCE))]
 #[serde(rename_all = "camelCase")]
 pub struct TargetGeneratorSpec {
-    /// Makes a target for each matching Secret, with the Secret's name. Set either this or `clusterAPI`.
+    /// Generates a ClusterTarget for each matching Secret, named after the Secret. Set either this or
+    /// `clusterAPI`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub secrets: Option<SourceSelection>,
-    /// Makes a target for each matching Cluster API `Cluster`, with its name and the Secret `NAME-kubeconfig`.
-    /// Cluster API need not be installed yet.
+    /// Generates a ClusterTarget for each matching Cluster API `Cluster`. It is named after the `Cluster` and
+    /// uses the Secret `NAME-kubeconfig`. Cluster API does not have to be installed yet.
     #[serde(default, rename = "clusterAPI", skip_serializing_if = "Option::is_none")]
     pub cluster_api: Option<SourceSelection>,
-    /// Looks in the namespaces with these labels instead of this one, and names the targets `NAMESPACE.NAME`.
-    /// The operator's `--fleet-namespaces` must list this namespace.
+    /// Searches the namespaces that match this selector instead of this namespace. The ClusterTargets are
+    /// then named `NAMESPACE.NAME`. The operator's `--fleet-namespaces` flag must list this namespace.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub namespace_selector: Option<Selector>,
-    /// What every generated target gets.
+    /// The labels and spec that every generated ClusterTarget gets.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub template: Option<TargetTemplate>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct SourceSelection {
-    /// The labels that a source must have. `{}` selects all.
+    /// Selects the Secrets or `Cluster` objects by their labels. `{}` selects all of them.
     pub selector: Selector,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 pub struct TargetTemplate {
-    /// Labels for the targets. They win over the source's own labels.
+    /// Labels to set on the ClusterTargets. They override the labels of the Secret or `Cluster`.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub labels: BTreeMap<String, String>,
-    /// Any field of a ClusterTarget's spec except `local`, `secretRef.name` and `secretRef.namespace`. A source's
-    /// annotations `variables.whenready.dev/NAME` win over `variables`.
+    /// The spec of the ClusterTargets. You can set any field except `local`, `secretRef.name` and
+    /// `secretRef.namespace`. An annotation `variables.whenready.dev/NAME` on the Secret or `Cluster`
+    /// overrides that variable in `variables`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub spec: Option<ClusterTargetSpec>,
 }
 
-/// What the operator last did for the generator.
+/// The most recently observed state of the generator.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct TargetGeneratorStatus {
-    /// `Ready` is true while every source has its target. It says nothing about the clusters themselves.
+    /// `Ready` is true while every matching Secret or `Cluster` has a ClusterTarget. It does not reflect the
+    /// state of the clusters themselves.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub conditions: Vec<Condition>,
-    /// The `metadata.generation` that this status refers to. -1 until the operator has looked.
+    /// The `metadata.generation` that this status refers to. It is -1 until the operator first reconciles the
+    /// resource.
     #[serde(default)]
     pub observed_generation: i64,
-    /// How many ClusterTargets it has generated.
+    /// The number of ClusterTargets that this generator has created.
     #[serde(default)]
     pub targets: u32,
 }

@@ -24,7 +24,8 @@ pub const DEFAULT_INTERVAL: Duration = Duration::from_mins(10);
     .message("repo needs version; for the newest, set version: \"*\""))]
 #[serde(rename_all = "camelCase")]
 pub struct HelmSpec {
-    /// A Helm repository, as `https://…`, or a folder of an OCI registry, as `oci://…`.
+    /// The URL of a Helm repository (`https://…`), or of the path in an OCI registry that contains the chart
+    /// (`oci://…`).
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(length(max = 2048), pattern("^(https|oci)://[^ ]+$"))]
     pub repo: Option<String>,
@@ -32,45 +33,48 @@ pub struct HelmSpec {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(length(max = 253), pattern("^[A-Za-z0-9][-._A-Za-z0-9]*$"))]
     pub chart: Option<String>,
-    /// An exact version, or a range as Helm reads it, such as `1.18.x`.
+    /// The chart's version. This is an exact version, or a range in Helm's syntax such as `1.18.x`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(length(min = 1, max = 128))]
     pub version: Option<String>,
-    /// Instead of `repo`: the chart's `.tgz`, in a ConfigMap or a Secret of this namespace.
+    /// Reads the packaged chart (`.tgz`) from a ConfigMap or a Secret in this namespace. Set either this or
+    /// `repo`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub chart_from: Option<DataRef>,
-    /// The SHA-256 that the `.tgz` must have.
+    /// The SHA-256 checksum that the chart's `.tgz` file must have.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(pattern(SHA256_PATTERN))]
     pub sha256: Option<String>,
-    /// How often a range or an OCI tag is resolved again, such as `1h`. Default: `10m`.
+    /// How often a version range or an OCI tag is resolved again, such as `1h`. Default: `10m`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(length(max = 32), pattern(DURATION_PATTERN))]
     pub interval: Option<String>,
-    /// A Secret in this namespace with `username` and `password`, or `.dockerconfigjson`, for `repo`.
-    /// It may also have a `ca.crt`.
+    /// A Secret in this namespace with the credentials for `repo`: either the keys `username` and `password`,
+    /// or `.dockerconfigjson`. It may also contain a CA certificate in `ca.crt`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub secret_ref: Option<NameRef>,
-    /// The release's name. Default: the manifest's name. The release's namespace is `defaultNamespace`.
+    /// The name of the Helm release. The release's namespace is `defaultNamespace`. Default: the manifest's
+    /// name.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(length(max = 53), pattern(super::NAME_PATTERN))]
     pub release_name: Option<String>,
-    /// Create the release's namespace if it is missing. Like any Namespace, it is kept on deletion.
+    /// If true, the release's namespace is created if it does not exist. Like any Namespace, it is kept when
+    /// the manifest is deleted. Default: false.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub create_namespace: Option<bool>,
-    /// Files of values, in ConfigMaps and Secrets of this namespace. `key` defaults to `values.yaml`.
-    /// They are merged in order, as Helm merges `-f` files.
+    /// Helm values files in ConfigMaps and Secrets in this namespace. They are merged in order, like the
+    /// files passed to `helm -f`. `key` defaults to `values.yaml`.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 32))]
     pub values_from: Vec<DataRef>,
-    /// Values that are merged over those of `valuesFrom`.
+    /// Helm values, written inline. They override the values from `valuesFrom`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub values: Option<InlineObject>,
     /// Whether to `Run` (default) or `Skip` the chart's hooks.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub hooks: Option<HookPolicy>,
-    /// What to do with the chart's `crds/` folder: `Apply` (default) it, also on upgrades, `CreateOnly`,
-    /// or `Skip` it.
+    /// What to do with the CRDs in the chart's `crds/` directory. `Apply` (default) applies them on install
+    /// and on upgrades, `CreateOnly` creates them but never updates them, and `Skip` leaves them out.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub crds: Option<CrdPolicy>,
 }
@@ -91,10 +95,11 @@ impl HelmSpec {
     .message("set exactly one of configMapRef and secretRef"))]
 #[serde(rename_all = "camelCase")]
 pub struct DataRef {
-    /// A ConfigMap. Both `data` and `binaryData` are read.
+    /// A ConfigMap in this namespace. Both `data` and `binaryData` are read.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub config_map_ref: Option<KeyRef>,
-    /// A Secret. The details of errors about the chart and its objects are then withheld.
+    /// A Secret in this namespace. If you use one, errors about the chart and its objects are shown without
+    /// details.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub secret_ref: Option<KeyRef>,
 }
@@ -124,30 +129,32 @@ pub enum CrdPolicy {
 pub struct ReleaseStatus {
     /// The release's namespace and name.
     pub release: String,
-    /// The ID of Helm's output, which is stored in the operator's namespace.
+    /// The ID of the rendered chart, which is stored in the operator's namespace.
     pub render: String,
-    /// Whether an install has completed on this cluster, so that the next render is an upgrade.
+    /// Whether an install has completed on this cluster. If so, the chart is next rendered as an upgrade.
     #[serde(default)]
     pub installed: bool,
-    /// Whether this Delivery has begun to apply the chart's objects. If not, no delete hook runs.
+    /// Whether this Delivery has started to apply the chart's objects. If not, the chart's delete hooks are
+    /// not run.
     #[serde(default)]
     pub applied: bool,
-    /// The hooks that are running, or that run next. Absent when none are left.
+    /// The hooks that are running or will run next. This is not set when no hooks are left to run.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub hooks: Option<HookProgress>,
-    /// A digest of the UIDs that the chart's webhook configurations and APIServices had when its last
-    /// post-hooks started.
+    /// A digest of the UIDs that the chart's webhook configurations and APIServices had when its post-install
+    /// or post-upgrade hooks last started.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub webhook_uids: Option<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct HookProgress {
-    /// Which hooks.
+    /// The Helm hook event whose hooks are being run.
     pub event: HookEvent,
-    /// Marks the objects that this run of the hooks creates.
+    /// The ID of this run of the hooks. The objects that the run creates are annotated with it.
     pub run: String,
-    /// How many steps are done. Each hook is a step, and so is each deletion that follows their success.
+    /// The number of completed steps. Running a hook is one step, and deleting a hook after the hooks have
+    /// succeeded is another.
     #[serde(default)]
     pub step: u32,
 }

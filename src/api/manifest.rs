@@ -25,7 +25,7 @@ use super::{
 
 const DEFAULT_DELETION_TIMEOUT: Duration = Duration::from_mins(2);
 
-/// The objects, their cluster, and how to look after them.
+/// The objects to apply, the clusters to apply them to, and how they are managed.
 // No field has a default in the schema: what is stored is what the user wrote, so that no GitOps
 // tool sees a difference.
 #[derive(Clone, Debug, Default, Serialize, Deserialize, CustomResource, KubeSchema)]
@@ -36,7 +36,7 @@ const DEFAULT_DELETION_TIMEOUT: Duration = Duration::from_mins(2);
     namespaced,
     category = "whenready",
     status = "ManagedManifestStatus",
-    doc = "Objects to apply to a cluster as soon as it can take them, and to keep there.",
+    doc = "A set of Kubernetes objects that the operator applies to target clusters as soon as they can accept them, and then keeps in sync.",
     printcolumn(name = "Target", type_ = "string", json_path = ".spec.targetRef.name"),
     printcolumn(name = "Targets", type_ = "integer", json_path = ".status.targets.total"),
     printcolumn(
@@ -56,104 +56,113 @@ const DEFAULT_DELETION_TIMEOUT: Duration = Duration::from_mins(2);
     .message("set exactly one of targetRef and targetSelector"))]
 #[serde(rename_all = "camelCase")]
 pub struct ManagedManifestSpec {
-    /// The ClusterTarget, in this namespace, to deliver to. It need not exist yet.
+    /// The ClusterTarget in this namespace to apply the objects to. It does not have to exist yet.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub target_ref: Option<NameRef>,
-    /// Instead of `targetRef`: all ClusterTargets in this namespace whose labels match. `{}` matches all.
+    /// Selects ClusterTargets in this namespace by their labels. `{}` selects all of them. Set either this or
+    /// `targetRef`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub target_selector: Option<Selector>,
-    /// A Helm chart. Its objects are delivered together with those of the other fields.
+    /// A Helm chart to render. Its objects are applied together with the objects from the other fields.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub helm: Option<Box<HelmSpec>>,
-    /// Objects, written inline.
+    /// A list of Kubernetes objects to apply, written inline.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub manifests: Option<Vec<InlineObject>>,
-    /// Objects as multi-document YAML or JSON text, read as `kubectl apply -f` reads it.
+    /// Objects to apply, as multi-document YAML or JSON text. The text is read in the same way as by
+    /// `kubectl apply -f`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub yaml: Option<String>,
-    /// ConfigMaps and Secrets in this namespace, URLs and OCI artifacts that hold such text, plain or
-    /// gzipped. While one is missing or empty, nothing changes on the target.
+    /// Sources of objects to apply: ConfigMaps and Secrets in this namespace, URLs and OCI artifacts. Each
+    /// contains YAML or JSON text, which may be gzipped. While any source is missing or empty, nothing is
+    /// changed on the target.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 256))]
     pub manifests_from: Vec<Source>,
-    /// Secrets and ConfigMaps in this namespace to copy to the target. The copies follow their source. While one
-    /// is missing or empty, nothing changes on the target.
+    /// Secrets and ConfigMaps in this namespace to copy to the target. The copies are updated when their
+    /// source changes. While any source is missing or empty, nothing is changed on the target.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 32))]
     pub copy: Vec<CopySpec>,
-    /// Edits of any of the manifest's objects, made in order before they are applied. A patch that
-    /// matches no object is an error.
+    /// Patches that modify the manifest's objects, in the order listed, before the objects are applied. A
+    /// patch that matches no object is an error.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 64))]
     pub patches: Vec<Patch>,
-    /// The namespace for namespaced objects that name none. Default: `default`.
+    /// The namespace for namespaced objects that do not set `metadata.namespace`. Default: `default`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(length(max = 63), pattern(NAMESPACE_PATTERN))]
     pub default_namespace: Option<String>,
-    /// ManagedManifests, in this namespace, that must be Ready on the same target before this one
-    /// is applied or changed. When they are deleted together, this one is removed first.
+    /// Other ManagedManifests in this namespace that must be Ready on the same target before this one is
+    /// applied or changed. If they are deleted together with this one, this one's objects are removed first.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 64))]
     pub depends_on: Vec<NameRef>,
-    /// Somebody else's objects on the target that must exist and be healthy before this manifest is
-    /// applied or changed.
+    /// Objects on the target, not managed by this manifest, that must exist and be healthy before this
+    /// manifest is applied or changed.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 32))]
     pub wait_for: Vec<ObjectRef>,
-    /// Strings for `<< var.NAME >>`.
+    /// Values for the `<< var.NAME >>` placeholders in this manifest, by variable name.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub variables: BTreeMap<String, String>,
-    /// More variables, one for each key. Later ones win, and a target's own `variables` win over all.
-    /// While one is missing or empty, nothing changes on the target.
+    /// ConfigMaps and Secrets in which each key defines a variable. Later entries override earlier ones, and
+    /// a ClusterTarget's own `variables` override all of them. While any source is missing or empty, nothing
+    /// is changed on the target.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 32))]
     pub variables_from: Vec<VariableSource>,
-    /// Delete objects that leave the manifest. Default: true. With false they stay, unmanaged.
+    /// Whether to delete objects from the target when they are removed from the manifest. If false, they stay
+    /// on the target and are no longer managed. Default: true.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub prune: Option<bool>,
-    /// What happens to the objects when this manifest is deleted or leaves a target: `Delete`
-    /// (default) or `Orphan`.
+    /// What happens to the objects on a target when this manifest is deleted or no longer selects that
+    /// target. `Delete` (default) deletes them, and `Orphan` leaves them in place.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub deletion_policy: Option<DeletionPolicy>,
-    /// How long deleting this manifest tries to clean up before it records what is left and ends,
-    /// such as `30s` or `1h30m`. Default: `2m`.
+    /// How long the operator tries to remove the objects when this manifest is deleted, such as `30s` or
+    /// `1h30m`. After that, it records which objects are left and lets the deletion finish. Default: `2m`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(length(max = 32), pattern(DURATION_PATTERN))]
     pub deletion_timeout: Option<String>,
-    /// What to do when somebody changes or deletes a delivered object: `Repair` (default) it,
-    /// `Report` it as `Drifted`, or `Ignore` it.
+    /// What to do when an applied object is changed or deleted on the target. `Repair` (default) applies it
+    /// again, `Report` only reports the reason `Drifted`, and `Ignore` does nothing.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub drift_policy: Option<DriftPolicy>,
-    /// What to do when a field manager that is not whenready's set a field to another value:
-    /// `Force` (default) the value, or `Fail` with `Conflict`.
+    /// What to do when a field manager other than whenready has set a field to a different value. `Force`
+    /// (default) overwrites the value, and `Fail` reports the reason `Conflict` instead.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub conflict_policy: Option<ConflictPolicy>,
-    /// For objects that existed before. `Merge` (default) sets only the listed fields and never
-    /// deletes the object. `TakeOver` inherits the fields of kubectl, Helm and Terraform, and
-    /// treats the object as created by whenready, so it can be deleted.
+    /// How to treat objects that already exist on the target. `Merge` (default) sets only the fields in the
+    /// manifest and never deletes the object. `TakeOver` also takes ownership of the fields that kubectl,
+    /// Helm and Terraform set, and treats the object as if whenready had created it, so it can be deleted.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub adoption_policy: Option<AdoptionPolicy>,
-    /// Fields that are set when an object is created and then left to others.
+    /// Fields that are set when an object is created, but not managed after that, so that others can change
+    /// them.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 64))]
     pub ignore_fields: Vec<IgnoreRule>,
-    /// CEL rules that replace the built-in health rule for a kind.
+    /// Custom health checks, written in CEL. Each replaces the built-in health check for the objects that it
+    /// matches.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 64))]
     pub health_checks: Vec<HealthCheck>,
-    /// Values to read on each target, such as a load balancer's address, and to write to a ConfigMap or a
+    /// Values to read from each target, such as a load balancer's address, and write to a ConfigMap or a
     /// Secret in this namespace.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub outputs: Option<Box<OutputSpec>>,
-    /// Changes go to the targets in stages, and stop at the first that fails. Without it, a change goes to
-    /// all targets at once.
+    /// Rolls out each change to the targets in stages, and stops at the first stage that fails. If this is
+    /// not set, a change is applied to all targets at once.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub rollout: Option<Box<RolloutSpec>>,
-    /// If one change would delete more than this, nothing is deleted until it is undone or approved.
-    /// Deleting the manifest is never held. Default: the operator's flags, which are off unless set.
+    /// Limits how much a single change may delete. If a change exceeds the limit, nothing is deleted until
+    /// the change is undone or approved. The limit does not apply when the manifest itself is deleted.
+    /// Default: the limits in the operator's flags, or no limit if those are not set.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub removal_limit: Option<RemovalLimit>,
-    /// Change nothing on the target. Deleting the manifest meanwhile leaves its objects there.
+    /// If true, nothing is changed on the targets. If the manifest is deleted while it is suspended, its
+    /// objects stay on the targets. Default: false.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub suspend: Option<bool>,
 }
@@ -249,17 +258,17 @@ impl JsonSchema for InlineObject {
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 pub struct NameRef {
-    /// Its name.
+    /// The name of the referenced object.
     #[schemars(length(max = 253), pattern(NAME_PATTERN))]
     pub name: String,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Patch {
-    /// The objects to edit. `{}` matches all.
+    /// Selects the objects to patch. `{}` selects all of them.
     pub target: PatchTarget,
-    /// A JSON Patch, which is a list, or a JSON merge patch, which is a map. Either may be given as YAML
-    /// text, which keeps a `null` from being dropped by kubectl, Helm or Terraform.
+    /// A JSON Patch (a list of operations) or a JSON merge patch (a map). You can also write either as a YAML
+    /// string, which prevents kubectl, Helm and Terraform from dropping `null` values.
     #[schemars(schema_with = "any_value")]
     pub patch: Box<RawValue>,
 }
@@ -270,16 +279,16 @@ fn any_value(_: &mut SchemaGenerator) -> Schema {
 
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct PatchTarget {
-    /// The API group, with `""` for the core group. Default: any.
+    /// The API group to match. Use `""` for the core group. Default: any group.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub group: Option<String>,
-    /// The kind. Default: any.
+    /// The kind to match. Default: any kind.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub kind: Option<String>,
-    /// The object's name. Default: any.
+    /// The object name to match. Default: any name.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub name: Option<String>,
-    /// The object's namespace. Default: any.
+    /// The namespace to match. Default: any namespace.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub namespace: Option<String>,
 }
@@ -287,9 +296,9 @@ pub struct PatchTarget {
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct ObjectRef {
-    /// Such as `apps/v1`.
+    /// The object's API version, such as `apps/v1`.
     pub api_version: String,
-    /// Such as `Deployment`.
+    /// The object's kind, such as `Deployment`.
     pub kind: String,
     /// The object's name.
     pub name: String,
@@ -300,38 +309,38 @@ pub struct ObjectRef {
 
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct IgnoreRule {
-    /// The API group, with `""` for the core group. Default: any.
+    /// The API group to match. Use `""` for the core group. Default: any group.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub group: Option<String>,
-    /// The kind. Default: any.
+    /// The kind to match. Default: any kind.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub kind: Option<String>,
-    /// The object's name. Default: any.
+    /// The object name to match. Default: any name.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub name: Option<String>,
-    /// JSON Pointers, such as `/spec/replicas`. `*` stands for every item of a list.
+    /// The fields to ignore, as JSON Pointers such as `/spec/replicas`. `*` matches every item of a list.
     #[schemars(length(min = 1, max = 64), inner(length(max = 512), pattern("^(/([^/~]|~[01])+)+$")))]
     pub paths: Vec<String>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct HealthCheck {
-    /// The API group. Default: the core group.
+    /// The API group of the objects to check. Default: the core group.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub group: Option<String>,
-    /// The kind.
+    /// The kind of the objects to check.
     pub kind: String,
-    /// The object's name. Default: any.
+    /// The object name to match. Default: any name.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub name: Option<String>,
-    /// The object's namespace. Default: any.
+    /// The namespace to match. Default: any namespace.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub namespace: Option<String>,
-    /// CEL over `self`, true when the object is healthy. A field that is not there yet counts as
-    /// not healthy.
+    /// A CEL expression that is true when the object, `self`, is healthy. If the expression reads a field
+    /// that does not exist yet, the object is not healthy.
     #[schemars(length(min = 1, max = 1024))]
     pub ready: String,
-    /// CEL over `self`, true when the object has failed. Checked before `ready`.
+    /// A CEL expression that is true when the object, `self`, has failed. It is evaluated before `ready`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(length(min = 1, max = 1024))]
     pub failed: Option<String>,

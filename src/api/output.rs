@@ -17,37 +17,40 @@ pub const OUTPUT_ANNOTATION: &str = "whenready.dev/output-of";
     .message("set exactly one of configMapName and secretName"))]
 #[serde(rename_all = "camelCase")]
 pub struct OutputSpec {
-    /// The ConfigMap, in this namespace, to write the values to. With several targets, put `<< target.name >>` in it.
+    /// The name of the ConfigMap in this namespace to write the values to. If the manifest has several
+    /// targets, include `<< target.name >>` in the name.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(length(min = 1, max = 512))]
     pub config_map_name: Option<String>,
-    /// Instead of `configMapName`: a Secret. Values from a Secret or from an object that holds any need this.
+    /// The name of a Secret to write the values to, instead of `configMapName`. This is required for values
+    /// that are read from a Secret, or from an object that contains values from a Secret.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(length(min = 1, max = 512))]
     pub secret_name: Option<String>,
-    /// The values. The manifest is Ready only when all are there.
+    /// The values to read. The manifest is not Ready until all of them are available.
     #[schemars(length(min = 1, max = 32))]
     pub values: Vec<OutputValue>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct OutputValue {
-    /// Its key in the ConfigMap or the Secret.
+    /// The key under which the value is written to the ConfigMap or Secret.
     #[schemars(length(max = 253), pattern(DATA_KEY_PATTERN))]
     pub name: String,
-    /// The object on the target to read. It need not be one of the manifest's.
+    /// The object on the target to read the value from. It does not have to be one of the manifest's objects.
     pub from: ObjectRef,
-    /// CEL over `self`. A list or a map is written as JSON. A missing field, a null and an empty string count as
-    /// not there yet. For a Secret, `self.stringData` has the decoded values.
+    /// A CEL expression that computes the value from the object, `self`. A list or a map is written as JSON.
+    /// A missing field, a null or an empty string means that the value is not available yet. For a Secret,
+    /// `self.stringData` contains the decoded values.
     #[schemars(length(min = 1, max = 1024))]
     pub value: String,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct OutputRef {
-    /// Whether it is a ConfigMap or a Secret.
+    /// Whether the output is a ConfigMap or a Secret.
     pub kind: SourceKind,
-    /// Its name.
+    /// The name of the ConfigMap or Secret.
     pub name: String,
 }
 

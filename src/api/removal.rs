@@ -13,12 +13,14 @@ pub const APPROVE_REMOVAL_ANNOTATION: &str = "whenready.dev/approve-removal";
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct RemovalLimit {
-    /// How many objects one change may delete on a target: a count, or a percentage of the objects that the
-    /// manifest had there. If `targets` is not set, this also covers a target that the manifest leaves.
+    /// The maximum number of objects that one change may delete on a target, as a count or as a percentage of
+    /// the objects that the manifest had there. If `targets` is not set, this limit also applies when the
+    /// manifest stops selecting a target.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub objects: Option<Amount>,
-    /// How many targets one change may clean: a count, or a percentage of the targets that had objects.
-    /// Targets that leave within ten minutes of each other count together.
+    /// The maximum number of targets from which one change may remove the manifest, as a count or as a
+    /// percentage of the targets that had objects. Targets that stop being selected within ten minutes of
+    /// each other count as one change.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub targets: Option<Amount>,
 }
@@ -38,9 +40,9 @@ impl RemovalLimit {
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct HeldRemoval {
-    /// Names exactly this removal, for `whenready rollout approve`.
+    /// The ID of this exact removal, which `whenready rollout approve` uses to approve it.
     pub id: String,
-    /// What would be removed.
+    /// A description of what would be removed.
     pub message: String,
 }
 
@@ -53,21 +55,22 @@ impl HeldRemoval {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Departures {
-    /// The targets that left within ten minutes of each other.
+    /// The targets that stopped being selected within ten minutes of each other.
     #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
     #[schemars(with = "Vec<String>")]
     pub recent: BTreeSet<String>,
-    /// The most that `recent` has had. This is compared with the limit, so that undoing a part of a change does
-    /// not release the rest.
+    /// The largest number of targets that `recent` has listed. This number is compared with the limit, so
+    /// that undoing part of a change does not allow the rest of it.
     pub peak: u32,
-    /// How many targets had objects when the first of them left.
+    /// The number of targets that had objects when the first target in `recent` stopped being selected.
     pub out_of: u32,
-    /// When the last of them left.
+    /// The time when the last target in `recent` stopped being selected.
     pub last_time: MicroTime,
-    /// Set while the targets in `recent` may not be cleaned.
+    /// The removal that is waiting for approval. While this is set, no objects are removed from the targets
+    /// in `recent`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub held: Option<HeldRemoval>,
-    /// Targets that were let through earlier, and have not been cleaned yet.
+    /// Targets whose removal was allowed earlier, and whose objects have not been removed yet.
     #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
     #[schemars(with = "Vec<String>")]
     pub allowed: BTreeSet<String>,

@@ -30,12 +30,13 @@ const DEFAULT_HISTORY_LIMIT: u32 = 5;
     .message("two stages have the same name"))]
 #[serde(rename_all = "camelCase")]
 pub struct RolloutSpec {
-    /// The stages, in order. A target belongs to the first one that matches it. All other targets form a
-    /// last stage, which is called `remaining`. A stage without targets is skipped.
+    /// The stages of the rollout, in order. A target belongs to the first stage that selects it. All other
+    /// targets form a final stage called `remaining`. A stage without targets is skipped.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 16))]
     pub stages: Vec<Stage>,
-    /// `maxConcurrent` for the stage `remaining`, and for stages that do not set it. Default: all.
+    /// How many targets are updated at a time in the stage `remaining`, and in stages that do not set their
+    /// own `maxConcurrent`. Default: all of the stage's targets.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(schema_with = "amount::positive")]
     pub max_concurrent: Option<Amount>,
@@ -44,15 +45,15 @@ pub struct RolloutSpec {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(length(max = 32), pattern(DURATION_PATTERN))]
     pub timeout: Option<String>,
-    /// How many targets may fail without halting the rollout: a count, or a percentage of all targets.
+    /// How many targets may fail without halting the rollout, as a count or as a percentage of all targets.
     /// Default: 0.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub max_failures: Option<Amount>,
-    /// What happens when more fail. `Halt` (default) waits until they recover. `Rollback` returns to the
-    /// last revision that completed, and stays there until the next edit.
+    /// What happens when more targets fail than `maxFailures` allows. `Halt` (default) waits until they
+    /// recover. `Rollback` returns to the last revision that completed, and stays on it until the next edit.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub on_failure: Option<FailurePolicy>,
-    /// How many revisions are kept. Older ones are kept too while they are in use. Default: 5.
+    /// How many revisions to keep. Older revisions are also kept for as long as they are in use. Default: 5.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(range(min = 1, max = 100))]
     pub history_limit: Option<u32>,
@@ -82,20 +83,21 @@ impl RolloutSpec {
     .message("the name remaining is reserved for the targets that no stage matches"))]
 #[serde(rename_all = "camelCase")]
 pub struct Stage {
-    /// Its name, of lower-case letters, digits and dashes.
+    /// The stage's name. It may contain lowercase letters, digits and dashes.
     #[schemars(length(max = 63), pattern(NAMESPACE_PATTERN))]
     pub name: String,
-    /// Which of the manifest's targets belong to it. `{}` matches all.
+    /// Selects the manifest's targets that belong to this stage, by their labels. `{}` selects all of them.
     pub selector: Selector,
-    /// How long its targets must stay Ready before the stage has passed, such as `10m`. Default: `0s`.
+    /// How long the stage's targets must stay Ready before the stage passes, such as `10m`. Default: `0s`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(length(max = 32), pattern(DURATION_PATTERN))]
     pub soak: Option<String>,
-    /// `Automatic` (default), or `Manual` to wait for `whenready rollout approve` before the stage starts.
+    /// Whether the stage needs approval to start. `Automatic` (default) needs none, and `Manual` waits until
+    /// you run `whenready rollout approve`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub approval: Option<Approval>,
-    /// How many of its targets are updated at a time: a count, or a percentage that comes to at least 1.
-    /// Default: `rollout.maxConcurrent`.
+    /// How many of the stage's targets are updated at a time, as a count or a percentage. A percentage always
+    /// allows at least one target. Default: `rollout.maxConcurrent`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(schema_with = "amount::positive")]
     pub max_concurrent: Option<Amount>,
@@ -128,10 +130,10 @@ pub enum FailurePolicy {
 pub struct RolloutStatus {
     /// The number of the newest revision.
     pub revision: u32,
-    /// The last revision that completed, or that was rolled back to.
+    /// The number of the last revision that completed its rollout, or that a rollback returned to.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub stable_revision: Option<u32>,
-    /// How far each stage is.
+    /// The progress of each stage.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub stages: Vec<StageStatus>,
     /// The revisions that are kept, oldest first.
@@ -163,25 +165,28 @@ impl RolloutStatus {
 pub struct StageStatus {
     /// The stage's name.
     pub name: String,
-    /// How far the stage is with the newest revision.
+    /// The stage's progress in rolling out the newest revision.
     pub state: StageState,
-    /// What it waits for, and which targets have failed or were skipped.
+    /// What the stage is waiting for, and which of its targets have failed or were skipped.
     #[serde(default, skip_serializing_if = "String::is_empty")]
     pub message: String,
-    /// Its targets.
+    /// The number of targets in the stage.
     pub total: u32,
-    /// Targets that have taken the newest revision or, after a rollback, the one that was returned to.
+    /// The number of targets that are on the newest revision or, after a rollback, on the revision that was
+    /// restored.
     pub updated: u32,
-    /// Updated targets that are Ready.
+    /// The number of updated targets that are Ready.
     pub ready: u32,
-    /// Updated targets that have failed.
+    /// The number of updated targets that have failed.
     pub failed: u32,
-    /// Targets that are suspended, or were unreachable at their turn.
+    /// The number of targets that were skipped because they are suspended, or were unreachable when the
+    /// rollout reached them.
     pub skipped: u32,
-    /// The newest revision that it has passed. A new target gets this one.
+    /// The newest revision that has passed this stage. A target that is added to the stage gets this
+    /// revision.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub passed_revision: Option<u32>,
-    /// When its soak began.
+    /// The time when the stage's `soak` period started.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub soak_start_time: Option<MicroTime>,
 }
@@ -202,16 +207,17 @@ pub enum StageState {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct RevisionRecord {
-    /// Its number.
+    /// The revision's number.
     pub revision: u32,
-    /// A digest of its content.
+    /// A digest of the revision's content.
     pub id: String,
-    /// When its rollout began.
+    /// The time when the revision's rollout started.
     pub time: MicroTime,
-    /// The version of its chart.
+    /// The version of the chart in this revision.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub chart_version: Option<String>,
-    /// What became of it. It is `Superseded` if an edit came before its rollout had ended.
+    /// The result of the revision's rollout. It is `Superseded` if the manifest was edited before the rollout
+    /// ended.
     pub outcome: Outcome,
 }
 
@@ -245,8 +251,9 @@ pub struct TakenRevision {
     pub revision: u32,
     /// The revision's digest.
     pub id: String,
-    /// When the target took it, or last got other values for it. `rollout.timeout` counts from here.
+    /// The time when the target got this revision, or last got different values for it. `rollout.timeout` is
+    /// measured from this time.
     pub since: MicroTime,
-    /// Whether the target has been Ready since then.
+    /// Whether the target has been Ready at any point after the time in `since`.
     pub was_ready: bool,
 }

@@ -12,10 +12,10 @@ use serde::{Deserialize, Serialize};
 #[derive(Clone, Debug, Default, Serialize, Deserialize, KubeSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Selector {
-    /// Labels that it must have.
+    /// Labels that an object must have to be selected.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub match_labels: BTreeMap<String, String>,
-    /// Requirements that it must meet too.
+    /// Label requirements that an object must also meet to be selected.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 64))]
     pub match_expressions: Vec<Requirement>,
@@ -25,12 +25,12 @@ pub struct Selector {
 #[x_kube(validation = Rule::new("(self.operator in ['In', 'NotIn']) == (has(self.values) && self.values.size() > 0)")
     .message("In and NotIn need values, and Exists and DoesNotExist take none"))]
 pub struct Requirement {
-    /// The label.
+    /// The label key that the requirement applies to.
     #[schemars(length(min = 1))]
     pub key: String,
     /// How the label relates to `values`.
     pub operator: Operator,
-    /// For `In` and `NotIn`.
+    /// The label values to compare with. They are required for `In` and `NotIn`, and not allowed otherwise.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub values: Vec<String>,
 }

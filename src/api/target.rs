@@ -15,7 +15,7 @@ use super::{
 const ONE_ORIGIN: &str = "set exactly one of secretRef and local";
 const LOCAL_ALONE: &str = "context, server, tlsServerName and auth cannot be used with local";
 
-/// Where the cluster is and how to sign in to it.
+/// The cluster's address and the credentials to authenticate with.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, CustomResource, KubeSchema)]
 #[kube(
     group = "whenready.dev",
@@ -24,7 +24,7 @@ const LOCAL_ALONE: &str = "context, server, tlsServerName and auth cannot be use
     namespaced,
     category = "whenready",
     status = "ClusterTargetStatus",
-    doc = "A cluster that manifests can be delivered to. Neither the cluster nor its Secret needs to exist yet. Deleting a ClusterTarget removes no delivered object.",
+    doc = "A cluster that ManagedManifests can be applied to. Neither the cluster nor its Secret has to exist yet. Deleting a ClusterTarget does not delete the objects that were applied to the cluster.",
     printcolumn(name = "Version", type_ = "string", json_path = ".status.serverVersion"),
     printcolumn(name = "Server", type_ = "string", json_path = ".status.server", priority = "1")
 )]
@@ -33,40 +33,44 @@ const LOCAL_ALONE: &str = "context, server, tlsServerName and auth cannot be use
     .message(LOCAL_ALONE))]
 #[serde(rename_all = "camelCase")]
 pub struct ClusterTargetSpec {
-    /// The Secret that holds the credentials. It need not exist yet. Set either this or `local`.
+    /// The Secret that contains the cluster's credentials. It does not have to exist yet. Set either this or
+    /// `local`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub secret_ref: Option<CredentialsRef>,
-    /// Makes this the cluster that the operator runs in. The operator's `--local-target-namespaces` must
-    /// list this namespace.
+    /// Targets the cluster that the operator itself runs in. The operator's `--local-target-namespaces` flag
+    /// must list this namespace.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub local: Option<Local>,
-    /// The kubeconfig context to use. Default: the current one, or the only one.
+    /// The kubeconfig context to use. Default: the kubeconfig's current context, or its only context.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub context: Option<String>,
-    /// The API server's address. Supplies or overrides the one in the Secret.
+    /// The API server's address. It overrides the address in the Secret, if the Secret has one.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(length(max = 2048))]
     #[x_kube(validation = Rule::new("!self.startsWith('http://')").message("credentials are never sent over plain HTTP"))]
     pub server: Option<String>,
-    /// The name to check in the server's certificate, where it differs from the address.
+    /// The server name to verify in the API server's certificate, if it differs from the host in the address.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub tls_server_name: Option<String>,
-    /// Ways to sign in that do not run out. Without it, the Secret's token or certificate is used as it is.
+    /// Authenticates with credentials that are renewed automatically. If this is not set, the token or client
+    /// certificate in the Secret is used as it is.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub auth: Option<Auth>,
-    /// Hold the first apply to a cluster until so many of its nodes are Ready. Default: 0.
+    /// The number of nodes that must be Ready before anything is first applied to the cluster. Default: 0.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(range(max = 100_000))]
     pub min_ready_nodes: Option<u32>,
-    /// Pins the cluster by the UID of its `kube-system` namespace. Any other cluster is
-    /// `ClusterMismatch` and gets nothing.
+    /// The expected UID of the cluster's `kube-system` namespace. If the cluster has a different UID, the
+    /// target reports the reason `ClusterMismatch` and nothing is applied to it.
     #[serde(default, rename = "clusterID", skip_serializing_if = "Option::is_none")]
     #[schemars(length(min = 1))]
     pub cluster_id: Option<String>,
-    /// Strings for `<< var.NAME >>` in the manifests for this cluster. They win over a manifest's own.
+    /// Values for the `<< var.NAME >>` placeholders in the manifests that are applied to this cluster. They
+    /// override a manifest's own variables.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub variables: BTreeMap<String, String>,
-    /// Send nothing to this cluster. Deleting a manifest meanwhile leaves its objects there.
+    /// If true, nothing is sent to this cluster. If a manifest is deleted while the target is suspended, its
+    /// objects stay on the cluster. Default: false.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub suspend: Option<bool>,
 }
@@ -100,8 +104,8 @@ pub enum Origin<'a> {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Local {
-    /// The ServiceAccount, in this namespace, whose permissions are used. It need not exist yet, and it
-    /// cannot be the operator's own.
+    /// The ServiceAccount in this namespace whose permissions are used. It does not have to exist yet, and it
+    /// cannot be the operator's own ServiceAccount.
     #[schemars(length(max = 253), pattern(NAME_PATTERN))]
     pub service_account_name: String,
 }
@@ -115,16 +119,17 @@ pub struct CredentialsRef {
     #[serde(default)]
     #[schemars(!default, length(max = 253), pattern(NAME_PATTERN))]
     pub name: String,
-    /// The Secret's namespace. Default: this one. For any other, the operator's `--fleet-namespaces` must
-    /// list this namespace.
+    /// The Secret's namespace. To use a different namespace, the operator's `--fleet-namespaces` flag must
+    /// list the ClusterTarget's namespace. Default: the ClusterTarget's namespace.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(length(max = 63), pattern(NAMESPACE_PATTERN))]
     pub namespace: Option<String>,
-    /// The key that holds the kubeconfig. Needed only when the Secret holds several.
+    /// The key that contains the kubeconfig. This is only needed if the Secret contains several kubeconfigs.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(length(max = 253), pattern(DATA_KEY_PATTERN))]
     pub key: Option<String>,
-    /// Instead of a kubeconfig: the keys of loose fields. Needed only for unusual names.
+    /// The keys to read if the Secret stores the address and credentials as separate values instead of a
+    /// kubeconfig. This is only needed if the keys have unusual names.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub keys: Option<LooseKeys>,
 }
@@ -141,52 +146,55 @@ impl fmt::Display for CredentialsRef {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct LooseKeys {
-    /// The key of the API server's address.
+    /// The key that contains the API server's address.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(length(max = 253), pattern(DATA_KEY_PATTERN))]
     pub server: Option<String>,
-    /// The key of the CA certificate.
+    /// The key that contains the CA certificate.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(length(max = 253), pattern(DATA_KEY_PATTERN))]
     pub ca: Option<String>,
-    /// The key of the bearer token.
+    /// The key that contains the bearer token.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(length(max = 253), pattern(DATA_KEY_PATTERN))]
     pub token: Option<String>,
-    /// The key of the client certificate.
+    /// The key that contains the client certificate.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(length(max = 253), pattern(DATA_KEY_PATTERN))]
     pub client_cert: Option<String>,
-    /// The key of the client certificate's private key.
+    /// The key that contains the client certificate's private key.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(length(max = 253), pattern(DATA_KEY_PATTERN))]
     pub client_key: Option<String>,
 }
 
-/// What the operator last saw of the cluster.
+/// The most recently observed state of the cluster.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct ClusterTargetStatus {
-    /// `Ready` is true while the cluster answers and accepts the credentials. `Degraded` is present while its answers are too large.
+    /// `Ready` is true while the cluster responds and accepts the credentials. `Degraded` is present while
+    /// the cluster's responses are too large.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub conditions: Vec<Condition>,
-    /// The `metadata.generation` that this status refers to. -1 until the operator has looked.
+    /// The `metadata.generation` that this status refers to. It is -1 until the operator first reconciles the
+    /// resource.
     #[serde(default)]
     pub observed_generation: i64,
     /// The API server's address.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub server: Option<String>,
-    /// The Kubernetes version of the cluster last connected to.
+    /// The Kubernetes version of the cluster that the operator last connected to.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub server_version: Option<String>,
-    /// The UID of the `kube-system` namespace of the cluster last connected to.
+    /// The UID of the `kube-system` namespace of the cluster that the operator last connected to.
     #[serde(default, rename = "clusterID", skip_serializing_if = "Option::is_none")]
     pub cluster_id: Option<String>,
-    /// When the credential in use runs out, if it says so. Not set for cloud tokens, which are minted as needed.
+    /// The time when the credentials in use expire, if they state one. This is not set for cloud tokens,
+    /// which are obtained as needed.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(extend("format" = "date-time"))]
     pub credentials_expire_at: Option<String>,
-    /// The account that `auth.serviceAccount` made on the cluster, as `NAMESPACE/NAME`.
+    /// The ServiceAccount that `auth.serviceAccount` created on the cluster, as `NAMESPACE/NAME`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub service_account: Option<String>,
 }

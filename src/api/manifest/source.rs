@@ -15,24 +15,27 @@ use crate::api::{DATA_KEY_PATTERN, NAME_PATTERN, NAMESPACE_PATTERN, SHA256_PATTE
     .message("credentialsRef is only for url and oci"))]
 #[serde(rename_all = "camelCase")]
 pub struct Source {
-    /// A ConfigMap. Both `data` and `binaryData` are read.
+    /// A ConfigMap in this namespace that contains the objects. Both `data` and `binaryData` are read.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub config_map_ref: Option<KeyRef>,
-    /// A Secret. Errors about its objects are reduced to reason and field path.
+    /// A Secret in this namespace that contains the objects. Errors about these objects show only the reason
+    /// and the field path.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub secret_ref: Option<KeyRef>,
-    /// A file at an `https://` address. It needs `sha256`.
+    /// The `https://` URL of a file that contains the objects. You must also set `sha256`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(length(max = 2048), pattern("^https://[^ ]+$"))]
     pub url: Option<String>,
-    /// An artifact in an OCI registry, as `flux push artifact` writes it.
+    /// An artifact in an OCI registry, in the format that `flux push artifact` writes.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub oci: Option<OciSource>,
-    /// For `url` and `oci`: a Secret in this namespace, with the same keys as `helm.secretRef`.
+    /// A Secret in this namespace with the credentials for `url` or `oci`. It uses the same keys as
+    /// `helm.secretRef`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub credentials_ref: Option<NameRef>,
-    /// Wait until the stored bytes have this SHA-256, which makes a change across several sources
-    /// atomic. Without `key`, it covers all values, joined in key order. For `oci`, it covers the layer.
+    /// The SHA-256 checksum that the source's stored bytes must have. The manifest waits until they match,
+    /// which makes a change across several sources atomic. If `key` is not set, the checksum is that of all
+    /// values, concatenated in key order. For `oci`, it is that of the layer.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(pattern(SHA256_PATTERN))]
     pub sha256: Option<String>,
@@ -47,12 +50,13 @@ impl Source {
 
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct OciSource {
-    /// `oci://HOST/NAME:TAG` or `oci://HOST/NAME@sha256:…`. A tag is resolved again every 10 minutes.
+    /// The artifact's reference, as `oci://HOST/NAME:TAG` or `oci://HOST/NAME@sha256:…`. A tag is resolved
+    /// again every 10 minutes.
     #[serde(rename = "ref")]
     #[schemars(length(max = 2048), pattern("^oci://[^ ]+$"))]
     pub reference: String,
-    /// A file in the artifact, or a folder whose `.yaml`, `.yml` and `.json` files are read at any depth.
-    /// Default: all of it.
+    /// The file or directory to read in the artifact. For a directory, all `.yaml`, `.yml` and `.json` files
+    /// are read, including those in subdirectories. Default: the whole artifact.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(length(max = 1024))]
     pub path: Option<String>,
@@ -63,17 +67,18 @@ pub struct OciSource {
     .message("set exactly one of configMapRef, secretRef and targetConfigMapRef"))]
 #[serde(rename_all = "camelCase")]
 pub struct VariableSource {
-    /// A ConfigMap in this namespace.
+    /// A ConfigMap in this namespace to read variables from.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub config_map_ref: Option<NameRef>,
-    /// A Secret in this namespace. Its values cannot be part of a name or a key.
+    /// A Secret in this namespace to read variables from. Its values cannot be used in a name or a key.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub secret_ref: Option<NameRef>,
-    /// A ConfigMap on each target.
+    /// A ConfigMap on each target cluster to read variables from.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub target_config_map_ref: Option<TargetConfigMapRef>,
-    /// Keep its content out of the revisions of a `rollout`. A change, such as a rotated token, then reaches
-    /// all targets at once, and a rollback never brings back an old value.
+    /// If true, this source's content is not stored in the revisions of a `rollout`. A change to it, such as
+    /// a rotated token, then reaches all targets at once, and a rollback never restores an old value.
+    /// Default: false.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub immediate: Option<bool>,
 }
@@ -95,21 +100,24 @@ pub struct CopySpec {
     /// The ConfigMap to copy.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub config_map_ref: Option<NameRef>,
-    /// The Secret to copy, with its type.
+    /// The Secret to copy. The copies have the same type.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub secret_ref: Option<NameRef>,
-    /// The name of the copies. Default: that of the source.
+    /// The name of the copies. Default: the name of the source.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(length(max = 253), pattern(NAME_PATTERN))]
     pub name: Option<String>,
-    /// The namespaces on the target that get a copy. Default: `defaultNamespace`, unless there is a selector.
+    /// The namespaces on the target to create a copy in. Default: `defaultNamespace`, unless
+    /// `namespaceSelector` is set.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(length(max = 256), inner(length(max = 63), pattern(NAMESPACE_PATTERN)))]
     pub namespaces: Option<Vec<String>>,
-    /// Namespaces on the target whose labels match get a copy too, also those that are created later. `{}` matches all.
+    /// Also creates a copy in each namespace on the target whose labels match, including namespaces that are
+    /// created later. `{}` selects all namespaces.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub namespace_selector: Option<Selector>,
-    /// Keep the source's content out of the revisions of a `rollout`, as in `variablesFrom`.
+    /// If true, the source's content is not stored in the revisions of a `rollout`, so a change to it reaches
+    /// all targets at once and is never rolled back. Default: false.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub immediate: Option<bool>,
 }
@@ -124,20 +132,20 @@ impl CopySpec {
 
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct TargetConfigMapRef {
-    /// Its namespace.
+    /// The ConfigMap's namespace on the target.
     #[schemars(length(max = 63), pattern(NAMESPACE_PATTERN))]
     pub namespace: String,
-    /// Its name.
+    /// The ConfigMap's name.
     #[schemars(length(max = 253), pattern(NAME_PATTERN))]
     pub name: String,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct KeyRef {
-    /// Its name.
+    /// The name of the ConfigMap or Secret.
     #[schemars(length(max = 253), pattern(NAME_PATTERN))]
     pub name: String,
-    /// The key to read. Default: `values.yaml` for values, and otherwise all keys, sorted.
+    /// The key to read. Default: `values.yaml` in `helm.valuesFrom`, and otherwise all keys in sorted order.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(length(max = 253), pattern(DATA_KEY_PATTERN))]
     pub key: Option<String>,

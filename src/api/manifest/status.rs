@@ -10,33 +10,36 @@ use crate::api::{
     rollout::RolloutStatus,
 };
 
-/// A summary of the manifest's Deliveries.
+/// The state of the manifest on all of its targets, summarized from its Deliveries.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct ManagedManifestStatus {
-    /// `Applied`: all objects of this generation are on the target. `Ready`: they are healthy too.
-    /// `Reconciling`: work or waiting goes on. `Stalled`: only an edit can help.
+    /// `Applied` is true when all objects of this generation have been applied to the targets. `Ready` is
+    /// true when they are also healthy. `Reconciling` is true while the operator is working or waiting.
+    /// `Stalled` is true when the problem can only be fixed by an edit.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub conditions: Vec<Condition>,
-    /// The `metadata.generation` that this status refers to. -1 until the operator has looked.
+    /// The `metadata.generation` that this status refers to. It is -1 until the operator first reconciles the
+    /// resource.
     #[serde(default)]
     pub observed_generation: i64,
-    /// A digest of the manifest and its sources. A Delivery whose `status.revision` starts with it is up to date.
+    /// A digest of the manifest and its sources. A Delivery is up to date if its `status.revision` starts
+    /// with this value.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub revision: Option<String>,
     /// The versions of the chart and the other sources that this status refers to.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub sources: Vec<SourceStatus>,
-    /// How far the targets are.
+    /// How many targets the manifest has, and on how many it is applied and ready.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub targets: Option<TargetCounts>,
     /// The first ten targets that are not ready.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub not_ready: Vec<TargetState>,
-    /// The state of `spec.rollout`.
+    /// The progress and history of the rollout that `spec.rollout` configures.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub rollout: Option<RolloutStatus>,
-    /// The targets that count against `removalLimit.targets`.
+    /// The targets that the manifest recently stopped selecting. They count against `removalLimit.targets`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub departures: Option<Departures>,
     /// The operator's default for `spec.removalLimit`, if it has one.
@@ -69,15 +72,15 @@ impl From<SourceKind> for SourceType {
 pub struct SourceStatus {
     /// The source's kind.
     pub kind: SourceType,
-    /// Its name or its address.
+    /// The source's name or URL.
     pub name: String,
-    /// For a ConfigMap or a Secret: its `metadata.resourceVersion` when it was read.
+    /// The `metadata.resourceVersion` of the ConfigMap or Secret when it was read.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub resource_version: Option<String>,
-    /// For a chart: its version.
+    /// The chart's version, if the source is a chart.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub version: Option<String>,
-    /// For a download: the SHA-256 of its bytes, as `sha256:…`.
+    /// The SHA-256 checksum of a downloaded source, as `sha256:…`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub digest: Option<String>,
 }
@@ -96,11 +99,11 @@ impl From<&SourceVersion> for SourceStatus {
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct TargetCounts {
-    /// Targets of this manifest.
+    /// The number of targets that this manifest selects.
     pub total: u32,
-    /// Targets that hold all objects.
+    /// The number of targets to which all objects have been applied.
     pub applied: u32,
-    /// Targets on which all objects are healthy too.
+    /// The number of targets on which all objects are applied and healthy.
     pub ready: u32,
 }
 
@@ -108,8 +111,8 @@ pub struct TargetCounts {
 pub struct TargetState {
     /// The ClusterTarget's name.
     pub name: String,
-    /// The cause, as one word for programs.
+    /// Why the target is not ready, as a machine-readable word.
     pub reason: String,
-    /// The cause, for people.
+    /// Why the target is not ready, as a human-readable message.
     pub message: String,
 }
