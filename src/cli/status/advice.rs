@@ -2,40 +2,46 @@
 
 use crate::api::Reason;
 
-pub const NOT_RECONCILED: &str =
-    "The operator has not looked at this yet. If that lasts, check that it runs and serves this namespace.";
+pub const NOT_RECONCILED: &str = "The operator has not reconciled this resource yet. \
+    If this persists, check that the operator is running and watches this namespace.";
 
 pub fn on(reason: Reason) -> Option<&'static str> {
     Some(match reason {
-        Reason::SecretNotFound => "Create the Secret in this namespace, or wait for its provisioner to.",
+        Reason::SecretNotFound => {
+            "Create the Secret in this namespace, or wait for the cluster's provisioner to create it."
+        }
         Reason::CredentialsIncomplete => {
-            "Add what is missing, or wait for the provisioner to fill the Secret."
+            "Add the missing data to the Secret, or wait for the cluster's provisioner to add it."
         }
         Reason::CredentialsInvalid => {
             "Fix the Secret, or set spec.secretRef.key to the key that holds the kubeconfig."
         }
         Reason::CredentialsNotAllowed => {
-            "Give it a token or a client certificate, or set spec.auth. If the message names a flag, change that on the operator."
+            "Put a token or a client certificate in the Secret, or set spec.auth. If the message names a flag, change that flag on the operator."
         }
         Reason::Unreachable => {
             "Wait for the cluster, or check that the operator's pod can reach this address."
         }
         Reason::TlsFailed => "Check the CA in the Secret, and spec.tlsServerName.",
         Reason::Unauthorized => {
-            "Put a fresh credential into the Secret. With spec.auth it will not run out again."
+            "Put valid credentials in the Secret. To have them renewed automatically, set spec.auth."
         }
-        Reason::ClusterMismatch => "If this is the cluster that you mean, update spec.clusterID.",
-        Reason::ResponseTooLarge => "Check what answers at this address, and how many objects it has.",
+        Reason::ClusterMismatch => "If this is the right cluster, update spec.clusterID.",
+        Reason::ResponseTooLarge => {
+            "Check that this address is the right API server, and how many objects the cluster has."
+        }
         Reason::WaitingForNodes => "Wait for the nodes, or lower spec.minReadyNodes.",
         Reason::NoTargets => "Label a ClusterTarget in this namespace to match, or change the selector.",
         Reason::WaitingForTarget => "Create the ClusterTarget in this namespace, or correct spec.targetRef.",
-        Reason::WaitingForSource => "Create or fill the source in this namespace.",
+        Reason::WaitingForSource => {
+            "Create the ConfigMap or Secret in this namespace, or add the missing data to it."
+        }
         Reason::WaitingForVariable => "Set the variable on the manifest or the target, or give it a default.",
         Reason::WaitingForDependency => {
-            "Create that manifest for this target, or take it out of spec.dependsOn."
+            "Create that ManagedManifest and make it select this target, or remove it from spec.dependsOn."
         }
         Reason::WaitingForObject => {
-            "Wait for that object, or check its name. It is in spec.waitFor, or has the mode Patch."
+            "Wait for that object, or check its name. The manifest lists it in spec.waitFor, or uses the mode Patch for it."
         }
         Reason::WaitingForKind => "Install its CRD on the target, or check apiVersion and kind.",
         Reason::WaitingForNamespace => {
@@ -47,35 +53,39 @@ pub fn on(reason: Reason) -> Option<&'static str> {
         Reason::WaitingForOutput => {
             "Wait for the object to have that value, or check the expression in spec.outputs."
         }
-        Reason::Progressing => "Wait. If it lasts, look at the object and its controller on the target.",
+        Reason::Progressing => "Wait. If this persists, check the object and its controller on the target.",
         Reason::Unhealthy => "Look at the object and its events on the target.",
         Reason::Drifted => {
             "Change the annotation whenready.dev/reconcile to apply it again, or list the field in spec.ignoreFields."
         }
-        Reason::Conflict => "Make both want the same, or take the field or the object out of one.",
+        Reason::Conflict => {
+            "Set the same value in both places, or remove the field or the object from one of them."
+        }
         Reason::Forbidden => "Grant the target's credentials this permission.",
         Reason::ApplyFailed => {
-            "Fix the object. If the field is immutable, the annotation whenready.dev/recreate: \"true\" replaces it."
+            "Fix the object. If the field is immutable, add the annotation whenready.dev/recreate: \"true\" to have the object recreated."
         }
         Reason::InvalidManifest => {
             "Fix the manifest; `whenready validate -f FILE` shows the line. Nothing was changed."
         }
         Reason::FetchFailed => "Check the address, the version and the credentials. Nothing was changed.",
         Reason::RenderFailed => {
-            "Fix the values or the chart; `helm template` shows details that are withheld. Nothing was changed."
+            "Fix the values or the chart; `helm template` shows any details that the message omits. Nothing was changed."
         }
-        Reason::HookFailed => "Look at the hook's pods and their logs on the target. It is tried again.",
-        Reason::Deleting => "Wait, or remove what holds the object on the target.",
-        Reason::RollingOut => "Wait. `whenready rollout status NAME` shows how far each stage is.",
-        Reason::AwaitingApproval => "To go on, run `whenready rollout approve NAME`.",
+        Reason::HookFailed => {
+            "Look at the hook's pods and their logs on the target. The hook is retried automatically."
+        }
+        Reason::Deleting => {
+            "Wait, or remove whatever blocks the object's deletion on the target, such as a finalizer."
+        }
+        Reason::RollingOut => "Wait. `whenready rollout status NAME` shows the progress of each stage.",
+        Reason::AwaitingApproval => "To continue, run `whenready rollout approve NAME`.",
         Reason::Halted => "Fix the failed targets or the manifest, or run `whenready rollout undo NAME`.",
         Reason::RolledBack => "Fix the manifest. Its next edit starts a new rollout.",
         Reason::RevisionMissing => {
             "Restore the Secrets in the operator's namespace, or roll out a new revision. Nothing was deleted."
         }
-        Reason::RemovalHeld => {
-            "Undo the change, or let the removal through with `whenready rollout approve NAME`."
-        }
+        Reason::RemovalHeld => "Undo the change, or allow the removal with `whenready rollout approve NAME`.",
         Reason::ListFailed => {
             "Check the operator's permissions, and that the API server can serve this kind. Nothing was removed."
         }
@@ -102,10 +112,14 @@ pub fn on_generator(reason: Reason) -> Option<&'static str> {
             "Add this namespace to the chart value fleetNamespaces, or remove spec.namespaceSelector."
         }
         Reason::WaitingForKind => "Install Cluster API in this cluster.",
-        Reason::Conflict => "Delete that ClusterTarget to have it generated, or change the selector.",
+        Reason::Conflict => {
+            "Delete that ClusterTarget so that the generator can create its own, or change the selector."
+        }
         Reason::ApplyFailed => "Fix spec.template or the source, or check the operator's permissions.",
         Reason::InvalidManifest => "Fix the generator. No target was changed.",
-        Reason::Progressing => "Wait. It goes when the manifests that are being deleted have left it.",
+        Reason::Progressing => {
+            "Wait. The old ClusterTarget is deleted once the manifests that are being deleted have been removed from its cluster."
+        }
         _ => return None,
     })
 }
