@@ -124,7 +124,7 @@ impl Minter {
                 Err(failure) => state.failure = Some(failure),
             }
         }
-        let expired = || Blocker::new(Reason::Unauthorized, "the minted token has expired already");
+        let expired = || Blocker::new(Reason::Unauthorized, "the newly issued token has already expired");
         self.usable().ok_or_else(|| self.state.lock().failure.clone().unwrap_or_else(expired))
     }
 

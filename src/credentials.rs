@@ -120,10 +120,10 @@ fn static_login(fields: &Fields) -> Result<Login, Blocker> {
         (Some(cert), Some(key)) => Some(ClientCertificate {
             chain: certificates(cert, "the client certificate")?,
             key: private_key(key)
-                .ok_or_else(|| invalid("the client key is no unencrypted PEM private key"))?,
+                .ok_or_else(|| invalid("the client key is not an unencrypted PEM private key"))?,
         }),
-        (Some(_), None) => return Err(incomplete("a client certificate without its key")),
-        (None, Some(_)) => return Err(incomplete("a client key without its certificate")),
+        (Some(_), None) => return Err(incomplete("the client certificate has no private key")),
+        (None, Some(_)) => return Err(incomplete("the client key has no certificate")),
         (None, None) => None,
     };
     let token = fields.token.as_ref().or(fields.password.as_ref().filter(|_| identity.is_none()));
@@ -164,7 +164,7 @@ fn certificates(text: &SecretText, what: &str) -> Result<Vec<CertificateDer<'sta
     chain
         .ok()
         .filter(|chain| !chain.is_empty())
-        .ok_or_else(|| invalid(format!("{what} is no PEM certificate")))
+        .ok_or_else(|| invalid(format!("{what} is not a PEM certificate")))
 }
 
 fn incomplete(message: impl Into<String>) -> Blocker {

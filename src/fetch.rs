@@ -44,9 +44,9 @@ enum Error {
     Unreachable(String, String),
     #[error("{0} does not answer in time")]
     Timeout(String),
-    #[error("{0} asks for a login, and none is set for it")]
+    #[error("{0} requires credentials, but none are configured for it")]
     NoLogin(String),
-    #[error("{0} refuses the login")]
+    #[error("{0} rejects the credentials")]
     WrongLogin(String),
     #[error("{0} answers HTTP {1}")]
     Status(String, http::StatusCode),

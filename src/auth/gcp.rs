@@ -39,7 +39,7 @@ pub async fn mint(key: Option<&GcpKey>, environment: &Environment) -> Result<Min
         .await;
     };
     let unusable =
-        || Blocker::new(Reason::CredentialsInvalid, "the JSON key's private_key is no usable RSA key");
+        || Blocker::new(Reason::CredentialsInvalid, "the JSON key's private_key is not a usable RSA key");
     let assertion = assertion(key, Timestamp::now()).ok_or_else(unusable)?;
     let body =
         form([("grant_type", "urn:ietf:params:oauth:grant-type:jwt-bearer"), ("assertion", &assertion)]);

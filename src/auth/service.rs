@@ -93,7 +93,7 @@ pub(super) async fn exchange(service: &str, request: Builder, body: String) -> R
     let (status, body) = answer.map_err(|error| unreachable(&root_cause(&*error).to_string()))?;
     let text = String::from_utf8_lossy(&body);
     if status.is_success() {
-        return SecretText::new(&text).ok_or_else(|| unreachable("an empty answer"));
+        return SecretText::new(&text).ok_or_else(|| unreachable("the response is empty"));
     }
     Err(refusal(service, status, &text))
 }
@@ -132,7 +132,7 @@ pub(super) async fn access_token(service: &str, request: Builder, body: String) 
 }
 
 pub(super) fn malformed(service: &str) -> Blocker {
-    Blocker::new(Reason::Unreachable, format!("{service}: the answer holds no credentials"))
+    Blocker::new(Reason::Unreachable, format!("{service}: the response contains no credentials"))
 }
 
 /// The text of the first XML element of this name. The values read this way never contain XML escapes.

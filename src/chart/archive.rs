@@ -22,7 +22,7 @@ pub enum Error {
     FileTooLarge(usize),
     #[error("it has more than 10,000 files")]
     TooManyFiles,
-    #[error("it has a path that leads out of its folder")]
+    #[error("it contains a path that points outside the chart's directory")]
     UnsafePath,
     #[error("its dependencies are nested more than 8 deep")]
     TooDeep,

@@ -3,7 +3,7 @@
 use semver::{BuildMetadata, Prerelease, Version};
 
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
-#[error("the version is neither exact, as 1.2.3 is, nor a range such as 1.2.x or >=1.2.0 <2.0.0")]
+#[error("the version is neither an exact version such as 1.2.3 nor a range such as 1.2.x or >=1.2.0 <2.0.0")]
 pub struct InvalidRange;
 
 /// Any of several lists of comparisons, all of which must hold.

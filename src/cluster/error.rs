@@ -30,7 +30,7 @@ pub enum Error {
     Login(Blocker),
     #[error("no answer in time")]
     Timeout,
-    #[error("the answer is not that of a Kubernetes API server")]
+    #[error("the response does not come from a Kubernetes API server")]
     NotKubernetes,
     /// The server sent more than the operator takes.
     #[error("{0}")]

@@ -67,7 +67,7 @@ impl Transport {
             Login::Static { bearer: Some(_), identity: Some(_) } => "the token and the client certificate",
             Login::Static { bearer: Some(_), .. } => "the token",
             Login::Static { .. } => "the client certificate",
-            Login::Cloud(_) => "the minted token",
+            Login::Cloud(_) => "the token issued for spec.auth",
             Login::Local(_) => "the ServiceAccount's token",
             Login::Missing => "the token of auth.serviceAccount",
         };
@@ -75,14 +75,16 @@ impl Transport {
             (Error::Login(blocker), _) => return blocker.clone(),
             (Error::Tls(problem), _) if self.settings.address.trust == Trust::SystemRoots => Blocker::new(
                 Reason::TlsFailed,
-                format!("{problem} (the Secret has no CA, so the system's were used)"),
+                format!("{problem} (the Secret has no CA, so the system's CA certificates were used)"),
             ),
             (Error::Tls(problem), _) => Blocker::new(Reason::TlsFailed, *problem),
             (_, Some(401)) => Blocker::new(Reason::Unauthorized, format!("the server rejects {credential}")),
             (_, Some(403)) => {
                 Blocker::new(Reason::Unauthorized, format!("the server does not recognise {credential}"))
             }
-            (_, Some(404)) => Blocker::new(Reason::Unreachable, "no kube-system namespace there yet"),
+            (_, Some(404)) => {
+                Blocker::new(Reason::Unreachable, "the cluster has no kube-system namespace yet")
+            }
             _ => Blocker::new(Reason::Unreachable, error.to_string()),
         };
         blocker.within(self.server())

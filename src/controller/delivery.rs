@@ -181,7 +181,9 @@ impl Reconciler {
             &mut self.engine,
         );
         if awaits_return {
-            return Ok(Some(self.blocked(Blocker::new(Reason::RollingOut, "it waits for its turn"))));
+            return Ok(Some(
+                self.blocked(Blocker::new(Reason::RollingOut, "the rollout has not reached this target yet")),
+            ));
         }
         let Some(target) = target else {
             let blocker = self.without_target(resolved, is_selected);
@@ -331,11 +333,14 @@ impl Reconciler {
         if policy.keep_all.is_none()
             && let Some(dependent) = gates::leaving_dependent(&self.context, resolved, target, &self.waker)
         {
-            let message = format!("waits until ManagedManifest {dependent} is removed");
+            let message =
+                format!("waiting until ManagedManifest {dependent}, which depends on this one, is removed");
             self.engine.postpone_prune(&Blocker::new(Reason::Deleting, message), &mut findings);
         } else if let Some(hook) = Box::pin(self.run_pre_delete_hooks(inputs, policy)).await? {
-            self.engine
-                .postpone_prune(&Blocker::new(Reason::Deleting, "waits for the delete hooks"), &mut findings);
+            self.engine.postpone_prune(
+                &Blocker::new(Reason::Deleting, "waiting for the chart's delete hooks"),
+                &mut findings,
+            );
             findings.obstacle = Some(hook);
         } else {
             let mut store = StatusStore::new(&mut self.record, resolved, target);

@@ -45,7 +45,7 @@ impl Storage {
             self.renders.delete_all(manifest).await,
         ];
         for error in results.into_iter().filter_map(Result::err) {
-            tracing::warn!(%error, "something that was stored for {manifest} is left behind");
+            tracing::warn!(%error, "cannot delete some of the Secrets that the operator stored for {manifest}");
         }
     }
 }

@@ -300,7 +300,7 @@ impl Reconciler {
             && self.warned_of.replace(until) != Some(until)
         {
             let message = format!(
-                "the credential runs out at {until:.0}, and nothing has renewed it; update the Secret, or set spec.auth"
+                "the credential expires at {until:.0} and has not been renewed; update the Secret, or set spec.auth"
             );
             self.context.events.publish(target, Reason::CredentialsExpiring, &message);
         }

@@ -40,7 +40,7 @@ pub fn read(fields: &Fields, input: &Input<'_>) -> Result<Address, Blocker> {
     let server = server.ok_or_else(|| incomplete("no server address; set spec.server to supply one"))?;
     let server_name = overridden(&input.spec.tls_server_name, &fields.server_name).map(|name| {
         ServerName::try_from(name.expose().to_owned())
-            .map_err(|_| invalid("the TLS server name is no host name"))
+            .map_err(|_| invalid("the TLS server name is not a valid host name"))
     });
     let trust = if fields.insecure {
         if !input.policy.allow_insecure_tls {
@@ -55,10 +55,9 @@ pub fn read(fields: &Fields, input: &Input<'_>) -> Result<Address, Blocker> {
     } else {
         Trust::SystemRoots
     };
-    let proxy = fields
-        .proxy
-        .as_ref()
-        .map(|url| proxy(url.expose()).ok_or_else(|| invalid("the proxy is no http, https or socks5 URL")));
+    let proxy = fields.proxy.as_ref().map(|url| {
+        proxy(url.expose()).ok_or_else(|| invalid("the proxy is not an http, https or socks5 URL"))
+    });
     Ok(Address {
         server: server_url(server.expose())?,
         server_name: server_name.transpose()?,
@@ -69,13 +68,13 @@ pub fn read(fields: &Fields, input: &Input<'_>) -> Result<Address, Blocker> {
 
 fn server_url(text: &str) -> Result<String, Blocker> {
     let url = if text.contains("://") { text.to_owned() } else { format!("https://{text}") };
-    let uri: Uri = url.parse().map_err(|_| invalid("the server address is no URL"))?;
+    let uri: Uri = url.parse().map_err(|_| invalid("the server address is not a valid URL"))?;
     if uri.scheme_str() != Some("https") {
         return Err(not_allowed("the server address must use https"));
     }
     // The address is shown in the status, so it must hold nothing secret.
     if url.contains(['@', '?', '#']) {
-        return Err(not_allowed("the server address must hold no user name, password or query"));
+        return Err(not_allowed("the server address must not contain a user name, password or query"));
     }
     if uri.host().unwrap_or_default().is_empty() {
         return Err(incomplete("the server address has no host"));

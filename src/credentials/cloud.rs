@@ -194,7 +194,7 @@ fn gcp_key(secret: &SourceData, key: Option<&str>) -> Result<GcpKey, Blocker> {
     let documents = values.filter_map(|(key, bytes)| Some((key, text::document(bytes).ok()?)));
     let found: Vec<_> = documents.filter(|(_, document)| document["type"].is_string()).collect();
     let document = match &found[..] {
-        [] => return Err(incomplete("no service account's JSON key")),
+        [] => return Err(incomplete("no JSON key for a Google service account was found")),
         [(_, document)] => document,
         _ => {
             return Err(invalid(format!(
@@ -212,7 +212,7 @@ fn gcp_key(secret: &SourceData, key: Option<&str>) -> Result<GcpKey, Blocker> {
         email: SecretText::of_json(&document["client_email"])
             .ok_or_else(|| invalid("the JSON key has no client_email"))?,
         id: SecretText::of_json(&document["private_key_id"]),
-        key: key.ok_or_else(|| invalid("the JSON key's private_key is no PEM private key"))?,
+        key: key.ok_or_else(|| invalid("the JSON key's private_key is not a PEM private key"))?,
     })
 }
 
@@ -226,7 +226,7 @@ fn azure(
         .get(&["--server-id", "AAD_SERVER_APPLICATION_ID"])
         .is_some_and(|id| id.expose() != AKS_SERVER_ID)
     {
-        return Err(not_allowed("the exec stanza's --server-id is not that of AKS"));
+        return Err(not_allowed("--server-id in the kubeconfig's exec section is not the AKS server ID"));
     }
     let in_secret =
         |spellings| source.map_or(Ok(None), |(data, _)| loose::by_spelling(data, spellings)).map_err(invalid);
@@ -280,7 +280,7 @@ fn sovereign_authority(arguments: &Arguments) -> Result<Option<&'static str>, Bl
         Some("azureusgovernmentcloud" | "azureusgovernment") => Ok(Some("https://login.microsoftonline.us")),
         Some("azurechinacloud") => Ok(Some("https://login.chinacloudapi.cn")),
         Some(_) => Err(not_allowed(
-            "the exec stanza's --environment must be AzurePublicCloud, AzureUSGovernmentCloud or AzureChinaCloud",
+            "--environment in the kubeconfig's exec section must be AzurePublicCloud, AzureUSGovernmentCloud or AzureChinaCloud",
         )),
     }
 }

@@ -45,7 +45,7 @@ impl Stanza {
             ("kubelogin", _) if !words.iter().any(|word| word.starts_with("--oidc-")) => Provider::Azure,
             _ => {
                 return Err(not_allowed(
-                    "its exec command is unknown, and whenready runs no program; embed a token or a client certificate",
+                    "its exec command is unknown, and whenready does not run credential plugins; embed a token or a client certificate",
                 ));
             }
         };
@@ -61,7 +61,7 @@ impl Stanza {
             Provider::Azure => "azure",
         };
         not_allowed(format!(
-            "its exec stanza would run a program; to have whenready mint these tokens itself, \
+            "its exec section needs a credential plugin, which whenready does not run; to have whenready get these tokens itself, \
              set spec.auth to {{{block}: {{secretRef: {{name: YOUR-CLOUD-CREDENTIALS}}}}}}"
         ))
     }

@@ -19,14 +19,14 @@ pub fn fields(config: &Value, chosen: Option<&str>, secret: &SourceData) -> Resu
         items(&config[list]).iter().find(|entry| entry["name"] == context[kind]).map(|entry| &entry[kind])
     };
     let cluster = part("clusters", "cluster")
-        .ok_or_else(|| incomplete("the kubeconfig lacks its context's cluster"))?;
+        .ok_or_else(|| incomplete("the kubeconfig does not define the cluster that its context refers to"))?;
     let user = part("users", "user").unwrap_or(&Value::Null);
     // Impersonation is refused, because ignoring it would sign in with more rights than were meant.
     if let Some(field) =
         ["as", "as-uid", "as-groups", "as-user-extra"].into_iter().find(|field| is_set(&user[field]))
     {
         return Err(not_allowed(format!(
-            "the kubeconfig's {field} impersonates, which whenready does not do"
+            "the kubeconfig's {field} asks for impersonation, which whenready does not support"
         )));
     }
     let inline_or_file = |part: &Value, inline, file| {
@@ -55,12 +55,12 @@ fn sibling(secret: &SourceData, field: &str, path: &Value) -> Result<Option<Secr
     let Some(path) = SecretText::of_json(path) else { return Ok(None) };
     let bytes = path.expose().rsplit(['/', '\\']).next().and_then(|name| secret.get(name)).ok_or_else(|| {
         not_allowed(format!(
-            "the kubeconfig's {field} names a file, and whenready reads none; add the file to the Secret under its own name"
+            "the kubeconfig's {field} names a file, but whenready does not read local files; add the file to the Secret, with the file name as its key"
         ))
     })?;
     SecretText::of_bytes(bytes)
         .map(Some)
-        .ok_or_else(|| incomplete(format!("the key that {field} names is empty")))
+        .ok_or_else(|| incomplete(format!("the Secret key that {field} refers to is empty")))
 }
 
 /// What `exec` or `auth-provider` asks for, or the token that the latter carries.

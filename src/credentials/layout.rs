@@ -76,7 +76,7 @@ pub fn recognise(&Input { spec, reference, secret, .. }: &Input<'_>) -> Result<F
         };
         let keys = some_of(documents.iter().map(problem));
         return Err(invalid(format!(
-            "no kubeconfig and no known field among the keys {keys}; set secretRef.keys"
+            "found no kubeconfig and no recognized credentials among the keys {keys}; set secretRef.keys"
         )));
     }
     loose::fields(secret, &LooseKeys::default())

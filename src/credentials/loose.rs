@@ -47,7 +47,7 @@ pub fn by_spelling(secret: &SourceData, spellings: &str) -> Result<Option<Secret
     let mut found: Vec<_> =
         found.filter_map(|(key, bytes)| Some((key, SecretText::of_bytes(bytes)?))).collect();
     if found.iter().any(|(_, value)| *value != found[0].1) {
-        return Err(format!("the keys {} differ", some_of(found.iter().map(|(key, _)| key))));
+        return Err(format!("the keys {} have different values", some_of(found.iter().map(|(key, _)| key))));
     }
     Ok(found.pop().map(|(_, value)| value))
 }

@@ -102,7 +102,7 @@ fn what_is_ambiguous_gets_a_message_that_names_the_candidates() {
         ),
         (
             &[("host", "a"), ("server", "b"), ("token", "t")],
-            "the keys host, server differ; choose one with secretRef.keys.server",
+            "the keys host, server have different values; choose one with secretRef.keys.server",
         ),
         (&[("value", &two_contexts)], "one of the kubeconfig's contexts: y, x"),
         (&[("address", "a"), ("jwt", "t")], "among the keys address, jwt; set secretRef.keys"),
@@ -178,9 +178,9 @@ fn no_secret_and_no_ungranted_namespace_gets_the_operators_own_identity() {
         (
             "",
             &aws,
-            "CredentialsNotAllowed: Secret s: its exec stanza would run a program; to have whenready mint these tokens itself, set spec.auth to {aws:",
+            "CredentialsNotAllowed: Secret s: its exec section needs a credential plugin, which whenready does not run; to have whenready get these tokens itself, set spec.auth to {aws:",
         ),
-        ("auth: {gcp: {secretRef: {name: s}}}", &aws, "CredentialsNotAllowed: Secret s: its exec stanza"),
+        ("auth: {gcp: {secretRef: {name: s}}}", &aws, "CredentialsNotAllowed: Secret s: its exec section"),
         ("auth: {aws: {}}", &aws, "CredentialsNotAllowed: spec.auth has no secretRef"),
         (
             "auth: {aws: {secretRef: {name: s}}}",
@@ -218,8 +218,16 @@ fn nothing_in_a_secret_can_redirect_a_token_or_widen_it() {
             "the AWS region must look like",
         ),
         ("azure", "kubelogin get-token --tenant-id ../other", "the Azure tenant must be"),
-        ("azure", "kubelogin get-token --environment https://evil.test", "--environment must be"),
-        ("azure", "kubelogin get-token --server-id https://management.azure.test", "is not that of AKS"),
+        (
+            "azure",
+            "kubelogin get-token --environment https://evil.test",
+            "--environment in the kubeconfig's exec section must be",
+        ),
+        (
+            "azure",
+            "kubelogin get-token --server-id https://management.azure.test",
+            "is not the AKS server ID",
+        ),
         ("gcp", "gke-gcloud-auth-plugin", "only a JSON key of type service_account"),
     ]
     .map(|(cloud, command_line, expected)| (cloud, with_exec(command_line), expected))

@@ -189,7 +189,11 @@ impl Apply<'_> {
                 _ => return Err(error.into()),
             }
         }
-        Err(blocked(Reason::Progressing, "it keeps changing", RetryPolicy::Normal))
+        Err(blocked(
+            Reason::Progressing,
+            "the object keeps changing on the target; trying again",
+            RetryPolicy::Normal,
+        ))
     }
 
     /// The precondition that makes the server refuse the apply if the assumption is wrong.
@@ -262,7 +266,7 @@ impl Apply<'_> {
         let paths = error.conflicts().filter(|(owner, _)| *owner == name).map(|(_, path)| path);
         let sensitive = self.entry.sensitive || self.applier.is_sensitive(id, live);
         let paths = paths.map(|path| if sensitive { plain_path(path) } else { path });
-        let message = format!("{rival} wants another value for {}", some_of(paths));
+        let message = format!("{rival} sets a different value for {}", some_of(paths));
         Err(blocked(Reason::Conflict, message, RetryPolicy::Slow))
     }
 
@@ -272,7 +276,8 @@ impl Apply<'_> {
             return error.into();
         }
         if let Some(reason) = removal::protection(self.api.id(), self.entry, live) {
-            let message = format!("a field cannot change, and the object is not recreated because {reason}");
+            let message =
+                format!("an immutable field has changed, but the object is not recreated because {reason}");
             return blocked(Reason::ApplyFailed, message, RetryPolicy::Slow);
         }
         if let Err(error) = self.could_create().await {

@@ -319,7 +319,7 @@ impl Converger {
             && let Some(workload) = action::missing_backend(&object.desired, inventory.iter())
         {
             self.workload_applied.subscribe(&(), &object.waker);
-            kind = Err(Blocker::new(Reason::Progressing, format!("waits until {workload} is applied")));
+            kind = Err(Blocker::new(Reason::Progressing, format!("waiting until {workload} is applied")));
         }
         if pending.is_none() {
             object.waker.reset();
@@ -442,7 +442,8 @@ fn update_inventory(
         next.mark_orphans(|id| inventory.get(id).is_some_and(|entry| entry.orphan));
     }
     if !next.fits() {
-        let message = "the list of objects, old and new, does not fit into a Delivery; split the manifest";
+        let message =
+            "the list of old and new objects is too large for the status of a Delivery; split the manifest";
         return Err(Blocker::invalid(message));
     }
     *inventory = next;

@@ -157,7 +157,7 @@ impl Try<'_> {
                 _ => return Ok(StepResult::Done),
             }
         }
-        Err(waiting("it keeps changing"))
+        Err(waiting("the object keeps changing on the target; trying again"))
     }
 
     async fn apply(
@@ -179,7 +179,7 @@ impl Try<'_> {
         let Some(left) = OVERDUE_AFTER.checked_sub(elapsed) else {
             return StepResult::Pending(Blocker::new(
                 Reason::HookFailed,
-                "it has not finished after 5 minutes",
+                "the hook has not finished after 5 minutes",
             ));
         };
         self.alarm.set(Instant::now() + left + Duration::from_secs(1));

@@ -84,7 +84,7 @@ impl Removals {
                 inventory.removed().map(|(id, _)| id).filter(|id| !handed_over.contains(*id)).collect();
             let first = ids.first().and_then(|id| removal::must_go_first(id, &remaining));
             if let Some(first) = first.filter(|_| remover.policy.keep_all.is_none()) {
-                let blocker = deleting(format!("waits until {first} is gone"));
+                let blocker = deleting(format!("waiting until {first} is deleted"));
                 ids.iter().for_each(|id| report_blocked(id, blocker.clone(), changes, findings));
                 continue;
             }
@@ -145,7 +145,7 @@ impl Removals {
             let grace = remover.policy.grace;
             let due = pending.deleted_at.map_or(pending.since + grace, |at| at + grace / 2);
             if let Some(replacement) = replacement {
-                let blocker = deleting(format!("its removal is held until {replacement} is applied"));
+                let blocker = deleting(format!("will not be removed until {replacement} is applied"));
                 report_blocked(id, blocker, changes, findings);
             } else if !remover.retrier.alarm.is_due_or_set(due) {
                 findings.not_ready(id, about_to_be_removed());
@@ -195,7 +195,7 @@ impl Removals {
                 Ok(Outcome::AwaitsSuccessor(successor)) => {
                     findings.note(
                         &id,
-                        deleting(format!("waits for ManagedManifest {successor} to take it over")),
+                        deleting(format!("waiting for ManagedManifest {successor} to take it over")),
                     );
                     report(ChangeKind::AwaitsSuccessor(successor));
                     handed_over.push(id);
@@ -314,7 +314,7 @@ impl Remover<'_> {
                 }
             }
         }
-        Err(waiting("it keeps changing".to_owned()))
+        Err(waiting("the object keeps changing on the target; trying again".to_owned()))
     }
 
     fn decide(&self, id: &ObjectId, entry: &Entry, live: &Live) -> Removal {

@@ -53,7 +53,9 @@ impl Failure {
                 format!("namespace {} not found", id.namespace)
             }
             Cause::NamespaceMissing => format!("namespace {} is being deleted", id.namespace),
-            Cause::Outdated | Cause::ObjectMissing => "it keeps changing".to_owned(),
+            Cause::Outdated | Cause::ObjectMissing => {
+                "the object keeps changing on the target; trying again".to_owned()
+            }
             _ => error.describe(sensitive),
         };
         let rule = RetryRule::for_cause(error.cause(), id.is_custom());

@@ -72,9 +72,10 @@ impl TargetObjects {
         };
         let content = match &reads {
             Some(reads) => reads.content.clone(),
-            None if needs_reads => {
-                Err(Blocker::new(Reason::WaitingForTarget, "its objects depend on what is on the target"))
-            }
+            None if needs_reads => Err(Blocker::new(
+                Reason::WaitingForTarget,
+                "the manifest's objects depend on data that must be read from the target",
+            )),
             None => Ok(TargetFacts::default()),
         };
         let is_unchanged = last_reads.zip(reads.as_ref()).is_some_and(|(old, new)| old.has_same_content(new));

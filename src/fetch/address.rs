@@ -16,9 +16,9 @@ const METADATA_ADDRESSES: [IpAddr; 3] = [
 pub enum Error {
     #[error("an address is not a valid URL")]
     Invalid,
-    #[error("it leads to an address that is not https://")]
+    #[error("the download leads to a URL that is not https://")]
     NotHttps,
-    #[error("an address has a login in it; put that into a Secret")]
+    #[error("a URL contains credentials; put them in a Secret instead")]
     HasLogin,
     #[error("{0} is a link-local or metadata address")]
     LinkLocal(String),

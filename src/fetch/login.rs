@@ -68,7 +68,7 @@ fn docker_login(config: &str, host: &str) -> Result<String, Error> {
         let encoded = entry["auth"].as_str().filter(|auth| !auth.is_empty()).map(str::to_owned);
         encoded.or_else(|| Some(basic(entry["username"].as_str()?, entry["password"].as_str()?)))
     });
-    login.ok_or(Error::Credentials("has no login for this host in .dockerconfigjson"))
+    login.ok_or(Error::Credentials("has no credentials for this host in .dockerconfigjson"))
 }
 
 #[cfg(test)]

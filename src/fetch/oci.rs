@@ -25,7 +25,7 @@ const FLUX_LAYER: &str = "application/vnd.cncf.flux.content.v1.tar+gzip";
 /// For a manifest, a token, or one page of tags.
 const MAX_JSON_BYTES: usize = 1 << 20;
 const MAX_TAG_PAGES: usize = 200;
-const NOT_A_REGISTRY: Error = Error::Unexpected("the answer is not that of an OCI registry");
+const NOT_A_REGISTRY: Error = Error::Unexpected("the response does not come from an OCI registry");
 
 pub struct Repository {
     client: Client,
@@ -128,7 +128,8 @@ impl Repository {
                     chooser.offer(&version, tag);
                 }
             }
-            let none = "no tag is in this range; as in Helm, a tag that starts with v is in no range";
+            let none =
+                "no tag matches this version range; as in Helm, tags that start with v never match a range";
             let Some(next) = next else { return chooser.choice().ok_or(Error::NotFound(none)) };
             url = next;
         }
@@ -141,7 +142,7 @@ impl Repository {
         }
         let response =
             self.get(&self.url(&format!("manifests/{tag}"))?, &[(header::ACCEPT, MANIFEST_TYPES)]).await?;
-        let response = response.success("the registry has nothing of this name and version")?;
+        let response = response.success("the registry has no artifact with this name and version")?;
         let manifest = Artifact::new(response.read("its manifest", MAX_JSON_BYTES).await?);
         if let Some((_, digest)) = tag.split_once(':') {
             require_digest(&manifest, digest)?;

@@ -108,7 +108,7 @@ fn limit(node: &IdedExpr, depth: usize, enclosing_loops: usize, loops: &mut usiz
             *loops += 1;
             if *loops > MAX_LOOPS || enclosing_loops >= MAX_LOOP_NESTING {
                 return Err(format!(
-                    "at most {MAX_LOOPS} of all, exists, filter and map are allowed, {MAX_LOOP_NESTING} deep"
+                    "the expression may use all, exists, filter and map at most {MAX_LOOPS} times in total, nested at most {MAX_LOOP_NESTING} deep"
                 ));
             }
             limit(&each.loop_step, depth + 1, enclosing_loops + 1, loops)?;
@@ -142,9 +142,9 @@ impl CelCheck {
             Ok(_) => Err("the result is not a boolean".to_owned()),
             Err(error) => Err(error.to_string()),
         };
-        let waiting = Detail::new("its health check does not say ready");
+        let waiting = Detail::new("the ready expression of its health check is not true");
         let health = if self.failed.as_ref().is_some_and(|failed| run(failed) == Ok(true)) {
-            Health::Failed(Detail::new("its health check says failed"))
+            Health::Failed(Detail::new("the failed expression of its health check is true"))
         } else {
             match run(&self.ready) {
                 Ok(true) => Health::Healthy,

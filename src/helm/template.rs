@@ -149,7 +149,7 @@ fn explain(errors: &str, signal: Option<i32>) -> Failure {
             .iter()
             .any(|words| errors.contains(words)) =>
         {
-            "Helm needs more than 384 MiB for it".to_owned()
+            "Helm needs more than 384 MiB of memory to render the chart".to_owned()
         }
         (.., Some(9)) => {
             "Helm was killed: it needs more than 20 s of CPU, or more memory than the renderer has".to_owned()

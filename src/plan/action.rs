@@ -83,9 +83,12 @@ fn expired(outcome: Option<JobOutcome>) -> Result<(), Blocker> {
     let state = match outcome {
         Some(JobOutcome::Complete) => return Ok(()),
         Some(JobOutcome::Failed) => "failed, and its TTL removed it",
-        None => "went away before whenready saw how it ended",
+        None => "was deleted before whenready saw whether it succeeded",
     };
-    Err(Blocker::new(Reason::Unhealthy, format!("{state}; change whenready.dev/reconcile to run it again")))
+    Err(Blocker::new(
+        Reason::Unhealthy,
+        format!("{state}; change the annotation whenready.dev/reconcile to run it again"),
+    ))
 }
 
 /// The workload that a webhook configuration or an APIService waits for. Without it, nothing could

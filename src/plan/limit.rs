@@ -131,10 +131,10 @@ pub fn count_departures(
     state.held = (!pending.is_empty() && state.peak as usize > limit.of(state.out_of as usize)).then(|| {
         let others = match state.peak as usize - pending.len() {
             0 => String::new(),
-            others => format!(" that left together with {others} more"),
+            others => format!(" (deselected together with {others} more)"),
         };
         let message = format!(
-            "would clean {}{others}, and removalLimit.targets is {limit}: {}",
+            "would remove the objects from {}{others}, and removalLimit.targets is {limit}: {}",
             counted(pending.len(), "target"),
             some_of(&pending)
         );
@@ -191,7 +191,7 @@ mod tests {
         assert_eq!(counter.at(19, "de", "c", None), "");
         assert_eq!(
             counter.held().message,
-            "would clean 1 target that left together with 1 more, and removalLimit.targets is 25%: c"
+            "would remove the objects from 1 target (deselected together with 1 more), and removalLimit.targets is 25%: c"
         );
         assert_eq!(counter.at(99, "de", "c", None), "");
     }

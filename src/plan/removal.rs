@@ -45,8 +45,8 @@ impl fmt::Display for KeepReason {
             Self::HoldsData => {
                 "its kind holds data, and it is not annotated whenready.dev/deletion-policy: Delete"
             }
-            Self::HeldByAnother => "another manifest holds it",
-            Self::WantedByAnother => "another manifest wants it",
+            Self::HeldByAnother => "another manifest also manages it",
+            Self::WantedByAnother => "another manifest includes it",
         })
     }
 }

@@ -45,7 +45,7 @@ impl fmt::Display for LeaveReason {
             Self::OrphanPolicy => KeepReason::OrphanPolicy.fmt(f),
             Self::TargetUnregistered | Self::TargetGone => f.write_str("its ClusterTarget is gone"),
             Self::CauseUnknown(error) => write!(f, "it is unclear why its Delivery was deleted: {error}"),
-            Self::TimedOut(obstacle) => write!(f, "spec.deletionTimeout ran out: {obstacle}"),
+            Self::TimedOut(obstacle) => write!(f, "spec.deletionTimeout expired: {obstacle}"),
         }
     }
 }
@@ -128,7 +128,7 @@ pub fn next_step<C>(spec: &ManagedManifestSpec, target: TargetAccess<C>) -> Tear
         }
         TargetAccess::Gone => TeardownStep::Leave(LeaveReason::TargetGone),
         TargetAccess::Disconnected { blocker, .. } => {
-            let message = format!("waits for the cluster: {}", blocker.message);
+            let message = format!("waiting for the cluster: {}", blocker.message);
             TeardownStep::Wait(Some(Blocker::new(Reason::Deleting, message)))
         }
     }
@@ -173,7 +173,7 @@ mod tests {
     fn each_state_of_the_target_has_its_step_under_each_policy() {
         let down =
             |reason, fallback| TargetAccess::Disconnected { blocker: Blocker::new(reason, "why"), fallback };
-        let waits = || Wait(Some(Blocker::new(Reason::Deleting, "waits for the cluster: why")));
+        let waits = || Wait(Some(Blocker::new(Reason::Deleting, "waiting for the cluster: why")));
         for (target, under_delete, under_orphan) in [
             (TargetAccess::Connected("present"), Remove("present"), Remove("present")),
             (TargetAccess::Connecting, Wait(None), Wait(None)),

@@ -63,8 +63,7 @@ impl ChartTemplate {
     ) -> Result<Self, Problem> {
         let release_name = helm.release_name.as_ref().unwrap_or(&manifest.name).clone();
         if release_name.len() > MAX_RELEASE_NAME_BYTES {
-            let message =
-                "the manifest's name is longer than the 53 characters of a release; set releaseName";
+            let message = "the manifest's name is longer than the 53 characters that a Helm release name may have; set releaseName";
             return Err(Problem::invalid(&Location::field("spec.helm"), message));
         }
         let chart = read_chart(helm, sources, artifacts)?;

@@ -38,7 +38,9 @@ pub enum Error {
         "its kind holds data, so the mode Absent also needs the annotation whenready.dev/deletion-policy: Delete"
     )]
     AbsentHoldsData,
-    #[error("it is annotated both to be Absent and to be kept")]
+    #[error(
+        "the object has the mode Absent, but also an annotation that prevents its deletion; remove one of them"
+    )]
     AbsentButKept,
     #[error("{TOO_DEEP}")]
     TooDeep,

@@ -89,7 +89,7 @@ impl Revision {
             spec.immediate_sources().find(|one| spec.keyed_sources().any(|other| other == *one))
         {
             return Err(Blocker::invalid(format!(
-                "{kind} {name} is immediate, so it cannot also hold objects, a chart or values"
+                "{kind} {name} is used with immediate: true, so it cannot also hold objects, a chart or values"
             )));
         }
         let sources = used_keys(&spec, sources);

@@ -78,7 +78,7 @@ pub enum Error {
     #[error("{0} is not {1}")]
     Mismatch(String, &'static str),
     #[error(
-        "{0} has an unknown filter; there are default \"x\" and split \",\" (with double quotes), base64, int, bool and yaml"
+        "{0} has an unknown filter; the filters are default \"x\" and split \",\" (with double quotes), base64, int, bool and yaml"
     )]
     UnknownFilter(String),
     #[error("int, bool, yaml and split must come last, and {0} must then be the whole of a value")]
@@ -91,7 +91,7 @@ pub enum Error {
         "{0} comes from a Secret, so it cannot be part of a key, or of an object's type, name or namespace"
     )]
     SecretInName(String),
-    #[error("two keys of one map become the same")]
+    #[error("two keys of one map are the same after variables are substituted")]
     SameKeys,
     #[error("the object grows larger than the 3 MiB that an API server accepts")]
     TooLarge,
@@ -122,7 +122,7 @@ pub fn near_miss_warning(object: &Value, place: &Location, from_secret: bool) ->
     let text = candidates(object).into_iter().find_map(placeholder::near_miss)?;
     let text = if from_secret || object["kind"] == "Secret" { "a text with <<" } else { text };
     let message = format!(
-        "{text} is delivered as it is; placeholders look like << var.NAME >>, << target.name >> or << target.labels.KEY >>"
+        "{text} is not a valid placeholder, so it is delivered as it is; placeholders look like << var.NAME >>, << target.name >> or << target.labels.KEY >>"
     );
     Some(Problem::at(place, Blocker::new(Reason::NotAPlaceholder, message)))
 }
@@ -379,7 +379,7 @@ mod tests {
             (json!(["<< var.n | default x >>"]), "unknown filter"),
             (json!({"metadata": {"name": "<< var.t | base64 >>"}}), "var.t comes from a Secret"),
             (json!({"data": {"<< var.t >>": ""}}), "var.t comes from a Secret"),
-            (json!({"<< var.n >>": 1, "004": 2}), "become the same"),
+            (json!({"<< var.n >>": 1, "004": 2}), "are the same after"),
             (json!([format!("<< var.n {}>>", "| base64 ".repeat(200))]), "grows larger"),
         ] {
             let message = filled(object, "").unwrap_err().to_string();

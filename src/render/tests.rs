@@ -96,7 +96,7 @@ fn a_refusal_names_source_document_and_line() {
             "document 2, line 5: metadata.name must be a string",
         ),
         ("a: 1\n...\nb: 2\n", "document 2, line 7: another document starts here without a --- line"),
-        ("a: &a [*a]\n", "document 2, line 5: an alias refers to the node that holds it"),
+        ("a: &a [*a]\n", "document 2, line 5: a YAML alias refers to a node that contains the alias itself"),
         ("```yaml\n", "document 2, line 5: invalid YAML: unexpected character (the document has a Markdown"),
         (
             "a:\u{a0}1\nb: 2\n",

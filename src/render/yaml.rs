@@ -125,7 +125,9 @@ impl<'a> Writer<'a> {
             }
             Event::Alias(id) => {
                 let json = self.anchors.get(&id).cloned();
-                self.push(&json.ok_or_else(|| self.error("an alias refers to the node that holds it"))?)?;
+                self.push(&json.ok_or_else(|| {
+                    self.error("a YAML alias refers to a node that contains the alias itself")
+                })?)?;
             }
             Event::SequenceStart(..) => self.sequence(depth)?,
             Event::MappingStart(..) => self.mapping(depth)?,

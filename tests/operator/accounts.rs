@@ -125,7 +125,7 @@ fn a_restored_target_says_why_it_needs_a_credential_again() {
     case.home.delete("ClusterTarget/restored");
     case.home.apply(target("restored").with(json!({"spec": backup["spec"]})));
     case.operator.restart();
-    case.expect_target("restored", "Unauthorized", "was created anew (as by a restore)");
+    case.expect_target("restored", "Unauthorized", "was recreated (for example by a restore)");
     register_with_account(&case, "restored", "");
     case.deliver_through("restored");
 }

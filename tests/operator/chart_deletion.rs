@@ -77,7 +77,7 @@ fn a_manifest_that_comes_back_waits_for_the_delete_hook_that_has_started() {
     case.declare_chart("", "targetRef: {name: other}");
     running_job(&case.away, "wipe");
     case.declare_chart("", "");
-    case.expect("web", "Progressing", "a delete hook has started");
+    case.expect("web", "Progressing", "a delete hook that has already started");
     end_job(&case.away, "wipe", true);
     case.expect("web", "Progressing", "Deployment");
     case.expect_repair();

@@ -195,7 +195,7 @@ fn a_credential_that_nothing_renews_is_warned_of_before_it_runs_out() {
             target["status"]["credentialsExpireAt"] == *shown
         });
     }
-    case.expect_event("Warning", "CredentialsExpiring", "runs out at");
+    case.expect_event("Warning", "CredentialsExpiring", "expires at");
     let warned = case.home.list("Event").into_iter().filter(|event| event["reason"] == "CredentialsExpiring");
     assert_eq!(warned.map(|event| event["involvedObject"]["name"].clone()).collect::<Vec<_>>(), ["old"]);
     assert_eq!(case.operator.metric("whenready_credentials_expiry_timestamp_seconds"), Some(now + 3600));

@@ -21,7 +21,7 @@ fn an_object_is_pruned_when_the_manifest_that_shared_it_is_gone() {
         &case,
         &without,
         1,
-        &["keep ConfigMap NS/shared and let go of it, because another manifest holds it"],
+        &["keep ConfigMap NS/shared and let go of it, because another manifest also manages it"],
     );
     case.home.patch("ManagedManifest/a", "spec: {suspend: true}");
     case.expect("a", "Suspended", "");
@@ -59,7 +59,7 @@ fn a_created_object_is_recreated_and_an_adopted_one_is_not() {
     let uids = ["ConfigMap/adopted", "ConfigMap/created"].map(|object| case.away.uid(object));
 
     let edit = [case.manifest("m", &[immutable("adopted", "2"), immutable("created", "2")], "")];
-    let refusal = "ConfigMap NS/adopted: a field cannot change, and the object is not recreated because it existed before";
+    let refusal = "ConfigMap NS/adopted: an immutable field has changed, but the object is not recreated because it existed before";
     diff(
         &case,
         &edit,
@@ -136,7 +136,7 @@ fn two_manifests_conflict_unless_both_change_together() {
         case.deliver(name, &[config_map("shared", "1")], "");
     }
     let edits = ["a", "b"].map(|name| case.manifest(name, &[config_map("shared", "2")], ""));
-    let conflict = format!("ManagedManifest {}/b wants another value for .data.key", case.name);
+    let conflict = format!("ManagedManifest {}/b sets a different value for .data.key", case.name);
     diff(&case, &edits[..1], 2, &[&format!("error: ConfigMap NS/shared: {conflict}")]);
     diff(&case, &edits, 1, &["1 to change, 0 to prune, 0 pending, 0 errors"]);
 

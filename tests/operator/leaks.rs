@@ -30,7 +30,7 @@ fn a_manifest_that_shares_or_waits_for_the_object_does_not_repeat_its_conditions
     case.declare("waits", &[], wait_for("hidden"));
     case.expect("waits", "WaitingForObject", "Ready is not True");
     case.declare("checks", &[], wait_for("hidden").with(check));
-    case.expect("checks", "WaitingForObject", "does not say ready");
+    case.expect("checks", "WaitingForObject", "health check is not true");
     case.declare("shares", &[issuer("hidden")], "");
     case.expect("shares", "Progressing", "Ready is not True");
     case.declare("plain", &[], wait_for("plain"));

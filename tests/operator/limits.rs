@@ -44,7 +44,7 @@ fn an_inventory_that_would_outgrow_its_delivery_is_refused_before_any_apply() {
     let role =
         |number| object("rbac.authorization.k8s.io/v1", "Role", &format!("{}{number}", "é".repeat(100)));
     case.declare("m", &(0..2500).map(role).collect::<Vec<_>>(), "");
-    case.expect("m", "InvalidManifest", "does not fit into a Delivery");
+    case.expect("m", "InvalidManifest", "too large for the status of a Delivery");
     assert_eq!(case.writes(""), 0);
     case.remove("m");
 }

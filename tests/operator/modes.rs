@@ -154,7 +154,10 @@ fn a_mistaken_mode_is_named_and_nothing_is_deleted() {
     let namespace = in_mode(object("v1", "Namespace", &case.name), "Absent");
     for (object, words) in [
         (in_mode(config_map("a", ""), "patch"), "must be Patch, CreateOnly or Absent"),
-        (annotated(absent("a"), "deletion-policy", "Orphan"), "both to be Absent and to be kept"),
+        (
+            annotated(absent("a"), "deletion-policy", "Orphan"),
+            "also an annotation that prevents its deletion",
+        ),
         (namespace, "also needs the annotation whenready.dev/deletion-policy: Delete"),
     ] {
         let manifest = case.manifest("m", &[object], "");

@@ -65,7 +65,7 @@ fn two_manifests_that_disagree_do_not_fight_and_can_change_together() {
     case.expect(
         "two",
         "Conflict",
-        &format!("ManagedManifest {}/one wants another value for .data.key", case.name),
+        &format!("ManagedManifest {}/one sets a different value for .data.key", case.name),
     );
     let (version, writes) =
         (case.away.get("ConfigMap/a")["metadata"]["resourceVersion"].take(), case.writes("configmaps/a"));
@@ -111,7 +111,7 @@ fn another_managers_value_is_forced_unless_the_policy_says_fail() {
     let case = Case::new();
     case.away.apply(config_map("a", "theirs"));
     case.declare("m", &[config_map("a", "ours")], "conflictPolicy: Fail");
-    case.expect("m", "Conflict", "the field manager tester wants another value for .data.key");
+    case.expect("m", "Conflict", "the field manager tester sets a different value for .data.key");
     assert_eq!(case.value("a"), "theirs");
     case.deliver("m", &[config_map("a", "ours")], "");
     assert_eq!(case.value("a"), "ours");

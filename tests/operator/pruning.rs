@@ -22,7 +22,7 @@ fn a_prune_is_held_until_what_replaces_it_is_applied() {
     case.outlast_a_prune();
     case.away.get("ConfigMap/old");
     assert!(
-        case.delivery("m")["status"]["notReady"].to_string().contains("its removal is held until ConfigMap")
+        case.delivery("m")["status"]["notReady"].to_string().contains("will not be removed until ConfigMap")
     );
     case.deliver("m", &[config_map("new", "")], "");
     assert!(case.away.try_get("ConfigMap/old").is_none());
@@ -173,7 +173,7 @@ fn a_custom_resource_is_seen_gone_before_its_controller_goes() {
     case.away.patch(&widget, "metadata: {finalizers: [example.test/cleanup]}");
     case.declare("m", &[], "");
     case.away.until(&widget, |object| object["metadata"]["deletionTimestamp"].is_string());
-    case.expect("m", "Deleting", "is gone");
+    case.expect("m", "Deleting", "waiting until");
     case.away.get("Deployment/controller");
     case.away.patch(&widget, "metadata: {finalizers: null}");
     case.away.until_gone("Deployment/controller");

@@ -19,7 +19,10 @@ const TYPO: &str = "targetSelector: {matchLabels: {teir: production}}";
 #[test]
 fn a_selector_typo_deletes_nothing_and_undoing_it_keeps_every_uid() {
     for (limit, words) in [
-        ("{objects: 50%, targets: 1}", "would clean 3 targets, and removalLimit.targets is 1: p1, p2, s1"),
+        (
+            "{objects: 50%, targets: 1}",
+            "would remove the objects from 3 targets, and removalLimit.targets is 1: p1, p2, s1",
+        ),
         ("{objects: 50%}", "would delete 1 of 1 object"),
     ] {
         let spec = json!({}).with(format!("removalLimit: {limit}"));
@@ -52,12 +55,16 @@ fn relabelled_targets_count_together_and_an_approval_lets_only_those_through() {
     fleet.expect_values("- 1 1 1 1");
     fleet.case.operator.restart();
     ["p2", "p3"].iter().for_each(|name| fleet.relabel(name, "none"));
-    fleet.expect("m", "RemovalHeld", "would clean 2 targets that left together with 1 more");
+    fleet.expect(
+        "m",
+        "RemovalHeld",
+        "would remove the objects from 2 targets (deselected together with 1 more)",
+    );
     fleet.relabel("p3", "production");
     fleet.outlast_a_prune();
     fleet.expect_state("RemovalHeld", "is 1: p2", "- 1 1 1 1");
 
-    assert!(approve(&fleet, "m").contains("approved a removal that would clean 1 target"));
+    assert!(approve(&fleet, "m").contains("approved a removal that would remove the objects from 1 target"));
     fleet.expect_values("- - 1 1 1");
     ["p3", "p4"].iter().for_each(|name| fleet.relabel(name, "none"));
     fleet.outlast_a_prune();
@@ -129,7 +136,7 @@ fn the_operators_default_covers_chart_values_and_a_changed_target_ref() {
     case.declare_chart("", "");
     case.expect("web", "RemovalHeld", "would delete 1 of 2 objects");
     case.declare_chart("", "{targetRef: {name: typo}}");
-    case.expect("web", "RemovalHeld", "would clean 1 target");
+    case.expect("web", "RemovalHeld", "would remove the objects from 1 target");
     case.outlast_a_prune();
     assert_eq!(present(&case), "mainoptional");
 

@@ -225,7 +225,7 @@ fn a_revision_that_cannot_be_stored_goes_nowhere_and_no_stage_counts_as_passed()
     fleet.case.operator.kill();
     fleet.case.operator = operator_behind(&gateway, &fleet.name);
     fleet.edit("2", manual());
-    fleet.expect_state("RevisionMissing", "needs to store", "1 1");
+    fleet.expect_state("RevisionMissing", "cannot store or read", "1 1");
     fleet.expect_refusal("wait m --stage staging --timeout 0s", "RevisionMissing");
     gateway.inject(|_, _| None);
     fleet.expect_state("AwaitingApproval", "revision 2", "1 2");

@@ -8,7 +8,7 @@ use crate::{rollout_support::*, support::*};
 fn the_first_revision_goes_through_the_stages_and_nothing_is_written_while_it_waits() {
     let fleet = Fleet::of(Case::bare(), &["p1", "s1"]);
     fleet.edit("1", stages("soak: 1h", "approval: Manual", ""));
-    fleet.expect_state("RollingOut", "stage staging: it soaks until", "- 1");
+    fleet.expect_state("RollingOut", "stage staging: its targets must stay Ready until", "- 1");
     // The clock is another manifest, whose writes do not count.
     let versions = || {
         let all =
@@ -109,15 +109,15 @@ fn each_kind_of_failure_halts_the_rollout_and_it_goes_on_when_the_target_recover
     fleet.expect_state("Halted", "not Ready within the timeout", "1 slow");
 
     fleet.edit("3", stages("soak: 1h", "", ""));
-    fleet.expect("m", "RollingOut", "soaks");
+    fleet.expect("m", "RollingOut", "must stay Ready");
     fleet.away.patch("ConfigMap/s1", "data: {broken: x}");
     fleet.expect("m", "Halted", "stopped being Ready");
     fleet.away.patch("ConfigMap/s1", "data: {broken: null}");
-    fleet.expect("m", "RollingOut", "soaks");
+    fleet.expect("m", "RollingOut", "must stay Ready");
     fleet.set_reachable("s1", false);
     fleet.expect("m", "Halted", "stopped answering");
     fleet.set_reachable("s1", true);
-    fleet.expect_state("RollingOut", "soaks", "1 3");
+    fleet.expect_state("RollingOut", "must stay Ready", "1 3");
 
     fleet.edit("bad", stages("", "", ""));
     assert!(!holds(&fleet.expect_state("Halted", "revision 5", "1 bad"), "Stalled"));
@@ -143,7 +143,7 @@ fn a_restart_keeps_the_stage_the_soak_and_the_limit() {
     let soak_start = |fleet: &Fleet| {
         fleet.home.get("ManagedManifest/m")["status"]["rollout"]["stages"][0]["soakStartTime"].take()
     };
-    fleet.expect("m", "RollingOut", "soaks");
+    fleet.expect("m", "RollingOut", "must stay Ready");
     let started = soak_start(&fleet);
     let statuses = fleet.home.watch("ManagedManifest");
     fleet.case.operator.restart();
@@ -240,7 +240,7 @@ fn a_selector_edit_cleans_stage_by_stage_and_deleting_the_manifest_is_not_staged
         stages(staging, "approval: Manual", "").with("targetSelector: {matchLabels: {keep: 'yes'}}")
     };
     fleet.edit("1", narrow("soak: 1h"));
-    fleet.expect_state("RollingOut", "soaks", "1 1 - 1");
+    fleet.expect_state("RollingOut", "must stay Ready", "1 1 - 1");
     // Switching off a cluster that has been cleaned is no failure.
     fleet.set_reachable("s1", false);
     fleet.outlast_a_prune();
@@ -294,7 +294,7 @@ fn a_target_that_a_mistyped_selector_has_cleaned_gets_no_content_before_its_turn
     let spec = stages("", "soak: 1h", "");
     let fleet = Fleet::with(&["p1", "s1"], "1", &spec);
     fleet.edit("slow", spec.clone().with("targetSelector: {matchLabels: {teir: any}}"));
-    fleet.expect_state("RollingOut", "stage production: it soaks", "- -");
+    fleet.expect_state("RollingOut", "stage production: its targets must stay Ready", "- -");
     fleet.edit("slow", &spec);
     fleet.expect_values("- slow");
     fleet.outlast_a_prune();

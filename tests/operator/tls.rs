@@ -82,7 +82,7 @@ fn a_failure_says_which_part_is_at_fault() {
         ("address", json!({"host": nobody.url("https")}), "", "Unreachable", "refused"),
         ("ca", json!({"ca": stranger.pem()}), "", "TLSFailed", "not signed by the CA"),
         ("system-roots", json!({"ca": null}), "", "TLSFailed", "not signed by the CA"),
-        ("no-ca", json!({"ca": "nonsense"}), "", "CredentialsInvalid", "the CA is no PEM certificate"),
+        ("no-ca", json!({"ca": "nonsense"}), "", "CredentialsInvalid", "the CA is not a PEM certificate"),
         ("name", json!({}), "tlsServerName: other.test", "TLSFailed", "set spec.tlsServerName"),
         ("token", json!({"token": "wrong"}), "", "Unauthorized", "rejects the token"),
         (

@@ -24,7 +24,7 @@ fn a_misspelled_placeholder_is_delivered_as_text_with_a_warning_everywhere() {
     let case = Case::new();
     let objects = [config_map("a", "<< vars.x >>"), secret("b", &[("a", "<< vars.hunter2 >>")])];
     let manifest = case.manifest("m", &objects, "");
-    let warning = "spec.manifests[0]: << vars.x >> is delivered as it is";
+    let warning = "spec.manifests[0]: << vars.x >> is not a valid placeholder, so it is delivered as it is";
     let shown = diff(&case, std::slice::from_ref(&manifest), 1, &[warning]);
     let validated = whenready(&case, "validate -f -", &manifest).success();
     assert!(validated.starts_with("warning: ") && validated.contains(warning), "{validated}");

@@ -196,7 +196,7 @@ impl Reconciler {
         let stored = render_queue::load(&self.context, &Key::of(manifest), id).await?;
         if stored.is_none() {
             let message = format!(
-                "target {}: the stored render is gone, so {consequence}",
+                "target {}: the stored copy of the rendered chart is missing, so {consequence}",
                 Key::of(inputs.target).name
             );
             self.context.events.publish(manifest, Reason::RenderMissing, &message);

@@ -40,8 +40,10 @@ impl Reconciler {
             return self.converge_objects(inputs, goal(&objects, false), gate).await;
         };
         if self.hook_event().is_some_and(HookEvent::is_delete) && self.chart_state().hooks.is_job_running() {
-            let blocker =
-                Blocker::new(Reason::Progressing, "a delete hook has started, and has to end first");
+            let blocker = Blocker::new(
+                Reason::Progressing,
+                "waiting for a delete hook that has already started to finish",
+            );
             return Ok(Outcome::Stopped(Some(blocker.into())));
         }
         self.chart_state().hooks.leaving = None;
@@ -90,8 +92,10 @@ impl Reconciler {
             {
                 let mut findings = self.engine.findings();
                 findings.unapplied += 1;
-                findings.obstacle =
-                    Some(Blocker::new(Reason::Progressing, format!("applying what the {event} hooks need")));
+                findings.obstacle = Some(Blocker::new(
+                    Reason::Progressing,
+                    format!("applying the objects that the {event} hooks need"),
+                ));
                 return Ok(Some(Outcome::Stopped(Some(findings.into_report()))));
             }
         }

@@ -121,7 +121,7 @@ impl Reconciler {
             if lasts == Some(true) {
                 let target = Key::of(inputs.target).name;
                 let message = format!(
-                    "target {target}: the delete hooks do not run, because workloads of the chart stay"
+                    "target {target}: the delete hooks do not run, because some of the chart's workloads stay on the target"
                 );
                 self.context.events.publish(&*inputs.resolved.manifest, Reason::Kept, &message);
                 self.record.release = None;

@@ -58,9 +58,9 @@ impl Reconciler {
                 Some(departures) if departures.allows(&delivery.spec.target_name) => return None,
                 Some(departures) if departures.recent.contains(&delivery.spec.target_name) => Blocker::new(
                     Reason::RemovalHeld,
-                    "more targets are leaving than removalLimit.targets allows",
+                    "the manifest would be removed from more targets than removalLimit.targets allows",
                 ),
-                _ => Blocker::new(Reason::Deleting, "counting the targets that are leaving"),
+                _ => Blocker::new(Reason::Deleting, "checking this removal against removalLimit.targets"),
             };
             self.engine.hold_prune();
             return Some(blocker.into());

@@ -182,7 +182,7 @@ impl Downloads {
             Err(blocker) => {
                 // The status goes on telling of the last download, so only an event shows this.
                 if slot.stored.is_some() && slot.failure.as_ref() != Some(&blocker) {
-                    let message = format!("{}; the last download stays in use", blocker.message);
+                    let message = format!("{}; the last successful download is still used", blocker.message);
                     self.context.events.publish(manifest, blocker.reason, &message);
                 }
                 slot.failure = Some(blocker);

@@ -101,7 +101,11 @@ impl History {
     }
 
     fn back_off(&mut self, error: &Error, alarm: &Alarm) {
-        tracing::warn!(%error, "will try again; until then, a restart may stop repairs while an edit waits");
+        tracing::warn!(
+            %error,
+            "cannot save or clean up stored revisions, and will try again; if the operator restarts before then, \
+             drift may not be repaired on targets where an edit is waiting for dependsOn or waitFor"
+        );
         alarm.set(*self.retry_at.insert(Instant::now() + RETRY_INTERVAL));
     }
 }

@@ -156,6 +156,12 @@ impl Observed<'_> {
         let blocker = reported
             .and_then(|readiness| readiness.ready.err())
             .filter(|blocker| blocker.rank() < Rank::Progress);
-        Some(blocker.unwrap_or_else(|| Blocker::new(Reason::RollingOut, "it waits for its turn")).into())
+        Some(
+            blocker
+                .unwrap_or_else(|| {
+                    Blocker::new(Reason::RollingOut, "the rollout has not reached this target yet")
+                })
+                .into(),
+        )
     }
 }

@@ -42,7 +42,7 @@ enum Versions {
 impl GivenCredentials {
     pub fn new() -> Self {
         Self {
-            transport: Err(Blocker::new(Reason::SecretNotFound, "not read yet")),
+            transport: Err(Blocker::new(Reason::SecretNotFound, "the Secret has not been read yet")),
             secret: SecretCache::default(),
             cloud_secret: SecretCache::default(),
             account: None,

@@ -94,7 +94,7 @@ impl ServiceAccountAuth {
             && self.record.as_ref().is_some_and(|record| record.binding_digest != binding)
         {
             blocker.message += "; the stored token of auth.serviceAccount is not used, because this ClusterTarget \
-                was created anew (as by a restore) or has another server or CA; put a working credential into \
+                was recreated (for example by a restore) or has a different server or CA; put a working credential into \
                 the Secret once more";
         }
         blocker
@@ -182,7 +182,7 @@ impl ServiceAccountAuth {
             None => self.transport.clone(),
         };
         let from_secret = from_secret.filter(|from_secret| from_secret.settings.login != Login::Missing);
-        let mut outcome = Err("it is suspended, or has no credential".to_owned());
+        let mut outcome = Err("the ClusterTarget is suspended or has no credentials".to_owned());
         for transport in from_secret.into_iter().chain(&as_account).filter(|_| !target.spec.suspended()) {
             let removal = async {
                 let id = transport.identify().await.map_err(|error| error.describe(false))?;
@@ -206,7 +206,7 @@ impl ServiceAccountAuth {
     fn record_leftover(&self, target: &ClusterTarget, account: &Account, why: &str) {
         let Account { id, namespace, name, .. } = account;
         let message = format!(
-            "left the ServiceAccount {namespace}/{name}; delete the ClusterRoleBinding {id}:self to remove it: {why}"
+            "left the ServiceAccount {namespace}/{name} on the cluster: {why}; delete the ClusterRoleBinding {id}:self to remove it"
         );
         self.context.events.publish(target, Reason::Abandoned, &message);
     }

@@ -61,7 +61,11 @@ fn to_json(value: &cel::Value, bytes_left: &mut usize) -> Result<Json, QueryErro
             });
             Json::Object(entries.collect::<Result<_, _>>()?)
         }
-        _ => return Err(QueryError::NotThere("its type has no text; put string() around it".to_owned())),
+        _ => {
+            return Err(QueryError::NotThere(
+                "the result cannot be written as text; wrap the expression in string()".to_owned(),
+            ));
+        }
     })
 }
 

@@ -304,8 +304,8 @@ impl<'a> Stage<'_, 'a> {
         let ready = self.count(|state| *state == State::Ready);
         let progress = match (self.state, self.soak_end()) {
             (StageState::Pending | StageState::Skipped | StageState::RolledBack, _) => return String::new(),
-            (StageState::AwaitingApproval, _) => return "it waits for approval".to_owned(),
-            (StageState::Soaking, Some(end)) => format!("it soaks until {end:.0}"),
+            (StageState::AwaitingApproval, _) => return "waiting for approval".to_owned(),
+            (StageState::Soaking, Some(end)) => format!("its targets must stay Ready until {end:.0}"),
             _ => format!("{ready} of {} ready", counted(self.members.len(), "target")),
         };
         let skipped = self.states().filter(|(_, state)| matches!(state, State::Skipped));

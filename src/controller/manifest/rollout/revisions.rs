@@ -146,8 +146,10 @@ impl Revisions {
                 .is_some_and(|(record, revision)| record.id == revision.rollout_id.to_string());
             let parsed = match (number, record) {
                 _ if is_newest => Parsed { sources: Vec::new(), revision: newest.revision.clone() },
-                (None, _) => Blocker::new(Reason::RollingOut, "it waits for its turn").into(),
-                (_, None) => missing("the revision that it is on").into(),
+                (None, _) => {
+                    Blocker::new(Reason::RollingOut, "the rollout has not reached this target yet").into()
+                }
+                (_, None) => missing("this target's revision").into(),
                 (_, Some(record)) => (self.parse(&record.id, &newest.manifest.spec, in_memory, alarm).await)
                     .unwrap_or_else(|| missing(&format!("revision {}", record.revision)).into()),
             };
@@ -265,8 +267,5 @@ fn missing(revision: &str) -> Blocker {
 
 fn store_failure(error: &Error, alarm: &Alarm) -> Blocker {
     alarm.set(Instant::now() + RETRY_INTERVAL);
-    Blocker::new(
-        Reason::RevisionMissing,
-        format!("the rollout needs to store and read its revisions: {error}"),
-    )
+    Blocker::new(Reason::RevisionMissing, format!("cannot store or read the rollout's revisions: {error}"))
 }
