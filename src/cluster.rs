@@ -17,6 +17,7 @@ mod watch;
 
 use std::sync::Arc;
 
+use tokio::sync::OnceCell;
 use tokio_util::sync::CancellationToken;
 
 pub use self::{
@@ -30,7 +31,6 @@ pub use self::{
     warnings::Warnings,
     watch::{Cached, Watch, WatchScope},
 };
-use crate::credentials::Login;
 pub use crate::plan::retry::Cause;
 
 /// A cluster, from the moment it answered until it stops answering or its credentials change.
@@ -41,6 +41,7 @@ pub struct Cluster {
     pub transport: Arc<Transport>,
     /// The UID of its `kube-system` namespace, if the credentials may read it.
     pub id: Option<String>,
+    is_management: OnceCell<bool>,
     discovery: discovery::Cache,
     watches: watch::Registry,
     closed: CancellationToken,
@@ -51,6 +52,7 @@ impl Cluster {
         Self {
             transport,
             id,
+            is_management: OnceCell::new(),
             discovery: discovery::Cache::default(),
             watches: watch::Registry::default(),
             closed: CancellationToken::new(),
@@ -60,11 +62,6 @@ impl Cluster {
     /// Its ID and its address. ClusterTargets that share either one lead to the same cluster.
     pub fn identifiers(&self) -> Vec<String> {
         self.id.iter().cloned().chain([self.transport.server().to_owned()]).collect()
-    }
-
-    /// Whether it is the target of `spec.local`.
-    pub fn is_local(&self) -> bool {
-        matches!(self.transport.settings.login, Login::Local(_))
     }
 
     /// Stops its watches, and whoever applies to it. Requests for cleaning up still work.

@@ -46,11 +46,11 @@ pub use self::{
 };
 use self::{converge::Converger, remove::Removals, retry::Retries, survey::Survey};
 use crate::{
-    api::{Blocker, amount::Amount, removal::HeldRemoval},
+    api::{Blocker, Key, amount::Amount, removal::HeldRemoval},
     cluster::Cluster,
     object::{Live, Manager, ObjectId, live::Owner},
     plan::{
-        claim::{self, Claim, ManagerState, Peer},
+        claim::{self, Claim, Container, ManagerState, Peer},
         hooks::has_lasting_workload,
         inventory::Inventory,
         limit,
@@ -84,6 +84,9 @@ pub trait Peers: Send + Sync {
 
     /// All peers that may want the object `id`. It does no harm to return more.
     fn interested_in(&self, cluster: &Cluster, id: &ObjectId, waker: &Waker) -> Vec<Peer>;
+
+    /// A manifest that has or wants an object that would be deleted together with `container`.
+    fn user_of(&self, cluster: &Cluster, container: &Container<'_>, waker: &Waker) -> Option<Key>;
 }
 
 /// On whose behalf an engine works.
@@ -111,6 +114,7 @@ impl Applier {
     fn is_sensitive(&self, id: &ObjectId, live: &Live) -> bool {
         let managers = live.owners().filter_map(Owner::whenready);
         id.is_secret()
+            || live.is_marked_sensitive()
             || claim::is_sensitive(
                 managers.map(|manager| self.peers.manager_state(&manager, id, &Waker::default())),
             )

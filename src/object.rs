@@ -26,6 +26,8 @@ const RESOURCE_POLICY_ANNOTATION: &str = "helm.sh/resource-policy";
 pub const SUBSTITUTE_ANNOTATION: &str = "whenready.dev/substitute";
 /// Its value is a [`Mode`].
 pub const MODE_ANNOTATION: &str = "whenready.dev/mode";
+/// On an object that was kept with a value from a Secret in it, which no inventory tells any more.
+pub const SENSITIVE_ANNOTATION: &str = "whenready.dev/sensitive";
 pub const RECREATE_ANNOTATION: &str = "whenready.dev/recreate";
 
 /// Whether the object is annotated `helm.sh/resource-policy: keep`, in any spelling that Helm accepts.

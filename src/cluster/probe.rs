@@ -2,6 +2,8 @@
 
 use std::{ops::ControlFlow, time::Duration};
 
+use k8s_openapi::api::core::v1::Namespace;
+
 use super::{Cluster, Error, Transport, collection::Collection, transport::Call};
 use crate::{
     api::{Blocker, Reason, condition::printable},
@@ -15,6 +17,21 @@ const DEADLINE: Duration = Duration::from_secs(10);
 pub type ClusterId = Option<String>;
 
 impl Cluster {
+    /// Whether this is the management cluster. Unless the target is `local`, both sides must be able to read its ID.
+    pub async fn is_management(&self) -> Result<bool, kube::Error> {
+        let compare_ids = async || {
+            let namespaces = kube::Api::<Namespace>::all(self.transport.management.clone());
+            match namespaces.get("kube-system").await {
+                Err(kube::Error::Api(status)) if status.code == 403 => Ok(false),
+                found => Ok(self.id.is_some() && found?.metadata.uid == self.id),
+            }
+        };
+        if matches!(self.transport.settings.login, Login::Local(_)) {
+            return Ok(true);
+        }
+        self.is_management.get_or_try_init(compare_ids).await.copied()
+    }
+
     /// Whether the address still leads to this cluster. If not, its ClusterTarget is woken to probe it.
     pub async fn has_same_id(&self) -> bool {
         let has_same_id = self.transport.identify().await.is_ok_and(|id| id == self.id);

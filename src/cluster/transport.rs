@@ -57,6 +57,7 @@ pub(super) type Pool = Client<HttpsConnector<Dialer>, Body>;
 pub struct Transport {
     pub settings: ConnectionSettings,
     pub budget: BudgetShare,
+    pub(super) management: kube::Client,
     bearer: Bearer,
     fence: Fence,
     connector: HttpsConnector<Dialer>,
@@ -153,6 +154,7 @@ impl Transport {
         Ok(Self {
             settings,
             bearer,
+            management: transport_options.local.client.clone(),
             fence: transport_options.fence.clone(),
             connector,
             pools: Mutex::default(),

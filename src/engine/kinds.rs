@@ -91,7 +91,8 @@ impl ManifestKinds {
             let namespace = used.entry(object.gvk()).or_insert_with(|| Some(object.id.namespace.clone()));
             namespace.take_if(|namespace| *namespace != object.id.namespace);
         }
-        let absent = objects.iter().filter(|object| object.mode == Mode::Absent);
+        // In one of Kubernetes' own groups, a kind that the cluster lacks is far more likely a typo.
+        let absent = objects.iter().filter(|object| object.mode == Mode::Absent && object.id.is_custom());
         Self {
             used,
             resolver: KindResolver::default(),

@@ -267,6 +267,7 @@ impl Remover<'_> {
             }
         };
         let api = self.session.object(kind, id);
+        let mark_sensitive = entry.sensitive && !id.is_secret();
         let mut if_gone = Outcome::Gone;
         for _ in 0..MAX_TRIES {
             let live = match api.get().await {
@@ -291,9 +292,11 @@ impl Remover<'_> {
                     return Err(waiting(held_by_finalizers(&live)).with_policy(RetryPolicy::Fast));
                 }
                 Removal::Delete => api.delete(&live).await.map(|()| None),
-                Removal::Withdraw => self.withdraw(api, &live).await.map(|_| Some(KeepReason::HeldByAnother)),
+                Removal::Withdraw => {
+                    self.withdraw(api, &live, mark_sensitive).await.map(|_| Some(KeepReason::HeldByAnother))
+                }
                 Removal::Keep { reason, remove_label } => {
-                    let patch = ownership::disown(&live, &self.applier.manager, remove_label);
+                    let patch = ownership::disown(&live, &self.applier.manager, remove_label, mark_sensitive);
                     api.patch_metadata(&patch).await.map(|_| Some(reason))
                 }
             };
@@ -323,7 +326,12 @@ impl Remover<'_> {
     }
 
     /// Applies nothing, which drops the fields that only we own.
-    async fn withdraw(&self, api: ObjectSession<'_>, live: &Live) -> Result<Live, cluster::Error> {
+    async fn withdraw(
+        &self,
+        api: ObjectSession<'_>,
+        live: &Live,
+        mark_sensitive: bool,
+    ) -> Result<Live, cluster::Error> {
         let manager = &self.applier.manager;
         let gvk = api.gvk();
         let nothing =
@@ -331,7 +339,7 @@ impl Remover<'_> {
         match api.apply(nothing, manager, Guard::Unchanged(live), false).await {
             // The object is invalid without some of our fields, so their values stay.
             Err(error) if error.cause() == Cause::Invalid => {
-                api.patch_metadata(&ownership::disown(live, manager, false)).await
+                api.patch_metadata(&ownership::disown(live, manager, false, mark_sensitive)).await
             }
             result => result,
         }

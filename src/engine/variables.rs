@@ -12,6 +12,7 @@ use super::{Session, follow::RETRY_INTERVAL, object::POLL_INTERVAL};
 use crate::{
     api::{
         Blocker, Reason,
+        condition::root_cause,
         manifest::{ManagedManifestSpec, SourceKind},
     },
     cluster::{Cause, ServedKind, Watch, WatchScope},
@@ -165,7 +166,17 @@ impl TargetReads {
             })?;
             namespaces.insert(query.to_owned(), names);
         }
-        Ok(TargetFacts { config_maps, namespaces, is_local: self.session.cluster().is_local() })
+        let is_management = !revision.spec.copy.is_empty() && self.is_management().await?;
+        Ok(TargetFacts { config_maps, namespaces, is_management })
+    }
+
+    async fn is_management(&mut self) -> Result<bool, Blocker> {
+        self.session.cluster().is_management().await.map_err(|error| {
+            self.poll_at = Some(Instant::now() + RETRY_INTERVAL);
+            let message =
+                format!("cannot check whether the target is the management cluster: {}", root_cause(&error));
+            Blocker::new(Reason::Progressing, message)
+        })
     }
 
     /// Keeps the watch running, and polls if it or the read beside it has failed.

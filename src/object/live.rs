@@ -3,7 +3,7 @@
 use serde::Deserialize;
 use serde_json::{Map, Value};
 
-use super::{Digest, MANAGED_LABEL, Manager};
+use super::{Digest, MANAGED_LABEL, Manager, SENSITIVE_ANNOTATION};
 
 /// Whether whenready made the object or found it. Only `Created` objects are ever deleted.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -88,6 +88,10 @@ impl Live {
 
     pub fn annotation(&self, key: &str) -> Option<&str> {
         self.0["metadata"]["annotations"][key].as_str()
+    }
+
+    pub fn is_marked_sensitive(&self) -> bool {
+        self.annotation(SENSITIVE_ANNOTATION).is_some()
     }
 
     pub fn origin(&self) -> Option<Origin> {

@@ -44,8 +44,13 @@ impl ApplyPolicy {
 /// The label decides. If somebody removed it from the very object that we applied, our record does.
 /// Any other object existed before us.
 pub fn origin(entry: &Entry, live: &Live) -> Origin {
-    let recorded = entry.origin.filter(|_| entry.uid.as_deref() == Some(live.uid()));
+    let recorded = recorded_origin(entry).filter(|_| entry.uid.as_deref() == Some(live.uid()));
     live.origin().or(recorded).unwrap_or(Origin::Adopted)
+}
+
+/// A patch never restores the label `created`, because the manifest that removed it meant the object to stay.
+fn recorded_origin(entry: &Entry) -> Option<Origin> {
+    entry.origin.filter(|_| entry.mode != Mode::Patch)
 }
 
 /// What the next apply takes the live object to be.
@@ -106,7 +111,7 @@ impl Assumption {
         policy: ApplyPolicy,
     ) -> Option<Self> {
         let Some(observed) = observed else { return object.mode.creates().then_some(Self::New) };
-        let origin = observed.origin.or(entry.origin)?;
+        let origin = observed.origin.or(recorded_origin(entry))?;
         let needs_content = !object.ignored.is_empty() || policy.takes_over(origin) || observed.deleting;
         (!needs_content && object.mode != Mode::CreateOnly)
             .then(|| Self::Watched { uid: observed.uid.clone(), origin })

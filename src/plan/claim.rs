@@ -4,7 +4,7 @@ use std::{fmt, sync::Arc};
 
 use serde_json::Value;
 
-use super::ignore;
+use super::{ignore, inventory::Inventory};
 use crate::{
     api::{Key, manifest::AdoptionPolicy},
     object::{Desired, Live, Manager, Mode, ObjectId, fields},
@@ -84,6 +84,43 @@ pub fn claim_against_absence(
     match claim_by(counts, id, [], peers) {
         Claim::None => claim_by(counts, id, managers, []),
         claim => claim,
+    }
+}
+
+/// An object whose deletion deletes others.
+pub enum Container<'a> {
+    Namespace(&'a str),
+    Definition { group: &'a str, kind: &'a str },
+}
+
+impl<'a> Container<'a> {
+    pub fn of(id: &'a ObjectId, live: &'a Live) -> Option<Self> {
+        let spec = &live.json()["spec"];
+        match id.group_kind() {
+            ("", "Namespace") => Some(Self::Namespace(&id.name)),
+            ("apiextensions.k8s.io", "CustomResourceDefinition") => Some(Self::Definition {
+                group: spec["group"].as_str()?,
+                kind: spec["names"]["kind"].as_str()?,
+            }),
+            _ => None,
+        }
+    }
+
+    /// Whether a manifest has or wants an object in it.
+    pub fn is_used_by(&self, desired: &DesiredState, inventory: &Inventory) -> bool {
+        let counts = |id: &ObjectId, mode| mode != Mode::Absent && self.contains(id);
+        let wants = |objects: &Objects| {
+            objects.iter().any(|object| counts(&inventory.last_identity(object), object.mode))
+        };
+        inventory.iter().any(|(id, entry)| counts(id, entry.mode))
+            || matches!(desired, DesiredState::Objects(objects) if wants(objects))
+    }
+
+    fn contains(&self, id: &ObjectId) -> bool {
+        match *self {
+            Self::Namespace(name) => id.namespace == name,
+            Self::Definition { group, kind } => id.group_kind() == (group, kind),
+        }
     }
 }
 

@@ -8,7 +8,7 @@ use std::collections::BTreeSet;
 use serde_json::{Value, json};
 
 use crate::object::{
-    Live, MANAGED_LABEL, Manager, fields,
+    Live, MANAGED_LABEL, Manager, SENSITIVE_ANNOTATION, fields,
     live::{Owner, items},
 };
 
@@ -160,11 +160,14 @@ fn claim(live: &Live, manager: &Manager, set: &Value, gives_up: impl Fn(Owner<'_
 }
 
 /// A merge patch that ends `manager`'s ownership and leaves the values.
-pub fn disown(live: &Live, manager: &Manager, remove_label: bool) -> Value {
+pub fn disown(live: &Live, manager: &Manager, remove_label: bool, mark_sensitive: bool) -> Value {
     let mut patch =
         patch(live, live.owners().filter(|owner| !owner.is(manager)).map(|o| o.0.clone()).collect());
     if remove_label {
         patch["metadata"]["labels"] = json!({MANAGED_LABEL: null});
+    }
+    if mark_sensitive {
+        patch["metadata"]["annotations"] = json!({SENSITIVE_ANNOTATION: "true"});
     }
     patch
 }

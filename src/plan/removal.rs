@@ -158,7 +158,8 @@ pub fn protection(id: &ObjectId, entry: &Entry, live: &Live) -> Option<KeepReaso
         return Some(KeepReason::Patched);
     }
     if entry.orphan {
-        return Some(KeepReason::OrphanAnnotation);
+        let is_for_its_data = entry.mode == Mode::CreateOnly && id.holds_data();
+        return Some(if is_for_its_data { KeepReason::HoldsData } else { KeepReason::OrphanAnnotation });
     }
     if origin(entry, live) == Origin::Adopted {
         return Some(KeepReason::Adopted);

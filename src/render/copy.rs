@@ -25,7 +25,7 @@ pub struct CopyTemplate {
     namespaces: Vec<String>,
     /// With its query.
     selector: Option<(Selector, String)>,
-    /// The source's namespace, if the copies have its name. On a local target, a copy there would be the source.
+    /// The source's namespace, if the copies have its name. In the management cluster, a copy there would be the source.
     own_namespace: Option<String>,
     place: Location,
 }
@@ -98,7 +98,7 @@ impl CopyTemplate {
             namespaces.extend(objects.iter().filter(is_selected).map(|object| object.id.name.clone()));
             namespaces.extend(facts.namespaces.get(query).into_iter().flatten().cloned());
         }
-        namespaces.retain(|namespace| !facts.is_local || self.own_namespace.as_ref() != Some(namespace));
+        namespaces.retain(|namespace| !facts.is_management || self.own_namespace.as_ref() != Some(namespace));
         namespaces
     }
 

@@ -81,6 +81,10 @@ pub fn desired(
     let orphan = switch(DELETION_POLICY_ANNOTATION, "Orphan", "Delete", "Delete or Orphan")?
         || has_keep_policy(&object);
     let mode = mode(&object, &id, orphan)?;
+    // The live object of this mode keeps the annotation that it was created with, so the manifest has to decide.
+    let keeps_data = mode == Mode::CreateOnly
+        && id.holds_data()
+        && object["metadata"]["annotations"][DELETION_POLICY_ANNOTATION] != "Delete";
     let json = object.to_string();
     let ignored = ignored_paths(spec, &id);
     let adoption = if spec.adoption_policy == Some(AdoptionPolicy::TakeOver) { "TakeOver" } else { "" };
@@ -89,7 +93,7 @@ pub fn desired(
     Ok(Desired {
         digest: if sensitive { key.digest(parts) } else { Digest::of(parts) },
         mode,
-        orphan: orphan || mode == Mode::Patch,
+        orphan: orphan || keeps_data || mode == Mode::Patch,
         may_be_taken_over: mode == Mode::Apply,
         recreate: switch(RECREATE_ANNOTATION, "true", "false", "\"true\" or \"false\"")?,
         expires: id.group_kind() == ("batch", "Job") && object["spec"]["ttlSecondsAfterFinished"].is_number(),

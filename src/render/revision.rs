@@ -60,7 +60,7 @@ pub struct TargetFacts {
     /// The namespaces that each `namespaceSelector` of `copy` matches, by its query.
     pub namespaces: BTreeMap<String, Vec<String>>,
     /// Whether the target is the cluster that the manifest and its sources are in.
-    pub is_local: bool,
+    pub is_management: bool,
 }
 
 /// What a revision comes to on one target, before Helm has run.

@@ -91,6 +91,8 @@ pub enum Error {
         "{0} comes from a Secret, so it cannot be part of a key, or of an object's type, name or namespace"
     )]
     SecretInName(String),
+    #[error("a variable cannot add an annotation that starts with whenready.dev/; write it in the manifest")]
+    AddsOwnAnnotation,
     #[error("two keys of one map are the same after variables are substituted")]
     SameKeys,
     #[error("the object grows larger than the 3 MiB that an API server accepts")]
@@ -152,7 +154,18 @@ pub fn fill(object: Value, variables: &Variables<'_>) -> Result<(Value, bool), E
     for path in ["/apiVersion", "/kind", "/metadata/name", "/metadata/namespace"] {
         object.pointer(path).and_then(Value::as_str).map(|text| substituter.name(text)).transpose()?;
     }
-    Ok((substituter.value(object)?, substituter.used_secret))
+    let written = own_annotations(&object);
+    let filled = substituter.value(object)?;
+    if !own_annotations(&filled).is_subset(&written) {
+        return Err(Error::AddsOwnAnnotation);
+    }
+    Ok((filled, substituter.used_secret))
+}
+
+/// The names of the annotations that decide what whenready does with the object, such as deleting it.
+fn own_annotations(object: &Value) -> BTreeSet<String> {
+    let names = object["metadata"]["annotations"].as_object().into_iter().flat_map(Map::keys);
+    names.filter(|name| name.starts_with("whenready.dev/")).cloned().collect()
 }
 
 /// Whether one of its placeholders can give a list or a map.

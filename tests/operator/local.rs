@@ -62,19 +62,23 @@ fn a_local_target_needs_the_flag_and_never_gets_the_operators_own_account() {
 }
 
 #[test]
-fn a_copy_to_a_local_target_leaves_its_own_source_alone() {
+fn a_copy_to_the_management_cluster_leaves_its_own_source_alone() {
     let case = Case::with_values(&["localTargetNamespaces={NS}"]);
     let other = case.home.create_namespace(&format!("{}-b", case.name));
     case.home.apply(object("v1", "ServiceAccount", "deployer"));
     grant(&case, &case.home);
     grant(&case, &other);
-    case.home.apply(local_target("prod", "deployer"));
+    case.home.apply(credentials("prod", &HOME.server.url()));
     let source = case.home.apply(secret("pull", &[("key", "1")]));
     let copy = json!({"secretRef": {"name": "pull"}, "namespaces": [case.name, other.namespace]});
-    case.deliver("m", &[], json!({"manifests": null, "copy": [copy]}));
-    assert_eq!(other.get("Secret/pull")["data"], source["data"]);
-    case.remove("m");
-    assert_eq!(case.home.get("Secret/pull"), source);
+    for target in [local_target("prod", "deployer"), target("prod")] {
+        case.home.apply(target);
+        case.expect_target("prod", "Connected", "");
+        case.deliver("m", &[], json!({"manifests": null, "copy": [copy], "adoptionPolicy": "TakeOver"}));
+        assert_eq!(other.get("Secret/pull")["data"], source["data"]);
+        case.remove("m");
+        assert_eq!(case.home.get("Secret/pull"), source);
+    }
 }
 
 #[test]

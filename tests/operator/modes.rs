@@ -30,7 +30,7 @@ fn a_patch_waits_for_its_object_by_watch_follows_its_recreation_and_never_create
         ([in_mode(config_map("a", "ours"), "Patch")], "{adoptionPolicy: TakeOver, driftPolicy: Ignore}");
     diff(&case, &[case.manifest("m", &patch, spec)], 1, &["pending: ConfigMap NS/a: not found"]);
     case.declare("m", &patch, spec);
-    case.expect("m", "WaitingForObject", "only to be patched");
+    case.expect("m", "WaitingForObject", "does not create objects");
     case.operator.restart();
     (0..3).for_each(|_| case.outlast_a_prune());
     assert_eq!((case.writes("configmaps/a"), reads(&case, "a")), (0, 1), "only diff has read it");
@@ -126,7 +126,7 @@ fn an_absent_object_that_another_manifest_wants_is_a_conflict_and_stays() {
         &[config_map("a", "1")],
         "waitFor: [{apiVersion: v1, kind: ConfigMap, name: gate}]",
     );
-    case.expect("remover", "Conflict", &format!("ManagedManifest {}/other wants it", case.name));
+    case.expect("remover", "Conflict", &format!("ManagedManifest {}/other includes it", case.name));
     case.deliver("other", &[config_map("a", "1")], "");
     case.outlast_a_prune();
     assert_eq!(case.away.uid("ConfigMap/a"), uid);
@@ -169,4 +169,76 @@ fn a_mistaken_mode_is_named_and_nothing_is_deleted() {
     let claim =
         annotated(in_mode(object("v1", "PersistentVolumeClaim", "a"), "Absent"), "deletion-policy", "Delete");
     case.deliver("m", &[claim], "");
+}
+
+#[test]
+fn an_absent_namespace_or_crd_stays_while_another_manifest_has_objects_in_it() {
+    let case = Case::new();
+    let namespace = case.away.create_namespace(&format!("{}-b", case.name)).namespace;
+    let kind = case.define("Widget", false);
+    let inside = config_map("a", "1").with(json!({"metadata": {"namespace": namespace}}));
+    case.deliver("user", &[inside, case.custom_object("Widget", "a")], "");
+    let containers = [object("v1", "Namespace", &namespace), definition(&case.group(), "Widget", false)];
+    for (name, container) in ["namespace", "crd"].into_iter().zip(containers) {
+        let objects = [annotated(in_mode(container, "Absent"), "deletion-policy", "Delete")];
+        diff(
+            &case,
+            &[case.manifest(name, &objects, "")],
+            2,
+            &["would delete objects of ManagedManifest NS/user"],
+        );
+        case.declare(name, &objects, "");
+    }
+    ["namespace", "crd"]
+        .iter()
+        .for_each(|name| drop(case.expect(name, "Conflict", "would delete objects of")));
+    case.away.get(&format!("{kind}/a"));
+    let is_deleting = |namespace: &Value| !namespace["metadata"]["deletionTimestamp"].is_null();
+    assert!(!is_deleting(&case.away.get(&format!("Namespace/{namespace}"))));
+
+    case.remove("user");
+    case.expect("crd", "Ready", "");
+    until("the namespace is deleted", || {
+        require(
+            case.away.try_get(&format!("Namespace/{namespace}")).as_ref().is_none_or(is_deleting),
+            "it is not",
+        )
+    });
+}
+
+#[test]
+fn a_mistyped_built_in_kind_is_not_taken_for_absent_and_a_variable_cannot_add_a_mode() {
+    let case = Case::new();
+    case.declare("typo", &[in_mode(object("apps/v1", "Daemonset", "a"), "Absent")], "");
+    case.expect("typo", "WaitingForKind", "Daemonset");
+
+    case.away.apply(theirs("a"));
+    let templated = config_map("a", "1").with("metadata: {annotations: '<< var.extra | yaml >>'}");
+    case.declare("m", &[templated], "variables: {extra: '{whenready.dev/mode: Absent}'}");
+    case.expect("m", "InvalidManifest", "a variable cannot add an annotation");
+    assert_eq!(case.value("a"), "theirs");
+}
+
+#[test]
+fn a_namespace_that_is_only_created_stays_once_the_manifest_no_longer_asks_to_delete_it() {
+    let case = Case::new();
+    let name = format!("{}-b", case.name);
+    let namespace = in_mode(object("v1", "Namespace", &name), "CreateOnly");
+    case.deliver("m", &[annotated(namespace.clone(), "deletion-policy", "Delete")], "");
+    case.deliver("m", &[namespace], "");
+    case.remove("m");
+    case.expect_event("Normal", "Kept", "holds data");
+    assert!(case.away.get(&format!("Namespace/{name}"))["metadata"]["deletionTimestamp"].is_null());
+}
+
+#[test]
+fn a_patch_does_not_make_an_orphaned_object_deletable_again() {
+    let case = Case::new();
+    case.deliver("owner", &[config_map("a", "1")], "deletionPolicy: Orphan");
+    case.deliver("patcher", &[in_mode(object("v1", "ConfigMap", "a").with("data: {extra: x}"), "Patch")], "");
+    case.remove("owner");
+    case.away.until("ConfigMap/a", |live| origin(live) == "adopted");
+    case.deliver("later", &[config_map("a", "1")], "");
+    case.remove("later");
+    assert_eq!(case.value("a"), "1");
 }

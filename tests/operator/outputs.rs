@@ -140,3 +140,16 @@ fn a_chart_value_withholds_the_permission_to_write_outputs() {
     case.remove("m");
     assert!(case.away.try_get("ConfigMap/a").is_none());
 }
+
+#[test]
+fn a_value_from_a_secret_stays_out_of_config_maps_after_its_manifest_has_gone() {
+    let case = Case::new();
+    case.home.apply(secret("values", &[("password", "hunter2")]));
+    let spec = "{variablesFrom: [{secretRef: {name: values}}], deletionPolicy: Orphan}";
+    case.deliver("writer", &[config_map("a", "<< var.password >>")], spec);
+    case.remove("writer");
+    case.declare("reader", &[], outputs("configMapName: out", "ConfigMap/a", "self.data.key"));
+    case.expect("reader", "InvalidManifest", "secretName");
+    let shown = diff(&case, &[case.manifest("next", &[config_map("a", "1")], "")], 1, &["change ConfigMap"]);
+    assert!(!shown.contains("hunter2") && case.home.try_get("ConfigMap/out").is_none(), "{shown}");
+}

@@ -136,8 +136,10 @@ impl Printer {
                     .flat_map(Live::owners)
                     .filter_map(Owner::whenready)
                     .any(|other| other != *manager);
+                let is_masked =
+                    change.sensitive || is_shared || before.as_ref().is_some_and(Live::is_marked_sensitive);
                 let old = before.as_ref().map_or(&Value::Null, Live::json);
-                let Some(diff) = text::diff(old, after.json(), change.sensitive || is_shared) else {
+                let Some(diff) = text::diff(old, after.json(), is_masked) else {
                     return Ok(());
                 };
                 match before {

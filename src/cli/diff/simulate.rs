@@ -18,7 +18,7 @@ use crate::{
     engine::{Applier, ChangeKind, ChangeSet, Convergence, Engine, Goal, InventoryStore, Peers, Session},
     object::{Manager, ObjectId},
     plan::{
-        claim::{self, DesiredState, ManagerState, Peer},
+        claim::{self, Container, DesiredState, ManagerState, Peer},
         inventory::Inventory,
         removal::{KeepReason, RemovalPolicy},
         report::Findings,
@@ -200,6 +200,21 @@ impl PeerTable {
 /// The table without the Delivery of this field manager.
 struct PeersOf(Manager, PeerTable);
 
+impl PeersOf {
+    /// Asks each of the others that has a say on this cluster.
+    fn map<T>(&self, cluster: &Cluster, ask: impl Fn(&SimulatedPeer) -> T) -> Vec<T> {
+        let Self(excluded, table) = self;
+        let peers = table.peers.lock();
+        let names = cluster.identifiers();
+        let others = peers.iter().filter(|(manager, peer)| {
+            *manager != excluded
+                && peer.is_on(&names)
+                && claim::may_want(manager.namespace() == excluded.namespace(), peer.has_signed_in)
+        });
+        others.map(|(_, peer)| ask(peer)).collect()
+    }
+}
+
 impl Peers for PeersOf {
     fn manager_state(&self, manager: &Manager, id: &ObjectId, _: &Waker) -> ManagerState {
         let Self(_, table) = self;
@@ -214,15 +229,14 @@ impl Peers for PeersOf {
     }
 
     fn interested_in(&self, cluster: &Cluster, id: &ObjectId, _: &Waker) -> Vec<Peer> {
-        let Self(excluded, table) = self;
-        let peers = table.peers.lock();
-        let names = cluster.identifiers();
-        let others = peers.iter().filter(|(manager, peer)| {
-            *manager != excluded
-                && peer.is_on(&names)
-                && claim::may_want(manager.namespace() == excluded.namespace(), peer.has_signed_in)
-        });
-        others.map(|(_, peer)| peer.for_object(id)).collect()
+        self.map(cluster, |peer| peer.for_object(id))
+    }
+
+    fn user_of(&self, cluster: &Cluster, container: &Container<'_>, _: &Waker) -> Option<Key> {
+        let user = |peer: &SimulatedPeer| {
+            container.is_used_by(&peer.desired, &peer.inventory).then(|| peer.manifest.clone())
+        };
+        self.map(cluster, user).into_iter().flatten().min()
     }
 }
 

@@ -21,7 +21,7 @@ use crate::{
     engine::Peers,
     object::{Digest, Manager, ObjectId},
     plan::{
-        claim::{self, DesiredState, ManagerState, Peer},
+        claim::{self, Container, DesiredState, ManagerState, Peer},
         inventory::Inventory,
     },
     render::{Objects, Revision},
@@ -105,6 +105,29 @@ impl ClusterPeers {
         }
     }
 
+    /// The Deliveries that have a say on the cluster with these identifiers.
+    fn peers_among(
+        &self,
+        keys: &[Arc<Key>],
+        names: &ClusterIdentifiers,
+        waker: &Waker,
+    ) -> impl Iterator<Item = Arc<Delivery>> {
+        let context = &self.context;
+        let is_peer = move |delivery: &Arc<Delivery>| {
+            let target = delivery.target_key();
+            if target == self.target {
+                return delivery.manifest_key() != self.manifest;
+            }
+            let is_same_namespace = target.namespace == self.target.namespace;
+            context.namespaces.is_served(&target.namespace, waker)
+                && context.targets.get(&target, waker).is_some_and(|target| {
+                    claim::may_want(is_same_namespace, target.has_signed_in(names))
+                        && target.cluster_identifiers().iter().any(|name| names.contains(name))
+                })
+        };
+        keys.iter().filter_map(|key| context.deliveries.get(key, waker)).filter(is_peer)
+    }
+
     /// Whether this manifest is leaving the target, and that Delivery's manifest names the same Helm release.
     fn leaves_release_to(&self, delivery: &Delivery, waker: &Waker) -> bool {
         let ours = self.context.resolved_on(&self.manifest, &self.target.name, waker);
@@ -134,20 +157,17 @@ impl Peers for ClusterPeers {
         let candidates =
             context.peer_indexes.get(&names).lock().candidates(context, &names, &self.target, id);
 
-        let is_peer = |delivery: &Arc<Delivery>| {
-            let target = delivery.target_key();
-            if target == self.target {
-                return delivery.manifest_key() != self.manifest;
-            }
-            let is_same_namespace = target.namespace == self.target.namespace;
-            context.namespaces.is_served(&target.namespace, waker)
-                && context.targets.get(&target, waker).is_some_and(|target| {
-                    claim::may_want(is_same_namespace, target.has_signed_in(&names))
-                        && target.cluster_identifiers().iter().any(|name| names.contains(name))
-                })
+        self.peers_among(&candidates, &names, waker).map(|delivery| self.peer(&delivery, id, waker)).collect()
+    }
+
+    fn user_of(&self, cluster: &Cluster, container: &Container<'_>, waker: &Waker) -> Option<Key> {
+        let (context, names) = (&self.context, cluster.identifiers());
+        let all = context.peer_indexes.get(&names).lock().all(context, &names, &self.target);
+        let uses = |delivery: &Arc<Delivery>| {
+            container
+                .is_used_by(&desired_state(context, delivery, waker), &Inventory::parse(delivery.inventory()))
         };
-        let deliveries = candidates.iter().filter_map(|key| context.deliveries.get(key, waker));
-        deliveries.filter(is_peer).map(|delivery| self.peer(&delivery, id, waker)).collect()
+        self.peers_among(&all, &names, waker).filter(uses).map(|delivery| delivery.manifest_key()).min()
     }
 }
 
@@ -250,14 +270,23 @@ impl PeerIndex {
         target: &Key,
         id: &ObjectId,
     ) -> Vec<Arc<Key>> {
+        self.catch_up(context, cluster, target);
+        let wanting = self.by_object.get(&name_digest(id)).into_iter().flatten();
+        wanting.chain(&self.undecided).cloned().collect()
+    }
+
+    fn all(&mut self, context: &Context, cluster: &ClusterIdentifiers, target: &Key) -> Vec<Arc<Key>> {
+        self.catch_up(context, cluster, target);
+        self.deliveries.keys().cloned().collect()
+    }
+
+    fn catch_up(&mut self, context: &Context, cluster: &ClusterIdentifiers, target: &Key) {
         if self.has_grown.reset() | self.targets.insert(target.clone()) {
             self.add_deliveries(context, cluster);
         }
         for key in self.outdated.take_fired() {
             self.update(context, key);
         }
-        let wanting = self.by_object.get(&name_digest(id)).into_iter().flatten();
-        wanting.chain(&self.undecided).cloned().collect()
     }
 
     fn add_deliveries(&mut self, context: &Context, cluster: &ClusterIdentifiers) {

@@ -14,7 +14,7 @@ use crate::{
     },
     object::{Live, Mode, ObjectId, Observed, live::Owner},
     plan::{
-        claim::{self, Claim},
+        claim::{self, Claim, Container},
         drift::RepairBackoff,
         removal::GRACE,
         retry::RetryPolicy,
@@ -61,8 +61,10 @@ impl ObjectJob {
         let status = match (self.object.mode, found) {
             (Mode::Patch, None) => {
                 self.entry.forget_object();
-                let blocker =
-                    Blocker::new(Reason::WaitingForObject, "not found, and it is only to be patched");
+                let blocker = Blocker::new(
+                    Reason::WaitingForObject,
+                    "not found; the mode Patch does not create objects",
+                );
                 self.report(ChangeKind::Blocked(blocker.clone()));
                 Err(blocker)
             }
@@ -113,7 +115,7 @@ impl ObjectJob {
             return Some(Blocker::new(Reason::Progressing, "about to be deleted"));
         }
         self.alarm.set(state.deletions.pause_until(Instant::now())?);
-        Some(Blocker::new(Reason::Drifted, "it comes back again and again; deletions are slowed down"))
+        Some(Blocker::new(Reason::Drifted, "the object keeps being recreated, so it is deleted less often"))
     }
 
     /// Deletes an object that should be absent. The check that follows sees whether it is gone.
@@ -138,19 +140,25 @@ impl ObjectJob {
         let others = live.owners().filter_map(Owner::whenready).filter(|other| *other != applier.manager);
         let managers = others.map(|other| applier.peers.manager_state(&other, &self.id, waker));
         let peers = applier.peers.interested_in(self.context.session.cluster(), &self.id, waker);
-        let conflict = |who: String| {
+        let conflict = |cause: String| {
             Failure::new(
                 Reason::Conflict,
-                format!("it should be absent, but {who} wants it"),
+                format!("the object has the mode Absent, but {cause}"),
                 RetryPolicy::Slow,
             )
         };
+        let container = Container::of(&self.id, &live).filter(|_| !live.is_deleting());
+        if let Some(user) =
+            container.and_then(|it| applier.peers.user_of(self.context.session.cluster(), &it, waker))
+        {
+            return Err(conflict(format!("deleting it would delete objects of ManagedManifest {user}")));
+        }
         let later = |message: String| Failure::new(Reason::Progressing, message, RetryPolicy::Normal);
         match claim::claim_against_absence(&self.id, managers, peers) {
-            Claim::Wanted(other) => return Err(conflict(format!("ManagedManifest {other}"))),
-            Claim::Held => return Err(conflict("another manifest".to_owned())),
+            Claim::Wanted(other) => return Err(conflict(format!("ManagedManifest {other} includes it"))),
+            Claim::Held => return Err(conflict("another manifest includes it".to_owned())),
             Claim::Undecided(other) => {
-                return Err(later(format!("waits until ManagedManifest {other} is read")));
+                return Err(later(format!("waiting until the operator has read ManagedManifest {other}")));
             }
             Claim::None if applier.goal_changed.has_fired() => {
                 return Err(later("about to be deleted".to_owned()));
