@@ -22,6 +22,7 @@ use tokio_util::sync::CancellationToken;
 
 pub use self::{
     account::Account,
+    dial::dialer,
     discovery::{KindState, ServedKind},
     error::{Error, plain_path},
     objects::{Guard, ObjectApi},

@@ -65,6 +65,7 @@ pub struct Departures {
     /// The number of targets that had objects when the first target in `recent` stopped being selected.
     pub out_of: u32,
     /// The time when the last target in `recent` stopped being selected.
+    #[schemars(with = "String", extend("format" = "date-time"))]
     pub last_time: MicroTime,
     /// The removal that is waiting for approval. While this is set, no objects are removed from the targets
     /// in `recent`.

@@ -188,6 +188,7 @@ pub struct StageStatus {
     pub passed_revision: Option<u32>,
     /// The time when the stage's `soak` period started.
     #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(with = "Option<String>", extend("format" = "date-time"))]
     pub soak_start_time: Option<MicroTime>,
 }
 
@@ -212,6 +213,7 @@ pub struct RevisionRecord {
     /// A digest of the revision's content.
     pub id: String,
     /// The time when the revision's rollout started.
+    #[schemars(with = "String", extend("format" = "date-time"))]
     pub time: MicroTime,
     /// The version of the chart in this revision.
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -253,6 +255,7 @@ pub struct TakenRevision {
     pub id: String,
     /// The time when the target got this revision, or last got different values for it. `rollout.timeout` is
     /// measured from this time.
+    #[schemars(with = "String", extend("format" = "date-time"))]
     pub since: MicroTime,
     /// Whether the target has been Ready at any point after the time in `since`.
     pub was_ready: bool,

@@ -2,27 +2,39 @@
 
 use std::{path::PathBuf, time::Duration};
 
-use http::{HeaderValue, Method, Request, header};
+use http::{HeaderValue, Method, Request, Response, header};
+use hyper::body::Incoming;
+use hyper_timeout::TimeoutConnector;
+use hyper_util::{
+    client::legacy,
+    rt::{TokioExecutor, TokioTimer},
+};
 use kube::{
     Client, Config,
-    client::{Body, ClientBuilder},
+    client::{Body, ClientBuilder, ConfigExt},
     config::{KubeConfigOptions, Kubeconfig, KubeconfigError},
 };
 use secrecy::ExposeSecret;
-use tower::{filter::FilterLayer, limit::ConcurrencyLimitLayer, timeout::TimeoutLayer};
+use tower::{
+    BoxError, ServiceBuilder, ServiceExt, filter::FilterLayer, limit::ConcurrencyLimitLayer,
+    timeout::TimeoutLayer, util::BoxService,
+};
 
 use super::Error;
 use crate::{
     auth::LocalCluster,
-    cluster::{Fence, USER_AGENT},
-    credentials,
+    cluster::{Fence, USER_AGENT, dialer},
+    credentials::{self, Address},
 };
 
 /// This limits only the time until a response starts, so a watch can go on for longer.
 const REQUEST_DEADLINE: Duration = Duration::from_secs(30);
 /// This is longer than a watch lasts, so a watch without events does not time out.
 const SILENCE_DEADLINE: Duration = Duration::from_secs(75);
+const CONNECT_DEADLINE: Duration = Duration::from_secs(20);
 const REQUESTS_IN_FLIGHT: usize = 24;
+
+type Service = BoxService<Request<Body>, Response<Incoming>, BoxError>;
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Management cluster")]
@@ -66,18 +78,8 @@ impl Connector {
             config.default_namespace.clone_from(namespace);
         }
         config.headers.push((header::USER_AGENT, HeaderValue::from_static(USER_AGENT)));
-        // The controllers back off by themselves.
-        config.default_retry = false;
-        config.read_timeout = Some(SILENCE_DEADLINE);
         let address = LocalCluster::address_of(&config);
-        let builder = ClientBuilder::try_from(config).map_err(|error| match error {
-            // This error would quote the URL, with its password.
-            kube::Error::ProxyProtocolUnsupported { .. } => Error::Config(
-                "the proxy in HTTPS_PROXY or proxy-url must start with http://, https:// or socks5://"
-                    .to_owned(),
-            ),
-            error => Error::Api("set up a client".to_owned(), error.into()),
-        })?;
+        let builder = ClientBuilder::new(service(&config, &address)?, config.default_namespace);
         let check_fence = move |request: Request<Body>| {
             let is_allowed = request.method() == Method::GET || fence.is_open();
             if is_allowed { Ok(request) } else { Err("this operator is no longer the leader") }
@@ -115,4 +117,24 @@ impl Connector {
             })
         })
     }
+}
+
+/// kube's own stack would do, but its connector leaves Nagle's algorithm on, which stalls a new connection for 40 ms.
+fn service(config: &Config, address: &Address) -> Result<Service, Error> {
+    if config.proxy_url.is_some() && address.proxy.is_none() {
+        // The URL is not quoted, because it may have a password.
+        let cause = "the proxy in HTTPS_PROXY or proxy-url must start with http://, https:// or socks5://";
+        return Err(Error::Config(cause.to_owned()));
+    }
+    let invalid = |error: kube::Error| Error::Api("set up a client".to_owned(), error.into());
+    let dialer = dialer(address, CONNECT_DEADLINE).map_err(|error| Error::Config(error.to_string()))?;
+    let mut connector =
+        TimeoutConnector::new(config.rustls_https_connector_with_connector(dialer).map_err(invalid)?);
+    connector.set_read_timeout(Some(SILENCE_DEADLINE));
+    let http = legacy::Builder::new(TokioExecutor::new()).pool_timer(TokioTimer::new()).build(connector);
+    let layers = ServiceBuilder::new()
+        .layer(config.base_uri_layer())
+        .option_layer(config.auth_layer().map_err(invalid)?)
+        .layer(config.extra_headers_layer().map_err(invalid)?);
+    Ok(layers.service(http.map_err(BoxError::from)).map_err(BoxError::from).boxed())
 }

@@ -26,15 +26,13 @@ use crate::{
     https::Dialer,
 };
 
-/// A port that drops packets must not delay the first connection once it opens.
-const CONNECT_DEADLINE: Duration = Duration::from_secs(3);
 const KEEPALIVE: Duration = Duration::from_secs(10);
 
-pub fn dialer(address: &Address) -> Result<Dialer, tls::Error> {
+pub fn dialer(address: &Address, connect_deadline: Duration) -> Result<Dialer, tls::Error> {
     let mut tcp = HttpConnector::new_with_resolver(resolver(|name| (name, 0).to_socket_addrs()));
     tcp.enforce_http(false);
     tcp.set_nodelay(true);
-    tcp.set_connect_timeout(Some(CONNECT_DEADLINE));
+    tcp.set_connect_timeout(Some(connect_deadline));
     tcp.set_keepalive(Some(KEEPALIVE));
     let plain = Dialer::new(tcp.clone().map_response(MaybeHttpsStream::Http).map_err(BoxError::from));
     let Some(proxy) = &address.proxy else { return Ok(plain) };

@@ -35,6 +35,8 @@ use crate::{
 };
 
 pub const USER_AGENT: &str = concat!("whenready/", env!("CARGO_PKG_VERSION"));
+/// A port that drops packets must not delay the first connection once it opens.
+const CONNECT_DEADLINE: Duration = Duration::from_secs(3);
 
 /// Above the 30 s that an API server gives a webhook, so that we hear which one it was.
 pub(super) const REQUEST_DEADLINE: Duration = Duration::from_secs(35);
@@ -150,7 +152,8 @@ impl Transport {
         if let Some(name) = settings.address.server_name.clone() {
             https = https.with_server_name_resolver(FixedServerNameResolver::new(name));
         }
-        let connector = https.enable_all_versions().wrap_connector(dial::dialer(&settings.address)?);
+        let connector =
+            https.enable_all_versions().wrap_connector(dial::dialer(&settings.address, CONNECT_DEADLINE)?);
         Ok(Self {
             settings,
             bearer,
