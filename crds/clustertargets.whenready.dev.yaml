@@ -38,44 +38,51 @@ spec:
     schema:
       openAPIV3Schema:
         description: >-
-          A cluster that manifests can be delivered to. Neither the cluster nor its
-          Secret needs to exist yet. Deleting a ClusterTarget removes no delivered object.
+          A cluster that ManagedManifests can be applied to. Neither the cluster nor its
+          Secret has to exist yet. Deleting a ClusterTarget does not delete the objects
+          that were applied to the cluster.
         properties:
           spec:
-            description: Where the cluster is and how to sign in to it.
+            description: The cluster's address and the credentials to authenticate with.
             properties:
               auth:
                 description: >-
-                  Ways to sign in that do not run out. Without it, the Secret's token or
-                  certificate is used as it is.
+                  Authenticates with credentials that are renewed automatically. If this is not
+                  set, the token or client certificate in the Secret is used as it is.
                 properties:
                   aws:
-                    description: Mint EKS tokens. An `exec` stanza in the Secret supplies what is missing here.
+                    description: >-
+                      Authenticates to an EKS cluster with tokens that the operator generates.
+                      Settings that are missing here are taken from the kubeconfig's `exec` section in the
+                      Secret.
                     properties:
                       clusterName:
                         description: The cluster's name in EKS.
                         type: string
                       externalID:
-                        description: The external ID that the role asks for.
+                        description: The external ID that is required to assume the role.
                         type: string
                       region:
-                        description: "Default: the region in the server's address, or `us-east-1`."
+                        description: "The cluster's AWS region. Default: the region in the API server's address, or else `us-east-1`."
                         type: string
                       roleARN:
-                        description: A role to assume first.
+                        description: The ARN of an IAM role to assume before generating a token.
                         type: string
                       secretRef:
                         description: >-
-                          A Secret with `AWS_ACCESS_KEY_ID` and `AWS_SECRET_ACCESS_KEY`, or a credentials
-                          file. Without it, the operator's own identity, if this namespace is granted it.
+                          A Secret that contains `AWS_ACCESS_KEY_ID` and `AWS_SECRET_ACCESS_KEY`, or an
+                          AWS credentials file. If this is not set, the operator's own cloud identity is
+                          used, provided that its `--cloud-identity-namespaces` flag lists this namespace.
                         properties:
                           key:
-                            description: "The key of the credentials file, JSON key or client secret. Default: it is recognised."
+                            description: "The key that contains the credentials file, JSON key or client secret. Default: the key is detected automatically."
                             maxLength: 253
                             pattern: ^[-._a-zA-Z0-9]+$
                             type: string
                           name:
-                            description: The Secret's name. It may be the one that has the cluster's address.
+                            description: >-
+                              The Secret's name. This can be the same Secret that contains the cluster's
+                              address.
                             maxLength: 253
                             pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
                             type: string
@@ -85,24 +92,28 @@ spec:
                     type: object
                   azure:
                     description: >-
-                      Mint AKS (Entra) tokens. An `exec` stanza in the Secret supplies what is
-                      missing here.
+                      Authenticates to an AKS cluster with Entra tokens that the operator requests.
+                      Settings that are missing here are taken from the kubeconfig's `exec` section in
+                      the Secret.
                     properties:
                       clientID:
-                        description: "The application. Default: `AZURE_CLIENT_ID` beside the credential."
+                        description: "The client ID of the Entra application. Default: `AZURE_CLIENT_ID` from the credentials' Secret, or from the operator's environment if its own identity is used."
                         type: string
                       secretRef:
                         description: >-
-                          A Secret with `AZURE_CLIENT_SECRET`. Without it, the operator's own identity,
-                          if this namespace is granted it.
+                          A Secret that contains `AZURE_CLIENT_SECRET`. If this is not set, the
+                          operator's own cloud identity is used, provided that its `--cloud-identity-namespaces`
+                          flag lists this namespace.
                         properties:
                           key:
-                            description: "The key of the credentials file, JSON key or client secret. Default: it is recognised."
+                            description: "The key that contains the credentials file, JSON key or client secret. Default: the key is detected automatically."
                             maxLength: 253
                             pattern: ^[-._a-zA-Z0-9]+$
                             type: string
                           name:
-                            description: The Secret's name. It may be the one that has the cluster's address.
+                            description: >-
+                              The Secret's name. This can be the same Secret that contains the cluster's
+                              address.
                             maxLength: 253
                             pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
                             type: string
@@ -110,24 +121,27 @@ spec:
                         - name
                         type: object
                       tenantID:
-                        description: "The Entra tenant. Default: `AZURE_TENANT_ID` beside the credential."
+                        description: "The Entra tenant ID. Default: `AZURE_TENANT_ID` from the credentials' Secret, or from the operator's environment if its own identity is used."
                         type: string
                     type: object
                   gcp:
-                    description: Mint GKE tokens.
+                    description: Authenticates to a GKE cluster with tokens that the operator requests.
                     properties:
                       secretRef:
                         description: >-
-                          A Secret with a service account's JSON key. Without it, the operator's own
-                          identity, if this namespace is granted it.
+                          A Secret that contains the JSON key of a Google service account. If this is not
+                          set, the operator's own cloud identity is used, provided that its
+                          `--cloud-identity-namespaces` flag lists this namespace.
                         properties:
                           key:
-                            description: "The key of the credentials file, JSON key or client secret. Default: it is recognised."
+                            description: "The key that contains the credentials file, JSON key or client secret. Default: the key is detected automatically."
                             maxLength: 253
                             pattern: ^[-._a-zA-Z0-9]+$
                             type: string
                           name:
-                            description: The Secret's name. It may be the one that has the cluster's address.
+                            description: >-
+                              The Secret's name. This can be the same Secret that contains the cluster's
+                              address.
                             maxLength: 253
                             pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
                             type: string
@@ -137,26 +151,27 @@ spec:
                     type: object
                   serviceAccount:
                     description: >-
-                      Use the credential once, to create an account on the cluster whose token renews
-                      itself. The account is removed with the ClusterTarget.
+                      Uses the credentials once to create a ServiceAccount on the cluster, and then
+                      uses that account's token, which is renewed automatically. The ServiceAccount is
+                      deleted when the ClusterTarget is deleted.
                     properties:
                       clusterRole:
-                        description: The ClusterRole to bind the account to, such as `cluster-admin`.
+                        description: The ClusterRole to bind the ServiceAccount to, such as `cluster-admin`.
                         maxLength: 253
                         minLength: 1
                         type: string
                       name:
-                        description: "The account's name. Default: made from the ClusterTarget's."
+                        description: "The ServiceAccount's name. Default: a name derived from the ClusterTarget's name."
                         maxLength: 253
                         pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
                         type: string
                       namespace:
-                        description: "The account's namespace, which is created if it is missing. Default: `kube-system`."
+                        description: "The ServiceAccount's namespace, which is created if it does not exist. Default: `kube-system`."
                         maxLength: 63
                         pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
                         type: string
                       tokenLifetime:
-                        description: "How long each token lasts. It is renewed after a third of that, and an outage that outlasts it needs a fresh credential in the Secret. Default: `168h`. At least `10m`."
+                        description: "How long each token is valid, at least `10m`. A token is renewed after a third of this time. If it expires during an outage, you must put new credentials in the Secret. Default: `168h`."
                         maxLength: 32
                         pattern: ^([0-9]{1,6}(\.[0-9]+)?(ms|s|m|h))+$
                         type: string
@@ -169,22 +184,23 @@ spec:
                   rule: "[has(self.aws), has(self.gcp), has(self.azure)].filter(x, x).size() <= 1"
               clusterID:
                 description: >-
-                  Pins the cluster by the UID of its `kube-system` namespace. Any other cluster
-                  is `ClusterMismatch` and gets nothing.
+                  The expected UID of the cluster's `kube-system` namespace. If the cluster has a
+                  different UID, the target reports the reason `ClusterMismatch` and nothing is
+                  applied to it.
                 minLength: 1
                 type: string
               context:
-                description: "The kubeconfig context to use. Default: the current one, or the only one."
+                description: "The kubeconfig context to use. Default: the kubeconfig's current context, or its only context."
                 type: string
               local:
                 description: >-
-                  Makes this the cluster that the operator runs in. The operator's
-                  `--local-target-namespaces` must list this namespace.
+                  Targets the cluster that the operator itself runs in. The operator's
+                  `--local-target-namespaces` flag must list this namespace.
                 properties:
                   serviceAccountName:
                     description: >-
-                      The ServiceAccount, in this namespace, whose permissions are used. It need not
-                      exist yet, and it cannot be the operator's own.
+                      The ServiceAccount in this namespace whose permissions are used. It does not
+                      have to exist yet, and it cannot be the operator's own ServiceAccount.
                     maxLength: 253
                     pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
                     type: string
@@ -192,46 +208,50 @@ spec:
                 - serviceAccountName
                 type: object
               minReadyNodes:
-                description: "Hold the first apply to a cluster until so many of its nodes are Ready. Default: 0."
+                description: "The number of nodes that must be Ready before anything is first applied to the cluster. Default: 0."
                 format: int32
                 maximum: 100000.0
                 minimum: 0.0
                 type: integer
               secretRef:
                 description: >-
-                  The Secret that holds the credentials. It need not exist yet. Set either this
-                  or `local`.
+                  The Secret that contains the cluster's credentials. It does not have to exist
+                  yet. Set either this or `local`.
                 properties:
                   key:
-                    description: The key that holds the kubeconfig. Needed only when the Secret holds several.
+                    description: >-
+                      The key that contains the kubeconfig. This is only needed if the Secret
+                      contains several kubeconfigs.
                     maxLength: 253
                     pattern: ^[-._a-zA-Z0-9]+$
                     type: string
                   keys:
-                    description: "Instead of a kubeconfig: the keys of loose fields. Needed only for unusual names."
+                    description: >-
+                      The keys to read if the Secret stores the address and credentials as separate
+                      values instead of a kubeconfig. This is only needed if the keys have unusual names.
                     properties:
                       ca:
-                        description: The key of the CA certificate.
+                        description: The key that contains the CA certificate.
                         maxLength: 253
                         pattern: ^[-._a-zA-Z0-9]+$
                         type: string
                       clientCert:
-                        description: The key of the client certificate.
+                        description: The key that contains the client certificate.
                         maxLength: 253
                         pattern: ^[-._a-zA-Z0-9]+$
                         type: string
                       clientKey:
-                        description: The key of the client certificate's private key.
+                        description: The key that contains the client certificate's private key.
                         maxLength: 253
                         pattern: ^[-._a-zA-Z0-9]+$
                         type: string
                       server:
-                        description: The key of the API server's address.
+                        description: The key that contains the API server's address.
                         maxLength: 253
                         pattern: ^[-._a-zA-Z0-9]+$
                         type: string
                       token:
-                        description: The key of the bearer token.
+                        description: The key that contains the bearer token.
                         maxLength: 253
                         pattern: ^[-._a-zA-Z0-9]+$
                         type: string
@@ -242,7 +262,7 @@ spec:
                     pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
                     type: string
                   namespace:
-                    description: "The Secret's namespace. Default: this one. For any other, the operator's `--fleet-namespaces` must list this namespace."
+                    description: "The Secret's namespace. To use a different namespace, the operator's `--fleet-namespaces` flag must list the ClusterTarget's namespace. Default: the ClusterTarget's namespace."
                     maxLength: 63
                     pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
                     type: string
@@ -253,28 +273,28 @@ spec:
                 - message: set key or keys, not both
                   rule: "!(has(self.key) && has(self.keys))"
               server:
-                description: The API server's address. Supplies or overrides the one in the Secret.
+                description: >-
+                  The API server's address. It overrides the address in the Secret, if the Secret
+                  has one.
                 maxLength: 2048
                 type: string
                 x-kubernetes-validations:
                 - message: credentials are never sent over plain HTTP
                   rule: "!self.startsWith('http://')"
               suspend:
-                description: >-
-                  Send nothing to this cluster. Deleting a manifest meanwhile leaves its objects
-                  there.
+                description: "If true, nothing is sent to this cluster. If a manifest is deleted while the target is suspended, its objects stay on the cluster. Default: false."
                 type: boolean
               tlsServerName:
                 description: >-
-                  The name to check in the server's certificate, where it differs from the
-                  address.
+                  The server name to verify in the API server's certificate, if it differs from
+                  the host in the address.
                 type: string
               variables:
                 additionalProperties:
                   type: string
                 description: >-
-                  Strings for `<< var.NAME >>` in the manifests for this cluster. They win over a
-                  manifest's own.
+                  Values for the `<< var.NAME >>` placeholders in the manifests that are applied
+                  to this cluster. They override a manifest's own variables.
                 type: object
             type: object
             x-kubernetes-validations:
@@ -285,13 +305,15 @@ spec:
           status:
             default:
               observedGeneration: -1
-            description: What the operator last saw of the cluster.
+            description: The most recently observed state of the cluster.
             properties:
               clusterID:
-                description: The UID of the `kube-system` namespace of the cluster last connected to.
+                description: >-
+                  The UID of the `kube-system` namespace of the cluster that the operator last
+                  connected to.
                 type: string
               conditions:
-                description: "`Ready` is true while the cluster answers and accepts the credentials. `Degraded` is present while its answers are too large."
+                description: "`Ready` is true while the cluster responds and accepts the credentials. `Degraded` is present while the cluster's responses are too large."
                 items:
                   description: One aspect of the resource's state.
                   properties:
@@ -300,20 +322,20 @@ spec:
                       format: date-time
                       type: string
                     message:
-                      description: The cause, for people.
+                      description: A human-readable explanation.
                       type: string
                     observedGeneration:
                       description: The `metadata.generation` that this condition refers to.
                       format: int64
                       type: integer
                     reason:
-                      description: The cause, as one word for programs.
+                      description: A machine-readable reason for the status.
                       type: string
                     status:
                       description: "`True` or `False`."
                       type: string
                     type:
-                      description: The aspect.
+                      description: The type of the condition.
                       type: string
                   required:
                   - lastTransitionTime
@@ -327,24 +349,26 @@ spec:
                 x-kubernetes-list-type: map
               credentialsExpireAt:
                 description: >-
-                  When the credential in use runs out, if it says so. Not set for cloud tokens,
-                  which are minted as needed.
+                  The time when the credentials in use expire, if they state one. This is not set
+                  for cloud tokens, which are obtained as needed.
                 format: date-time
                 type: string
               observedGeneration:
                 description: >-
-                  The `metadata.generation` that this status refers to. -1 until the operator has
-                  looked.
+                  The `metadata.generation` that this status refers to. It is -1 until the
+                  operator first reconciles the resource.
                 format: int64
                 type: integer
               server:
                 description: The API server's address.
                 type: string
               serverVersion:
-                description: The Kubernetes version of the cluster last connected to.
+                description: The Kubernetes version of the cluster that the operator last connected to.
                 type: string
               serviceAccount:
-                description: The account that `auth.serviceAccount` made on the cluster, as `NAMESPACE/NAME`.
+                description: >-
+                  The ServiceAccount that `auth.serviceAccount` created on the cluster, as
+                  `NAMESPACE/NAME`.
                 type: string
             type: object
         required:

@@ -42,37 +42,44 @@ spec:
     name: v1alpha1
     schema:
       openAPIV3Schema:
-        description: Objects to apply to a cluster as soon as it can take them, and to keep there.
+        description: >-
+          A set of Kubernetes objects that the operator applies to target clusters as
+          soon as they can accept them, and then keeps in sync.
         properties:
           spec:
-            description: The objects, their cluster, and how to look after them.
+            description: The objects to apply, the clusters to apply them to, and how they are managed.
             properties:
               adoptionPolicy:
                 description: >-
-                  For objects that existed before. `Merge` (default) sets only the listed fields
-                  and never deletes the object. `TakeOver` inherits the fields of kubectl, Helm and
-                  Terraform, and treats the object as created by whenready, so it can be deleted.
+                  How to treat objects that already exist on the target. `Merge` (default) sets
+                  only the fields in the manifest and never deletes the object. `TakeOver` also
+                  takes ownership of the fields that kubectl, Helm and Terraform set, and treats the
+                  object as if whenready had created it, so it can be deleted.
                 enum:
                 - Merge
                 - TakeOver
                 type: string
               conflictPolicy:
-                description: "What to do when a field manager that is not whenready's set a field to another value: `Force` (default) the value, or `Fail` with `Conflict`."
+                description: >-
+                  What to do when a field manager other than whenready has set a field to a
+                  different value. `Force` (default) overwrites the value, and `Fail` reports the reason
+                  `Conflict` instead.
                 enum:
                 - Force
                 - Fail
                 type: string
               copy:
                 description: >-
-                  Secrets and ConfigMaps in this namespace to copy to the target. The copies
-                  follow their source. While one is missing or empty, nothing changes on the target.
+                  Secrets and ConfigMaps in this namespace to copy to the target. The copies are
+                  updated when their source changes. While any source is missing or empty, nothing
+                  is changed on the target.
                 items:
                   properties:
                     configMapRef:
                       description: The ConfigMap to copy.
                       properties:
                         name:
-                          description: Its name.
+                          description: The name of the referenced object.
                           maxLength: 253
                           pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
                           type: string
@@ -80,26 +87,24 @@ spec:
                       - name
                       type: object
                     immediate:
-                      description: >-
-                        Keep the source's content out of the revisions of a `rollout`, as in
-                        `variablesFrom`.
+                      description: "If true, the source's content is not stored in the revisions of a `rollout`, so a change to it reaches all targets at once and is never rolled back. Default: false."
                       type: boolean
                     name:
-                      description: "The name of the copies. Default: that of the source."
+                      description: "The name of the copies. Default: the name of the source."
                       maxLength: 253
                       pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
                       type: string
                     namespaceSelector:
                       description: >-
-                        Namespaces on the target whose labels match get a copy too, also those that are
-                        created later. `{}` matches all.
+                        Also creates a copy in each namespace on the target whose labels match,
+                        including namespaces that are created later. `{}` selects all namespaces.
                       properties:
                         matchExpressions:
-                          description: Requirements that it must meet too.
+                          description: Label requirements that an object must also meet to be selected.
                           items:
                             properties:
                               key:
-                                description: The label.
+                                description: The label key that the requirement applies to.
                                 minLength: 1
                                 type: string
                               operator:
@@ -111,7 +116,9 @@ spec:
                                 - DoesNotExist
                                 type: string
                               values:
-                                description: For `In` and `NotIn`.
+                                description: >-
+                                  The label values to compare with. They are required for `In` and `NotIn`, and
+                                  not allowed otherwise.
                                 items:
                                   type: string
                                 type: array
@@ -129,11 +136,11 @@ spec:
                         matchLabels:
                           additionalProperties:
                             type: string
-                          description: Labels that it must have.
+                          description: Labels that an object must have to be selected.
                           type: object
                       type: object
                     namespaces:
-                      description: "The namespaces on the target that get a copy. Default: `defaultNamespace`, unless there is a selector."
+                      description: "The namespaces on the target to create a copy in. Default: `defaultNamespace`, unless `namespaceSelector` is set."
                       items:
                         maxLength: 63
                         pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
@@ -141,10 +148,10 @@ spec:
                       maxItems: 256
                       type: array
                     secretRef:
-                      description: The Secret to copy, with its type.
+                      description: The Secret to copy. The copies have the same type.
                       properties:
                         name:
-                          description: Its name.
+                          description: The name of the referenced object.
                           maxLength: 253
                           pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
                           type: string
@@ -158,30 +165,33 @@ spec:
                 maxItems: 32
                 type: array
               defaultNamespace:
-                description: "The namespace for namespaced objects that name none. Default: `default`."
+                description: "The namespace for namespaced objects that do not set `metadata.namespace`. Default: `default`."
                 maxLength: 63
                 pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
                 type: string
               deletionPolicy:
-                description: "What happens to the objects when this manifest is deleted or leaves a target: `Delete` (default) or `Orphan`."
+                description: >-
+                  What happens to the objects on a target when this manifest is deleted or no
+                  longer selects that target. `Delete` (default) deletes them, and `Orphan` leaves
+                  them in place.
                 enum:
                 - Delete
                 - Orphan
                 type: string
               deletionTimeout:
-                description: "How long deleting this manifest tries to clean up before it records what is left and ends, such as `30s` or `1h30m`. Default: `2m`."
+                description: "How long the operator tries to remove the objects when this manifest is deleted, such as `30s` or `1h30m`. After that, it records which objects are left and lets the deletion finish. Default: `2m`."
                 maxLength: 32
                 pattern: ^([0-9]{1,6}(\.[0-9]+)?(ms|s|m|h))+$
                 type: string
               dependsOn:
                 description: >-
-                  ManagedManifests, in this namespace, that must be Ready on the same target
-                  before this one is applied or changed. When they are deleted together, this one is
-                  removed first.
+                  Other ManagedManifests in this namespace that must be Ready on the same target
+                  before this one is applied or changed. If they are deleted together with this
+                  one, this one's objects are removed first.
                 items:
                   properties:
                     name:
-                      description: Its name.
+                      description: The name of the referenced object.
                       maxLength: 253
                       pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
                       type: string
@@ -191,37 +201,44 @@ spec:
                 maxItems: 64
                 type: array
               driftPolicy:
-                description: "What to do when somebody changes or deletes a delivered object: `Repair` (default) it, `Report` it as `Drifted`, or `Ignore` it."
+                description: >-
+                  What to do when an applied object is changed or deleted on the target. `Repair`
+                  (default) applies it again, `Report` only reports the reason `Drifted`, and
+                  `Ignore` does nothing.
                 enum:
                 - Repair
                 - Report
                 - Ignore
                 type: string
               healthChecks:
-                description: CEL rules that replace the built-in health rule for a kind.
+                description: >-
+                  Custom health checks, written in CEL. Each replaces the built-in health check
+                  for the objects that it matches.
                 items:
                   properties:
                     failed:
-                      description: CEL over `self`, true when the object has failed. Checked before `ready`.
+                      description: >-
+                        A CEL expression that is true when the object, `self`, has failed. It is
+                        evaluated before `ready`.
                       maxLength: 1024
                       minLength: 1
                       type: string
                     group:
-                      description: "The API group. Default: the core group."
+                      description: "The API group of the objects to check. Default: the core group."
                       type: string
                     kind:
-                      description: The kind.
+                      description: The kind of the objects to check.
                       type: string
                     name:
-                      description: "The object's name. Default: any."
+                      description: "The object name to match. Default: any name."
                       type: string
                     namespace:
-                      description: "The object's namespace. Default: any."
+                      description: "The namespace to match. Default: any namespace."
                       type: string
                     ready:
                       description: >-
-                        CEL over `self`, true when the object is healthy. A field that is not there yet
-                        counts as not healthy.
+                        A CEL expression that is true when the object, `self`, is healthy. If the
+                        expression reads a field that does not exist yet, the object is not healthy.
                       maxLength: 1024
                       minLength: 1
                       type: string
@@ -232,7 +249,9 @@ spec:
                 maxItems: 64
                 type: array
               helm:
-                description: A Helm chart. Its objects are delivered together with those of the other fields.
+                description: >-
+                  A Helm chart to render. Its objects are applied together with the objects from
+                  the other fields.
                 properties:
                   chart:
                     description: The chart's name in `repo`.
@@ -240,18 +259,20 @@ spec:
                     pattern: ^[A-Za-z0-9][-._A-Za-z0-9]*$
                     type: string
                   chartFrom:
-                    description: "Instead of `repo`: the chart's `.tgz`, in a ConfigMap or a Secret of this namespace."
+                    description: >-
+                      Reads the packaged chart (`.tgz`) from a ConfigMap or a Secret in this
+                      namespace. Set either this or `repo`.
                     properties:
                       configMapRef:
-                        description: A ConfigMap. Both `data` and `binaryData` are read.
+                        description: A ConfigMap in this namespace. Both `data` and `binaryData` are read.
                         properties:
                           key:
-                            description: "The key to read. Default: `values.yaml` for values, and otherwise all keys, sorted."
+                            description: "The key to read. Default: `values.yaml` in `helm.valuesFrom`, and otherwise all keys in sorted order."
                             maxLength: 253
                             pattern: ^[-._a-zA-Z0-9]+$
                             type: string
                           name:
-                            description: Its name.
+                            description: The name of the ConfigMap or Secret.
                             maxLength: 253
                             pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
                             type: string
@@ -260,16 +281,16 @@ spec:
                         type: object
                       secretRef:
                         description: >-
-                          A Secret. The details of errors about the chart and its objects are then
-                          withheld.
+                          A Secret in this namespace. If you use one, errors about the chart and its
+                          objects are shown without details.
                         properties:
                           key:
-                            description: "The key to read. Default: `values.yaml` for values, and otherwise all keys, sorted."
+                            description: "The key to read. Default: `values.yaml` in `helm.valuesFrom`, and otherwise all keys in sorted order."
                             maxLength: 253
                             pattern: ^[-._a-zA-Z0-9]+$
                             type: string
                           name:
-                            description: Its name.
+                            description: The name of the ConfigMap or Secret.
                             maxLength: 253
                             pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
                             type: string
@@ -281,16 +302,17 @@ spec:
                     - message: set exactly one of configMapRef and secretRef
                       rule: has(self.configMapRef) != has(self.secretRef)
                   crds:
-                    description: "What to do with the chart's `crds/` folder: `Apply` (default) it, also on upgrades, `CreateOnly`, or `Skip` it."
+                    description: >-
+                      What to do with the CRDs in the chart's `crds/` directory. `Apply` (default)
+                      applies them on install and on upgrades, `CreateOnly` creates them but never
+                      updates them, and `Skip` leaves them out.
                     enum:
                     - Apply
                     - CreateOnly
                     - Skip
                     type: string
                   createNamespace:
-                    description: >-
-                      Create the release's namespace if it is missing. Like any Namespace, it is kept
-                      on deletion.
+                    description: "If true, the release's namespace is created if it does not exist. Like any Namespace, it is kept when the manifest is deleted. Default: false."
                     type: boolean
                   hooks:
                     description: Whether to `Run` (default) or `Skip` the chart's hooks.
@@ -299,27 +321,27 @@ spec:
                     - Skip
                     type: string
                   interval:
-                    description: "How often a range or an OCI tag is resolved again, such as `1h`. Default: `10m`."
+                    description: "How often a version range or an OCI tag is resolved again, such as `1h`. Default: `10m`."
                     maxLength: 32
                     pattern: ^([0-9]{1,6}(\.[0-9]+)?(ms|s|m|h))+$
                     type: string
                   releaseName:
-                    description: "The release's name. Default: the manifest's name. The release's namespace is `defaultNamespace`."
+                    description: "The name of the Helm release. The release's namespace is `defaultNamespace`. Default: the manifest's name."
                     maxLength: 53
                     pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
                     type: string
                   repo:
-                    description: A Helm repository, as `https://…`, or a folder of an OCI registry, as `oci://…`.
+                    description: >-
+                      The URL of a Helm repository (`https://…`), or of the path in an OCI registry
+                      that contains the chart (`oci://…`).
                     maxLength: 2048
                     pattern: ^(https|oci)://[^ ]+$
                     type: string
                   secretRef:
-                    description: >-
-                      A Secret in this namespace with `username` and `password`, or
-                      `.dockerconfigjson`, for `repo`. It may also have a `ca.crt`.
+                    description: "A Secret in this namespace with the credentials for `repo`: either the keys `username` and `password`, or `.dockerconfigjson`. It may also contain a CA certificate in `ca.crt`."
                     properties:
                       name:
-                        description: Its name.
+                        description: The name of the referenced object.
                         maxLength: 253
                         pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
                         type: string
@@ -327,29 +349,29 @@ spec:
                     - name
                     type: object
                   sha256:
-                    description: The SHA-256 that the `.tgz` must have.
+                    description: The SHA-256 checksum that the chart's `.tgz` file must have.
                     pattern: ^[0-9a-fA-F]{64}$
                     type: string
                   values:
-                    description: Values that are merged over those of `valuesFrom`.
+                    description: Helm values, written inline. They override the values from `valuesFrom`.
                     type: object
                     x-kubernetes-preserve-unknown-fields: true
                   valuesFrom:
                     description: >-
-                      Files of values, in ConfigMaps and Secrets of this namespace. `key` defaults to
-                      `values.yaml`. They are merged in order, as Helm merges `-f` files.
+                      Helm values files in ConfigMaps and Secrets in this namespace. They are merged
+                      in order, like the files passed to `helm -f`. `key` defaults to `values.yaml`.
                     items:
                       properties:
                         configMapRef:
-                          description: A ConfigMap. Both `data` and `binaryData` are read.
+                          description: A ConfigMap in this namespace. Both `data` and `binaryData` are read.
                           properties:
                             key:
-                              description: "The key to read. Default: `values.yaml` for values, and otherwise all keys, sorted."
+                              description: "The key to read. Default: `values.yaml` in `helm.valuesFrom`, and otherwise all keys in sorted order."
                               maxLength: 253
                               pattern: ^[-._a-zA-Z0-9]+$
                               type: string
                             name:
-                              description: Its name.
+                              description: The name of the ConfigMap or Secret.
                               maxLength: 253
                               pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
                               type: string
@@ -358,16 +380,16 @@ spec:
                           type: object
                         secretRef:
                           description: >-
-                            A Secret. The details of errors about the chart and its objects are then
-                            withheld.
+                            A Secret in this namespace. If you use one, errors about the chart and its
+                            objects are shown without details.
                           properties:
                             key:
-                              description: "The key to read. Default: `values.yaml` for values, and otherwise all keys, sorted."
+                              description: "The key to read. Default: `values.yaml` in `helm.valuesFrom`, and otherwise all keys in sorted order."
                               maxLength: 253
                               pattern: ^[-._a-zA-Z0-9]+$
                               type: string
                             name:
-                              description: Its name.
+                              description: The name of the ConfigMap or Secret.
                               maxLength: 253
                               pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
                               type: string
@@ -381,7 +403,9 @@ spec:
                     maxItems: 32
                     type: array
                   version:
-                    description: An exact version, or a range as Helm reads it, such as `1.18.x`.
+                    description: >-
+                      The chart's version. This is an exact version, or a range in Helm's syntax such
+                      as `1.18.x`.
                     maxLength: 128
                     minLength: 1
                     type: string
@@ -396,20 +420,24 @@ spec:
                 - message: "repo needs version; for the newest, set version: \"*\""
                   rule: "!has(self.repo) || has(self.version)"
               ignoreFields:
-                description: Fields that are set when an object is created and then left to others.
+                description: >-
+                  Fields that are set when an object is created, but not managed after that, so
+                  that others can change them.
                 items:
                   properties:
                     group:
-                      description: "The API group, with `\"\"` for the core group. Default: any."
+                      description: "The API group to match. Use `\"\"` for the core group. Default: any group."
                       type: string
                     kind:
-                      description: "The kind. Default: any."
+                      description: "The kind to match. Default: any kind."
                       type: string
                     name:
-                      description: "The object's name. Default: any."
+                      description: "The object name to match. Default: any name."
                       type: string
                     paths:
-                      description: JSON Pointers, such as `/spec/replicas`. `*` stands for every item of a list.
+                      description: >-
+                        The fields to ignore, as JSON Pointers such as `/spec/replicas`. `*` matches
+                        every item of a list.
                       items:
                         maxLength: 512
                         pattern: ^(/([^/~]|~[01])+)+$
@@ -423,28 +451,27 @@ spec:
                 maxItems: 64
                 type: array
               manifests:
-                description: Objects, written inline.
+                description: A list of Kubernetes objects to apply, written inline.
                 items:
                   type: object
                   x-kubernetes-preserve-unknown-fields: true
                 type: array
               manifestsFrom:
-                description: >-
-                  ConfigMaps and Secrets in this namespace, URLs and OCI artifacts that hold such
-                  text, plain or gzipped. While one is missing or empty, nothing changes on the
-                  target.
+                description: "Sources of objects to apply: ConfigMaps and Secrets in this namespace, URLs and OCI artifacts. Each contains YAML or JSON text, which may be gzipped. While any source is missing or empty, nothing is changed on the target."
                 items:
                   properties:
                     configMapRef:
-                      description: A ConfigMap. Both `data` and `binaryData` are read.
+                      description: >-
+                        A ConfigMap in this namespace that contains the objects. Both `data` and
+                        `binaryData` are read.
                       properties:
                         key:
-                          description: "The key to read. Default: `values.yaml` for values, and otherwise all keys, sorted."
+                          description: "The key to read. Default: `values.yaml` in `helm.valuesFrom`, and otherwise all keys in sorted order."
                           maxLength: 253
                           pattern: ^[-._a-zA-Z0-9]+$
                           type: string
                         name:
-                          description: Its name.
+                          description: The name of the ConfigMap or Secret.
                           maxLength: 253
                           pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
                           type: string
@@ -452,10 +479,12 @@ spec:
                       - name
                       type: object
                     credentialsRef:
-                      description: "For `url` and `oci`: a Secret in this namespace, with the same keys as `helm.secretRef`."
+                      description: >-
+                        A Secret in this namespace with the credentials for `url` or `oci`. It uses the
+                        same keys as `helm.secretRef`.
                       properties:
                         name:
-                          description: Its name.
+                          description: The name of the referenced object.
                           maxLength: 253
                           pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
                           type: string
@@ -463,14 +492,16 @@ spec:
                       - name
                       type: object
                     oci:
-                      description: An artifact in an OCI registry, as `flux push artifact` writes it.
+                      description: An artifact in an OCI registry, in the format that `flux push artifact` writes.
                       properties:
                         path:
-                          description: "A file in the artifact, or a folder whose `.yaml`, `.yml` and `.json` files are read at any depth. Default: all of it."
+                          description: "The file or directory to read in the artifact. For a directory, all `.yaml`, `.yml` and `.json` files are read, including those in subdirectories. Default: the whole artifact."
                           maxLength: 1024
                           type: string
                         ref:
-                          description: "`oci://HOST/NAME:TAG` or `oci://HOST/NAME@sha256:…`. A tag is resolved again every 10 minutes."
+                          description: >-
+                            The artifact's reference, as `oci://HOST/NAME:TAG` or
+                            `oci://HOST/NAME@sha256:…`. A tag is resolved again every 10 minutes.
                           maxLength: 2048
                           pattern: ^oci://[^ ]+$
                           type: string
@@ -478,15 +509,17 @@ spec:
                       - ref
                       type: object
                     secretRef:
-                      description: A Secret. Errors about its objects are reduced to reason and field path.
+                      description: >-
+                        A Secret in this namespace that contains the objects. Errors about these
+                        objects show only the reason and the field path.
                       properties:
                         key:
-                          description: "The key to read. Default: `values.yaml` for values, and otherwise all keys, sorted."
+                          description: "The key to read. Default: `values.yaml` in `helm.valuesFrom`, and otherwise all keys in sorted order."
                           maxLength: 253
                           pattern: ^[-._a-zA-Z0-9]+$
                           type: string
                         name:
-                          description: Its name.
+                          description: The name of the ConfigMap or Secret.
                           maxLength: 253
                           pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
                           type: string
@@ -495,13 +528,16 @@ spec:
                       type: object
                     sha256:
                       description: >-
-                        Wait until the stored bytes have this SHA-256, which makes a change across
-                        several sources atomic. Without `key`, it covers all values, joined in key order. For
-                        `oci`, it covers the layer.
+                        The SHA-256 checksum that the source's stored bytes must have. The manifest
+                        waits until they match, which makes a change across several sources atomic. If `key`
+                        is not set, the checksum is that of all values, concatenated in key order. For
+                        `oci`, it is that of the layer.
                       pattern: ^[0-9a-fA-F]{64}$
                       type: string
                     url:
-                      description: A file at an `https://` address. It needs `sha256`.
+                      description: >-
+                        The `https://` URL of a file that contains the objects. You must also set
+                        `sha256`.
                       maxLength: 2048
                       pattern: ^https://[^ ]+$
                       type: string
@@ -517,33 +553,38 @@ spec:
                 type: array
               outputs:
                 description: >-
-                  Values to read on each target, such as a load balancer's address, and to write
+                  Values to read from each target, such as a load balancer's address, and write
                   to a ConfigMap or a Secret in this namespace.
                 properties:
                   configMapName:
                     description: >-
-                      The ConfigMap, in this namespace, to write the values to. With several targets,
-                      put `<< target.name >>` in it.
+                      The name of the ConfigMap in this namespace to write the values to. If the
+                      manifest has several targets, include `<< target.name >>` in the name.
                     maxLength: 512
                     minLength: 1
                     type: string
                   secretName:
-                    description: "Instead of `configMapName`: a Secret. Values from a Secret or from an object that holds any need this."
+                    description: >-
+                      The name of a Secret to write the values to, instead of `configMapName`. This
+                      is required for values that are read from a Secret, or from an object that
+                      contains values from a Secret.
                     maxLength: 512
                     minLength: 1
                     type: string
                   values:
-                    description: The values. The manifest is Ready only when all are there.
+                    description: The values to read. The manifest is not Ready until all of them are available.
                     items:
                       properties:
                         from:
-                          description: The object on the target to read. It need not be one of the manifest's.
+                          description: >-
+                            The object on the target to read the value from. It does not have to be one of
+                            the manifest's objects.
                           properties:
                             apiVersion:
-                              description: Such as `apps/v1`.
+                              description: The object's API version, such as `apps/v1`.
                               type: string
                             kind:
-                              description: Such as `Deployment`.
+                              description: The object's kind, such as `Deployment`.
                               type: string
                             name:
                               description: The object's name.
@@ -557,15 +598,16 @@ spec:
                           - name
                           type: object
                         name:
-                          description: Its key in the ConfigMap or the Secret.
+                          description: The key under which the value is written to the ConfigMap or Secret.
                           maxLength: 253
                           pattern: ^[-._a-zA-Z0-9]+$
                           type: string
                         value:
                           description: >-
-                            CEL over `self`. A list or a map is written as JSON. A missing field, a null
-                            and an empty string count as not there yet. For a Secret, `self.stringData` has the
-                            decoded values.
+                            A CEL expression that computes the value from the object, `self`. A list or a
+                            map is written as JSON. A missing field, a null or an empty string means that the
+                            value is not available yet. For a Secret, `self.stringData` contains the decoded
+                            values.
                           maxLength: 1024
                           minLength: 1
                           type: string
@@ -585,30 +627,30 @@ spec:
                   rule: has(self.configMapName) != has(self.secretName)
               patches:
                 description: >-
-                  Edits of any of the manifest's objects, made in order before they are applied.
-                  A patch that matches no object is an error.
+                  Patches that modify the manifest's objects, in the order listed, before the
+                  objects are applied. A patch that matches no object is an error.
                 items:
                   properties:
                     patch:
                       description: >-
-                        A JSON Patch, which is a list, or a JSON merge patch, which is a map. Either
-                        may be given as YAML text, which keeps a `null` from being dropped by kubectl, Helm
-                        or Terraform.
+                        A JSON Patch (a list of operations) or a JSON merge patch (a map). You can also
+                        write either as a YAML string, which prevents kubectl, Helm and Terraform from
+                        dropping `null` values.
                       x-kubernetes-preserve-unknown-fields: true
                     target:
-                      description: The objects to edit. `{}` matches all.
+                      description: Selects the objects to patch. `{}` selects all of them.
                       properties:
                         group:
-                          description: "The API group, with `\"\"` for the core group. Default: any."
+                          description: "The API group to match. Use `\"\"` for the core group. Default: any group."
                           type: string
                         kind:
-                          description: "The kind. Default: any."
+                          description: "The kind to match. Default: any kind."
                           type: string
                         name:
-                          description: "The object's name. Default: any."
+                          description: "The object name to match. Default: any name."
                           type: string
                         namespace:
-                          description: "The object's namespace. Default: any."
+                          description: "The namespace to match. Default: any namespace."
                           type: string
                       type: object
                   required:
@@ -618,19 +660,25 @@ spec:
                 maxItems: 64
                 type: array
               prune:
-                description: "Delete objects that leave the manifest. Default: true. With false they stay, unmanaged."
+                description: "Whether to delete objects from the target when they are removed from the manifest. If false, they stay on the target and are no longer managed. Default: true."
                 type: boolean
               removalLimit:
-                description: "If one change would delete more than this, nothing is deleted until it is undone or approved. Deleting the manifest is never held. Default: the operator's flags, which are off unless set."
+                description: "Limits how much a single change may delete. If a change exceeds the limit, nothing is deleted until the change is undone or approved. The limit does not apply when the manifest itself is deleted. Default: the limits in the operator's flags, or no limit if those are not set."
                 properties:
                   objects:
-                    description: "How many objects one change may delete on a target: a count, or a percentage of the objects that the manifest had there. If `targets` is not set, this also covers a target that the manifest leaves."
+                    description: >-
+                      The maximum number of objects that one change may delete on a target, as a
+                      count or as a percentage of the objects that the manifest had there. If `targets` is
+                      not set, this limit also applies when the manifest stops selecting a target.
                     maximum: 999999.0
                     minimum: 0.0
                     pattern: ^([0-9]{1,6}|(100|[0-9]{1,2})%)$
                     x-kubernetes-int-or-string: true
                   targets:
-                    description: "How many targets one change may clean: a count, or a percentage of the targets that had objects. Targets that leave within ten minutes of each other count together."
+                    description: >-
+                      The maximum number of targets from which one change may remove the manifest, as
+                      a count or as a percentage of the targets that had objects. Targets that stop
+                      being selected within ten minutes of each other count as one change.
                     maximum: 999999.0
                     minimum: 0.0
                     pattern: ^([0-9]{1,6}|(100|[0-9]{1,2})%)$
@@ -639,69 +687,73 @@ spec:
                 x-kubernetes-map-type: atomic
               rollout:
                 description: >-
-                  Changes go to the targets in stages, and stop at the first that fails. Without
-                  it, a change goes to all targets at once.
+                  Rolls out each change to the targets in stages, and stops at the first stage
+                  that fails. If this is not set, a change is applied to all targets at once.
                 properties:
                   historyLimit:
-                    description: "How many revisions are kept. Older ones are kept too while they are in use. Default: 5."
+                    description: "How many revisions to keep. Older revisions are also kept for as long as they are in use. Default: 5."
                     format: int32
                     maximum: 100.0
                     minimum: 1.0
                     type: integer
                   maxConcurrent:
-                    description: "`maxConcurrent` for the stage `remaining`, and for stages that do not set it. Default: all."
+                    description: "How many targets are updated at a time in the stage `remaining`, and in stages that do not set their own `maxConcurrent`. Default: all of the stage's targets."
                     maximum: 999999.0
                     minimum: 1.0
                     pattern: ^([1-9][0-9]{0,5}|(100|[1-9][0-9]?)%)$
                     x-kubernetes-int-or-string: true
                   maxFailures:
-                    description: "How many targets may fail without halting the rollout: a count, or a percentage of all targets. Default: 0."
+                    description: "How many targets may fail without halting the rollout, as a count or as a percentage of all targets. Default: 0."
                     maximum: 999999.0
                     minimum: 0.0
                     pattern: ^([0-9]{1,6}|(100|[0-9]{1,2})%)$
                     x-kubernetes-int-or-string: true
                   onFailure:
                     description: >-
-                      What happens when more fail. `Halt` (default) waits until they recover.
-                      `Rollback` returns to the last revision that completed, and stays there until the next
-                      edit.
+                      What happens when more targets fail than `maxFailures` allows. `Halt` (default)
+                      waits until they recover. `Rollback` returns to the last revision that
+                      completed, and stays on it until the next edit.
                     enum:
                     - Halt
                     - Rollback
                     type: string
                   stages:
                     description: >-
-                      The stages, in order. A target belongs to the first one that matches it. All
-                      other targets form a last stage, which is called `remaining`. A stage without
-                      targets is skipped.
+                      The stages of the rollout, in order. A target belongs to the first stage that
+                      selects it. All other targets form a final stage called `remaining`. A stage
+                      without targets is skipped.
                     items:
                       properties:
                         approval:
-                          description: "`Automatic` (default), or `Manual` to wait for `whenready rollout approve` before the stage starts."
+                          description: >-
+                            Whether the stage needs approval to start. `Automatic` (default) needs none,
+                            and `Manual` waits until you run `whenready rollout approve`.
                           enum:
                           - Automatic
                           - Manual
                           type: string
                         maxConcurrent:
-                          description: "How many of its targets are updated at a time: a count, or a percentage that comes to at least 1. Default: `rollout.maxConcurrent`."
+                          description: "How many of the stage's targets are updated at a time, as a count or a percentage. A percentage always allows at least one target. Default: `rollout.maxConcurrent`."
                           maximum: 999999.0
                           minimum: 1.0
                           pattern: ^([1-9][0-9]{0,5}|(100|[1-9][0-9]?)%)$
                           x-kubernetes-int-or-string: true
                         name:
-                          description: Its name, of lower-case letters, digits and dashes.
+                          description: The stage's name. It may contain lowercase letters, digits and dashes.
                           maxLength: 63
                           pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
                           type: string
                         selector:
-                          description: Which of the manifest's targets belong to it. `{}` matches all.
+                          description: >-
+                            Selects the manifest's targets that belong to this stage, by their labels. `{}`
+                            selects all of them.
                           properties:
                             matchExpressions:
-                              description: Requirements that it must meet too.
+                              description: Label requirements that an object must also meet to be selected.
                               items:
                                 properties:
                                   key:
-                                    description: The label.
+                                    description: The label key that the requirement applies to.
                                     minLength: 1
                                     type: string
                                   operator:
@@ -713,7 +765,9 @@ spec:
                                     - DoesNotExist
                                     type: string
                                   values:
-                                    description: For `In` and `NotIn`.
+                                    description: >-
+                                      The label values to compare with. They are required for `In` and `NotIn`, and
+                                      not allowed otherwise.
                                     items:
                                       type: string
                                     type: array
@@ -731,11 +785,11 @@ spec:
                             matchLabels:
                               additionalProperties:
                                 type: string
-                              description: Labels that it must have.
+                              description: Labels that an object must have to be selected.
                               type: object
                           type: object
                         soak:
-                          description: "How long its targets must stay Ready before the stage has passed, such as `10m`. Default: `0s`."
+                          description: "How long the stage's targets must stay Ready before the stage passes, such as `10m`. Default: `0s`."
                           maxLength: 32
                           pattern: ^([0-9]{1,6}(\.[0-9]+)?(ms|s|m|h))+$
                           type: string
@@ -759,15 +813,15 @@ spec:
                 - message: two stages have the same name
                   rule: "!has(self.stages) || self.stages.all(a, self.stages.exists_one(b, b.name == a.name))"
               suspend:
-                description: >-
-                  Change nothing on the target. Deleting the manifest meanwhile leaves its
-                  objects there.
+                description: "If true, nothing is changed on the targets. If the manifest is deleted while it is suspended, its objects stay on the targets. Default: false."
                 type: boolean
               targetRef:
-                description: The ClusterTarget, in this namespace, to deliver to. It need not exist yet.
+                description: >-
+                  The ClusterTarget in this namespace to apply the objects to. It does not have
+                  to exist yet.
                 properties:
                   name:
-                    description: Its name.
+                    description: The name of the referenced object.
                     maxLength: 253
                     pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
                     type: string
@@ -775,14 +829,16 @@ spec:
                 - name
                 type: object
               targetSelector:
-                description: "Instead of `targetRef`: all ClusterTargets in this namespace whose labels match. `{}` matches all."
+                description: >-
+                  Selects ClusterTargets in this namespace by their labels. `{}` selects all of
+                  them. Set either this or `targetRef`.
                 properties:
                   matchExpressions:
-                    description: Requirements that it must meet too.
+                    description: Label requirements that an object must also meet to be selected.
                     items:
                       properties:
                         key:
-                          description: The label.
+                          description: The label key that the requirement applies to.
                           minLength: 1
                           type: string
                         operator:
@@ -794,7 +850,9 @@ spec:
                           - DoesNotExist
                           type: string
                         values:
-                          description: For `In` and `NotIn`.
+                          description: >-
+                            The label values to compare with. They are required for `In` and `NotIn`, and
+                            not allowed otherwise.
                           items:
                             type: string
                           type: array
@@ -812,26 +870,27 @@ spec:
                   matchLabels:
                     additionalProperties:
                       type: string
-                    description: Labels that it must have.
+                    description: Labels that an object must have to be selected.
                     type: object
                 type: object
                 x-kubernetes-map-type: atomic
               variables:
                 additionalProperties:
                   type: string
-                description: Strings for `<< var.NAME >>`.
+                description: Values for the `<< var.NAME >>` placeholders in this manifest, by variable name.
                 type: object
               variablesFrom:
                 description: >-
-                  More variables, one for each key. Later ones win, and a target's own
-                  `variables` win over all. While one is missing or empty, nothing changes on the target.
+                  ConfigMaps and Secrets in which each key defines a variable. Later entries
+                  override earlier ones, and a ClusterTarget's own `variables` override all of them.
+                  While any source is missing or empty, nothing is changed on the target.
                 items:
                   properties:
                     configMapRef:
-                      description: A ConfigMap in this namespace.
+                      description: A ConfigMap in this namespace to read variables from.
                       properties:
                         name:
-                          description: Its name.
+                          description: The name of the referenced object.
                           maxLength: 253
                           pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
                           type: string
@@ -839,16 +898,15 @@ spec:
                       - name
                       type: object
                     immediate:
-                      description: >-
-                        Keep its content out of the revisions of a `rollout`. A change, such as a
-                        rotated token, then reaches all targets at once, and a rollback never brings back an
-                        old value.
+                      description: "If true, this source's content is not stored in the revisions of a `rollout`. A change to it, such as a rotated token, then reaches all targets at once, and a rollback never restores an old value. Default: false."
                       type: boolean
                     secretRef:
-                      description: A Secret in this namespace. Its values cannot be part of a name or a key.
+                      description: >-
+                        A Secret in this namespace to read variables from. Its values cannot be used in
+                        a name or a key.
                       properties:
                         name:
-                          description: Its name.
+                          description: The name of the referenced object.
                           maxLength: 253
                           pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
                           type: string
@@ -856,15 +914,15 @@ spec:
                       - name
                       type: object
                     targetConfigMapRef:
-                      description: A ConfigMap on each target.
+                      description: A ConfigMap on each target cluster to read variables from.
                       properties:
                         name:
-                          description: Its name.
+                          description: The ConfigMap's name.
                           maxLength: 253
                           pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
                           type: string
                         namespace:
-                          description: Its namespace.
+                          description: The ConfigMap's namespace on the target.
                           maxLength: 63
                           pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
                           type: string
@@ -880,15 +938,15 @@ spec:
                 type: array
               waitFor:
                 description: >-
-                  Somebody else's objects on the target that must exist and be healthy before
-                  this manifest is applied or changed.
+                  Objects on the target, not managed by this manifest, that must exist and be
+                  healthy before this manifest is applied or changed.
                 items:
                   properties:
                     apiVersion:
-                      description: Such as `apps/v1`.
+                      description: The object's API version, such as `apps/v1`.
                       type: string
                     kind:
-                      description: Such as `Deployment`.
+                      description: The object's kind, such as `Deployment`.
                       type: string
                     name:
                       description: The object's name.
@@ -905,8 +963,8 @@ spec:
                 type: array
               yaml:
                 description: >-
-                  Objects as multi-document YAML or JSON text, read as `kubectl apply -f` reads
-                  it.
+                  Objects to apply, as multi-document YAML or JSON text. The text is read in the
+                  same way as by `kubectl apply -f`.
                 type: string
             type: object
             x-kubernetes-validations:
@@ -919,10 +977,10 @@ spec:
           status:
             default:
               observedGeneration: -1
-            description: A summary of the manifest's Deliveries.
+            description: The state of the manifest on all of its targets, summarized from its Deliveries.
             properties:
               conditions:
-                description: "`Applied`: all objects of this generation are on the target. `Ready`: they are healthy too. `Reconciling`: work or waiting goes on. `Stalled`: only an edit can help."
+                description: "`Applied` is true when all objects of this generation have been applied to the targets. `Ready` is true when they are also healthy. `Reconciling` is true while the operator is working or waiting. `Stalled` is true when the problem can only be fixed by an edit."
                 items:
                   description: One aspect of the resource's state.
                   properties:
@@ -931,20 +989,20 @@ spec:
                       format: date-time
                       type: string
                     message:
-                      description: The cause, for people.
+                      description: A human-readable explanation.
                       type: string
                     observedGeneration:
                       description: The `metadata.generation` that this condition refers to.
                       format: int64
                       type: integer
                     reason:
-                      description: The cause, as one word for programs.
+                      description: A machine-readable reason for the status.
                       type: string
                     status:
                       description: "`True` or `False`."
                       type: string
                     type:
-                      description: The aspect.
+                      description: The type of the condition.
                       type: string
                   required:
                   - lastTransitionTime
@@ -960,57 +1018,73 @@ spec:
                 description: The operator's default for `spec.removalLimit`, if it has one.
                 properties:
                   objects:
-                    description: "How many objects one change may delete on a target: a count, or a percentage of the objects that the manifest had there. If `targets` is not set, this also covers a target that the manifest leaves."
+                    description: >-
+                      The maximum number of objects that one change may delete on a target, as a
+                      count or as a percentage of the objects that the manifest had there. If `targets` is
+                      not set, this limit also applies when the manifest stops selecting a target.
                     maximum: 999999.0
                     minimum: 0.0
                     pattern: ^([0-9]{1,6}|(100|[0-9]{1,2})%)$
                     x-kubernetes-int-or-string: true
                   targets:
-                    description: "How many targets one change may clean: a count, or a percentage of the targets that had objects. Targets that leave within ten minutes of each other count together."
+                    description: >-
+                      The maximum number of targets from which one change may remove the manifest, as
+                      a count or as a percentage of the targets that had objects. Targets that stop
+                      being selected within ten minutes of each other count as one change.
                     maximum: 999999.0
                     minimum: 0.0
                     pattern: ^([0-9]{1,6}|(100|[0-9]{1,2})%)$
                     x-kubernetes-int-or-string: true
                 type: object
               departures:
-                description: The targets that count against `removalLimit.targets`.
+                description: >-
+                  The targets that the manifest recently stopped selecting. They count against
+                  `removalLimit.targets`.
                 properties:
                   allowed:
-                    description: Targets that were let through earlier, and have not been cleaned yet.
+                    description: >-
+                      Targets whose removal was allowed earlier, and whose objects have not been
+                      removed yet.
                     items:
                       type: string
                     type: array
                   held:
-                    description: Set while the targets in `recent` may not be cleaned.
+                    description: >-
+                      The removal that is waiting for approval. While this is set, no objects are
+                      removed from the targets in `recent`.
                     properties:
                       id:
-                        description: Names exactly this removal, for `whenready rollout approve`.
+                        description: >-
+                          The ID of this exact removal, which `whenready rollout approve` uses to approve
+                          it.
                         type: string
                       message:
-                        description: What would be removed.
+                        description: A description of what would be removed.
                         type: string
                     required:
                     - id
                     - message
                     type: object
                   lastTime:
-                    description: When the last of them left.
+                    description: The time when the last target in `recent` stopped being selected.
                     format: date-time
                     type: string
                   outOf:
-                    description: How many targets had objects when the first of them left.
+                    description: >-
+                      The number of targets that had objects when the first target in `recent`
+                      stopped being selected.
                     format: int32
                     minimum: 0.0
                     type: integer
                   peak:
                     description: >-
-                      The most that `recent` has had. This is compared with the limit, so that
-                      undoing a part of a change does not release the rest.
+                      The largest number of targets that `recent` has listed. This number is compared
+                      with the limit, so that undoing part of a change does not allow the rest of it.
                     format: int32
                     minimum: 0.0
                     type: integer
                   recent:
-                    description: The targets that left within ten minutes of each other.
+                    description: The targets that stopped being selected within ten minutes of each other.
                     items:
                       type: string
                     type: array
@@ -1024,13 +1098,13 @@ spec:
                 items:
                   properties:
                     message:
-                      description: The cause, for people.
+                      description: Why the target is not ready, as a human-readable message.
                       type: string
                     name:
                       description: The ClusterTarget's name.
                       type: string
                     reason:
-                      description: The cause, as one word for programs.
+                      description: Why the target is not ready, as a machine-readable word.
                       type: string
                   required:
                   - message
@@ -1040,32 +1114,32 @@ spec:
                 type: array
               observedGeneration:
                 description: >-
-                  The `metadata.generation` that this status refers to. -1 until the operator has
-                  looked.
+                  The `metadata.generation` that this status refers to. It is -1 until the
+                  operator first reconciles the resource.
                 format: int64
                 type: integer
               revision:
                 description: >-
-                  A digest of the manifest and its sources. A Delivery whose `status.revision`
-                  starts with it is up to date.
+                  A digest of the manifest and its sources. A Delivery is up to date if its
+                  `status.revision` starts with this value.
                 type: string
               rollout:
-                description: The state of `spec.rollout`.
+                description: The progress and history of the rollout that `spec.rollout` configures.
                 properties:
                   history:
                     description: The revisions that are kept, oldest first.
                     items:
                       properties:
                         chartVersion:
-                          description: The version of its chart.
+                          description: The version of the chart in this revision.
                           type: string
                         id:
-                          description: A digest of its content.
+                          description: A digest of the revision's content.
                           type: string
                         outcome:
                           description: >-
-                            What became of it. It is `Superseded` if an edit came before its rollout had
-                            ended.
+                            The result of the revision's rollout. It is `Superseded` if the manifest was
+                            edited before the rollout ended.
                           enum:
                           - RollingOut
                           - Halted
@@ -1074,12 +1148,12 @@ spec:
                           - RolledBack
                           type: string
                         revision:
-                          description: Its number.
+                          description: The revision's number.
                           format: int32
                           minimum: 0.0
                           type: integer
                         time:
-                          description: When its rollout began.
+                          description: The time when the revision's rollout started.
                           format: date-time
                           type: string
                       required:
@@ -1095,46 +1169,54 @@ spec:
                     minimum: 0.0
                     type: integer
                   stableRevision:
-                    description: The last revision that completed, or that was rolled back to.
+                    description: >-
+                      The number of the last revision that completed its rollout, or that a rollback
+                      returned to.
                     format: int32
                     minimum: 0.0
                     type: integer
                   stages:
-                    description: How far each stage is.
+                    description: The progress of each stage.
                     items:
                       properties:
                         failed:
-                          description: Updated targets that have failed.
+                          description: The number of updated targets that have failed.
                           format: int32
                           minimum: 0.0
                           type: integer
                         message:
-                          description: What it waits for, and which targets have failed or were skipped.
+                          description: >-
+                            What the stage is waiting for, and which of its targets have failed or were
+                            skipped.
                           type: string
                         name:
                           description: The stage's name.
                           type: string
                         passedRevision:
-                          description: The newest revision that it has passed. A new target gets this one.
+                          description: >-
+                            The newest revision that has passed this stage. A target that is added to the
+                            stage gets this revision.
                           format: int32
                           minimum: 0.0
                           type: integer
                         ready:
-                          description: Updated targets that are Ready.
+                          description: The number of updated targets that are Ready.
                           format: int32
                           minimum: 0.0
                           type: integer
                         skipped:
-                          description: Targets that are suspended, or were unreachable at their turn.
+                          description: >-
+                            The number of targets that were skipped because they are suspended, or were
+                            unreachable when the rollout reached them.
                           format: int32
                           minimum: 0.0
                           type: integer
                         soakStartTime:
-                          description: When its soak began.
+                          description: The time when the stage's `soak` period started.
                           format: date-time
                           type: string
                         state:
-                          description: How far the stage is with the newest revision.
+                          description: The stage's progress in rolling out the newest revision.
                           enum:
                           - Pending
                           - AwaitingApproval
@@ -1146,14 +1228,14 @@ spec:
                           - RolledBack
                           type: string
                         total:
-                          description: Its targets.
+                          description: The number of targets in the stage.
                           format: int32
                           minimum: 0.0
                           type: integer
                         updated:
                           description: >-
-                            Targets that have taken the newest revision or, after a rollback, the one that
-                            was returned to.
+                            The number of targets that are on the newest revision or, after a rollback, on
+                            the revision that was restored.
                           format: int32
                           minimum: 0.0
                           type: integer
@@ -1175,7 +1257,7 @@ spec:
                 items:
                   properties:
                     digest:
-                      description: "For a download: the SHA-256 of its bytes, as `sha256:…`."
+                      description: The SHA-256 checksum of a downloaded source, as `sha256:…`.
                       type: string
                     kind:
                       description: The source's kind.
@@ -1187,13 +1269,13 @@ spec:
                       - OCI
                       type: string
                     name:
-                      description: Its name or its address.
+                      description: The source's name or URL.
                       type: string
                     resourceVersion:
-                      description: "For a ConfigMap or a Secret: its `metadata.resourceVersion` when it was read."
+                      description: The `metadata.resourceVersion` of the ConfigMap or Secret when it was read.
                       type: string
                     version:
-                      description: "For a chart: its version."
+                      description: The chart's version, if the source is a chart.
                       type: string
                   required:
                   - kind
@@ -1201,20 +1283,20 @@ spec:
                   type: object
                 type: array
               targets:
-                description: How far the targets are.
+                description: How many targets the manifest has, and on how many it is applied and ready.
                 properties:
                   applied:
-                    description: Targets that hold all objects.
+                    description: The number of targets to which all objects have been applied.
                     format: int32
                     minimum: 0.0
                     type: integer
                   ready:
-                    description: Targets on which all objects are healthy too.
+                    description: The number of targets on which all objects are applied and healthy.
                     format: int32
                     minimum: 0.0
                     type: integer
                   total:
-                    description: Targets of this manifest.
+                    description: The number of targets that this manifest selects.
                     format: int32
                     minimum: 0.0
                     type: integer

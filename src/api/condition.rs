@@ -61,6 +61,7 @@ pub enum Reason {
     // Events only
     ClusterReplaced,
     CredentialsExpiring,
+    Repaired,
     Pruned,
     Kept,
     Abandoned,
@@ -234,14 +235,14 @@ const STALLED: &str = "Stalled";
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Condition {
-    /// The aspect.
+    /// The type of the condition.
     #[serde(rename = "type")]
     pub kind: String,
     /// `True` or `False`.
     pub status: String,
-    /// The cause, as one word for programs.
+    /// A machine-readable reason for the status.
     pub reason: String,
-    /// The cause, for people.
+    /// A human-readable explanation.
     #[serde(default)]
     pub message: String,
     /// The `metadata.generation` that this condition refers to.

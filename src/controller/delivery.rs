@@ -25,6 +25,7 @@ mod teardown;
 use std::{sync::Arc, time::Duration};
 
 use self::{
+    changes::RepairEvents,
     chart::ChartState,
     converge::Outcome,
     gates::Gates,
@@ -75,6 +76,7 @@ pub struct Reconciler {
     flow: Flow,
     /// What the engine has done, until it is published as events and metrics.
     changes: ChangeSet,
+    repair_events: RepairEvents,
     gates: Gates,
     newest_objects: TargetObjects,
     /// Used only while `dependsOn` or `waitFor` holds back the newest revision.
@@ -108,6 +110,7 @@ impl Reconcile for Reconciler {
             engine: new_engine(&context, delivery, &waker, &goal_changed),
             flow: Flow::default(),
             changes: ChangeSet::new(),
+            repair_events: RepairEvents::default(),
             gates: Gates::default(),
             newest_objects: TargetObjects::default(),
             admitted_objects: TargetObjects::default(),

@@ -223,7 +223,11 @@ impl Apply<'_> {
             (_, Some(live)) => live,
         };
         if live.is_deleting() {
-            return Err(blocked(Reason::Progressing, "waits for its deletion to finish", RetryPolicy::Fast));
+            return Err(blocked(
+                Reason::Progressing,
+                "waiting for the object's deletion to finish",
+                RetryPolicy::Fast,
+            ));
         }
         if self.policy.takes_over(apply::origin(self.entry, &live))
             && let Some(patch) = ownership::take_over(&live, &self.applier.manager, &claims.left_with_tools)

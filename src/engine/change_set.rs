@@ -3,8 +3,8 @@
 use std::fmt;
 
 use crate::{
-    api::{Blocker, Key},
-    object::{Live, ObjectId},
+    api::{Blocker, Key, condition::some_of},
+    object::{Live, ObjectId, Observed},
     plan::removal::KeepReason,
 };
 
@@ -23,6 +23,8 @@ pub enum ChangeKind {
     Applied(Option<Box<Preview>>),
     /// It was applied again, because somebody else had changed or deleted it.
     Repaired(Option<Box<Preview>>),
+    /// The repair that follows has undone this.
+    Drifted(Drift),
     /// The apply that follows changed values that an adopted object had before.
     Overwrote(Vec<OverwrittenField>),
     /// The API server has this warning about the apply that follows.
@@ -36,6 +38,33 @@ pub enum ChangeKind {
     AwaitsSuccessor(Key),
     /// It needs a write that cannot be made now.
     Blocked(Blocker),
+}
+
+pub enum Drift {
+    Deleted,
+    /// By these field managers. Whoever only removes a field leaves no name behind.
+    Changed(Vec<String>),
+}
+
+impl Drift {
+    /// What a repair has undone. `None` if it turned out to change nothing.
+    pub fn undone(before: Option<&Observed>, after: &Observed) -> Option<Self> {
+        match before {
+            None => Some(Self::Deleted),
+            Some(before) if before.resource_version == after.resource_version => None,
+            Some(before) => Some(Self::Changed(before.managers_overruled_in(after))),
+        }
+    }
+}
+
+impl fmt::Display for Drift {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Deleted => f.write_str("deleted"),
+            Self::Changed(managers) if managers.is_empty() => f.write_str("a field was removed"),
+            Self::Changed(managers) => write!(f, "changed by {}", some_of(managers)),
+        }
+    }
 }
 
 /// An object before and after an apply.

@@ -145,7 +145,9 @@ impl Try<'_> {
                     api.delete(old).await.map_err(failed)?;
                     live = api.get().await.map_err(failed)?;
                 }
-                (HookAction::AwaitDeletion, _) => return Err(waiting("waits for its deletion to finish")),
+                (HookAction::AwaitDeletion, _) => {
+                    return Err(waiting("waiting for the object's deletion to finish"));
+                }
                 (HookAction::AwaitOutcome(elapsed), Some(live)) => {
                     return Ok(self.running(id.clone(), live, elapsed));
                 }

@@ -10,6 +10,7 @@ use self::modes::ModeState;
 use super::{
     Applier, Change, ChangeKind, ChangeSet, Session,
     apply::{Apply, ApplyError},
+    change_set::Drift,
     health::{self, ObjectStatus},
     kinds::WatchedKind,
     retry::{Attempt, Failure, Retrier, Retries, Retry},
@@ -160,7 +161,7 @@ impl ObjectJob {
     }
 
     pub async fn apply(&mut self, pending: PendingApply) -> JobResult {
-        let PendingApply { attempt, observed, purpose } = pending;
+        let PendingApply { attempt, observed: before, purpose } = pending;
         self.watch_by_name();
         if self.object.mode == Mode::Absent {
             return Box::pin(self.delete(attempt)).await;
@@ -176,7 +177,7 @@ impl ObjectJob {
             waker: &attempt.waker,
         };
         let run = async {
-            let applied = apply.run(observed.as_ref()).await?;
+            let applied = apply.run(before.as_ref()).await?;
             let is_sensitive =
                 |live: &Live| self.entry.sensitive || apply.applier.is_sensitive(&self.id, live);
             Ok((self.observe(&applied.live), applied.notices(&warnings, is_sensitive)))
@@ -188,6 +189,11 @@ impl ObjectJob {
                 self.retrier().succeeded(&attempt);
                 if purpose == Purpose::Deliver {
                     notices.into_iter().for_each(|notice| self.report(notice));
+                }
+                if purpose == Purpose::Repair
+                    && let Some(drift) = Drift::undone(before.as_ref(), &observed)
+                {
+                    self.report(ChangeKind::Drifted(drift));
                 }
                 self.record_apply(&observed, purpose);
                 self.remember(Some(observed.clone()), watch_reported);
@@ -238,7 +244,8 @@ impl ObjectJob {
         let purpose = match (action, recorded) {
             (Action::LeaveAbsent(status), _) => return Ok(Decision::Settled(status)),
             (Action::AwaitDeletion, _) => {
-                let blocker = Blocker::new(Reason::Progressing, "waits for its deletion to finish");
+                let blocker =
+                    Blocker::new(Reason::Progressing, "waiting for the object's deletion to finish");
                 self.report(ChangeKind::Blocked(blocker.clone()));
                 return Ok(Decision::Settled(Err(blocker)));
             }
@@ -344,7 +351,7 @@ impl ObjectJob {
 
     fn slowed_repairs(&self) -> Option<Blocker> {
         let difference = self.state.repairs.as_ref()?.difference.as_ref()?;
-        Some(Blocker::new(Reason::Drifted, format!("{difference}, again and again; repairs are slowed down")))
+        Some(Blocker::new(Reason::Drifted, format!("{difference} repeatedly, so it is repaired less often")))
     }
 
     fn differences(&self, live: &Live) -> Option<String> {
@@ -431,7 +438,7 @@ impl ObjectJob {
     fn forget_object(&mut self) -> Failure {
         self.entry.forget_object();
         self.state.last_response = None;
-        Failure::new(Reason::Progressing, "creating it anew", RetryPolicy::Normal)
+        Failure::new(Reason::Progressing, "recreating the object", RetryPolicy::Normal)
     }
 
     fn fail(&mut self, attempt: Attempt, mut failure: Failure) -> JobResult {

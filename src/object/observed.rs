@@ -1,5 +1,9 @@
 //! What decisions need to know of a live object.
 
+use std::collections::BTreeSet;
+
+use serde_json::Value;
+
 use super::{Digest, Live, Manager, Origin, live::items};
 use crate::health::{self, Health};
 
@@ -22,6 +26,8 @@ pub struct Observed {
     pub outcome: Option<JobOutcome>,
     /// For each of whenready's managers: a digest of its name, and its fingerprint.
     fingerprints: Vec<(Digest, Digest)>,
+    /// The other field managers, each with the number of its fields.
+    others: Box<[(Box<str>, usize)]>,
 }
 
 impl Observed {
@@ -35,6 +41,7 @@ impl Observed {
             health: health::assess(group, kind, live),
             outcome: if (group, kind) == ("batch", "Job") { outcome(live) } else { None },
             fingerprints: ours.map(|owner| (Digest::of([owner.name()]), owner.fingerprint())).collect(),
+            others: other_managers(live),
         }
     }
 
@@ -43,6 +50,17 @@ impl Observed {
             + self.resource_version.len()
             + self.health.heap_bytes()
             + size_of_val(&*self.fingerprints)
+            + self.others.iter().map(|other| size_of_val(other) + other.0.len()).sum::<usize>()
+    }
+
+    /// The other field managers that have lost a field since. After a repair, they are those who caused the drift.
+    pub fn managers_overruled_in(&self, later: &Self) -> Vec<String> {
+        let fields = |observed: &Self, name: &str| -> usize {
+            observed.others.iter().filter(|other| *other.0 == *name).map(|other| other.1).sum()
+        };
+        let names = self.others.iter().map(|other| &*other.0);
+        let overruled: BTreeSet<_> = names.filter(|name| fields(later, name) < fields(self, name)).collect();
+        overruled.into_iter().map(str::to_owned).collect()
     }
 
     pub fn has_other_manifest(&self, manager: &Manager) -> bool {
@@ -56,6 +74,16 @@ impl Observed {
             .find(|(candidate, _)| *candidate == name)
             .map(|(_, fingerprint)| *fingerprint)
     }
+}
+
+fn other_managers(live: &Live) -> Box<[(Box<str>, usize)]> {
+    fn count(fields: &Value) -> usize {
+        fields.as_object().map_or(0, |children| children.len() + children.values().map(count).sum::<usize>())
+    }
+    let others = live.owners().filter(|owner| {
+        owner.whenready().is_none() && owner.0["subresource"] != "status" && owner.name().len() <= 128
+    });
+    others.map(|owner| (owner.name().into(), count(owner.fields()))).collect()
 }
 
 fn outcome(job: &Live) -> Option<JobOutcome> {

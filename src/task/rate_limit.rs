@@ -20,12 +20,20 @@ impl RateLimit {
         self.drained_at = self.drained_at.max(Instant::now()) + self.interval;
     }
 
+    pub fn is_ready(&self) -> bool {
+        self.pause().is_none_or(|pause| pause.is_zero())
+    }
+
     /// Waits until there is room for one more.
     pub async fn ready(&self) {
-        let backlog = self.drained_at.saturating_duration_since(Instant::now());
-        if let Some(pause) = backlog.checked_sub(self.interval * (self.burst - 1)) {
+        if let Some(pause) = self.pause() {
             tokio::time::sleep(pause).await;
         }
+    }
+
+    fn pause(&self) -> Option<Duration> {
+        let backlog = self.drained_at.saturating_duration_since(Instant::now());
+        backlog.checked_sub(self.interval * (self.burst - 1))
     }
 }
 

@@ -21,6 +21,14 @@ fn an_edit_a_deletion_a_removed_label_and_a_changed_port_are_repaired() {
         object["spec"]["ports"].as_array().unwrap().iter().map(|port| &port["port"]).eq([80].iter())
     });
 
+    for (object, cause) in [
+        ("ConfigMap NS/a", "changed by tester"),
+        ("ConfigMap NS/a", "a field was removed"),
+        ("ConfigMap NS/a", "deleted"),
+        ("Service NS/s", "changed by tester"),
+    ] {
+        case.expect_event("Normal", "Repaired", &format!("{} ({cause})", object.replace("NS", &case.name)));
+    }
     assert_eq!(case.writes("bystander"), 1);
     case.deliver("m", &[], "");
     assert!(case.away.list("ConfigMap").is_empty());
@@ -125,7 +133,7 @@ fn a_fight_with_another_controller_backs_off_and_names_it() {
         let manifest = case.home.get("ManagedManifest/m");
         require(has_reason(&manifest, "Drifted"), &manifest["status"])
     });
-    case.expect("m", "Drifted", ".data.key was changed by tester, again and again");
+    case.expect("m", "Drifted", ".data.key was changed by tester repeatedly");
     assert!(case.operator.metric(r#"whenready_objects_total{operation="repaired"}"#).unwrap() < 20);
     case.expect("m", "Ready", "");
     assert_eq!(case.value("a"), "ours");

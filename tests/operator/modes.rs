@@ -99,7 +99,7 @@ fn an_absent_object_is_deleted_now_and_whenever_it_returns_until_it_leaves_the_m
     case.expect_event("Normal", "Pruned", "ConfigMap");
 
     case.away.apply(theirs("a").with("metadata: {finalizers: [example.test/hold]}"));
-    case.expect("m", "Progressing", "waits for its deletion to finish");
+    case.expect("m", "Progressing", "waiting for the object's deletion to finish");
     case.away.patch("ConfigMap/a", "metadata: {finalizers: null}");
     case.operator.kill();
     case.away.apply(theirs("a"));

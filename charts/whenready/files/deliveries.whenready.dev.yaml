@@ -39,18 +39,21 @@ spec:
     name: v1alpha1
     schema:
       openAPIV3Schema:
-        description: "One ManagedManifest on one ClusterTarget. The operator writes these. Deleting one removes nothing from the target: its replacement inherits the inventory."
+        description: >-
+          The state of one ManagedManifest on one ClusterTarget. The operator creates and
+          updates Deliveries. Deleting one removes nothing from the target, because the
+          Delivery that replaces it inherits its list of applied objects.
         properties:
           spec:
-            description: The manifest and the target.
+            description: The ManagedManifest and the ClusterTarget that this Delivery belongs to.
             properties:
               manifestName:
-                description: The ManagedManifest, in this namespace.
+                description: The name of the ManagedManifest in this namespace.
                 maxLength: 253
                 pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
                 type: string
               targetName:
-                description: The ClusterTarget, in this namespace.
+                description: The name of the ClusterTarget in this namespace.
                 maxLength: 253
                 pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
                 type: string
@@ -64,23 +67,27 @@ spec:
           status:
             default:
               observedGeneration: -1
-            description: The state of the manifest on this target, and the record of what was sent there.
+            description: >-
+              The state of the manifest on this target, and the list of objects that were
+              applied there.
             properties:
               admittedRevision:
-                description: The revision that `dependsOn` and `waitFor` last let through to this cluster.
+                description: >-
+                  The last revision that was allowed onto this cluster because its `dependsOn`
+                  and `waitFor` were satisfied.
                 type: string
               admittedValues:
                 additionalProperties:
                   type: string
                 description: >-
-                  The target's labels and variables that the admitted revision uses. Only set if
-                  the manifest has `dependsOn` or `waitFor`.
+                  The target's labels and variables that `admittedRevision` uses. This is only
+                  set if the manifest has `dependsOn` or `waitFor`.
                 type: object
               clusterID:
-                description: The cluster that the inventory belongs to.
+                description: The ID of the cluster that `inventory` refers to.
                 type: string
               conditions:
-                description: As on a ManagedManifest, for this target alone.
+                description: The same conditions as on a ManagedManifest, but for this target only.
                 items:
                   description: One aspect of the resource's state.
                   properties:
@@ -89,20 +96,20 @@ spec:
                       format: date-time
                       type: string
                     message:
-                      description: The cause, for people.
+                      description: A human-readable explanation.
                       type: string
                     observedGeneration:
                       description: The `metadata.generation` that this condition refers to.
                       format: int64
                       type: integer
                     reason:
-                      description: The cause, as one word for programs.
+                      description: A machine-readable reason for the status.
                       type: string
                     status:
                       description: "`True` or `False`."
                       type: string
                     type:
-                      description: The aspect.
+                      description: The type of the condition.
                       type: string
                   required:
                   - lastTransitionTime
@@ -115,31 +122,37 @@ spec:
                 - type
                 x-kubernetes-list-type: map
               heldRemoval:
-                description: Set while `removalLimit.objects` holds deletions on this target.
+                description: >-
+                  The deletions on this target that are waiting for approval because they exceed
+                  `removalLimit.objects`.
                 properties:
                   id:
-                    description: Names exactly this removal, for `whenready rollout approve`.
+                    description: >-
+                      The ID of this exact removal, which `whenready rollout approve` uses to approve
+                      it.
                     type: string
                   message:
-                    description: What would be removed.
+                    description: A description of what would be removed.
                     type: string
                 required:
                 - id
                 - message
                 type: object
               helm:
-                description: How far the release of the manifest's chart is.
+                description: The state of the Helm release on this target, if the manifest has a chart.
                 properties:
                   applied:
                     description: >-
-                      Whether this Delivery has begun to apply the chart's objects. If not, no delete
-                      hook runs.
+                      Whether this Delivery has started to apply the chart's objects. If not, the
+                      chart's delete hooks are not run.
                     type: boolean
                   hooks:
-                    description: The hooks that are running, or that run next. Absent when none are left.
+                    description: >-
+                      The hooks that are running or will run next. This is not set when no hooks are
+                      left to run.
                     properties:
                       event:
-                        description: Which hooks.
+                        description: The Helm hook event whose hooks are being run.
                         enum:
                         - pre-install
                         - post-install
@@ -149,12 +162,14 @@ spec:
                         - post-delete
                         type: string
                       run:
-                        description: Marks the objects that this run of the hooks creates.
+                        description: >-
+                          The ID of this run of the hooks. The objects that the run creates are annotated
+                          with it.
                         type: string
                       step:
                         description: >-
-                          How many steps are done. Each hook is a step, and so is each deletion that
-                          follows their success.
+                          The number of completed steps. Running a hook is one step, and deleting a hook
+                          after the hooks have succeeded is another.
                         format: int32
                         minimum: 0.0
                         type: integer
@@ -164,19 +179,19 @@ spec:
                     type: object
                   installed:
                     description: >-
-                      Whether an install has completed on this cluster, so that the next render is an
-                      upgrade.
+                      Whether an install has completed on this cluster. If so, the chart is next
+                      rendered as an upgrade.
                     type: boolean
                   release:
                     description: The release's namespace and name.
                     type: string
                   render:
-                    description: The ID of Helm's output, which is stored in the operator's namespace.
+                    description: The ID of the rendered chart, which is stored in the operator's namespace.
                     type: string
                   webhookUids:
                     description: >-
                       A digest of the UIDs that the chart's webhook configurations and APIServices
-                      had when its last post-hooks started.
+                      had when its post-install or post-upgrade hooks last started.
                     type: string
                 required:
                 - release
@@ -184,26 +199,28 @@ spec:
                 type: object
               inventory:
                 description: >-
-                  One line for each object that whenready has sent, or is about to send, to the
-                  target.
+                  One entry for each object that whenready has applied, or is about to apply, to
+                  the target.
                 items:
                   type: string
                 type: array
               lastReconcileRequest:
-                description: A digest of the `whenready.dev/reconcile` annotations last acted on.
+                description: >-
+                  A digest of the `whenready.dev/reconcile` annotations that the operator last
+                  handled.
                 type: string
               notReady:
-                description: The first twenty objects that are not ready or wait to be removed.
+                description: The first twenty objects that are not ready or are waiting to be removed.
                 items:
                   properties:
                     message:
-                      description: The cause, for people.
+                      description: Why the object is not ready, as a human-readable message.
                       type: string
                     object:
-                      description: Kind, namespace and name.
+                      description: The object's kind, namespace and name.
                       type: string
                     reason:
-                      description: The cause, as one word for programs.
+                      description: Why the object is not ready, as a machine-readable word.
                       type: string
                   required:
                   - message
@@ -213,28 +230,30 @@ spec:
                 type: array
               observedGeneration:
                 description: >-
-                  The `metadata.generation` that this status refers to. -1 until the operator has
-                  looked.
+                  The `metadata.generation` that this status refers to. It is -1 until the
+                  operator first reconciles the resource.
                 format: int64
                 type: integer
               output:
                 description: The ConfigMap or Secret that the manifest's `outputs` were last written to.
                 properties:
                   kind:
-                    description: Whether it is a ConfigMap or a Secret.
+                    description: Whether the output is a ConfigMap or a Secret.
                     enum:
                     - ConfigMap
                     - Secret
                     type: string
                   name:
-                    description: Its name.
+                    description: The name of the ConfigMap or Secret.
                     type: string
                 required:
                 - kind
                 - name
                 type: object
               revision:
-                description: "The revision that the conditions refer to: a digest of the manifest, its sources and the values that it takes from the target."
+                description: >-
+                  The revision that the conditions refer to. It is a digest of the manifest, its
+                  sources and the values that it reads from the target.
                 type: string
               rollout:
                 description: The revision of the manifest's `rollout` that this target is on.
@@ -249,12 +268,12 @@ spec:
                     type: integer
                   since:
                     description: >-
-                      When the target took it, or last got other values for it. `rollout.timeout`
-                      counts from here.
+                      The time when the target got this revision, or last got different values for
+                      it. `rollout.timeout` is measured from this time.
                     format: date-time
                     type: string
                   wasReady:
-                    description: Whether the target has been Ready since then.
+                    description: Whether the target has been Ready at any point after the time in `since`.
                     type: boolean
                 required:
                 - id

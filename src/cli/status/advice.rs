@@ -94,6 +94,7 @@ pub fn on(reason: Reason) -> Option<&'static str> {
         | Reason::Ready
         | Reason::ClusterReplaced
         | Reason::CredentialsExpiring
+        | Reason::Repaired
         | Reason::Pruned
         | Reason::Kept
         | Reason::Abandoned

@@ -1,6 +1,6 @@
 //! Turns what happened to objects into events and metrics.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, time::Duration};
 
 use super::Reconciler;
 use crate::{
@@ -10,11 +10,40 @@ use crate::{
     },
     engine::{Change, ChangeKind},
     plan::teardown::LeaveReason,
+    task::RateLimit,
     telemetry::Operation,
 };
 
 /// For one reconcile, so that a large manifest cannot fill the queue of events.
 const MAX_WARNING_EVENTS: usize = 20;
+
+/// Keeps a fight with another controller from flooding the management cluster with events.
+pub struct RepairEvents {
+    limit: RateLimit,
+    unreported: usize,
+}
+
+impl Default for RepairEvents {
+    fn default() -> Self {
+        Self { limit: RateLimit::new(Duration::from_mins(1), 5), unreported: 0 }
+    }
+}
+
+impl RepairEvents {
+    /// The message of the event about these repairs, unless there have been too many events.
+    fn message(&mut self, repairs: Vec<String>) -> Option<String> {
+        if !self.limit.is_ready() {
+            self.unreported += repairs.len();
+            return None;
+        }
+        self.limit.count();
+        let message = format!("repaired {}", some_of(repairs));
+        Some(match std::mem::take(&mut self.unreported) {
+            0 => message,
+            count => format!("{message}; {} had no event", counted(count, "earlier repair")),
+        })
+    }
+}
 
 impl Reconciler {
     pub(super) fn publish_changes(&mut self, manifest: &ManagedManifest) {
@@ -24,12 +53,14 @@ impl Reconciler {
             self.context.events.publish(manifest, reason, &format!("target {target}: {message}"));
         };
         let mut pruned = Vec::new();
+        let mut repairs = Vec::new();
         let mut released = BTreeMap::<_, Vec<_>>::new();
         let mut warned = BTreeMap::<_, Vec<_>>::new();
         for Change { id, kind, .. } in std::mem::take(&mut self.changes) {
             match kind {
                 ChangeKind::Applied(_) => metrics.count_objects(Operation::Applied, 1),
                 ChangeKind::Repaired(_) => metrics.count_objects(Operation::Repaired, 1),
+                ChangeKind::Drifted(drift) => repairs.push(format!("{id} ({drift})")),
                 ChangeKind::Overwrote(fields) => {
                     publish(
                         Reason::Overwritten,
@@ -49,6 +80,11 @@ impl Reconciler {
         }
         for (warning, ids) in warned.into_iter().take(MAX_WARNING_EVENTS) {
             publish(Reason::ServerWarning, format!("the API server warns about {}: {warning}", some_of(ids)));
+        }
+        if !repairs.is_empty()
+            && let Some(message) = self.repair_events.message(repairs)
+        {
+            publish(Reason::Repaired, message);
         }
         if !pruned.is_empty() {
             metrics.count_objects(Operation::Deleted, pruned.len());
@@ -92,5 +128,20 @@ impl Reconciler {
         // An event has room for a few names only.
         let objects: Vec<_> = left.iter().map(ToString::to_string).collect();
         tracing::info!(target, ?objects, "left on the target");
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test(start_paused = true)]
+    async fn repairs_beyond_the_limit_are_counted_in_the_next_event() {
+        let mut events = RepairEvents::default();
+        let mut repair = || events.message(vec!["a".to_owned()]);
+        assert_eq!((0..8).filter_map(|_| repair()).collect::<Vec<_>>(), ["repaired a"; 5]);
+        tokio::time::sleep(Duration::from_mins(1)).await;
+        assert_eq!(repair().unwrap(), "repaired a; 3 earlier repairs had no event");
+        assert_eq!(repair(), None);
     }
 }

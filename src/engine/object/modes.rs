@@ -107,7 +107,7 @@ impl ObjectJob {
     /// Why an object that should be absent is not deleted now.
     fn deletion_delay(&mut self, found: &Observed) -> Option<Blocker> {
         if found.deleting {
-            return Some(Blocker::new(Reason::Progressing, "waits for its deletion to finish"));
+            return Some(Blocker::new(Reason::Progressing, "waiting for the object's deletion to finish"));
         }
         let state = self.state.mode.as_mut().filter(|_| !self.context.session.is_dry_run())?;
         // As before a prune, other manifests get the time to say that they want it.
