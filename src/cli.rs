@@ -1,10 +1,13 @@
 //! The command line. It works as `kubectl whenready` too.
 
+mod control;
 mod crds;
 mod diff;
 mod downloads;
 mod files;
+mod lease;
 mod management;
+mod names;
 mod output;
 mod release;
 mod renderer;
@@ -19,7 +22,7 @@ use std::{process::ExitCode, time::Duration};
 
 use clap::{CommandFactory, Parser, Subcommand};
 
-use self::output::print;
+use self::{control::Action, output::print};
 use crate::{
     api::{Blocker, condition::printable},
     object::ObjectId,
@@ -44,6 +47,12 @@ enum Command {
     Status(status::Args),
     Wait(wait::Args),
     Rollout(rollout::Args),
+    /// Stop applying, repairing and pruning, for manifests or for whole targets
+    Suspend(control::Args),
+    /// Undo `suspend`
+    Resume(control::Args),
+    /// Apply everything again now, under any drift policy
+    Reconcile(control::Args),
     Diff(diff::Args),
     Validate(validate::Args),
     Wrap(wrap::Args),
@@ -119,6 +128,9 @@ async fn execute(Cli { command, cluster }: Cli) -> Result<ExitCode, Error> {
         Command::Diff(args) => return diff::run(args, &cluster).await,
         Command::Validate(args) => return validate::run(&args).await,
         Command::Status(args) => status::run(args, &cluster).await?,
+        Command::Suspend(args) => control::run(Action::Suspend, &args, &cluster).await?,
+        Command::Resume(args) => control::run(Action::Resume, &args, &cluster).await?,
+        Command::Reconcile(args) => control::run(Action::Reconcile, &args, &cluster).await?,
         Command::Wrap(args) => wrap::run(&args, cluster.namespace.as_deref())?,
         Command::Run(args) => run::run(args, &cluster).await?,
         Command::Renderer(args) => renderer::run(args).await?,

@@ -29,8 +29,7 @@ use tokio_util::task::AbortOnDropHandle;
 pub use self::{
     generator::sources::{CLUSTER_API_GROUP, discover_clusters, no_cluster_api},
     runtime::{
-        digest_key::stored_digest_key, leader::Election, metadata::Query, sources::read_source,
-        writes::set_finalizer,
+        digest_key::stored_digest_key, leader, metadata::Query, sources::read_source, writes::set_finalizer,
     },
     storage::stored_render,
     target::stored_token,

@@ -23,6 +23,8 @@ wait:
   timeout: 5m
   # Wait only until this stage has passed. Every manifest must then have it in its rollout.
   stage: ""
+  # The operator's namespace. If it is set, the Job may read the Leases there, and does not pass while no operator runs.
+  operatorNamespace: ""
   # The operator's image, with its tag.
   image: ""
   imagePullSecrets: []

@@ -69,17 +69,17 @@ pub async fn run(args: Args, cluster: &management::Connector) -> Result<ExitCode
     let mut printer = Printer::default();
     for (subject, outcome) in generated.into_iter().chain(sections) {
         match outcome {
-            Section::Suspended => Printer::note(&subject, "suspended, so nothing changes")?,
-            Section::Warning(message) => Printer::note(&subject, &format!("warning: {message}"))?,
-            Section::Change(headline) => printer.other_change(&subject, &headline)?,
-            Section::Hooks(hooks) => printer.hooks(&subject, &hooks)?,
-            Section::Blocked(blocker) => printer.blocker(&subject, &blocker)?,
+            Section::Suspended => printer.note(&subject, "suspended, so nothing changes"),
+            Section::Warning(message) => printer.note(&subject, &format!("warning: {message}")),
+            Section::Change(headline) => printer.other_change(&subject, headline),
+            Section::Hooks(hooks) => printer.hooks(&subject, &hooks),
+            Section::Blocked(blocker) => printer.blocker(&subject, &blocker),
             Section::DryRun(index) => match std::mem::replace(&mut changes[index], Ok(Vec::new())) {
-                Ok(changes) => printer.changes(&subject, &dry_runs[index].manager, changes)?,
-                Err(blocker) => printer.blocker(&subject, &blocker)?,
+                Ok(changes) => printer.changes(&subject, &dry_runs[index].manager, changes),
+                Err(blocker) => printer.blocker(&subject, &blocker),
             },
         }
     }
-    safeguards.iter().try_for_each(|(subject, note)| Printer::note(subject, note))?;
+    safeguards.iter().for_each(|(subject, note)| printer.note(subject, note));
     printer.finish()
 }

@@ -42,6 +42,10 @@ pub struct Found {
 }
 
 impl FileArgs {
+    pub fn new(files: Vec<PathBuf>, recursive: bool) -> Self {
+        Self { files, recursive }
+    }
+
     /// Returns the objects of all files, or an error if there are none.
     pub fn objects(&self) -> Result<Vec<Found>, Error> {
         let all = self.each_file()?.into_iter().collect::<Result<Vec<_>, _>>()?;

@@ -1,6 +1,10 @@
 //! What the commands print.
 
-use std::io::{IsTerminal, Write};
+use std::{
+    collections::HashMap,
+    hash::Hash,
+    io::{IsTerminal, Write},
+};
 
 use serde_json::Value;
 
@@ -9,7 +13,8 @@ use crate::render::{MAX_BYTES, text};
 
 /// Prints to standard output. A closed pipe is not an error, because readers such as `head` stop early.
 pub fn print(text: &str) -> Result<(), Error> {
-    match std::io::stdout().write_all(text.as_bytes()) {
+    let mut stdout = std::io::stdout();
+    match stdout.write_all(text.as_bytes()).and_then(|()| stdout.flush()) {
         Err(error) if error.kind() != std::io::ErrorKind::BrokenPipe => {
             Err(Error::Io("print".to_owned(), error))
         }
@@ -33,6 +38,17 @@ impl Colour {
             && std::env::var_os("NO_COLOR").is_none_or(|value| value.is_empty());
         if is_wanted { format!("\x1b[{}m{text}\x1b[0m", self as u8) } else { text.to_owned() }
     }
+}
+
+/// Collects the values under each key. The keys stay in the order in which they first came.
+pub fn grouped<K: Eq + Hash, V>(pairs: impl IntoIterator<Item = (K, V)>) -> Vec<(K, Vec<V>)> {
+    let mut groups = HashMap::<K, (usize, Vec<V>)>::new();
+    for (position, (key, value)) in pairs.into_iter().enumerate() {
+        groups.entry(key).or_insert_with(|| (position, Vec::new())).1.push(value);
+    }
+    let mut groups: Vec<_> = groups.into_iter().collect();
+    groups.sort_by_key(|(_, (position, _))| *position);
+    groups.into_iter().map(|(key, (_, values))| (key, values)).collect()
 }
 
 /// One document that kubectl reads back as exactly this value, without terminal control characters.

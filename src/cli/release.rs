@@ -10,11 +10,11 @@ use kube::{
 
 use super::{Error, management, print, status::snapshot};
 use crate::{
-    api::{ClusterTarget, Delivery, Key, ManagedManifest, condition::counted},
+    api::{ClusterTarget, Delivery, FINALIZER, Key, Lifecycle, ManagedManifest, condition::counted},
     controller::set_finalizer,
 };
 
-/// Strip whenready's finalizers, so that its resources can be deleted while no operator runs
+/// Remove whenready's finalizers, so that its resources can be deleted while no operator runs
 ///
 /// Nothing on any target is touched.
 #[derive(clap::Args)]
@@ -22,18 +22,22 @@ pub struct Args {
     /// In all namespaces, which is the default without --namespace
     #[arg(short = 'A', long)]
     all_namespaces: bool,
+    /// Only list the resources that would be released
+    #[arg(long)]
+    dry_run: bool,
 }
 
 pub async fn run(args: &Args, cluster: &management::Connector) -> Result<(), Error> {
     let client = cluster.connect().await?;
     let namespace = cluster.namespace.as_deref().filter(|_| !args.all_namespaces);
-    let released = release::<Delivery>(&client, namespace).await?
-        + release::<ManagedManifest>(&client, namespace).await?
-        + release::<ClusterTarget>(&client, namespace).await?;
-    print(&format!("{} released\n", counted(released, "resource")))
+    let released = release::<Delivery>(&client, namespace, args.dry_run).await?
+        + release::<ManagedManifest>(&client, namespace, args.dry_run).await?
+        + release::<ClusterTarget>(&client, namespace, args.dry_run).await?;
+    let outcome = if args.dry_run { "would be released" } else { "released" };
+    print(&format!("{} {outcome}\n", counted(released, "resource")))
 }
 
-async fn release<K>(client: &Client, namespace: Option<&str>) -> Result<usize, Error>
+async fn release<K>(client: &Client, namespace: Option<&str>, is_dry_run: bool) -> Result<usize, Error>
 where
     K: Resource<DynamicType = (), Scope = NamespaceResourceScope> + Clone + Debug,
 {
@@ -48,9 +52,16 @@ where
         let mut is_complete = true;
         for resource in resources {
             let key = Key::of(&resource);
-            match set_finalizer(&api(Some(&key.namespace)), &resource, false).await {
-                Ok(None) => {}
-                Ok(Some(_)) => {
+            let has_changed = if is_dry_run {
+                Ok(resource.has_finalizer(FINALIZER))
+            } else {
+                set_finalizer(&api(Some(&key.namespace)), &resource, false)
+                    .await
+                    .map(|patched| patched.is_some())
+            };
+            match has_changed {
+                Ok(false) => {}
+                Ok(true) => {
                     released += 1;
                     print(&format!("{} {key}\n", K::kind(&())))?;
                 }

@@ -137,5 +137,5 @@ fn rollout_of(manifest: &ManagedManifest) -> Result<&RolloutStatus, Error> {
     }
     manifest
         .rollout()
-        .ok_or_else(|| Error::Input("the operator has not looked at this rollout yet".to_owned()))
+        .ok_or_else(|| Error::Input("the operator has not reconciled this rollout yet".to_owned()))
 }

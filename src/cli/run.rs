@@ -12,7 +12,10 @@ use super::{Error, dns_label, duration, management, renderer::HelmArgs};
 use crate::{
     api::{amount::Amount, removal::RemovalLimit},
     cluster::Fence,
-    controller::{self, Election, OperatorSettings},
+    controller::{
+        self, OperatorSettings,
+        leader::{Election, delete_abandoned_lease},
+    },
     credentials::{Caller, Policy},
     fetch::SourceHosts,
     helm::Renderer,
@@ -71,6 +74,9 @@ pub struct Args {
     /// Instead of --helm: the socket of a `whenready renderer`
     #[arg(long, env = "WHENREADY_RENDERER_SOCKET", value_name = "PATH")]
     renderer_socket: Option<PathBuf>,
+    /// Also export metrics that name each target. Their number grows with the fleet
+    #[arg(long, env = "WHENREADY_TARGET_METRICS")]
+    target_metrics: bool,
     /// The form of log lines
     #[arg(long, env = "WHENREADY_LOG_FORMAT", value_name = "FORMAT", default_value = "text")]
     log_format: logs::Format,
@@ -110,15 +116,15 @@ pub async fn run(args: Args, cluster: &management::Connector) -> Result<(), Erro
             targets: args.removal_limit_targets,
         },
     };
-    let metrics = Arc::new(Metrics::default());
+    let metrics = Arc::new(Metrics::new(args.target_metrics));
     let ready = Waker::default();
     let (events, sending) = Events::new(unfenced.clone());
     let sending = tokio::spawn(sending);
+    let lease = args.lease_name.unwrap_or_else(|| format!("whenready-{}", Digest::of(&settings.namespaces)));
     let election = if args.leader_elect {
-        let name =
-            args.lease_name.unwrap_or_else(|| format!("whenready-{}", Digest::of(&settings.namespaces)));
-        Some(Election::new(unfenced, name, fence.clone()))
+        Some(Election::new(unfenced, lease, &settings.namespaces, fence.clone()))
     } else {
+        tokio::spawn(delete_abandoned_lease(unfenced, lease));
         None
     };
     let work = async || {

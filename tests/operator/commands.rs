@@ -22,13 +22,14 @@ fn status_follows_the_chain_down_to_the_root_cause_and_says_what_to_do() {
         chain,
         "\n    └ Widget ",
         "      → Install its CRD",
-        "\n  └ ClusterTarget later: SecretNotFound",
+        "WaitingForTarget      waits for target later\n",
         "\nfine      True",
     ] {
         assert!(shown.contains(expected) && !shown.contains('\x1b'), "{expected} in\n{shown}");
     }
     assert!(whenready(&case, "status -A", "").success().contains(&format!("{}/app", case.name)));
     let json: Value = serde_json::from_str(&whenready(&case, "status -o json", "").success()).unwrap();
+    assert_eq!(json["manifests"][2]["causes"][0]["reason"], "SecretNotFound");
     let root = &json["manifests"][0]["causes"][0]["causes"][0];
     assert_eq!(
         (&root["kind"], &root["reason"], &json["targets"][1]["ready"]),

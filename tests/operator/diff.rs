@@ -41,8 +41,8 @@ fn it_shows_what_would_be_created_changed_and_pruned_and_does_none_of_it() {
             "\n+  key: two\n",
             "create ConfigMap NS/new",
             "prune ConfigMap NS/dropped",
-            "keep ConfigMap NS/theirs and let go of it, because it existed before",
-            "keep ConfigMap NS/moved and let go of it, because the manifest heir takes it over",
+            "keep ConfigMap NS/theirs but stop managing it, because it existed before",
+            "keep ConfigMap NS/moved but stop managing it, because the manifest heir takes it over",
             "1 to create, 3 to change, 1 to prune",
         ],
     );

@@ -21,7 +21,7 @@ fn an_object_is_pruned_when_the_manifest_that_shared_it_is_gone() {
         &case,
         &without,
         1,
-        &["keep ConfigMap NS/shared and let go of it, because another manifest also manages it"],
+        &["keep ConfigMap NS/shared but stop managing it, because another manifest also manages it"],
     );
     case.home.patch("ManagedManifest/a", "spec: {suspend: true}");
     case.expect("a", "Suspended", "");

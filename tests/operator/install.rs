@@ -105,6 +105,8 @@ fn release_frees_resources_while_no_operator_runs() {
     case.operator.kill();
     case.home.delete("ManagedManifest/m");
     case.home.delete("ClusterTarget/prod");
+    let preview = whenready(&case, "release --dry-run", "").success();
+    assert!(preview.ends_with("3 resources would be released\n"), "{preview}");
     let output = run(HOME.server.tool(BINARY).args(["release", "-n", &case.name]), "").success();
     assert!(output.ends_with("3 resources released\n"), "{output}");
     assert!(case.home.list("ManagedManifest").is_empty() && case.home.list("ClusterTarget").is_empty());

@@ -42,6 +42,28 @@ metadata:
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: {{ $name }}}
 subjects:
   - {kind: ServiceAccount, name: {{ $name }}, namespace: {{ .Release.Namespace | quote }}}
+{{- with .Values.wait.operatorNamespace }}
+{{- $role := printf "%s:%s" $name $.Release.Namespace }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: {{ $role | quote }}
+  namespace: {{ . | quote }}
+rules:
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    verbs: [list]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: {{ $role | quote }}
+  namespace: {{ . | quote }}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: {{ $role | quote }}}
+subjects:
+  - {kind: ServiceAccount, name: {{ $name }}, namespace: {{ $.Release.Namespace | quote }}}
+{{- end }}
 ---
 apiVersion: batch/v1
 kind: Job
@@ -71,7 +93,8 @@ spec:
         - name: wait
           image: {{ required "wait.image must name the operator's image" .Values.wait.image | quote }}
           {{- $stage := empty .Values.wait.stage | ternary list (list "--stage" .Values.wait.stage) }}
-          args: {{ concat (list "wait" "--timeout" .Values.wait.timeout) $stage (keys .Values.manifests | sortAlpha) | toJson }}
+          {{- $lease := empty .Values.wait.operatorNamespace | ternary list (list "--operator-namespace" .Values.wait.operatorNamespace) }}
+          args: {{ concat (list "wait" "--timeout" .Values.wait.timeout) $stage $lease (keys .Values.manifests | sortAlpha) | toJson }}
           terminationMessagePolicy: FallbackToLogsOnError
           resources:
             requests: {cpu: 10m, memory: 32Mi}

@@ -50,7 +50,8 @@
 - apiGroups: [""]
   resources: [namespaces]
   {{- with .Values.namespaces }}
-  resourceNames: {{ toJson . }}
+  # kube-system tells whether a target is this cluster.
+  resourceNames: {{ append . "kube-system" | uniq | toJson }}
   {{- end }}
   verbs: [get]
 {{- end -}}
@@ -65,6 +66,12 @@
 - apiGroups: [coordination.k8s.io]
   resources: [leases]
   verbs: [get, create, update]
+{{- else }}
+# To delete the Lease that is left when leaderElect is turned off.
+- apiGroups: [coordination.k8s.io]
+  resources: [leases]
+  resourceNames: [{{ include "whenready.name" . | replace "." "-" | quote }}]
+  verbs: [get, delete]
 {{- end }}
 {{- end -}}
 

@@ -10,6 +10,7 @@ use kube::ResourceExt;
 use super::{
     chart::{self, ProposedChart},
     inputs::ProposedState,
+    print::Subject,
     sign_in,
     simulate::{DryRunDelivery, PeerTable, SimulatedPeer},
 };
@@ -31,7 +32,7 @@ use crate::{
 
 pub struct Proposal {
     /// What to print, each under a subject such as `manifest base, target prod`.
-    pub sections: Vec<(String, Section)>,
+    pub sections: Vec<(Subject, Section)>,
     pub dry_runs: Vec<DryRunDelivery>,
     pub peers: PeerTable,
 }
@@ -55,7 +56,7 @@ struct Builder<'a> {
     stored: BTreeMap<ManifestAndTarget, &'a Delivery>,
     revisions: HashMap<Key, Result<Arc<Revision>, Blocker>>,
     sessions: HashMap<Key, Result<Session, Blocker>>,
-    sections: Vec<(String, Section)>,
+    sections: Vec<(Subject, Section)>,
     dry_runs: Vec<DryRunDelivery>,
 }
 
@@ -109,7 +110,7 @@ impl Builder<'_> {
         selected: &BTreeSet<String>,
     ) -> Result<(), Error> {
         let key = Key::of(manifest);
-        let subject = format!("manifest {}", key.name);
+        let subject = Subject::new("manifest", &key.name);
         let revision = self.inputs.revision(manifest).await?;
         self.revisions.insert(key.clone(), revision.clone());
         if manifest.spec.suspended() {
@@ -145,9 +146,7 @@ impl Builder<'_> {
                     self.connect(target).await?;
                     match self.dry_run(manifest, &revision, target, is_selected).await {
                         Ok((dry_run, notes)) => {
-                            self.sections.extend(
-                                notes.into_iter().map(|note| (format!("{subject}, target {name}"), note)),
-                            );
+                            self.sections.extend(notes.into_iter().map(|note| (subject.on(name), note)));
                             self.dry_runs.push(dry_run);
                             Section::DryRun(self.dry_runs.len() - 1)
                         }
@@ -159,7 +158,7 @@ impl Builder<'_> {
                 }
                 None => continue,
             };
-            self.sections.push((format!("{subject}, target {name}"), outcome));
+            self.sections.push((subject.on(name), outcome));
         }
         Ok(())
     }

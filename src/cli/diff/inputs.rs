@@ -10,7 +10,7 @@ use k8s_openapi::NamespaceResourceScope;
 use kube::{Client, Resource, ResourceExt};
 use serde::de::DeserializeOwned;
 
-use super::{Args, deliveries::Section, generators};
+use super::{Args, deliveries::Section, generators, print::Subject};
 use crate::{
     api::{
         Blocker, ClusterTarget, Delivery, Key, ManagedManifest, RECONCILE_ANNOTATION, TargetGenerator,
@@ -114,7 +114,7 @@ impl<'a> ProposedState<'a> {
     }
 
     /// Runs the generators of the files, and those in the cluster whose targets the manifests may select.
-    pub async fn run_generators(&mut self) -> Result<Vec<(String, Section)>, Error> {
+    pub async fn run_generators(&mut self) -> Result<Vec<(Subject, Section)>, Error> {
         let client = &self.management.client;
         let namespaces: BTreeSet<_> = self
             .generators
@@ -138,7 +138,7 @@ impl<'a> ProposedState<'a> {
             let mut found = inputs.generate(&generator, &mut self.targets).await;
             // The troubles of a generator that the files do not change are not differences.
             found.retain(|section| proposed.contains_key(&key) || !matches!(section, Section::Blocked(_)));
-            sections.extend(found.into_iter().map(|section| (format!("generator {}", key.name), section)));
+            sections.extend(found.into_iter().map(|section| (Subject::new("generator", &key.name), section)));
         }
         Ok(sections)
     }

@@ -1,4 +1,4 @@
-//! Prints the [`ChangeSet`] of a dry run, and counts what it has printed.
+//! Prints the [`ChangeSet`]s of the dry runs, with a change that is equal on several targets once, and a summary.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -15,20 +15,51 @@ use crate::{
     },
     cli::{
         Error,
-        output::{Colour, print},
+        names::targets,
+        output::{Colour, grouped, print},
     },
     engine::{Change, ChangeKind, ChangeSet, OverwrittenField, Preview},
     object::{Live, Manager, ObjectId, live::Owner},
 };
 
+/// What a line of the output is about.
+#[derive(Clone)]
+pub struct Subject {
+    /// Such as `manifest base`.
+    resource: String,
+    target: Option<String>,
+}
+
+impl Subject {
+    pub fn new(kind: &str, name: &str) -> Self {
+        Self { resource: format!("{kind} {name}"), target: None }
+    }
+
+    pub fn on(&self, target: &str) -> Self {
+        Self { resource: self.resource.clone(), target: Some(printable(target)) }
+    }
+}
+
+#[derive(PartialEq, Eq, Hash)]
+struct Entry {
+    resource: String,
+    is_about_target: bool,
+    headline: String,
+    body: String,
+}
+
 #[derive(Default)]
 pub struct Printer {
+    /// Each with the target that it is about.
+    entries: Vec<(Entry, Option<String>)>,
     created: usize,
     changed: usize,
     pruned: usize,
     hooks: usize,
     pending: usize,
     errors: usize,
+    /// The targets that those counts are about.
+    affected: BTreeSet<String>,
 }
 
 /// What all changes to one object come to.
@@ -54,6 +85,7 @@ impl NetChange {
                     (first, next) => *first = next.or(first.take()),
                 }
             }
+            ChangeKind::Drifted(_) => {}
             ChangeKind::DeletedToRecreate => self.is_recreated = true,
             ChangeKind::Overwrote(fields) => self.overwritten.extend(fields),
             ChangeKind::Warned(warning) => drop(self.warnings.insert(warning)),
@@ -63,55 +95,59 @@ impl NetChange {
 }
 
 impl Printer {
-    pub fn note(subject: &str, headline: &str) -> Result<(), Error> {
-        print(&format!("{}\n", Colour::Bold.paint(&printable(&format!("{subject}: {headline}")))))
+    pub fn note(&mut self, subject: &Subject, headline: &str) {
+        self.add(subject, headline.to_owned(), String::new());
     }
 
-    pub fn blocker(&mut self, subject: &str, blocker: &Blocker) -> Result<(), Error> {
+    fn add(&mut self, subject: &Subject, headline: String, body: String) {
+        let Subject { resource, target } = subject.clone();
+        self.entries.push((Entry { resource, is_about_target: target.is_some(), headline, body }, target));
+    }
+
+    fn difference(&mut self, subject: &Subject, headline: String, body: String) {
+        self.affected.extend(subject.target.clone());
+        self.add(subject, headline, body);
+    }
+
+    pub fn blocker(&mut self, subject: &Subject, blocker: &Blocker) {
         let (count, word) = if blocker.reason.is_fault() {
             (&mut self.errors, "error")
         } else {
             (&mut self.pending, "pending")
         };
         *count += 1;
-        Self::note(subject, &format!("{word}: {}", blocker.message))
+        self.difference(subject, format!("{word}: {}", blocker.message), String::new());
     }
 
-    pub fn other_change(&mut self, subject: &str, headline: &str) -> Result<(), Error> {
+    pub fn other_change(&mut self, subject: &Subject, headline: String) {
         self.changed += 1;
-        Self::note(subject, headline)
+        self.difference(subject, headline, String::new());
     }
 
-    pub fn hooks(&mut self, subject: &str, hooks: &[String]) -> Result<(), Error> {
+    pub fn hooks(&mut self, subject: &Subject, hooks: &[String]) {
         self.hooks += hooks.len();
-        hooks.iter().try_for_each(|hook| Self::note(subject, &format!("run the {hook}")))
+        hooks.iter().for_each(|hook| self.difference(subject, format!("run the {hook}"), String::new()));
     }
 
-    pub fn changes(&mut self, subject: &str, manager: &Manager, changes: ChangeSet) -> Result<(), Error> {
+    pub fn changes(&mut self, subject: &Subject, manager: &Manager, changes: ChangeSet) {
         let mut objects = BTreeMap::<ObjectId, NetChange>::new();
         for Change { id, kind, sensitive } in changes {
             objects.entry(id).or_default().add(kind, sensitive);
         }
-        objects.into_iter().try_for_each(|(id, change)| self.change(subject, manager, &id, change))
+        objects.into_iter().for_each(|(id, change)| self.change(subject, manager, &id, change));
     }
 
-    fn change(
-        &mut self,
-        subject: &str,
-        manager: &Manager,
-        id: &ObjectId,
-        change: NetChange,
-    ) -> Result<(), Error> {
+    fn change(&mut self, subject: &Subject, manager: &Manager, id: &ObjectId, change: NetChange) {
         if !change.overwritten.is_empty() {
-            Self::note(
+            self.note(
                 subject,
                 &format!("warning: {id} existed before; this overwrites {}", some_of(&change.overwritten)),
-            )?;
+            );
         }
         for warning in &change.warnings {
-            Self::note(subject, &format!("warning: {id}: {warning}"))?;
+            self.note(subject, &format!("warning: {id}: {warning}"));
         }
-        let released = |why: String| format!("keep {id} and let go of it, because {why}");
+        let released = |why: String| format!("keep {id} but stop managing it, because {why}");
         let (count, headline, body) = match (change.last, change.preview) {
             (Some(ChangeKind::Blocked(blocker)), _) => return self.blocker(subject, &blocker.within(id)),
             (Some(ChangeKind::Released(reason)), _) => {
@@ -140,29 +176,41 @@ impl Printer {
                     change.sensitive || is_shared || before.as_ref().is_some_and(Live::is_marked_sensitive);
                 let old = before.as_ref().map_or(&Value::Null, Live::json);
                 let Some(diff) = text::diff(old, after.json(), is_masked) else {
-                    return Ok(());
+                    return;
                 };
                 match before {
                     Some(_) => (&mut self.changed, format!("change {id}"), diff),
                     None => (&mut self.created, format!("create {id}"), diff),
                 }
             }
-            (_, None) => return Ok(()),
+            (_, None) => return,
         };
         *count += 1;
-        Self::note(subject, &headline)?;
-        print(&body)
+        self.difference(subject, headline, body);
     }
 
     pub fn finish(self) -> Result<ExitCode, Error> {
-        let Self { created, changed, pruned, hooks, pending, errors } = self;
+        let Self { entries, created, changed, pruned, hooks, pending, errors, affected } = self;
+        for (Entry { resource, headline, body, .. }, names) in grouped(entries) {
+            let names: Vec<_> = names.into_iter().flatten().collect();
+            let place = if names.is_empty() { String::new() } else { format!(", {}", targets(&names)) };
+            print(&format!(
+                "{}\n{body}",
+                Colour::Bold.paint(&format!("{}{place}: {}", printable(&resource), printable(&headline)))
+            ))?;
+        }
         if created + changed + pruned + hooks + pending + errors == 0 {
             return Ok(ExitCode::SUCCESS);
         }
         let hooks = if hooks == 0 { String::new() } else { format!("{} to run, ", counted(hooks, "hook")) };
         let errors_text = counted(errors, "error");
+        let place = if affected.is_empty() {
+            String::new()
+        } else {
+            format!(", on {}", counted(affected.len(), "target"))
+        };
         print(&format!(
-            "\n{created} to create, {changed} to change, {pruned} to prune, {hooks}{pending} pending, {errors_text}\n"
+            "\n{created} to create, {changed} to change, {pruned} to prune, {hooks}{pending} pending, {errors_text}{place}\n"
         ))?;
         Ok(ExitCode::from(if errors == 0 { 1 } else { 2 }))
     }

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use kube::ResourceExt;
 
-use super::{inputs::ProposedState, simulate::DryRunDelivery};
+use super::{inputs::ProposedState, print::Subject, simulate::DryRunDelivery};
 use crate::{
     api::{self, Blocker, Delivery, Key, ManagedManifest, condition::some_of, removal::RemovalLimit},
     engine::{ChangeKind, ChangeSet},
@@ -21,7 +21,7 @@ pub fn notes(
     inputs: &ProposedState<'_>,
     dry_runs: &[DryRunDelivery],
     changes: &[Result<ChangeSet, Blocker>],
-) -> Vec<(String, String)> {
+) -> Vec<(Subject, String)> {
     let mut notes = Vec::new();
     for key in &inputs.proposed {
         let manifest = &inputs.manifests[key];
@@ -31,14 +31,14 @@ pub fn notes(
         let default = manifest.status.as_ref().and_then(|status| status.default_removal_limit);
         let limit = RemovalLimit::effective(manifest.spec.removal_limit, default.unwrap_or_default());
 
-        let subject = format!("manifest {}", key.name);
+        let subject = Subject::new("manifest", &key.name);
         let held = |message| format!("the removal would be held until it is approved: it {message}");
         notes.extend(first_stage(inputs, manifest, &runs).map(|note| (subject.clone(), note)));
         notes.extend(
             held_targets(inputs, manifest, &deliveries, limit).map(|why| (subject.clone(), held(why))),
         );
         for run in &runs {
-            let subject = format!("{subject}, target {}", run.0.target);
+            let subject = subject.on(&run.0.target);
             notes.extend(held_objects(*run, &deliveries, limit).map(|why| (subject, held(why))));
         }
     }

@@ -9,18 +9,14 @@ use crate::{
         condition::printable,
         rollout::{RolloutStatus, StageState, StageStatus},
     },
-    cli::{
-        Error,
-        output::Colour,
-        status::{overview, snapshot::Snapshot},
-    },
+    cli::{Error, output::Colour, status::overview},
 };
 
 const BAR_WIDTH: u32 = 20;
 
 pub fn status(manifest: &ManagedManifest) -> Result<String, Error> {
     let rollout = rollout_of(manifest)?;
-    let node = overview::manifest(&Snapshot::default(), manifest);
+    let node = overview::manifest(manifest);
     let headline = format!("{}: {}: {}\n", manifest.name_any(), node.painted(&node.reason), node.message);
     let rows = rollout.stages.iter().map(|stage| {
         let counts = format!("{}/{}", stage.ready, stage.total);
@@ -32,7 +28,7 @@ pub fn status(manifest: &ManagedManifest) -> Result<String, Error> {
             StageState::Halted => format!("  {}\n", Colour::Red.paint(&line)),
             _ => format!("  {line}\n"),
         });
-    let advice = node.advice().map(|advice| format!("{advice}\n")).filter(|_| !node.ready);
+    let advice = node.advice.map(|advice| format!("{advice}\n")).filter(|_| !node.ready);
     Ok([headline].into_iter().chain(lines).chain(advice).collect())
 }
 

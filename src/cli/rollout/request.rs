@@ -43,7 +43,7 @@ pub async fn send(
     while !is_current(&manifest) {
         if Instant::now() >= deadline {
             return Err(Error::Input(
-                "the operator has not looked at the last edit; check that it runs".to_owned(),
+                "the operator has not reconciled the last edit; check that it runs".to_owned(),
             ));
         }
         tokio::time::sleep(POLL_INTERVAL).await;
@@ -71,7 +71,7 @@ pub fn approval(
     removal_approval(manifest, deliveries).or_else(|| stage_approval(manifest.rollout()?)).ok_or_else(|| {
         let ready = manifest.status.as_ref().and_then(|status| Condition::find(&status.conditions, READY));
         let state = ready.map(|ready| format!("; the manifest is {}: {}", ready.reason, ready.message));
-        Error::Input(format!("nothing waits for approval{}", state.unwrap_or_default()))
+        Error::Input(format!("nothing is waiting for approval{}", state.unwrap_or_default()))
     })
 }
 

@@ -1,61 +1,257 @@
-//! From resources to a tree of causes, and from that to text.
+//! From resources to a tree of causes.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 
 use kube::ResourceExt;
 use serde::Serialize;
 
-use super::{advice, snapshot::Snapshot};
+use super::{advice, objects, scope::Scope, snapshot::Snapshot};
 use crate::{
     api::{
-        ClusterTarget, Key, Lifecycle, ManagedManifest, Reason, TargetGenerator,
+        Blocker, ClusterTarget, Delivery, Key, Lifecycle, ManagedManifest, Readiness, Reason,
+        TargetGenerator,
         condition::{Condition, READY, printable},
         delivery::NotReadyObject,
-        manifest::TargetState,
     },
     cli::output::Colour,
+    plan::report::summarise,
 };
 
-/// At most this many targets are listed for a manifest, and this many objects for a target.
-const MAX_CAUSES: usize = 3;
+/// At most this many objects are listed as causes for one target.
+const MAX_OBJECTS: usize = 3;
+const DELIVERY: &str = "Delivery";
+pub const CLUSTER_TARGET: &str = "ClusterTarget";
 
 #[derive(Serialize)]
 pub struct Overview {
+    /// Why no status can be trusted.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub warning: Option<String>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
-    generators: Vec<Node>,
-    targets: Vec<Node>,
-    manifests: Vec<Node>,
+    pub generators: Vec<Node>,
+    pub targets: Vec<Node>,
+    pub manifests: Vec<Node>,
+    /// Only for one manifest on one target.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub objects: Vec<Node>,
 }
 
 #[derive(Clone, Default, Serialize)]
 pub struct Node {
-    kind: String,
+    pub kind: String,
     #[serde(skip_serializing_if = "String::is_empty")]
-    namespace: String,
-    name: String,
+    pub namespace: String,
+    pub name: String,
+    /// For a cause: the target that it is on.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub target: Option<String>,
     pub ready: bool,
     pub reason: String,
     pub message: String,
     /// The name and the version of a manifest's chart.
     #[serde(skip_serializing_if = "Option::is_none")]
-    chart: Option<String>,
+    pub chart: Option<String>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
-    causes: Vec<Self>,
-    /// Only a root cause has advice, so this is `None` if there are `causes`.
+    pub causes: Vec<Self>,
+    /// This is `None` if another resource or an object is the cause.
     #[serde(skip_serializing_if = "Option::is_none")]
-    advice: Option<&'static str>,
+    pub advice: Option<&'static str>,
 }
 
-pub fn of(snapshot: &Snapshot) -> Overview {
-    Overview {
-        generators: snapshot.generators.iter().map(generator).collect(),
-        targets: snapshot.targets.iter().map(target).collect(),
-        manifests: snapshot.manifests.iter().map(|resource| manifest(snapshot, resource)).collect(),
+/// A snapshot, indexed for the questions that the views ask.
+pub struct Fleet<'a> {
+    snapshot: &'a Snapshot,
+    scope: &'a Scope,
+    targets: HashMap<Key, &'a ClusterTarget>,
+    /// By manifest, and then by the target's name.
+    deliveries: HashMap<Key, HashMap<&'a str, &'a Delivery>>,
+}
+
+impl<'a> Fleet<'a> {
+    pub fn new(snapshot: &'a Snapshot, scope: &'a Scope) -> Self {
+        let mut deliveries = HashMap::<_, HashMap<_, _>>::new();
+        // A Delivery that is being replaced exists beside its successor, and the later entry wins.
+        let (leaving, staying): (Vec<_>, Vec<_>) =
+            snapshot.deliveries.iter().partition(|it| it.is_deleting());
+        for delivery in leaving.into_iter().chain(staying) {
+            deliveries
+                .entry(delivery.manifest_key())
+                .or_default()
+                .insert(&*delivery.spec.target_name, delivery);
+        }
+        let targets = snapshot.targets.iter().map(|target| (Key::of(target), target)).collect();
+        Self { snapshot, scope, targets, deliveries }
+    }
+
+    pub fn overview(&self) -> Overview {
+        let generators = self.snapshot.generators.iter().filter(|_| self.scope.is_everything());
+        let one_delivery =
+            self.scope.one_delivery().and_then(|(manifest, name)| self.delivery(manifest, name));
+        Overview {
+            warning: None,
+            generators: generators.map(generator).collect(),
+            targets: self.targets().map(target).collect(),
+            manifests: self.manifests().map(|manifest| self.explain(manifest)).collect(),
+            objects: one_delivery.map(objects::of).unwrap_or_default(),
+        }
+    }
+
+    pub fn targets(&self) -> impl Iterator<Item = &'a ClusterTarget> {
+        let manifests: Vec<_> = self.manifests().collect();
+        self.snapshot.targets.iter().filter(move |target| {
+            self.scope.has_target(&Key::of(*target))
+                && (self.scope.manifests.is_none()
+                    || manifests.iter().any(|manifest| selects(manifest, target)))
+        })
+    }
+
+    pub fn manifests(&self) -> impl Iterator<Item = &'a ManagedManifest> {
+        self.snapshot.manifests.iter().filter(|manifest| {
+            self.scope.has_manifest(&Key::of(*manifest))
+                && (self.scope.targets.is_none() || self.targets_of(manifest).next().is_some())
+        })
+    }
+
+    /// The state of a manifest on one target, or `None` if it does not select that target.
+    pub fn state_on(&self, manifest: &ManagedManifest, target: &ClusterTarget) -> Option<Readiness> {
+        let applying = || Blocker::new(Reason::Progressing, "applying").into();
+        let status = self.delivery(&Key::of(manifest), &target.name_any()).and_then(|it| it.status.as_ref());
+        if !selects(manifest, target) {
+            return None;
+        }
+        let Some((status, readiness)) = status.and_then(|it| Some((it, Readiness::read(&it.conditions)?)))
+        else {
+            return Some(applying());
+        };
+        let current = manifest.status.as_ref().filter(|it| it.observed_generation == manifest.generation());
+        let newest = current.and_then(|it| it.revision.as_deref());
+        let is_newest =
+            newest.zip(status.revision.as_ref()).is_some_and(|(newest, own)| own.starts_with(newest));
+        Some(match manifest.rollout() {
+            _ if is_newest || readiness.ready.is_err() => readiness,
+            Some(rollout) => {
+                let reason = if rollout.is_rolled_back() { Reason::RolledBack } else { Reason::RollingOut };
+                Blocker::new(reason, "the target is on an earlier revision").into()
+            }
+            None => applying(),
+        })
+    }
+
+    /// The manifest's state on the targets in scope, with its causes.
+    pub fn explain(&self, manifest: &ManagedManifest) -> Node {
+        self.explain_once(manifest, &mut HashSet::new())
+    }
+
+    fn delivery(&self, manifest: &Key, target: &str) -> Option<&'a Delivery> {
+        self.deliveries.get(manifest)?.get(target).copied()
+    }
+
+    fn targets_of(&self, manifest: &ManagedManifest) -> impl Iterator<Item = &'a ClusterTarget> {
+        let targets = self.snapshot.targets.iter();
+        targets.filter(|target| selects(manifest, target) && self.scope.has_target(&Key::of(*target)))
+    }
+
+    /// `seen` holds the manifests that are explained already, because dependencies may form a cycle.
+    fn explain_once(&self, resource: &ManagedManifest, seen: &mut HashSet<Key>) -> Node {
+        let mut node = manifest(resource);
+        if node.advice == Some(advice::NOT_RECONCILED) {
+            return node;
+        }
+        if self.scope.targets.is_some() {
+            node = self.on_targets_in_scope(resource, node);
+        }
+        if node.ready || !seen.insert(Key::of(resource)) {
+            return node;
+        }
+        let blocked = self.blocked_deliveries(resource).into_iter();
+        let causes = blocked.flat_map(|(delivery, blocker)| self.causes(resource, delivery, &blocker, seen));
+        node.caused_by(causes.collect())
+    }
+
+    fn on_targets_in_scope(&self, manifest: &ManagedManifest, whole: Node) -> Node {
+        let states: Vec<_> = self
+            .targets_of(manifest)
+            .map(|target| (target.name_any(), self.state_on(manifest, target)))
+            .collect();
+        let summary = summarise(states.iter().map(|(name, state)| (name.as_str(), state.clone())));
+        let node = Node::with_state(&whole.kind, &whole.name, summary.readiness.ready);
+        Node { namespace: whole.namespace, chart: whole.chart, ..node }
+    }
+
+    /// The most important come first.
+    fn blocked_deliveries(&self, manifest: &ManagedManifest) -> Vec<(&'a Delivery, Blocker)> {
+        let counts = |delivery: &&Delivery| {
+            let key = delivery.target_key();
+            let labels = self.targets.get(&key).map(|target| target.labels());
+            self.scope.has_target(&key)
+                && (manifest.is_deleting() || manifest.spec.selects(&key.name, labels))
+        };
+        let deliveries =
+            self.deliveries.get(&Key::of(manifest)).into_iter().flat_map(HashMap::values).copied();
+        let blocker =
+            |delivery: &Delivery| Readiness::read(&delivery.status.as_ref()?.conditions)?.ready.err();
+        let mut blocked: Vec<_> =
+            deliveries.filter(counts).filter_map(|it| Some((it, blocker(it)?))).collect();
+        blocked.sort_by_key(|(delivery, blocker)| (blocker.rank(), &delivery.spec.target_name));
+        blocked
+    }
+
+    fn causes(
+        &self,
+        manifest: &ManagedManifest,
+        delivery: &Delivery,
+        blocker: &Blocker,
+        seen: &mut HashSet<Key>,
+    ) -> Vec<Node> {
+        let target_name = &delivery.spec.target_name;
+        let on_target = |node| Node { target: Some(printable(target_name)), ..node };
+        let causes: Vec<_> = match blocker.reason {
+            Reason::WaitingForDependency => return self.blocking_dependencies(manifest, seen),
+            Reason::WaitingForTarget | Reason::Suspended => {
+                let resource = self.targets.get(&delivery.target_key());
+                resource.map(|it| target(it)).filter(|node| !node.ready).into_iter().collect()
+            }
+            _ => {
+                let node = |object: &NotReadyObject| {
+                    let (kind, name) = object.object.split_once(' ').unwrap_or_default();
+                    let name = format!("{name} on {target_name}");
+                    on_target(Node::new(kind, &name, false, &object.reason, &object.message))
+                };
+                delivery.status.iter().flat_map(|it| &it.not_ready).take(MAX_OBJECTS).map(node).collect()
+            }
+        };
+        if causes.is_empty() {
+            return vec![on_target(Node::with_state(DELIVERY, &delivery.name_any(), Err(blocker.clone())))];
+        }
+        causes
+    }
+
+    fn blocking_dependencies(&self, manifest: &ManagedManifest, seen: &mut HashSet<Key>) -> Vec<Node> {
+        let mut causes = Vec::new();
+        for key in manifest.spec.depends_on.iter().map(|next| Key::of(manifest).sibling(&next.name)) {
+            if !seen.contains(&key)
+                && let Some(dependency) = self.snapshot.manifests.iter().find(|other| Key::of(*other) == key)
+            {
+                causes.extend(Some(self.explain_once(dependency, seen)).filter(|node| !node.ready));
+                seen.insert(key);
+            }
+        }
+        causes
     }
 }
 
-pub fn manifest(snapshot: &Snapshot, manifest: &ManagedManifest) -> Node {
-    CauseFinder { snapshot, seen: HashSet::new() }.manifest(manifest)
+fn selects(manifest: &ManagedManifest, target: &ClusterTarget) -> bool {
+    manifest.metadata.namespace == target.metadata.namespace
+        && manifest.spec.selects(&target.name_any(), Some(target.labels()))
+}
+
+/// What the manifest's own status says, without causes.
+pub fn manifest(manifest: &ManagedManifest) -> Node {
+    let conditions = manifest.status.as_ref().map_or(&[][..], |status| &status.conditions);
+    let mut sources = manifest.status.iter().flat_map(|status| &status.sources);
+    let chart =
+        sources.find_map(|source| Some(printable(&format!("{} {}", source.name, source.version.as_ref()?))));
+    Node { chart, ..Node::of("ManagedManifest", manifest, conditions) }
 }
 
 fn generator(generator: &TargetGenerator) -> Node {
@@ -64,85 +260,8 @@ fn generator(generator: &TargetGenerator) -> Node {
     Node { advice: Reason::parse(&node.reason).and_then(advice::on_generator).or(node.advice), ..node }
 }
 
-fn target(target: &ClusterTarget) -> Node {
-    Node::of("ClusterTarget", target, target.status.as_ref().map_or(&[], |status| &status.conditions))
-}
-
-struct CauseFinder<'a> {
-    snapshot: &'a Snapshot,
-    /// Each manifest is explained once.
-    seen: HashSet<Key>,
-}
-
-impl CauseFinder<'_> {
-    fn manifest(&mut self, manifest: &ManagedManifest) -> Node {
-        let node = Node::of(
-            "ManagedManifest",
-            manifest,
-            manifest.status.as_ref().map_or(&[], |status| &status.conditions),
-        );
-        let mut sources = manifest.status.iter().flat_map(|status| &status.sources);
-        let chart = sources
-            .find_map(|source| Some(printable(&format!("{} {}", source.name, source.version.as_ref()?))));
-        let node = Node { chart, ..node };
-        if node.ready || node.advice == Some(advice::NOT_RECONCILED) || !self.seen.insert(Key::of(manifest)) {
-            return node;
-        }
-        let states = manifest.status.iter().flat_map(|status| &status.not_ready).take(MAX_CAUSES);
-        let causes = states.flat_map(|state| self.causes_on(manifest, state)).collect();
-        node.caused_by(causes)
-    }
-
-    fn causes_on(&mut self, manifest: &ManagedManifest, state: &TargetState) -> Vec<Node> {
-        let snapshot = self.snapshot;
-        let key = Key::of(manifest);
-        match Reason::parse(&state.reason) {
-            Some(Reason::WaitingForTarget | Reason::Suspended) => {
-                let targets =
-                    snapshot.targets.iter().filter(|target| Key::of(*target) == key.sibling(&state.name));
-                targets.map(target).filter(|node| !node.ready).collect()
-            }
-            Some(Reason::WaitingForDependency) => {
-                let is_awaited = |dependency: &&ManagedManifest| {
-                    manifest
-                        .spec
-                        .depends_on
-                        .iter()
-                        .any(|next| key.sibling(&next.name) == Key::of(*dependency))
-                };
-                let unseen: Vec<_> = snapshot
-                    .manifests
-                    .iter()
-                    .filter(is_awaited)
-                    .filter(|dependency| !self.seen.contains(&Key::of(*dependency)))
-                    .collect();
-                unseen
-                    .into_iter()
-                    .map(|dependency| self.manifest(dependency))
-                    .filter(|node| !node.ready)
-                    .collect()
-            }
-            _ => {
-                let deliveries = snapshot.deliveries.iter().filter(|delivery| {
-                    delivery.manifest_key() == key && delivery.spec.target_name == state.name
-                });
-                let objects = deliveries
-                    .filter_map(|delivery| delivery.status.as_ref())
-                    .flat_map(|status| &status.not_ready);
-                let node = |object: &NotReadyObject| {
-                    let (kind, name) = object.object.split_once(' ').unwrap_or_default();
-                    Node::new(
-                        kind,
-                        &format!("{name} on {}", state.name),
-                        false,
-                        &object.reason,
-                        &object.message,
-                    )
-                };
-                objects.take(MAX_CAUSES).map(node).collect()
-            }
-        }
-    }
+pub fn target(target: &ClusterTarget) -> Node {
+    Node::of(CLUSTER_TARGET, target, target.status.as_ref().map_or(&[], |status| &status.conditions))
 }
 
 impl Node {
@@ -173,29 +292,22 @@ impl Node {
         Self { namespace: resource.namespace().unwrap_or_default(), ..node }
     }
 
+    fn with_state(kind: &str, name: &str, ready: Result<String, Blocker>) -> Self {
+        match ready {
+            Ok(message) => Self::new(kind, name, true, &Reason::Ready.to_string(), &message),
+            Err(blocker) => Self::new(kind, name, false, &blocker.reason.to_string(), &blocker.message),
+        }
+    }
+
     fn caused_by(self, causes: Vec<Self>) -> Self {
-        Self { advice: self.advice.filter(|_| causes.is_empty()), causes, ..self }
+        if causes.iter().all(|cause| cause.is_delivery() && self.message.contains(&cause.message)) {
+            return self;
+        }
+        Self { advice: self.advice.filter(|_| causes.iter().all(Self::is_delivery)), causes, ..self }
     }
 
-    /// The lines that follow this node's line: its causes, or its advice.
-    pub fn explanation(&self, indent: &str) -> String {
-        let cause = |cause: &Self| {
-            let line = format!(
-                "{indent}└ {} {}: {}: {}\n",
-                cause.kind,
-                cause.name,
-                cause.painted(&cause.reason),
-                cause.message
-            );
-            line + &cause.explanation(&format!("{indent}  "))
-        };
-        let advice =
-            self.advice.map(|advice| format!("{indent}{}\n", Colour::Cyan.paint(&format!("→ {advice}"))));
-        self.causes.iter().map(cause).chain(advice).collect()
-    }
-
-    pub fn advice(&self) -> Option<&'static str> {
-        self.advice
+    pub fn is_delivery(&self) -> bool {
+        self.kind == DELIVERY && self.target.is_some()
     }
 
     pub fn painted(&self, text: &str) -> String {
@@ -211,48 +323,9 @@ impl Node {
 }
 
 impl Overview {
-    /// `namespace` is `None` for all.
-    pub fn render(&self, namespace: Option<&str>) -> String {
-        let name = |node: &Node| {
-            namespace.map_or_else(|| format!("{}/{}", node.namespace, node.name), |_| node.name.clone())
-        };
-        let all = || self.generators.iter().chain(&self.targets).chain(&self.manifests);
-        let name_width = all()
-            .map(|node| name(node).len())
-            .max()
-            .unwrap_or(0)
-            .max(if self.generators.is_empty() { "MANIFEST" } else { "GENERATOR" }.len());
-        let reason_width = all().map(|node| node.reason.len()).max().unwrap_or(0).max("REASON".len());
-        let row = |node: &Node| {
-            let state = node.painted(&format!(
-                "{:5}  {:reason_width$}",
-                if node.ready { "True" } else { "False" },
-                node.reason
-            ));
-            let chart = node.chart.as_ref().map(|chart| format!(" (chart {chart})")).unwrap_or_default();
-            format!(
-                "{:name_width$}  {state}  {}{chart}\n{}",
-                name(node),
-                node.message,
-                node.explanation("  ")
-            )
-        };
-        let table = |(title, nodes): (&str, &Vec<Node>)| {
-            let head = Colour::Bold
-                .paint(&format!("{title:name_width$}  READY  {:reason_width$}  MESSAGE", "REASON"));
-            (!nodes.is_empty()).then(|| format!("{head}\n{}", nodes.iter().map(row).collect::<String>()))
-        };
-        let tables: Vec<_> =
-            [("GENERATOR", &self.generators), ("TARGET", &self.targets), ("MANIFEST", &self.manifests)]
-                .into_iter()
-                .filter_map(table)
-                .collect();
-        if !tables.is_empty() {
-            return tables.join("\n");
-        }
-        match namespace {
-            Some(namespace) => format!("No targets or manifests in the namespace {namespace}. Try -A.\n"),
-            None => "No targets or manifests.\n".to_owned(),
+    pub fn drop_ready(&mut self) {
+        for nodes in [&mut self.generators, &mut self.targets, &mut self.manifests, &mut self.objects] {
+            nodes.retain(|node| !node.ready);
         }
     }
 }

@@ -1,6 +1,6 @@
 //! The resources as they are now, and a way to hear of the next change.
 
-use std::{fmt::Debug, time::Duration};
+use std::{collections::BTreeSet, fmt::Debug, time::Duration};
 
 use futures::{
     FutureExt, StreamExt,
@@ -56,7 +56,27 @@ pub async fn list<K>(client: &Client, namespace: Option<&str>) -> Result<Vec<K>,
 where
     K: Resource<DynamicType = (), Scope = NamespaceResourceScope> + Clone + Debug + DeserializeOwned,
 {
-    match api(client, namespace).list(&ListParams::default()).await {
+    list_with(client, namespace, &ListParams::default()).await
+}
+
+/// The server evaluates the selector, so it has kubectl's whole syntax.
+pub async fn labelled<K>(
+    client: &Client,
+    namespace: Option<&str>,
+    selector: &str,
+) -> Result<BTreeSet<Key>, Error>
+where
+    K: Resource<DynamicType = (), Scope = NamespaceResourceScope> + Clone + Debug,
+{
+    let params = ListParams::default().labels(selector);
+    Ok(list_with::<PartialObjectMeta<K>>(client, namespace, &params).await?.iter().map(Key::of).collect())
+}
+
+async fn list_with<K>(client: &Client, namespace: Option<&str>, params: &ListParams) -> Result<Vec<K>, Error>
+where
+    K: Resource<DynamicType = (), Scope = NamespaceResourceScope> + Clone + Debug + DeserializeOwned,
+{
+    match api(client, namespace).list(params).await {
         Ok(list) => Ok(list.items),
         Err(kube::Error::Api(status)) if status.code == 404 => Err(Error::NotInstalled),
         Err(error) => Err(Error::Api(format!("list {}", K::plural(&())), error.into())),

@@ -119,7 +119,7 @@ impl Files<'_> {
                 || helm.references().any(|(kind, reference)| !has(kind, &reference.name))
         });
         problems.extend(
-            left_out.map(|_| note("the chart is not rendered, because it or its values are not at hand")),
+            left_out.map(|_| note("the chart is not rendered, because it or its values are not available")),
         );
         Content { key, spec, sources, artifacts, is_whole: problems.is_empty() }
     }

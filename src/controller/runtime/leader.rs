@@ -11,12 +11,17 @@ use k8s_openapi::{
     jiff::Timestamp,
 };
 use kube::{
-    Api, Client,
-    api::{ObjectMeta, PostParams},
+    Api, Client, ResourceExt,
+    api::{DeleteParams, ObjectMeta, PostParams, Preconditions},
 };
 use tokio::time::{Instant, sleep, timeout, timeout_at};
 
 use crate::{cluster::Fence, task::Waker, telemetry::logs::cause};
+
+/// The command line finds the Leases by this label, to tell whether an operator runs.
+pub const LEASE_LABEL: &str = "whenready.dev/operator";
+/// The namespaces that the holder serves, separated by commas. It is empty for all.
+const NAMESPACES_ANNOTATION: &str = "whenready.dev/namespaces";
 
 const DURATION_SECONDS: i32 = 15;
 const TERM: Duration = Duration::from_secs(10);
@@ -24,21 +29,52 @@ const RENEWAL_INTERVAL: Duration = Duration::from_secs(2);
 const POLL_INTERVAL: Duration = Duration::from_secs(1);
 const REQUEST_DEADLINE: Duration = Duration::from_secs(3);
 
+pub fn serves(lease: &Lease, namespace: &str) -> bool {
+    let served = lease.annotations().get(NAMESPACES_ANNOTATION);
+    served.is_some_and(|served| served.is_empty() || served.split(',').any(|name| name == namespace))
+}
+
+/// For reports only. The election itself compares no clocks.
+pub fn is_held(lease: &Lease, now: Timestamp) -> bool {
+    lease.spec.as_ref().is_some_and(|spec| {
+        let seconds = i64::from(spec.lease_duration_seconds.unwrap_or(DURATION_SECONDS));
+        spec.holder_identity.as_ref().is_some_and(|holder| !holder.is_empty())
+            && spec.renew_time.as_ref().is_some_and(|time| now.as_second() - time.0.as_second() <= seconds)
+    })
+}
+
+/// For an operator without leader election. A Lease from the time when it had one would say that it does not run.
+pub async fn delete_abandoned_lease(client: Client, name: String) {
+    let api = Api::<Lease>::default_namespaced(client);
+    // The previous pod's last renewal may not have expired yet.
+    for _ in 0..2 {
+        let Ok(Some(lease)) = api.get_opt(&name).await else { return };
+        if lease.labels().contains_key(LEASE_LABEL) && !is_held(&lease, Timestamp::now()) {
+            let unchanged = Preconditions { uid: lease.uid(), resource_version: lease.resource_version() };
+            api.delete(&name, &DeleteParams::default().preconditions(unchanged)).await.ok();
+            return;
+        }
+        sleep(2 * TERM).await;
+    }
+}
+
 pub struct Election {
     api: Api<Lease>,
     name: String,
+    namespaces: String,
     identity: String,
     fence: Fence,
 }
 
 impl Election {
     /// The client must not be the controllers', so that no renewal queues behind the controllers' requests.
-    pub fn new(client: Client, name: String, fence: Fence) -> Self {
+    pub fn new(client: Client, name: String, namespaces: &[String], fence: Fence) -> Self {
         let host = std::env::var("HOSTNAME").unwrap_or_else(|_| "whenready".to_owned());
         fence.open_until(Instant::now());
         Self {
             api: Api::default_namespaced(client),
             name,
+            namespaces: namespaces.join(","),
             identity: format!("{host}_{:08x}", fastrand::u32(..)),
             fence,
         }
@@ -158,6 +194,8 @@ impl Election {
             });
         }
         lease.spec.get_or_insert_default().renew_time = now;
+        lease.labels_mut().insert(LEASE_LABEL.to_owned(), "true".to_owned());
+        lease.annotations_mut().insert(NAMESPACES_ANNOTATION.to_owned(), self.namespaces.clone());
         let params = PostParams::default();
         if exists {
             self.api.replace(&self.name, &params, &lease).await

@@ -13,13 +13,13 @@ variable "name" {
 
 variable "target" {
   description = "The target module's `target`. Null if each manifest has its own `targetRef` or `targetSelector`."
-  type        = object({ name = string, namespace = string, revision = number, operator = object({ image = string }) })
+  type        = object({ name = string, namespace = string, revision = number, operator = object({ image = string, namespace = optional(string) }) })
   default     = null
 }
 
 variable "operator" {
   description = "The operator module's `installation`. Default: the target's."
-  type        = object({ image = string })
+  type        = object({ image = string, namespace = optional(string) })
   default     = null
 }
 
@@ -75,6 +75,8 @@ resource "helm_release" "manifests" {
       enabled = var.wait
       timeout = "${var.timeout}s"
       image   = try(var.operator.image, var.target.operator.image, "")
+
+      operatorNamespace = try(coalesce(var.operator.namespace), coalesce(var.target.operator.namespace), "")
     })
   })]
 }

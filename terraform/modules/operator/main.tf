@@ -42,6 +42,6 @@ resource "helm_release" "operator" {
 
 output "installation" {
   description = "Pass it to the other modules. They then come after the operator, and go before it."
-  value       = { image = "${var.image_repository}:${var.image_tag}" }
+  value       = { image = "${var.image_repository}:${var.image_tag}", namespace = var.namespace }
   depends_on  = [helm_release.operator]
 }

@@ -10,7 +10,7 @@ terraform {
 
 variable "operator" {
   description = "The operator module's `installation`. Null if the operator is installed some other way."
-  type        = object({ image = string })
+  type        = object({ image = string, namespace = optional(string) })
   default     = null
 }
 

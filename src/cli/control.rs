@@ -1,0 +1,95 @@
+//! `whenready suspend`, `resume` and `reconcile`
+
+use std::fmt::Debug;
+
+use k8s_openapi::{NamespaceResourceScope, jiff::Timestamp};
+use kube::{
+    Api, Client, Resource, ResourceExt,
+    api::{Patch, PatchParams},
+};
+use serde::de::DeserializeOwned;
+use serde_json::{Value, json};
+
+use super::{
+    Error, management, manifest_name, names::suggestion, output::print, resource_name, status::snapshot,
+};
+use crate::api::{ClusterTarget, ManagedManifest, RECONCILE_ANNOTATION};
+
+#[derive(clap::Args)]
+#[group(required = true, multiple = false)]
+pub struct Args {
+    /// The ManagedManifests
+    #[arg(value_name = "NAME", value_parser = manifest_name)]
+    names: Vec<String>,
+    /// A ClusterTarget, and so every manifest on it. It may be repeated
+    #[arg(long = "target", value_name = "TARGET", value_parser = resource_name)]
+    targets: Vec<String>,
+}
+
+#[derive(Clone, Copy)]
+pub enum Action {
+    Suspend,
+    Resume,
+    Reconcile,
+}
+
+impl Action {
+    fn patch(self) -> Value {
+        match self {
+            Self::Suspend => json!({"spec": {"suspend": true}}),
+            // `false` would be a field of ours, and a conflict for whoever applies the resource later.
+            Self::Resume => json!({"spec": {"suspend": null}}),
+            Self::Reconcile => {
+                json!({"metadata": {"annotations": {RECONCILE_ANNOTATION: Timestamp::now().to_string()}}})
+            }
+        }
+    }
+
+    fn outcome(self, was_suspended: bool) -> &'static str {
+        match (self, was_suspended) {
+            (Self::Suspend, false) => "suspended",
+            (Self::Suspend, true) => "was suspended already",
+            (Self::Resume, true) => "resumed",
+            (Self::Resume, false) => "was not suspended",
+            (Self::Reconcile, false) => "will be reconciled now",
+            (Self::Reconcile, true) => "is suspended, and will be reconciled when it is resumed",
+        }
+    }
+}
+
+pub async fn run(action: Action, args: &Args, cluster: &management::Connector) -> Result<(), Error> {
+    let client = cluster.connect().await?;
+    if args.targets.is_empty() {
+        change(&client, action, &args.names, |manifest: &ManagedManifest| manifest.spec.suspended()).await
+    } else {
+        change(&client, action, &args.targets, |target: &ClusterTarget| target.spec.suspended()).await
+    }
+}
+
+/// Nothing is changed unless all names exist.
+async fn change<K>(
+    client: &Client,
+    action: Action,
+    names: &[String],
+    is_suspended: fn(&K) -> bool,
+) -> Result<(), Error>
+where
+    K: Resource<DynamicType = (), Scope = NamespaceResourceScope> + Clone + Debug + DeserializeOwned,
+{
+    let (kind, namespace) = (K::kind(&()), client.default_namespace());
+    let all = snapshot::list::<K>(client, Some(namespace)).await?;
+    let find = |name: &String| {
+        all.iter().find(|resource| resource.name_any() == *name).ok_or_else(|| {
+            let hint = suggestion(name, all.iter().map(ResourceExt::name_any));
+            Error::Input(format!("{kind} {name} not found in the namespace {namespace}{hint}"))
+        })
+    };
+    let params = PatchParams { field_manager: Some("whenready-cli".to_owned()), ..PatchParams::default() };
+    for resource in names.iter().map(find).collect::<Result<Vec<_>, _>>()? {
+        let (api, name) = (Api::<K>::default_namespaced(client.clone()), resource.name_any());
+        let patched = api.patch_metadata(&name, &params, &Patch::Merge(action.patch())).await;
+        patched.map_err(|error| Error::Api(format!("change {kind} {name}"), error.into()))?;
+        print(&format!("{kind} {name} {}\n", action.outcome(is_suspended(resource))))?;
+    }
+    Ok(())
+}

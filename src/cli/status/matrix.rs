@@ -1,0 +1,75 @@
+//! A row for each target, and a column for each manifest.
+
+use kube::{Resource, ResourceExt};
+
+use super::overview::{self, Fleet};
+use crate::{
+    api::{Key, Readiness},
+    cli::output::Colour,
+};
+
+#[derive(Clone, Copy, PartialEq)]
+enum Cell {
+    NotSelected,
+    Ready,
+    Waiting,
+    Failed,
+}
+
+impl Cell {
+    fn of(state: Option<Readiness>) -> Self {
+        match state.map(|state| state.ready) {
+            None => Self::NotSelected,
+            Some(Ok(_)) => Self::Ready,
+            Some(Err(blocker)) if blocker.reason.is_fault() => Self::Failed,
+            Some(Err(_)) => Self::Waiting,
+        }
+    }
+
+    fn needs_attention(self) -> bool {
+        matches!(self, Self::Waiting | Self::Failed)
+    }
+
+    fn symbol(self) -> String {
+        match self {
+            Self::NotSelected => "·".to_owned(),
+            Self::Ready => Colour::Green.paint("✓"),
+            Self::Waiting => Colour::Yellow.paint("~"),
+            Self::Failed => Colour::Red.paint("✗"),
+        }
+    }
+}
+
+/// Returns an empty string if there is nothing to show.
+pub fn render(fleet: &Fleet<'_>, with_namespaces: bool, only_not_ready: bool) -> String {
+    fn name(resource: &impl Resource, with_namespace: bool) -> String {
+        if with_namespace { Key::of(resource).to_string() } else { resource.name_any() }
+    }
+    let cell = |manifest, target| Cell::of(fleet.state_on(manifest, target));
+    let (mut manifests, mut targets): (Vec<_>, Vec<_>) =
+        (fleet.manifests().collect(), fleet.targets().collect());
+    if only_not_ready {
+        manifests.retain(|manifest| targets.iter().any(|target| cell(manifest, target).needs_attention()));
+        targets.retain(|target| {
+            !overview::target(target).ready
+                || manifests.iter().any(|manifest| cell(manifest, target).needs_attention())
+        });
+    }
+    let Some(width) = targets.iter().map(|target| name(*target, with_namespaces).len()).max() else {
+        return String::new();
+    };
+    let heads = manifests.iter().enumerate().map(|(column, manifest)| {
+        format!("{:width$}  {}{}\n", "", "│ ".repeat(column), name(*manifest, with_namespaces))
+    });
+    let rows = targets.iter().map(|target| {
+        let cells: Vec<_> = manifests.iter().map(|manifest| cell(manifest, target).symbol()).collect();
+        let node = overview::target(target);
+        let cause = if node.ready { String::new() } else { format!("  {}", node.painted(&node.reason)) };
+        format!("{:width$}  {}{cause}\n", name(*target, with_namespaces), cells.join(" "))
+    });
+    let [ready, waiting, failed, not_selected] =
+        [Cell::Ready, Cell::Waiting, Cell::Failed, Cell::NotSelected].map(Cell::symbol);
+    let legend =
+        format!("\n{ready} ready   {waiting} waiting   {failed} failed   {not_selected} not selected\n");
+    heads.chain(rows).chain([legend]).collect()
+}

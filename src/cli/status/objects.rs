@@ -1,0 +1,54 @@
+//! The objects of one Delivery with their health, as far as its status tells.
+
+use std::collections::BTreeMap;
+
+use super::overview::Node;
+use crate::{
+    api::{Delivery, Readiness, condition::printable},
+    object::Mode,
+    plan::{
+        inventory::{Entry, Inventory},
+        report::LISTED_OBJECTS,
+    },
+};
+
+/// Those that are not ready come first.
+pub fn of(delivery: &Delivery) -> Vec<Node> {
+    let Some(status) = &delivery.status else { return Vec::new() };
+    let is_ready = Readiness::read(&status.conditions).is_some_and(|readiness| readiness.ready.is_ok());
+    // An object is healthy if the status would have listed it otherwise.
+    let unknown = match status.not_ready.len() {
+        _ if is_ready => None,
+        0 => Some("its health is not known while the manifest waits or fails as a whole".to_owned()),
+        LISTED_OBJECTS.. => {
+            Some(format!("the status lists only {LISTED_OBJECTS} objects that are not ready"))
+        }
+        _ => None,
+    };
+    let inventory = Inventory::parse(&status.inventory);
+    let mut states: BTreeMap<_, _> = inventory
+        .iter()
+        .map(|(id, entry)| (printable(&id.to_string()), state(entry, unknown.as_deref())))
+        .collect();
+    for object in &status.not_ready {
+        states.insert(object.object.clone(), (false, &object.reason, &object.message));
+    }
+    let node = |(object, (ready, reason, message)): (String, _)| {
+        let (kind, name) = object.split_once(' ').unwrap_or_default();
+        Node { advice: None, ..Node::new(kind, name, ready, reason, message) }
+    };
+    let mut nodes: Vec<_> = states.into_iter().map(node).collect();
+    nodes.sort_by_key(|node| (node.ready, node.reason == "Unknown"));
+    nodes
+}
+
+/// Whether it is ready, a reason and a message.
+fn state<'a>(entry: &Entry, unknown: Option<&'a str>) -> (bool, &'a str, &'a str) {
+    match unknown {
+        _ if entry.is_removed() => (false, "Pending", "it has left the manifest, and is still on the target"),
+        _ if entry.digest.is_none() => (false, "Pending", "it is not applied yet"),
+        Some(cause) => (false, "Unknown", cause),
+        None if entry.mode == Mode::Absent => (true, "Absent", ""),
+        None => (true, "Healthy", ""),
+    }
+}
