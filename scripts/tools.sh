@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Installs a set of pinned tools from conda-forge into .tools, once, and prints the folder of its programs.
-# Usage: scripts/tools.sh [test|helm|registry|lint|argocd|e2e|clouds]
+# Usage: scripts/tools.sh [test|helm|registry|prometheus|lint|argocd|e2e|clouds]
 set -euo pipefail
 
 set_name=${1:-test}
@@ -13,6 +13,7 @@ case $set_name in
     kubernetes=${KUBERNETES_VERSION:-1.34.3}
     packages=("kubernetes-server=$kubernetes" "kubernetes-client=$kubernetes" etcd=3.4.16 "$helm" flux=2.8.8 openssl=3.6.5)
     ;;
+  prometheus) packages=(prometheus=2.34.0) ;;
   argocd) packages=(argocd-cli=3.4.3 redis-server) ;;
   e2e)
     packages=(kubernetes-helm=3.19.0 terraform=1.15.5 terraform-provider-kubernetes=3.1.0 terraform-provider-helm=3.1.2 buildah=1.43.0)

@@ -4,6 +4,7 @@ mod events;
 pub mod logs;
 mod metrics;
 pub mod server;
+mod target_metrics;
 
 pub use self::{
     events::Events,

@@ -42,6 +42,14 @@ log:
 # The port for /healthz, /readyz and /metrics.
 port: 8080
 
+# Also export metrics that name each target. Their number grows with the fleet.
+targetMetrics: false
+# A ConfigMap with a Grafana dashboard. The labels are those that Grafana's sidecar looks for.
+dashboard:
+  enabled: false
+  labels:
+    grafana_dashboard: "1"
+
 # These two need the Prometheus operator's CRDs.
 serviceMonitor:
   enabled: false

@@ -119,7 +119,7 @@ impl Patches {
         Ok(used_secret)
     }
 
-    /// For when some objects are not at hand, and may be the ones that a patch is for.
+    /// For when some objects are not available, and may be the ones that a patch is for.
     pub fn assume_matches(&mut self) {
         self.list.iter_mut().for_each(|patch| patch.has_matched = true);
     }

@@ -1,4 +1,4 @@
-//! Prometheus metrics. Every label value comes from a fixed set, so none grows with the fleet.
+//! Prometheus metrics. Every label value comes from a fixed set, unless those for each target are turned on.
 
 use std::{collections::HashMap, time::Duration};
 
@@ -14,6 +14,7 @@ use prometheus_client::{
     registry::{Registry, Unit},
 };
 
+use super::target_metrics::TargetMetrics;
 use crate::{
     api::{
         Key, Reason,
@@ -63,10 +64,11 @@ pub struct Metrics {
     expiries: Mutex<HashMap<Key, Validity>>,
     expiring: Gauge,
     next_expiry: Family<[(&'static str, &'static str); 0], Gauge>,
+    targets: Option<TargetMetrics>,
 }
 
-impl Default for Metrics {
-    fn default() -> Self {
+impl Metrics {
+    pub fn new(per_target: bool) -> Self {
         let mut metrics = Self {
             registry: Registry::with_prefix("whenready"),
             resources: Family::default(),
@@ -80,8 +82,10 @@ impl Default for Metrics {
             expiries: Mutex::default(),
             expiring: Gauge::default(),
             next_expiry: Family::default(),
+            targets: None,
         };
         let registry = &mut metrics.registry;
+        metrics.targets = per_target.then(|| TargetMetrics::register(registry));
         registry.register(
             "resources",
             "Resources, by kind and the reason of their Ready condition",
@@ -109,14 +113,14 @@ impl Default for Metrics {
         registry.register("leader", "1 while this process runs the controllers", metrics.leader.clone());
         let help = "1 while the operator can read all that it needs in a namespace of --namespaces";
         registry.register("namespace_served", help, metrics.namespaces.clone());
-        let help = "When the first credential runs out, of those that tell. Absent if none does";
+        let help = "The earliest expiry time among the credentials that have one";
         registry.register_with_unit(
             "credentials_expiry_timestamp",
             help,
             Unit::Seconds,
             metrics.next_expiry.clone(),
         );
-        let help = "Targets whose credential is near its end, and has not been renewed";
+        let help = "Targets whose credential expires soon, and has not been renewed";
         registry.register("credentials_expiring", help, metrics.expiring.clone());
         // An alert on `increase()` misses a counter that first appears above zero.
         Operation::ALL.into_iter().for_each(|operation| metrics.count_objects(operation, 0));
@@ -128,11 +132,21 @@ impl Default for Metrics {
         }
         metrics
     }
-}
 
-impl Metrics {
-    pub fn count_resource(&self, kind: &str, reason: Option<Reason>, change: i64) {
+    /// `target` is called only if there are metrics for each target.
+    pub fn count_resource(
+        &self,
+        kind: &str,
+        reason: Option<Reason>,
+        target: impl FnOnce() -> Option<Key>,
+        change: i64,
+    ) {
         let reason = reason.map_or_else(|| "Unknown".to_owned(), |reason| reason.to_string());
+        if let Some(targets) = &self.targets
+            && let Some(target) = target()
+        {
+            targets.count_resource(&target, kind, &reason, change);
+        }
         self.resources.get_or_create(&[("kind", kind.to_owned()), ("reason", reason)]).inc_by(change);
     }
 
@@ -175,6 +189,9 @@ impl Metrics {
     }
 
     pub fn note_expiry(&self, target: &Key, validity: Option<Validity>) {
+        if let Some(targets) = &self.targets {
+            targets.note_expiry(target, validity.map(|validity| validity.until));
+        }
         match validity {
             Some(validity) => self.expiries.lock().insert(target.clone(), validity),
             None => self.expiries.lock().remove(target),

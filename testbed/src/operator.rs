@@ -86,7 +86,7 @@ impl Management {
 
 pub struct Operator {
     command: Command,
-    port: Port,
+    pub port: Port,
     log: PathBuf,
     pub process: Option<Process>,
 }

@@ -71,6 +71,8 @@ spec:
               value: {{ .Values.resyncInterval | quote }}
             - name: WHENREADY_ALLOW_INSECURE_TLS
               value: {{ .Values.allowInsecureTLS | quote }}
+            - name: WHENREADY_TARGET_METRICS
+              value: {{ .Values.targetMetrics | default false | quote }}
             - name: WHENREADY_LOG_FORMAT
               value: {{ .Values.log.format | quote }}
             - name: WHENREADY_LOG_LEVEL

@@ -83,7 +83,7 @@ spec:
           for: 30m
           labels: {severity: warning}
           annotations:
-            summary: A target's credential is near its end, and nothing has renewed it. The CredentialsExpiring event names the target.
+            summary: A target's credential expires soon, and nothing has renewed it. The CredentialsExpiring event names the target.
         - alert: WhenreadyNamespaceNotServed
           expr: whenready_namespace_served{ {{- $own -}} } == 0 and on (instance) whenready_leader{ {{- $own -}} } == 1
           for: 5m

@@ -66,13 +66,31 @@ pub trait StoredKind:
 
     fn index_keys(&self) -> Vec<IndexKey>;
 
+    /// The ClusterTarget whose metrics count it.
+    fn metrics_target(&self) -> Option<Key> {
+        None
+    }
+
     fn ready(&self) -> Option<&Condition> {
         Condition::find(self.conditions(), READY)
+    }
+
+    fn count_in(&self, metrics: &Metrics, change: i64) {
+        metrics.count_resource(
+            Self::NAME,
+            self.ready().and_then(Condition::reason),
+            || self.metrics_target(),
+            change,
+        );
     }
 }
 
 impl StoredKind for ClusterTarget {
     const NAME: &str = "ClusterTarget";
+
+    fn metrics_target(&self) -> Option<Key> {
+        Some(Key::of(self))
+    }
 
     fn conditions(&self) -> &[Condition] {
         self.status.as_ref().map_or(&[], |status| &status.conditions)
@@ -116,6 +134,10 @@ impl StoredKind for ManagedManifest {
 
 impl StoredKind for Delivery {
     const NAME: &str = "Delivery";
+
+    fn metrics_target(&self) -> Option<Key> {
+        Some(self.target_key())
+    }
 
     fn conditions(&self) -> &[Condition] {
         self.status.as_ref().map_or(&[], |status| &status.conditions)
@@ -303,9 +325,9 @@ impl<K: StoredKind> Store<K> {
                 added.push(index_key);
             }
         }
-        for (resource, change) in [(&old, -1), (&new, 1)] {
+        for (resource, change) in [(&new, 1), (&old, -1)] {
             if let Some(resource) = resource {
-                self.metrics.count_resource(K::NAME, resource.ready().and_then(Condition::reason), change);
+                resource.count_in(&self.metrics, change);
             }
         }
         let is_new_life = old.and_then(|old| old.uid()) != new.as_ref().and_then(|new| new.uid());
@@ -323,7 +345,7 @@ impl<K: StoredKind> Store<K> {
 impl<K: StoredKind> Drop for Store<K> {
     fn drop(&mut self) {
         for resource in self.state.get_mut().resources.values() {
-            self.metrics.count_resource(K::NAME, resource.ready().and_then(Condition::reason), -1);
+            resource.count_in(&self.metrics, -1);
         }
     }
 }

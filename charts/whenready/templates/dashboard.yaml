@@ -1,0 +1,12 @@
+{{- $dashboard := .Values.dashboard | default dict }}
+{{- if $dashboard.enabled }}
+{{- $labels := dig "labels" (dict "grafana_dashboard" "1") $dashboard }}
+apiVersion: v1
+kind: ConfigMap
+metadata:
+  name: {{ include "whenready.name" . }}-dashboard
+  namespace: {{ .Release.Namespace | quote }}
+  labels: {{- merge (dict) $labels (include "whenready.labels" . | fromYaml) | toYaml | nindent 4 }}
+data:
+  whenready.json: {{ .Files.Get "files/dashboard.yaml" | fromYaml | toJson | quote }}
+{{- end }}

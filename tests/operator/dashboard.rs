@@ -1,0 +1,74 @@
+//! The metrics for each target, and the chart's Grafana dashboard.
+
+use crate::support::*;
+
+fn with_target_metrics() -> Case {
+    Case::custom(&AWAY, |command, _| _ = command.env("WHENREADY_TARGET_METRICS", "true")).connected()
+}
+
+#[test]
+fn metrics_name_a_target_only_on_request_and_only_while_it_exists() {
+    let plain = Case::new();
+    plain.deliver("m", &[], "");
+    assert!(!plain.operator.http("/metrics").contains("prod"));
+
+    let case = with_target_metrics();
+    case.deliver("m", &[], "");
+    let series = format!(
+        r#"whenready_target_resources{{target_namespace="{}",target="prod",kind="Delivery",reason="Ready"}}"#,
+        case.name
+    );
+    until("it is counted", || {
+        require(case.operator.metric(&series) == Some(1), case.operator.http("/metrics"))
+    });
+    case.remove("m");
+    case.home.delete("ClusterTarget/prod");
+    until("its series end", || {
+        require(!case.operator.http("/metrics").contains("prod"), case.operator.http("/metrics"))
+    });
+}
+
+#[test]
+fn every_query_of_the_dashboard_finds_data_in_a_real_prometheus() {
+    let case = with_target_metrics();
+    let with_expiry = kubeconfig(&case.proxy.url(), &pki::AUTHORITY.client().as_user());
+    case.register("expiring", &[("value", &with_expiry.to_string())], "");
+    case.home.apply(target("waiting"));
+    case.declare("m", &[], "targetRef: {name: waiting}");
+
+    let (folder, port, tools) = (scratch("prometheus"), Port::reserve(), installed("prometheus"));
+    let targets = json!([{"targets": [format!("127.0.0.1:{}", case.operator.port.number)]}]);
+    let config = json!({"scrape_configs": [{"job_name": "operator", "scrape_interval": "1s", "static_configs": targets}]});
+    std::fs::write(folder.join("prometheus.yml"), config.to_string()).unwrap();
+    let mut command = tool(tools.join("prometheus"));
+    command.current_dir(&folder).arg(format!("--web.listen-address=127.0.0.1:{}", port.number));
+    let mut prometheus = Process::spawn(&mut command, &folder.join("log"));
+
+    let arguments = [
+        "template",
+        "charts/whenready",
+        "--set=dashboard.enabled=true",
+        "--show-only=templates/dashboard.yaml",
+    ];
+    let config_map = documents(&run(tool("helm").args(arguments), "").success()).remove(0);
+    assert_eq!(config_map["metadata"]["labels"]["grafana_dashboard"], "1");
+    let dashboard: Value = serde_json::from_str(text(&config_map["data"]["whenready.json"])).unwrap();
+    let panels = dashboard["panels"].as_array().unwrap();
+    assert!(panels.len() > 10 && panels.iter().all(|panel| panel["gridPos"]["y"].is_number()));
+    for query in panels.iter().flat_map(|panel| panel["targets"].as_array().unwrap()) {
+        // The fallback would hide a query that finds nothing.
+        let expression = text(&query["expr"]).trim_end_matches(" or vector(0)");
+        let expression = expression.replace("$job", "operator").replace("$__rate_interval", "1m");
+        let legend =
+            query["legendFormat"].as_str().map(|legend| format!("{}=", legend.trim_matches(['{', '}'])));
+        until(format!("{expression} has a result"), || {
+            prometheus.assert_alive();
+            let output = run(
+                tool(tools.join("promtool")).args(["query", "instant", &port.url("http"), &expression]),
+                "",
+            );
+            let has_legend = legend.as_ref().is_none_or(|label| output.stdout.contains(label));
+            require(output.stdout.contains("=>") && has_legend, format!("{output:?}"))
+        });
+    }
+}
