@@ -1,8 +1,9 @@
 .PHONY: demo test e2e bench lint generate
 
+# It uses the same build as the tests.
 demo:
-	@cargo build --release --locked --bin whenready --example demo
-	@cargo run --release --locked --quiet --example demo -- $(if $(filter-out 0,$(KEEP)),--keep)
+	@cargo build --locked --bin whenready --example demo
+	@"$${CARGO_TARGET_DIR:-target}/debug/examples/demo" $(if $(filter-out 0,$(KEEP)),--keep)
 
 test:
 	cargo test --locked

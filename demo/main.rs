@@ -26,7 +26,7 @@ fn main() {
     tell_story(&management.server, &mut cluster);
 
     let (home, away) = (management.server.api().create_namespace("timing"), cluster.api());
-    say(&format!("Two kinds of wait, {ROUNDS} times each:"));
+    say(&format!("Two kinds of wait, {ROUNDS} times each, with an unoptimised build:"));
     report("Secret created, to object on the cluster", (0..ROUNDS).map(|n| time_secret(&home, &cluster, n)));
     report("CRD established, to custom resource", (0..ROUNDS).map(|n| time_definition(&home, &away, n)));
 
