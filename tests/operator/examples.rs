@@ -2,14 +2,19 @@
 
 use crate::support::*;
 
-/// Points a manifest at a repository whose chart has only cert-manager's kinds.
-fn stand_in_for_cert_manager(home: &Api, manifest: &str) -> ChartServer {
+/// Its chart has only cert-manager's kinds.
+pub fn cert_manager_repository() -> ChartServer {
     let server = ChartServer::start();
     let [issuers, certificates] =
         ["ClusterIssuer", "Certificate"].map(|kind| definition("cert-manager.io", kind, false));
     let crds =
         format!("{{{{ if .Values.crds.enabled }}}}\n{issuers:#}\n---\n{certificates:#}\n{{{{ end }}}}");
     server.publish([&Chart::new("cert-manager", "v1.21.1").file("templates/crds.yaml", crds)]);
+    server
+}
+
+fn stand_in_for_cert_manager(home: &Api, manifest: &str) -> ChartServer {
+    let server = cert_manager_repository();
     home.apply(ChartServer::credentials("login"));
     let helm = json!({"repo": server.url(), "secretRef": {"name": "login"}});
     home.patch(&format!("ManagedManifest/{manifest}"), json!({"spec": {"helm": helm}}));

@@ -1,6 +1,6 @@
 //! The commands around a rollout, and what is refused.
 
-use crate::{diff::diff, guide::follow_guide, rollout_support::*, support::*};
+use crate::{diff::diff, guide::Guide, rollout_support::*, support::*};
 
 #[test]
 fn mistakes_are_refused_by_the_api_server_and_by_validate_with_their_cause() {
@@ -45,7 +45,7 @@ fn the_commands_say_why_they_cannot_do_what_was_asked() {
     fleet.expect_refusal("rollout history m", "no spec.rollout");
     fleet.expect_refusal("wait m --stage staging", "no spec.rollout");
     fleet.release("1", &manual());
-    fleet.expect_refusal("rollout approve m", "nothing waits for approval; the manifest is Ready");
+    fleet.expect_refusal("rollout approve m", "nothing is waiting for approval; the manifest is Ready");
     fleet.expect_refusal("rollout undo m", "no earlier revision is kept");
     fleet.expect_refusal("rollout undo m --to 1", "revision 1 is the newest one");
     fleet.expect_refusal("wait m --stage prod", "the stages are staging, production, remaining");
@@ -138,7 +138,7 @@ fn helm_waits_for_a_rollout_and_fails_at_once_when_it_is_rolled_back() {
 fn the_commands_of_the_guide_print_what_it_says() {
     let case = Case::bare();
     let kubeconfigs = [("staging-1", case.proxy.url()), ("production-1", HOME.server.url())];
-    follow_guide(&case, "docs/rollouts.md", &kubeconfigs);
+    Guide::new(&HOME.server, &case.name, &kubeconfigs).follow("docs/rollouts.md", |_| {});
     let quota = HOME.server.api().within("team-a").get("ResourceQuota/memory");
     assert_eq!(quota["spec"]["hard"]["requests.memory"], "64Gi");
 }
