@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use super::overview::Node;
 use crate::{
     api::{Delivery, Readiness, condition::printable},
-    object::Mode,
+    object::{Mode, ObjectId},
     plan::{
         inventory::{Entry, Inventory},
         report::LISTED_OBJECTS,
@@ -26,10 +26,14 @@ pub fn of(delivery: &Delivery) -> Vec<Node> {
         _ => None,
     };
     let inventory = Inventory::parse(&status.inventory);
-    let mut states: BTreeMap<_, _> = inventory
-        .iter()
-        .map(|(id, entry)| (printable(&id.to_string()), state(entry, unknown.as_deref())))
-        .collect();
+    let name = |id: &ObjectId| {
+        // While its kind is unknown, so is its scope, and the status names it without a namespace.
+        let unscoped = printable(&id.scoped(false).to_string());
+        let is_listed = status.not_ready.iter().any(|object| object.object == unscoped);
+        if is_listed { unscoped } else { printable(&id.to_string()) }
+    };
+    let mut states: BTreeMap<_, _> =
+        inventory.iter().map(|(id, entry)| (name(id), state(entry, unknown.as_deref()))).collect();
     for object in &status.not_ready {
         states.insert(object.object.clone(), (false, &object.reason, &object.message));
     }
