@@ -1,8 +1,6 @@
 //! A management cluster with the chart installed, and the operator running with the chart's RBAC.
 
 use std::{
-    io::{Read, Write},
-    net::TcpStream,
     path::{Path, PathBuf},
     process::Command,
 };
@@ -122,15 +120,8 @@ impl Operator {
         });
     }
 
-    /// Returns the whole response, or an empty string if the request fails.
     pub fn http(&self, path: &str) -> String {
-        let mut answer = String::new();
-        if let Ok(mut stream) = TcpStream::connect(("127.0.0.1", self.port.number)) {
-            write!(stream, "GET {path} HTTP/1.0\r\n\r\n")
-                .and_then(|()| stream.read_to_string(&mut answer))
-                .ok();
-        }
-        answer
+        self.port.get(path)
     }
 
     /// The value of one series, such as `whenready_objects_total{operation="applied"}`.

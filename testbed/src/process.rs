@@ -3,6 +3,8 @@
 use std::{
     ffi::OsStr,
     fs::File,
+    io::{Read, Write},
+    net::TcpStream,
     net::{TcpListener, UdpSocket},
     os::unix::process::CommandExt,
     path::{Path, PathBuf},
@@ -135,6 +137,17 @@ impl Port {
                 return Self { number, _claim: claim };
             }
         }
+    }
+
+    /// Returns the whole HTTP response, or an empty string if the request fails.
+    pub fn get(&self, path: &str) -> String {
+        let mut answer = String::new();
+        if let Ok(mut stream) = TcpStream::connect(("127.0.0.1", self.number)) {
+            write!(stream, "GET {path} HTTP/1.0\r\n\r\n")
+                .and_then(|()| stream.read_to_string(&mut answer))
+                .ok();
+        }
+        answer
     }
 
     pub fn url(&self, scheme: &str) -> String {

@@ -60,15 +60,13 @@ fn every_query_of_the_dashboard_finds_data_in_a_real_prometheus() {
         let expression = text(&query["expr"]).trim_end_matches(" or vector(0)");
         let expression = expression.replace("$job", "operator").replace("$__rate_interval", "1m");
         let legend =
-            query["legendFormat"].as_str().map(|legend| format!("{}=", legend.trim_matches(['{', '}'])));
+            query["legendFormat"].as_str().map(|legend| format!(r#""{}":"#, legend.trim_matches(['{', '}'])));
+        let parameter: String = form_urlencoded::byte_serialize(expression.as_bytes()).collect();
         until(format!("{expression} has a result"), || {
             prometheus.assert_alive();
-            let output = run(
-                tool(tools.join("promtool")).args(["query", "instant", &port.url("http"), &expression]),
-                "",
-            );
-            let has_legend = legend.as_ref().is_none_or(|label| output.stdout.contains(label));
-            require(output.stdout.contains("=>") && has_legend, format!("{output:?}"))
+            let answer = port.get(&format!("/api/v1/query?query={parameter}"));
+            let has_legend = legend.as_ref().is_none_or(|label| answer.contains(label));
+            require(answer.contains(r#""value":"#) && has_legend, answer)
         });
     }
 }
