@@ -1,6 +1,7 @@
 //! What the controllers run on: caches, watches, writes, one task per resource, and the Lease.
 
 pub mod blobs;
+mod changes;
 pub mod digest_key;
 pub mod leader;
 pub mod metadata;

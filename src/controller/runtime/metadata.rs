@@ -12,7 +12,7 @@ use tokio_util::task::AbortOnDropHandle;
 
 use super::{
     namespaces,
-    watches::{WatchState, watch},
+    watches::{WatchState, list_and_watch, watch},
 };
 use crate::{
     api::{Blocker, Key, Reason},
@@ -117,7 +117,12 @@ impl<T: Clone + PartialEq + Send + Sync + 'static> MetadataWatch<T> {
                 waker.wake();
             }
         };
-        let task = tokio::spawn(watch(query.api(client), config, handle, report));
+        let task = tokio::spawn(watch(
+            query.api(client),
+            move |api| list_and_watch(api, config.clone()),
+            handle,
+            report,
+        ));
         Self { query, listing, changed, _task: AbortOnDropHandle::new(task) }
     }
 }

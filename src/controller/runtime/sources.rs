@@ -18,7 +18,10 @@ use kube::{
     runtime::watcher::Event,
 };
 
-use super::watches::{Need, Watches};
+use super::{
+    changes::changes,
+    watches::{Need, Watches},
+};
 use crate::{
     api::{
         Key,
@@ -92,9 +95,9 @@ impl SourceReader {
 
     fn watch_kind<K>(self: &Arc<Self>, kind: SourceKind, watches: &mut Watches)
     where
-        K: Resource<DynamicType = (), Scope = NamespaceResourceScope> + Clone + Debug + Send + 'static,
+        K: Resource<DynamicType = (), Scope = NamespaceResourceScope> + Clone + Debug + Send + Sync + 'static,
     {
-        watches.add(Need::Required, |_| {
+        watches.add(Need::Required, changes, |_| {
             let sources = self.clone();
             move |event: Event<PartialObjectMeta<K>>| match event {
                 Event::Apply(source) | Event::Delete(source) => {

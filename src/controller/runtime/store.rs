@@ -9,7 +9,10 @@ use std::{
 
 use k8s_openapi::NamespaceResourceScope;
 use kube::{
-    Client, Resource, ResourceExt, api::ObjectMeta, core::object::HasStatus, runtime::watcher::Event,
+    Client, Resource, ResourceExt,
+    api::ObjectMeta,
+    core::object::HasStatus,
+    runtime::watcher::{self, Event},
 };
 use parking_lot::Mutex;
 use serde::{Deserialize, Deserializer, Serialize, de::DeserializeOwned};
@@ -18,7 +21,7 @@ use tokio::{sync::mpsc, time::Instant};
 
 use super::{
     namespaces,
-    watches::{Need, Watches},
+    watches::{Need, Watches, list_and_watch},
 };
 use crate::{
     api::{
@@ -227,27 +230,31 @@ impl<K: StoredKind> Store<K> {
 
     pub fn watch(self: &Arc<Self>, watches: &mut Watches) {
         let need = if K::IS_OPTIONAL { Need::Optional } else { Need::Required };
-        watches.add(need, |namespace| {
-            let store = self.clone();
-            let mut listed = HashSet::new();
-            let mut list_started = Instant::now();
-            move |event: Event<Lenient<K>>| match event {
-                Event::Init => {
-                    listed.clear();
-                    list_started = Instant::now();
-                }
-                Event::InitApply(resource) => {
-                    if store.has_gone_back(&resource, list_started) {
-                        store.restored.wake();
+        watches.add(
+            need,
+            |api| list_and_watch(api, watcher::Config::default()),
+            |namespace| {
+                let store = self.clone();
+                let mut listed = HashSet::new();
+                let mut list_started = Instant::now();
+                move |event: Event<Lenient<K>>| match event {
+                    Event::Init => {
+                        listed.clear();
+                        list_started = Instant::now();
                     }
-                    listed.insert(Key::of(&resource));
-                    store.observe(resource);
+                    Event::InitApply(resource) => {
+                        if store.has_gone_back(&resource, list_started) {
+                            store.restored.wake();
+                        }
+                        listed.insert(Key::of(&resource));
+                        store.observe(resource);
+                    }
+                    Event::InitDone => store.retain(&namespace, &std::mem::take(&mut listed)),
+                    Event::Apply(resource) => store.observe(resource),
+                    Event::Delete(resource) => store.replace(&Key::of(&resource), None, |_| true),
                 }
-                Event::InitDone => store.retain(&namespace, &std::mem::take(&mut listed)),
-                Event::Apply(resource) => store.observe(resource),
-                Event::Delete(resource) => store.replace(&Key::of(&resource), None, |_| true),
-            }
-        });
+            },
+        );
     }
 
     /// A list shows the latest state. It can be behind the cache only if the operator has written since the

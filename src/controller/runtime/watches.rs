@@ -2,7 +2,7 @@
 
 use std::{fmt::Debug, sync::Arc, time::Duration};
 
-use futures::StreamExt;
+use futures::{StreamExt, stream::BoxStream};
 use k8s_openapi::NamespaceResourceScope;
 use kube::{
     Api, Client, Resource,
@@ -16,10 +16,12 @@ use super::namespaces::{self, CacheState, ServedNamespaces};
 use crate::{plan::retry::RetryPolicy, task::Backoff, telemetry::logs::cause};
 
 /// A watch is renewed this often, which also bounds how long a silent server or a lost right goes unnoticed.
-const RENEWAL_SECONDS: u32 = 60;
+pub(super) const RENEWAL_SECONDS: u32 = 60;
 const WARNING_INTERVAL: Duration = Duration::from_secs(30);
 /// An API server that has just started may refuse everybody until it has read the RBAC rules.
 const REFUSAL_GRACE: Duration = Duration::from_secs(5);
+
+pub type Events<K> = BoxStream<'static, Result<Event<K>, watcher::Error>>;
 
 /// Whether a namespace is served only while a watch on it works.
 #[derive(Clone, Copy, PartialEq)]
@@ -46,7 +48,7 @@ impl Watches {
     }
 
     /// Watches `K` in each namespace, and feeds the events to the handler made for that namespace.
-    pub fn add<K, H>(&mut self, need: Need, handler: impl Fn(String) -> H)
+    pub fn add<K, H>(&mut self, need: Need, start: fn(Api<K>) -> Events<K>, handler: impl Fn(String) -> H)
     where
         K: Resource<DynamicType = (), Scope = NamespaceResourceScope>,
         K: Clone + Debug + DeserializeOwned + Send + 'static,
@@ -64,7 +66,7 @@ impl Watches {
                 (WatchState::Refused(_), Some(cache)) => served.set(&name, cache, CacheState::Refused),
                 _ => {}
             };
-            let task = watch(api, watcher::Config::default(), handler(namespace.clone()), report);
+            let task = watch(api, start, handler(namespace.clone()), report);
             self.tasks.push(AbortOnDropHandle::new(tokio::spawn(task)));
         }
     }
@@ -79,18 +81,24 @@ pub enum WatchState<'a> {
     Failing(&'a watcher::Error),
 }
 
+/// Every object that `config` selects, and then every change.
+pub fn list_and_watch<K>(api: Api<K>, config: watcher::Config) -> Events<K>
+where
+    K: Resource + Clone + Debug + DeserializeOwned + Send + 'static,
+{
+    watcher::watcher(api, config.page_size(100).timeout(RENEWAL_SECONDS)).boxed()
+}
+
 /// Runs until it is dropped.
 pub async fn watch<K>(
     api: Api<K>,
-    config: watcher::Config,
+    start: impl Fn(Api<K>) -> Events<K>,
     mut handle: impl FnMut(Event<K>),
     report: impl Fn(WatchState<'_>),
 ) where
     K: Resource + Clone + Debug + DeserializeOwned + Send + 'static,
 {
-    let config = config.page_size(100).timeout(RENEWAL_SECONDS);
-    let start = || watcher::watcher(api.clone(), config.clone()).boxed();
-    let mut events = start();
+    let mut events = start(api.clone());
     let mut backoff = Backoff::default();
     let mut retried = Instant::now();
     let mut warned = None::<Instant>;
@@ -124,7 +132,7 @@ pub async fn watch<K>(
         // One broken or expired stream is routine, and the watcher recovers by itself. After an outage it
         // must list again, because the cluster may have been restored from a backup meanwhile.
         if backoff.has_failed() || matches!(error, watcher::Error::WatchStartFailed(_)) {
-            events = start();
+            events = start(api.clone());
             report(WatchState::Failing(&error));
             if warned.is_none_or(|at| at.elapsed() > WARNING_INTERVAL) {
                 tracing::warn!(
