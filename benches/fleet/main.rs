@@ -19,11 +19,12 @@ type Part = fn(&Rig, &mut Table);
 
 fn main() {
     let only: Vec<_> = std::env::args().skip(1).filter(|argument| !argument.starts_with('-')).collect();
-    let parts: [(&str, Part); 16] = [
+    let parts: [(&str, Part); 17] = [
         ("latency", latency::run),
         ("bulk", bulk::run),
         ("memory", scale::memory),
         ("scale", scale::run),
+        ("large-fleet", scale::large_fleet),
         ("crds", isolation::large_definitions),
         ("manifests", isolation::many_manifests),
         ("event", isolation::one_event),

@@ -13,7 +13,7 @@ use testbed::{
 use crate::{
     floor::Floor,
     rig::{self, Rig, config_maps, for_each},
-    table::{Row, Table, Who, ratio},
+    table::{Row, Table, Who, ratio, show},
 };
 
 pub fn memory(rig: &Rig, table: &mut Table) {
@@ -114,4 +114,10 @@ pub fn generated_targets(rig: &Rig, table: &mut Table) {
         |rig: &Rig, targets| roll_out(rig, &[&rig.cluster, &Server::started()], "all", targets, 20).0;
     let written = measure(&Rig::start(), Targets::Written(500));
     table.set(Row::GeneratedFleet, Who::Whenready, ratio(measure(rig, Targets::Generated(500)), written));
+}
+
+pub fn large_fleet(rig: &Rig, table: &mut Table) {
+    let (took, _, peak) =
+        roll_out(rig, &[&rig.cluster, &Server::started()], "all", Targets::Written(2000), 20);
+    table.set(Row::LargeFleet, Who::Whenready, format!("{peak:.0} MiB, in {}", show(took)));
 }

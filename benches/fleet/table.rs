@@ -16,6 +16,7 @@ pub enum Row {
     UnrelatedSecrets,
     Fleet,
     FleetMemory,
+    LargeFleet,
     TargetScaling,
     ObjectScaling,
     Definitions,
@@ -52,6 +53,7 @@ impl Row {
             Self::UnrelatedSecrets => "Added by 10,000 unrelated Secrets of 10 KB",
             Self::Fleet => "500 targets × 20 objects, all Ready",
             Self::FleetMemory => "Peak memory for those",
+            Self::LargeFleet => "Peak memory for 2,000 targets × 20 objects",
             Self::TargetScaling => "CPU for 500 targets, against 50",
             Self::ObjectScaling => "CPU for 5,000 objects, against 500",
             Self::Hanging => "The first three rows, beside 100 hanging targets",
@@ -108,7 +110,7 @@ impl Table {
 
 pub fn show(took: Duration) -> String {
     if took.as_secs() == 0 {
-        format!("{:.0} ms", took.as_secs_f64() * 1000.0)
+        format!("{:.1} ms", took.as_secs_f64() * 1000.0)
     } else {
         format!("{:.2} s", took.as_secs_f64())
     }
