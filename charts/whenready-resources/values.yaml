@@ -1,4 +1,4 @@
-# Each entry is a resource's spec, under its name. `labels` and `annotations` go to its metadata.
+# Each key is a resource's name, and its value is the spec. `labels` and `annotations` are set in the metadata.
 #
 # targets:
 #   prod:
@@ -16,16 +16,17 @@ targets: {}
 generators: {}
 manifests: {}
 
-# A hook Job that ends when the manifests are Ready, for Helm 3 and Terraform.
-# Helm 4 needs none: its --wait reads their conditions.
+# Run a hook Job that finishes when the manifests are Ready. Use it with Helm 3 and Terraform.
+# Helm 4 does not need the Job, because its --wait reads the manifests' conditions.
 wait:
   enabled: false
   timeout: 5m
-  # Wait only until this stage has passed. Every manifest must then have it in its rollout.
+  # Wait only until this rollout stage has passed. Every manifest must then have this stage in its rollout.
   stage: ""
-  # The operator's namespace. If it is set, the Job may read the Leases there, and does not pass while no operator runs.
+  # The operator's namespace. If it is set, the Job can read the Leases there,
+  # and does not succeed unless an operator is running.
   operatorNamespace: ""
-  # The operator's image, with its tag.
+  # The operator's image, including its tag.
   image: ""
   imagePullSecrets: []
   nodeSelector: {}

@@ -1,38 +1,39 @@
 image:
-  # No image is published yet: build one, and name it here.
+  # No image is published yet: build one, and set its repository here.
   repository: whenready
-  # Default: the chart's appVersion.
+  # Defaults to the chart's appVersion.
   tag: ""
   pullPolicy: IfNotPresent
 imagePullSecrets: []
 
 crds:
-  # The CRDs upgrade with the chart, and stay when it is uninstalled.
-  # Turn this off if you apply crds/ yourself, and in every release but one.
+  # Install and upgrade the CRDs with the chart. They are kept when the chart is uninstalled.
+  # Set this to false if you apply crds/ yourself. With several releases, set it to false in all but one.
   install: true
 
-# Replicas beyond the first stand by.
+# One replica is the leader, and the others are on standby.
 replicas: 1
-# Work only while holding a Lease. Without it, replicas must be 1.
+# Run the controllers only while holding a Lease. If this is false, replicas must be 1.
 leaderElect: true
-# Serve only these namespaces, with Roles in place of cluster-wide access. They must exist. Default: all.
+# Watch only these namespaces, using Roles instead of cluster-wide access. They must exist. Default: all.
 namespaces: []
 # The namespaces whose targets may use the operator's own cloud identity. Read docs/security.md first.
 cloudIdentityNamespaces: []
 # The namespaces whose targets and generators may use Secrets of other namespaces. Read docs/security.md first.
 fleetNamespaces: []
-# The namespaces whose targets may be this cluster itself, with the permissions of a ServiceAccount there. They must exist.
+# The namespaces whose targets may be this cluster itself. Such a target uses the permissions of a
+# ServiceAccount in its namespace. The namespaces must exist.
 localTargetNamespaces: []
-# The only hosts that charts and other sources may come from, as NAME, NAME:PORT or *.NAME. Default: all.
+# The only hosts that charts and other sources may be downloaded from, as NAME, NAME:PORT or *.NAME. Default: all.
 sourceHosts: []
-# How often everything is applied again, to catch drift that watches cannot see.
+# How often all objects are applied again, to repair drift that watches cannot see.
 resyncInterval: 1h
 # The default for each manifest's spec.removalLimit, such as {objects: 50%, targets: 1}. Recommended for fleets.
 removalLimit: {}
 outputs:
-  # Let the operator write ConfigMaps and Secrets in the namespaces that it serves, which spec.outputs needs.
+  # Let the operator write ConfigMaps and Secrets in the namespaces that it watches. spec.outputs needs this.
   enabled: true
-# Honour credentials that ask to skip TLS verification.
+# Accept credentials that ask to skip TLS verification.
 allowInsecureTLS: false
 log:
   # text or json
@@ -42,15 +43,15 @@ log:
 # The port for /healthz, /readyz and /metrics.
 port: 8080
 
-# Also export metrics that name each target. Their number grows with the fleet.
+# Also export metrics for each target. The number of time series then grows with the fleet.
 targetMetrics: false
-# A ConfigMap with a Grafana dashboard. The labels are those that Grafana's sidecar looks for.
+# Create a ConfigMap with a Grafana dashboard. Grafana's sidecar finds the ConfigMap by these labels.
 dashboard:
   enabled: false
   labels:
     grafana_dashboard: "1"
 
-# These two need the Prometheus operator's CRDs.
+# serviceMonitor and prometheusRule need the Prometheus operator's CRDs.
 serviceMonitor:
   enabled: false
   labels: {}
@@ -58,14 +59,14 @@ prometheusRule:
   enabled: false
   labels: {}
 
-# Add whenready's resources to Kubernetes' roles of these names. Read docs/security.md before you turn on edit or admin.
+# Add whenready's resources to Kubernetes' built-in roles. Read docs/security.md before you enable edit or admin.
 aggregatedRoles:
   view: true
   edit: false
   admin: false
 
 networkPolicy:
-  # Close the pod to everything but requests for its port.
+  # Block all incoming traffic to the pod, except to its port.
   enabled: false
   # The peers that may reach that port, such as Prometheus' namespace. Default: all.
   from: []
@@ -82,7 +83,7 @@ resources:
   limits:
     memory: 512Mi
 
-# The second container, which runs Helm without any credentials. Without it, spec.helm does not work.
+# The second container, which runs Helm without any credentials. spec.helm needs this container.
 renderer:
   enabled: true
   resources:
@@ -90,10 +91,10 @@ renderer:
       cpu: 10m
       memory: 16Mi
     limits:
-      # It runs two Helms at a time, each with up to 384 MiB.
+      # The renderer runs up to two Helm processes at a time, and each can use up to 384 MiB.
       memory: 1Gi
 
-# These two meet the restricted pod security level.
+# These two security contexts meet the restricted Pod Security Standard.
 podSecurityContext:
   runAsNonRoot: true
   seccompProfile:
@@ -104,7 +105,7 @@ securityContext:
   capabilities:
     drop: [ALL]
 
-# For the operator's container. The renderer runs untrusted charts, so it gets none of them.
+# These apply only to the operator's container, because the renderer runs untrusted charts.
 extraEnv: []
 extraVolumes: []
 extraVolumeMounts: []
