@@ -51,7 +51,7 @@ impl Action {
             (Self::Suspend, true) => "was suspended already",
             (Self::Resume, true) => "resumed",
             (Self::Resume, false) => "was not suspended",
-            (Self::Reconcile, false) => "will be reconciled now",
+            (Self::Reconcile, false) => "has been asked to reconcile",
             (Self::Reconcile, true) => "is suspended, and will be reconciled when it is resumed",
         }
     }

@@ -14,7 +14,7 @@ use kube::Client;
 
 use self::{
     overview::Fleet,
-    scope::Scope,
+    scope::{Labelled, Scope},
     snapshot::{ChangeWatcher, Snapshot, labelled},
 };
 use super::{
@@ -37,7 +37,7 @@ pub struct Args {
     /// Show only this ClusterTarget, and each manifest's state on it. It may be repeated
     #[arg(long = "target", value_name = "TARGET", value_parser = resource_name)]
     targets: Vec<String>,
-    /// Show only the manifests and targets with these labels. If none of one kind has them, that kind is not filtered
+    /// Show the manifests with these labels and their targets, and the targets with these labels and their manifests
     #[arg(short = 'l', long, value_name = "SELECTOR")]
     selector: Option<String>,
     /// Leave out what is ready
@@ -91,14 +91,14 @@ pub async fn run(args: Args, cluster: &management::Connector) -> Result<(), Erro
 async fn read(client: &Client, namespace: Option<&str>, args: &Args) -> Result<String, Error> {
     let (snapshot, leases) = tokio::join!(Snapshot::read(client, namespace), args.lease.read(client));
     let snapshot = snapshot?;
-    let mut scope = Scope::named(&snapshot, &args.names, &args.targets)?;
-    if let Some(selector) = &args.selector {
-        let (manifests, targets) = tokio::try_join!(
-            labelled::<ManagedManifest>(client, namespace, selector),
-            labelled::<ClusterTarget>(client, namespace, selector)
-        )?;
-        scope = scope.with_labels(manifests, targets);
-    }
+    let labelled = match &args.selector {
+        None => None,
+        Some(selector) => Some(Labelled {
+            manifests: labelled::<ManagedManifest>(client, namespace, selector).await?,
+            targets: labelled::<ClusterTarget>(client, namespace, selector).await?,
+        }),
+    };
+    let scope = Scope::new(&snapshot, &args.names, &args.targets, labelled)?;
     let keys = snapshot.manifests.iter().map(Key::of).chain(snapshot.targets.iter().map(Key::of));
     let namespaces: BTreeSet<_> = keys.map(|key| key.namespace).collect();
     let warning = namespaces.iter().find_map(|namespace| leases.missing_operator(namespace));
@@ -130,10 +130,19 @@ fn render(
     let body = if body.is_empty() { tables() } else { body };
     let body = match namespace {
         _ if !body.is_empty() => body,
+        _ if !is_empty && overview.warning.is_some() => {
+            "Everything was ready when the operator stopped.\n".to_owned()
+        }
         _ if !is_empty => "Everything is ready.\n".to_owned(),
         _ if !scope.is_everything() => "No target or manifest matches.\n".to_owned(),
         Some(namespace) => format!("No targets or manifests in the namespace {namespace}. Try -A.\n"),
         None => "No targets or manifests.\n".to_owned(),
+    };
+    let body = match scope.one_delivery().filter(|_| fleet.manifests().next().is_none()) {
+        Some((manifest, target)) => {
+            format!("The manifest {} does not select the target {}.\n", manifest.name, target.name)
+        }
+        None => body,
     };
     match &overview.warning {
         Some(warning) => {

@@ -30,12 +30,14 @@ use crate::api::Key;
 
 /// The time allowed for the first read, even with a timeout of 0, and for the explanation at the end.
 const READ_DEADLINE: Duration = Duration::from_secs(10);
+const STALLED: &str = "stalled";
 
 /// Wait until manifests are Ready, for their present spec and the present content of their sources
 ///
 /// Fails when the time is up, or at once if only an edit can help. It does not accept a status while the operator's
 /// Lease shows that no operator is running.
 #[derive(clap::Args)]
+#[command(group(clap::ArgGroup::new("manifests").args(["names", "selector", "files"]).multiple(true)))]
 pub struct Args {
     #[command(flatten)]
     selection: selection::Args,
@@ -77,7 +79,7 @@ pub async fn run(args: Args, cluster: &management::Connector) -> Result<ExitCode
             return Ok(ExitCode::SUCCESS);
         }
         if states.values().any(|state| state.stalled) {
-            break "stalled";
+            break STALLED;
         }
         if timeout_at(deadline, changes.changed()).await.is_err() {
             break "timed out";
@@ -89,6 +91,10 @@ pub async fn run(args: Args, cluster: &management::Connector) -> Result<ExitCode
     }
     if states.is_empty() {
         return Err(Error::Input(format!("{outcome}: no ManagedManifest seen {selection}")));
+    }
+    // The others were only cut short.
+    if outcome == STALLED {
+        states.retain(|_, state| state.stalled);
     }
     for namespace in selection.namespaces() {
         explain(&client, namespace, outcome, &states).await;

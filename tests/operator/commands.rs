@@ -82,7 +82,10 @@ fn wait_fails_with_the_blocker_on_a_timeout_and_at_once_on_a_stall() {
     ] {
         let output = whenready(&case, arguments, "");
         assert!(
-            output.code == 1 && output.stderr.contains(expected) && output.stderr.contains('→'),
+            output.code == 1
+                && output.stderr.contains(expected)
+                && output.stderr.matches("error:").count() == 1
+                && output.stderr.contains('→'),
             "{output:?}"
         );
     }

@@ -99,7 +99,11 @@ ConfigMap NS/a … True   Healthy
             .collect::<Vec<_>>()
             .join(" ")
     };
+    ["ClusterTarget/dead", "ManagedManifest/widgets"]
+        .iter()
+        .for_each(|resource| drop(case.home.patch(resource, "metadata: {labels: {team: x}}")));
     for (arguments, expected) in [
+        ("-l team=x --not-ready", "dead! a! b! c! d! widgets!"),
         ("widgets", "t1 t2 t3 t4 t5 widgets!"),
         ("-l app=shop", "t1 t2 t3 t4 t5 widgets!"),
         ("--target t0", "t0 a b c d"),
@@ -111,6 +115,10 @@ ConfigMap NS/a … True   Healthy
         assert_eq!(names(arguments), expected, "{arguments}");
     }
     assert_eq!(whenready(&case, "status --not-ready --target t0", "").success(), "Everything is ready.\n");
+    assert!(whenready(&case, "status widgets --target t0", "").success().contains("does not select"));
+    case.declare("nowhere", &[], "targetRef: {name: none}");
+    case.expect("nowhere", "WaitingForTarget", "");
+    assert!(whenready(&case, "status -o matrix", "").success().contains("\nnowhere: WaitingForTarget"));
     for (arguments, cause) in [
         ("status widgtes", "ManagedManifest widgtes not found; did you mean widgets?"),
         ("status dead", "use --target dead"),
@@ -127,12 +135,11 @@ fn diff_shows_an_equal_change_once_and_ends_with_a_summary() {
     let case = fleet();
     case.home.delete("ClusterTarget/dead");
     case.deliver("m", &[config_map("same", "1")], EVERY_TARGET);
-    // All targets are one cluster here, so the first dry run has changed the object for the others.
     let objects =
         [config_map("same", "1"), config_map("<< target.name >>", "1"), case.custom_object("Widget", "a")];
     let expected = [
         "manifest m, 6 targets (t0, t1, t2, t3, t4, t5): pending: Widget",
-        "manifest m, target t3: create ConfigMap NS/t3",
+        "manifest m, 6 targets (t0, t1, t2, t3, t4, t5): create ConfigMap NS/<target>",
     ];
     let shown = diff(&case, &[case.manifest("m", &objects, EVERY_TARGET)], 1, &expected);
     assert_eq!(shown.matches("pending: Widget").count(), 1);
@@ -240,7 +247,7 @@ fn suspend_resume_and_reconcile_steer_manifests_and_targets() {
         case.expect("issuers", "Ready", "");
         says("resume", "was not suspended");
         case.away.patch("ConfigMap/a", "data: {key: edited}");
-        says("reconcile", "will be reconciled now");
+        says("reconcile", "has been asked to reconcile");
         case.away.until("ConfigMap/a", |object| object["data"]["key"] == "1");
     }
 }

@@ -15,7 +15,7 @@ use crate::{
     },
     cli::{
         Error,
-        names::targets,
+        names::{generalised, targets},
         output::{Colour, grouped, print},
     },
     engine::{Change, ChangeKind, ChangeSet, OverwrittenField, Preview},
@@ -40,18 +40,15 @@ impl Subject {
     }
 }
 
-#[derive(PartialEq, Eq, Hash)]
 struct Entry {
-    resource: String,
-    is_about_target: bool,
+    subject: Subject,
     headline: String,
     body: String,
 }
 
 #[derive(Default)]
 pub struct Printer {
-    /// Each with the target that it is about.
-    entries: Vec<(Entry, Option<String>)>,
+    entries: Vec<Entry>,
     created: usize,
     changed: usize,
     pruned: usize,
@@ -100,8 +97,7 @@ impl Printer {
     }
 
     fn add(&mut self, subject: &Subject, headline: String, body: String) {
-        let Subject { resource, target } = subject.clone();
-        self.entries.push((Entry { resource, is_about_target: target.is_some(), headline, body }, target));
+        self.entries.push(Entry { subject: subject.clone(), headline, body });
     }
 
     fn difference(&mut self, subject: &Subject, headline: String, body: String) {
@@ -191,13 +187,19 @@ impl Printer {
 
     pub fn finish(self) -> Result<ExitCode, Error> {
         let Self { entries, created, changed, pruned, hooks, pending, errors, affected } = self;
-        for (Entry { resource, headline, body, .. }, names) in grouped(entries) {
-            let names: Vec<_> = names.into_iter().flatten().collect();
-            let place = if names.is_empty() { String::new() } else { format!(", {}", targets(&names)) };
-            print(&format!(
-                "{}\n{body}",
-                Colour::Bold.paint(&format!("{}{place}: {}", printable(&resource), printable(&headline)))
-            ))?;
+        let keyed = entries.into_iter().map(|entry| {
+            let target = entry.subject.target.as_deref();
+            let texts = [&entry.headline, &entry.body].map(|text| generalised(text, target));
+            ((entry.subject.resource.clone(), target.is_some(), texts), entry)
+        });
+        for ((resource, _, [headline, body]), group) in grouped(keyed) {
+            let (headline, body) =
+                if let [only] = &group[..] { (&only.headline, &only.body) } else { (&headline, &body) };
+            let names: Vec<_> = group.iter().filter_map(|entry| entry.subject.target.as_ref()).collect();
+            let place =
+                if names.is_empty() { String::new() } else { format!(", {}", targets(&names, usize::MAX)) };
+            let line = format!("{}{place}: {}", printable(&resource), printable(headline));
+            print(&format!("{}\n{body}", Colour::Bold.paint(&line)))?;
         }
         if created + changed + pruned + hooks + pending + errors == 0 {
             return Ok(ExitCode::SUCCESS);

@@ -56,7 +56,7 @@ pub fn on(reason: Reason) -> Option<&'static str> {
         Reason::Progressing => "Wait. If this persists, check the object and its controller on the target.",
         Reason::Unhealthy => "Look at the object and its events on the target.",
         Reason::Drifted => {
-            "Change the annotation whenready.dev/reconcile to apply it again, or list the field in spec.ignoreFields."
+            "To apply the object again, run `whenready reconcile NAME`. To allow the change, list the field in spec.ignoreFields."
         }
         Reason::Conflict => {
             "Set the same value in both places, or remove the field or the object from one of them."
@@ -89,7 +89,9 @@ pub fn on(reason: Reason) -> Option<&'static str> {
         Reason::ListFailed => {
             "Check the operator's permissions, and that the API server can serve this kind. Nothing was removed."
         }
-        Reason::Suspended => "To resume, set spec.suspend to false.",
+        Reason::Suspended => {
+            "To resume, run `whenready resume NAME`, or `whenready resume --target NAME` for a target."
+        }
         Reason::Connected
         | Reason::Ready
         | Reason::ClusterReplaced

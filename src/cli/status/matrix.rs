@@ -48,6 +48,20 @@ pub fn render(fleet: &Fleet<'_>, with_namespaces: bool, only_not_ready: bool) ->
     let cell = |manifest, target| Cell::of(fleet.state_on(manifest, target));
     let (mut manifests, mut targets): (Vec<_>, Vec<_>) =
         (fleet.manifests().collect(), fleet.targets().collect());
+    // No cell shows that a manifest is suspended, or that it has no target.
+    let notes = manifests.iter().filter_map(|manifest| {
+        let node = fleet.explain(manifest);
+        let has_cell = targets.iter().any(|target| cell(manifest, target).needs_attention());
+        (!node.ready && (manifest.spec.suspended() || !has_cell)).then(|| {
+            format!(
+                "{}: {}: {}\n",
+                name(*manifest, with_namespaces),
+                node.painted(&node.reason),
+                node.message
+            )
+        })
+    });
+    let notes: String = notes.collect();
     if only_not_ready {
         manifests.retain(|manifest| targets.iter().any(|target| cell(manifest, target).needs_attention()));
         targets.retain(|target| {
@@ -71,5 +85,5 @@ pub fn render(fleet: &Fleet<'_>, with_namespaces: bool, only_not_ready: bool) ->
         [Cell::Ready, Cell::Waiting, Cell::Failed, Cell::NotSelected].map(Cell::symbol);
     let legend =
         format!("\n{ready} ready   {waiting} waiting   {failed} failed   {not_selected} not selected\n");
-    heads.chain(rows).chain([legend]).collect()
+    heads.chain(rows).chain([legend, notes]).collect()
 }

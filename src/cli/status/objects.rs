@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use super::overview::Node;
 use crate::{
-    api::{Delivery, Readiness, condition::printable},
+    api::{Delivery, Readiness, condition::printable, manifest::DriftPolicy},
     object::{Mode, ObjectId},
     plan::{
         inventory::{Entry, Inventory},
@@ -13,7 +13,7 @@ use crate::{
 };
 
 /// Those that are not ready come first.
-pub fn of(delivery: &Delivery) -> Vec<Node> {
+pub fn of(delivery: &Delivery, drift: DriftPolicy) -> Vec<Node> {
     let Some(status) = &delivery.status else { return Vec::new() };
     let is_ready = Readiness::read(&status.conditions).is_some_and(|readiness| readiness.ready.is_ok());
     // An object is healthy if the status would have listed it otherwise.
@@ -33,7 +33,7 @@ pub fn of(delivery: &Delivery) -> Vec<Node> {
         if is_listed { unscoped } else { printable(&id.to_string()) }
     };
     let mut states: BTreeMap<_, _> =
-        inventory.iter().map(|(id, entry)| (name(id), state(entry, unknown.as_deref()))).collect();
+        inventory.iter().map(|(id, entry)| (name(id), state(entry, unknown.as_deref(), drift))).collect();
     for object in &status.not_ready {
         states.insert(object.object.clone(), (false, &object.reason, &object.message));
     }
@@ -47,12 +47,15 @@ pub fn of(delivery: &Delivery) -> Vec<Node> {
 }
 
 /// Whether it is ready, a reason and a message.
-fn state<'a>(entry: &Entry, unknown: Option<&'a str>) -> (bool, &'a str, &'a str) {
+fn state<'a>(entry: &Entry, unknown: Option<&'a str>, drift: DriftPolicy) -> (bool, &'a str, &'a str) {
     match unknown {
         _ if entry.is_removed() => (false, "Pending", "it has left the manifest, and is still on the target"),
         _ if entry.digest.is_none() => (false, "Pending", "it is not applied yet"),
         Some(cause) => (false, "Unknown", cause),
         None if entry.mode == Mode::Absent => (true, "Absent", ""),
+        None if drift == DriftPolicy::Ignore => {
+            (true, "Applied", "driftPolicy is Ignore, so it may have been changed or deleted since")
+        }
         None => (true, "Healthy", ""),
     }
 }

@@ -67,6 +67,13 @@ pub struct Fleet<'a> {
     deliveries: HashMap<Key, HashMap<&'a str, &'a Delivery>>,
 }
 
+/// The search for the causes of one manifest's state.
+struct Search {
+    root: Key,
+    /// The manifests that are explained already, because dependencies may form a cycle.
+    seen: HashSet<Key>,
+}
+
 impl<'a> Fleet<'a> {
     pub fn new(snapshot: &'a Snapshot, scope: &'a Scope) -> Self {
         let mut deliveries = HashMap::<_, HashMap<_, _>>::new();
@@ -85,30 +92,34 @@ impl<'a> Fleet<'a> {
 
     pub fn overview(&self) -> Overview {
         let generators = self.snapshot.generators.iter().filter(|_| self.scope.is_everything());
-        let one_delivery =
-            self.scope.one_delivery().and_then(|(manifest, name)| self.delivery(manifest, name));
         Overview {
             warning: None,
             generators: generators.map(generator).collect(),
             targets: self.targets().map(target).collect(),
             manifests: self.manifests().map(|manifest| self.explain(manifest)).collect(),
-            objects: one_delivery.map(objects::of).unwrap_or_default(),
+            objects: self.objects().unwrap_or_default(),
         }
     }
 
+    fn objects(&self) -> Option<Vec<Node>> {
+        let (key, target) = self.scope.one_delivery()?;
+        let manifest = self.manifests().find(|manifest| Key::of(*manifest) == *key)?;
+        Some(objects::of(self.delivery(key, &target.name)?, manifest.spec.drift_policy.unwrap_or_default()))
+    }
+
     pub fn targets(&self) -> impl Iterator<Item = &'a ClusterTarget> {
-        let manifests: Vec<_> = self.manifests().collect();
-        self.snapshot.targets.iter().filter(move |target| {
-            self.scope.has_target(&Key::of(*target))
-                && (self.scope.manifests.is_none()
-                    || manifests.iter().any(|manifest| selects(manifest, target)))
+        self.snapshot.targets.iter().filter(|target| {
+            let key = Key::of(*target);
+            let is_chosen =
+                |manifest| self.scope.includes(&Key::of(manifest), &key) && selects(manifest, target);
+            self.scope.includes_target(&key) || self.snapshot.manifests.iter().any(is_chosen)
         })
     }
 
     pub fn manifests(&self) -> impl Iterator<Item = &'a ManagedManifest> {
         self.snapshot.manifests.iter().filter(|manifest| {
-            self.scope.has_manifest(&Key::of(*manifest))
-                && (self.scope.targets.is_none() || self.targets_of(manifest).next().is_some())
+            let key = Key::of(*manifest);
+            self.scope.includes_manifest(&key) || self.targets_of(manifest, &key).next().is_some()
         })
     }
 
@@ -139,38 +150,39 @@ impl<'a> Fleet<'a> {
 
     /// The manifest's state on the targets in scope, with its causes.
     pub fn explain(&self, manifest: &ManagedManifest) -> Node {
-        self.explain_once(manifest, &mut HashSet::new())
+        self.explain_once(manifest, &mut Search { root: Key::of(manifest), seen: HashSet::new() })
     }
 
     fn delivery(&self, manifest: &Key, target: &str) -> Option<&'a Delivery> {
         self.deliveries.get(manifest)?.get(target).copied()
     }
 
-    fn targets_of(&self, manifest: &ManagedManifest) -> impl Iterator<Item = &'a ClusterTarget> {
+    /// Those of the manifest's targets that are in scope for the manifest `root`.
+    fn targets_of(&self, manifest: &ManagedManifest, root: &Key) -> impl Iterator<Item = &'a ClusterTarget> {
         let targets = self.snapshot.targets.iter();
-        targets.filter(|target| selects(manifest, target) && self.scope.has_target(&Key::of(*target)))
+        targets.filter(|target| selects(manifest, target) && self.scope.includes(root, &Key::of(*target)))
     }
 
-    /// `seen` holds the manifests that are explained already, because dependencies may form a cycle.
-    fn explain_once(&self, resource: &ManagedManifest, seen: &mut HashSet<Key>) -> Node {
+    fn explain_once(&self, resource: &ManagedManifest, search: &mut Search) -> Node {
         let mut node = manifest(resource);
         if node.advice == Some(advice::NOT_RECONCILED) {
             return node;
         }
-        if self.scope.targets.is_some() {
-            node = self.on_targets_in_scope(resource, node);
+        if !self.scope.includes_manifest(&search.root) {
+            node = self.on_targets_in_scope(resource, &search.root, node);
         }
-        if node.ready || !seen.insert(Key::of(resource)) {
+        if node.ready || !search.seen.insert(Key::of(resource)) {
             return node;
         }
-        let blocked = self.blocked_deliveries(resource).into_iter();
-        let causes = blocked.flat_map(|(delivery, blocker)| self.causes(resource, delivery, &blocker, seen));
+        let blocked = self.blocked_deliveries(resource, &search.root).into_iter();
+        let causes =
+            blocked.flat_map(|(delivery, blocker)| self.causes(resource, delivery, &blocker, search));
         node.caused_by(causes.collect())
     }
 
-    fn on_targets_in_scope(&self, manifest: &ManagedManifest, whole: Node) -> Node {
+    fn on_targets_in_scope(&self, manifest: &ManagedManifest, root: &Key, whole: Node) -> Node {
         let states: Vec<_> = self
-            .targets_of(manifest)
+            .targets_of(manifest, root)
             .map(|target| (target.name_any(), self.state_on(manifest, target)))
             .collect();
         let summary = summarise(states.iter().map(|(name, state)| (name.as_str(), state.clone())));
@@ -179,11 +191,11 @@ impl<'a> Fleet<'a> {
     }
 
     /// The most important come first.
-    fn blocked_deliveries(&self, manifest: &ManagedManifest) -> Vec<(&'a Delivery, Blocker)> {
+    fn blocked_deliveries(&self, manifest: &ManagedManifest, root: &Key) -> Vec<(&'a Delivery, Blocker)> {
         let counts = |delivery: &&Delivery| {
             let key = delivery.target_key();
             let labels = self.targets.get(&key).map(|target| target.labels());
-            self.scope.has_target(&key)
+            self.scope.includes(root, &key)
                 && (manifest.is_deleting() || manifest.spec.selects(&key.name, labels))
         };
         let deliveries =
@@ -201,12 +213,12 @@ impl<'a> Fleet<'a> {
         manifest: &ManagedManifest,
         delivery: &Delivery,
         blocker: &Blocker,
-        seen: &mut HashSet<Key>,
+        search: &mut Search,
     ) -> Vec<Node> {
         let target_name = &delivery.spec.target_name;
         let on_target = |node| Node { target: Some(printable(target_name)), ..node };
         let causes: Vec<_> = match blocker.reason {
-            Reason::WaitingForDependency => return self.blocking_dependencies(manifest, seen),
+            Reason::WaitingForDependency => return self.blocking_dependencies(manifest, search),
             Reason::WaitingForTarget | Reason::Suspended => {
                 let resource = self.targets.get(&delivery.target_key());
                 resource.map(|it| target(it)).filter(|node| !node.ready).into_iter().collect()
@@ -226,14 +238,14 @@ impl<'a> Fleet<'a> {
         causes
     }
 
-    fn blocking_dependencies(&self, manifest: &ManagedManifest, seen: &mut HashSet<Key>) -> Vec<Node> {
+    fn blocking_dependencies(&self, manifest: &ManagedManifest, search: &mut Search) -> Vec<Node> {
         let mut causes = Vec::new();
         for key in manifest.spec.depends_on.iter().map(|next| Key::of(manifest).sibling(&next.name)) {
-            if !seen.contains(&key)
+            if !search.seen.contains(&key)
                 && let Some(dependency) = self.snapshot.manifests.iter().find(|other| Key::of(*other) == key)
             {
-                causes.extend(Some(self.explain_once(dependency, seen)).filter(|node| !node.ready));
-                seen.insert(key);
+                causes.extend(Some(self.explain_once(dependency, search)).filter(|node| !node.ready));
+                search.seen.insert(key);
             }
         }
         causes

@@ -10,18 +10,28 @@ use crate::{
     cli::{Error, names::suggestion},
 };
 
-/// `None` stands for all of that kind.
+/// `None` means that nothing was chosen in that way.
 #[derive(Default)]
 pub struct Scope {
-    pub manifests: Option<BTreeSet<Key>>,
-    pub targets: Option<BTreeSet<Key>>,
-    /// One manifest and one target were chosen by name.
-    is_one_delivery: bool,
+    manifests: Option<BTreeSet<Key>>,
+    targets: Option<BTreeSet<Key>>,
+    labelled: Option<Labelled>,
+}
+
+/// The resources that match a label selector.
+pub struct Labelled {
+    pub manifests: BTreeSet<Key>,
+    pub targets: BTreeSet<Key>,
 }
 
 impl Scope {
     /// A name that no resource has is an error.
-    pub fn named(snapshot: &Snapshot, manifests: &[String], targets: &[String]) -> Result<Self, Error> {
+    pub fn new(
+        snapshot: &Snapshot,
+        manifests: &[String],
+        targets: &[String],
+        labelled: Option<Labelled>,
+    ) -> Result<Self, Error> {
         let is_only_a_target = |name: &&String| {
             snapshot.targets.iter().any(|target| target.name_any() == **name)
                 && snapshot.manifests.iter().all(|manifest| manifest.name_any() != **name)
@@ -32,40 +42,49 @@ impl Scope {
         Ok(Self {
             manifests: keys(&snapshot.manifests, manifests)?,
             targets: keys(&snapshot.targets, targets)?,
-            is_one_delivery: manifests.len() == 1 && targets.len() == 1,
+            labelled,
         })
     }
 
-    /// Keeps the resources that match a label selector. If none of one kind does, the selector was meant for the other.
-    pub fn with_labels(mut self, manifests: BTreeSet<Key>, targets: BTreeSet<Key>) -> Self {
-        let matches_nothing = manifests.is_empty() && targets.is_empty();
-        for (chosen, mut matching) in [(&mut self.manifests, manifests), (&mut self.targets, targets)] {
-            if matches_nothing || !matching.is_empty() {
-                matching.retain(|key| chosen.as_ref().is_none_or(|chosen| chosen.contains(key)));
-                *chosen = Some(matching);
-            }
-        }
-        self
-    }
-
     pub fn is_everything(&self) -> bool {
-        self.manifests.is_none() && self.targets.is_none()
+        self.manifests.is_none() && self.targets.is_none() && self.labelled.is_none()
     }
 
-    pub fn has_manifest(&self, key: &Key) -> bool {
-        self.manifests.as_ref().is_none_or(|keys| keys.contains(key))
+    /// Whether this manifest's state on this target is of interest. The labels of either one are enough.
+    pub fn includes(&self, manifest: &Key, target: &Key) -> bool {
+        allows(self.manifests.as_ref(), manifest)
+            && allows(self.targets.as_ref(), target)
+            && self
+                .labelled
+                .as_ref()
+                .is_none_or(|it| it.manifests.contains(manifest) || it.targets.contains(target))
     }
 
-    pub fn has_target(&self, key: &Key) -> bool {
-        self.targets.as_ref().is_none_or(|keys| keys.contains(key))
+    /// Whether the manifest is of interest as a whole, on whichever targets.
+    pub fn includes_manifest(&self, key: &Key) -> bool {
+        self.targets.is_none()
+            && allows(self.manifests.as_ref(), key)
+            && allows(self.labelled.as_ref().map(|it| &it.manifests), key)
     }
 
-    /// The manifest's key and the target's name.
-    pub fn one_delivery(&self) -> Option<(&Key, &str)> {
-        let manifest =
-            self.manifests.as_ref().filter(|keys| self.is_one_delivery && keys.len() == 1)?.first()?;
-        Some((manifest, &self.targets.as_ref()?.first()?.name))
+    /// Whether the target is of interest even if no manifest in scope selects it.
+    pub fn includes_target(&self, key: &Key) -> bool {
+        (self.manifests.is_none() || self.targets.is_some())
+            && allows(self.targets.as_ref(), key)
+            && allows(self.labelled.as_ref().map(|it| &it.targets), key)
     }
+
+    /// The keys of the manifest and the target, if exactly one of each was named.
+    pub fn one_delivery(&self) -> Option<(&Key, &Key)> {
+        fn only(keys: Option<&BTreeSet<Key>>) -> Option<&Key> {
+            keys.filter(|keys| keys.len() == 1)?.first()
+        }
+        only(self.manifests.as_ref()).zip(only(self.targets.as_ref()))
+    }
+}
+
+fn allows(chosen: Option<&BTreeSet<Key>>, key: &Key) -> bool {
+    chosen.is_none_or(|keys| keys.contains(key))
 }
 
 fn keys<K: Resource<DynamicType = ()>>(all: &[K], names: &[String]) -> Result<Option<BTreeSet<Key>>, Error> {

@@ -4,7 +4,7 @@ use super::overview::{CLUSTER_TARGET, Node, Overview};
 use crate::{
     api::Reason,
     cli::{
-        names::{listed, targets},
+        names::{generalised, listed, targets},
         output::{Colour, grouped},
     },
 };
@@ -13,6 +13,8 @@ use crate::{
 const MIN_MERGED_ROWS: usize = 4;
 /// The different causes that are shown under one row.
 const MAX_CAUSES: usize = 5;
+/// The names in one list. The matrix and the JSON have all.
+const MAX_NAMES: usize = 12;
 
 #[derive(Clone, PartialEq, Eq, Hash)]
 struct Row {
@@ -93,8 +95,10 @@ fn without_target_causes(node: &Node) -> Node {
     if !down.is_empty()
         && matches!(Reason::parse(&node.reason), Some(Reason::WaitingForTarget | Reason::Suspended))
     {
-        message =
-            format!("waits for {}", targets(&down.iter().map(|target| &target.name).collect::<Vec<_>>()));
+        message = format!(
+            "waits for {}",
+            targets(&down.iter().map(|target| &target.name).collect::<Vec<_>>(), MAX_NAMES)
+        );
     }
     Node { message, causes: others.into_iter().map(without_target_causes).collect(), ..node.clone() }
 }
@@ -106,7 +110,7 @@ fn merged(plural: &str, rows: Vec<(Row, String)>) -> Vec<(String, Row)> {
         if names.len() < MIN_MERGED_ROWS {
             merged.extend(names.into_iter().map(|name| (name, row.clone())));
         } else {
-            let explanation = format!("  {}\n{}", listed(&names), row.explanation);
+            let explanation = format!("  {}\n{}", listed(&names, MAX_NAMES), row.explanation);
             merged.push((format!("{} {plural}", names.len()), Row { explanation, ..row }));
         }
     }
@@ -126,23 +130,30 @@ pub fn explanation(node: &Node, indent: &str) -> String {
             node.advice.map(|advice| format!("{indent}{}\n", Colour::Cyan.paint(&format!("→ {advice}"))));
         return advice.unwrap_or_default();
     }
-    let groups =
-        grouped(node.causes.iter().map(|cause| ((subject(cause), &cause.reason, &cause.message), cause)));
-    let group = |((subject, reason, message), causes): &((String, &String, &String), Vec<&Node>)| {
-        let first = causes.first()?;
+    let general = |cause: &Node| {
+        [subject(cause), cause.message.clone()].map(|text| generalised(&text, cause.target.as_deref()))
+    };
+    let groups = grouped(node.causes.iter().map(|cause| ((general(cause), &cause.reason), cause)));
+    let mut lines = Vec::new();
+    for ((texts, reason), causes) in groups.iter().take(MAX_CAUSES) {
+        let Some(first) = causes.first() else { continue };
+        let [subject, message] =
+            if causes.len() == 1 { [subject(first), first.message.clone()] } else { texts.clone() };
         let names: Vec<_> = causes.iter().filter_map(|cause| cause.target.as_ref()).collect();
         let subject = match names[..] {
-            [] => subject.clone(),
-            _ if first.is_delivery() => targets(&names),
-            _ => format!("{subject} on {}", targets(&names)),
+            [] => subject,
+            _ if first.is_delivery() => targets(&names, MAX_NAMES),
+            _ => format!("{subject} on {}", targets(&names, MAX_NAMES)),
         };
         let below = explanation(first, &format!("{indent}  "));
-        Some(format!("{indent}└ {subject}: {}: {message}\n{below}", first.painted(reason)))
-    };
-    let hidden = groups.len().saturating_sub(MAX_CAUSES);
-    let more =
-        (hidden > 0).then(|| format!("{indent}└ and {hidden} more; --target shows one target's causes\n"));
-    groups.iter().take(MAX_CAUSES).filter_map(group).chain(more).collect()
+        // The same advice is given only after the last cause that it is for.
+        lines.pop_if(|previous| *previous == below);
+        lines.extend([format!("{indent}└ {subject}: {}: {message}\n", first.painted(reason)), below]);
+    }
+    if let Some(hidden @ 1..) = groups.len().checked_sub(MAX_CAUSES) {
+        lines.push(format!("{indent}└ and {hidden} more; --target shows one target's causes\n"));
+    }
+    lines.concat()
 }
 
 /// What a cause is about, on whichever target.

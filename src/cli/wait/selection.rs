@@ -15,7 +15,7 @@ use crate::{
 };
 
 #[derive(clap::Args)]
-#[group(id = "manifests", multiple = true)]
+#[group(skip)]
 pub struct Args {
     /// The ManagedManifests, which need not exist yet. Default: all in the namespace
     #[arg(value_name = "NAME", value_parser = manifest_name)]
@@ -23,7 +23,7 @@ pub struct Args {
     /// Wait for the ManagedManifests with these labels
     #[arg(short = 'l', long, value_name = "SELECTOR", conflicts_with_all = ["names", "files"])]
     selector: Option<String>,
-    /// Wait for the ManagedManifests in a file, a folder, or - for standard input
+    /// Wait for the ManagedManifests that are named in a file, a folder, or - for standard input
     #[arg(short, long = "filename", value_name = "FILE|DIR|-")]
     files: Vec<PathBuf>,
     /// Read the folders within folders too
