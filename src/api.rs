@@ -26,7 +26,6 @@ use std::{fmt, sync::LazyLock, time::Duration};
 pub use condition::{Blocker, Readiness, Reason};
 pub use delivery::Delivery;
 pub use generator::TargetGenerator;
-use k8s_openapi::jiff::Timestamp;
 use kube::{Resource, ResourceExt};
 pub use manifest::ManagedManifest;
 use regex::Regex;
@@ -99,12 +98,6 @@ const NAMESPACE_PATTERN: &str = r"^[a-z0-9]([-a-z0-9]*[a-z0-9])?$";
 const DURATION_PATTERN: &str = r"^([0-9]{1,6}(\.[0-9]+)?(ms|s|m|h))+$";
 const SHA256_PATTERN: &str = "^[0-9a-fA-F]{64}$";
 const DATA_KEY_PATTERN: &str = r"^[-._a-zA-Z0-9]+$";
-
-/// Whole milliseconds, so that a time is the same when it is read back from a status.
-pub fn now() -> Timestamp {
-    let now = Timestamp::now();
-    Timestamp::from_millisecond(now.as_millisecond()).unwrap_or(now)
-}
 
 fn duration_or(text: Option<&str>, default: Duration) -> Duration {
     text.and_then(|text| text.parse::<kube::core::Duration>().ok()).map_or(default, Duration::from)

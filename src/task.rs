@@ -1,9 +1,10 @@
 //! What every long-running task needs: wake-ups, timers, backoff, and ways to run work concurrently.
 //!
-//! All time comes from tokio's clock, so tests can run on virtual time.
+//! All timers use tokio's clock, so tests can run on virtual time.
 
 mod alarm;
 mod backoff;
+pub mod clock;
 mod pool;
 mod quota;
 mod rate_limit;

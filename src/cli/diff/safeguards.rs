@@ -6,12 +6,13 @@ use kube::ResourceExt;
 
 use super::{inputs::ProposedState, print::Subject, simulate::DryRunDelivery};
 use crate::{
-    api::{self, Blocker, Delivery, Key, ManagedManifest, condition::some_of, removal::RemovalLimit},
+    api::{Blocker, Delivery, Key, ManagedManifest, condition::some_of, removal::RemovalLimit},
     engine::{ChangeKind, ChangeSet},
     plan::{
         inventory::Inventory,
         limit::{self, Fleet},
     },
+    task::clock,
 };
 
 type Run<'a> = (&'a DryRunDelivery, &'a Result<ChangeSet, Blocker>);
@@ -55,7 +56,7 @@ fn first_stage(inputs: &ProposedState<'_>, manifest: &ManagedManifest, runs: &[R
         stages.entry(rollout.stage_of(target.labels())).or_default().push(&run.target);
     }
     let describe = |index: usize| {
-        let is_manual = rollout.stages.get(index).is_some_and(api::rollout::Stage::is_manual);
+        let is_manual = rollout.stages.get(index).is_some_and(crate::api::rollout::Stage::is_manual);
         format!("{}{}", rollout.stage_name(index), if is_manual { " (after approval)" } else { "" })
     };
     let (first, targets) = stages.pop_first()?;
@@ -85,7 +86,7 @@ fn held_targets(
     });
     let fleet = Fleet::of(&manifest.spec, targets);
     Some(
-        limit::count_departures(manifest.departures(), limit.targets?, &fleet, None, api::now())?
+        limit::count_departures(manifest.departures(), limit.targets?, &fleet, None, clock::now())?
             .held?
             .message,
     )

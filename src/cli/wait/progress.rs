@@ -1,6 +1,8 @@
 //! A line for each change, and on a terminal a progress bar below them.
 
-use std::{collections::BTreeMap, io::IsTerminal, time::Instant};
+use std::{collections::BTreeMap, io::IsTerminal};
+
+use tokio::time::Instant;
 
 use super::states::{ManifestState, States};
 use crate::{

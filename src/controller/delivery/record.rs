@@ -9,7 +9,7 @@ use serde_json::json;
 use super::finished_jobs;
 use crate::{
     api::{
-        self, Blocker, ClusterTarget, Delivery, Key, Lifecycle, ManagedManifest, Readiness, Reason,
+        Blocker, ClusterTarget, Delivery, Key, Lifecycle, ManagedManifest, Readiness, Reason,
         condition::{Condition, counted},
         delivery::DeliveryStatus,
         helm::ReleaseStatus,
@@ -25,6 +25,7 @@ use crate::{
         report::Report,
     },
     render::{Revision, substitute::TargetValues},
+    task::clock,
 };
 
 /// What fits into a status beside the largest inventory.
@@ -177,7 +178,7 @@ impl DeliveryRecord {
         Some(TakenRevision {
             revision,
             id,
-            since: last.map_or_else(|| MicroTime(api::now()), |last| last.since.clone()),
+            since: last.map_or_else(|| MicroTime(clock::now()), |last| last.since.clone()),
             was_ready: readiness.ready.is_ok() || last.is_some_and(|last| last.was_ready),
         })
     }

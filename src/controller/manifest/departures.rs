@@ -5,10 +5,11 @@ use kube::ResourceExt;
 use super::status::Observed;
 use crate::{
     api::{
-        self, Key, Lifecycle,
+        Key, Lifecycle,
         removal::{APPROVE_REMOVAL_ANNOTATION, Departures, RemovalLimit},
     },
     plan::limit::{self, Fleet},
+    task::clock,
 };
 
 /// In a rollout, all targets that the revision drops count at once, whichever stage they are in.
@@ -29,7 +30,7 @@ pub fn count(observed: &Observed<'_>) -> Option<Departures> {
     });
     let fleet = Fleet::of(goal, targets);
     let approval = manifest.annotation(APPROVE_REMOVAL_ANNOTATION);
-    let departures = limit::count_departures(manifest.departures(), limit, &fleet, approval, api::now())?;
+    let departures = limit::count_departures(manifest.departures(), limit, &fleet, approval, clock::now())?;
     limit::expiry(&departures).into_iter().for_each(|time| alarm.set_for(time));
     Some(departures)
 }

@@ -26,14 +26,14 @@ use super::{
 };
 use crate::{
     api::{
-        self, Blocker, Key, Lifecycle, ManagedManifest,
+        Blocker, Key, Lifecycle, ManagedManifest,
         rollout::{APPROVE_ANNOTATION, Outcome, RolloutSpec, RolloutStatus, UNDO_ANNOTATION},
     },
     controller::Context,
     object::Manager,
     plan::rollout::{self, history},
     render::Revision,
-    task::{Alarm, Waker},
+    task::{Alarm, Waker, clock},
 };
 
 pub struct Rollout {
@@ -118,7 +118,7 @@ impl Rollout {
                 approve: manifest.annotation(APPROVE_ANNOTATION),
                 undo,
                 is_paused: manifest.spec.suspended() || resolved.revision.is_err() || blocker.is_some(),
-                now: api::now(),
+                now: clock::now(),
             };
             let decision = rollout::decide(&mut status, &plan);
             decision.wake_at.into_iter().for_each(|time| alarm.set_for(time));
@@ -157,7 +157,7 @@ impl Rollout {
         inputs: Inputs<'_>,
         in_memory: &History,
     ) -> Result<(), Blocker> {
-        let now = api::now();
+        let now = clock::now();
         // What the fleet had before `rollout` was added went to all targets, so it counts as completed.
         if status.history.is_empty()
             && let Some(released) = observe::released_revision(inputs.deliveries, in_memory)
