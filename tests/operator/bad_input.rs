@@ -103,7 +103,7 @@ fn a_secret_value_shows_up_nowhere() {
 fn the_api_server_refuses_a_spec_that_makes_no_sense() {
     let case = Case::bare();
     for (resource, words) in [
-        (case.manifest("m", &[], "manifests: null"), "set helm, manifests, yaml or manifestsFrom"),
+        (case.manifest("m", &[], "manifests: null"), "set helm, manifests, yaml, manifestsFrom or copy"),
         (
             case.manifest("m", &[], "manifestsFrom: [{}]"),
             "exactly one of configMapRef, secretRef, url and oci",

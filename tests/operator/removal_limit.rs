@@ -53,6 +53,8 @@ fn relabelled_targets_count_together_and_an_approval_lets_only_those_through() {
     let mut fleet = Fleet::with(&["p1", "p2", "p3", "p4", "p5"], "1", &spec);
     fleet.relabel("p1", "none");
     fleet.expect_values("- 1 1 1 1");
+    // Until its Delivery is gone, the target would count as one that still has objects.
+    until("p1 has left", || require(fleet.case.home.list("Delivery").len() == 4, "it has not"));
     fleet.case.operator.restart();
     ["p2", "p3"].iter().for_each(|name| fleet.relabel(name, "none"));
     fleet.expect(

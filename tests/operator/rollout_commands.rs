@@ -92,7 +92,7 @@ fn diff_names_the_first_stage_and_a_removal_that_would_be_held() {
         "1",
         "manifests: []",
         1,
-        &["target p1: the removal would be held until it is approved: it would delete 1 of 1"],
+        &["(p1, s1): the removal would be held until it is approved: it would delete 1 of 1"],
     );
     check(
         "1",

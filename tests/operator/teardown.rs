@@ -120,7 +120,7 @@ fn a_dependent_is_removed_before_what_it_depends_on() {
     case.home.delete("ManagedManifest/base");
     case.home.delete("ManagedManifest/app");
     case.expect("app", "Deleting", "example.test/slow");
-    case.expect("base", "Deleting", "/app is removed");
+    case.expect("base", "Deleting", "/app, which depends on this one, is removed");
     case.away.get("ConfigMap/base");
     case.away.patch("ConfigMap/app", "metadata: {finalizers: null}");
     case.home.until_gone("ManagedManifest/base");
