@@ -69,6 +69,8 @@ pub struct Converger {
     tracker: Tracker,
     schedule: Schedule<Id>,
     jobs: JoinSet<(ObjectJob, JobResult)>,
+    /// Held for as long as there are jobs, because they go on while the caller writes a status.
+    batch: Option<Batch>,
     round: u64,
     started: Instant,
     resync_at: Instant,
@@ -93,6 +95,7 @@ impl Converger {
             watched: WatchedKinds::new(),
             schedule: Schedule::default(),
             jobs: JoinSet::new(),
+            batch: None,
             round: 0,
             started: Instant::now(),
             needs_write_ahead: true,
@@ -136,6 +139,7 @@ impl Converger {
         let has_same_policy = self.context.as_ref().is_some_and(|context| context.policy == policy);
         if is_new_goal {
             self.objects = Arc::downgrade(&goal.objects);
+            self.batch = None;
             self.context = Some(Arc::new(JobContext {
                 session: self.session.clone(),
                 applier: self.applier.clone(),
@@ -223,12 +227,11 @@ impl Converger {
         changes: &mut ChangeSet,
         alarm: &Alarm,
     ) -> Result<Convergence, S::Error> {
-        let batch = Batch::start();
         let report_at = Instant::now() + REPORT_INTERVAL;
         self.resync_if_due(alarm);
         loop {
             self.queue_checks(changes, inventory);
-            while let Some(lane) = self.schedule.next_lane(batch.width(), Instant::now()) {
+            while let Some(lane) = self.next_lane() {
                 if self.applier.goal_changed.has_fired() {
                     return Ok(Convergence::Superseded);
                 }
@@ -246,6 +249,7 @@ impl Converger {
                 }
             }
             if self.schedule.is_empty() {
+                self.batch = None;
                 if let Some(at) = self.tracker.next_timer() {
                     alarm.set(at);
                 }
@@ -265,6 +269,12 @@ impl Converger {
                 () = sleep_until(timers.into_iter().flatten().fold(report_at, Instant::min)) => {}
             }
         }
+    }
+
+    fn next_lane(&mut self) -> Option<Lane> {
+        let revision = self.context.as_ref().filter(|_| !self.schedule.is_empty())?.revision.id;
+        let batch = self.batch.get_or_insert_with(|| Batch::for_revision(revision));
+        self.schedule.next_lane(batch.width(), Instant::now())
     }
 
     fn resync_if_due(&mut self, alarm: &Alarm) {

@@ -1,29 +1,55 @@
 //! Doing several things at once.
 
-use std::sync::{Arc, LazyLock};
+use std::{
+    collections::HashMap,
+    sync::{Arc, LazyLock, Weak},
+};
 
 use futures::{StreamExt, stream::BoxStream};
+use parking_lot::Mutex;
 use tokio::sync::Semaphore;
+
+use crate::object::Digest;
 
 /// One API server takes about this many requests at a time usefully.
 const WIDTH: usize = 16;
-/// A request in flight holds 8 KB. So when a whole fleet is at work, each batch narrows, down to this.
-const MIN_WIDTH: usize = 3;
+/// A request in flight takes memory, some of which its connection keeps. So the batches share this many.
 const TOTAL_WIDTH: usize = 1024;
+/// How far the batches of other revisions can narrow a batch.
+const MIN_WIDTH: usize = 3;
 
 /// Counts as one of the batches of requests that are running, for as long as it lives.
-pub struct Batch(Arc<()>);
+pub struct Batch {
+    all: Arc<()>,
+    same_revision: Arc<()>,
+}
 
 impl Batch {
     pub fn start() -> Self {
         static RUNNING: LazyLock<Arc<()>> = LazyLock::new(Arc::default);
-        Self(RUNNING.clone())
+        Self { all: RUNNING.clone(), same_revision: Arc::default() }
+    }
+
+    /// A revision that goes to a whole fleet at once gets as little as one request for each target.
+    pub fn for_revision(revision: Digest) -> Self {
+        static RUNNING: LazyLock<Mutex<HashMap<Digest, Weak<()>>>> = LazyLock::new(Mutex::default);
+        let mut running = RUNNING.lock();
+        let same_revision = running.get(&revision).and_then(Weak::upgrade).unwrap_or_default();
+        if running.len() == running.capacity() {
+            running.retain(|_, batches| batches.strong_count() > 0);
+        }
+        running.insert(revision, Arc::downgrade(&same_revision));
+        Self { same_revision, ..Self::start() }
     }
 
     /// How many requests it may have in flight. No batch ever waits for another.
     pub fn width(&self) -> usize {
-        (TOTAL_WIDTH / Arc::strong_count(&self.0)).clamp(MIN_WIDTH, WIDTH)
+        width(Arc::strong_count(&self.all), Arc::strong_count(&self.same_revision))
     }
+}
+
+fn width(all_batches: usize, same_revision: usize) -> usize {
+    (TOTAL_WIDTH / all_batches).max(MIN_WIDTH).min(TOTAL_WIDTH / same_revision).clamp(1, WIDTH)
 }
 
 /// Runs a few jobs at a time, as one batch.
@@ -48,5 +74,25 @@ pub async fn run_blocking<T: Send + 'static>(work: impl FnOnce() -> T + Send + '
         Err(Ok(panic)) => std::panic::resume_unwind(panic),
         // The runtime is shutting down, and this task with it.
         Err(Err(_)) => std::future::pending().await,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_large_fleet_narrows_its_own_batches_to_one_request_and_those_of_others_to_three() {
+        for (all_batches, same_revision, expected) in
+            [(1, 1, 16), (60, 60, 16), (128, 1, 8), (500, 500, 2), (2000, 2000, 1), (2001, 1, 3)]
+        {
+            assert_eq!(width(all_batches, same_revision), expected, "{same_revision} of {all_batches}");
+        }
+    }
+
+    #[test]
+    fn batches_count_together_only_with_those_of_their_revision() {
+        let [a, b, other] = ["a", "a", "b"].map(|name| Batch::for_revision(Digest::of(["batch", name])));
+        assert_eq!([&a, &b, &other].map(|batch| Arc::strong_count(&batch.same_revision)), [2, 2, 1]);
     }
 }
