@@ -10,7 +10,7 @@ pub mod merge;
 pub mod observed;
 pub mod stage;
 
-use std::fmt;
+use std::{fmt, ops::Deref, sync::Arc};
 
 pub use desired::{Content, Desired, Mode};
 pub use digest::{Digest, DigestKey};
@@ -36,14 +36,26 @@ pub fn has_keep_policy(object: &serde_json::Value) -> bool {
     policy.is_some_and(|policy| policy.trim().eq_ignore_ascii_case("keep"))
 }
 
-/// An object's identity. The version is no part of it.
+/// An object's identity. The version is no part of it. Clones share their text, because the manifest, the
+/// inventory and the engine each hold the identity of every object.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct ObjectId {
+pub struct ObjectId(Arc<IdParts>);
+
+#[derive(Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct IdParts {
     pub group: String,
     pub kind: String,
     /// Empty for a cluster-scoped object.
     pub namespace: String,
     pub name: String,
+}
+
+impl Deref for ObjectId {
+    type Target = IdParts;
+
+    fn deref(&self) -> &IdParts {
+        &self.0
+    }
 }
 
 /// Why text does not name an object. Never quotes the text, which may come from a Secret.
@@ -87,13 +99,18 @@ impl ObjectId {
     }
 
     pub fn new(group: &str, kind: &str, namespace: &str, name: &str) -> Self {
-        Self { group: group.into(), kind: kind.into(), namespace: namespace.into(), name: name.into() }
+        Self(Arc::new(IdParts {
+            group: group.into(),
+            kind: kind.into(),
+            namespace: namespace.into(),
+            name: name.into(),
+        }))
     }
 
     /// The identity once discovery has told the scope. Scope never comes from the text.
     #[must_use]
     pub fn scoped(&self, namespaced: bool) -> Self {
-        Self::new(&self.group, &self.kind, if namespaced { &self.namespace } else { "" }, &self.name)
+        if namespaced { self.clone() } else { Self::new(&self.group, &self.kind, "", &self.name) }
     }
 
     pub fn group_kind(&self) -> (&str, &str) {

@@ -20,7 +20,7 @@ use super::{
     kinds::{ManifestKinds, WatchedKinds},
     object::{JobContext, JobResult, ObjectJob, ObjectState},
     retry::Retries,
-    tracker::{Activity, Id, RunningJob, Tracker},
+    tracker::{Activity, RunningJob, Tracker},
 };
 use crate::{
     api::{Blocker, Reason},
@@ -67,7 +67,7 @@ pub struct Converger {
     kinds: ManifestKinds,
     watched: WatchedKinds,
     tracker: Tracker,
-    schedule: Schedule<Id>,
+    schedule: Schedule<ObjectId>,
     jobs: JoinSet<(ObjectJob, JobResult)>,
     /// Held for as long as there are jobs, because they go on while the caller writes a status.
     batch: Option<Batch>,
@@ -156,8 +156,7 @@ impl Converger {
     pub fn reapply_all(&mut self, inventory: &mut Inventory) {
         inventory.forget_digests();
         self.needs_write_ahead = true;
-        let wanted =
-            self.tracker.iter_mut().map(|(id, object)| (ObjectId::clone(id), object.desired.clone()));
+        let wanted = self.tracker.iter_mut().map(|(id, object)| (id.clone(), object.desired.clone()));
         let wanted = wanted.collect();
         self.track(wanted, false);
     }
@@ -198,7 +197,7 @@ impl Converger {
         let mut changed = Vec::new();
         for id in outdated {
             let state = self.cancel(&id);
-            changed.extend(wanted.remove_entry(&*id).map(|(id, desired)| (id, desired, state)));
+            changed.extend(wanted.remove_entry(&id).map(|(id, desired)| (id, desired, state)));
         }
         self.schedule.retain(|id| self.tracker.get(id).is_some());
         let new = wanted.into_iter().map(|(id, desired)| (id, desired, ObjectState::default()));
@@ -208,7 +207,7 @@ impl Converger {
     }
 
     /// Stops tracking an object. Returns what is still known about the live one.
-    fn cancel(&mut self, id: &Id) -> ObjectState {
+    fn cancel(&mut self, id: &ObjectId) -> ObjectState {
         let Some(mut object) = self.tracker.remove(id) else { return ObjectState::default() };
         if let Activity::Running(job) = object.activity {
             job.task.abort();
@@ -410,14 +409,14 @@ impl Converger {
     }
 
     /// A wake-up that came while the object had a job has not led to a check yet.
-    fn check_again_if_woken(&self, id: &Id) {
+    fn check_again_if_woken(&self, id: &ObjectId) {
         if let Some(object) = self.tracker.get(id).filter(|object| object.waker.reset()) {
             object.waker.wake();
         }
     }
 
     /// Settles an object without a request.
-    fn block(&mut self, id: &Id, blocker: Blocker, inventory: &Inventory, changes: &mut ChangeSet) {
+    fn block(&mut self, id: &ObjectId, blocker: Blocker, inventory: &Inventory, changes: &mut ChangeSet) {
         let Some(object) = self.tracker.get(id) else { return };
         let shown_as = self.shown_as(id, &object.desired, inventory);
         let kind = ChangeKind::Blocked(blocker.clone());

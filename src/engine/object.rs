@@ -101,7 +101,7 @@ impl ObjectState {
 /// An apply that a check has found necessary.
 pub struct PendingApply {
     attempt: Attempt,
-    observed: Option<Observed>,
+    observed: Option<Box<Observed>>,
     pub purpose: Purpose,
 }
 
@@ -127,7 +127,7 @@ enum Decision {
 /// It owns all that it needs, so it can run as a task while the engine goes on with other objects.
 pub struct ObjectJob {
     pub context: Arc<JobContext>,
-    pub id: Arc<ObjectId>,
+    pub id: ObjectId,
     pub object: Arc<Desired>,
     pub kind: WatchedKind,
     /// The object is checked again when this fires, or when `alarm` expires.
@@ -154,7 +154,11 @@ impl ObjectJob {
             }
             Ok(Decision::Apply(observed, purpose)) => {
                 self.entry.sent |= self.object.mode != Mode::Absent;
-                JobResult::NeedsApply(Box::new(PendingApply { attempt, observed, purpose }))
+                JobResult::NeedsApply(Box::new(PendingApply {
+                    attempt,
+                    observed: observed.map(Box::new),
+                    purpose,
+                }))
             }
             Err(error) => self.fail(attempt, self.failure(&error)),
         }
@@ -177,7 +181,7 @@ impl ObjectJob {
             waker: &attempt.waker,
         };
         let run = async {
-            let applied = apply.run(before.as_ref()).await?;
+            let applied = apply.run(before.as_deref()).await?;
             let is_sensitive =
                 |live: &Live| self.entry.sensitive || apply.applier.is_sensitive(&self.id, live);
             Ok((self.observe(&applied.live), applied.notices(&warnings, is_sensitive)))
@@ -191,7 +195,7 @@ impl ObjectJob {
                     notices.into_iter().for_each(|notice| self.report(notice));
                 }
                 if purpose == Purpose::Repair
-                    && let Some(drift) = Drift::undone(before.as_ref(), &observed)
+                    && let Some(drift) = Drift::undone(before.as_deref(), &observed)
                 {
                     self.report(ChangeKind::Drifted(drift));
                 }
@@ -456,7 +460,7 @@ impl ObjectJob {
     }
 
     fn report(&mut self, kind: ChangeKind) {
-        self.changes.push(Change { id: ObjectId::clone(&self.id), kind, sensitive: self.entry.sensitive });
+        self.changes.push(Change { id: self.id.clone(), kind, sensitive: self.entry.sensitive });
     }
 
     fn retrier(&self) -> Retrier<'_> {

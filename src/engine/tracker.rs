@@ -24,8 +24,6 @@ use crate::{
     task::{Waker, WakerSet},
 };
 
-pub type Id = Arc<ObjectId>;
-
 pub struct TrackedObject {
     pub desired: Arc<Desired>,
     pub waker: Waker,
@@ -80,11 +78,11 @@ impl TrackedObject {
 }
 
 pub struct Tracker {
-    objects: BTreeMap<Id, TrackedObject>,
-    wakers: WakerSet<Id>,
-    timers: BTreeSet<(Instant, Id)>,
+    objects: BTreeMap<ObjectId, Box<TrackedObject>>,
+    wakers: WakerSet<ObjectId>,
+    timers: BTreeSet<(Instant, ObjectId)>,
     /// In the order in which a status lists them.
-    not_ready: BTreeSet<(Rank, Stage, Id)>,
+    not_ready: BTreeSet<(Rank, Stage, ObjectId)>,
     /// How many of those do not have the manifest's content.
     unapplied: usize,
 }
@@ -101,20 +99,19 @@ impl Tracker {
     }
 
     pub fn get(&self, id: &ObjectId) -> Option<&TrackedObject> {
-        self.objects.get(id)
+        self.objects.get(id).map(Box::as_ref)
     }
 
     pub fn get_mut(&mut self, id: &ObjectId) -> Option<&mut TrackedObject> {
-        self.objects.get_mut(id)
+        self.objects.get_mut(id).map(Box::as_mut)
     }
 
-    pub fn iter_mut(&mut self) -> impl Iterator<Item = (&Id, &mut TrackedObject)> {
-        self.objects.iter_mut()
+    pub fn iter_mut(&mut self) -> impl Iterator<Item = (&ObjectId, &mut TrackedObject)> {
+        self.objects.iter_mut().map(|(id, object)| (id, &mut **object))
     }
 
     /// Starts to track an object, with a check that is due at once.
     pub fn insert(&mut self, id: ObjectId, desired: Arc<Desired>, state: ObjectState) {
-        let id = Arc::new(id);
         let waker = self.wakers.waker(id.clone());
         waker.wake();
         let status = LastStatus::Unchecked;
@@ -127,17 +124,17 @@ impl Tracker {
             status,
             check_at: None,
         };
-        self.objects.insert(id, object);
+        self.objects.insert(id, Box::new(object));
     }
 
-    pub fn remove(&mut self, id: &Id) -> Option<TrackedObject> {
+    pub fn remove(&mut self, id: &ObjectId) -> Option<Box<TrackedObject>> {
         self.set_timer(id, None);
         self.set_status(id, Ok(()), true);
         self.objects.remove(id)
     }
 
     /// The objects whose waker has fired or whose timer has expired.
-    pub fn take_due(&mut self, now: Instant) -> Vec<Id> {
+    pub fn take_due(&mut self, now: Instant) -> Vec<ObjectId> {
         while let Some((_, id)) = self.timers.first().filter(|(at, _)| *at <= now).cloned() {
             self.set_timer(&id, None);
             self.objects[&id].waker.wake();
@@ -153,7 +150,7 @@ impl Tracker {
         self.timers.first().map(|(at, _)| *at)
     }
 
-    pub fn set_timer(&mut self, id: &Id, at: Option<Instant>) {
+    pub fn set_timer(&mut self, id: &ObjectId, at: Option<Instant>) {
         let Some(object) = self.objects.get_mut(id) else { return };
         if let Some(old) = std::mem::replace(&mut object.check_at, at) {
             self.timers.remove(&(old, id.clone()));
@@ -161,7 +158,7 @@ impl Tracker {
         self.timers.extend(at.map(|at| (at, id.clone())));
     }
 
-    pub fn set_status(&mut self, id: &Id, status: ObjectStatus, is_applied: bool) {
+    pub fn set_status(&mut self, id: &ObjectId, status: ObjectStatus, is_applied: bool) {
         let Some(object) = self.objects.get_mut(id) else { return };
         if let LastStatus::NotReady { blocker, is_applied } = &object.status {
             self.not_ready.remove(&(blocker.rank(), id.stage(), id.clone()));

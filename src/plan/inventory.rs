@@ -77,7 +77,8 @@ impl Entry {
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Inventory {
-    entries: BTreeMap<ObjectId, Entry>,
+    /// Boxed, because about half of the slots in a tree are empty.
+    entries: BTreeMap<ObjectId, Box<Entry>>,
     /// Lines that this version cannot read. They are kept, and never acted on.
     unreadable: Vec<String>,
     generation: u64,
@@ -88,7 +89,7 @@ impl Inventory {
         let mut inventory = Self::default();
         for line in lines {
             match parse_line(line) {
-                Some((id, entry)) => drop(inventory.entries.insert(id, entry)),
+                Some((id, entry)) => drop(inventory.entries.insert(id, Box::new(entry))),
                 None => inventory.unreadable.push(line.clone()),
             }
         }
@@ -116,11 +117,11 @@ impl Inventory {
     }
 
     pub fn get(&self, id: &ObjectId) -> Option<&Entry> {
-        self.entries.get(id)
+        self.entries.get(id).map(Box::as_ref)
     }
 
     pub fn iter(&self) -> impl Iterator<Item = (&ObjectId, &Entry)> {
-        self.entries.iter()
+        self.entries.iter().map(|(id, entry)| (id, &**entry))
     }
 
     /// Whether this very content is the last that was applied.
@@ -136,7 +137,7 @@ impl Inventory {
     /// Takes in what was learned about the live object. What the manifest says about it stays as it is,
     /// because that may have changed meanwhile. Returns whether the entry changed.
     pub fn record(&mut self, id: &ObjectId, learned: Entry) -> bool {
-        let Some(entry) = self.entries.get_mut(id) else { return false };
+        let Some(entry) = self.entries.get_mut(id).map(Box::as_mut) else { return false };
         let learned = Entry {
             orphan: entry.orphan,
             sensitive: entry.sensitive,
@@ -191,7 +192,7 @@ impl Inventory {
         let size = |(id, entry): (&ObjectId, &Entry)| {
             stored_bytes(&identity(id)) + entry.version.len() + MAX_WORDS_BYTES
         };
-        self.entries.iter().map(size).sum::<usize>() <= MAX_BYTES
+        self.iter().map(size).sum::<usize>() <= MAX_BYTES
     }
 
     /// The identity of an object whose scope discovery cannot tell now: as it was when it could.
@@ -247,7 +248,7 @@ impl Inventory {
 
     /// Nothing is wanted any more.
     pub fn remove_all(&mut self) {
-        if !self.entries.values().all(Entry::is_removed) {
+        if !self.entries.values().all(|entry| entry.is_removed()) {
             self.remove_where(1, |_| true);
         }
     }
@@ -283,9 +284,7 @@ impl Inventory {
 
     /// The removed entries that count against a limit.
     pub fn unapproved_removals(&self) -> impl Iterator<Item = (&ObjectId, &Entry)> {
-        self.entries
-            .iter()
-            .filter(|(_, entry)| entry.is_removed() && entry.counted != Some(Counted::Approved))
+        self.iter().filter(|(_, entry)| entry.is_removed() && entry.counted != Some(Counted::Approved))
     }
 
     pub fn approve_removals(&mut self) {
@@ -433,7 +432,7 @@ mod tests {
     fn names_count_at_the_length_at_which_they_are_stored() {
         let fits = |name: &str| {
             let entry = Entry { version: "v1".to_owned(), ..Entry::default() };
-            let entries = (0..5000).map(|number| (id(&format!("{name}{number}")), entry.clone()));
+            let entries = (0..5000).map(|number| (id(&format!("{name}{number}")), Box::new(entry.clone())));
             Inventory { entries: entries.collect(), ..Inventory::default() }.fits()
         };
         assert!(fits(&"a".repeat(95)));

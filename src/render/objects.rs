@@ -1,9 +1,6 @@
 //! The objects of a manifest: as they were read, and as they are for one target.
 
-use std::{
-    collections::{BTreeSet, HashMap, hash_map},
-    sync::Arc,
-};
+use std::{collections::BTreeSet, sync::Arc};
 
 use serde_json::Value;
 
@@ -33,8 +30,8 @@ const MAX_WARNINGS: usize = 8;
 #[derive(Clone, Default)]
 pub struct Objects {
     list: Vec<Arc<Desired>>,
-    /// Each object is here under its namespaced identity and under its cluster-scoped one.
-    by_id: HashMap<ObjectId, usize>,
+    /// Positions in `list`, sorted by [`sort_key`]. A map would take more memory than small objects do.
+    sorted: Vec<usize>,
 }
 
 impl Objects {
@@ -46,24 +43,42 @@ impl Objects {
         self.list.iter().map(Arc::as_ref)
     }
 
-    /// Finds an object by its identity on a target.
+    /// Finds an object by its identity on a target. Without a namespace, that is the first one of its name.
     pub fn get(&self, id: &ObjectId) -> Option<&Desired> {
-        self.list.get(*self.by_id.get(id)?).map(Arc::as_ref)
+        let position = match self.search(id) {
+            Ok(index) => self.sorted[index],
+            Err(index) if id.namespace.is_empty() => {
+                let has_name = |position: &&usize| sort_key(&self.list[**position].id).0 == sort_key(id).0;
+                *self.sorted[index..].iter().take_while(has_name).min()?
+            }
+            Err(_) => return None,
+        };
+        Some(&self.list[position])
     }
 
     /// Returns the copy that it keeps.
     pub(super) fn insert(&mut self, object: Arc<Desired>) -> Result<Arc<Desired>, Blocker> {
-        match self.by_id.entry(object.id.clone()) {
-            hash_map::Entry::Occupied(first) => {
-                let first = &self.list[*first.get()];
-                return require_same(first, &object).map(|()| first.clone());
+        match self.search(&object.id) {
+            Ok(index) => {
+                let first = &self.list[self.sorted[index]];
+                require_same(first, &object).map(|()| first.clone())
             }
-            hash_map::Entry::Vacant(slot) => slot.insert(self.list.len()),
-        };
-        self.by_id.entry(object.id.scoped(false)).or_insert(self.list.len());
-        self.list.push(object.clone());
-        Ok(object)
+            Err(index) => {
+                self.sorted.insert(index, self.list.len());
+                self.list.push(object.clone());
+                Ok(object)
+            }
+        }
     }
+
+    fn search(&self, id: &ObjectId) -> Result<usize, usize> {
+        self.sorted.binary_search_by_key(&sort_key(id), |position| sort_key(&self.list[*position].id))
+    }
+}
+
+/// The namespace comes last, so that objects that differ in nothing else are next to each other.
+fn sort_key(id: &ObjectId) -> ([&str; 3], &str) {
+    ([&id.name, &id.kind, &id.group], &id.namespace)
 }
 
 /// The same object may be listed twice, but only with the same content.

@@ -5,7 +5,7 @@ use proptest::prelude::*;
 use serde_json::json;
 
 use super::*;
-use crate::object::Desired;
+use crate::object::{Desired, ObjectId};
 
 const CONFIG_MAP: &str = "apiVersion: v1\nkind: ConfigMap\nmetadata: {name: a}\n";
 
@@ -44,6 +44,25 @@ fn gzip(bytes: &[u8]) -> Vec<u8> {
     let mut encoder = GzEncoder::new(Vec::new(), Compression::fast());
     encoder.write_all(bytes).unwrap();
     encoder.finish().unwrap()
+}
+
+#[test]
+fn an_object_is_found_by_its_identity_and_the_first_of_a_name_by_a_cluster_scoped_one() {
+    let listed = [("Role", "z", "b"), ("Role", "m", "a"), ("Role", "b", "a"), ("Job", "a", "a")];
+    let objects = objects(json!({"manifests": listed.map(|(kind, namespace, name)| {
+        json!({"apiVersion": "x.test/v1", "kind": kind, "metadata": {"namespace": namespace, "name": name}})
+    })}));
+    for (kind, namespace, name, found_in) in [
+        ("Role", "b", "a", Some("b")),
+        ("Role", "z", "b", Some("z")),
+        ("Role", "a", "a", None),
+        ("Role", "", "a", Some("m")),
+        ("Job", "", "a", Some("a")),
+        ("Job", "", "b", None),
+    ] {
+        let found = objects.get(&ObjectId::new("x.test", kind, namespace, name));
+        assert_eq!(found.map(|object| &*object.id.namespace), found_in, "{kind} {namespace}/{name}");
+    }
 }
 
 #[test]

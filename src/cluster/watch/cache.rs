@@ -24,7 +24,7 @@ pub type Name = (String, String);
 
 #[derive(Default)]
 pub struct ObjectCache {
-    objects: HashMap<Name, Observed>,
+    objects: HashMap<Name, Box<Observed>>,
     bytes: usize,
     /// Of all caches of the target.
     total_bytes: Arc<AtomicUsize>,
@@ -36,14 +36,14 @@ impl ObjectCache {
     }
 
     pub fn get(&self, name: &Name) -> Option<&Observed> {
-        self.objects.get(name)
+        self.objects.get(name).map(Box::as_ref)
     }
 
     pub fn insert(&mut self, name: Name, observed: Observed) -> Result<(), Error> {
         self.remove(&name);
         let bytes = size(&name, &observed);
         self.bytes += bytes;
-        self.objects.insert(name, observed);
+        self.objects.insert(name, Box::new(observed));
         let total = self.total_bytes.fetch_add(bytes, Ordering::Relaxed) + bytes;
         let shared = shared_part(total, bytes);
         let all_shared = SHARED_BYTES.fetch_add(shared, Ordering::Relaxed).wrapping_add(shared);
@@ -56,7 +56,7 @@ impl ObjectCache {
     pub fn remove(&mut self, name: &Name) -> Option<Observed> {
         let observed = self.objects.remove(name)?;
         self.release(size(name, &observed));
-        Some(observed)
+        Some(*observed)
     }
 
     fn release(&mut self, bytes: usize) {
@@ -79,5 +79,6 @@ fn shared_part(total: usize, bytes: usize) -> usize {
 
 fn size((namespace, name): &Name, observed: &Observed) -> usize {
     // The map is between half full and full.
-    size_of::<(Name, Observed)>() * 3 / 2 + namespace.len() + name.len() + observed.heap_bytes()
+    let slot = size_of::<(Name, Box<Observed>)>() * 3 / 2;
+    slot + namespace.len() + name.len() + size_of::<Observed>() + observed.heap_bytes()
 }

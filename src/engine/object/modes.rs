@@ -12,7 +12,7 @@ use crate::{
         ChangeKind,
         retry::{Attempt, Failure},
     },
-    object::{Live, Mode, ObjectId, Observed, live::Owner},
+    object::{Live, Mode, Observed, live::Owner},
     plan::{
         claim::{self, Claim, Container},
         drift::RepairBackoff,
@@ -40,7 +40,7 @@ impl ObjectJob {
             return;
         }
         let state = self.state.mode.get_or_insert_with(|| {
-            let watch = self.context.session.watch(kind, WatchScope::One(ObjectId::clone(&self.id)));
+            let watch = self.context.session.watch(kind, WatchScope::One(self.id.clone()));
             let since = Instant::now();
             Box::new(ModeState {
                 mode,
