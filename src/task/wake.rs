@@ -10,8 +10,9 @@
 //! depends on what" exists to go stale.
 
 use std::{
-    collections::HashMap,
-    hash::Hash,
+    collections::{BTreeMap, HashMap},
+    hash::{BuildHasher, Hash, RandomState},
+    marker::PhantomData,
     sync::{
         Arc, Weak,
         atomic::{AtomicBool, Ordering},
@@ -102,55 +103,58 @@ impl<K: Clone + Send + Sync + 'static> WakerSet<K> {
 }
 
 /// Who waits for which key. Subscribe before reading the state, and notify after changing it.
-pub struct Signal<K>(Mutex<Subscribers<K>>);
+pub struct Signal<K> {
+    subscribers: Mutex<Subscribers>,
+    /// Only hashes of the keys are kept. In the unlikely case of a collision, a task is woken needlessly.
+    hasher: RandomState,
+    keys: PhantomData<fn(&K)>,
+}
 
-struct Subscribers<K> {
-    /// The inner key is the state's address, which the `Weak` keeps from being reused.
-    waiting: HashMap<K, HashMap<usize, Weak<WakerState>>>,
+#[derive(Default)]
+struct Subscribers {
+    /// By the key's hash and the state's address, which the `Weak` keeps from being reused.
+    waiting: BTreeMap<(u64, usize), Weak<WakerState>>,
     until_sweep: usize,
 }
 
 impl<K> Default for Signal<K> {
     fn default() -> Self {
-        Self(Mutex::new(Subscribers { waiting: HashMap::new(), until_sweep: 0 }))
+        Self { subscribers: Mutex::default(), hasher: RandomState::new(), keys: PhantomData }
     }
 }
 
-impl<K: Hash + Eq + Clone> Signal<K> {
+impl<K: Hash> Signal<K> {
     pub fn subscribe(&self, key: &K, waker: &Waker) {
-        let address = Arc::as_ptr(&waker.0).addr();
-        let mut subscribers = self.0.lock();
-        if subscribers.waiting.get(key).is_some_and(|wakers| wakers.contains_key(&address)) {
-            return;
+        let subscription = (self.hasher.hash_one(key), Arc::as_ptr(&waker.0).addr());
+        let mut subscribers = self.subscribers.lock();
+        if subscribers.waiting.insert(subscription, Arc::downgrade(&waker.0)).is_none() {
+            subscribers.sweep_if_due();
         }
-        subscribers.sweep_if_due();
-        subscribers.waiting.entry(key.clone()).or_default().insert(address, Arc::downgrade(&waker.0));
     }
 
     pub fn notify(&self, key: &K) {
-        let wakers = self.0.lock().waiting.remove(key);
-        wakers.into_iter().for_each(wake_all);
+        let hash = self.hasher.hash_one(key);
+        let of_key = (hash, 0)..=(hash, usize::MAX);
+        let wakers: Vec<_> = self.subscribers.lock().waiting.extract_if(of_key, |_, _| true).collect();
+        wake_all(wakers.into_iter().map(|(_, state)| state));
     }
 
     pub fn notify_all(&self) {
-        let waiting = std::mem::take(&mut self.0.lock().waiting);
-        waiting.into_values().for_each(wake_all);
+        let waiting = std::mem::take(&mut self.subscribers.lock().waiting);
+        wake_all(waiting.into_values());
     }
 }
 
-fn wake_all(wakers: HashMap<usize, Weak<WakerState>>) {
-    wakers.into_values().filter_map(|state| state.upgrade()).for_each(|state| Waker(state).wake());
+fn wake_all(wakers: impl Iterator<Item = Weak<WakerState>>) {
+    wakers.filter_map(|state| state.upgrade()).for_each(|state| Waker(state).wake());
 }
 
-impl<K> Subscribers<K> {
+impl Subscribers {
     /// Forgets dropped wakers, at a constant cost per subscription.
     fn sweep_if_due(&mut self) {
         if self.until_sweep == 0 {
-            self.waiting.retain(|_, wakers| {
-                wakers.retain(|_, state| state.strong_count() > 0);
-                !wakers.is_empty()
-            });
-            self.until_sweep = self.waiting.values().map(HashMap::len).sum::<usize>() + 16;
+            self.waiting.retain(|_, state| state.strong_count() > 0);
+            self.until_sweep = self.waiting.len() + 16;
         }
         self.until_sweep -= 1;
     }
@@ -231,6 +235,6 @@ mod tests {
     fn subscriptions_of_ended_tasks_do_not_pile_up() {
         let signal = Signal::default();
         (0..10_000).for_each(|key| signal.subscribe(&key, &Waker::default()));
-        assert!(signal.0.lock().waiting.len() <= 32);
+        assert!(signal.subscribers.lock().waiting.len() <= 32);
     }
 }
