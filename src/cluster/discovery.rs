@@ -69,41 +69,60 @@ pub enum KindState {
 
 #[derive(Default)]
 pub(super) struct Cache {
-    resources: Mutex<HashMap<Gvk, Arc<ServedKind>>>,
+    /// By the path of their group version.
+    resources: Mutex<HashMap<String, Box<[Resource]>>>,
     expected_status: Mutex<HashMap<Gvk, ExpectedStatus>>,
+}
+
+/// One entry of a discovery document.
+struct Resource {
+    kind: Box<str>,
+    plural: Box<str>,
+    namespaced: bool,
+}
+
+impl Resource {
+    /// The plural goes into URLs, so it is checked. That also leaves out subresources.
+    fn parse(entry: &Value) -> Option<Self> {
+        let word = |field: &str| entry[field].as_str().filter(|text| is_path_segment(text)).map(Box::from);
+        Some(Self { kind: word("kind")?, plural: word("name")?, namespaced: entry["namespaced"] == true })
+    }
 }
 
 impl Cluster {
     /// `None` if the kind is not served at this version.
     pub async fn resolve(&self, gvk: &Gvk) -> Result<Option<Arc<ServedKind>>, Error> {
-        if let Some(served) = self.discovery.resources.lock().get(gvk) {
-            return Ok(Some(served.clone()));
-        }
-        let list = self.read_or_null(base_path(gvk)).await?;
-        let served = items(&list["resources"]).iter().take(3 * MAX_KINDS_PER_GROUP).filter_map(|entry| {
-            // The plural goes into URLs. This also leaves out subresources.
-            let plural = entry["name"].as_str().filter(|name| is_path_segment(name))?;
-            let gvk = Gvk::gvk(
-                &gvk.group,
-                &gvk.version,
-                entry["kind"].as_str().filter(|kind| is_path_segment(kind))?,
-            );
-            let served = ServedKind {
+        let path = base_path(gvk);
+        let find = |resources: &[Resource]| {
+            let Resource { plural, namespaced, .. } =
+                resources.iter().find(|known| *known.kind == gvk.kind)?;
+            Some(Arc::new(ServedKind {
                 gvk: gvk.clone(),
-                plural: plural.to_owned(),
-                namespaced: entry["namespaced"] == true,
-            };
-            Some((gvk, Arc::new(served)))
-        });
-        let mut resources = self.discovery.resources.lock();
-        resources.retain(|known, _| known.group != gvk.group || known.version != gvk.version);
-        resources.extend(served);
-        Ok(resources.get(gvk).cloned())
+                plural: plural.to_string(),
+                namespaced: *namespaced,
+            }))
+        };
+        if let Some(served) = self.discovery.resources.lock().get(&path).and_then(|known| find(known)) {
+            return Ok(Some(served));
+        }
+        let list = self.read_or_null(path.clone()).await?;
+        let entries = items(&list["resources"]).iter().take(3 * MAX_KINDS_PER_GROUP);
+        let resources: Box<[_]> = entries.filter_map(Resource::parse).collect();
+        let served = find(&resources);
+        let mut known = self.discovery.resources.lock();
+        if resources.is_empty() {
+            known.remove(&path);
+        } else {
+            known.insert(path, resources);
+        }
+        Ok(served)
     }
 
     /// The kind turned out not to be where discovery had said.
     pub(super) fn forget(&self, gvk: &Gvk) {
-        self.discovery.resources.lock().remove(gvk);
+        if let Some(known) = self.discovery.resources.lock().get_mut(&base_path(gvk)) {
+            *known = std::mem::take(known).into_iter().filter(|known| *known.kind != gvk.kind).collect();
+        }
         self.discovery.expected_status.lock().remove(gvk);
     }
 

@@ -50,6 +50,8 @@ const WATCHES_PER_CONNECTION: usize = 75;
 const STREAM_WINDOW_BYTES: u32 = 64 << 10;
 /// Larger than the windows of all streams together, so that responses that wait block no others.
 const CONNECTION_WINDOW_BYTES: u32 = 8 << 20;
+/// Each response has an `audit-id` that never comes again, so a larger table would only fill up with those.
+const HEADER_TABLE_BYTES: u32 = 512;
 /// How often a request is sent again that the server has refused without looking at it.
 const MAX_RESENDS: usize = 3;
 
@@ -374,6 +376,7 @@ fn new_pool(connector: &HttpsConnector<Dialer>) -> Arc<Pool> {
     builder.http2_keep_alive_interval(PING_INTERVAL).http2_keep_alive_timeout(PING_INTERVAL);
     builder
         .http2_initial_stream_window_size(STREAM_WINDOW_BYTES)
-        .http2_initial_connection_window_size(CONNECTION_WINDOW_BYTES);
+        .http2_initial_connection_window_size(CONNECTION_WINDOW_BYTES)
+        .http2_header_table_size(HEADER_TABLE_BYTES);
     Arc::new(builder.build(connector.clone()))
 }

@@ -127,7 +127,8 @@ impl Cluster {
             scope: key.1.clone(),
             shared: shared.clone(),
         };
-        tokio::spawn(stop.clone().run_until_cancelled_owned(task.run()));
+        // Boxed, because the wrapper would otherwise hold room for two copies of the future.
+        tokio::spawn(stop.clone().run_until_cancelled_owned(Box::pin(task.run())));
 
         let watch = Arc::new(Watch { shared, _stop: stop.drop_guard() });
         watches.retain(|_, watch| watch.strong_count() > 0);
