@@ -39,8 +39,10 @@ pub enum Cause {
 pub enum RetryPolicy {
     /// For what may come up at any moment and cannot be watched, such as an API server or a webhook.
     Fast,
-    /// For errors that may pass, and for what a watch may announce before it is ready.
+    /// For errors that may pass.
     Normal,
+    /// For a kind, which an API server starts to serve a moment after its watches have announced it.
+    Announced,
     /// For what only a watched change can fix. The retries are a safety net.
     Slow,
     /// For what is much work each time: a download, a run of Helm, or a hook.
@@ -55,6 +57,7 @@ impl RetryPolicy {
                 (Duration::from_millis(25), Duration::from_secs(2))
             }
             Self::Fast | Self::Normal => (Duration::from_millis(10), Duration::from_secs(30)),
+            Self::Announced => (Duration::from_millis(1), Duration::from_secs(30)),
             Self::Slow => (Duration::from_secs(30), Duration::from_mins(5)),
             Self::Costly => (Duration::from_secs(2), Duration::from_mins(5)),
         };
@@ -90,12 +93,12 @@ impl RetryRule {
 
     /// `is_custom` tells whether the object's kind comes from a CRD or an APIService.
     pub fn for_cause(cause: Cause, is_custom: bool) -> Self {
-        use RetryPolicy::{Fast, Normal, Slow};
+        use RetryPolicy::{Announced, Fast, Normal, Slow};
         let watching = |wake_on, reason, policy| Self { wake_on, ..Self::new(reason, policy) };
         match cause {
             Cause::Connection => Self::new(Reason::WaitingForTarget, Fast),
             Cause::WebhookDown => Self::new(Reason::WaitingForWebhook, Fast),
-            Cause::KindMissing => watching(WakeOn::Definition, Reason::WaitingForKind, Normal),
+            Cause::KindMissing => watching(WakeOn::Definition, Reason::WaitingForKind, Announced),
             Cause::NamespaceMissing => watching(WakeOn::Namespace, Reason::WaitingForNamespace, Normal),
             Cause::Forbidden => Self::new(Reason::Forbidden, Normal),
             Cause::FieldConflict => Self::new(Reason::Conflict, Slow),
@@ -109,7 +112,10 @@ impl RetryRule {
 
     /// Credentials that may not watch get no wake-up, so they ask more often.
     pub fn policy(self, cannot_watch: bool) -> RetryPolicy {
-        if cannot_watch && self.policy == RetryPolicy::Normal { RetryPolicy::Fast } else { self.policy }
+        match self.policy {
+            RetryPolicy::Normal | RetryPolicy::Announced if cannot_watch => RetryPolicy::Fast,
+            policy => policy,
+        }
     }
 }
 
@@ -122,7 +128,7 @@ mod tests {
         for (cause, is_custom, reason, policy, unwatched_policy, wake_on, stalled) in [
             (Cause::Connection, false, Reason::WaitingForTarget, Fast, Fast, WakeOn::Nothing, false),
             (Cause::WebhookDown, false, Reason::WaitingForWebhook, Fast, Fast, WakeOn::Nothing, false),
-            (Cause::KindMissing, true, Reason::WaitingForKind, Normal, Fast, WakeOn::Definition, false),
+            (Cause::KindMissing, true, Reason::WaitingForKind, Announced, Fast, WakeOn::Definition, false),
             (
                 Cause::NamespaceMissing,
                 false,
@@ -155,6 +161,8 @@ mod tests {
             (Fast, 500, 15, 0.0, 30_000),
             (Normal, 1, 0, 0.0, 10),
             (Normal, 99, 0, 0.0, 30_000),
+            (Announced, 1, 0, 0.0, 1),
+            (Announced, 99, 0, 0.0, 30_000),
             (Slow, 1, 0, 0.0, 30_000),
             (Slow, 99, 0, 1.0, 240_000),
         ] {
