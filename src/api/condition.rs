@@ -229,7 +229,7 @@ pub const READY: &str = "Ready";
 pub const DEGRADED: &str = "Degraded";
 pub const APPLIED: &str = "Applied";
 const RECONCILING: &str = "Reconciling";
-const STALLED: &str = "Stalled";
+pub const STALLED: &str = "Stalled";
 
 /// One aspect of the resource's state.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]

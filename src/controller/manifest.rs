@@ -3,6 +3,7 @@
 mod departures;
 pub mod downloads;
 mod history;
+mod progress;
 mod resolve;
 pub mod resolved;
 mod rollout;
@@ -16,7 +17,8 @@ use kube::{Resource, ResourceExt};
 use serde_json::json;
 
 use self::{
-    history::History, resolve::Resolver, resolved::ResolvedManifest, rollout::Rollout, status::Observed,
+    history::History, progress::ProgressDelay, resolve::Resolver, resolved::ResolvedManifest,
+    rollout::Rollout, status::Observed,
 };
 use super::{
     Context, Error,
@@ -44,6 +46,7 @@ pub struct Reconciler {
     resolver: Resolver,
     history: History,
     rollout: Option<Box<Rollout>>,
+    progress: ProgressDelay,
 }
 
 /// A manifest's Deliveries by target. The first of each is the one that stays.
@@ -68,6 +71,7 @@ impl Reconcile for Reconciler {
             resolver,
             history: History::new(context.clone(), key.clone()),
             rollout: None,
+            progress: ProgressDelay::default(),
             context,
             key,
             waker,
@@ -101,10 +105,19 @@ impl Reconcile for Reconciler {
             None => {
                 self.rollout = None;
                 let targets = self.targets(&manifest, &deliveries);
-                let result = self.sync_deliveries(&resolved, &targets, &deliveries).await;
-                // The status is written even if a Delivery cannot be created, or it would refer to the last generation.
                 let status = Observed { targets: &targets, ..observed }.status();
-                (context.report(&context.manifests, manifest.clone(), status).await?, targets.len(), result)
+                let is_due = self.progress.is_due(manifest.status.as_ref(), &status, alarm);
+                let report = async {
+                    if is_due {
+                        context.report(&context.manifests, manifest.clone(), status).await
+                    } else {
+                        Ok(manifest.clone())
+                    }
+                };
+                // The status does not wait for the Deliveries, which may take long to create, or be refused.
+                let (written, result) =
+                    tokio::join!(report, self.sync_deliveries(&resolved, &targets, &deliveries));
+                (written?, targets.len(), result)
             }
             Some(spec) => {
                 let start = || Box::new(Rollout::new(context.clone(), self.key.clone(), waker.clone()));
