@@ -7,7 +7,7 @@ use testbed::{Mode, Proxy, RUNTIME, Request, Server, Signal, objects::config_map
 
 use crate::{
     floor::Floor,
-    rig::{Rig, config_maps, cpu, rounds},
+    rig::{Rig, config_maps, cpu, in_turns, rounds},
     table::{Row, Table, Who, show},
 };
 
@@ -21,7 +21,7 @@ pub fn run(rig: &Rig, table: &mut Table) {
     for (row, series, url, count) in
         [(Row::Bulk, "near", rig.cluster.url(), 5), (Row::DelayedBulk, "far", delayed.url(), 3)]
     {
-        let took = rounds(count, |n| {
+        let mut operator_round = |n| {
             let name = format!("{series}-{n}");
             rig.connect(&name, &url);
             let before = cpu_times();
@@ -32,15 +32,16 @@ pub fn run(rig: &Rig, table: &mut Table) {
             );
             rig.home.delete(&format!("Secret/{name}"));
             took
-        });
-        table.time(row, Who::Whenready, took);
-        let took = rounds(count, |n| {
+        };
+        let mut floor_round = |n| {
             let mut floor =
                 Floor::new(&url, &rig.away.create_namespace(&format!("{series}-floor-{n}")).namespace);
             RUNTIME.block_on(floor.connect());
             timed(|| RUNTIME.block_on(floor.deliver(&objects)))
-        });
-        table.time(row, Who::Floor, took);
+        };
+        let [took, floor] = in_turns(count, [&mut operator_round, &mut floor_round]);
+        table.time(row, Who::Whenready, took);
+        table.time(row, Who::Floor, floor);
         let took = rounds(if row == Row::Bulk { 3 } else { 1 }, |n| {
             let namespace = rig.away.create_namespace(&format!("{series}-kubectl-{n}")).namespace;
             let list = json!({"apiVersion": "v1", "kind": "List", "items": objects}).to_string();

@@ -16,7 +16,7 @@ use testbed::{
 
 use crate::{
     floor::Floor,
-    rig::{Rig, config_maps, rounds},
+    rig::{Rig, config_maps, in_turns, rounds},
     table::{Row, Table, Who, ratio, show},
 };
 
@@ -58,78 +58,94 @@ pub fn until_repaired(away: &Api, name: &str, react: impl FnOnce()) -> Duration 
         - started
 }
 
-fn measure(rig: &Rig, series: &str) -> [Duration; 3] {
+/// One round of the operator, on the work of `row`. The objects that drift are in the namespace `series`.
+fn operator_round(rig: &Rig, row: Row, series: &str, n: usize) -> Duration {
     let wait_for = |name: &str, reason| {
         rig.home.until(&format!("ManagedManifest/{name}"), |manifest| has_reason(manifest, reason))
     };
-    let secret = rounds(ROUNDS, |n| {
-        let name = format!("{series}-secret-{n}");
-        rig.home.apply(target(&name));
-        rig.home.apply(manifest(&name, &name, &[config_map(&name, "")]));
-        wait_for(&name, "WaitingForTarget");
-        let took =
-            until_object(&rig.away, &name, || drop(rig.home.apply(credentials(&name, &rig.cluster.url()))));
-        // Otherwise each round would add a watch on the same objects.
-        rig.home.delete(&format!("Secret/{name}"));
-        took
-    });
-    let kind = rounds(ROUNDS, |n| {
-        let (name, group) = (format!("{series}-kind-{n}"), format!("{series}{n}.example.test"));
-        rig.home.apply(manifest(&name, "prod", &[issuer(&group, "a")]));
-        wait_for(&name, "WaitingForKind");
-        std::thread::sleep(Duration::from_millis(700));
-        until_resource(&rig.away, &group, || {})
-    });
-    let namespace = format!("{series}-drift");
-    rig.deliver(&namespace, "prod", &config_maps(ROUNDS));
-    let drift =
-        rounds(ROUNDS, |n| until_repaired(&rig.away.within(&namespace), &format!("object-{n}"), || {}));
-    [secret, kind, drift]
+    match row {
+        Row::Secret => {
+            let name = format!("{series}-secret-{n}");
+            rig.home.apply(target(&name));
+            rig.home.apply(manifest(&name, &name, &[config_map(&name, "")]));
+            wait_for(&name, "WaitingForTarget");
+            let took = until_object(&rig.away, &name, || {
+                drop(rig.home.apply(credentials(&name, &rig.cluster.url())))
+            });
+            // Otherwise each round would add a watch on the same objects.
+            rig.home.delete(&format!("Secret/{name}"));
+            took
+        }
+        Row::Definition => {
+            let (name, group) = (format!("{series}-kind-{n}"), format!("{series}{n}.example.test"));
+            rig.home.apply(manifest(&name, "prod", &[issuer(&group, "a")]));
+            wait_for(&name, "WaitingForKind");
+            std::thread::sleep(Duration::from_millis(700));
+            until_resource(&rig.away, &group, || {})
+        }
+        _ => until_repaired(&rig.away.within(series), &format!("object-{n}"), || {}),
+    }
 }
 
-/// A client that is told at once, and then only has to apply.
-fn measure_by_hand(
+/// One round of a client that is told at once, and then only has to apply.
+fn client_round(
     rig: &Rig,
-    series: &str,
+    row: Row,
+    name: &str,
     connect_and_apply: impl Fn(&Value),
     apply: impl Fn(&Value),
-) -> [Duration; 3] {
-    let secret = rounds(ROUNDS, |n| {
-        let name = format!("{series}-{n}");
-        until_object(&rig.away, &name, || {
-            rig.home.apply(credentials(&name, &rig.cluster.url()));
+) -> Duration {
+    match row {
+        Row::Secret => until_object(&rig.away, name, || {
+            rig.home.apply(credentials(name, &rig.cluster.url()));
             rig.home.get(&format!("Secret/{name}"));
-            connect_and_apply(&config_map(&name, ""));
-        })
-    });
-    let kind = rounds(ROUNDS, |n| {
-        let group = format!("{series}{n}.example.test");
-        until_resource(&rig.away, &group, || {
-            until("it is served", || {
-                rig.away
-                    .request("GET", &format!("/apis/{group}/v1"), &Value::Null)
-                    .map_err(|error| error.message)
-            });
-            apply(&issuer(&group, "a"));
-        })
-    });
-    let drift = rounds(ROUNDS, |n| {
-        let name = format!("{series}-{n}");
-        until_repaired(&rig.away, &name, || apply(&config_map(&name, "")))
-    });
-    [secret, kind, drift]
+            connect_and_apply(&config_map(name, ""));
+        }),
+        Row::Definition => {
+            let group = format!("{name}.example.test");
+            until_resource(&rig.away, &group, || {
+                until("it is served", || {
+                    rig.away
+                        .request("GET", &format!("/apis/{group}/v1"), &Value::Null)
+                        .map_err(|error| error.message)
+                });
+                apply(&issuer(&group, "a"));
+            })
+        }
+        _ => until_repaired(&rig.away, name, || apply(&config_map(name, ""))),
+    }
 }
 
 pub fn run(rig: &Rig, table: &mut Table) {
+    const ROWS: [Row; 3] = [Row::Secret, Row::Definition, Row::Drift];
     let _operator = rig.management.operator();
-    let mut record = |who, times: [Duration; 3]| {
-        [Row::Secret, Row::Definition, Row::Drift]
-            .into_iter()
-            .zip(times)
-            .for_each(|(row, took)| table.time(row, who, took));
-    };
     rig.connect("prod", &rig.cluster.url());
-    record(Who::Whenready, measure(rig, "alone"));
+    rig.deliver("alone", "prod", &config_maps(ROUNDS));
+
+    let floor = Floor::new(&rig.cluster.url(), "default");
+    let connected = |object: &Value| RUNTIME.block_on(floor.apply(object));
+    let afresh = |object: &Value| {
+        let mut floor = Floor::new(&rig.cluster.url(), "default");
+        RUNTIME.block_on(floor.connect());
+        RUNTIME.block_on(floor.deliver(std::slice::from_ref(object)));
+    };
+    let kubectl = |object: &Value| {
+        let arguments = ["apply", "--server-side", "--force-conflicts", "--validate=false", "-f-"];
+        run_tool(rig.cluster.tool("kubectl").args(arguments), object.to_string()).success();
+    };
+    for row in ROWS {
+        let times = in_turns(
+            ROUNDS,
+            [
+                &mut |n| operator_round(rig, row, "alone", n),
+                &mut |n| client_round(rig, row, &format!("floor-{n}"), afresh, connected),
+                &mut |n| client_round(rig, row, &format!("kubectl-{n}"), kubectl, kubectl),
+            ],
+        );
+        for (who, took) in [Who::Whenready, Who::Floor, Who::Kubectl].into_iter().zip(times) {
+            table.time(row, who, took);
+        }
+    }
 
     let mut hanging = Proxy::new(&rig.cluster, Mode::Open);
     for n in 0..100 {
@@ -144,21 +160,9 @@ pub fn run(rig: &Rig, table: &mut Table) {
             "metadata: {annotations: {whenready.dev/reconcile: now}}",
         ));
     });
-    let beside = measure(rig, "beside").map(show).join(", ");
-
-    let floor = Floor::new(&rig.cluster.url(), "default");
-    let afresh = |object: &Value| {
-        let mut floor = Floor::new(&rig.cluster.url(), "default");
-        RUNTIME.block_on(floor.connect());
-        RUNTIME.block_on(floor.deliver(std::slice::from_ref(object)));
-    };
-    record(Who::Floor, measure_by_hand(rig, "floor", afresh, |object| RUNTIME.block_on(floor.apply(object))));
-    let kubectl = |object: &Value| {
-        let arguments = ["apply", "--server-side", "--force-conflicts", "--validate=false", "-f-"];
-        run_tool(rig.cluster.tool("kubectl").args(arguments), object.to_string()).success();
-    };
-    record(Who::Kubectl, measure_by_hand(rig, "kubectl", kubectl, kubectl));
-    table.set(Row::Hanging, Who::Whenready, beside);
+    rig.deliver("beside", "prod", &config_maps(ROUNDS));
+    let beside = ROWS.map(|row| show(rounds(ROUNDS, |n| operator_round(rig, row, "beside", n))));
+    table.set(Row::Hanging, Who::Whenready, beside.join(", "));
 }
 
 /// Rounds with a ClusterTarget that is there already take turns with rounds in which a generator has to create it.

@@ -63,13 +63,26 @@ pub fn config_maps(count: usize) -> Vec<Value> {
     (0..count).map(|n| config_map(&format!("object-{n}"), &"x".repeat(100))).collect()
 }
 
-/// The median of some rounds. Between them, the servers get a moment to finish the last one's work.
+/// Takes the round's number, and returns what was measured.
+type Round<'a> = &'a mut dyn FnMut(usize) -> Duration;
+
+/// The median of some rounds.
 pub fn rounds(count: usize, mut round: impl FnMut(usize) -> Duration) -> Duration {
-    let samples = (0..count).map(|n| {
-        std::thread::sleep(Duration::from_millis(200));
-        round(n)
-    });
-    median(samples.collect())
+    let [took] = in_turns(count, [&mut round]);
+    took
+}
+
+/// The median of each contender's rounds. They take turns, so that a busy moment of the machine slows them all.
+/// Between rounds, the servers get a moment to finish the last one's work.
+pub fn in_turns<const N: usize>(count: usize, mut contenders: [Round<'_>; N]) -> [Duration; N] {
+    let mut samples = [const { Vec::new() }; N];
+    for n in 0..count {
+        for (round, samples) in contenders.iter_mut().zip(&mut samples) {
+            std::thread::sleep(Duration::from_millis(200));
+            samples.push(round(n));
+        }
+    }
+    samples.map(median)
 }
 
 /// User and system time, which the kernel counts in hundredths of a second.
