@@ -70,7 +70,7 @@ fn operator_round(rig: &Rig, row: Row, series: &str, n: usize) -> Duration {
             rig.home.apply(manifest(&name, &name, &[config_map(&name, "")]));
             wait_for(&name, "WaitingForTarget");
             let took = until_object(&rig.away, &name, || {
-                drop(rig.home.apply(credentials(&name, &rig.cluster.url())))
+                drop(rig.home.apply(credentials(&name, &rig.cluster.url())));
             });
             // Otherwise each round would add a watch on the same objects.
             rig.home.delete(&format!("Secret/{name}"));
