@@ -20,6 +20,13 @@ pub fn story(node: &Node) {
     std::fs::write(&crd, std::fs::read_to_string(&crd).unwrap().replace("name: Version", "name: Upgraded"))
         .unwrap();
 
+    // A release publishes the charts as packages, which have only the files that Helm takes in.
+    let packages = scratch("packages");
+    let package = ["package", "charts/whenready", "charts/whenready-resources", "--destination"];
+    run(node.server.tool("helm").args(package).arg(&packages), "").success();
+    let [operator_chart, resources_chart] =
+        ["whenready", "whenready-resources"].map(|name| packages.join(format!("{name}-0.1.0.tgz")));
+
     for (major, tools) in [(3, "e2e"), (4, "test")] {
         let helm = |arguments: &str, input: &str| -> Output {
             run(
@@ -32,7 +39,7 @@ pub fn story(node: &Node) {
             let settings = format!("--namespace whenready --wait --set image.repository={IMAGE}{values}");
             helm(&format!("upgrade --install whenready {} {settings}", chart.display()), "").success();
         };
-        install(Path::new("charts/whenready"), "");
+        install(&operator_chart, "");
 
         let (name, hook) =
             (format!("helm{major}"), json!({"enabled": major == 3, "image": format!("{IMAGE}:0.1.0")}));
@@ -48,7 +55,7 @@ pub fn story(node: &Node) {
                 "wait": hook,
             });
             helm(
-                &format!("upgrade --install {name} charts/whenready-resources --wait --values -"),
+                &format!("upgrade --install {name} {} --wait --values -", resources_chart.display()),
                 &values.to_string(),
             )
         };
@@ -85,7 +92,7 @@ pub fn story(node: &Node) {
         until("no pod is left", || require(operator_namespace.list("Pod").is_empty(), "some are"));
         assert_eq!((away.get(&format!("ConfigMap/{name}")), writes()), (delivered, before));
 
-        install(Path::new("charts/whenready"), "");
+        install(&operator_chart, "");
         assert_ne!(
             declare(json!({"apiVersion": "v1", "kind": "ConfigMap"})).code,
             0,
