@@ -9,6 +9,7 @@ mod pool;
 mod quota;
 mod rate_limit;
 mod wake;
+mod weak_map;
 
 pub use self::{
     alarm::Alarm,

@@ -1,14 +1,11 @@
 //! Doing several things at once.
 
-use std::{
-    collections::HashMap,
-    sync::{Arc, LazyLock, Weak},
-};
+use std::sync::{Arc, LazyLock};
 
 use futures::{StreamExt, stream::BoxStream};
-use parking_lot::Mutex;
 use tokio::sync::Semaphore;
 
+use super::weak_map::WeakMap;
 use crate::object::Digest;
 
 /// One API server takes about this many requests at a time usefully.
@@ -32,14 +29,8 @@ impl Batch {
 
     /// A revision that goes to a whole fleet at once gets as little as one request for each target.
     pub fn for_revision(revision: Digest) -> Self {
-        static RUNNING: LazyLock<Mutex<HashMap<Digest, Weak<()>>>> = LazyLock::new(Mutex::default);
-        let mut running = RUNNING.lock();
-        let same_revision = running.get(&revision).and_then(Weak::upgrade).unwrap_or_default();
-        if running.len() == running.capacity() {
-            running.retain(|_, batches| batches.strong_count() > 0);
-        }
-        running.insert(revision, Arc::downgrade(&same_revision));
-        Self { same_revision, ..Self::start() }
+        static RUNNING: LazyLock<WeakMap<Digest, ()>> = LazyLock::new(WeakMap::default);
+        Self { same_revision: RUNNING.get_or_insert_with(revision, || ()), ..Self::start() }
     }
 
     /// How many requests it may have in flight. No batch ever waits for another.

@@ -1,41 +1,26 @@
 //! A semaphore for each key, so that no one user of a shared resource can fill the queue for it.
 
-use std::{
-    collections::HashMap,
-    hash::Hash,
-    sync::{Arc, Weak},
-};
+use std::hash::Hash;
 
-use parking_lot::Mutex;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+
+use super::weak_map::WeakMap;
 
 pub struct Quota<K> {
     permits: u32,
-    in_use: Mutex<HashMap<K, Weak<Semaphore>>>,
+    in_use: WeakMap<K, Semaphore>,
 }
 
 impl<K: Hash + Eq> Quota<K> {
     /// Each key has this many permits.
     pub fn new(permits: u32) -> Self {
-        Self { permits, in_use: Mutex::default() }
+        Self { permits, in_use: WeakMap::default() }
     }
 
     /// A request for more permits than a key has takes all of them.
     pub async fn acquire(&self, key: K, permits: u32) -> Option<OwnedSemaphorePermit> {
-        self.semaphore(key).acquire_many_owned(permits.min(self.permits)).await.ok()
-    }
-
-    fn semaphore(&self, key: K) -> Arc<Semaphore> {
-        let mut in_use = self.in_use.lock();
-        if let Some(semaphore) = in_use.get(&key).and_then(Weak::upgrade) {
-            return semaphore;
-        }
-        if in_use.len() == in_use.capacity() {
-            in_use.retain(|_, semaphore| semaphore.strong_count() > 0);
-        }
-        let semaphore = Arc::new(Semaphore::new(self.permits as usize));
-        in_use.insert(key, Arc::downgrade(&semaphore));
-        semaphore
+        let semaphore = self.in_use.get_or_insert_with(key, || Semaphore::new(self.permits as usize));
+        semaphore.acquire_many_owned(permits.min(self.permits)).await.ok()
     }
 }
 
