@@ -74,24 +74,27 @@ fn drift_and_health_are_noticed_without_reading_the_object() {
 
 #[test]
 fn an_object_of_wait_for_wakes_the_manifest() {
-    let case = Case::new();
+    let cluster = &Server::started();
+    let case = Case::custom(cluster, |_, _| {}).connected();
     case.declare("m", &[], "waitFor: [{apiVersion: v1, kind: ConfigMap, name: theirs}]");
-    assert_is_not_polled(&case, "WaitingForObject");
+    assert_is_not_polled(&case, cluster, "WaitingForObject");
 }
 
 #[test]
 fn a_config_map_of_variables_on_the_target_wakes_the_manifest() {
-    let case = Case::new();
+    let cluster = &Server::started();
+    let case = Case::custom(cluster, |_, _| {}).connected();
     case.away.apply(object("v1", "ConfigMap", "theirs").with("data: {other: x}"));
     let from = json!([{"targetConfigMapRef": {"namespace": case.name, "name": "theirs"}}]);
     case.declare("m", &[config_map("a", "<< var.key >>")], json!({"variablesFrom": from}));
-    assert_is_not_polled(&case, "WaitingForVariable");
+    assert_is_not_polled(&case, cluster, "WaitingForVariable");
 }
 
 /// The manifest waits for the ConfigMap `theirs` without asking for it again and again, and goes on when it is right.
-fn assert_is_not_polled(case: &Case, reason: &str) {
+/// The cluster is not the shared one, where the processes of other tests may read that ConfigMap too.
+fn assert_is_not_polled(case: &Case, cluster: &Server, reason: &str) {
     let path = case.away.path("ConfigMap/theirs");
-    let reads = || AWAY.requests().iter().filter(|request| request.uri == path).count();
+    let reads = || cluster.requests().iter().filter(|request| request.uri == path).count();
     case.expect("m", reason, "");
     case.outlast_a_prune();
     // One read at the start, and at most one more when the watch has its first list.
