@@ -3,9 +3,8 @@
 //! kube-runtime's `watcher` is not used for targets. It reads a page or an event of any size, and keeps a
 //! buffer as large as the largest event for each watch.
 
-use std::{ops::ControlFlow, pin::pin, time::Duration};
+use std::{ops::ControlFlow, time::Duration};
 
-use http_body_util::BodyExt;
 use serde::Deserialize;
 use serde_json::value::RawValue;
 use tokio::time::{Instant, timeout_at};
@@ -125,22 +124,18 @@ impl Transport {
             ..Call::get(format!("{path}?{query}watch=true&{options}&resourceVersion={}", escape(version)))
         };
         let watch_deadline = Instant::now() + WATCH_DURATION + REQUEST_DEADLINE;
-        let (body, _connection) = Box::pin(self.open_stream(&call)).await?;
-        let mut body = pin!(body);
+        let (mut body, _connection) = Box::pin(self.open_stream(&call)).await?;
         let mut line = self.budget.buffer();
         // An event that has begun holds a part of the budget, so it has a deadline of its own.
         let mut deadline = watch_deadline;
         loop {
-            let next_frame_by =
+            let next_chunk_by =
                 if line.is_empty() { deadline } else { deadline.min(Instant::now() + STALL_DEADLINE) };
-            let Some(frame) = timeout_at(next_frame_by, body.frame()).await.map_err(|_| Error::Timeout)?
+            let Some(chunk) = timeout_at(next_chunk_by, body.chunk()).await.map_err(|_| Error::Timeout)??
             else {
                 return Ok(());
             };
-            let frame = frame.map_err(|error| Error::from_transport(&*error.into()))?;
-            for piece in
-                frame.data_ref().into_iter().flat_map(|data| data.split_inclusive(|byte| *byte == b'\n'))
-            {
+            for piece in chunk.split_inclusive(|byte| *byte == b'\n') {
                 if line.is_empty() {
                     deadline = Instant::now() + REQUEST_DEADLINE;
                 }

@@ -3,60 +3,37 @@
 //! Nothing here reads the environment, so no proxy, address or identity of the operator's own can
 //! reach a target.
 
-use std::{error::Error as StdError, pin::pin, sync::Arc, time::Duration};
+use std::{sync::Arc, time::Duration};
 
 use bytes::Bytes;
 use http::{HeaderValue, Method, Request, StatusCode, header};
-use http_body_util::BodyExt;
-use hyper_rustls::{FixedServerNameResolver, HttpsConnector, HttpsConnectorBuilder};
-use hyper_util::{
-    client::legacy::Client,
-    rt::{TokioExecutor, TokioTimer},
-};
-use kube::client::Body;
 use parking_lot::Mutex;
 use serde::{Deserialize, de::DeserializeOwned};
 use tokio::time::{Instant, timeout};
-use tower::BoxError;
 
 use super::{
     Error, Flow, Warnings,
     budget::{BudgetShare, Buffer},
-    dial,
+    pool::{Body, Connector, Pool},
     slots::RequestSlots,
     tls,
 };
 use crate::{
     auth::{Bearer, Environment, Issuer, LocalCluster, Minter},
     credentials::{ConnectionSettings, Login, token_in},
-    https::Dialer,
     object::encoding::escape_for_yaml,
     task::Waker,
 };
 
 pub const USER_AGENT: &str = concat!("whenready/", env!("CARGO_PKG_VERSION"));
-/// A port that drops packets must not delay the first connection once it opens.
-const CONNECT_DEADLINE: Duration = Duration::from_secs(3);
 
 /// Above the 30 s that an API server gives a webhook, so that we hear which one it was.
 pub(super) const REQUEST_DEADLINE: Duration = Duration::from_secs(35);
 /// An answer that has begun may hold a part of the budget, so it must keep coming.
 pub(super) const STALL_DEADLINE: Duration = Duration::from_secs(10);
-const PING_INTERVAL: Duration = Duration::from_secs(10);
 /// A server allows 100 streams on a connection. The watches leave room for requests.
 const STREAMS_PER_CONNECTION: usize = 100;
 const WATCHES_PER_CONNECTION: usize = 75;
-/// A server may send this much of a response before it is read.
-const STREAM_WINDOW_BYTES: u32 = 64 << 10;
-/// Larger than the windows of all streams together, so that responses that wait block no others.
-const CONNECTION_WINDOW_BYTES: u32 = 8 << 20;
-/// Each response has an `audit-id` that never comes again, so a larger table would only fill up with those.
-const HEADER_TABLE_BYTES: u32 = 512;
-/// How often a request is sent again that the server has refused without looking at it.
-const MAX_RESENDS: usize = 3;
-
-/// One HTTP/2 connection, or as many as it takes of HTTP/1.1.
-pub(super) type Pool = Client<HttpsConnector<Dialer>, Body>;
 
 pub struct Transport {
     pub settings: ConnectionSettings,
@@ -64,7 +41,7 @@ pub struct Transport {
     pub(super) management: kube::Client,
     bearer: Bearer,
     fence: Fence,
-    connector: HttpsConnector<Dialer>,
+    connector: Arc<Connector>,
     /// Each request and each watch holds one reference.
     pools: Mutex<Vec<Arc<Pool>>>,
     slots: RequestSlots,
@@ -149,13 +126,7 @@ impl Transport {
             }
             Login::Missing => (None, Bearer::Held(Mutex::default())),
         };
-        let tls = tls::config(&settings.address.trust, identity)?;
-        let mut https = HttpsConnectorBuilder::new().with_tls_config(tls).https_only();
-        if let Some(name) = settings.address.server_name.clone() {
-            https = https.with_server_name_resolver(FixedServerNameResolver::new(name));
-        }
-        let connector =
-            https.enable_all_versions().wrap_connector(dial::dialer(&settings.address, CONNECT_DEADLINE)?);
+        let connector = Arc::new(Connector::new(&settings.address, identity)?);
         Ok(Self {
             settings,
             bearer,
@@ -227,10 +198,7 @@ impl Transport {
     }
 
     /// Starts a watch. Holding the second value counts it as a stream of its connection.
-    pub(super) async fn open_stream(
-        &self,
-        call: &Call,
-    ) -> Result<(impl ResponseBody + use<>, Arc<Pool>), Error> {
+    pub(super) async fn open_stream(&self, call: &Call) -> Result<(Body, Arc<Pool>), Error> {
         let pool = self.pool_with_room(WATCHES_PER_CONNECTION);
         let token = self.bearer.header().await.map_err(Error::Login)?;
         let body = timeout(REQUEST_DEADLINE, self.send_signed_in(&pool, call, token))
@@ -245,7 +213,7 @@ impl Transport {
         pool: &Pool,
         call: &Call,
         mut token: Option<HeaderValue>,
-    ) -> Result<impl ResponseBody + use<>, Error> {
+    ) -> Result<Body, Error> {
         let mut may_renew = true;
         loop {
             match self.send(pool, call, token.as_ref()).await {
@@ -261,20 +229,8 @@ impl Transport {
     }
 
     /// Returns the body of a successful response.
-    async fn send(
-        &self,
-        pool: &Pool,
-        call: &Call,
-        token: Option<&HeaderValue>,
-    ) -> Result<impl ResponseBody + use<>, Error> {
-        let mut resends = 0;
-        let (head, body) = loop {
-            match pool.request(self.request(call, token)?).await {
-                Ok(response) => break response.into_parts(),
-                Err(error) if resends < MAX_RESENDS && was_not_processed(&error) => resends += 1,
-                Err(error) => return Err(Error::from_transport(&error)),
-            }
-        };
+    async fn send(&self, pool: &Pool, call: &Call, token: Option<&HeaderValue>) -> Result<Body, Error> {
+        let (head, body) = pool.send(self.server(), || self.request(call, token)).await?.into_parts();
         if head.status.is_success() {
             if let Some(warnings) = &call.warnings {
                 warnings.collect(&head.headers);
@@ -296,7 +252,7 @@ impl Transport {
         ))
     }
 
-    fn request(&self, call: &Call, token: Option<&HeaderValue>) -> Result<Request<Body>, Error> {
+    fn request(&self, call: &Call, token: Option<&HeaderValue>) -> Result<Request<Bytes>, Error> {
         if call.method != Method::GET && !self.fence.is_open() {
             return Err(Error::Unreachable("this operator is no longer the leader".to_owned()));
         }
@@ -309,16 +265,13 @@ impl Transport {
         if let Some(token) = token {
             request = request.header(header::AUTHORIZATION, token);
         }
-        request.body(Body::from(call.body.clone())).map_err(|error| Error::from_transport(&error))
+        request.body(call.body.clone()).map_err(|error| Error::from_transport(&error))
     }
 
-    async fn read(&self, body: impl ResponseBody) -> Result<Buffer<'_>, Error> {
-        let mut body = pin!(body);
+    async fn read(&self, mut body: Body) -> Result<Buffer<'_>, Error> {
         let mut buffer = self.budget.buffer();
-        while let Some(frame) = timeout(STALL_DEADLINE, body.frame()).await.map_err(|_| Error::Timeout)? {
-            if let Some(data) = frame.map_err(|error| Error::from_transport(&*error.into()))?.data_ref() {
-                buffer.push(data).await?;
-            }
+        while let Some(chunk) = timeout(STALL_DEADLINE, body.chunk()).await.map_err(|_| Error::Timeout)?? {
+            buffer.push(&chunk).await?;
         }
         buffer.json()?;
         Ok(buffer)
@@ -328,7 +281,7 @@ impl Transport {
         let mut pools = self.pools.lock();
         // The list itself holds one reference.
         let with_room = pools.iter().find(|pool| Arc::strong_count(pool) <= streams).cloned();
-        with_room.unwrap_or_else(|| pools.push_mut(new_pool(&self.connector)).clone())
+        with_room.unwrap_or_else(|| pools.push_mut(Arc::new(Pool::new(self.connector.clone()))).clone())
     }
 
     pub(super) fn report_trouble(&self) {
@@ -352,31 +305,6 @@ impl Transport {
     }
 }
 
-pub(super) trait ResponseBody: BodyExt<Data = Bytes, Error: Into<BoxError> + Send> + Send {}
-
-impl<B: BodyExt<Data = Bytes, Error: Into<BoxError> + Send> + Send> ResponseBody for B {}
-
 pub(super) fn parse<'a, T: Deserialize<'a>>(json: &'a [u8]) -> Result<T, Error> {
     serde_json::from_slice(json).map_err(|_| Error::NotKubernetes)
-}
-
-/// A server that shuts down, or that spreads its load with `--goaway-chance`, refuses the streams that
-/// cross its GOAWAY. They had no effect, so even a write can be sent again.
-fn was_not_processed(error: &(dyn StdError + 'static)) -> bool {
-    let mut chain = std::iter::successors(Some(error), |&error| error.source());
-    chain.find_map(|error| error.downcast_ref::<h2::Error>()).is_some_and(|error| match error.reason() {
-        Some(h2::Reason::NO_ERROR) => error.is_go_away() && error.is_remote(),
-        reason => reason == Some(h2::Reason::REFUSED_STREAM),
-    })
-}
-
-fn new_pool(connector: &HttpsConnector<Dialer>) -> Arc<Pool> {
-    let mut builder = Client::builder(TokioExecutor::new());
-    builder.timer(TokioTimer::new()).pool_timer(TokioTimer::new());
-    builder.http2_keep_alive_interval(PING_INTERVAL).http2_keep_alive_timeout(PING_INTERVAL);
-    builder
-        .http2_initial_stream_window_size(STREAM_WINDOW_BYTES)
-        .http2_initial_connection_window_size(CONNECTION_WINDOW_BYTES)
-        .http2_header_table_size(HEADER_TABLE_BYTES);
-    Arc::new(builder.build(connector.clone()))
 }

@@ -1,0 +1,146 @@
+//! The connections to one API server: one of HTTP/2, or as many as it takes if the server only speaks HTTP/1.1.
+
+use std::{sync::Arc, time::Duration};
+
+use bytes::Bytes;
+use futures::FutureExt;
+use http::{Request, Response, Uri};
+use http_body_util::BodyExt;
+use hyper::body::Incoming;
+use hyper_rustls::{DefaultServerNameResolver, FixedServerNameResolver, HttpsConnector, ResolveServerName};
+use hyper_util::{
+    client::legacy::{Client, connect::Connection as _},
+    rt::{TokioExecutor, TokioIo, TokioTimer},
+};
+use rustls::ClientConfig;
+use tokio::{sync::Mutex, time::timeout};
+use tower::ServiceExt;
+
+use super::{Error, dial, http2, tls};
+use crate::{
+    credentials::{Address, ClientCertificate},
+    https::{self, Dialer},
+};
+
+/// A port that drops packets must not delay the first connection once it opens.
+const CONNECT_DEADLINE: Duration = Duration::from_secs(3);
+/// Other requests wait for a handshake, so it has less time than the request that began it.
+const HANDSHAKE_DEADLINE: Duration = Duration::from_secs(10);
+/// How often a request is sent again that the server has refused without looking at it.
+const MAX_RESENDS: usize = 3;
+
+/// Opens TLS connections to one server.
+pub struct Connector {
+    dialer: Dialer,
+    tls: ClientConfig,
+    server_name: Arc<dyn ResolveServerName + Send + Sync>,
+}
+
+impl Connector {
+    pub fn new(address: &Address, identity: Option<&ClientCertificate>) -> Result<Self, tls::Error> {
+        Ok(Self {
+            tls: tls::config(&address.trust, identity)?,
+            dialer: dial::dialer(address, CONNECT_DEADLINE)?,
+            server_name: match address.server_name.clone() {
+                Some(name) => Arc::new(FixedServerNameResolver::new(name)),
+                None => Arc::new(DefaultServerNameResolver::default()),
+            },
+        })
+    }
+
+    async fn connect(&self, server: Uri) -> Result<Sender, Error> {
+        let stream = self.offering(&["h2", "http/1.1"]).oneshot(server).boxed().await;
+        let stream = stream.map_err(|error| Error::from_transport(&*error))?;
+        if stream.connected().is_negotiated_h2() {
+            let connection = http2::Connection::handshake(TokioIo::new(stream)).await;
+            return connection.map(Sender::Http2).map_err(|error| Error::from_transport(&error));
+        }
+        // hyper's client opens connections of its own, and cannot be given this one.
+        let client = Client::builder(TokioExecutor::new())
+            .pool_timer(TokioTimer::new())
+            .build(self.offering(&["http/1.1"]));
+        Ok(Sender::Http1(Arc::new(client)))
+    }
+
+    fn offering(&self, protocols: &[&str]) -> HttpsConnector<Dialer> {
+        let mut tls = self.tls.clone();
+        tls.alpn_protocols = protocols.iter().map(|&protocol| protocol.into()).collect();
+        let https_only = true;
+        HttpsConnector::new(self.dialer.clone(), tls, https_only, self.server_name.clone())
+    }
+}
+
+#[derive(Clone)]
+enum Sender {
+    Http2(http2::Connection),
+    Http1(Arc<https::Client>),
+}
+
+pub struct Pool {
+    connector: Arc<Connector>,
+    /// It stays locked while a connection is being opened, so that all requests get to share that one.
+    sender: Mutex<Option<Sender>>,
+}
+
+impl Pool {
+    pub fn new(connector: Arc<Connector>) -> Self {
+        Self { connector, sender: Mutex::default() }
+    }
+
+    /// `request` is called for each try, right before it goes out.
+    pub async fn send(
+        &self,
+        server: &str,
+        request: impl Fn() -> Result<Request<Bytes>, Error>,
+    ) -> Result<Response<Body>, Error> {
+        let mut resends = 0;
+        loop {
+            let connection = match self.sender(server).await? {
+                Sender::Http2(connection) => connection,
+                Sender::Http1(client) => {
+                    let response = client.request(request()?.map(Into::into));
+                    let response = response.await.map_err(|error| Error::from_transport(&error))?;
+                    return Ok(response.map(Body::Http1));
+                }
+            };
+            let response = connection.send(request()?);
+            match response.await {
+                Ok(response) => return Ok(response.map(Body::Http2)),
+                Err(error) if resends < MAX_RESENDS && http2::was_not_processed(&error) => resends += 1,
+                Err(error) => return Err(Error::from_transport(&error)),
+            }
+        }
+    }
+
+    async fn sender(&self, server: &str) -> Result<Sender, Error> {
+        let mut current = self.sender.lock().await;
+        match &*current {
+            Some(Sender::Http2(connection)) if !connection.takes_requests().await => *current = None,
+            Some(sender) => return Ok(sender.clone()),
+            None => {}
+        }
+        let server = server.parse().map_err(|error| Error::from_transport(&error))?;
+        // Boxed, because few requests have to connect, and all would hold room for it.
+        let connected = Box::pin(timeout(HANDSHAKE_DEADLINE, self.connector.connect(server))).await;
+        Ok(current.insert(connected.map_err(|_| Error::Timeout)??).clone())
+    }
+}
+
+pub enum Body {
+    Http2(http2::Body),
+    Http1(Incoming),
+}
+
+impl Body {
+    /// `None` at the end of the body.
+    pub async fn chunk(&mut self) -> Result<Option<Bytes>, Error> {
+        match self {
+            Self::Http2(body) => body.chunk().await.map_err(|error| Error::from_transport(&error)),
+            Self::Http1(body) => {
+                let frame = body.frame().await.transpose().map_err(|error| Error::from_transport(&error))?;
+                // Any other frame holds the trailers, which come last.
+                Ok(frame.and_then(|frame| frame.into_data().ok()))
+            }
+        }
+    }
+}
