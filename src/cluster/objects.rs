@@ -17,8 +17,17 @@ pub enum Guard<'a> {
     /// There is none.
     Absent,
     Uid(&'a str),
+    Version {
+        uid: &'a str,
+        resource_version: &'a str,
+    },
+}
+
+impl<'a> Guard<'a> {
     /// It has not changed since this was read.
-    Unchanged(&'a Live),
+    pub fn unchanged(live: &'a Live) -> Self {
+        Self::Version { uid: live.uid(), resource_version: live.resource_version() }
+    }
 }
 
 #[derive(Clone, Copy)]
@@ -79,9 +88,9 @@ impl<'a> ObjectApi<'a> {
             // No object has this version, so one that exists is a conflict. Creating ignores it.
             Guard::Absent => body["metadata"]["resourceVersion"] = json!("1"),
             Guard::Uid(uid) => body["metadata"]["uid"] = json!(uid),
-            Guard::Unchanged(live) => {
-                body["metadata"]["uid"] = json!(live.uid());
-                body["metadata"]["resourceVersion"] = json!(live.resource_version());
+            Guard::Version { uid, resource_version } => {
+                body["metadata"]["uid"] = json!(uid);
+                body["metadata"]["resourceVersion"] = json!(resource_version);
             }
         }
         let dry_run = if self.is_dry_run { "&dryRun=All" } else { "" };

@@ -28,6 +28,7 @@ pub struct Apply<'a> {
     pub object: &'a Desired,
     pub entry: &'a Entry,
     pub policy: ApplyPolicy,
+    pub is_repair: bool,
     /// Fires when another manifest changes in a way that may end a conflict.
     pub waker: &'a Waker,
 }
@@ -132,11 +133,13 @@ impl Apply<'_> {
         claims: &mut Claims,
     ) -> Result<Applied, ApplyError> {
         let manager = &self.applier.manager;
-        let mut assumption = match Assumption::initial(self.object, self.entry, observed, self.policy) {
+        let initial =
+            Assumption::initial(self.object, self.entry, observed, manager, self.policy, self.is_repair);
+        let mut assumption = match initial {
             Some(assumption) => assumption,
             None => Box::pin(self.read(claims)).await?,
         };
-        let mut force = false;
+        let mut force = assumption.allows_force();
         let mut overwritten = Vec::new();
         for _ in 0..MAX_TRIES {
             let body = assumption.body(self.object, self.entry, manager, self.policy);
@@ -171,7 +174,10 @@ impl Apply<'_> {
                     force = false;
                 }
                 (Remedy::Force, _) => force = true,
-                (Remedy::DropPrecondition, _) => assumption = Assumption::NotFoundUnguarded,
+                (Remedy::DropPrecondition, _) => {
+                    assumption = assumption.without_precondition();
+                    force = false;
+                }
                 (Remedy::ForceIfUncontested, Some(live)) => {
                     self.require_uncontested(&error, live)?;
                     force = true;
@@ -202,9 +208,10 @@ impl Apply<'_> {
             Assumption::New | Assumption::NotFound => Guard::Absent,
             Assumption::NotFoundUnguarded => Guard::None,
             Assumption::Watched { uid, .. } => Guard::Uid(uid),
+            Assumption::Unshared { uid, resource_version, .. } => Guard::Version { uid, resource_version },
             // The body holds the live values of ignored fields, which must not have changed since.
             Assumption::Read(live) | Assumption::BlockingFieldsClaimed(live) => {
-                if self.object.ignored.is_empty() { Guard::Uid(live.uid()) } else { Guard::Unchanged(live) }
+                if self.object.ignored.is_empty() { Guard::Uid(live.uid()) } else { Guard::unchanged(live) }
             }
         }
     }

@@ -178,6 +178,7 @@ impl ObjectJob {
             object: &self.object,
             entry: &self.entry,
             policy: self.context.policy.for_object(&self.object),
+            is_repair: purpose == Purpose::Repair,
             waker: &attempt.waker,
         };
         let run = async {

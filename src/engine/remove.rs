@@ -336,7 +336,7 @@ impl Remover<'_> {
         let gvk = api.gvk();
         let nothing =
             json!({"apiVersion": gvk.api_version(), "kind": gvk.kind, "metadata": {"name": api.id().name}});
-        match api.apply(nothing, manager, Guard::Unchanged(live), false).await {
+        match api.apply(nothing, manager, Guard::unchanged(live), false).await {
             // The object is invalid without some of our fields, so their values stay.
             Err(error) if error.cause() == Cause::Invalid => {
                 api.patch_metadata(&ownership::disown(live, manager, false, mark_sensitive)).await

@@ -59,6 +59,8 @@ pub enum Assumption {
     New,
     /// It is the object that a watch last showed.
     Watched { uid: String, origin: Origin },
+    /// It has not changed since a watch showed it, and no other manifest had fields in it then.
+    Unshared { uid: String, resource_version: String, origin: Origin },
     /// A read found none.
     NotFound,
     /// A read found none, and the server does not accept the precondition that says so.
@@ -94,6 +96,7 @@ pub enum Remedy {
     Force,
     /// Apply by force, unless the conflict policy or another manifest forbids it.
     ForceIfUncontested,
+    /// Apply again, without the resource version and without force.
     DropPrecondition,
     /// Claim the live fields that may have made the object invalid. If there are none, go on to `Recreate`.
     ClaimBlockingFields,
@@ -104,17 +107,45 @@ pub enum Remedy {
 
 impl Assumption {
     /// The assumption for a first try. `None` if the object has to be read first.
+    ///
+    /// A repair takes fields back from whoever changed them, so without force it would only be refused. It
+    /// starts with force if the watch shows that no other manifest can lose a field by that.
     pub fn initial(
         object: &Desired,
         entry: &Entry,
         observed: Option<&Observed>,
+        manager: &Manager,
         policy: ApplyPolicy,
+        is_repair: bool,
     ) -> Option<Self> {
         let Some(observed) = observed else { return object.mode.creates().then_some(Self::New) };
         let origin = observed.origin.or(recorded_origin(entry))?;
         let needs_content = !object.ignored.is_empty() || policy.takes_over(origin) || observed.deleting;
-        (!needs_content && object.mode != Mode::CreateOnly)
-            .then(|| Self::Watched { uid: observed.uid.clone(), origin })
+        if needs_content || object.mode == Mode::CreateOnly {
+            return None;
+        }
+        let uid = observed.uid.clone();
+        let may_force = policy.conflict == ConflictPolicy::Force && !observed.has_other_manifest(manager);
+        Some(if is_repair && may_force && !observed.resource_version.is_empty() {
+            Self::Unshared { uid, resource_version: observed.resource_version.clone(), origin }
+        } else {
+            Self::Watched { uid, origin }
+        })
+    }
+
+    /// Whether it rules out a conflict that force must not settle.
+    pub fn allows_force(&self) -> bool {
+        matches!(self, Self::Unshared { .. })
+    }
+
+    /// What is left of it after [`Remedy::DropPrecondition`].
+    #[must_use]
+    pub fn without_precondition(self) -> Self {
+        match self {
+            Self::Unshared { uid, origin, .. } => Self::Watched { uid, origin },
+            Self::NotFound => Self::NotFoundUnguarded,
+            other => other,
+        }
     }
 
     pub fn live(&self) -> Option<&Live> {
@@ -128,7 +159,7 @@ impl Assumption {
     pub fn body(&self, object: &Desired, entry: &Entry, manager: &Manager, policy: ApplyPolicy) -> Value {
         match self {
             Self::New | Self::NotFound | Self::NotFoundUnguarded => object.body(Origin::Created),
-            Self::Watched { origin, .. } => object.body(*origin),
+            Self::Watched { origin, .. } | Self::Unshared { origin, .. } => object.body(*origin),
             Self::Read(live) | Self::BlockingFieldsClaimed(live) => {
                 let found = origin(entry, live);
                 let mut body = object.body(if policy.takes_over(found) { Origin::Created } else { found });
@@ -145,10 +176,11 @@ impl Assumption {
             (Self::Watched { .. }, ConflictWithOthers) if policy.conflict == ConflictPolicy::Force => {
                 Remedy::Force
             }
-            (_, Outdated) | (Self::New | Self::Watched { .. }, _) => Remedy::Read,
-            (Self::NotFound, ResourceVersion | Invalid { mentions_resource_version: true }) => {
+            (Self::Unshared { .. }, Outdated)
+            | (Self::NotFound, ResourceVersion | Invalid { mentions_resource_version: true }) => {
                 Remedy::DropPrecondition
             }
+            (_, Outdated) | (Self::New | Self::Watched { .. } | Self::Unshared { .. }, _) => Remedy::Read,
             (Self::Read(_) | Self::BlockingFieldsClaimed(_), ConflictWithOthers | ConflictWithManifest) => {
                 Remedy::ForceIfUncontested
             }
@@ -196,6 +228,45 @@ mod tests {
                 "{recorded_uid:?} {adoption:?}"
             );
         }
+    }
+
+    #[test]
+    fn only_a_repair_of_an_object_without_another_manifest_starts_with_force() {
+        let objects = objects(json!({"yaml": "{apiVersion: v1, kind: A, metadata: {name: a}}"}));
+        let [ours, other] = ["ours", "other"].map(|name| Manager::new("a", name, "c"));
+        for (managers, conflict, is_repair, expected) in [
+            (vec![ours.as_str(), "kubectl"], ConflictPolicy::Force, true, true),
+            (vec!["kubectl"], ConflictPolicy::Force, true, true),
+            (vec![ours.as_str(), "kubectl"], ConflictPolicy::Force, false, false),
+            (vec![ours.as_str(), "kubectl"], ConflictPolicy::Fail, true, false),
+            (vec![ours.as_str(), other.as_str()], ConflictPolicy::Force, true, false),
+            (vec![other.as_str()], ConflictPolicy::Force, true, false),
+        ] {
+            let owners = managers.iter().map(|name| json!({"manager": name, "operation": "Apply"}));
+            let live = Live::of(json!({"metadata": {
+                "uid": "1",
+                "resourceVersion": "7",
+                "labels": {"whenready.dev/managed": "created"},
+                "managedFields": owners.collect::<Value>(),
+            }}));
+            let (object, observed) = (objects.iter().next().unwrap(), Observed::of("", "A", &live));
+            let policy = ApplyPolicy { conflict, ..ApplyPolicy::default() };
+            let first =
+                Assumption::initial(object, &Entry::default(), Some(&observed), &ours, policy, is_repair)
+                    .unwrap();
+            assert_eq!(first.allows_force(), expected, "{managers:?} {conflict:?} {is_repair}");
+        }
+    }
+
+    #[test]
+    fn force_ends_when_the_object_has_changed_since_the_watch_showed_it() {
+        let first = Assumption::Unshared {
+            uid: "1".to_owned(),
+            resource_version: "7".to_owned(),
+            origin: Origin::Created,
+        };
+        assert_eq!(first.remedy(Refusal::Outdated, ApplyPolicy::default()), Remedy::DropPrecondition);
+        assert!(matches!(first.without_precondition(), Assumption::Watched { .. }));
     }
 
     #[test]

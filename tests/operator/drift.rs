@@ -35,6 +35,16 @@ fn an_edit_a_deletion_a_removed_label_and_a_changed_port_are_repaired() {
 }
 
 #[test]
+fn an_edit_is_repaired_with_one_request() {
+    let case = Case::new();
+    case.deliver("m", &[config_map("a", "1")], "");
+    case.away.patch("ConfigMap/a", "data: {key: edited}");
+    case.expect_event("Normal", "Repaired", "changed by tester");
+    case.outlast_a_prune();
+    assert_eq!((case.value("a").as_str(), case.writes("/configmaps/a")), ("1", 2));
+}
+
+#[test]
 fn report_names_object_and_manager_and_writes_nothing() {
     let case = Case::new();
     case.deliver("m", &[config_map("a", "1")], "driftPolicy: Report");
