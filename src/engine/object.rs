@@ -34,6 +34,9 @@ use crate::{
 
 /// How often an object that no watch shows is read.
 pub const POLL_INTERVAL: Duration = Duration::from_secs(10);
+/// How long a healthy object is not read again while its watch has yet to show it. Watches fall behind on a
+/// server that is overloaded, and reads would only add to its load.
+const MAX_WATCH_LAG: Duration = Duration::from_mins(5);
 /// No API server works on a request for longer.
 const REQUEST_LIFETIME: Duration = Duration::from_mins(1);
 
@@ -315,7 +318,9 @@ impl ObjectJob {
     }
 
     fn remember(&mut self, observed: Option<Observed>, watch_reported: Waker) {
-        let expires = Instant::now() + POLL_INTERVAL;
+        let is_labelled = observed.as_ref().is_some_and(|observed| observed.origin.is_some());
+        let will_be_shown = is_labelled && !self.kind.watch.has_failed();
+        let expires = Instant::now() + if will_be_shown { MAX_WATCH_LAG } else { POLL_INTERVAL };
         self.alarm.set(expires);
         self.state.last_response = Some(Box::new(LastResponse { observed, expires, watch_reported }));
     }
@@ -380,6 +385,10 @@ impl ObjectJob {
             return Ok(Err(blocker));
         }
         let status = self.inspect(observed, report_drift).await?;
+        if let Some(response) = self.state.last_response.as_mut().filter(|_| status.is_err()) {
+            response.expires = response.expires.min(Instant::now() + POLL_INTERVAL);
+            self.alarm.set(response.expires);
+        }
         if health::needs_polling(&self.id, &status) {
             self.state.inspection = None;
             self.alarm.set(Instant::now() + POLL_INTERVAL);

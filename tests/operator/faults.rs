@@ -1,6 +1,6 @@
 //! Through resets, stalls, throttling, server errors and expired watches, everything converges.
 
-use std::time::Instant;
+use std::{collections::HashSet, time::Instant};
 
 use crate::support::*;
 
@@ -107,6 +107,37 @@ fn after_an_expired_watch_what_was_missed_is_repaired() {
     case.away.until("ConfigMap/kept-0", |object| object["data"]["key"] == "0");
     assert_converged(&case, 0, &uid);
     assert!(case.writes("") <= COUNT + 4, "{}", case.writes(""));
+}
+
+#[test]
+fn while_a_watch_is_behind_only_objects_that_are_not_ready_are_read() {
+    let (case, gateway, _) = behind_gateway();
+    let kind = case.define("Widget", true);
+    let widget = |name: &str| case.custom_object("Widget", name);
+    case.declare("first", &[widget("first")], "");
+    case.expect("first", "Progressing", "no Ready condition yet");
+
+    // From now on each watch ends at once, so it stays where it is.
+    let (sender, watched) = std::sync::mpsc::channel();
+    gateway.inject(move |_, path| {
+        let (collection, _) = path.split_once('?').filter(|_| path.contains("watch=true"))?;
+        sender.send(collection.rsplit('/').next()?.to_owned()).ok();
+        answer(200, "")
+    });
+    let mut behind = HashSet::new();
+    until("both watches have been opened again", || {
+        gateway.end_watches();
+        behind.extend(watched.try_iter());
+        require(behind.contains("configmaps") && behind.contains("widgets"), format!("{behind:?}"))
+    });
+
+    case.declare("second", &[config_map("second", ""), widget("second")], "");
+    case.expect("second", "Progressing", "no Ready condition yet");
+    case.away
+        .patch(&format!("{kind}/second/status"), "status: {conditions: [{type: Ready, status: 'True'}]}");
+    case.expect("second", "Ready", "");
+    let path = case.away.path("ConfigMap/second");
+    assert!(!AWAY.requests().iter().any(|request| request.verb == "get" && request.uri == path));
 }
 
 #[test]
