@@ -34,7 +34,8 @@ impl Bearer {
     pub async fn header(&self) -> Result<Option<HeaderValue>, Blocker> {
         match self {
             Self::Held(header) => Ok(header.lock().clone()),
-            Self::Minted(minter) => minter.token().await.map(Some),
+            // Boxed, because every request would otherwise hold room for minting a token.
+            Self::Minted(minter) => Box::pin(minter.token()).await.map(Some),
         }
     }
 

@@ -129,7 +129,7 @@ impl SourceReader {
     async fn read(&self, kind: SourceKind, key: Key, waker: &Waker) -> Result<CachedSource, Error> {
         let changed = waker.child();
         self.subscribe(kind, key.clone(), &changed);
-        let data = read_source(&self.client, kind, &key).await?;
+        let data = Box::pin(read_source(&self.client, kind, &key)).await?;
         Ok(CachedSource { size: data.as_ref().map_or(0, SourceData::size), data, changed })
     }
 }

@@ -1,4 +1,7 @@
 //! Requests about whenready's own kinds. Every write is guarded by the version that it was decided on.
+//!
+//! The requests that a reconcile of a target or a Delivery may make are boxed. Thousands of those reconciles can
+//! be waiting for their targets, and each would otherwise hold room for one.
 
 use std::{fmt::Debug, sync::Arc};
 
@@ -22,7 +25,7 @@ impl<K: StoredKind> Store<K> {
 
     /// Reads past the cache.
     pub async fn fetch(&self, key: &Key) -> Result<Option<K>, Error> {
-        self.api(key).get_opt(&key.name).await.map_err(Error::during("read a resource"))
+        Box::pin(self.api(key).get_opt(&key.name)).await.map_err(Error::during("read a resource"))
     }
 
     /// `None` if it exists already.
@@ -87,8 +90,8 @@ impl<K: StoredKind> Store<K> {
             "metadata": resource.meta(),
             "status": status,
         });
-        let written =
-            self.api(&key).replace_subresource("status", &key.name, &PostParams::default(), &body).await;
+        let (api, params) = (self.api(&key), PostParams::default());
+        let written = Box::pin(api.replace_subresource("status", &key.name, &params, &body)).await;
         Ok(self.note_write(written.map_err(Error::during("write the status"))?))
     }
 }
@@ -132,7 +135,7 @@ where
 {
     metadata["resourceVersion"] = json!(resource.resource_version());
     let patch = Patch::Merge(json!({"metadata": metadata}));
-    api.patch(&resource.name_any(), &PatchParams::default(), &patch)
+    Box::pin(api.patch(&resource.name_any(), &PatchParams::default(), &patch))
         .await
         .map_err(Error::during("change metadata"))
 }
