@@ -30,14 +30,12 @@ use crate::{
         apply::ApplyPolicy,
         inventory::Inventory,
         report::Findings,
-        schedule::{Lane, Round, SLOW_AFTER, Schedule, Step},
+        schedule::{Lane, Round, SLOW_AFTER, Schedule, Step, report_interval},
     },
     render::{Objects, require_same},
     task::{Alarm, Batch, Signal},
 };
 
-/// While jobs are running, the caller gets control back this often to report and to prune.
-const REPORT_INTERVAL: Duration = Duration::from_secs(2);
 /// After a restart or a reconnect, the last status may stand for this long while the objects are checked.
 const FIRST_CHECK_TIMEOUT: Duration = Duration::from_secs(30);
 
@@ -226,7 +224,7 @@ impl Converger {
         changes: &mut ChangeSet,
         alarm: &Alarm,
     ) -> Result<Convergence, S::Error> {
-        let report_at = Instant::now() + REPORT_INTERVAL;
+        let called_at = Instant::now();
         self.resync_if_due(alarm);
         loop {
             self.queue_checks(changes, inventory);
@@ -255,6 +253,7 @@ impl Converger {
                 return Ok(Convergence::Complete);
             }
             let now = Instant::now();
+            let report_at = called_at + report_interval(self.batch.as_ref().map_or(1, Batch::fleet_size));
             if now >= report_at {
                 self.applier.waker.wake();
                 let is_checking = now < self.started + FIRST_CHECK_TIMEOUT && self.tracker.has_unchecked();

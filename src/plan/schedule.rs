@@ -16,6 +16,13 @@ use crate::object::{Digest, Stage};
 /// A lane is slow once none of its jobs has finished within this time.
 pub const SLOW_AFTER: Duration = Duration::from_secs(1);
 
+/// While jobs are running, how often a Delivery stops to report and to prune. `fleet_size` Deliveries are
+/// applying the same revision. The more there are, the longer each takes, so a fixed interval would make the
+/// work grow with the square of their number.
+pub fn report_interval(fleet_size: usize) -> Duration {
+    Duration::from_millis(10 * fleet_size.clamp(200, 2000) as u64)
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Step {
     Check,
@@ -150,6 +157,11 @@ mod tests {
 
     fn start_all(schedule: &mut Schedule<char>, now: Instant) -> String {
         std::iter::from_fn(|| schedule.start(schedule.next_lane(2, now)?, now)).collect()
+    }
+
+    #[test]
+    fn a_delivery_reports_every_two_seconds_and_at_least_every_twenty_in_a_large_fleet() {
+        assert_eq!([1, 200, 500, 2000, 9000].map(|size| report_interval(size).as_secs()), [2, 2, 5, 20, 20]);
     }
 
     #[test]

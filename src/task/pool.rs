@@ -33,9 +33,14 @@ impl Batch {
         Self { same_revision: RUNNING.get_or_insert_with(revision, || ()), ..Self::start() }
     }
 
+    /// How many batches of its revision are running, itself included.
+    pub fn fleet_size(&self) -> usize {
+        Arc::strong_count(&self.same_revision)
+    }
+
     /// How many requests it may have in flight. No batch ever waits for another.
     pub fn width(&self) -> usize {
-        width(Arc::strong_count(&self.all), Arc::strong_count(&self.same_revision))
+        width(Arc::strong_count(&self.all), self.fleet_size())
     }
 }
 
@@ -84,6 +89,6 @@ mod tests {
     #[test]
     fn batches_count_together_only_with_those_of_their_revision() {
         let [a, b, other] = ["a", "a", "b"].map(|name| Batch::for_revision(Digest::of(["batch", name])));
-        assert_eq!([&a, &b, &other].map(|batch| Arc::strong_count(&batch.same_revision)), [2, 2, 1]);
+        assert_eq!([&a, &b, &other].map(Batch::fleet_size), [2, 2, 1]);
     }
 }
