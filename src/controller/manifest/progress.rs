@@ -15,7 +15,7 @@ use crate::{
     task::Alarm,
 };
 
-const DELAY: Duration = Duration::from_secs(1);
+const DELAY: Duration = Duration::from_secs(2);
 
 /// When the status that is being held back is to be written.
 #[derive(Default)]
@@ -97,7 +97,7 @@ mod tests {
     }
 
     #[tokio::test(start_paused = true)]
-    async fn progress_that_goes_on_is_written_once_a_second() {
+    async fn progress_that_goes_on_is_written_every_two_seconds() {
         let (mut delay, stored) = (ProgressDelay::default(), status(Reason::Progressing, 0));
         for _ in 0..2 {
             let (alarm, started) = (Alarm::default(), Instant::now());
