@@ -3,7 +3,16 @@
 //! One group version is asked at a time. That is a few hundred bytes, works on every Kubernetes
 //! version, and lets a broken APIService fail its own kinds only. Only hits are cached.
 
-use std::{collections::HashMap, ops::ControlFlow, sync::Arc};
+mod built_in;
+
+use std::{
+    collections::HashMap,
+    ops::ControlFlow,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering},
+    },
+};
 
 use parking_lot::Mutex;
 use serde_json::Value;
@@ -72,6 +81,8 @@ pub(super) struct Cache {
     /// By the path of their group version.
     resources: Mutex<HashMap<String, Box<[Resource]>>>,
     expected_status: Mutex<HashMap<Gvk, ExpectedStatus>>,
+    /// A built-in kind was missing, as it is on a control plane without workloads. So those are discovered too.
+    lacks_built_in: AtomicBool,
 }
 
 /// One entry of a discovery document.
@@ -92,6 +103,11 @@ impl Resource {
 impl Cluster {
     /// `None` if the kind is not served at this version.
     pub async fn resolve(&self, gvk: &Gvk) -> Result<Option<Arc<ServedKind>>, Error> {
+        if !self.discovery.lacks_built_in.load(Ordering::Relaxed)
+            && let Some(served) = built_in::find(gvk)
+        {
+            return Ok(Some(Arc::new(served)));
+        }
         let path = base_path(gvk);
         let find = |resources: &[Resource]| {
             let Resource { plural, namespaced, .. } =
@@ -118,8 +134,9 @@ impl Cluster {
         Ok(served)
     }
 
-    /// The kind turned out not to be where discovery had said.
+    /// The kind turned out not to be where [`Self::resolve`] had said.
     pub(super) fn forget(&self, gvk: &Gvk) {
+        self.discovery.lacks_built_in.fetch_or(built_in::find(gvk).is_some(), Ordering::Relaxed);
         if let Some(known) = self.discovery.resources.lock().get_mut(&base_path(gvk)) {
             *known = std::mem::take(known).into_iter().filter(|known| *known.kind != gvk.kind).collect();
         }

@@ -110,6 +110,31 @@ fn after_an_expired_watch_what_was_missed_is_repaired() {
 }
 
 #[test]
+fn common_built_in_kinds_are_discovered_only_on_a_cluster_that_turns_out_to_lack_one() {
+    let (case, gateway) = (Case::bare(), Gateway::new(&AWAY));
+    let (sender, requested) = std::sync::mpsc::channel();
+    gateway.inject(move |_, path| {
+        sender.send(path.to_owned()).ok();
+        answer(404, "404 page not found").filter(|_| path.starts_with("/apis/apps"))
+    });
+    case.home.apply(credentials("prod", &gateway.url()));
+    case.home.apply(target("prod"));
+    case.deliver("m", &[config_map("a", ""), object("v1", "ServiceAccount", "a")], "");
+    assert!(!requested.try_iter().any(|path| path == "/api/v1"));
+
+    for name in ["stays", "goes"] {
+        case.declare(name, &[deployment(name)], "");
+        case.expect(name, "WaitingForKind", "the cluster does not serve Deployment in apps/v1 yet");
+    }
+    case.remove("goes");
+    assert!(case.home.list("Event").iter().all(|event| event["reason"] != "Abandoned"));
+
+    gateway.inject(|_, _| None);
+    case.expect("stays", "Progressing", "Deployment");
+    case.away.until_exists("Deployment/stays");
+}
+
+#[test]
 fn while_a_watch_is_behind_only_objects_that_are_not_ready_are_read() {
     let (case, gateway, _) = behind_gateway();
     let kind = case.define("Widget", true);
