@@ -42,6 +42,14 @@ impl ServedKind {
         Arc::new(Self { gvk: Gvk::gvk(group, "v1", kind), plural: plural.to_owned(), namespaced: false })
     }
 
+    /// Where a CRD with this spec serves `gvk`, once it is established. `None` if it does not serve it.
+    pub fn defined_by(spec: &Value, gvk: &Gvk) -> Option<Self> {
+        let is_served = |version: &Value| version["name"] == *gvk.version && version["served"] == true;
+        let plural = spec["names"]["plural"].as_str()?.to_owned();
+        let kind = Self { gvk: gvk.clone(), plural, namespaced: spec["scope"] == "Namespaced" };
+        (spec["names"]["kind"] == *gvk.kind && items(&spec["versions"]).iter().any(is_served)).then_some(kind)
+    }
+
     pub fn config_maps() -> Arc<Self> {
         Arc::new(Self {
             gvk: Gvk::gvk("", "v1", "ConfigMap"),
@@ -134,6 +142,12 @@ impl Cluster {
         Ok(served)
     }
 
+    /// Where a kind that is not served yet is going to be, if its CRD exists and has the usual name.
+    pub async fn announced(&self, gvk: &Gvk) -> Result<Option<ServedKind>, Error> {
+        let crd = self.definition(&format!("{}.{}", usual_plural(&gvk.kind), gvk.group)).await?;
+        Ok(crd.and_then(|crd| ServedKind::defined_by(&crd.json()["spec"], gvk)))
+    }
+
     /// The kind turned out not to be where [`Self::resolve`] had said.
     pub(super) fn forget(&self, gvk: &Gvk) {
         self.discovery.lacks_built_in.fetch_or(built_in::find(gvk).is_some(), Ordering::Relaxed);
@@ -200,12 +214,15 @@ impl Cluster {
             }
         };
         self.transport.list(&Collection { path, query: String::new(), metadata_only: true }, collect).await?;
+        // A CRD stays established once it is, so one that is not has never had an object.
+        let defines_it = |crd: Live| {
+            let is_established =
+                |condition: &Value| condition["type"] == "Established" && condition["status"] == "True";
+            crd.json()["spec"]["names"]["kind"] == *gvk.kind
+                && items(&crd.json()["status"]["conditions"]).iter().any(is_established)
+        };
         for name in &names {
-            if self
-                .definition(name)
-                .await?
-                .is_some_and(|crd| crd.json()["spec"]["names"]["kind"] == *gvk.kind)
-            {
+            if self.definition(name).await?.is_some_and(defines_it) {
                 return Ok(true);
             }
         }
@@ -275,4 +292,27 @@ pub(super) fn group_of(name: &str) -> &str {
 
 fn is_path_segment(text: &str) -> bool {
     (1..=253).contains(&text.len()) && text.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'-')
+}
+
+/// The plural that the usual tools for writing CRDs derive from a kind.
+fn usual_plural(kind: &str) -> String {
+    let singular = kind.to_lowercase();
+    match singular.strip_suffix('y') {
+        Some(stem) if !stem.ends_with(['a', 'e', 'o', 'u']) => format!("{stem}ies"),
+        _ if ["s", "x", "ch", "sh"].iter().any(|end| singular.ends_with(end)) => singular + "es",
+        _ => singular + "s",
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn well_known_crds_have_the_usual_plural() {
+        assert_eq!(
+            ["ClusterIssuer", "ClusterPolicy", "Gateway", "GatewayClass", "Elasticsearch"].map(usual_plural),
+            ["clusterissuers", "clusterpolicies", "gateways", "gatewayclasses", "elasticsearches"]
+        );
+    }
 }

@@ -13,7 +13,7 @@ use serde_json::{Value, json};
 use super::Preview;
 use crate::{
     cluster::{Cause, Error, Guard, ObjectApi, ServedKind, Watch},
-    object::{Gvk, Live, Manager, ObjectId, live::items, merge},
+    object::{Gvk, Live, Manager, ObjectId, merge},
 };
 
 pub struct DryRun {
@@ -67,10 +67,7 @@ impl DryRun {
     pub fn defined_kind(&self, gvk: &Gvk) -> Option<Arc<ServedKind>> {
         let definitions = self.definitions.lock();
         let spec = definitions.get(&(gvk.group.clone(), gvk.kind.clone()))?;
-        let is_served = |version: &Value| version["name"] == *gvk.version && version["served"] == true;
-        let plural = spec["names"]["plural"].as_str()?.to_owned();
-        let kind = ServedKind { gvk: gvk.clone(), plural, namespaced: spec["scope"] == "Namespaced" };
-        items(&spec["versions"]).iter().any(is_served).then(|| Arc::new(kind))
+        ServedKind::defined_by(spec, gvk).map(Arc::new)
     }
 
     pub async fn get(&self, api: ObjectApi<'_>) -> Result<Option<Live>, Error> {

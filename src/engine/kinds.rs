@@ -23,6 +23,11 @@ impl KindResolver {
         self.0.get(gvk).is_some_and(|retry| retrier.pending(retry).is_some())
     }
 
+    /// Whether a CRD or an APIService of the kind's group has changed since the kind was last asked for.
+    fn has_news(&self, gvk: &Gvk) -> bool {
+        self.0.get(gvk).is_some_and(Retry::was_woken)
+    }
+
     pub async fn resolve(
         &mut self,
         gvk: &Gvk,
@@ -74,11 +79,19 @@ pub struct ManifestKinds {
     resolver: KindResolver,
     /// The kinds of objects that should be absent, each with whether the cluster is known not to have it at all.
     gone: HashMap<Gvk, bool>,
+    /// The kinds that a CRD defines and that are not served yet, each with whether it is namespaced.
+    announced: HashMap<Gvk, bool>,
 }
 
 impl ManifestKinds {
-    pub fn gone_count(&self) -> usize {
-        self.gone.values().filter(|is_gone| **is_gone).count()
+    /// How many of the kinds that are not served are known to be gone, and how many are announced.
+    pub fn unserved_counts(&self) -> (usize, usize) {
+        (self.gone.values().filter(|is_gone| **is_gone).count(), self.announced.len())
+    }
+
+    /// Whether the kind is namespaced, if it is about to be served.
+    pub fn announced_scope(&self, gvk: &Gvk) -> Option<bool> {
+        self.announced.get(gvk).copied()
     }
 
     pub fn is_gone(&self, gvk: &Gvk) -> bool {
@@ -97,6 +110,7 @@ impl ManifestKinds {
             used,
             resolver: KindResolver::default(),
             gone: absent.map(|object| (object.gvk(), false)).collect(),
+            announced: HashMap::new(),
         }
     }
 
@@ -104,6 +118,7 @@ impl ManifestKinds {
         let mut kinds = WatchedKinds::new();
         for (gvk, namespace) in &self.used {
             let is_asked = !self.resolver.is_waiting(gvk, retrier);
+            let has_news = self.resolver.has_news(gvk);
             let kind = self.resolver.resolve(gvk, session, retrier).await.map(|served| {
                 let (watch, failed) =
                     session.watch_managed(&served, namespace.as_deref().filter(|_| served.namespaced));
@@ -111,6 +126,14 @@ impl ManifestKinds {
             });
             if let Some(is_gone) = self.gone.get_mut(gvk).filter(|_| is_asked) {
                 *is_gone = kind.is_err() && matches!(session.locate(gvk).await, Ok(KindState::Gone));
+            }
+            if kind.is_ok() {
+                self.announced.remove(gvk);
+            } else if has_news
+                && !self.announced.contains_key(gvk)
+                && let Ok(Some(announced)) = session.cluster().announced(gvk).await
+            {
+                self.announced.insert(gvk.clone(), announced.namespaced);
             }
             kinds.insert(gvk.clone(), kind);
         }
