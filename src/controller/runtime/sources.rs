@@ -65,8 +65,13 @@ impl SourceCache {
                 Entry::Occupied(cached) => cached.into_mut(),
                 Entry::Vacant(slot) => {
                     let (kind, name) = slot.key();
-                    let cached = sources.read(*kind, owner.sibling(name), waker).await?;
-                    slot.insert(cached)
+                    let changed = waker.child();
+                    let data = sources.read(*kind, owner.sibling(name), &changed).await?;
+                    slot.insert(CachedSource {
+                        size: data.as_ref().map_or(0, SourceData::size),
+                        data,
+                        changed,
+                    })
                 }
             };
             bytes += cached.size;
@@ -126,11 +131,10 @@ impl SourceReader {
         Ok(true)
     }
 
-    async fn read(&self, kind: SourceKind, key: Key, waker: &Waker) -> Result<CachedSource, Error> {
-        let changed = waker.child();
-        self.subscribe(kind, key.clone(), &changed);
-        let data = Box::pin(read_source(&self.client, kind, &key)).await?;
-        Ok(CachedSource { size: data.as_ref().map_or(0, SourceData::size), data, changed })
+    /// `None` if it does not exist. `waker` fires when it changes, appears or goes.
+    pub async fn read(&self, kind: SourceKind, key: Key, waker: &Waker) -> Result<Option<SourceData>, Error> {
+        self.subscribe(kind, key.clone(), waker);
+        Box::pin(read_source(&self.client, kind, &key)).await
     }
 }
 

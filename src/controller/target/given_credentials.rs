@@ -11,10 +11,7 @@ use crate::{
     connect::{self, Secrets},
     controller::{
         Context, Error,
-        runtime::{
-            metadata::{MetadataWatch, Query},
-            sources::SourceCache,
-        },
+        runtime::metadata::{MetadataWatch, Query},
     },
     credentials::ConnectionSettings,
     render::source::SourceData,
@@ -23,8 +20,8 @@ use crate::{
 
 pub struct GivenCredentials {
     pub transport: Result<Arc<Transport>, Blocker>,
-    secret: SecretCache,
-    cloud_secret: SecretCache,
+    /// Fires when a Secret that was last read changes. Their content is not kept.
+    secrets_changed: Waker,
     /// Keeps the UID of the ServiceAccount of `spec.local`.
     account: Option<MetadataWatch<String>>,
     /// The generation and the inputs that `transport` was made from.
@@ -43,8 +40,7 @@ impl GivenCredentials {
     pub fn new() -> Self {
         Self {
             transport: Err(Blocker::new(Reason::SecretNotFound, "the Secret has not been read yet")),
-            secret: SecretCache::default(),
-            cloud_secret: SecretCache::default(),
+            secrets_changed: Waker::default(),
             account: None,
             made_from: None,
         }
@@ -62,10 +58,21 @@ impl GivenCredentials {
         let policy = &context.settings.credentials;
         let (versions, settings) = match locate(context, target) {
             Ok((Origin::Secret(reference), key)) => {
+                let is_same_spec =
+                    self.made_from.as_ref().is_some_and(|(generation, _)| *generation == target.generation());
+                if is_same_spec && !self.secrets_changed.has_fired() {
+                    return Ok(false);
+                }
+                let changed = waker.child();
+                let read = |key| context.sources.read(SourceKind::Secret, key, &changed);
                 let secrets = Secrets {
-                    credentials: self.secret.read(context, Some(key), waker).await?,
-                    cloud: self.cloud_secret.read(context, connect::cloud_secret(target), waker).await?,
+                    credentials: read(key).await?,
+                    cloud: match connect::cloud_secret(target) {
+                        Some(key) => read(key).await?,
+                        None => None,
+                    },
                 };
+                self.secrets_changed = changed;
                 let version = |secret: &Option<SourceData>| Some(secret.as_ref()?.resource_version.clone());
                 let versions = Versions::Secrets([&secrets.credentials, &secrets.cloud].map(version));
                 if self.is_made_from(target, &versions) {
@@ -127,27 +134,4 @@ fn locate<'a>(context: &Context, target: &'a ClusterTarget) -> Result<(Origin<'a
         return Err(Blocker::new(Reason::CredentialsNotAllowed, message));
     }
     Ok((origin, key))
-}
-
-#[derive(Default)]
-struct SecretCache {
-    key: Option<Key>,
-    cache: SourceCache,
-}
-
-impl SecretCache {
-    async fn read(
-        &mut self,
-        context: &Context,
-        key: Option<Key>,
-        waker: &Waker,
-    ) -> Result<Option<SourceData>, Error> {
-        if self.key != key {
-            *self = Self { key, cache: SourceCache::default() };
-        }
-        let Some(key) = &self.key else { return Ok(None) };
-        let found =
-            self.cache.refresh(&context.sources, key, [(SourceKind::Secret, &key.name)], waker).await?;
-        Ok(found.into_values().next())
-    }
 }
