@@ -19,7 +19,7 @@ use self::{
 };
 use super::{Cluster, ServedKind};
 use crate::{
-    object::{ObjectId, Observed},
+    object::{ObjectId, Observed, live::is_later},
     task::{Signal, Waker},
 };
 
@@ -63,6 +63,8 @@ struct Shared {
 struct WatchState {
     phase: Phase,
     objects: ObjectCache,
+    /// Of the list, or of the last event since.
+    resource_version: String,
     /// The last state of Jobs that left, by UID. A TTL may remove one before any reconcile has seen it end.
     deleted_jobs: HashMap<String, (Observed, Instant)>,
 }
@@ -164,6 +166,12 @@ impl Watch {
             return Cached::Unknown;
         }
         state.objects.get(&name).cloned().map_or(Cached::Absent, Cached::Present)
+    }
+
+    /// Whether it is running, and has yet to get to the write that had this resource version.
+    pub fn is_behind(&self, resource_version: &str) -> bool {
+        let state = self.shared.state.lock();
+        state.phase == Phase::Running && is_later(resource_version, &state.resource_version)
     }
 
     pub fn has_failed(&self) -> bool {

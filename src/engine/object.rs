@@ -283,13 +283,16 @@ impl ObjectJob {
         if self.entry.uid.is_some() || self.object.mode != Mode::Apply {
             self.kind.watch.synced().await;
         }
+        // This is asked before the cache is, so that an event in between cannot make a missing object look deleted.
+        let ours = self.state.last_response.as_ref().and_then(|response| response.observed.as_ref());
+        let is_watch_behind = ours.is_some_and(|ours| self.kind.watch.is_behind(&ours.resource_version));
         let cached = self.kind.watch.get(&self.id.namespace, &self.id.name, &self.waker);
         self.state.last_response.take_if(|response| {
             let is_newer = match (&cached, &response.observed) {
                 (Cached::Present(cached), Some(ours)) => {
                     is_later(&ours.resource_version, &cached.resource_version)
                 }
-                _ => !response.watch_reported.has_fired(),
+                _ => is_watch_behind || !response.watch_reported.has_fired(),
             };
             !is_newer || self.alarm.is_due_or_set(response.expires)
         });

@@ -10,7 +10,7 @@ use std::{
 use tokio::time::{Instant, sleep_until};
 
 use super::{
-    Phase, Shared, WatchScope,
+    Phase, Shared, WatchScope, WatchState,
     cache::{Name, ObjectCache},
 };
 use crate::{
@@ -71,7 +71,7 @@ impl WatchTask {
         let mut last_failure = None::<Instant>;
         loop {
             let started = Instant::now();
-            match self.transport.watch(&collection, &mut version, |event| self.record(event)).await {
+            match self.transport.watch(&collection, &mut version, |event| self.record(&event)).await {
                 Ok(()) => sleep_until(started + MIN_WATCH_INTERVAL).await,
                 // A broken stream resumes where it was. If that fails too, the cache may be stale.
                 Err(Error::Unreachable(_)) if last_failure.is_none_or(|at| at.elapsed() > STABLE_AFTER) => {
@@ -92,32 +92,29 @@ impl WatchTask {
         let mut state = self.shared.state.lock();
         state.phase = Phase::Running;
         state.objects = listed;
+        state.resource_version.clone_from(&version);
         drop(state);
         self.shared.changes.notify_all();
         Ok(version)
     }
 
-    fn record(&self, event: WatchEvent) -> Result<(), Error> {
-        let name = match event {
-            WatchEvent::Changed(object) => {
-                let observed = self.observe(&object);
-                let name = self.name_of(&object);
-                self.shared.state.lock().objects.insert(name.clone(), observed)?;
-                name
-            }
-            WatchEvent::Deleted(object) => {
-                let name = self.name_of(&object);
-                self.record_deletion(&name);
-                name
-            }
-        };
+    fn record(&self, event: &WatchEvent) -> Result<(), Error> {
+        let (WatchEvent::Changed(object) | WatchEvent::Deleted(object)) = event;
+        let name = self.name_of(object);
+        let observed = matches!(event, WatchEvent::Changed(_)).then(|| self.observe(object));
+        let mut state = self.shared.state.lock();
+        object.resource_version().clone_into(&mut state.resource_version);
+        match observed {
+            Some(observed) => state.objects.insert(name.clone(), observed)?,
+            None => self.record_deletion(&mut state, &name),
+        }
+        drop(state);
         let is_selected = matches!(self.scope, WatchScope::Selected(_));
         self.shared.changes.notify(&if is_selected { Name::default() } else { name });
         Ok(())
     }
 
-    fn record_deletion(&self, name: &Name) {
-        let mut state = self.shared.state.lock();
+    fn record_deletion(&self, state: &mut WatchState, name: &Name) {
         let Some(last) = state.objects.remove(name).filter(|_| self.served.gvk.kind == "Job") else { return };
         state.deleted_jobs.retain(|_, (_, at)| at.elapsed() < DELETED_JOBS_KEPT);
         if state.deleted_jobs.len() < MAX_DELETED_JOBS {
