@@ -57,6 +57,8 @@ pub struct Watch {
 struct Shared {
     state: Mutex<WatchState>,
     changes: Signal<Name>,
+    /// Fires when somebody waits for the first list.
+    awaited: Waker,
 }
 
 #[derive(Default)]
@@ -143,7 +145,7 @@ impl Watch {
     /// A watch that never runs, so that its holders read objects from the server.
     pub fn disabled() -> Self {
         let state = Mutex::new(WatchState { phase: Phase::Failed, ..WatchState::default() });
-        let shared = Arc::new(Shared { state, changes: Signal::default() });
+        let shared = Arc::new(Shared { state, ..Shared::default() });
         Self { shared, _stop: CancellationToken::new().drop_guard() }
     }
 
@@ -188,6 +190,7 @@ impl Watch {
         let waker = Waker::default();
         self.shared.changes.subscribe(&Name::default(), &waker);
         if self.shared.state.lock().phase == Phase::Starting {
+            self.shared.awaited.wake();
             tokio::time::timeout(SYNC_TIMEOUT, waker.woken()).await.ok();
         }
     }

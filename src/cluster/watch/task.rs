@@ -7,7 +7,7 @@ use std::{
     time::Duration,
 };
 
-use tokio::time::{Instant, sleep_until};
+use tokio::time::{Instant, sleep_until, timeout};
 
 use super::{
     Phase, Shared, WatchScope, WatchState,
@@ -25,6 +25,8 @@ use crate::{
     task::Backoff,
 };
 
+/// Creating an object needs no watch, so the first applies go out before the list, unless somebody waits for it.
+const FIRST_LIST_DELAY: Duration = Duration::from_millis(30);
 /// A watch that has run for this long starts its backoff over.
 const STABLE_AFTER: Duration = Duration::from_secs(10);
 /// A server that ends each watch at once is not asked more often than this.
@@ -42,6 +44,9 @@ pub(super) struct WatchTask {
 
 impl WatchTask {
     pub async fn run(self) {
+        if matches!(self.scope, WatchScope::Managed(_)) {
+            timeout(FIRST_LIST_DELAY, self.shared.awaited.woken()).await.ok();
+        }
         let mut backoff = Backoff::default();
         loop {
             let started = Instant::now();
