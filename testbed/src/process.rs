@@ -4,8 +4,7 @@ use std::{
     ffi::OsStr,
     fs::File,
     io::{Read, Write},
-    net::TcpStream,
-    net::{TcpListener, UdpSocket},
+    net::{TcpStream, UdpSocket},
     os::unix::process::CommandExt,
     path::{Path, PathBuf},
     process::{Child, Command, ExitStatus, Stdio},
@@ -17,6 +16,7 @@ use std::{
 
 use parking_lot::Mutex;
 pub use rustix::process::Signal;
+use tokio::net::TcpSocket;
 
 /// Runs a shell command when this process ends, even by `kill -9`: its end closes the pipe.
 struct Watchdog(Child);
@@ -132,7 +132,7 @@ impl Port {
         loop {
             let number = fastrand::u16(20_000..32_000);
             if let Ok(claim) = UdpSocket::bind(("127.0.0.1", number))
-                && TcpListener::bind(("127.0.0.1", number)).is_ok()
+                && is_free(number)
             {
                 return Self { number, _claim: claim };
             }
@@ -153,4 +153,12 @@ impl Port {
     pub fn url(&self, scheme: &str) -> String {
         format!("{scheme}://127.0.0.1:{}", self.number)
     }
+}
+
+/// This must not listen. A child that another thread is starting holds all our sockets for a moment, and
+/// a listener among them would keep the port from whoever has reserved it.
+fn is_free(port: u16) -> bool {
+    let socket = TcpSocket::new_v4().unwrap();
+    socket.set_reuseaddr(true).unwrap();
+    socket.bind(([127, 0, 0, 1], port).into()).is_ok()
 }

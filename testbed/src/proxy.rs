@@ -19,7 +19,7 @@ use tokio::{
     time::Instant,
 };
 
-use crate::{Port, RUNTIME, Server};
+use crate::{Port, RUNTIME, Server, until};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Mode {
@@ -69,7 +69,11 @@ impl Proxy {
             listening.abort();
             RUNTIME.block_on(listening).ok();
         } else if self.listening.is_none() && mode != Mode::Down {
-            let listener = RUNTIME.block_on(TcpListener::bind(("127.0.0.1", self.port.number))).unwrap();
+            // A child that another thread is starting may hold the last listener for a moment.
+            let listener = until("the port is free again", || {
+                let bound = RUNTIME.block_on(TcpListener::bind(("127.0.0.1", self.port.number)));
+                bound.map_err(|error| error.to_string())
+            });
             self.listening = Some(RUNTIME.spawn(serve(
                 listener,
                 self.upstream,
