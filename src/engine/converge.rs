@@ -362,10 +362,7 @@ impl Converger {
             id,
         };
         let work = async move {
-            let result = match pending {
-                Some(pending) => Box::pin(job.apply(*pending)).await,
-                None => Box::pin(job.check(resync)).await,
-            };
+            let result = job.run(pending, resync).await;
             (job, result)
         };
         let task = self.jobs.spawn(work.in_current_span());

@@ -1,12 +1,13 @@
 //! The two jobs on one wanted object: check what it needs, and apply it.
 
+mod last_response;
 mod modes;
 
 use std::{sync::Arc, time::Duration};
 
 use tokio::time::Instant;
 
-use self::modes::ModeState;
+use self::{last_response::LastResponse, modes::ModeState};
 use super::{
     Applier, Change, ChangeKind, ChangeSet, Session,
     apply::{Apply, ApplyError},
@@ -19,7 +20,7 @@ use super::{
 use crate::{
     api::{Blocker, Reason, manifest::DriftPolicy},
     cluster::{self, Cached, Warnings},
-    object::{Desired, Live, Mode, ObjectId, Observed, Origin, live::is_later},
+    object::{Desired, Live, Mode, ObjectId, Observed, Origin},
     plan::{
         action::{self, Action, Presence},
         apply::ApplyPolicy,
@@ -34,9 +35,6 @@ use crate::{
 
 /// How often an object that no watch shows is read.
 pub const POLL_INTERVAL: Duration = Duration::from_secs(10);
-/// How long a healthy object is not read again while its watch has yet to show it. Watches fall behind on a
-/// server that is overloaded, and reads would only add to its load.
-const MAX_WATCH_LAG: Duration = Duration::from_mins(5);
 /// No API server works on a request for longer.
 const REQUEST_LIFETIME: Duration = Duration::from_mins(1);
 
@@ -59,14 +57,6 @@ pub struct ObjectState {
     inspection: Option<Box<(String, ObjectStatus)>>,
     cancelled_apply: Option<Box<CancelledApply>>,
     mode: Option<Box<ModeState>>,
-}
-
-/// The server's last response about the object, kept until the watch has caught up with it.
-struct LastResponse {
-    observed: Option<Observed>,
-    expires: Instant,
-    /// Fires when the watch reports on the object.
-    watch_reported: Waker,
 }
 
 struct Repairs {
@@ -142,8 +132,24 @@ pub struct ObjectJob {
 }
 
 impl ObjectJob {
+    /// Makes the pending apply if there is one, and otherwise checks the object.
+    pub async fn run(&mut self, pending: Option<Box<PendingApply>>, resync: bool) -> JobResult {
+        let result = match pending {
+            Some(pending) => Box::pin(self.apply(*pending)).await,
+            None => Box::pin(self.check(resync)).await,
+        };
+        if let (Some(response), JobResult::Settled(status)) = (&mut self.state.last_response, &result) {
+            response.is_ready &= status.is_ok();
+            // After a failure, the retry's own timer decides when the object is looked at again.
+            if self.state.retry.is_none() {
+                self.alarm.set(response.expires(self.kind.watch.has_failed()));
+            }
+        }
+        result
+    }
+
     /// With `resync`, an object that seems to be in order is applied too.
-    pub async fn check(&mut self, resync: bool) -> JobResult {
+    async fn check(&mut self, resync: bool) -> JobResult {
         if let Some(blocker) = self.state.retry.as_ref().and_then(|retry| self.retrier().pending(retry)) {
             return JobResult::Settled(Err(blocker));
         }
@@ -167,7 +173,7 @@ impl ObjectJob {
         }
     }
 
-    pub async fn apply(&mut self, pending: PendingApply) -> JobResult {
+    async fn apply(&mut self, pending: PendingApply) -> JobResult {
         let PendingApply { attempt, observed: before, purpose } = pending;
         self.watch_by_name();
         if self.object.mode == Mode::Absent {
@@ -283,18 +289,15 @@ impl ObjectJob {
         if self.entry.uid.is_some() || self.object.mode != Mode::Apply {
             self.kind.watch.synced().await;
         }
-        // This is asked before the cache is, so that an event in between cannot make a missing object look deleted.
+        let watch = &self.kind.watch;
+        // An event between the two questions wakes the object, and cannot make it look deleted.
+        watch.subscribe(&self.id.namespace, &self.id.name, &self.waker);
         let ours = self.state.last_response.as_ref().and_then(|response| response.observed.as_ref());
-        let is_watch_behind = ours.is_some_and(|ours| self.kind.watch.is_behind(&ours.resource_version));
-        let cached = self.kind.watch.get(&self.id.namespace, &self.id.name, &self.waker);
+        let is_watch_behind = ours.is_some_and(|ours| watch.is_behind(&ours.resource_version));
+        let cached = watch.get(&self.id.namespace, &self.id.name, &self.waker);
         self.state.last_response.take_if(|response| {
-            let is_newer = match (&cached, &response.observed) {
-                (Cached::Present(cached), Some(ours)) => {
-                    is_later(&ours.resource_version, &cached.resource_version)
-                }
-                _ => is_watch_behind || !response.watch_reported.has_fired(),
-            };
-            !is_newer || self.alarm.is_due_or_set(response.expires)
+            !response.is_newer_than(&cached, is_watch_behind)
+                || response.expires(watch.has_failed()) <= Instant::now()
         });
         if let Some(response) = &self.state.last_response {
             return Ok(response.observed.clone());
@@ -321,11 +324,7 @@ impl ObjectJob {
     }
 
     fn remember(&mut self, observed: Option<Observed>, watch_reported: Waker) {
-        let is_labelled = observed.as_ref().is_some_and(|observed| observed.origin.is_some());
-        let will_be_shown = is_labelled && !self.kind.watch.has_failed();
-        let expires = Instant::now() + if will_be_shown { MAX_WATCH_LAG } else { POLL_INTERVAL };
-        self.alarm.set(expires);
-        self.state.last_response = Some(Box::new(LastResponse { observed, expires, watch_reported }));
+        self.state.last_response = Some(Box::new(LastResponse::new(observed, watch_reported)));
     }
 
     fn may_be_overwritten(&mut self, observed: &Observed) -> bool {
@@ -388,10 +387,6 @@ impl ObjectJob {
             return Ok(Err(blocker));
         }
         let status = self.inspect(observed, report_drift).await?;
-        if let Some(response) = self.state.last_response.as_mut().filter(|_| status.is_err()) {
-            response.expires = response.expires.min(Instant::now() + POLL_INTERVAL);
-            self.alarm.set(response.expires);
-        }
         if health::needs_polling(&self.id, &status) {
             self.state.inspection = None;
             self.alarm.set(Instant::now() + POLL_INTERVAL);
