@@ -13,7 +13,10 @@ use hyper_util::{
     rt::{TokioExecutor, TokioIo, TokioTimer},
 };
 use rustls::ClientConfig;
-use tokio::{sync::Mutex, time::timeout};
+use tokio::{
+    sync::Mutex,
+    time::{Instant, timeout},
+};
 use tower::ServiceExt;
 
 use super::{Error, dial, http2, tls};
@@ -24,7 +27,7 @@ use crate::{
 
 /// A port that drops packets must not delay the first connection once it opens.
 const CONNECT_DEADLINE: Duration = Duration::from_secs(3);
-/// Other requests wait for a handshake, so it has less time than the request that began it.
+/// All requests wait for the one handshake, so it must not take their whole deadline.
 const HANDSHAKE_DEADLINE: Duration = Duration::from_secs(10);
 /// How often a request is sent again that the server has refused without looking at it.
 const MAX_RESENDS: usize = 3;
@@ -79,12 +82,21 @@ enum Sender {
 pub struct Pool {
     connector: Arc<Connector>,
     /// It stays locked while a connection is being opened, so that all requests get to share that one.
-    sender: Mutex<Option<Sender>>,
+    state: Mutex<State>,
+}
+
+#[derive(Default)]
+enum State {
+    #[default]
+    Closed,
+    Open(Sender),
+    /// The requests that were waiting at that time share the error, instead of each trying in turn.
+    Failed(Instant, Error),
 }
 
 impl Pool {
     pub fn new(connector: Arc<Connector>) -> Self {
-        Self { connector, sender: Mutex::default() }
+        Self { connector, state: Mutex::default() }
     }
 
     /// `request` is called for each try, right before it goes out.
@@ -99,8 +111,10 @@ impl Pool {
                 Sender::Http2(connection) => connection,
                 Sender::Http1(client) => {
                     let response = client.request(request()?.map(Into::into));
-                    let response = response.await.map_err(|error| Error::from_transport(&error))?;
-                    return Ok(response.map(Body::Http1));
+                    return response.await.map(|response| response.map(Body::Http1)).map_err(|error| {
+                        self.forget_http1();
+                        Error::from_transport(&error)
+                    });
                 }
             };
             let response = connection.send(request()?);
@@ -113,16 +127,30 @@ impl Pool {
     }
 
     async fn sender(&self, server: &str) -> Result<Sender, Error> {
-        let mut current = self.sender.lock().await;
-        match &*current {
-            Some(Sender::Http2(connection)) if !connection.takes_requests().await => *current = None,
-            Some(sender) => return Ok(sender.clone()),
-            None => {}
+        let asked_at = Instant::now();
+        let mut state = self.state.lock().await;
+        match &*state {
+            State::Open(Sender::Http2(connection)) if !connection.takes_requests().await => {}
+            State::Open(sender) => return Ok(sender.clone()),
+            State::Failed(at, error) if *at > asked_at => return Err(error.clone()),
+            State::Failed(..) | State::Closed => {}
         }
+        *state = State::Closed;
         let server = server.parse().map_err(|error| Error::from_transport(&error))?;
         // Boxed, because few requests have to connect, and all would hold room for it.
         let connected = Box::pin(timeout(HANDSHAKE_DEADLINE, self.connector.connect(server))).await;
-        Ok(current.insert(connected.map_err(|_| Error::Timeout)??).clone())
+        let connected = connected.unwrap_or(Err(Error::Timeout));
+        *state = connected.clone().map_or_else(|error| State::Failed(Instant::now(), error), State::Open);
+        connected
+    }
+
+    /// Whatever answers at the address next may speak HTTP/2.
+    fn forget_http1(&self) {
+        if let Ok(mut state) = self.state.try_lock()
+            && matches!(*state, State::Open(Sender::Http1(_)))
+        {
+            *state = State::Closed;
+        }
     }
 }
 
@@ -141,6 +169,35 @@ impl Body {
                 // Any other frame holds the trailers, which come last.
                 Ok(frame.and_then(|frame| frame.into_data().ok()))
             }
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::atomic::{AtomicUsize, Ordering};
+
+    use super::*;
+    use crate::credentials::Trust;
+
+    #[tokio::test(start_paused = true)]
+    async fn requests_that_wait_for_a_handshake_share_its_failure_and_a_later_one_tries_again() {
+        let dials = Arc::new(AtomicUsize::new(0));
+        let counted = dials.clone();
+        let hanging = tower::service_fn(move |_: Uri| {
+            counted.fetch_add(1, Ordering::Relaxed);
+            std::future::pending()
+        });
+        let pool = Pool::new(Arc::new(Connector {
+            dialer: Dialer::new(hanging),
+            tls: tls::config(&Trust::Anybody, None).unwrap(),
+            server_name: Arc::new(DefaultServerNameResolver::default()),
+        }));
+        for round in 1..=2 {
+            let requests = (0..5).map(|_| pool.send("https://cluster.test", || Ok(Request::default())));
+            let results = futures::future::join_all(requests).await;
+            assert!(results.iter().all(|result| matches!(result, Err(Error::Timeout))));
+            assert_eq!(dials.load(Ordering::Relaxed), round);
         }
     }
 }
