@@ -142,10 +142,12 @@ impl Cluster {
         Ok(served)
     }
 
-    /// Where a kind that is not served yet is going to be, if its CRD exists and has the usual name.
+    /// Where a kind is going to be served, if its CRD has the usual name and has yet to be established.
     pub async fn announced(&self, gvk: &Gvk) -> Result<Option<ServedKind>, Error> {
         let crd = self.definition(&format!("{}.{}", usual_plural(&gvk.kind), gvk.group)).await?;
-        Ok(crd.and_then(|crd| ServedKind::defined_by(&crd.json()["spec"], gvk)))
+        Ok(crd
+            .filter(|crd| !is_established(crd))
+            .and_then(|crd| ServedKind::defined_by(&crd.json()["spec"], gvk)))
     }
 
     /// The kind turned out not to be where [`Self::resolve`] had said.
@@ -214,13 +216,7 @@ impl Cluster {
             }
         };
         self.transport.list(&Collection { path, query: String::new(), metadata_only: true }, collect).await?;
-        // A CRD stays established once it is, so one that is not has never had an object.
-        let defines_it = |crd: Live| {
-            let is_established =
-                |condition: &Value| condition["type"] == "Established" && condition["status"] == "True";
-            crd.json()["spec"]["names"]["kind"] == *gvk.kind
-                && items(&crd.json()["status"]["conditions"]).iter().any(is_established)
-        };
+        let defines_it = |crd: Live| crd.json()["spec"]["names"]["kind"] == *gvk.kind && is_established(&crd);
         for name in &names {
             if self.definition(name).await?.is_some_and(defines_it) {
                 return Ok(true);
@@ -276,6 +272,12 @@ impl ObjectApi<'_> {
         cluster.discovery.expected_status.lock().insert(gvk.clone(), expects);
         Ok(expects)
     }
+}
+
+/// A CRD stays established once it is, so one that is not has never had an object.
+fn is_established(crd: &Live) -> bool {
+    let conditions = items(&crd.json()["status"]["conditions"]);
+    conditions.iter().any(|condition| condition["type"] == "Established" && condition["status"] == "True")
 }
 
 fn printed_status(crd: &Value, version: &str) -> ExpectedStatus {

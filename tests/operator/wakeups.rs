@@ -51,7 +51,11 @@ fn a_namespace_a_crd_and_an_api_service_each_wake_what_waits_for_them() {
             let service = format!("APIService/v1.{}", case.group());
             break_api_service(&case, &service, &case.define("Widget", false));
             case.declare("m", &[case.custom_object("Widget", "a")], "");
-            assert_wakes(&case, cluster, &format!("/{}/v1", case.group()), || case.away.delete(&service));
+            assert_wakes(&case, cluster, &format!("/{}/v1", case.group()), || {
+                // An entry that said `sent` could not be removed for as long as discovery fails.
+                assert!(!case.delivery("m")["status"]["inventory"].to_string().contains(" sent"));
+                case.away.delete(&service);
+            });
         });
     });
 }
