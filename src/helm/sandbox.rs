@@ -8,9 +8,11 @@ use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
 use crate::render::MAX_BYTES;
 
+const MAX_DATA_BYTES: u64 = 384 << 20;
+
 /// Go cannot start under a limit on its address space, so the limit is on its data.
 const LIMITS: [(Resource, u64); 4] = [
-    (Resource::Data, 384 << 20),
+    (Resource::Data, MAX_DATA_BYTES),
     (Resource::Cpu, 20),
     (Resource::Fsize, MAX_BYTES as u64),
     (Resource::Core, 0),
@@ -24,6 +26,7 @@ pub fn exec(program: &Path, arguments: &[OsString], port: Option<u16>) -> io::Re
     {
         linux::restrict_files_and_ports(program, port).map_err(io::Error::other)?;
         linux::restrict_system_calls(port.is_some()).map_err(io::Error::other)?;
+        linux::refuse_mappings_over(MAX_DATA_BYTES).map_err(io::Error::other)?;
     }
     for (resource, limit) in LIMITS {
         let limit = Some(getrlimit(resource).maximum.map_or(limit, |inherited| inherited.min(limit)));
@@ -91,9 +94,24 @@ mod linux {
                 vec![differs(0, libc::AF_INET)?, differs(1, stream)?, differs(2, 0)?],
             );
         }
-        let denied = SeccompAction::Errno(libc::EACCES.unsigned_abs());
+        refuse(refused, libc::EACCES)
+    }
+
+    /// Go reserves address space first, and then maps its memory over that. Linux checks such a mapping only
+    /// against what was in use before it, so the limit on data would let one allocation of any size through.
+    pub fn refuse_mappings_over(bytes: u64) -> Result<(), seccompiler::Error> {
+        let writable = u64::from(libc::PROT_WRITE.unsigned_abs());
+        let too_large = SeccompRule::new(vec![
+            SeccompCondition::new(1, SeccompCmpArgLen::Qword, SeccompCmpOp::Gt, bytes)?,
+            SeccompCondition::new(2, SeccompCmpArgLen::Dword, SeccompCmpOp::MaskedEq(writable), writable)?,
+        ])?;
+        refuse([(libc::SYS_mmap, vec![too_large])].into(), libc::ENOMEM)
+    }
+
+    fn refuse(calls: BTreeMap<i64, Vec<SeccompRule>>, errno: i32) -> Result<(), seccompiler::Error> {
+        let denied = SeccompAction::Errno(errno.unsigned_abs());
         let filter =
-            SeccompFilter::new(refused, SeccompAction::Allow, denied, std::env::consts::ARCH.try_into()?)?;
+            SeccompFilter::new(calls, SeccompAction::Allow, denied, std::env::consts::ARCH.try_into()?)?;
         seccompiler::apply_filter(&BpfProgram::try_from(filter)?)
     }
 }
