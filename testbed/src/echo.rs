@@ -25,13 +25,15 @@ struct Queue {
     sender: mpsc::UnboundedSender<Bytes>,
     /// `None` once a watch has taken it.
     receiver: Option<mpsc::UnboundedReceiver<Bytes>>,
+    /// Of the last event. A list always has version 1, which is before them all.
+    resource_version: u64,
 }
 
 impl Events {
     fn of<T>(&self, cluster: &str, plural: &str, with: impl FnOnce(&mut Queue) -> T) -> T {
         let new = || {
             let (sender, receiver) = mpsc::unbounded_channel();
-            Queue { sender, receiver: Some(receiver) }
+            Queue { sender, receiver: Some(receiver), resource_version: 1 }
         };
         with(self.0.lock().entry(format!("{cluster}/{plural}")).or_insert_with(new))
     }
@@ -87,9 +89,14 @@ async fn answer(events: &Events, request: Request) -> Response {
             return Response::new(Body::from_stream(lines));
         }
         _ if head.method == "PATCH" => {
-            let applied = stored(&axum::body::to_bytes(body, usize::MAX).await.unwrap(), query);
-            let event = format!("{{\"type\":\"ADDED\",\"object\":{applied}}}\n");
-            events.of(cluster, parts[1], |queue| queue.sender.send(event.into()).ok());
+            let mut object = stored(&axum::body::to_bytes(body, usize::MAX).await.unwrap(), query);
+            let applied = events.of(cluster, parts[1], |queue| {
+                queue.resource_version += 1;
+                object["metadata"]["resourceVersion"] = json!(queue.resource_version.to_string());
+                let applied = object.to_string();
+                queue.sender.send(format!("{{\"type\":\"ADDED\",\"object\":{applied}}}\n").into()).ok();
+                applied
+            });
             return Response::new(applied.into());
         }
         _ => json!({"metadata": {"resourceVersion": "1"}, "items": []}),
@@ -98,11 +105,10 @@ async fn answer(events: &Events, request: Request) -> Response {
 }
 
 /// The object as a server would have it: a ConfigMap in `default`, or a CRD that is established.
-fn stored(applied: &[u8], query: &str) -> String {
+fn stored(applied: &[u8], query: &str) -> Value {
     let mut object: Value = serde_json::from_slice(applied).unwrap();
     let manager = query.strip_prefix("fieldManager=").unwrap().split('&').next().unwrap().replace("%2F", "/");
     object["metadata"]["uid"] = object["metadata"]["name"].clone();
-    object["metadata"]["resourceVersion"] = json!("2");
     object["metadata"]["managedFields"] =
         json!([{"manager": manager, "operation": "Apply", "fieldsV1": {"f:spec": {}}}]);
     if object["kind"] == "ConfigMap" {
@@ -110,5 +116,5 @@ fn stored(applied: &[u8], query: &str) -> String {
     } else {
         object["status"] = json!({"conditions": [{"type": "Established", "status": "True"}]});
     }
-    object.to_string()
+    object
 }
