@@ -1,23 +1,17 @@
 //! The record of what a Delivery has sent to its target.
 //!
-//! It is stored as one line per object: `GROUP/KIND/NAMESPACE/NAME VERSION`, then flags and
-//! `key=value` pairs. Users' clusters hold these lines, so the format only ever gains words.
-//!
 //! Two invariants make it safe to kill the operator at any instant. An entry says `sent`, and has
 //! no `digest`, before the apply that it covers goes out. And it leaves only when its object was
 //! seen gone or released.
 
-use std::collections::{BTreeMap, HashSet};
+mod line;
 
-use percent_encoding::{AsciiSet, CONTROLS, percent_decode_str, utf8_percent_encode};
+use std::collections::{BTreeMap, HashSet};
 
 use crate::object::{Desired, Digest, JobOutcome, Mode, ObjectId, Origin};
 
 /// What fits into a Delivery beside the rest of its status.
 const MAX_BYTES: usize = 1_350_000;
-/// What a line takes beside its identity and its version.
-const MAX_WORDS_BYTES: usize = 145;
-const ESCAPED: &AsciiSet = &CONTROLS.add(b' ').add(b'%');
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Entry {
@@ -88,7 +82,7 @@ impl Inventory {
     pub fn parse(lines: &[String]) -> Self {
         let mut inventory = Self::default();
         for line in lines {
-            match parse_line(line) {
+            match line::parse(line) {
                 Some((id, entry)) => drop(inventory.entries.insert(id, Box::new(entry))),
                 None => inventory.unreadable.push(line.clone()),
             }
@@ -99,7 +93,7 @@ impl Inventory {
     pub fn lines(&self) -> Vec<String> {
         self.entries
             .iter()
-            .map(|(id, entry)| line(id, entry))
+            .map(|(id, entry)| line::format(id, entry))
             .chain(self.unreadable.iter().cloned())
             .collect()
     }
@@ -108,7 +102,7 @@ impl Inventory {
     pub fn finished_job_lines(&self) -> impl Iterator<Item = String> {
         let finished =
             self.entries.iter().filter(|(_, entry)| entry.outcome.is_some() && !entry.is_removed());
-        finished.map(|(id, entry)| line(id, entry))
+        finished.map(|(id, entry)| line::format(id, entry))
     }
 
     /// Rises whenever the inventory may have changed, so that nobody has to compare it to find out.
@@ -191,14 +185,14 @@ impl Inventory {
 
     /// The entry for `id` in stored lines, without parsing them all.
     pub fn find(lines: &[String], id: &ObjectId) -> Option<Entry> {
-        let prefix = identity(id) + " ";
-        Some(parse_line(lines.iter().find(|line| line.starts_with(&prefix))?)?.1)
+        let prefix = line::identity(id) + " ";
+        Some(line::parse(lines.iter().find(|line| line.starts_with(&prefix))?)?.1)
     }
 
     /// Whether it will still fit into its Delivery once everything is applied.
     pub fn fits(&self) -> bool {
         let size = |(id, entry): (&ObjectId, &Entry)| {
-            stored_bytes(&identity(id)) + entry.version.len() + MAX_WORDS_BYTES
+            stored_bytes(&line::identity(id)) + entry.version.len() + line::MAX_WORDS_BYTES
         };
         self.iter().map(size).sum::<usize>() <= MAX_BYTES
     }
@@ -331,77 +325,6 @@ pub fn stored_bytes(text: &str) -> usize {
         _ => 1,
     };
     text.bytes().map(bytes).sum()
-}
-
-fn identity(id: &ObjectId) -> String {
-    format!("{}/{}/{}/{}", id.group, id.kind, id.namespace, utf8_percent_encode(&id.name, ESCAPED))
-}
-
-fn line(id: &ObjectId, entry: &Entry) -> String {
-    let words = [
-        Some(identity(id)),
-        Some(entry.version.clone()),
-        match entry.mode {
-            Mode::Apply => None,
-            Mode::Patch => Some("patch".to_owned()),
-            Mode::CreateOnly => Some("create-only".to_owned()),
-            Mode::Absent => Some("absent".to_owned()),
-        },
-        entry.sent.then(|| "sent".to_owned()),
-        entry.origin.map(|origin| origin.as_str().to_owned()),
-        entry.uid.as_ref().map(|uid| format!("uid={}", utf8_percent_encode(uid, ESCAPED))),
-        entry.digest.map(|digest| format!("digest={digest}")),
-        entry.fingerprint.map(|digest| format!("fields={digest}")),
-        entry.edit.map(|edit| match edit {
-            Edit::Changed(number) => format!("changed={number}"),
-            Edit::Removed(number) => format!("removed={number}"),
-        }),
-        entry.counted.map(|counted| match counted {
-            Counted::Among(count) => format!("of={count}"),
-            Counted::Approved => "approved".to_owned(),
-        }),
-        entry.orphan.then(|| "orphan".to_owned()),
-        entry.sensitive.then(|| "sensitive".to_owned()),
-        entry
-            .outcome
-            .map(|outcome| if outcome == JobOutcome::Complete { "complete" } else { "failed" }.to_owned()),
-    ];
-    words.into_iter().flatten().collect::<Vec<_>>().join(" ")
-}
-
-fn parse_line(line: &str) -> Option<(ObjectId, Entry)> {
-    let unescape = |text| percent_decode_str(text).decode_utf8().ok();
-    let mut words = line.split(' ');
-    let [group, kind, namespace, name] = words.next()?.split('/').collect::<Vec<_>>()[..] else {
-        return None;
-    };
-    let api_version = format!("{group}/{}", words.next()?);
-    let any_namespace = if namespace.is_empty() { "default" } else { namespace };
-    let (id, version) = ObjectId::parse(&api_version, kind, any_namespace, &unescape(name)?).ok()?;
-
-    let mut entry = Entry { version, ..Entry::default() };
-    for word in words {
-        match word.split_once('=').unwrap_or((word, "")) {
-            ("patch", _) => entry.mode = Mode::Patch,
-            ("create-only", _) => entry.mode = Mode::CreateOnly,
-            ("absent", _) => entry.mode = Mode::Absent,
-            ("sent", _) => entry.sent = true,
-            ("created" | "adopted", _) => entry.origin = Origin::parse(word),
-            ("uid", uid) => entry.uid = Some(unescape(uid)?.into_owned()),
-            ("digest", digest) => entry.digest = Some(digest.parse().ok()?),
-            ("fields", digest) => entry.fingerprint = Some(digest.parse().ok()?),
-            ("changed", number) => entry.edit = Some(Edit::Changed(number.parse().ok()?)),
-            ("removed", number) => entry.edit = Some(Edit::Removed(number.parse().ok()?)),
-            ("of", count) => entry.counted = Some(Counted::Among(count.parse().ok()?)),
-            ("approved", _) => entry.counted = Some(Counted::Approved),
-            ("orphan", _) => entry.orphan = true,
-            ("sensitive", _) => entry.sensitive = true,
-            ("complete", _) => entry.outcome = Some(JobOutcome::Complete),
-            ("failed", _) => entry.outcome = Some(JobOutcome::Failed),
-            _ => {}
-        }
-    }
-    Some((id.scoped(!namespace.is_empty()), entry))
 }
 
 #[cfg(test)]
