@@ -38,36 +38,12 @@ pub struct ServedKind {
 }
 
 impl ServedKind {
-    fn built_in(group: &str, kind: &str, plural: &str) -> Arc<Self> {
-        Arc::new(Self { gvk: Gvk::gvk(group, "v1", kind), plural: plural.to_owned(), namespaced: false })
-    }
-
     /// Where a CRD with this spec serves `gvk`, once it is established. `None` if it does not serve it.
     pub fn defined_by(spec: &Value, gvk: &Gvk) -> Option<Self> {
         let is_served = |version: &Value| version["name"] == *gvk.version && version["served"] == true;
         let plural = spec["names"]["plural"].as_str()?.to_owned();
         let kind = Self { gvk: gvk.clone(), plural, namespaced: spec["scope"] == "Namespaced" };
         (spec["names"]["kind"] == *gvk.kind && items(&spec["versions"]).iter().any(is_served)).then_some(kind)
-    }
-
-    pub fn config_maps() -> Arc<Self> {
-        Arc::new(Self {
-            gvk: Gvk::gvk("", "v1", "ConfigMap"),
-            plural: "configmaps".to_owned(),
-            namespaced: true,
-        })
-    }
-
-    pub fn namespaces() -> Arc<Self> {
-        Self::built_in("", "Namespace", "namespaces")
-    }
-
-    pub fn definitions() -> Arc<Self> {
-        Self::built_in("apiextensions.k8s.io", "CustomResourceDefinition", "customresourcedefinitions")
-    }
-
-    pub fn api_services() -> Arc<Self> {
-        Self::built_in("apiregistration.k8s.io", "APIService", "apiservices")
     }
 }
 
@@ -114,7 +90,7 @@ impl Cluster {
         if !self.discovery.lacks_built_in.load(Ordering::Relaxed)
             && let Some(served) = built_in::find(gvk)
         {
-            return Ok(Some(Arc::new(served)));
+            return Ok(Some(served));
         }
         let path = base_path(gvk);
         let find = |resources: &[Resource]| {
@@ -240,7 +216,7 @@ impl Cluster {
 
 impl ObjectApi<'_> {
     pub async fn storage_class(&self, name: &str) -> Result<Option<Live>, Error> {
-        let kind = ServedKind::built_in("storage.k8s.io", "StorageClass", "storageclasses");
+        let kind = ServedKind::storage_classes();
         let id = ObjectId::new(&kind.gvk.group, &kind.gvk.kind, "", name);
         self.cluster.object(&kind, &id, &Flow::default()).get().await
     }
