@@ -290,10 +290,12 @@ impl ObjectJob {
             self.kind.watch.synced().await;
         }
         let watch = &self.kind.watch;
-        // An event between the two questions wakes the object, and cannot make it look deleted.
-        watch.subscribe(&self.id.namespace, &self.id.name, &self.waker);
         let ours = self.state.last_response.as_ref().and_then(|response| response.observed.as_ref());
-        let is_watch_behind = ours.is_some_and(|ours| watch.is_behind(&ours.resource_version));
+        let is_watch_behind = ours.is_some_and(|ours| {
+            // An event between the two questions wakes the object, and cannot make it look deleted.
+            watch.subscribe(&self.id.namespace, &self.id.name, &self.waker);
+            watch.is_behind(&ours.resource_version)
+        });
         let cached = watch.get(&self.id.namespace, &self.id.name, &self.waker);
         self.state.last_response.take_if(|response| {
             !response.is_newer_than(&cached, is_watch_behind)
