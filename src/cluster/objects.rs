@@ -94,8 +94,13 @@ impl<'a> ObjectApi<'a> {
             }
         }
         let dry_run = if self.is_dry_run { "&dryRun=All" } else { "" };
-        let path =
-            format!("{}?fieldManager={}&force={force}{dry_run}", self.path(), escape(manager.as_str()));
+        // An apply always refuses unknown fields. All that field validation adds is to parse the body a second
+        // time and look for duplicate keys, which a serialised map cannot have.
+        let path = format!(
+            "{}?fieldManager={}&fieldValidation=Ignore&force={force}{dry_run}",
+            self.path(),
+            escape(manager.as_str())
+        );
         let call = Call { warnings: self.warnings.cloned(), ..Call::apply(path, &body) };
         // The parsed tree takes ten times the memory of its text.
         drop(body);

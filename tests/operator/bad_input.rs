@@ -57,6 +57,35 @@ fn one_refused_object_holds_back_no_other() {
 }
 
 #[test]
+fn an_unknown_field_is_refused_and_never_dropped() {
+    let case = Case::new();
+    let mut crd = definition(&case.group(), "Widget", false);
+    crd["spec"]["versions"][0]["schema"]["openAPIV3Schema"] =
+        json!({"type": "object", "properties": {"size": {"type": "integer"}}});
+    case.away.apply(crd);
+    for (index, (object, mistake, words)) in [
+        (deployment("a"), "spec: {replica: 2}", ".spec.replica: field not declared"),
+        (config_map("a", ""), "metadata: {lables: {a: b}}", ".metadata.lables: field not declared"),
+        (case.custom_object("Widget", "a"), "sise: 1", ".sise: field not declared"),
+    ]
+    .into_iter()
+    .enumerate()
+    {
+        let (name, mistaken) = (format!("m{index}"), [object.clone().with(mistake)]);
+        case.declare(&name, &mistaken, "");
+        case.expect(&name, "ApplyFailed", words);
+        // The server takes another path for an object that exists.
+        case.deliver(
+            &name,
+            &[object.with("metadata: {labels: {a: b}}")],
+            "healthChecks: [{group: apps, kind: Deployment, ready: 'true'}]",
+        );
+        case.declare(&name, &mistaken, "");
+        case.expect(&name, "ApplyFailed", words);
+    }
+}
+
+#[test]
 fn a_secret_value_shows_up_nowhere() {
     let case = Case::new();
     let sources = [
