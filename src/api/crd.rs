@@ -12,10 +12,17 @@ pub fn essential_names() -> [&'static str; 3] {
 
 pub fn all() -> [Value; 4] {
     let mut generator = json!(TargetGenerator::crd());
-    let spec = &mut generator["spec"]["versions"][0]["schema"]["openAPIV3Schema"]["properties"]["spec"];
-    restrict_template(&mut spec["properties"]["template"]["properties"]["spec"]);
-    [json!(ClusterTarget::crd()), json!(ManagedManifest::crd()), json!(Delivery::crd()), generator]
-        .map(finish)
+    restrict_template(&mut property(&mut generator, "spec")["properties"]["template"]["properties"]["spec"]);
+    // The operator always writes the whole status, and every first apply waits for such a write. It is quicker if
+    // the API server does not track an owner for each field.
+    let mut delivery = json!(Delivery::crd());
+    property(&mut delivery, "status")["x-kubernetes-map-type"] = json!("atomic");
+    [json!(ClusterTarget::crd()), json!(ManagedManifest::crd()), delivery, generator].map(finish)
+}
+
+/// The schema of `spec` or `status`.
+fn property<'a>(crd: &'a mut Value, name: &str) -> &'a mut Value {
+    &mut crd["spec"]["versions"][0]["schema"]["openAPIV3Schema"]["properties"][name]
 }
 
 /// Takes the fields that a generator fills in, and the rules about them, out of a ClusterTarget's spec.

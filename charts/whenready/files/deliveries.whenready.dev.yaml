@@ -282,6 +282,7 @@ spec:
                 - wasReady
                 type: object
             type: object
+            x-kubernetes-map-type: atomic
         required:
         - spec
         type: object
