@@ -32,7 +32,7 @@ pub use self::{
     slots::Flow,
     transport::{Fence, Transport, TransportOptions, USER_AGENT},
     warnings::Warnings,
-    watch::{Cached, Watch, WatchScope},
+    watch::{Cached, Postponement, Watch, WatchScope},
 };
 pub use crate::plan::retry::Cause;
 

@@ -1,5 +1,7 @@
 //! Drift is repaired, reported or ignored, and what is not drift causes no request.
 
+use std::time::Duration;
+
 use crate::support::*;
 
 fn service() -> Value {
@@ -42,6 +44,23 @@ fn an_edit_is_repaired_with_one_request() {
     case.expect_event("Normal", "Repaired", "changed by tester");
     case.outlast_a_prune();
     assert_eq!((case.value("a").as_str(), case.writes("/configmaps/a")), ("1", 2));
+}
+
+#[test]
+fn what_drifts_while_its_siblings_are_still_being_created_is_repaired() {
+    let mut case = Case::new();
+    case.proxy.set(Mode::Slow(Duration::from_millis(200)));
+    let objects: Vec<_> = (0..200).map(|n| config_map(&format!("c{n:03}"), "1")).collect();
+    case.declare("m", &objects, "");
+    case.away.until_exists("ConfigMap/c000");
+    case.away.until_exists("ConfigMap/c001");
+    case.away.patch("ConfigMap/c000", "data: {key: edited}");
+    case.away.delete("ConfigMap/c001");
+
+    case.away.until("ConfigMap/c000", |object| object["data"]["key"] == "1");
+    case.away.until_exists("ConfigMap/c001");
+    case.expect("m", "Ready", "200 objects");
+    assert_eq!(case.writes("/configmaps/"), 202);
 }
 
 #[test]
