@@ -84,6 +84,31 @@ fn a_manifest_that_never_applied_anything_goes_at_once() {
 }
 
 #[test]
+fn the_finalizer_comes_and_goes_without_a_change_to_anything_else() {
+    let case = Case::new();
+    let mut declared = case.manifest("m", &[], "{suspend: true, removalLimit: {}, variables: {}}");
+    declared["metadata"]["finalizers"] = json!(["example.test/hold"]);
+    declared["spec"]["helm"] = json!({
+        "chartFrom": {"configMapRef": {"name": "chart"}},
+        "values": {"unset": null, "map": {}, "list": [], "nested": {"unset": null}},
+    });
+    let created = case.home.request("POST", &case.home.path("ManagedManifest"), &declared).unwrap();
+    assert_eq!(created["spec"], declared["spec"]);
+
+    // It is added again if somebody removes it.
+    for _ in 0..2 {
+        let both = json!(["example.test/hold", "whenready.dev/finalizer"]);
+        let held = case.home.until("ManagedManifest/m", |held| held["metadata"]["finalizers"] == both);
+        assert_eq!((&held["spec"], &held["metadata"]["generation"]), (&declared["spec"], &json!(1)));
+        case.home.patch("ManagedManifest/m", "metadata: {finalizers: [example.test/hold]}");
+    }
+    case.home.until("ManagedManifest/m", |held| held["metadata"]["finalizers"][1].is_string());
+    case.home.delete("ManagedManifest/m");
+    case.home
+        .until("ManagedManifest/m", |left| left["metadata"]["finalizers"] == json!(["example.test/hold"]));
+}
+
+#[test]
 fn an_object_that_a_finalizer_holds_is_named_when_time_runs_out() {
     let case = Case::new();
     case.deliver("m", &[config_map("a", "").with("metadata: {finalizers: [example.test/stuck]}")], "");
