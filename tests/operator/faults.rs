@@ -166,6 +166,21 @@ fn while_a_watch_is_behind_only_objects_that_are_not_ready_are_read() {
 }
 
 #[test]
+fn a_manifest_has_a_status_while_its_delivery_cannot_be_created() {
+    let (mut case, gateway) = (Case::new(), Gateway::new(&HOME.server));
+    case.operator.kill();
+    gateway
+        .inject(|method, path| answer(403, "").filter(|_| method == "POST" && path.contains("/deliveries")));
+    let _operator = operator_behind(&gateway, &case.name);
+    case.declare("m", &[config_map("a", "1")], "");
+    case.expect("m", "Progressing", "");
+    assert!(case.home.list("Delivery").is_empty());
+
+    gateway.inject(|_, _| None);
+    case.expect("m", "Ready", "");
+}
+
+#[test]
 fn after_410_gone_both_clusters_are_listed_again_and_what_was_missed_is_acted_on() {
     // One cluster plays both parts. Its history is compacted, so it cannot be a shared one.
     let mut management = Management::start(BINARY);
