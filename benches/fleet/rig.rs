@@ -1,6 +1,9 @@
 //! Fresh clusters for each part, and ways to measure.
 
-use std::time::{Duration, Instant};
+use std::{
+    path::Path,
+    time::{Duration, Instant},
+};
 
 use serde_json::{Value, json};
 use testbed::{
@@ -17,7 +20,9 @@ pub struct Rig {
 
 impl Rig {
     pub fn start() -> Self {
-        let (management, cluster) = (Management::start(env!("CARGO_BIN_EXE_whenready")), Server::started());
+        // `make bench` builds the operator with the release profile, and this code with another.
+        let operator = Path::new(env!("CARGO_TARGET_TMPDIR")).with_file_name("release").join("whenready");
+        let (management, cluster) = (Management::start(operator), Server::started());
         Self { home: management.server.api(), away: cluster.api(), management, cluster }
     }
 
