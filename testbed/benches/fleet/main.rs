@@ -1,7 +1,5 @@
 //! `make bench`: whenready, a bare client, kubectl and Argo CD, on the same work in the same run.
 
-#![expect(clippy::unwrap_used, reason = "a benchmark fails by panicking")]
-
 mod argo;
 mod bulk;
 mod chart;
