@@ -1,8 +1,11 @@
-//! A cluster's etcd, for what no API server allows: loading recorded state, and dropping history.
+//! A cluster's etcd, for what no API server allows: loading recorded state, dropping history, and watching an
+//! object whose kind is not served yet.
 
 use std::{
-    io::{Read, Write},
+    io::{BufRead, BufReader, Read, Write},
     net::TcpStream,
+    sync::mpsc,
+    time::Instant,
 };
 
 use base64::{Engine, engine::general_purpose::STANDARD};
@@ -44,6 +47,19 @@ impl Etcd {
         self.call("compaction", &json!({"revision": self.revision(), "physical": true}));
     }
 
+    /// Tells when the object is next written.
+    pub fn next_write(&self, object: &Value) -> mpsc::Receiver<Instant> {
+        let request = json!({"create_request": {"key": STANDARD.encode(key_of(object))}});
+        let lines = BufReader::new(self.post("watch", &request)).lines();
+        let mut results = lines.filter_map(|line| serde_json::from_str::<Value>(&line.unwrap()).ok());
+        assert_eq!(results.next().unwrap()["result"]["created"], true);
+        let (sender, receiver) = mpsc::channel();
+        std::thread::spawn(move || {
+            results.find(|line| line["result"]["events"].is_array()).map(|_| sender.send(Instant::now()))
+        });
+        receiver
+    }
+
     pub(crate) fn bump_past(&self, revision: u64) {
         while self.put("/padding", "") <= revision {}
         self.compact();
@@ -59,22 +75,28 @@ impl Etcd {
 
     /// Returns the revision that etcd is at afterwards.
     fn call(&self, operation: &str, body: &Value) -> u64 {
+        let mut response = String::new();
+        self.post(&format!("kv/{operation}"), body).read_to_string(&mut response).unwrap();
+        let answer: Value = serde_json::from_str(response.split_once("\r\n\r\n").unwrap().1).unwrap();
+        answer["header"]["revision"].as_str().unwrap_or_else(|| panic!("{response}")).parse().unwrap()
+    }
+
+    /// Returns the connection that the response comes on.
+    fn post(&self, path: &str, body: &Value) -> TcpStream {
         let body = body.to_string();
-        let request =
-            format!("POST /v3/kv/{operation} HTTP/1.0\r\nContent-Length: {}\r\n\r\n{body}", body.len());
+        let request = format!("POST /v3/{path} HTTP/1.0\r\nContent-Length: {}\r\n\r\n{body}", body.len());
         let mut stream = until("etcd listens", || {
             TcpStream::connect(("127.0.0.1", self.port)).map_err(|error| error.to_string())
         });
-        let mut response = String::new();
-        stream.write_all(request.as_bytes()).and_then(|()| stream.read_to_string(&mut response)).unwrap();
-        let answer: Value = serde_json::from_str(response.split_once("\r\n\r\n").unwrap().1).unwrap();
-        answer["header"]["revision"].as_str().unwrap_or_else(|| panic!("{response}")).parse().unwrap()
+        stream.write_all(request.as_bytes()).unwrap();
+        stream
     }
 }
 
 /// Where the API server keeps an object. Of the built-in kinds, this knows those with a regular plural.
 fn key_of(object: &Value) -> String {
-    let group = if object["apiVersion"] == "whenready.dev/v1alpha1" { "whenready.dev" } else { "" };
+    let group = object["apiVersion"].as_str().unwrap().split_once('/').map(|(group, _)| group);
+    let group = group.filter(|group| group.contains('.') && !group.ends_with(".k8s.io")).unwrap_or("");
     let plural = crate::api::plural(object["kind"].as_str().unwrap());
     let [namespace, name] =
         ["namespace", "name"].map(|field| object["metadata"][field].as_str().unwrap_or(""));

@@ -72,7 +72,7 @@ pub fn run(rig: &Rig, table: &mut Table) {
         argo.api.until(&format!("Application/{name}"), |application| {
             application["status"]["operationState"]["retryCount"].is_number()
         });
-        until_resource(&rig.away, &group, || {})
+        until_resource(rig, &group, || {})
     });
     table.time(Row::Definition, Who::ArgoCd, took);
 

@@ -36,16 +36,19 @@ pub fn until_object(away: &Api, name: &str, cause: impl FnOnce()) -> Duration {
     arrival(&events, |object| object["metadata"]["name"] == name) - started
 }
 
-/// From when the CRD is seen established until its object is there. `react` runs in between.
-pub fn until_resource(away: &Api, group: &str, react: impl FnOnce()) -> Duration {
-    let events = settled_watch(away, "CustomResourceDefinition");
-    away.apply(definition(group, "ClusterIssuer", false));
+/// From when the CRD is seen established until its object is stored. `react` runs in between.
+///
+/// The API server has no watch for a kind that it does not serve yet. Polling it would add up to one interval to
+/// the time, and compete with the requests that are being timed, so this watches etcd.
+pub fn until_resource(rig: &Rig, group: &str, react: impl FnOnce()) -> Duration {
+    let stored = rig.away_etcd.next_write(&issuer(group, "a"));
+    let events = settled_watch(&rig.away, "CustomResourceDefinition");
+    rig.away.apply(definition(group, "ClusterIssuer", false));
     let established = arrival(&events, |crd| {
         crd["spec"]["group"] == group && condition(crd, "Established")["status"] == "True"
     });
     react();
-    away.until_exists(&format!("ClusterIssuer.{group}/a"));
-    established.elapsed()
+    stored.recv_timeout(Duration::from_mins(5)).unwrap() - established
 }
 
 /// From the start of an edit until the old value is seen again. `react` runs once the edit is seen.
@@ -81,7 +84,7 @@ fn operator_round(rig: &Rig, row: Row, series: &str, n: usize) -> Duration {
             rig.home.apply(manifest(&name, "prod", &[issuer(&group, "a")]));
             wait_for(&name, "WaitingForKind");
             std::thread::sleep(Duration::from_millis(700));
-            until_resource(&rig.away, &group, || {})
+            until_resource(rig, &group, || {})
         }
         _ => until_repaired(&rig.away.within(series), &format!("object-{n}"), || {}),
     }
@@ -103,7 +106,7 @@ fn client_round(
         }),
         Row::Definition => {
             let group = format!("{name}.example.test");
-            until_resource(&rig.away, &group, || {
+            until_resource(rig, &group, || {
                 until("it is served", || {
                     rig.away
                         .request("GET", &format!("/apis/{group}/v1"), &Value::Null)

@@ -7,7 +7,7 @@ use std::{
 
 use serde_json::{Value, json};
 use testbed::{
-    Api, Management, Operator, Process, Server, arrival, median,
+    Api, Etcd, Management, Operator, Process, Server, arrival, median,
     objects::{With, config_map, credentials, has_reason, manifest, target},
 };
 
@@ -16,14 +16,21 @@ pub struct Rig {
     pub cluster: Server,
     pub home: Api,
     pub away: Api,
+    pub away_etcd: Etcd,
 }
 
 impl Rig {
     pub fn start() -> Self {
         // `make bench` builds the operator with the release profile, and this code with another.
         let operator = Path::new(env!("CARGO_TARGET_TMPDIR")).with_file_name("release").join("whenready");
-        let (management, cluster) = (Management::start(operator), Server::started());
-        Self { home: management.server.api(), away: cluster.api(), management, cluster }
+        let (management, mut cluster) = (Management::start(operator), Server::started());
+        Self {
+            home: management.server.api(),
+            away: cluster.api(),
+            away_etcd: cluster.etcd(),
+            management,
+            cluster,
+        }
     }
 
     /// As the chart runs it, Lease and all.
