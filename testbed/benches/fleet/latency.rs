@@ -107,11 +107,10 @@ fn client_round(
         Row::Definition => {
             let group = format!("{name}.example.test");
             until_resource(rig, &group, || {
-                until("it is served", || {
-                    rig.away
-                        .request("GET", &format!("/apis/{group}/v1"), &Value::Null)
-                        .map_err(|error| error.message)
-                });
+                // Discovery can lag behind the CRD's condition, and a pause between tries would add to the time.
+                let is_served =
+                    || rig.away.request("GET", &format!("/apis/{group}/v1"), &Value::Null).is_ok();
+                assert!((0..10_000).any(|_| is_served()), "{group} is not served");
                 apply(&issuer(&group, "a"));
             })
         }
