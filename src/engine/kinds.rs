@@ -1,6 +1,8 @@
 //! Finds where kinds are served, and keeps asking for those that are not.
 
-use std::{collections::HashMap, sync::Arc};
+use std::{collections::HashMap, pin::pin, sync::Arc};
+
+use futures::future::{Either, select};
 
 use super::{
     Session,
@@ -118,8 +120,14 @@ impl ManifestKinds {
         let mut kinds = WatchedKinds::new();
         for (gvk, namespace) in &self.used {
             let is_asked = !self.resolver.is_waiting(gvk, retrier);
-            let has_news = self.resolver.has_news(gvk);
-            let kind = self.resolver.resolve(gvk, session, retrier).await.map(|served| {
+            let may_be_announced = self.resolver.has_news(gvk) && !self.announced.contains_key(gvk);
+            let resolving = self.resolver.resolve(gvk, session, retrier);
+            let (served, announced) = if may_be_announced {
+                Box::pin(with_announcement(resolving, session.cluster().announced(gvk))).await
+            } else {
+                (resolving.await, None)
+            };
+            let kind = served.map(|served| {
                 let (watch, failed) =
                     session.watch_managed(&served, namespace.as_deref().filter(|_| served.namespaced));
                 WatchedKind { served, watch, _failed_watch: failed }
@@ -129,14 +137,52 @@ impl ManifestKinds {
             }
             if kind.is_ok() {
                 self.announced.remove(gvk);
-            } else if has_news
-                && !self.announced.contains_key(gvk)
-                && let Ok(Some(announced)) = session.cluster().announced(gvk).await
-            {
+            } else if let Some(announced) = announced {
                 self.announced.insert(gvk.clone(), announced.namespaced);
             }
             kinds.insert(gvk.clone(), kind);
         }
         kinds
+    }
+}
+
+/// Asks discovery and reads the CRD at the same time, because a CRD is established within milliseconds and the
+/// inventory should be stored by then. A kind that is served does not wait for its CRD, which may be large.
+async fn with_announcement<K, E>(
+    resolving: impl Future<Output = Result<K, Blocker>>,
+    reading: impl Future<Output = Result<Option<ServedKind>, E>>,
+) -> (Result<K, Blocker>, Option<ServedKind>) {
+    let (served, announced) = match select(pin!(resolving), pin!(reading)).await {
+        Either::Left((Ok(kind), _)) => return (Ok(kind), None),
+        Either::Left((unserved, reading)) => (unserved, reading.await),
+        Either::Right((announced, resolving)) => (resolving.await, announced),
+    };
+    (served, announced.ok().flatten())
+}
+
+#[cfg(test)]
+mod tests {
+    use std::future::{pending, ready};
+
+    use futures::FutureExt;
+    use tokio::task::yield_now;
+
+    use super::*;
+    use crate::api::Reason;
+
+    #[test]
+    fn a_served_kind_does_not_wait_for_its_crd() {
+        let answer = with_announcement::<_, ()>(ready(Ok("served")), pending()).now_or_never();
+        assert_eq!(answer, Some((Ok("served"), None)));
+    }
+
+    #[tokio::test]
+    async fn a_kind_that_is_not_served_is_announced_whichever_answer_comes_first() {
+        let unserved = Err::<(), _>(Blocker::new(Reason::WaitingForKind, "not served"));
+        let kind = ServedKind::namespaces().as_ref().clone();
+        let (resolving, reading) = (|| ready(unserved.clone()), || ready(Ok::<_, ()>(Some(kind.clone()))));
+        let expected = (unserved.clone(), Some(kind.clone()));
+        assert_eq!(with_announcement(resolving(), yield_now().then(|()| reading())).await, expected);
+        assert_eq!(with_announcement(yield_now().then(|()| resolving()), reading()).await, expected);
     }
 }
