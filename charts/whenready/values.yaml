@@ -28,7 +28,8 @@ localTargetNamespaces: []
 sourceHosts: []
 # How often all objects are applied again, to repair drift that watches cannot see.
 resyncInterval: 1h
-# The default for each manifest's spec.removalLimit, such as {objects: 50%, targets: 1}. Recommended for fleets.
+# The default for each manifest's spec.removalLimit, such as {objects: 25%, targets: 1}. docs/deletion.md has the
+# limits that apply without it.
 removalLimit: {}
 outputs:
   # Let the operator write ConfigMaps and Secrets in the namespaces that it watches. spec.outputs needs this.
@@ -59,9 +60,10 @@ prometheusRule:
   enabled: false
   labels: {}
 
-# Add whenready's resources to Kubernetes' built-in roles. Read docs/security.md before you enable edit or admin.
+# Add whenready's resources to Kubernetes' built-in roles. Read docs/security.md first: even view can read a Secret
+# that is written inline in a manifest.
 aggregatedRoles:
-  view: true
+  view: false
   edit: false
   admin: false
 

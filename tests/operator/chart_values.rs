@@ -3,7 +3,7 @@
 use crate::support::*;
 
 #[test]
-fn the_built_in_roles_can_read_the_resources_and_can_write_them_only_if_the_chart_says_so() {
+fn the_built_in_roles_can_read_and_write_the_resources_only_if_the_chart_says_so() {
     let mut server = Server::started();
     server.start_controllers();
     let management = Management::on(server, BINARY);
@@ -23,6 +23,14 @@ fn the_built_in_roles_can_read_the_resources_and_can_write_them_only_if_the_char
     };
     let is_refused = |user: &Api, resource: Value| user.try_apply(resource).unwrap_err().code == 403;
 
+    let is_aggregated = |role: &Value| {
+        role["metadata"]["labels"].to_string().contains("aggregate-to")
+            && role["rules"].to_string().contains("whenready.dev")
+    };
+    assert!(!home.list("ClusterRole").iter().any(is_aggregated));
+    assert_eq!(view.request("GET", &home.path("ManagedManifest"), &Value::Null).unwrap_err().code, 403);
+
+    management.install("whenready", &["aggregatedRoles.view=true"]);
     for kind in ["ClusterTarget", "TargetGenerator", "ManagedManifest", "Delivery"] {
         for user in [&view, &edit, &admin] {
             until("the role may list it", || {
