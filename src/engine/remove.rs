@@ -12,7 +12,10 @@ use super::{
     session::ObjectSession,
 };
 use crate::{
-    api::{Blocker, Key, Reason, condition::some_of},
+    api::{
+        Blocker, Key, Reason,
+        condition::{counted, some_of},
+    },
     cluster::{self, Cause, Guard, KindState},
     object::{Live, ObjectId},
     plan::{
@@ -289,7 +292,10 @@ impl Remover<'_> {
                 Removal::Forget => return Ok(if_gone),
                 Removal::AwaitSuccessor(successor) => return Ok(Outcome::AwaitsSuccessor(successor)),
                 Removal::Delete if live.is_deleting() => {
-                    return Err(waiting(held_by_finalizers(&live)).with_policy(RetryPolicy::Fast));
+                    let is_sensitive = entry.sensitive || self.applier.is_sensitive(id, &live);
+                    return Err(
+                        waiting(held_by_finalizers(&live, is_sensitive)).with_policy(RetryPolicy::Fast)
+                    );
                 }
                 Removal::Delete => api.delete(&live).await.map(|()| None),
                 Removal::Withdraw => {
@@ -346,10 +352,15 @@ impl Remover<'_> {
     }
 }
 
-fn held_by_finalizers(live: &Live) -> String {
-    match some_of(live.finalizers()) {
-        none if none.is_empty() => "being deleted".to_owned(),
-        finalizers => format!("being deleted; held by the finalizers {finalizers}"),
+/// A manifest can put a Secret's value into the name of a finalizer.
+fn held_by_finalizers(live: &Live, is_sensitive: bool) -> String {
+    match live.finalizers().count() {
+        0 => "being deleted".to_owned(),
+        count if is_sensitive => format!(
+            "being deleted; held by {} (names withheld: they may quote Secret content)",
+            counted(count, "finalizer")
+        ),
+        _ => format!("being deleted; held by the finalizers {}", some_of(live.finalizers())),
     }
 }
 

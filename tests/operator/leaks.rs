@@ -55,3 +55,18 @@ fn a_refusal_that_quotes_the_live_object_is_withheld_from_a_sharer_and_after_an_
     case.expect("owner", "ApplyFailed", "details withheld");
     assert!(!(shown + &case.all_output()).contains("hunter2"));
 }
+
+#[test]
+fn a_finalizer_is_not_named_if_a_secret_may_be_in_its_name() {
+    let case = case();
+    let held =
+        |name, by| config_map(name, "").with(format!("metadata: {{finalizers: ['example.test/{by}']}}"));
+    for (name, by, words) in
+        [("hidden", "<< var.a >>", "held by 1 finalizer"), ("plain", "a", "example.test/a")]
+    {
+        case.deliver(name, &[held(name, by)], json!({"deletionTimeout": "4s"}).with(FROM_SECRET));
+        case.remove(name);
+        case.expect_event("Warning", "Abandoned", words);
+    }
+    assert!(!case.all_output().contains("hunter2"));
+}
