@@ -27,7 +27,7 @@ pub use self::{
     dial::dialer,
     discovery::{KindState, ServedKind},
     error::{Error, plain_path},
-    objects::{Guard, ObjectApi},
+    objects::{Guard, ObjectApi, Propagation},
     probe::ClusterId,
     slots::Flow,
     transport::{Fence, Transport, TransportOptions, USER_AGENT},

@@ -25,6 +25,7 @@ pub mod ignore;
 pub mod inventory;
 pub mod limit;
 pub mod ownership;
+pub mod recreate;
 pub mod removal;
 pub mod report;
 pub mod retry;

@@ -2,7 +2,10 @@
 
 use http::Method;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
-use serde::de::{DeserializeOwned, IgnoredAny};
+use serde::{
+    Serialize,
+    de::{DeserializeOwned, IgnoredAny},
+};
 use serde_json::{Value, json};
 
 use super::{Cause, Cluster, Error, Flow, ServedKind, Warnings, discovery::base_path, transport::Call};
@@ -28,6 +31,14 @@ impl<'a> Guard<'a> {
     pub fn unchanged(live: &'a Live) -> Self {
         Self::Version { uid: live.uid(), resource_version: live.resource_version() }
     }
+}
+
+/// What becomes of the objects that a deleted object owns.
+#[derive(Clone, Copy, Serialize)]
+pub enum Propagation {
+    /// The garbage collector deletes them.
+    Background,
+    Orphan,
 }
 
 #[derive(Clone, Copy)]
@@ -121,12 +132,12 @@ impl<'a> ObjectApi<'a> {
     }
 
     /// Deletes exactly what was read.
-    pub async fn delete(&self, live: &Live) -> Result<(), Error> {
+    pub async fn delete(&self, live: &Live, propagation: Propagation) -> Result<(), Error> {
         let options = json!({
             "apiVersion": "v1",
             "kind": "DeleteOptions",
-            // A Job's default would leave its pods running.
-            "propagationPolicy": "Background",
+            // It is always given, because a Job's default would leave its pods running.
+            "propagationPolicy": propagation,
             "dryRun": self.is_dry_run.then_some(["All"]),
             "preconditions": {"uid": live.uid(), "resourceVersion": live.resource_version()},
         });

@@ -4,16 +4,16 @@ use std::collections::BTreeSet;
 
 use serde_json::{Value, json};
 
-use super::{Applier, ChangeKind, OverwrittenField, retry::Failure, session::ObjectSession};
+use super::{Applier, ChangeKind, OverwrittenField, Session, retry::Failure, session::ObjectSession};
 use crate::{
     api::{Reason, condition::some_of, manifest::ConflictPolicy},
-    cluster::{self, Cause, Guard, Warnings, plain_path},
-    object::{Desired, Live, Manager, Mode, Observed, Origin},
+    cluster::{self, Cause, Guard, Propagation, ServedKind, Warnings, plain_path},
+    object::{Desired, Live, Manager, Mode, ObjectId, Observed, Origin},
     plan::{
         apply::{self, ApplyPolicy, Assumption, Remedy},
         claim::{self, Rival},
         inventory::Entry,
-        ownership, removal,
+        ownership, recreate, removal,
         retry::RetryPolicy,
     },
     task::Waker,
@@ -24,6 +24,7 @@ const MAX_TRIES: usize = 10;
 
 pub struct Apply<'a> {
     pub applier: &'a Applier,
+    pub session: &'a Session,
     pub api: ObjectSession<'a>,
     pub object: &'a Desired,
     pub entry: &'a Entry,
@@ -297,6 +298,31 @@ impl Apply<'_> {
         if self.applier.goal_changed.has_fired() {
             return blocked(Reason::Progressing, "about to be recreated", RetryPolicy::Normal);
         }
-        self.api.delete(live).await.map_or_else(ApplyError::from, |()| ApplyError::DeletedToRecreate)
+        let (id, replacement) = (self.api.id(), self.object.content());
+        let keeps_dependents = recreate::keeps_dependents(id, live, &replacement);
+        let propagation = if keeps_dependents { Propagation::Orphan } else { Propagation::Background };
+        if let Err(error) = self.api.delete(live, propagation).await {
+            return error.into();
+        }
+        for pod in recreate::stranded_pods(id, live, &replacement) {
+            if let Err(error) = self.delete_stranded_pod(&pod, live).await {
+                tracing::warn!(%error, "cannot delete {pod}, whose name the new {id} needs");
+            }
+        }
+        ApplyError::DeletedToRecreate
+    }
+
+    /// The garbage collector edits the pod at the same time, to take `owner` off it.
+    async fn delete_stranded_pod(&self, pod: &ObjectId, owner: &Live) -> Result<(), cluster::Error> {
+        let kind = ServedKind::pods();
+        let api = self.session.object(&kind, pod);
+        for _ in 0..MAX_TRIES {
+            let Some(live) = api.get().await?.filter(|live| recreate::was_pod_of(live, owner)) else { break };
+            match api.delete(&live, Propagation::Background).await {
+                Err(error) if error.cause() == Cause::Outdated => {}
+                result => return result,
+            }
+        }
+        Ok(())
     }
 }

@@ -16,7 +16,7 @@ use super::{
 };
 use crate::{
     api::{Blocker, Reason},
-    cluster::{self, Cached, Guard, Watch, WatchScope},
+    cluster::{self, Cached, Guard, Propagation, Watch, WatchScope},
     health::{self, ExpectedStatus},
     object::{Desired, JobOutcome, Live, ObjectId, Origin},
     plan::{
@@ -142,7 +142,7 @@ impl Try<'_> {
                     live = Some(self.apply(api, object, origin, live.as_ref()).await.map_err(failed)?);
                 }
                 (HookAction::Delete, Some(old)) => {
-                    api.delete(old).await.map_err(failed)?;
+                    api.delete(old, Propagation::Background).await.map_err(failed)?;
                     live = api.get().await.map_err(failed)?;
                 }
                 (HookAction::AwaitDeletion, _) => {

@@ -188,6 +188,7 @@ impl ObjectJob {
         let warnings = Warnings::default();
         let apply = Apply {
             applier: &self.context.applier,
+            session: &self.context.session,
             api: self.api().with_warnings(&warnings),
             object: &self.object,
             entry: &self.entry,

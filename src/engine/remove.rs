@@ -16,7 +16,7 @@ use crate::{
         Blocker, Key, Reason,
         condition::{counted, some_of},
     },
-    cluster::{self, Cause, Guard, KindState},
+    cluster::{self, Cause, Guard, KindState, Propagation},
     object::{Live, ObjectId},
     plan::{
         inventory::{Entry, Inventory},
@@ -297,7 +297,7 @@ impl Remover<'_> {
                         waiting(held_by_finalizers(&live, is_sensitive)).with_policy(RetryPolicy::Fast)
                     );
                 }
-                Removal::Delete => api.delete(&live).await.map(|()| None),
+                Removal::Delete => api.delete(&live, Propagation::Background).await.map(|()| None),
                 Removal::Withdraw => {
                     self.withdraw(api, &live, mark_sensitive).await.map(|_| Some(KeepReason::HeldByAnother))
                 }

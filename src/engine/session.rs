@@ -6,7 +6,10 @@ use serde_json::Value;
 
 use super::{Preview, dry_run::DryRun};
 use crate::{
-    cluster::{Cluster, Error, Flow, Guard, KindState, ObjectApi, ServedKind, Warnings, Watch, WatchScope},
+    cluster::{
+        Cluster, Error, Flow, Guard, KindState, ObjectApi, Propagation, ServedKind, Warnings, Watch,
+        WatchScope,
+    },
     health::ExpectedStatus,
     object::{Gvk, Live, Manager, ObjectId},
 };
@@ -161,8 +164,8 @@ impl<'a> ObjectSession<'a> {
         }
     }
 
-    pub async fn delete(self, live: &Live) -> Result<(), Error> {
-        self.api.delete(live).await?;
+    pub async fn delete(self, live: &Live, propagation: Propagation) -> Result<(), Error> {
+        self.api.delete(live, propagation).await?;
         if let Some(overlay) = self.overlay {
             overlay.note_deleted(self.id());
         }

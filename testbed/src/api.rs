@@ -31,7 +31,7 @@ const KINDS: [(&str, &str, &str); 13] = [
         "ConfigMap ResourceQuota Secret Service ServiceAccount Event PersistentVolumeClaim Pod",
         "Namespace Node",
     ),
-    ("apps/v1", "Deployment", ""),
+    ("apps/v1", "Deployment StatefulSet", ""),
     ("batch/v1", "Job", ""),
     ("storage.k8s.io/v1", "", "StorageClass"),
     ("coordination.k8s.io/v1", "Lease", ""),

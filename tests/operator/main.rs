@@ -45,6 +45,7 @@ mod ownership;
 mod patches;
 mod pruning;
 mod reading;
+mod recreating;
 mod released;
 mod removal_limit;
 mod restore;

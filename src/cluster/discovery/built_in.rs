@@ -64,6 +64,10 @@ impl ServedKind {
         namespaced::<core::ConfigMap>().served()
     }
 
+    pub fn pods() -> Arc<Self> {
+        namespaced::<core::Pod>().served()
+    }
+
     pub fn namespaces() -> Arc<Self> {
         cluster_scoped::<core::Namespace>().served()
     }

@@ -7,7 +7,7 @@ use tokio::time::Instant;
 use super::{Decision, JobResult, ObjectJob, Purpose};
 use crate::{
     api::{Blocker, Reason},
-    cluster::{self, Cause, ServedKind, Watch, WatchScope},
+    cluster::{self, Cause, Propagation, ServedKind, Watch, WatchScope},
     engine::{
         ChangeKind,
         retry::{Attempt, Failure},
@@ -166,7 +166,7 @@ impl ObjectJob {
             Claim::None if live.is_deleting() => return Ok(Some(live)),
             Claim::None => {}
         }
-        match self.api().delete(&live).await {
+        match self.api().delete(&live, Propagation::Background).await {
             Ok(()) => {
                 tracing::info!(object = %self.id, "deleted, because it should be absent");
                 self.state.mode.iter_mut().for_each(|state| state.deletions.repaired(Instant::now()));
