@@ -10,6 +10,8 @@ mod repository;
 
 use std::sync::LazyLock;
 
+use bytes::Bytes;
+
 pub use self::address::SourceHosts;
 use self::{client::Client, login::Credentials, oci::Repository};
 use crate::{
@@ -58,6 +60,12 @@ enum Error {
     Unexpected(&'static str),
     #[error("its sha256 is {actual}, and not {wanted}")]
     WrongDigest { wanted: String, actual: String },
+    #[error(
+        "its sha256 is {0}, but the repository's index has another digest; to accept this archive, set sha256"
+    )]
+    NotAsIndexed(String),
+    #[error("the highest version that matches is now {offered}, and a range never moves down from {known}")]
+    Downgrade { known: String, offered: String },
     #[error(transparent)]
     Index(#[from] index::Error),
     #[error(transparent)]
@@ -110,7 +118,7 @@ impl Fetch {
                     .await?
             }
             Address::Chart { chart, version, .. } => {
-                repository::chart(&client, chart, version, known).await?
+                repository::chart(&client, chart, version, known, self.remote.sha256.is_some()).await?
             }
             Address::Oci(reference) => {
                 let (name, tag) = oci::split_reference(reference)?;
@@ -127,11 +135,25 @@ impl Fetch {
             require_digest(&download.artifact, wanted)?;
         }
         let is_new = known.is_none_or(|known| known.artifact.sha256 != download.artifact.sha256);
-        if is_new && matches!(self.remote.address, Address::Chart { .. }) {
+        if let (true, Address::Chart { version, .. }) = (is_new, &self.remote.address) {
             let archive = download.artifact.bytes.clone();
-            run_blocking(move || Chart::read(archive).map(drop)).await?;
+            let known =
+                known.filter(|_| !version::is_exact(version)).map(|known| known.artifact.bytes.clone());
+            run_blocking(move || check_chart(archive, known)).await?;
         }
         Ok(download)
+    }
+}
+
+/// `known` is what the same range has led to before. An index can lose a version by accident, and a downgrade
+/// would prune what that version added.
+fn check_chart(archive: Bytes, known: Option<Bytes>) -> Result<(), Error> {
+    let offered = Chart::read(archive)?.version;
+    match known.and_then(|known| Chart::read(known).ok()).map(|chart| chart.version) {
+        Some(known) if version::parse(&offered) < version::parse(&known) => {
+            Err(Error::Downgrade { known, offered })
+        }
+        _ => Ok(()),
     }
 }
 

@@ -13,19 +13,22 @@ use super::{
 };
 use crate::{
     chart::{
-        MAX_DOWNLOAD_BYTES,
+        Chart, MAX_DOWNLOAD_BYTES,
         index::{self, Entry},
     },
     render::artifact::Artifact,
+    task::run_blocking,
 };
 
 const MAX_INDEX_BYTES: usize = 64 << 20;
 
+/// If the manifest `is_pinned` to a checksum, that decides in place of the digest in the index.
 pub(super) async fn chart(
     client: &Client,
     name: &str,
     version: &str,
     known: Option<&Download>,
+    is_pinned: bool,
 ) -> Result<Download, Error> {
     let repository = client.origin().uri();
     let query = repository.query().map(|query| format!("?{query}")).unwrap_or_default();
@@ -44,7 +47,6 @@ pub(super) async fn chart(
     let entry = tokio::task::spawn_blocking(move || find(response, &name, &version)).await;
     let entry = entry.map_err(|_| index::Error::NotAnIndex)??;
 
-    // Helm does not check the index's digest either, and some repositories get it wrong.
     let identity = format!("{} {}", entry.version, entry.digest);
     if let Some(known) = known.filter(|known| known.identity == identity) {
         return Ok(Download { etag, ..known.clone() });
@@ -56,7 +58,15 @@ pub(super) async fn chart(
     let response = client.get(&index.join(&format!("{}{query}", entry.url))?, &[]).await?;
     let archive =
         response.success("its archive was not found")?.read("the chart", MAX_DOWNLOAD_BYTES).await?;
-    Ok(Download { artifact: Artifact::new(archive), identity, etag })
+    let artifact = Artifact::new(archive);
+    let digest = entry.digest.trim_start_matches("sha256:");
+    if !is_pinned && !digest.is_empty() && !digest.eq_ignore_ascii_case(&artifact.sha256) {
+        // A download that was cut short has a better explanation.
+        let bytes = artifact.bytes.clone();
+        run_blocking(move || Chart::read(bytes).map(drop)).await?;
+        return Err(Error::NotAsIndexed(artifact.sha256));
+    }
+    Ok(Download { artifact, identity, etag })
 }
 
 fn find(response: Response, name: &str, version: &str) -> Result<Entry, Error> {

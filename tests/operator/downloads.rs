@@ -54,6 +54,41 @@ fn a_range_follows_new_versions_in_a_repository_and_in_a_registry() {
 }
 
 #[test]
+fn a_range_moves_down_only_when_the_spec_changes() {
+    let (mut case, server) = start();
+    server.publish(&["1.0.0", "1.2.0"].map(versioned));
+    case.declare_remote_chart(server.url(), "1.x", "interval: 1s");
+    case.expect("web", "Ready", "");
+
+    case.operator.kill();
+    fs::remove_file(server.folder().join("web-1.2.0.tgz")).unwrap();
+    server.publish([]);
+    case.operator.restart();
+    case.expect_event("Warning", "FetchFailed", "is now 1.0.0, and a range never moves down from 1.2.0");
+    case.expect_repair();
+    assert_eq!(case.value("main"), "1.2.0");
+
+    server.publish([&versioned("1.3.0")]);
+    case.away.until("ConfigMap/main", |main| main["data"]["key"] == "1.3.0");
+    case.declare_remote_chart(server.url(), "1.0.x", "");
+    case.away.until("ConfigMap/main", |main| main["data"]["key"] == "1.0.0");
+}
+
+#[test]
+fn an_archive_must_have_the_digest_in_the_index_unless_it_is_pinned() {
+    let (case, server) = start();
+    server.publish([&versioned("1.0.0")]);
+    let archive = server.folder().join("web-1.0.0.tgz");
+    fs::copy(web("1.0.0").package(), &archive).unwrap();
+    case.declare_remote_chart(server.url(), "1.0.0", "");
+    case.expect("web", "FetchFailed", "the repository's index has another digest");
+    assert!(case.away.try_get("ConfigMap/main").is_none());
+
+    case.declare_remote_chart(server.url(), "1.0.0", json!({"sha256": sha256(&archive)}));
+    case.expect("web", "Ready", "");
+}
+
+#[test]
 fn ranges_choose_what_helm_chooses() {
     let (case, server) = start();
     let versions = "0.0.3 0.0.4 0.2.1 0.2.9 0.3.0 1.2.0-rc.1 1.2.0 1.2.7 v1.3.0 1.3.1-beta.2 1.10.0 2.0.0-0 2.0.0 2.1.0-rc.1";
