@@ -51,6 +51,11 @@ async fn list(client: &Client, namespace: Option<&str>) -> Option<Leases> {
 }
 
 impl Leases {
+    /// The Lease of an operator that runs and serves the namespace. `None` stands for any namespace.
+    pub fn held_for(&self, namespace: Option<&str>) -> Option<Key> {
+        let mut held = self.leases.iter().filter(|lease| is_held(lease, self.now));
+        held.find(|lease| namespace.is_none_or(|namespace| serves(lease, namespace))).map(Key::of)
+    }
     /// Says so if the namespace has an operator that should hold a Lease, and none does.
     pub fn missing_operator(&self, namespace: &str) -> Option<String> {
         let relevant: Vec<_> = self.leases.iter().filter(|lease| serves(lease, namespace)).collect();

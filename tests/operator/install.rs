@@ -114,6 +114,41 @@ fn release_frees_resources_while_no_operator_runs() {
 }
 
 #[test]
+fn release_stays_in_the_current_namespace_and_refuses_while_an_operator_runs() {
+    let management = Management::start(BINARY);
+    let release = |arguments: &[&str]| run(management.server.tool(BINARY).arg("release").args(arguments), "");
+    let homes = [management.server.api(), management.server.api().create_namespace("other")];
+    let is_held = |target: &Value| target["metadata"]["finalizers"].is_array();
+    let held = || homes.each_ref().map(|home| is_held(&home.get("ClusterTarget/a")));
+
+    let without_lease = management.operator();
+    for home in &homes {
+        home.apply(target("a"));
+        home.until("ClusterTarget/a", is_held);
+    }
+    let expect_refusal = |evidence: &str| {
+        let output = release(&["-A"]);
+        assert!(output.code == 1 && output.stderr.contains(evidence), "{output:?}");
+        assert_eq!(held(), [true, true]);
+    };
+    expect_refusal("an operator is running: it has put the finalizer of ClusterTarget");
+
+    drop(without_lease);
+    let mut leader = Operator::spawn(management.command("whenready", &management.server.url()));
+    until("it leads", || require(leader.metric("whenready_leader") == Some(1), leader.log()));
+    expect_refusal("an operator is running: it holds the Lease whenready/");
+    release(&["--force", "-n", "empty"]).success();
+
+    let process = leader.process.as_mut().unwrap();
+    process.signal(Signal::TERM);
+    until("it has ended", || process.exited().ok_or("it runs".into()));
+    assert_eq!(release(&[]).success(), "ClusterTarget default/a\n1 resource released\n");
+    assert_eq!(held(), [false, true]);
+    release(&["-A"]).success();
+    assert_eq!(held(), [false, false]);
+}
+
+#[test]
 fn removing_the_chart_or_the_crds_touches_no_target() {
     let (management, away) = (Management::start(BINARY), AWAY.api().create_namespace("survivors"));
     let (home, mut operator) = (management.server.api(), management.operator());
