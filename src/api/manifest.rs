@@ -130,7 +130,8 @@ pub struct ManagedManifestSpec {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub drift_policy: Option<DriftPolicy>,
     /// What to do when a field manager other than whenready has set a field to a different value. `Force`
-    /// (default) overwrites the value, and `Fail` reports the reason `Conflict` instead.
+    /// overwrites the value, and `Fail` reports the reason `Conflict` instead. Default: `Fail` when an existing
+    /// object is first adopted without `TakeOver` or the mode `Patch`, and otherwise `Force`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub conflict_policy: Option<ConflictPolicy>,
     /// How to treat objects that already exist on the target. `Merge` (default) sets only the fields in the

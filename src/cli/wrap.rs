@@ -60,7 +60,7 @@ pub struct Args {
     /// What to do when somebody changes a delivered object. Default: Repair
     #[arg(long, value_name = "POLICY", value_parser = ["Repair", "Report", "Ignore"])]
     drift_policy: Option<String>,
-    /// What to do when another field manager has set a field. Default: Force
+    /// What to do when another field manager has set a field. Default: Force, except at a first adoption
     #[arg(long, value_name = "POLICY", value_parser = ["Force", "Fail"])]
     conflict_policy: Option<String>,
     /// What to do with objects that existed before. Default: Merge

@@ -55,6 +55,16 @@ fn blocked(reason: Reason, message: impl Into<String>, policy: RetryPolicy) -> A
     ApplyError::Blocked(Failure::new(reason, message, policy))
 }
 
+/// The values that `difference` names were there before whenready, and may be all that keeps a cluster working.
+fn refuse_adoption(difference: &str) -> ApplyError {
+    let message = format!(
+        "the object existed before, and {difference}; set the same value or leave the field out, or to overwrite it, \
+         set spec.conflictPolicy to Force or spec.adoptionPolicy to TakeOver, or annotate the object with \
+         whenready.dev/mode: Patch"
+    );
+    blocked(Reason::Conflict, message, RetryPolicy::Slow)
+}
+
 pub struct Applied {
     pub live: Live,
     /// The fields of an adopted object that had other values, each with its previous manager.
@@ -190,6 +200,12 @@ impl Apply<'_> {
                     else {
                         return Err(Box::pin(self.recreate(error, live)).await);
                     };
+                    if self.policy.protects_adopted_values(self.entry, live, manager)
+                        && ownership::claim_blocking_fields(&body, live, manager, false).as_ref()
+                            != Some(&patch)
+                    {
+                        return Err(refuse_adoption("has a field that cannot stay beside the manifest's"));
+                    }
                     assumption = Assumption::BlockingFieldsClaimed(self.claim(live, &patch, claims).await?);
                 }
                 (Remedy::Recreate, Some(live)) => return Err(Box::pin(self.recreate(error, live)).await),
@@ -264,12 +280,14 @@ impl Apply<'_> {
     /// Fails with `Conflict` unless the fields that `error` names may be taken by force.
     fn require_uncontested(&self, error: &cluster::Error, live: &Live) -> Result<(), ApplyError> {
         let id = self.api.id();
+        let must_fail = self.policy.conflict == ConflictPolicy::Fail;
+        let is_protected = self.policy.protects_adopted_values(self.entry, live, &self.applier.manager);
         let rival_behind = |name: &str| match Manager::parse(name) {
             Some(manager) => {
                 let state = self.applier.peers.manager_state(&manager, id, self.waker);
                 claim::rival(id, self.object, live, &manager, state, self.policy.adoption)
             }
-            None => (self.policy.conflict == ConflictPolicy::Fail).then(|| Rival::Foreign(name.to_owned())),
+            None => (must_fail || is_protected).then(|| Rival::Foreign(name.to_owned())),
         };
         let Some((name, rival)) = error.conflicts().find_map(|(name, _)| Some((name, rival_behind(name)?)))
         else {
@@ -279,7 +297,10 @@ impl Apply<'_> {
         let sensitive = self.entry.sensitive || self.applier.is_sensitive(id, live);
         let paths = paths.map(|path| if sensitive { plain_path(path) } else { path });
         let message = format!("{rival} sets a different value for {}", some_of(paths));
-        Err(blocked(Reason::Conflict, message, RetryPolicy::Slow))
+        Err(match rival {
+            Rival::Foreign(_) if !must_fail => refuse_adoption(&message),
+            _ => blocked(Reason::Conflict, message, RetryPolicy::Slow),
+        })
     }
 
     /// Deletes an object that cannot be changed, if it asks for that and its replacement would be accepted.

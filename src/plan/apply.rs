@@ -17,6 +17,8 @@ pub struct ApplyPolicy {
     pub drift: DriftPolicy,
     pub conflict: ConflictPolicy,
     pub adoption: AdoptionPolicy,
+    /// Whether even a first adoption may change a value that somebody else set. The manifest has to ask for that.
+    pub adopts_by_force: bool,
 }
 
 impl ApplyPolicy {
@@ -25,12 +27,26 @@ impl ApplyPolicy {
             drift: spec.drift_policy.unwrap_or_default(),
             conflict: spec.conflict_policy.unwrap_or_default(),
             adoption: spec.adoption_policy.unwrap_or_default(),
+            adopts_by_force: spec.conflict_policy == Some(ConflictPolicy::Force)
+                || spec.adoption_policy == Some(AdoptionPolicy::TakeOver),
         }
     }
 
     #[must_use]
     pub fn for_object(self, object: &Desired) -> Self {
-        if object.may_be_taken_over { self } else { Self { adoption: AdoptionPolicy::Merge, ..self } }
+        Self {
+            adoption: if object.may_be_taken_over { self.adoption } else { AdoptionPolicy::Merge },
+            adopts_by_force: self.adopts_by_force || object.mode == Mode::Patch,
+            ..self
+        }
+    }
+
+    /// Whether the values that others have set must stay, because an apply would adopt `live` only now.
+    pub fn protects_adopted_values(self, entry: &Entry, live: &Live, manager: &Manager) -> bool {
+        !self.adopts_by_force
+            && origin(entry, live) == Origin::Adopted
+            && entry.uid.as_deref() != Some(live.uid())
+            && live.owner(manager).is_none()
     }
 
     /// Whether an object of this origin becomes ours, with the fields of the tool that created it.
@@ -121,7 +137,8 @@ impl Assumption {
         let Some(observed) = observed else { return object.mode.creates().then_some(Self::New) };
         let origin = observed.origin.or(recorded_origin(entry))?;
         let needs_content = !object.ignored.is_empty() || policy.takes_over(origin) || observed.deleting;
-        if needs_content || object.mode == Mode::CreateOnly {
+        let may_be_first_adoption = origin == Origin::Adopted && entry.uid.as_ref() != Some(&observed.uid);
+        if needs_content || may_be_first_adoption || object.mode == Mode::CreateOnly {
             return None;
         }
         let uid = observed.uid.clone();
@@ -227,6 +244,28 @@ mod tests {
                 body["metadata"]["labels"]["whenready.dev/managed"], expected,
                 "{recorded_uid:?} {adoption:?}"
             );
+        }
+    }
+
+    #[test]
+    fn only_a_first_adoption_protects_the_values_of_others() {
+        let ours = Manager::new("a", "b", "c");
+        for (spec, label, recorded_uid, manager, expected) in [
+            (json!({}), None, None, "eks", true),
+            (json!({}), None, Some("replaced"), "eks", true),
+            (json!({}), Some("adopted"), None, "whenready/another", true),
+            (json!({}), Some("adopted"), None, ours.as_str(), false),
+            (json!({}), Some("created"), None, "whenready/another", false),
+            (json!({}), None, Some("1"), "eks", false),
+            (json!({"conflictPolicy": "Force"}), None, None, "eks", false),
+            (json!({"adoptionPolicy": "TakeOver"}), None, None, "eks", false),
+        ] {
+            let policy = ApplyPolicy::of(&serde_json::from_value(spec.clone()).unwrap());
+            let entry = Entry { uid: recorded_uid.map(str::to_owned), ..Entry::default() };
+            let owners = json!([{"manager": manager, "operation": "Apply"}]);
+            let live = live(label).patched(&json!({"metadata": {"managedFields": owners}}));
+            let protects = policy.protects_adopted_values(&entry, &live, &ours);
+            assert_eq!(protects, expected, "{spec} {label:?} {recorded_uid:?} {manager}");
         }
     }
 

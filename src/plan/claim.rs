@@ -176,7 +176,7 @@ pub fn may_want(is_same_namespace: bool, has_signed_in: bool) -> bool {
 pub enum Rival {
     Manifest(Key),
     UnservedNamespace(Manager),
-    /// A field manager that is not whenready's, under `conflictPolicy: Fail`.
+    /// A field manager that is not whenready's, under `conflictPolicy: Fail` or at a first adoption.
     Foreign(String),
 }
 

@@ -113,8 +113,47 @@ fn another_managers_value_is_forced_unless_the_policy_says_fail() {
     case.declare("m", &[config_map("a", "ours")], "conflictPolicy: Fail");
     case.expect("m", "Conflict", "the field manager tester sets a different value for .data.key");
     assert_eq!(case.value("a"), "theirs");
-    case.deliver("m", &[config_map("a", "ours")], "");
+    case.deliver("m", &[config_map("a", "ours")], "conflictPolicy: Force");
     assert_eq!(case.value("a"), "ours");
+}
+
+#[test]
+fn a_first_adoption_changes_no_value_that_somebody_else_set() {
+    let case = Case::new();
+    kubectl(&case, "create -f-", &config_map("aws-auth", "nodes").with("data: {users: theirs}"));
+    let ours = [config_map("aws-auth", "admins")];
+    let cause = "existed before, and the field manager kubectl-create sets a different value for .data.key";
+    crate::diff::diff(&case, &[case.manifest("m", &ours, "")], 2, &[cause]);
+    case.declare("m", &ours, "");
+    for words in [cause, "conflictPolicy to Force", "TakeOver", "mode: Patch"] {
+        case.expect("m", "Conflict", words);
+    }
+    assert_eq!(case.value("aws-auth"), "nodes");
+
+    // Once it is adopted, edits and repairs overwrite as for any other object.
+    case.deliver("m", &[config_map("aws-auth", "nodes")], "");
+    case.deliver("m", &ours, "");
+    case.away.patch("ConfigMap/aws-auth", "data: {key: edited}");
+    case.away.until("ConfigMap/aws-auth", |live| live["data"]["key"] == "admins");
+
+    // That does not count for another manifest.
+    let other = object("v1", "ConfigMap", "aws-auth").with("data: {users: ours}");
+    case.declare("other", std::slice::from_ref(&other), "");
+    case.expect("other", "Conflict", ".data.users");
+    case.deliver("other", &[annotated(other, "mode", "Patch")], "");
+    assert_eq!(case.away.get("ConfigMap/aws-auth")["data"], json!({"key": "admins", "users": "ours"}));
+}
+
+#[test]
+fn a_first_adoption_drops_no_field_to_make_room_for_its_alternative() {
+    let case = Case::new();
+    let with_env = |source: &str| {
+        deployment("a").with(format!("spec: {{template: {{spec: {{containers: [{{name: a, image: a, env: [{{name: A, {source}}}]}}]}}}}}}"))
+    };
+    case.away.apply(with_env("value: theirs"));
+    case.declare("m", &[with_env("valueFrom: {fieldRef: {fieldPath: metadata.name}}")], "");
+    case.expect("m", "Conflict", "existed before");
+    assert!(case.away.get("Deployment/a").to_string().contains("theirs"));
 }
 
 #[test]
@@ -162,7 +201,7 @@ fn recreate_replaces_a_changed_job_and_deletes_nothing_over_a_typo() {
 fn recreate_never_deletes_what_existed_before() {
     let case = Case::new();
     case.away.apply(config_map("a", "1").with("immutable: true"));
-    case.declare("m", &[annotated(config_map("a", "2"), "recreate", "true")], "");
+    case.declare("m", &[annotated(config_map("a", "2"), "recreate", "true")], "conflictPolicy: Force");
     case.expect("m", "ApplyFailed", "not recreated because it existed before");
     assert_eq!(case.value("a"), "1");
 }
@@ -198,7 +237,7 @@ fn overwriting_a_value_of_an_adopted_object_is_foretold_and_warned_of() {
     let case = Case::new();
     let aws_auth = |roles| object("v1", "ConfigMap", "aws-auth").with(json!({"data": {"mapRoles": roles}}));
     case.away.apply(aws_auth("nodes"));
-    let manifest = [case.manifest("m", &[aws_auth("admins")], "")];
+    let manifest = [case.manifest("m", &[aws_auth("admins")], "conflictPolicy: Force")];
     let field = ".data.mapRoles (set by tester)";
     crate::diff::diff(
         &case,

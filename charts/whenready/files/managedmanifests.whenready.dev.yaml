@@ -60,10 +60,7 @@ spec:
                 - TakeOver
                 type: string
               conflictPolicy:
-                description: >-
-                  What to do when a field manager other than whenready has set a field to a
-                  different value. `Force` (default) overwrites the value, and `Fail` reports the reason
-                  `Conflict` instead.
+                description: "What to do when a field manager other than whenready has set a field to a different value. `Force` overwrites the value, and `Fail` reports the reason `Conflict` instead. Default: `Fail` when an existing object is first adopted without `TakeOver` or the mode `Patch`, and otherwise `Force`."
                 enum:
                 - Force
                 - Fail
