@@ -24,6 +24,7 @@ pub mod revision;
 mod scalar;
 pub mod source;
 pub mod stored;
+mod strategic_merge;
 pub mod substitute;
 pub mod text;
 pub mod yaml;

@@ -268,8 +268,8 @@ pub struct NameRef {
 pub struct Patch {
     /// Selects the objects to patch. `{}` selects all of them.
     pub target: PatchTarget,
-    /// A JSON Patch (a list of operations) or a JSON merge patch (a map). You can also write either as a YAML
-    /// string, which prevents kubectl, Helm and Terraform from dropping `null` values.
+    /// A JSON Patch (a list of operations), or a strategic merge patch (a map) as in Kustomize. You can also
+    /// write either as a YAML string, which prevents Helm and Terraform from dropping `null` values.
     #[schemars(schema_with = "any_value")]
     pub patch: Box<RawValue>,
 }

@@ -134,6 +134,9 @@ pub(super) fn add_all(
         for namespace in copy.namespaces_on(facts, objects) {
             let mut object = copy.object_in(&namespace);
             let uses_secret = patches.apply(&copy.id_in(&namespace), &mut object)?;
+            if object.is_null() {
+                continue;
+            }
             let desired =
                 normalise::desired(object, &revision.spec, &revision.digest_key, &copy.place, uses_secret);
             let desired = desired.map_err(|error| invalid(&error))?;

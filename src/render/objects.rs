@@ -168,6 +168,9 @@ impl Template {
         };
         if let Some(id) = id {
             self.patches.apply(&id, &mut object)?;
+            if object.is_null() {
+                return Ok(());
+            }
             let desired = normalise::desired(object, spec, key, place, from_secret)
                 .map_err(|error| Problem::invalid(place, error))?;
             self.patched_bytes += if spec.patches.is_empty() { 0 } else { desired.size };
@@ -253,7 +256,7 @@ impl Template {
         let mut objects = Objects::clone(&self.fixed);
         let mut bytes: usize = objects.iter().map(|object| object.size).sum();
         for (index, templated) in self.templated.iter().enumerate() {
-            let mut desired = self.fill_one(index, variables, patches, spec, key)?;
+            let Some(mut desired) = self.fill_one(index, variables, patches, spec, key)? else { continue };
             bytes += desired.size;
             if bytes > MAX_BYTES {
                 return Err(Problem::invalid(&templated.place, TOO_LARGE));
@@ -264,6 +267,7 @@ impl Template {
         Ok(objects)
     }
 
+    /// `None` if a patch deletes it.
     pub fn fill_one(
         &self,
         index: usize,
@@ -271,7 +275,7 @@ impl Template {
         patches: &mut Patches,
         spec: &ManagedManifestSpec,
         key: &DigestKey,
-    ) -> Result<Desired, Problem> {
+    ) -> Result<Option<Desired>, Problem> {
         let Templated { json, place, provenance, has_placeholders } = &self.templated[index];
         let invalid = |error| Problem::invalid(place, error);
         let (mut object, mut used_secret) = (parse(json, place)?, *provenance == Provenance::Secret);
@@ -281,6 +285,9 @@ impl Template {
         }
         let (id, _) = normalise::identify(&object, spec.default_namespace()).map_err(invalid)?;
         used_secret |= patches.apply(&id, &mut object)?;
-        normalise::desired(object, spec, key, place, used_secret).map_err(invalid)
+        if object.is_null() {
+            return Ok(None);
+        }
+        normalise::desired(object, spec, key, place, used_secret).map(Some).map_err(invalid)
     }
 }

@@ -5,7 +5,7 @@ use std::{collections::BTreeSet, sync::Arc};
 use serde_json::{Value, json};
 
 use super::{
-    Location, MAX_OBJECT_BYTES, Problem, parse,
+    Location, MAX_OBJECT_BYTES, Problem, parse, strategic_merge,
     substitute::{self, Variables},
     yaml,
 };
@@ -92,7 +92,8 @@ impl Patches {
         Ok(filled)
     }
 
-    /// Applies the patches whose target is `id`. Returns whether any of them used a Secret.
+    /// Applies the patches whose target is `id`. Returns whether any of them used a Secret. The object is null
+    /// afterwards if a patch has deleted it.
     pub fn apply(&mut self, id: &ObjectId, object: &mut Value) -> Result<bool, Problem> {
         let identity = |object: &Value| {
             ["/apiVersion", "/kind", "/metadata/name", "/metadata/namespace"]
@@ -102,8 +103,14 @@ impl Patches {
         for patch in self.list.iter_mut().filter(|patch| patch.matches(id)) {
             patch.has_matched = true;
             used_secret |= patch.uses_secret;
+            if object.is_null() {
+                continue;
+            }
             let before = identity(object);
             patch.apply(id, object, &mut self.checked_bytes)?;
+            if object.is_null() {
+                continue;
+            }
             // Names appear in statuses and messages.
             if patch.uses_secret && identity(object) != before {
                 let message =
@@ -153,7 +160,7 @@ impl Patch {
         };
         let edit = &self.wrapped["patch"];
         if edit.is_object() {
-            json_patch::merge(object, edit);
+            strategic_merge::apply(id, object, edit).map_err(|error| Problem::invalid(&self.place, error))?;
             return check(object);
         }
         let operations =
@@ -168,7 +175,11 @@ impl Patch {
             })?;
             check(object)?;
         }
-        Ok(())
+        if object.is_null() {
+            Err(Problem::invalid(&self.place, "it replaces the object with null"))
+        } else {
+            Ok(())
+        }
     }
 }
 

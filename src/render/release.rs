@@ -58,7 +58,7 @@ impl Release {
         let mut chart_objects = Vec::new();
         let creates_only = helm.and_then(|helm| helm.crds) == Some(CrdPolicy::CreateOnly);
         for_each(&render.crds, |object, place| {
-            let mut desired = builder.desired(object, place)?.0;
+            let Some((mut desired, _)) = builder.desired(object, place)? else { return Ok(()) };
             // Helm never deletes what is in this folder.
             desired.orphan |= !desired.id.holds_data();
             if creates_only {
@@ -72,8 +72,9 @@ impl Release {
         let mut hooks = Vec::new();
         for_each(&render.templates, |object, place| {
             match builder.desired(object, place)? {
-                (desired, None) => chart_objects.push(revision.intern(desired)),
-                (desired, Some(rules)) => hooks.push(Hook { object: revision.intern(desired), rules }),
+                None => {}
+                Some((desired, None)) => chart_objects.push(revision.intern(desired)),
+                Some((desired, Some(rules))) => hooks.push(Hook { object: revision.intern(desired), rules }),
             }
             Ok(())
         })?;
@@ -120,8 +121,9 @@ pub fn delete_hooks(
     let mut builder = Builder { spec, digest_key, patches, is_sensitive, bytes: 0 };
     let is_for_deletion = |rules: &HookRules| rules.events.iter().any(|event| event.is_delete());
     for_each(&render.templates, |object, place| {
-        if HookRules::of(&object).as_ref().is_some_and(is_for_deletion) {
-            let (desired, rules) = builder.desired(object, place)?;
+        if HookRules::of(&object).as_ref().is_some_and(is_for_deletion)
+            && let Some((desired, rules)) = builder.desired(object, place)?
+        {
             hooks
                 .extend(rules.filter(is_for_deletion).map(|rules| Hook { object: Arc::new(desired), rules }));
         }
@@ -140,12 +142,12 @@ struct Builder<'a> {
 }
 
 impl Builder<'_> {
-    /// The object, and its rules if it is a hook.
+    /// The object, and its rules if it is a hook. `None` if a patch deletes it.
     fn desired(
         &mut self,
         mut object: Value,
         place: &Location,
-    ) -> Result<(Desired, Option<HookRules>), Problem> {
+    ) -> Result<Option<(Desired, Option<HookRules>)>, Problem> {
         let Self { spec, digest_key, .. } = *self;
         let failed = |error: normalise::Error| {
             Problem::at(place, Blocker::new(Reason::RenderFailed, error.to_string()))
@@ -156,11 +158,18 @@ impl Builder<'_> {
         }
         let (id, _) = normalise::identify(&object, spec.default_namespace()).map_err(failed)?;
         let used_secret = self.patches.apply(&id, &mut object)?;
+        if object.is_null() {
+            return Ok(None);
+        }
         let rules = HookRules::of(&object);
         let desired = normalise::desired(object, spec, digest_key, place, self.is_sensitive || used_secret)
             .map_err(failed)?;
         self.bytes += desired.size;
-        if self.bytes > MAX_BYTES { Err(Problem::invalid(place, TOO_LARGE)) } else { Ok((desired, rules)) }
+        if self.bytes > MAX_BYTES {
+            Err(Problem::invalid(place, TOO_LARGE))
+        } else {
+            Ok(Some((desired, rules)))
+        }
     }
 }
 

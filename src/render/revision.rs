@@ -226,6 +226,8 @@ impl Revision {
                     .and_then(|mut patches| {
                         template.fill_one(index, &variables, &mut patches, spec, digest_key)
                     })
+                    .ok()
+                    .flatten()
                     .map(|object| object.content())
                     .unwrap_or_default()
             }));

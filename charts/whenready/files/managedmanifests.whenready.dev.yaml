@@ -630,9 +630,9 @@ spec:
                   properties:
                     patch:
                       description: >-
-                        A JSON Patch (a list of operations) or a JSON merge patch (a map). You can also
-                        write either as a YAML string, which prevents kubectl, Helm and Terraform from
-                        dropping `null` values.
+                        A JSON Patch (a list of operations), or a strategic merge patch (a map) as in
+                        Kustomize. You can also write either as a YAML string, which prevents Helm and
+                        Terraform from dropping `null` values.
                       x-kubernetes-preserve-unknown-fields: true
                     target:
                       description: Selects the objects to patch. `{}` selects all of them.
