@@ -67,7 +67,6 @@ pub enum Reason {
     Abandoned,
     Overwritten,
     ServerWarning,
-    NotAPlaceholder,
     SchemaNotChecked,
     RenderMissing,
 }
@@ -111,7 +110,6 @@ impl Reason {
                 | Self::Abandoned
                 | Self::Overwritten
                 | Self::ServerWarning
-                | Self::NotAPlaceholder
                 | Self::SchemaNotChecked
                 | Self::RenderMissing
         )

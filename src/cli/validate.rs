@@ -63,7 +63,7 @@ pub async fn run(args: &Args) -> Result<ExitCode, Error> {
     for problem in &problems {
         let label = match problem.reason {
             _ if is_error(problem) => Colour::Red.paint("error"),
-            Reason::NotAPlaceholder | Reason::SchemaNotChecked => Colour::Yellow.paint("warning"),
+            Reason::SchemaNotChecked => Colour::Yellow.paint("warning"),
             _ => Colour::Yellow.paint("note"),
         };
         print(&format!("{label}: {}\n", printable(&problem.message)))?;
@@ -74,7 +74,7 @@ pub async fn run(args: &Args) -> Result<ExitCode, Error> {
 }
 
 fn is_error(blocker: &Blocker) -> bool {
-    blocker.reason.is_fault() && !matches!(blocker.reason, Reason::NotAPlaceholder | Reason::SchemaNotChecked)
+    blocker.reason.is_fault() && blocker.reason != Reason::SchemaNotChecked
 }
 
 /// Objects without a namespace are all in the same one.

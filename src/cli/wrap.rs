@@ -131,9 +131,7 @@ pub fn run(args: &Args, namespace: Option<&str>) -> Result<(), Error> {
             .add(found.object, &settings, &DigestKey::new(b""), &found.place, Provenance::Plain)
             .map_err(Blocker::from)?;
     }
-    for warning in template.warnings {
-        eprintln!("warning: {}", printable(&Blocker::from(warning).message));
-    }
+    template.require_valid_placeholders().map_err(Blocker::from)?;
     let size = |documents: &[String]| documents.iter().map(String::len).sum::<usize>();
     if size(&secrets) + size(&others) > MAX_BYTES {
         return Err(Error::Input(

@@ -35,7 +35,8 @@ pub struct ChartTemplate {
     /// `{"values": …}` as JSON, so that the values are not taken for an object when placeholders are filled.
     wrapped_values: Arc<str>,
     pub placeholders: BTreeSet<String>,
-    pub warnings: Vec<Problem>,
+    pub(super) warnings: Vec<Problem>,
+    pub(super) near_miss: Option<Problem>,
     from_secret: bool,
 }
 
@@ -76,7 +77,8 @@ impl ChartTemplate {
             Problem::at(&place, Blocker::new(Reason::SchemaNotChecked, message))
         });
         Ok(Self {
-            warnings: unchecked.chain(substitute::near_miss_warning(&wrapped, &place, from_secret)).collect(),
+            warnings: unchecked.collect(),
+            near_miss: substitute::near_miss(&wrapped, &place, from_secret),
             chart: Arc::new(chart),
             release_name,
             namespace: spec.default_namespace().to_owned(),

@@ -24,7 +24,6 @@ use crate::{
 };
 
 pub(super) const MAX_OBJECTS: usize = 5000;
-const MAX_WARNINGS: usize = 8;
 
 /// Objects that are ready to be applied.
 #[derive(Clone, Default)]
@@ -112,8 +111,8 @@ pub struct Template {
     named: IdPatterns,
     /// The identities of the templated objects that are annotated `Orphan`.
     orphans: IdPatterns,
-    /// The first few things that are accepted, but are probably mistakes.
-    pub warnings: Vec<Problem>,
+    /// The first text that looks like a mistyped placeholder.
+    near_miss: Option<Problem>,
 }
 
 struct Templated {
@@ -126,17 +125,23 @@ struct Templated {
 
 impl Template {
     pub fn with_patches(patches: Patches) -> Self {
-        Self { placeholders: patches.placeholders(), patches, ..Self::default() }
+        Self {
+            placeholders: patches.placeholders(),
+            near_miss: patches.near_miss(),
+            patches,
+            ..Self::default()
+        }
     }
 
-    pub fn set_chart(&mut self, mut chart: ChartTemplate) {
+    pub fn set_chart(&mut self, chart: ChartTemplate) {
         self.placeholders.extend(chart.placeholders.iter().cloned());
-        self.warnings.append(&mut chart.warnings);
+        self.near_miss = self.near_miss.take().or(chart.near_miss.clone());
         self.chart = Some(chart);
     }
 
     pub(super) fn set_outputs(&mut self, outputs: OutputTemplate) {
         self.placeholders.extend(outputs.placeholders());
+        self.near_miss = self.near_miss.take().or_else(|| outputs.near_miss());
         self.outputs = Some(outputs);
     }
 
@@ -157,8 +162,8 @@ impl Template {
         let mut placeholders = BTreeSet::new();
         if provenance != Provenance::Fetched {
             placeholders = substitute::placeholders(&object);
-            let warning = substitute::near_miss_warning(&object, place, from_secret);
-            self.warnings.extend(warning.filter(|_| self.warnings.len() < MAX_WARNINGS));
+            self.near_miss =
+                self.near_miss.take().or_else(|| substitute::near_miss(&object, place, from_secret));
         }
         let has_placeholders = !placeholders.is_empty();
         let id = match normalise::identify(&object, spec.default_namespace()) {
@@ -217,6 +222,16 @@ impl Template {
     /// The objects, if they are the same for every target.
     pub fn fixed(&self) -> Option<&Arc<Objects>> {
         (self.templated.is_empty() && self.chart.is_none() && self.copies.is_empty()).then_some(&self.fixed)
+    }
+
+    /// Fails if some text looks like a placeholder, but is not one.
+    pub fn require_valid_placeholders(&self) -> Result<(), Problem> {
+        self.near_miss.clone().map_or(Ok(()), Err)
+    }
+
+    /// What is accepted, although the user should hear about it.
+    pub fn warnings(&self) -> impl Iterator<Item = Problem> {
+        self.chart.iter().flat_map(|chart| &chart.warnings).cloned()
     }
 
     /// Fails if a patch matches no object, as far as that is known without a target.

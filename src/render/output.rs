@@ -74,12 +74,16 @@ impl OutputTemplate {
         Ok(Self { kind, destination: json!({"metadata": {"name": name}}), values })
     }
 
+    fn names(&self) -> impl Iterator<Item = &Value> {
+        self.values.iter().map(|(_, object, _)| object).chain([&self.destination])
+    }
+
     pub(super) fn placeholders(&self) -> impl Iterator<Item = String> {
-        self.values
-            .iter()
-            .map(|(_, object, _)| object)
-            .chain([&self.destination])
-            .flat_map(substitute::placeholders)
+        self.names().flat_map(substitute::placeholders)
+    }
+
+    pub(super) fn near_miss(&self) -> Option<Problem> {
+        self.names().find_map(|name| substitute::near_miss(name, &Location::field("spec.outputs"), false))
     }
 
     pub fn fill(&self, variables: &Variables<'_>, spec: &ManagedManifestSpec) -> Result<Outputs, Problem> {

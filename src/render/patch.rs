@@ -70,6 +70,10 @@ impl Patches {
         self.list.iter().flat_map(|patch| substitute::placeholders(&patch.wrapped)).collect()
     }
 
+    pub fn near_miss(&self) -> Option<Problem> {
+        self.list.iter().find_map(|patch| substitute::near_miss(&patch.wrapped, &patch.place, false))
+    }
+
     /// Whether this object can only be patched once the variables are known.
     pub fn need_variables_for(&self, id: &ObjectId) -> bool {
         self.list.iter().any(|patch| patch.has_placeholders && patch.matches(id))

@@ -17,6 +17,8 @@ pub enum Subject<'a> {
     Variable(&'a str),
     TargetName,
     TargetLabel(&'a str),
+    /// It stands for `<<`, so that any text can be written.
+    Brackets,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -47,6 +49,7 @@ impl fmt::Display for Subject<'_> {
         match self {
             Self::Variable(name) => write!(f, "var.{name}"),
             Self::TargetName => f.write_str("target.name"),
+            Self::Brackets => f.write_str(QUOTED_BRACKETS),
             Self::TargetLabel(key) => write!(f, "target.labels.{key}"),
         }
     }
@@ -54,6 +57,7 @@ impl fmt::Display for Subject<'_> {
 
 /// No placeholder is longer, which keeps the search for them linear.
 const MAX_BYTES: usize = 4096;
+const QUOTED_BRACKETS: &str = "\"<<\"";
 
 pub fn split(text: &str) -> Vec<Piece<'_>> {
     let mut pieces = Vec::new();
@@ -76,7 +80,9 @@ pub fn split(text: &str) -> Vec<Piece<'_>> {
 /// The first text that is not a placeholder but was probably meant as one, such as `<< vars.x >>`.
 pub fn near_miss(text: &str) -> Option<&str> {
     static PATTERN: LazyLock<Option<Regex>> = LazyLock::new(|| {
-        Regex::new(r"(?i-u)<<[ \t]*[.$]?(var|vars|variables?|targets?)[.:_\[][ -;=?-~]{0,200}>>?").ok()
+        // An underscore does not count after capitals, which start a shell's here-document.
+        let start = r"(?:(?i:vars?|variables?|targets?)[.:\[]|(?:vars?|variables?|targets?)_)";
+        Regex::new(&format!(r"(?-u)<<[ \t]*[.$]?{start}[ -;=?-~]{{0,200}}>>?")).ok()
     });
     let pattern = PATTERN.as_ref().filter(|_| text.contains("<<"))?;
     split(text).into_iter().find_map(|piece| match piece {
@@ -111,6 +117,12 @@ pub fn could_become(pattern: &str, text: &str) -> bool {
 
 /// Reads what follows `<<`, and returns the text after `>>` too.
 fn placeholder(text: &str) -> Option<(Piece<'_>, &str)> {
+    if let Some(rest) = skip_spaces(text).strip_prefix(QUOTED_BRACKETS) {
+        return Some((
+            Piece::Placeholder(Subject::Brackets, Vec::new()),
+            skip_spaces(rest).strip_prefix(">>")?,
+        ));
+    }
     let (word, mut rest) = word(text)?;
     let subject = match (word.strip_prefix("var."), word.strip_prefix("target.labels.")) {
         (Some(name), _) if !name.is_empty() => Subject::Variable(name),
@@ -230,14 +242,21 @@ mod tests {
             "<< target.label.tier >>",
             "<< target.Name >>",
             "<< var.x >",
+            "<< var_x >>",
             "<< var.x default \"a\" >>",
         ];
         for miss in misses {
             assert_eq!(near_miss(&format!("<< var.a >> {miss} b")), Some(miss));
         }
-        for text in
-            ["<< var.x >>", "cat <<EOF >> a", "cout << vars.size() << x >> y", "a << var.b->c", "<<: *a"]
-        {
+        for text in [
+            "<< var.x >>",
+            "cat <<EOF >> a",
+            "cout << vars.size() << x >> y",
+            "a << var.b->c",
+            "<<: *a",
+            "cat <<TARGET_LIST >> a",
+            "<< \"<<\" >> vars.x >>",
+        ] {
             assert_eq!(near_miss(text), None, "{text}");
         }
     }

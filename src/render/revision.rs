@@ -19,7 +19,7 @@ use super::{
 };
 use crate::{
     api::{
-        Blocker, Key,
+        Blocker, Key, ManagedManifest,
         helm::DataRef,
         manifest::{ManagedManifestSpec, Source, SourceKind},
     },
@@ -72,13 +72,22 @@ pub struct TargetContent {
 }
 
 impl Revision {
+    /// The revision of a manifest as it is now.
     pub fn new(
-        manifest: &Key,
-        spec: &ManagedManifestSpec,
-        sources: &Sources,
+        manifest: &ManagedManifest,
+        sources: Sources,
         artifacts: Artifacts,
         digest_key: &DigestKey,
     ) -> Result<Self, Blocker> {
+        let archive = Archive { spec: manifest.spec.clone(), sources, artifacts };
+        let revision = Self::open(&Key::of(manifest), archive, digest_key)?;
+        revision.template.require_valid_placeholders()?;
+        Ok(revision)
+    }
+
+    /// A revision that was accepted before. Targets may have it, so a near miss in it is only text.
+    pub fn open(manifest: &Key, archive: Archive, digest_key: &DigestKey) -> Result<Self, Blocker> {
+        let Archive { spec, sources, artifacts } = archive;
         if sources.values().map(SourceData::size).sum::<usize>() > MAX_SOURCE_BYTES {
             return Err(Blocker::invalid(
                 "the ConfigMaps and Secrets of the manifest are larger than 48 MiB together",
@@ -92,7 +101,7 @@ impl Revision {
                 "{kind} {name} is used with immediate: true, so it cannot also hold objects, a chart or values"
             )));
         }
-        let sources = used_keys(&spec, sources);
+        let sources = used_keys(&spec, &sources);
         let checks = CelChecks::compile(&spec.health_checks)?;
         let template = super::read(manifest, &spec, &sources, &artifacts, digest_key)?;
         template.require_patches_match()?;
@@ -257,8 +266,7 @@ impl Revision {
 
     /// `None` unless the archive is whole, and is the revision `id` of this manifest.
     pub fn from_archive(manifest: &Key, id: Digest, bytes: &[u8], digest_key: &DigestKey) -> Option<Self> {
-        let Archive { spec, sources, artifacts } = Archive::decode(bytes)?;
-        Self::new(manifest, &spec, &sources, artifacts, digest_key).ok().filter(|revision| revision.id == id)
+        Self::open(manifest, Archive::decode(bytes)?, digest_key).ok().filter(|revision| revision.id == id)
     }
 }
 
@@ -305,14 +313,20 @@ pub mod tests {
 
     fn build(name: &str, spec: &Value, source: SourceData) -> Revision {
         let sources = Sources::from([((SourceKind::Secret, "s".to_owned()), source)]);
-        let spec = serde_json::from_str(&spec.to_string()).unwrap();
-        Revision::new(&key(name), &spec, &sources, Artifacts::new(), &DigestKey::new(b"key")).unwrap()
+        Revision::new(&manifest(name, spec), sources, Artifacts::new(), &DigestKey::new(b"key")).unwrap()
+    }
+
+    fn manifest(name: &str, spec: &Value) -> ManagedManifest {
+        let metadata = json!({"namespace": "ns", "name": name});
+        let manifest = json!({"apiVersion": "whenready.dev/v1alpha1", "kind": "ManagedManifest", "metadata": metadata, "spec": spec});
+        serde_json::from_str(&manifest.to_string()).unwrap()
     }
 
     /// The revision of a valid spec without sources, for the tests of other modules.
     pub fn revision(spec: Value) -> Revision {
         let spec = serde_json::from_value(spec).unwrap();
-        Revision::new(&key("m"), &spec, &Sources::new(), Artifacts::new(), &DigestKey::new(b"key")).unwrap()
+        let archive = Archive { spec, sources: Sources::new(), artifacts: Artifacts::new() };
+        Revision::open(&key("m"), archive, &DigestKey::new(b"key")).unwrap()
     }
 
     fn spec_with(field: &str, value: Value) -> Value {
@@ -391,6 +405,18 @@ pub mod tests {
         let desired = objects.iter().next().unwrap();
         assert!(matches!(desired.content, Content::Generated(_)));
         assert_eq!(desired.content().to_string(), object.to_string().replace("<< target.name >>", "prod"));
+    }
+
+    #[test]
+    fn a_near_miss_is_refused_in_an_edit_but_not_in_a_stored_revision() {
+        let (spec, digest_key) = (json!({"yaml": OBJECT.replace("var.", "vars.")}), DigestKey::new(b"key"));
+        let refusal = Revision::new(&manifest("m", &spec), Sources::new(), Artifacts::new(), &digest_key);
+        assert!(refusal.err().unwrap().message.contains("<< vars.a >> is not a valid placeholder"));
+        let stored = revision(spec);
+        assert!(
+            Revision::from_archive(&key("m"), stored.id, &stored.to_archive().encode(), &digest_key)
+                .is_some()
+        );
     }
 
     #[test]

@@ -120,13 +120,14 @@ pub fn placeholders(object: &Value) -> BTreeSet<String> {
 }
 
 /// About the first text of the object that was probably meant as a placeholder and is not one.
-pub fn near_miss_warning(object: &Value, place: &Location, from_secret: bool) -> Option<Problem> {
+pub fn near_miss(object: &Value, place: &Location, from_secret: bool) -> Option<Problem> {
     let text = candidates(object).into_iter().find_map(placeholder::near_miss)?;
     let text = if from_secret || object["kind"] == "Secret" { "a text with <<" } else { text };
     let message = format!(
-        "{text} is not a valid placeholder, so it is delivered as it is; placeholders look like << var.NAME >>, << target.name >> or << target.labels.KEY >>"
+        "{text} is not a valid placeholder; write << var.NAME >>, << target.name >> or << target.labels.KEY >>, or \
+         to deliver it as text, write << \"<<\" >> in place of its <<"
     );
-    Some(Problem::at(place, Blocker::new(Reason::NotAPlaceholder, message)))
+    Some(Problem::invalid(place, message))
 }
 
 /// The keys and strings that have `<<` in them.
@@ -307,6 +308,7 @@ impl Substituter<'_> {
         match subject {
             Subject::TargetName => Some((target_name.as_bytes(), false)),
             Subject::TargetLabel(_) => None,
+            Subject::Brackets => Some((b"<<", false)),
             Subject::Variable(name) => layers.iter().rev().find_map(|layer| match layer {
                 Layer::Inline(values) => Some((values.get(name)?.as_bytes(), false)),
                 Layer::ConfigMap(data) => Some((data.get(name)?, false)),

@@ -20,20 +20,38 @@ fn the_servers_warnings_become_events_and_show_in_diff_unless_they_may_quote_a_s
 }
 
 #[test]
-fn a_misspelled_placeholder_is_delivered_as_text_with_a_warning_everywhere() {
+fn a_misspelled_placeholder_is_refused_everywhere_unless_it_is_escaped() {
     let case = Case::new();
-    let objects = [config_map("a", "<< vars.x >>"), secret("b", &[("a", "<< vars.hunter2 >>")])];
-    let manifest = case.manifest("m", &objects, "");
-    let warning = "spec.manifests[0]: << vars.x >> is not a valid placeholder, so it is delivered as it is";
-    let shown = diff(&case, std::slice::from_ref(&manifest), 1, &[warning]);
-    let validated = whenready(&case, "validate -f -", &manifest).success();
-    assert!(validated.starts_with("warning: ") && validated.contains(warning), "{validated}");
-    let wrapped = whenready(&case, "wrap m --target prod -f -", &objects[0]);
-    assert!(wrapped.code == 0 && wrapped.stderr.contains("<< vars.x >>"), "{wrapped:?}");
+    let typo = config_map("a", "<< vars.x >>");
+    let manifest = case.manifest("m", std::slice::from_ref(&typo), "");
+    let cause = "<< vars.x >> is not a valid placeholder";
+    diff(&case, std::slice::from_ref(&manifest), 2, &[cause]);
+    for (command, input) in [("validate -f -", &manifest), ("wrap m --target prod -f -", &typo)] {
+        let output = whenready(&case, command, input);
+        assert!(output.code == 1 && (output.stdout + &output.stderr).contains(cause), "{command}");
+    }
 
-    case.deliver("m", &objects, "");
-    assert_eq!(case.value("a"), "<< vars.x >>");
-    case.expect_event("Warning", "NotAPlaceholder", warning);
-    case.expect_event("Warning", "NotAPlaceholder", "spec.manifests[1]: a text with <<");
-    assert!(!(shown + &validated + &case.all_output()).contains("hunter2"));
+    case.store_chart(&crate::chart_support::web("1.0.0"));
+    for (object, spec, place) in [
+        (typo, "", "spec.manifests[0]: << vars.x >>"),
+        (secret("a", &[("a", "<< vars.hunter2 >>")]), "", "spec.manifests[0]: a text with <<"),
+        (
+            config_map("a", ""),
+            "patches: [{target: {}, patch: {data: {key: '<< vars.x >>'}}}]",
+            "spec.patches[0]: <<",
+        ),
+        (
+            config_map("a", ""),
+            "helm: {chartFrom: {configMapRef: {name: chart}}, values: {key: '<< vars.x >>'}}",
+            "spec.helm: <<",
+        ),
+    ] {
+        case.declare("m", &[object], spec);
+        case.expect("m", "InvalidManifest", place);
+    }
+    assert!(case.writes("") == 0 && !case.all_output().contains("hunter2"));
+
+    let escaped = config_map("a", r#"<< "<<" >> vars.x >> << "<<" >> target.name >> << target.name >>"#);
+    case.deliver("m", &[escaped, annotated(config_map("b", "<< vars.x >>"), "substitute", "false")], "");
+    assert_eq!([case.value("a"), case.value("b")], ["<< vars.x >> << target.name >> prod", "<< vars.x >>"]);
 }

@@ -124,8 +124,7 @@ impl Builder<'_> {
                 return Ok(());
             }
         };
-        let warnings =
-            revision.template.warnings.iter().map(|warning| Blocker::from(warning.clone()).message);
+        let warnings = revision.template.warnings().map(|warning| Blocker::from(warning).message);
         let warnings = warnings.chain(null_values_warning(&manifest.spec).map(str::to_owned));
         self.sections.extend(warnings.map(|message| (subject.clone(), Section::Warning(message))));
         if selected.is_empty() {

@@ -164,7 +164,7 @@ impl<'a> ProposedState<'a> {
         } else {
             Ok(Artifacts::new())
         };
-        let new = |artifacts| Revision::new(&key, &manifest.spec, &sources, artifacts, &self.digest_key);
+        let new = |artifacts| Revision::new(manifest, sources, artifacts, &self.digest_key);
         Ok(artifacts.and_then(new).map(Arc::new))
     }
 

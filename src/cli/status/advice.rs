@@ -102,7 +102,6 @@ pub fn on(reason: Reason) -> Option<&'static str> {
         | Reason::Abandoned
         | Reason::Overwritten
         | Reason::ServerWarning
-        | Reason::NotAPlaceholder
         | Reason::SchemaNotChecked
         | Reason::RenderMissing => return None,
     })

@@ -15,7 +15,7 @@ use crate::{
     object::DigestKey,
     plan::dependencies,
     render::{
-        self, Location, Problem, Release, Revision, Sources, Template, artifact::Artifacts,
+        self, Location, Problem, Release, Revision, Sources, Template, archive::Archive, artifact::Artifacts,
         substitute::Variables,
     },
 };
@@ -60,7 +60,8 @@ impl Files<'_> {
                 return problems;
             }
         };
-        problems.extend(template.warnings.iter().cloned());
+        problems.extend(template.require_valid_placeholders().err());
+        problems.extend(template.warnings());
         let is_selected = |target: &&ClusterTarget| {
             Key::of(*target).namespace == key.namespace
                 && spec.selects(&target.name_any(), Some(target.labels()))
@@ -150,8 +151,10 @@ impl Files<'_> {
         }
         if last_values.replace(inputs.digest.clone()).as_ref() != Some(&inputs.digest) {
             let render = renderer.render(&inputs, None).await?.render;
+            let archive =
+                Archive { spec: spec.clone(), sources: sources.clone(), artifacts: artifacts.clone() };
             // A mistake that this would find has been reported already.
-            let Ok(revision) = Revision::new(key, spec, sources, artifacts.clone(), digest_key) else {
+            let Ok(revision) = Revision::open(key, archive, digest_key) else {
                 return Ok(());
             };
             Release::new(&render, &revision, &others, &inputs)?;

@@ -111,14 +111,12 @@ impl Resolver {
             (Some(last), _) => last.revision.clone(),
             (None, Some(blocker)) => Err(blocker),
             (None, None) => {
-                let key = self.key.clone();
                 let owned = manifest.clone();
                 let digest_key = self.context.digest_key.clone();
                 let revision =
-                    run_blocking(move || Revision::new(&key, &owned.spec, &sources, artifacts, &digest_key))
-                        .await;
-                for warning in revision.iter().flat_map(|revision| &revision.template.warnings) {
-                    let Blocker { reason, message, .. } = warning.clone().into();
+                    run_blocking(move || Revision::new(&owned, sources, artifacts, &digest_key)).await;
+                for warning in revision.iter().flat_map(|revision| revision.template.warnings()) {
+                    let Blocker { reason, message, .. } = warning.into();
                     self.context.events.publish(&**manifest, reason, &message);
                 }
                 revision.map(|revision| history.insert(revision))

@@ -24,7 +24,7 @@ use crate::{
         runtime::sources::SourceCache,
     },
     object::Digest,
-    render::{Revision, Sources, archive::Archive},
+    render::{Revision, archive::Archive},
     task::{Alarm, Waker, run_blocking},
 };
 
@@ -203,14 +203,11 @@ impl Revisions {
             };
         let versions = source_versions(&live);
         if parsed.as_ref().is_none_or(|parsed| parsed.sources != versions) {
-            let mut all: Sources = archive.sources.clone();
-            all.retain(|(kind, name), _| !wanted.contains(&(*kind, name)));
-            all.extend(live);
-            let (archive, manifest, key) =
-                (archive.clone(), self.manifest.clone(), self.context.digest_key.clone());
-            let revision = run_blocking(move || {
-                Revision::new(&manifest, &archive.spec, &all, archive.artifacts.clone(), &key)
-            });
+            let mut current = Archive::clone(archive);
+            current.sources.retain(|(kind, name), _| !wanted.contains(&(*kind, name)));
+            current.sources.extend(live);
+            let (manifest, key) = (self.manifest.clone(), self.context.digest_key.clone());
+            let revision = run_blocking(move || Revision::open(&manifest, current, &key));
             let revision = revision.await.map(|revision| in_memory.insert(revision));
             *parsed = Some(Parsed { sources: versions, revision });
         }
