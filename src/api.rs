@@ -37,6 +37,9 @@ pub const FINALIZER: &str = "whenready.dev/finalizer";
 /// Changing this annotation on a manifest or a target forces a full pass.
 pub const RECONCILE_ANNOTATION: &str = "whenready.dev/reconcile";
 
+/// Where `kubectl apply` keeps the file that it has applied.
+pub const LAST_APPLIED_ANNOTATION: &str = "kubectl.kubernetes.io/last-applied-configuration";
+
 /// Names a resource of the management cluster.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Key {

@@ -5,10 +5,11 @@ use std::{fmt, time::Duration};
 use kube::KubeSchema;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+use serde_json::value::RawValue;
 
 use super::{
     DURATION_PATTERN, SHA256_PATTERN, duration_or,
-    manifest::{InlineObject, KeyRef, NameRef, SourceKind},
+    manifest::{KeyRef, NameRef, SourceKind, any_value},
 };
 
 pub const DEFAULT_INTERVAL: Duration = Duration::from_mins(10);
@@ -67,9 +68,11 @@ pub struct HelmSpec {
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 32))]
     pub values_from: Vec<DataRef>,
-    /// Helm values, written inline. They override the values from `valuesFrom`.
+    /// Helm values, written inline. They override the values from `valuesFrom`. You can also write them as a
+    /// YAML string, which prevents Helm and Terraform from dropping `null` values.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub values: Option<InlineObject>,
+    #[schemars(schema_with = "any_value")]
+    pub values: Option<Box<RawValue>>,
     /// Whether to `Run` (default) or `Skip` the chart's hooks.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub hooks: Option<HookPolicy>,

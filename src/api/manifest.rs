@@ -1,5 +1,6 @@
 //! ManagedManifest: objects, and the cluster that they belong on.
 
+mod nulls;
 mod source;
 mod status;
 
@@ -11,6 +12,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
 pub use self::{
+    nulls::without_nulls,
     source::{CopySpec, KeyRef, Source, SourceKind, SourceVersion, TargetConfigMapRef, VariableSource},
     status::{ManagedManifestStatus, SourceStatus, SourceType, TargetCounts, TargetState},
 };
@@ -274,7 +276,7 @@ pub struct Patch {
     pub patch: Box<RawValue>,
 }
 
-fn any_value(_: &mut SchemaGenerator) -> Schema {
+pub(super) fn any_value(_: &mut SchemaGenerator) -> Schema {
     json_schema!({"x-kubernetes-preserve-unknown-fields": true})
 }
 

@@ -11,10 +11,7 @@ use serde_json::Value;
 
 use super::Error;
 use crate::{
-    api::{
-        Blocker, Key,
-        manifest::{ManagedManifestSpec, SourceKind},
-    },
+    api::{Blocker, Key, manifest::SourceKind},
     render::{self, Location, MAX_BYTES, source::SourceData, text},
 };
 
@@ -181,13 +178,4 @@ pub fn source(all: &[Found], kind: SourceKind, key: &Key, default_namespace: &st
         .iter()
         .rfind(|found| found.is("v1", &kind.to_string()) && found.key(default_namespace) == *key)?;
     Some(SourceData::of_object(kind, &found.object))
-}
-
-/// A null removes one of a chart's defaults, but only if it reaches the operator.
-pub fn null_values_warning(spec: &ManagedManifestSpec) -> Option<&'static str> {
-    fn has_null(value: &Value) -> bool {
-        value.is_null() || value.as_object().is_some_and(|fields| fields.values().any(has_null))
-    }
-    let values = serde_json::from_str(spec.helm.as_ref()?.values.as_ref()?.0.get()).ok()?;
-    has_null(&values).then_some("spec.helm.values has a null, which `kubectl apply` drops; add --server-side, or move it to valuesFrom")
 }

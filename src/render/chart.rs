@@ -192,20 +192,36 @@ fn merge_values(helm: &HelmSpec, sources: &Sources) -> Result<Map<String, Value>
     for reference in &helm.values_from {
         let (place, bytes) = select(reference, Some(DEFAULT_VALUES_KEY), None, sources)?;
         let text = text::decode(bytes, MAX_OBJECT_BYTES).map_err(|error| Problem::invalid(&place, error))?;
-        let mut documents = text::documents(&text, MAX_OBJECT_BYTES).peekable();
-        // With the chart's defaults, whatever these values enable would be pruned.
-        if documents.peek().is_none() {
-            let message = "it is empty; write {} for no values";
-            return Err(Problem::at(&place, Blocker::new(Reason::WaitingForSource, message)));
-        }
-        for (number, document) in (1..).zip(documents) {
-            let at = |line| Location { position: Some(Position { document: number, line }), ..place.clone() };
-            let document = document.map_err(|error| Problem::invalid(&at(error.line), &error))?;
-            add(&document.json, &at(document.line))?;
+        for_each_document(&text, &place, &mut add)?;
+    }
+    if let Some(values) = &helm.values {
+        let place = Location::field("spec.helm.values");
+        match parse(values.get(), &place)? {
+            Value::String(text) => for_each_document(text.trim_start_matches('\u{feff}'), &place, &mut add)?,
+            _ => add(values.get(), &place)?,
         }
     }
-    helm.values.iter().try_for_each(|values| add(values.0.get(), &Location::field("spec.helm.values")))?;
     Ok(merged)
+}
+
+/// Visits each document of a values file as JSON.
+fn for_each_document(
+    text: &str,
+    place: &Location,
+    mut visit: impl FnMut(&str, &Location) -> Result<(), Problem>,
+) -> Result<(), Problem> {
+    let mut documents = text::documents(text, MAX_OBJECT_BYTES).peekable();
+    // With the chart's defaults, whatever these values enable would be pruned.
+    if documents.peek().is_none() {
+        let message = "it is empty; write {} for no values";
+        return Err(Problem::at(place, Blocker::new(Reason::WaitingForSource, message)));
+    }
+    for (number, document) in (1..).zip(documents) {
+        let at = |line| Location { position: Some(Position { document: number, line }), ..place.clone() };
+        let document = document.map_err(|error| Problem::invalid(&at(error.line), &error))?;
+        visit(&document.json, &at(document.line))?;
+    }
+    Ok(())
 }
 
 /// Maps are merged, and anything else is replaced. A null stays, because it deletes a default of the chart.

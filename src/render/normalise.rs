@@ -5,7 +5,10 @@ use serde_json::{Map, Value};
 
 use super::{Location, MAX_DEPTH, TOO_DEEP};
 use crate::{
-    api::manifest::{AdoptionPolicy, ManagedManifestSpec},
+    api::{
+        LAST_APPLIED_ANNOTATION,
+        manifest::{AdoptionPolicy, ManagedManifestSpec},
+    },
     object::{
         Content, DELETION_POLICY_ANNOTATION, Desired, Digest, DigestKey, InvalidId, MANAGED_LABEL,
         MODE_ANNOTATION, Mode, ObjectId, RECREATE_ANNOTATION, SUBSTITUTE_ANNOTATION, Stage, has_keep_policy,
@@ -158,10 +161,10 @@ fn clean_metadata(metadata: &mut Map<String, Value>) -> Result<(), Error> {
     }
     metadata.retain(|key, _| key != "namespace" && !SERVER_SET.contains(&key.as_str()));
 
-    let last_applied = "kubectl.kubernetes.io/last-applied-configuration";
-    for (field, path, unwanted) in
-        [("labels", "metadata.labels", MANAGED_LABEL), ("annotations", "metadata.annotations", last_applied)]
-    {
+    for (field, path, unwanted) in [
+        ("labels", "metadata.labels", MANAGED_LABEL),
+        ("annotations", "metadata.annotations", LAST_APPLIED_ANNOTATION),
+    ] {
         let mut strings = take_strings(metadata, field, path)?;
         strings.retain(|(key, _)| key != unwanted);
         if !strings.is_empty() {

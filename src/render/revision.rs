@@ -270,6 +270,12 @@ impl Revision {
     }
 }
 
+/// A digest of what an annotation can change in a manifest's revision, because the generation does not show that.
+pub fn annotation_digest(manifest: &ManagedManifest) -> Option<String> {
+    let mut parts = manifest.spec.with_nulls().peekable();
+    parts.peek().is_some().then(|| Digest::of(parts).to_string())
+}
+
 fn used_keys(spec: &ManagedManifestSpec, sources: &Sources) -> Sources {
     let narrow = |((kind, name), data): (&(SourceKind, String), &SourceData)| {
         let has_variables =

@@ -62,12 +62,7 @@ fn validate_renders_a_chart_that_is_at_hand_and_downloads_only_when_asked() {
     ] {
         assert!(validate("validate -f -", helm, "").contains(words), "{words}");
     }
-    let mut with_null = case.chart_manifest("", "");
-    with_null["spec"]["helm"]["values"] = json!({"key": null});
-    let files = stream(&[chart.config_map("chart"), with_null]);
-    for command in ["validate -f -", "diff -f -"] {
-        assert!(whenready(&case, command, &files).stdout.contains("has a null"), "{command}");
-    }
+
     assert!(validate("validate --helm=none -f -", json!({}), "").starts_with("0 note"));
 
     let server = ChartServer::start();

@@ -350,8 +350,10 @@ spec:
                     pattern: ^[0-9a-fA-F]{64}$
                     type: string
                   values:
-                    description: Helm values, written inline. They override the values from `valuesFrom`.
-                    type: object
+                    description: >-
+                      Helm values, written inline. They override the values from `valuesFrom`. You
+                      can also write them as a YAML string, which prevents Helm and Terraform from
+                      dropping `null` values.
                     x-kubernetes-preserve-unknown-fields: true
                   valuesFrom:
                     description: >-
@@ -1109,6 +1111,11 @@ spec:
                   - reason
                   type: object
                 type: array
+              observedAnnotations:
+                description: >-
+                  A digest of the annotations that this status refers to, as far as they change
+                  what is delivered.
+                type: string
               observedGeneration:
                 description: >-
                   The `metadata.generation` that this status refers to. It is -1 until the

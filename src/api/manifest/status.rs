@@ -23,6 +23,9 @@ pub struct ManagedManifestStatus {
     /// resource.
     #[serde(default)]
     pub observed_generation: i64,
+    /// A digest of the annotations that this status refers to, as far as they change what is delivered.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub observed_annotations: Option<String>,
     /// A digest of the manifest and its sources. A Delivery is up to date if its `status.revision` starts
     /// with this value.
     #[serde(default, skip_serializing_if = "Option::is_none")]

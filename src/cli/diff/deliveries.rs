@@ -19,7 +19,7 @@ use crate::{
         Blocker, ClusterTarget, Delivery, Key, Lifecycle, ManagedManifest, Reason, condition::some_of,
         helm::HookEvent,
     },
-    cli::{Error, files::null_values_warning},
+    cli::Error,
     engine::{Session, TargetObjects},
     object::Manager,
     plan::{
@@ -125,7 +125,6 @@ impl Builder<'_> {
             }
         };
         let warnings = revision.template.warnings().map(|warning| Blocker::from(warning).message);
-        let warnings = warnings.chain(null_values_warning(&manifest.spec).map(str::to_owned));
         self.sections.extend(warnings.map(|message| (subject.clone(), Section::Warning(message))));
         if selected.is_empty() {
             self.sections.push((subject.clone(), Section::Blocked(no_targets())));

@@ -96,6 +96,7 @@ impl<'a> ProposedState<'a> {
                 keys.push(key);
             }
         }
+        manifests.values_mut().for_each(ManagedManifest::restore_nulls);
         // Without the operator's key, every object that comes from a Secret counts as edited.
         let digest_key = controller::stored_digest_key(&client, &args.operator_namespace).await;
         let digest_key = digest_key.unwrap_or_else(|| DigestKey::new(b""));

@@ -34,9 +34,9 @@ struct Content {
 impl Files<'_> {
     pub(super) async fn check_manifest(&self, manifest: ManagedManifest) -> Vec<Problem> {
         let mut problems = Vec::new();
-        let nulls = files::null_values_warning(&manifest.spec);
+
         let content = self.gather(manifest, &mut problems).await;
-        problems.extend(nulls.map(note));
+
         let Content { key, spec, .. } = &content;
         let depends_on = |name: &str| {
             let manifest = self.manifests.iter().find(|manifest| Key::of(*manifest) == key.sibling(name));

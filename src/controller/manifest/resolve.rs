@@ -18,7 +18,7 @@ use crate::{
     controller::{Context, Error, runtime::sources::SourceCache},
     object::Digest,
     plan::dependencies,
-    render::{Revision, Sources, artifact::Artifacts},
+    render::{Revision, Sources, artifact::Artifacts, revision::annotation_digest},
     task::{Alarm, RateLimit, Waker, run_blocking},
 };
 
@@ -216,5 +216,6 @@ fn input_versions(
         sources.iter().map(|source| format!("{}/{}@{}", source.kind, source.name, source.resource_version));
     let parts = sources.chain(manifest.uid()).chain(blocker.map(|blocker| blocker.message.clone()));
     let parts = parts.chain(artifacts.values().map(|artifact| artifact.sha256.clone()));
+    let parts = parts.chain(annotation_digest(manifest));
     format!("{}-{}", manifest.generation(), Digest::of(parts))
 }

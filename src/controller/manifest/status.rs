@@ -18,6 +18,7 @@ use crate::{
     },
     controller::{Context, runtime::store::StoredKind},
     plan::report::{self, Summary},
+    render::revision::annotation_digest,
     task::{Alarm, Waker},
 };
 
@@ -50,6 +51,7 @@ impl Observed<'_> {
         ManagedManifestStatus {
             conditions: readiness.conditions(manifest.conditions(), manifest.generation(), Timestamp::now()),
             observed_generation: manifest.generation(),
+            observed_annotations: annotation_digest(manifest),
             revision: resolved.revision.as_ref().ok().map(|revision| revision.id.to_string()),
             sources: resolved.source_statuses(),
             targets: Some(summary.counts),

@@ -25,7 +25,7 @@ use super::{
 };
 use crate::{
     api::{
-        ClusterTarget, Delivery, Key, ManagedManifest, TargetGenerator,
+        ClusterTarget, Delivery, Key, LAST_APPLIED_ANNOTATION, ManagedManifest, TargetGenerator,
         condition::{Condition, READY},
     },
     object::{Manager, live::is_later},
@@ -68,6 +68,9 @@ pub trait StoredKind:
     fn conditions(&self) -> &[Condition];
 
     fn index_keys(&self) -> Vec<IndexKey>;
+
+    /// Takes what it needs from kubectl's copy of the resource, which the store does not keep.
+    fn use_last_applied(&mut self) {}
 
     /// The ClusterTarget whose metrics count it.
     fn metrics_target(&self) -> Option<Key> {
@@ -124,6 +127,10 @@ impl StoredKind for TargetGenerator {
 
 impl StoredKind for ManagedManifest {
     const NAME: &str = "ManagedManifest";
+
+    fn use_last_applied(&mut self) {
+        self.restore_nulls();
+    }
 
     fn conditions(&self) -> &[Condition] {
         self.status.as_ref().map_or(&[], |status| &status.conditions)
@@ -362,9 +369,10 @@ fn follows(new: &impl Resource, old: &impl Resource) -> bool {
 }
 
 /// Drops the metadata that is as large as the resource itself.
-fn slim<K: Resource>(mut resource: K) -> Arc<K> {
+fn slim<K: StoredKind>(mut resource: K) -> Arc<K> {
+    resource.use_last_applied();
     resource.meta_mut().managed_fields = None;
-    resource.annotations_mut().remove("kubectl.kubernetes.io/last-applied-configuration");
+    resource.annotations_mut().remove(LAST_APPLIED_ANNOTATION);
     Arc::new(resource)
 }
 
