@@ -1,5 +1,6 @@
 //! `whenready wait`
 
+mod applied;
 mod part;
 mod progress;
 mod selection;
@@ -57,7 +58,9 @@ pub struct Args {
 pub async fn run(args: Args, cluster: &management::Connector) -> Result<ExitCode, Error> {
     let deadline = Instant::now() + args.timeout;
     let client = cluster.connect().await?;
-    let selection = Selection::new(&args.selection, client.default_namespace(), cluster.namespace.is_some())?;
+    let files = args.selection.read_files()?;
+    let selection =
+        Selection::new(&args.selection, &files, client.default_namespace(), cluster.namespace.is_some())?;
     let mut changes = ChangeWatcher::new(&client, selection.namespaces().next());
     let mut progress = Progress::new(client.default_namespace());
     let mut states = States::new();
@@ -65,7 +68,7 @@ pub async fn run(args: Args, cluster: &management::Connector) -> Result<ExitCode
     let outcome = loop {
         let read_deadline =
             if states.is_empty() { deadline.max(Instant::now() + READ_DEADLINE) } else { deadline };
-        match timeout_at(read_deadline, states::read(&client, &selection, &args)).await {
+        match timeout_at(read_deadline, states::read(&client, &selection, &files, &args)).await {
             Ok(Ok(current)) => {
                 states = current;
                 last_error = None;
@@ -120,7 +123,8 @@ async fn explain(client: &Client, namespace: &str, outcome: &str, states: &State
     let blocked = states.iter().filter(|(key, state)| key.namespace == namespace && !state.node.ready);
     for (key, ManifestState { node, .. }) in blocked {
         let manifest = snapshot.manifests.iter().find(|manifest| Key::of(*manifest) == *key);
-        let chain = manifest.map(|manifest| fleet.explain(manifest));
+        let chain =
+            manifest.filter(|_| node.reason != states::PENDING).map(|manifest| fleet.explain(manifest));
         let explanation = explanation(chain.as_ref().unwrap_or(node), "  ");
         let name = progress::name(key, client.default_namespace());
         eprint!("error: {outcome}: {name}: {}: {}\n{explanation}", node.reason, node.message);

@@ -39,6 +39,7 @@ mod local;
 mod model;
 mod modes;
 mod namespaces;
+mod nulls;
 mod on_call;
 mod outputs;
 mod ownership;

@@ -179,6 +179,35 @@ fn wait_selects_by_label_or_by_file_and_suggests_a_name() {
 }
 
 #[test]
+fn wait_does_not_pass_before_the_files_have_been_applied() {
+    let case = Case::new();
+    let files = |inline: &str, sourced: &str, tier: &str| {
+        let spec = "manifestsFrom: [{configMapRef: {name: source}}]";
+        stream(&[
+            case.manifest("m", &[config_map("inline", inline)], spec),
+            config_map("source", &config_map("sourced", sourced).to_string()),
+            target("prod").with(json!({"metadata": {"labels": {"tier": tier}}})),
+        ])
+    };
+    case.home.apply(files("1", "1", "a"));
+    whenready(&case, "wait -f -", files("1", "1", "a")).success();
+    for (edited, cause) in [
+        (files("2", "1", "a"), "ManagedManifest m differs in spec.manifests"),
+        (files("2", "2", "a"), "ConfigMap source has other content"),
+        (files("2", "2", "b"), "ClusterTarget prod differs in the label tier"),
+    ] {
+        let output = whenready(&case, "wait --timeout 0 -f -", &edited);
+        assert!(output.code == 1 && output.stderr.contains(cause), "{output:?}");
+        std::thread::scope(|scope| {
+            let waiting = scope.spawn(|| whenready(&case, "wait -f -", &edited).success());
+            case.home.apply(&edited);
+            waiting.join().unwrap();
+        });
+    }
+    assert_eq!([case.value("inline"), case.value("sourced")], ["2", "2"]);
+}
+
+#[test]
 fn wait_draws_a_progress_bar_only_on_a_terminal() {
     let case = Case::new();
     case.deliver("ready", &[], "");

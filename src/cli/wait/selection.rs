@@ -23,12 +23,22 @@ pub struct Args {
     /// Wait for the ManagedManifests with these labels
     #[arg(short = 'l', long, value_name = "SELECTOR", conflicts_with_all = ["names", "files"])]
     selector: Option<String>,
-    /// Wait for the ManagedManifests that are named in a file, a folder, or - for standard input
+    /// Wait until a file, a folder, or - for standard input has been applied, and its ManagedManifests are Ready
     #[arg(short, long = "filename", value_name = "FILE|DIR|-")]
     files: Vec<PathBuf>,
     /// Read the folders within folders too
     #[arg(short = 'R', long, requires = "files")]
     recursive: bool,
+}
+
+impl Args {
+    pub fn read_files(&self) -> Result<Vec<Found>, Error> {
+        if self.files.is_empty() {
+            Ok(Vec::new())
+        } else {
+            FileArgs::new(self.files.clone(), self.recursive).objects()
+        }
+    }
 }
 
 pub enum Selection {
@@ -42,14 +52,13 @@ pub enum Selection {
 
 impl Selection {
     /// If the namespace `is_explicit`, no file may name another, as with kubectl.
-    pub fn new(args: &Args, namespace: &str, is_explicit: bool) -> Result<Self, Error> {
+    pub fn new(args: &Args, objects: &[Found], namespace: &str, is_explicit: bool) -> Result<Self, Error> {
         let mut keys: BTreeSet<_> = args
             .names
             .iter()
             .map(|name| Key { namespace: namespace.to_owned(), name: name.clone() })
             .collect();
-        if !args.files.is_empty() {
-            let objects = FileArgs::new(args.files.clone(), args.recursive).objects()?;
+        if !objects.is_empty() {
             let manifests: Vec<_> = objects
                 .iter()
                 .filter(|found| found.is("whenready.dev/v1alpha1", "ManagedManifest"))

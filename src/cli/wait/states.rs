@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use k8s_openapi::api::core::v1::{ConfigMap, Secret};
 use kube::{Api, Client, ResourceExt, api::PartialObjectMeta};
 
-use super::{Args, part, selection::Selection};
+use super::{Args, applied, part, selection::Selection};
 use crate::{
     api::{
         ClusterTarget, Key, Lifecycle, ManagedManifest, Readiness,
@@ -13,13 +13,18 @@ use crate::{
     },
     cli::{
         Error,
+        files::Found,
         names::suggestion,
         status::{
             overview::{self, Node},
             snapshot,
         },
     },
+    render::revision::annotation_digest,
 };
+
+/// The reason of a manifest whose status is missing, or is not about the present.
+pub const PENDING: &str = "Pending";
 
 pub type States = BTreeMap<Key, ManifestState>;
 
@@ -31,25 +36,35 @@ pub struct ManifestState {
 
 impl ManifestState {
     fn pending(name: &str, message: &str) -> Self {
-        let node = Node::new("ManagedManifest", name, false, "Pending", message);
+        let node = Node::new("ManagedManifest", name, false, PENDING, message);
         Self { node, stalled: false, targets: TargetCounts::default() }
     }
 }
 
-pub async fn read(client: &Client, selection: &Selection, args: &Args) -> Result<States, Error> {
+pub async fn read(
+    client: &Client,
+    selection: &Selection,
+    files: &[Found],
+    args: &Args,
+) -> Result<States, Error> {
+    // This comes first, so that the statuses that follow are no older.
+    let unapplied = applied::first_difference(client, files).await?;
     let leases = args.lease.read(client).await;
     let mut states = States::new();
     for namespace in selection.namespaces() {
-        let manifests = snapshot::list::<ManagedManifest>(client, Some(namespace)).await?;
+        let mut manifests = snapshot::list::<ManagedManifest>(client, Some(namespace)).await?;
+        manifests.iter_mut().for_each(ManagedManifest::restore_nulls);
         let targets = snapshot::list::<ClusterTarget>(client, Some(namespace)).await?;
         let by_key: BTreeMap<_, _> = manifests.iter().map(|manifest| (Key::of(manifest), manifest)).collect();
         let missing_operator = leases.missing_operator(namespace);
         for key in selection.keys(client, namespace, &manifests).await? {
-            let state = if let Some(manifest) = by_key.get(&key) {
-                state(client, manifest, &targets, args).await?
-            } else {
-                let hint = suggestion(&key.name, manifests.iter().map(ResourceExt::name_any));
-                ManifestState::pending(&key.name, &format!("it does not exist{hint}"))
+            let state = match (by_key.get(&key), &unapplied) {
+                (Some(manifest), None) => state(client, manifest, &targets, args).await?,
+                (Some(_), Some(difference)) => ManifestState::pending(&key.name, difference),
+                (None, _) => {
+                    let hint = suggestion(&key.name, manifests.iter().map(ResourceExt::name_any));
+                    ManifestState::pending(&key.name, &format!("it does not exist{hint}"))
+                }
             };
             let state = match &missing_operator {
                 Some(cause) if !state.stalled && by_key.contains_key(&key) => {
@@ -87,7 +102,9 @@ async fn state(
     if node.ready || stalled {
         let target =
             changed_target(manifest, targets, args.target.as_deref()).map(|name| format!("target {name}"));
-        if let Some(changed) = target.or(changed_source(client, manifest).await?) {
+        let annotation = status.filter(|status| status.observed_annotations != annotation_digest(manifest));
+        let annotation = annotation.map(|_| "an annotation".to_owned());
+        if let Some(changed) = annotation.or(target).or(changed_source(client, manifest).await?) {
             let message = format!("{changed} has changed since the status was written");
             return Ok(ManifestState::pending(&manifest.name_any(), &message));
         }
