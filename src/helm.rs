@@ -10,6 +10,7 @@
 
 mod errors;
 mod protocol;
+pub mod release;
 pub mod sandbox;
 pub mod server;
 mod stub;

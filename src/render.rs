@@ -47,7 +47,7 @@ use self::{
 };
 pub use self::{
     objects::{Objects, Template, require_same},
-    release::{Release, delete_hooks},
+    release::{ReleaseContent, delete_hooks},
     revision::{Revision, TargetContent, TargetFacts},
 };
 use crate::{

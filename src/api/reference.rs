@@ -50,7 +50,7 @@ fn type_of(field: &Value) -> String {
         (Some(choices), _) => choices.iter().map(|c| format!("`{}`", text(c))).collect::<Vec<_>>().join(", "),
         (None, Some(items)) => format!("list of {}s", type_of(items)),
         (None, None) if field["x-kubernetes-int-or-string"] == true => "integer or string".to_owned(),
-        (None, None) => text(&field["type"]).to_owned(),
+        (None, None) => field["type"].as_str().unwrap_or("any").to_owned(),
     }
 }
 

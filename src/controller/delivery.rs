@@ -26,10 +26,9 @@ use std::{sync::Arc, time::Duration};
 
 use self::{
     changes::RepairEvents,
-    chart::ChartState,
+    chart::ChartHandles,
     converge::Outcome,
     gates::Gates,
-    hooks::HookState,
     outputs::OutputState,
     peers::{ClusterPeers, SubstitutedPublisher},
     record::{DeliveryRecord, StatusStore},
@@ -82,7 +81,7 @@ pub struct Reconciler {
     /// Used only while `dependsOn` or `waitFor` holds back the newest revision.
     admitted_objects: TargetObjects,
     publisher: SubstitutedPublisher,
-    chart: Option<Box<ChartState>>,
+    chart: Option<Box<ChartHandles>>,
     outputs: Option<Box<OutputState>>,
     teardown: Option<Teardown>,
 }
@@ -131,7 +130,7 @@ impl Reconcile for Reconciler {
             // The stored inventory covers every apply that went out, so starting over from it is safe.
             self.record.reopen(delivery.clone());
             self.engine = new_engine(&self.context, &delivery, &self.waker, &self.goal_changed);
-            self.chart.iter_mut().for_each(|chart| chart.hooks = HookState::default());
+            self.chart.iter_mut().for_each(|chart| chart.runner = None);
         }
         if delivery.is_deleting() {
             self.stop();
@@ -196,7 +195,7 @@ impl Reconciler {
             Ok(cluster) => cluster,
             Err(blocker) => {
                 self.stop();
-                self.chart.iter_mut().for_each(|chart| chart.hooks.runner = None);
+                self.chart.iter_mut().for_each(|chart| chart.runner = None);
                 // Other manifests on that cluster need to know what this one wants, even while it waits.
                 self.substitute(resolved, &target, None, alarm).await.ok();
                 self.publish_unrendered(resolved, &target);
@@ -422,7 +421,7 @@ impl Reconciler {
     /// Cancels all applies, and lets go of the watches on the objects and the gates.
     fn stop(&mut self) {
         self.engine.stop();
-        self.chart.iter_mut().for_each(|chart| chart.stop_watching());
+        self.chart.iter_mut().for_each(|chart| chart.watch = None);
         self.gates = Gates::default();
         self.admitted_objects = TargetObjects::default();
         self.outputs = None;

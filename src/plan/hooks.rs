@@ -20,7 +20,7 @@ use crate::{
     api::helm::{HookEvent, HookProgress, ReleaseStatus},
     chart::hook::{HOOK_ANNOTATION, Hook},
     object::{Digest, JobOutcome, Live, Manager, ObjectId, Observed, Origin, Stage},
-    render::Release,
+    render::ReleaseContent,
 };
 
 pub const RUN_ANNOTATION: &str = "whenready.dev/hook-run";
@@ -161,7 +161,7 @@ pub fn has_lasting_workload<'a>(
 
 /// A digest of the UIDs of the chart's webhook configurations and APIServices. If one is created anew, it has
 /// lost the CA that a post-hook may have put into it.
-pub fn webhook_uids(release: &Release, inventory: &Inventory) -> Option<String> {
+pub fn webhook_uids(release: &ReleaseContent, inventory: &Inventory) -> Option<String> {
     let ids =
         release.chart_objects.iter().map(|object| &object.id).filter(|id| id.stage() == Stage::Interceptors);
     let uids: Vec<_> = ids.filter_map(|id| inventory.get(&id.scoped(false))?.uid.as_ref()).collect();

@@ -22,7 +22,7 @@ use crate::{
 };
 
 /// What a manifest with a chart wants on one target.
-pub struct Release {
+pub struct ReleaseContent {
     /// All objects, without the hooks.
     pub objects: Arc<Objects>,
     /// What a pre-hook may need: the namespace, `crds/`, and the manifest's own definitions and configuration.
@@ -33,7 +33,7 @@ pub struct Release {
     pub hooks: Vec<Hook>,
 }
 
-impl Release {
+impl ReleaseContent {
     /// `others` are the manifest's other objects, and the patches have been applied to those already.
     pub fn new(
         render: &Render,

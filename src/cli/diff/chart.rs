@@ -10,7 +10,7 @@ use crate::{
     cluster::{self, Cluster},
     helm::Destination,
     plan::hooks::{self, Step},
-    render::{Objects, Release, Revision, chart::ChartInputs},
+    render::{Objects, ReleaseContent, Revision, chart::ChartInputs},
 };
 
 pub struct ProposedChart<'a> {
@@ -26,7 +26,7 @@ pub struct ProposedChart<'a> {
 }
 
 pub struct ProposedRelease {
-    pub release: Release,
+    pub release: ReleaseContent,
     /// Such as `pre-upgrade hook Job migrate`, in the order in which they would run.
     pub hooks: Vec<String>,
     /// The operator has a render that the user may not read, so what is generated differs in any case.
@@ -66,7 +66,7 @@ impl ProposedChart<'_> {
             };
             (state.renderer().render(inputs, Some(destination)).await?.render, Some(events))
         };
-        let release = Release::new(&render, revision, others, inputs)?;
+        let release = ReleaseContent::new(&render, revision, others, inputs)?;
         let hooks = describe(&release.hooks, events.into_iter().flatten());
         Ok(ProposedRelease { release, hooks, is_guess })
     }

@@ -15,8 +15,8 @@ use crate::{
     object::DigestKey,
     plan::dependencies,
     render::{
-        self, Location, Problem, Release, Revision, Sources, Template, archive::Archive, artifact::Artifacts,
-        substitute::Variables,
+        self, Location, Problem, ReleaseContent, Revision, Sources, Template, archive::Archive,
+        artifact::Artifacts, substitute::Variables,
     },
 };
 
@@ -157,7 +157,7 @@ impl Files<'_> {
             let Ok(revision) = Revision::open(key, archive, digest_key) else {
                 return Ok(());
             };
-            Release::new(&render, &revision, &others, &inputs)?;
+            ReleaseContent::new(&render, &revision, &others, &inputs)?;
         }
         Ok(())
     }

@@ -99,7 +99,7 @@ impl Reconciler {
     /// Forgets all objects without touching them, and records which ones stay on the target.
     pub(super) fn forget_objects(&mut self, manifest: Option<&ManagedManifest>, cause: &LeaveReason) {
         let left = self.engine.forget_all();
-        let release = self.record.release.take();
+        let release = self.forget_release();
         if left.is_empty() {
             if let Some(manifest) = manifest
                 .filter(|_| cause.is_failure() && release.is_some_and(|release| release.is_being_deleted()))

@@ -1,7 +1,7 @@
-//! Keeps the render of a Delivery's chart current.
+//! Keeps the render of a Delivery's chart current, as its [`Release`] decides.
 //!
-//! The stored render is used for as long as [`Basis::is_current`] holds. So a restart or a repair runs no Helm,
-//! and generated passwords stay as they are.
+//! The stored render is used for as long as it stands. So a restart or a repair runs no Helm, and generated
+//! passwords stay as they are.
 
 use std::sync::{Arc, LazyLock, Weak};
 
@@ -9,60 +9,39 @@ use tokio::time::Instant;
 
 use super::{
     Inputs, Reconciler,
-    hooks::{HookState, new_run},
     render_queue::{self, RenderQueue, StoredRender},
 };
 use crate::{
     api::{Blocker, Key, Reason, helm::ReleaseStatus},
-    chart::{
-        discovery::Discovery,
-        output::{Basis, Capabilities, Render},
-    },
+    chart::{discovery::Discovery, output::Render},
     cluster::{self, Cluster},
     controller::{
         Error,
         runtime::{blobs::Lease, store::IndexKey},
     },
-    engine::CapabilityWatch,
-    helm::Destination,
-    object::Digest,
-    plan::{action::reconcile_request, retry::RetryPolicy},
-    render::{Objects, Release, Revision, chart::ChartInputs},
-    task::{Backoff, Quota, Waker, run_blocking},
+    engine::{CapabilityWatch, HookRunner},
+    helm::{
+        Destination,
+        release::{CurrentRender, Observation, Release, Request, Step, new_run},
+    },
+    plan::action::reconcile_request,
+    render::{Objects, ReleaseContent, Revision, chart::ChartInputs},
+    task::{Quota, Waker, run_blocking},
 };
 
 /// After a restart, a whole fleet must not hold its renders in memory at once.
 pub(super) static LOADING: LazyLock<Quota<Key>> = LazyLock::new(|| Quota::new(2));
 
-/// What a Delivery remembers about its chart.
+/// What the work on a release holds open.
 #[derive(Default)]
-pub struct ChartState {
+pub struct ChartHandles {
     queue: Option<Arc<RenderQueue>>,
-    current: Option<CurrentRender>,
-    failure: Option<RenderFailure>,
+    /// Keeps the current render stored, also before the status names it.
+    lease: Option<Lease<Render>>,
     /// With the inputs that it is for.
-    watch: Option<(Weak<ChartInputs>, CapabilityWatch)>,
-    pub hooks: HookState,
-}
-
-/// The render that the Delivery's status names.
-struct CurrentRender {
-    id: Digest,
-    _lease: Lease<Render>,
-    basis: Basis,
-    built_for: Weak<ChartInputs>,
-    /// `None` if it was rendered from other inputs than those.
-    release: Option<Result<Arc<Release>, Blocker>>,
-}
-
-struct RenderFailure {
-    inputs: Weak<ChartInputs>,
-    reconcile_request: Option<String>,
-    /// With all APIs that the chart mentions. `None` if the cluster could not be asked.
-    capabilities: Option<Capabilities>,
-    blocker: Blocker,
-    backoff: Backoff,
-    retry_at: Instant,
+    pub watch: Option<(Weak<ChartInputs>, CapabilityWatch)>,
+    /// For the step of the hooks that is under way.
+    pub runner: Option<Box<HookRunner>>,
 }
 
 /// A revision's chart, with the manifest's other objects, for one target.
@@ -74,113 +53,86 @@ pub(super) struct ChartContent {
 }
 
 impl ChartContent {
-    fn build(&self, render: &Render) -> Result<Arc<Release>, Blocker> {
-        Release::new(render, &self.revision, &self.others, &self.inputs).map(Arc::new)
-    }
-
-    fn has(&self, inputs: &Weak<ChartInputs>) -> bool {
-        inputs.as_ptr() == Arc::as_ptr(&self.inputs)
-    }
-}
-
-impl ChartState {
-    /// Lets go of the watch on the cluster's APIs.
-    pub fn stop_watching(&mut self) {
-        self.watch = None;
-    }
-
-    /// Why a render that is due has not been made.
-    pub fn failure(&self) -> Option<Blocker> {
-        self.failure.as_ref().map(|failure| failure.blocker.clone())
+    fn build(&self, render: &Render) -> Result<Arc<ReleaseContent>, Blocker> {
+        ReleaseContent::new(render, &self.revision, &self.others, &self.inputs).map(Arc::new)
     }
 }
 
 impl Reconciler {
-    pub(super) fn chart_state(&mut self) -> &mut ChartState {
+    pub(super) fn handles(&mut self) -> &mut ChartHandles {
         self.chart.get_or_insert_default()
     }
 
-    /// The release to work towards. If only the cluster has changed and the new render fails, it is the old one.
-    pub(super) async fn release(
-        &mut self,
-        inputs: Inputs<'_>,
-        content: &ChartContent,
-    ) -> Result<Result<Arc<Release>, Blocker>, Error> {
-        self.load_current(inputs, content).await?;
-        let request = reconcile_request(&inputs.resolved.manifest, inputs.target);
-        let state = self.chart.get_or_insert_default();
-        let is_outdated = |failure: &mut RenderFailure| {
-            !content.has(&failure.inputs) || failure.reconcile_request != request
-        };
-        if state.failure.take_if(is_outdated).is_some() {
-            state.watch = None;
-        }
-        state.watch.take_if(|(watched, watch)| !content.has(watched) || !watch.is_for(inputs.session));
-        let (_, watch) = state.watch.get_or_insert_with(|| {
-            let chart = &content.inputs;
-            let apis = if state.failure.is_some() { chart.mentioned_apis() } else { chart.asked_apis() };
-            (Arc::downgrade(chart), CapabilityWatch::new(inputs.session.clone(), apis, &self.waker))
-        });
-        let discovery = watch.refresh(inputs.alarm).await;
-        let cluster = watch.current.as_ref();
-        let is_due = match (&state.failure, &state.current) {
-            (Some(failure), _) => {
-                let has_changed = cluster.is_some()
-                    && failure.capabilities.is_some()
-                    && cluster != failure.capabilities.as_ref();
-                has_changed || inputs.alarm.is_due_or_set(failure.retry_at)
-            }
-            (None, Some(current)) => {
-                // A new render would replace a hook that is running. Only the user may ask for that.
-                let cluster = cluster.filter(|_| !state.hooks.is_job_running());
-                !current.basis.is_current(&content.inputs.digest, cluster, request.as_deref())
-            }
-            (None, None) => true,
-        };
-        if is_due {
-            Box::pin(self.render(inputs, content, discovery, request)).await;
-        }
-        let state = self.chart.get_or_insert_default();
-        let Some(CurrentRender { id, basis, release: Some(release), .. }) = &state.current else {
-            return Ok(Err(state
-                .failure()
-                .unwrap_or_else(|| Blocker::new(Reason::Progressing, "rendering"))));
-        };
-        // The manifest had begun to leave this target, and is back.
-        if let Some(status) = self.record.release.as_mut().filter(|status| status.is_being_deleted()) {
-            let name = content.inputs.release();
-            let is_upgrade = basis.is_upgrade || status.has_installed(&name);
-            *status = ReleaseStatus::new(name, id.to_string(), is_upgrade, new_run(), Some(status));
-            state.hooks = HookState::default();
-        }
-        Ok(release.clone())
+    pub(super) fn is_hook_running(&self) -> bool {
+        self.chart.iter().flat_map(|chart| &chart.runner).any(|runner| runner.is_job_running())
     }
 
-    async fn load_current(&mut self, inputs: Inputs<'_>, content: &ChartContent) -> Result<(), Error> {
-        let id = self.record.release.as_ref().and_then(|release| release.render.parse().ok());
-        let state = self.chart.get_or_insert_default();
-        let is_loaded = match &state.current {
-            Some(current) => Some(current.id) == id && content.has(&current.built_for),
-            // It was found missing before the render that failed.
-            None => id.is_none() || state.failure.is_some(),
-        };
-        if is_loaded {
-            return Ok(());
+    /// Drops the release without touching the target. Returns its last status.
+    pub(super) fn forget_release(&mut self) -> Option<ReleaseStatus> {
+        self.chart = None;
+        std::mem::take(&mut self.record.release).status().cloned()
+    }
+
+    /// The content to work towards.
+    pub(super) async fn release_content(
+        &mut self,
+        inputs: Inputs<'_>,
+        chart: &ChartContent,
+    ) -> Result<Result<Arc<ReleaseContent>, Blocker>, Error> {
+        if self.record.release.needs_loading(&chart.inputs) {
+            self.load_current(inputs, chart).await?;
         }
-        state.hooks.retry_now();
+        let reconcile = reconcile_request(&inputs.resolved.manifest, inputs.target);
+        let request = Request { inputs: &chart.inputs, reconcile: reconcile.as_deref() };
+        let is_hook_running = self.is_hook_running();
+
+        let (release, handles) = (&mut self.record.release, self.chart.get_or_insert_default());
+        let had_failed = release.drop_outdated_failure(request);
+        handles.watch.take_if(|(watched, watch)| {
+            had_failed || watched.as_ptr() != Arc::as_ptr(&chart.inputs) || !watch.is_for(inputs.session)
+        });
+        let (_, watch) =
+            handles.watch.get_or_insert_with(|| start_watch(release, &chart.inputs, inputs, &self.waker));
+        let discovery = watch.refresh(inputs.alarm).await;
+
+        let cluster = watch.current.as_ref();
+        match release.next_step(Observation { request, cluster, is_hook_running, now: Instant::now() }) {
+            Step::Apply => {}
+            Step::RetryAt(time) => inputs.alarm.set(time),
+            Step::Render => Box::pin(self.render(inputs, chart, request, discovery)).await,
+        }
+        if self.record.release.come_back() {
+            self.handles().runner = None;
+        }
+        Ok(self.record.release.content())
+    }
+
+    async fn load_current(&mut self, inputs: Inputs<'_>, chart: &ChartContent) -> Result<(), Error> {
         let _turn = LOADING.acquire(self.record.delivery().manifest_key(), 1).await;
         let stored =
             self.load_render(inputs, "the chart is rendered again, and generated values may change").await?;
-        self.chart_state().current = match stored {
-            Some(stored) => {
-                let (render, owned) = (stored.render.clone(), content.clone());
-                let build =
-                    move || (render.basis.inputs == owned.inputs.digest).then(|| owned.build(&render));
-                Some(CurrentRender::new(stored, content, run_blocking(build).await))
-            }
-            None => None,
-        };
+        let mut current = None;
+        if let Some(stored) = stored {
+            let (render, owned) = (stored.render.clone(), chart.clone());
+            let content = run_blocking(move || {
+                (render.basis.inputs == owned.inputs.digest).then(|| owned.build(&render))
+            })
+            .await;
+            current = Some(self.keep(stored, chart, content));
+        }
+        self.record.release.loaded(current, Instant::now());
         Ok(())
+    }
+
+    fn keep(
+        &mut self,
+        stored: StoredRender,
+        chart: &ChartContent,
+        content: Option<Result<Arc<ReleaseContent>, Blocker>>,
+    ) -> CurrentRender {
+        let StoredRender { id, lease, render } = stored;
+        self.handles().lease = Some(lease);
+        CurrentRender { id, basis: render.basis.clone(), built_for: Arc::downgrade(&chart.inputs), content }
     }
 
     /// The render that the status names. If that is gone, a warning tells the `consequence`.
@@ -189,9 +141,7 @@ impl Reconciler {
         inputs: Inputs<'_>,
         consequence: &str,
     ) -> Result<Option<StoredRender>, Error> {
-        let Some(id) = self.record.release.as_ref().and_then(|release| release.render.parse().ok()) else {
-            return Ok(None);
-        };
+        let Some(id) = self.record.release.render_id() else { return Ok(None) };
         let manifest = &*inputs.resolved.manifest;
         let stored = render_queue::load(&self.context, &Key::of(manifest), id).await?;
         if stored.is_none() {
@@ -213,58 +163,47 @@ impl Reconciler {
             others.filter_map(|other| other.status.as_ref()).filter(|status| status.cluster_id == cluster.id);
         statuses
             .filter_map(|status| status.helm.as_ref())
-            .chain(&self.record.release)
+            .chain(self.record.release.status())
             .any(|status| status.has_installed(release))
     }
 
     async fn render(
         &mut self,
         inputs: Inputs<'_>,
-        content: &ChartContent,
+        chart: &ChartContent,
+        request: Request<'_>,
         mut discovery: Option<Discovery>,
-        reconcile_request: Option<String>,
     ) {
-        if self.chart_state().failure.is_none() {
+        let had_failed = self.record.release.render_failure().is_some();
+        if !had_failed {
             self.publisher.withdraw();
         }
-        let result = self.try_render(inputs, content, &mut discovery, reconcile_request.clone()).await;
-        let state = self.chart.get_or_insert_default();
-        let failure = state.failure.take();
+        let result = self.try_render(inputs, chart, request, &mut discovery).await;
         // The APIs to watch are others after a failure.
-        if failure.is_some() == result.is_ok() {
-            state.watch = None;
+        if had_failed == result.is_ok() {
+            self.handles().watch = None;
             self.waker.wake();
-        } else if let (Some((_, watch)), Some(discovery)) = (&mut state.watch, &discovery) {
+        } else if let (Some((_, watch)), Some(discovery)) = (&mut self.handles().watch, &discovery) {
             watch.observe(discovery);
         }
         match result {
-            Ok((stored, release)) => {
-                let (name, is_upgrade) = (content.inputs.release(), stored.render.basis.is_upgrade);
-                self.record.release = Some(ReleaseStatus::new(
-                    name,
-                    stored.id.to_string(),
+            Ok((stored, content)) => {
+                let (id, is_upgrade) = (stored.id.to_string(), stored.render.basis.is_upgrade);
+                let status = ReleaseStatus::new(
+                    chart.inputs.release(),
+                    id,
                     is_upgrade,
                     new_run(),
-                    self.record.release.as_ref(),
-                ));
-                state.current = Some(CurrentRender::new(stored, content, Some(Ok(release))));
-                state.hooks = HookState::default();
+                    self.record.release.status(),
+                );
+                let current = self.keep(stored, chart, Some(Ok(content)));
+                self.record.release.rendered(current, status);
+                self.handles().runner = None;
             }
             Err(blocker) => {
-                let mut backoff = failure.map(|failure| failure.backoff).unwrap_or_default();
-                let retry_at = backoff.next_try(RetryPolicy::Costly);
-                inputs.alarm.set(retry_at);
                 let capabilities =
-                    discovery.map(|discovery| discovery.capabilities(&content.inputs.mentioned_apis()));
-                let inputs = Arc::downgrade(&content.inputs);
-                state.failure = Some(RenderFailure {
-                    inputs,
-                    reconcile_request,
-                    capabilities,
-                    blocker,
-                    backoff,
-                    retry_at,
-                });
+                    discovery.map(|discovery| discovery.capabilities(&chart.inputs.mentioned_apis()));
+                inputs.alarm.set(self.record.release.render_failed(request, capabilities, blocker));
             }
         }
     }
@@ -273,9 +212,9 @@ impl Reconciler {
         &mut self,
         inputs: Inputs<'_>,
         content: &ChartContent,
+        request: Request<'_>,
         discovery: &mut Option<Discovery>,
-        reconcile_request: Option<String>,
-    ) -> Result<(StoredRender, Arc<Release>), Blocker> {
+    ) -> Result<(StoredRender, Arc<ReleaseContent>), Blocker> {
         let (cluster, chart) = (inputs.session.cluster(), &content.inputs);
         let unreachable = |error: cluster::Error| {
             Blocker::new(Reason::RenderFailed, format!("cannot read the target's APIs and releases: {error}"))
@@ -286,6 +225,7 @@ impl Reconciler {
         };
         let is_upgrade = self.is_installed(&chart.release(), cluster)
             || cluster.has_helm_release(&chart.namespace, &chart.release_name).await.map_err(unreachable)?;
+        let reconcile_request = request.reconcile.map(str::to_owned);
         let destination = Destination { cluster, discovery, is_upgrade, reconcile_request };
         let manifest = self.record.delivery().manifest_key();
         let queue = self
@@ -298,19 +238,12 @@ impl Reconciler {
     }
 }
 
-impl CurrentRender {
-    fn new(
-        stored: StoredRender,
-        content: &ChartContent,
-        release: Option<Result<Arc<Release>, Blocker>>,
-    ) -> Self {
-        let StoredRender { id, lease, render } = stored;
-        Self {
-            id,
-            _lease: lease,
-            basis: render.basis.clone(),
-            built_for: Arc::downgrade(&content.inputs),
-            release,
-        }
-    }
+fn start_watch(
+    release: &Release,
+    chart: &Arc<ChartInputs>,
+    inputs: Inputs<'_>,
+    waker: &Waker,
+) -> (Weak<ChartInputs>, CapabilityWatch) {
+    let apis = if release.render_failure().is_some() { chart.mentioned_apis() } else { chart.asked_apis() };
+    (Arc::downgrade(chart), CapabilityWatch::new(inputs.session.clone(), apis, waker))
 }

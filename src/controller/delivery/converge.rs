@@ -9,7 +9,7 @@ use crate::{
     engine::{Convergence, Goal},
     object::Stage,
     plan::{hooks, report::Report},
-    render::{Objects, Release, Revision, TargetContent},
+    render::{Objects, ReleaseContent, Revision, TargetContent},
 };
 
 pub(super) enum Outcome {
@@ -36,19 +36,19 @@ impl Reconciler {
             is_partial,
         };
         let Some(chart) = chart else {
-            (self.record.release, self.chart) = (None, None);
+            self.forget_release();
             return self.converge_objects(inputs, goal(&objects, false), gate).await;
         };
-        if self.hook_event().is_some_and(HookEvent::is_delete) && self.chart_state().hooks.is_job_running() {
+        if self.record.release.hook_event().is_some_and(HookEvent::is_delete) && self.is_hook_running() {
             let blocker = Blocker::new(
                 Reason::Progressing,
                 "waiting for a delete hook that has already started to finish",
             );
             return Ok(Outcome::Stopped(Some(blocker.into())));
         }
-        self.chart_state().hooks.leaving = None;
+
         let content = ChartContent { revision: revision.clone(), inputs: chart, others: objects };
-        let release = Box::pin(self.release(inputs, &content)).await?;
+        let release = Box::pin(self.release_content(inputs, &content)).await?;
         let objects = release.as_ref().ok().filter(|_| gate.is_none()).map(|release| release.objects.clone());
         self.publisher
             .publish(Substituted { revision: inputs.resolved.revision_name(Some(inputs.target)), objects });
@@ -67,18 +67,19 @@ impl Reconciler {
         let outcome = self.converge_objects(inputs, goal(&release.objects, false), gate).await?;
         let Outcome::Converging(convergence, _) = outcome else { return Ok(outcome) };
         let hook = Box::pin(self.run_post_hooks(inputs, &release, gate)).await?;
-        Ok(Outcome::Converging(convergence, self.chart_state().failure().or(hook)))
+        Ok(Outcome::Converging(convergence, self.record.release.render_failure().cloned().or(hook)))
     }
 
     /// Returns `None` if none are left to run.
     async fn run_pre_hooks(
         &mut self,
         inputs: Inputs<'_>,
-        release: &Release,
+        release: &ReleaseContent,
         prerequisites: Goal,
         gate: Option<&Blocker>,
     ) -> Result<Option<Outcome>, Error> {
-        let Some(event @ (HookEvent::PreInstall | HookEvent::PreUpgrade)) = self.hook_event() else {
+        let Some(event @ (HookEvent::PreInstall | HookEvent::PreUpgrade)) = self.record.release.hook_event()
+        else {
             return Ok(None);
         };
         if !hooks::steps(&release.hooks, event).is_empty() {

@@ -1,7 +1,5 @@
 //! Takes a release through its hooks, and records each step in the Delivery before it starts.
 
-use std::sync::Arc;
-
 use tokio::time::Instant;
 
 use super::{Inputs, Reconciler, chart::LOADING};
@@ -13,78 +11,32 @@ use crate::{
     },
     chart::hook::Hook,
     controller::Error,
-    engine::{HookRunner, StepResult},
+    engine::StepResult,
+    helm::release::Leaving,
     plan::{
         hooks::{self, Step},
         removal::RemovalPolicy,
-        retry::RetryPolicy,
     },
-    render::{self, Release},
-    task::{Backoff, run_blocking},
+    render::{self, ReleaseContent},
+    task::run_blocking,
 };
 
-#[derive(Default)]
-pub struct HookState {
-    /// For the step that is under way.
-    pub runner: Option<Box<HookRunner>>,
-    /// The last failure of the current event, with when its hooks run again.
-    failure: Option<(Blocker, Instant)>,
-    backoff: Backoff,
-    pub leaving: Option<Leaving>,
-}
-
-/// The manifest is leaving the target.
-#[derive(Clone)]
-pub struct Leaving {
-    since: Instant,
-    /// The delete hooks, as this generation of the manifest has them.
-    hooks: Arc<[Hook]>,
-    generation: Option<i64>,
-}
-
-impl HookState {
-    /// The manifest was edited, which may have removed the cause of a failure.
-    pub fn retry_now(&mut self) {
-        self.failure.iter_mut().for_each(|(_, retry_at)| *retry_at = Instant::now());
-    }
-
-    pub fn is_job_running(&self) -> bool {
-        self.runner.as_ref().is_some_and(|runner| runner.is_job_running())
-    }
-}
-
-pub fn new_run() -> String {
-    format!("{:016x}", fastrand::u64(..))
-}
-
 impl Reconciler {
-    pub(super) fn hook_event(&self) -> Option<HookEvent> {
-        self.record.release.as_ref()?.event()
-    }
-
     /// Runs the post-hooks once the chart's objects are applied. Returns what keeps the release from being complete.
     pub(super) async fn run_post_hooks(
         &mut self,
         inputs: Inputs<'_>,
-        release: &Release,
+        release: &ReleaseContent,
         gate: Option<&Blocker>,
     ) -> Result<Option<Blocker>, Error> {
         let inventory = self.engine.inventory();
         let uids = hooks::webhook_uids(release, inventory);
-        let Some(status) = self.record.release.as_mut() else { return Ok(None) };
-        let is_complete = status.hooks.is_none() && status.webhook_uids == uids;
+        let is_complete = self.record.release.is_complete(uids.as_ref());
         // An object that is not applied keeps the Delivery from being ready by itself.
         if is_complete || !release.chart_objects.iter().all(|object| inventory.has_applied(object)) {
             return Ok(None);
         }
-        if status.hooks.is_none() {
-            status.start(HookEvent::PostUpgrade, new_run());
-            status.webhook_uids = None;
-        }
-        if status.webhook_uids.is_none() {
-            status.webhook_uids.clone_from(&uids);
-        }
-        let is_outdated = status.webhook_uids != uids;
+        let is_outdated = self.record.release.start_post_hooks(uids.as_ref());
         let pending = self.run_hooks(inputs, &release.hooks, gate).await?;
         if pending.is_none() && is_outdated {
             self.waker.wake();
@@ -99,12 +51,12 @@ impl Reconciler {
         inputs: Inputs<'_>,
         policy: RemovalPolicy,
     ) -> Result<Option<Blocker>, Error> {
-        let Some(status) = &self.record.release else { return Ok(None) };
+        let Some(status) = self.record.release.status() else { return Ok(None) };
         let has_begun = status.is_being_deleted();
         // Until it has applied the chart's objects, the release on the cluster may be somebody else's.
         let is_ours = status.applied && self.engine.inventory().has_sent();
         if policy.keep_all.is_some() || !(has_begun || is_ours) {
-            self.record.release = None;
+            self.forget_release();
             return Ok(None);
         }
         let Leaving { hooks, since, .. } = match self.delete_hooks(inputs).await? {
@@ -124,14 +76,13 @@ impl Reconciler {
                     "target {target}: the delete hooks do not run, because some of the chart's workloads stay on the target"
                 );
                 self.context.events.publish(&*inputs.resolved.manifest, Reason::Kept, &message);
-                self.record.release = None;
+                self.forget_release();
                 return Ok(None);
             }
-            self.record.release.iter_mut().for_each(|status| status.start(HookEvent::PreDelete, new_run()));
-            let state = &mut self.chart_state().hooks;
-            *state = HookState { leaving: state.leaving.take(), ..HookState::default() };
+            self.record.release.start_event(HookEvent::PreDelete);
+            self.handles().runner = None;
         }
-        if self.hook_event() != Some(HookEvent::PreDelete) {
+        if self.record.release.hook_event() != Some(HookEvent::PreDelete) {
             return Ok(None);
         }
         let pending = self.run_hooks(inputs, &hooks, None).await?;
@@ -152,14 +103,14 @@ impl Reconciler {
         if self.engine.inventory().has_sent() {
             return Ok(None);
         }
-        let leaving = self.chart.as_ref().and_then(|state| state.hooks.leaving.clone());
+        let leaving = self.record.release.leaving().cloned();
         if let Some(Leaving { hooks, .. }) =
-            leaving.filter(|_| self.hook_event() == Some(HookEvent::PostDelete))
+            leaving.filter(|_| self.record.release.hook_event() == Some(HookEvent::PostDelete))
             && let Some(blocker) = self.run_hooks(inputs, &hooks, None).await?
         {
             return Ok(Some(blocker));
         }
-        (self.record.release, self.chart) = (None, None);
+        self.forget_release();
         Ok(None)
     }
 
@@ -167,7 +118,7 @@ impl Reconciler {
     async fn delete_hooks(&mut self, inputs: Inputs<'_>) -> Result<Result<Leaving, Blocker>, Error> {
         let Inputs { resolved, target, session, alarm } = inputs;
         let generation = resolved.manifest.metadata.generation;
-        let since = match &self.chart_state().hooks.leaving {
+        let since = match self.record.release.leaving() {
             Some(leaving) if leaving.generation == generation => return Ok(Ok(leaving.clone())),
             Some(leaving) => leaving.since,
             None => Instant::now(),
@@ -176,7 +127,7 @@ impl Reconciler {
         let _turn = LOADING.acquire(Key::of(&*resolved.manifest), 1).await;
         let mut hooks = Vec::new();
         if let Some(stored) = self.load_render(inputs, "its delete hooks do not run").await?
-            && let Some(ReleaseStatus { release, .. }) = &self.record.release
+            && let Some(ReleaseStatus { release, .. }) = self.record.release.status()
         {
             let default_namespace = release.split('/').next().map(str::to_owned);
             let spec = ManagedManifestSpec { default_namespace, ..resolved.manifest.spec.clone() };
@@ -189,9 +140,9 @@ impl Reconciler {
                 Err(blocker) => return Ok(Err(blocker)),
             }
         }
-        let state = &mut self.chart_state().hooks;
-        state.retry_now();
-        Ok(Ok(state.leaving.insert(Leaving { since, hooks: hooks.into(), generation }).clone()))
+        let leaving = Leaving { since, hooks: hooks.into(), generation };
+        self.record.release.leave(leaving.clone(), Instant::now());
+        Ok(Ok(leaving))
     }
 
     /// Goes on with the current event. Returns `None` when that is finished, and otherwise what it waits for.
@@ -202,12 +153,11 @@ impl Reconciler {
         all: &[Hook],
         gate: Option<&Blocker>,
     ) -> Result<Option<Blocker>, Error> {
-        let Some(HookProgress { event, run, step: done }) =
-            self.record.release.as_ref().and_then(|status| status.hooks.clone())
+        let Some(HookProgress { event, run, step: done }) = self.record.release.hook_progress().cloned()
         else {
             return Ok(None);
         };
-        let failure = self.chart_state().hooks.failure.clone();
+        let failure = self.record.release.hook_failure();
         if let Some((blocker, _)) =
             failure.as_ref().filter(|(_, retry_at)| !inputs.alarm.is_due_or_set(*retry_at))
         {
@@ -220,60 +170,38 @@ impl Reconciler {
                 Some((failure, _)) if !blocker.reason.is_fault() => failure.clone(),
                 _ => about(event, step, blocker),
             };
-            self.set_progress(HookProgress { event, run: run.clone(), step: index });
+            self.record.release.reach_hook_step(index);
             if !self.record.is_release_stored() {
                 let running = || describe(Blocker::new(Reason::Progressing, "it is running"));
                 self.record
                     .save(self.engine.inventory(), gate.cloned().unwrap_or_else(running).into())
                     .await?;
             }
-            let state = &mut self.chart.get_or_insert_default().hooks;
-            let runner = state.runner.get_or_insert_with(|| Box::new(self.engine.hook_runner()));
+            let handles = self.chart.get_or_insert_default();
+            let runner = handles.runner.get_or_insert_with(|| Box::new(self.engine.hook_runner()));
             let cause = match runner.advance(inputs.session, step, &run, inputs.alarm).await {
                 StepResult::Pending(blocker) => return Ok(Some(describe(blocker))),
                 StepResult::Done => None,
                 StepResult::Failed(cause) => Some(cause),
             };
-            state.runner = None;
+            handles.runner = None;
             if let Some(cause) = cause {
                 let blocker = about(event, step, Blocker::new(Reason::HookFailed, cause));
-                self.start_over(inputs, event, &blocker, gate).await?;
+                inputs.alarm.set(self.record.release.hook_failed(event, blocker.clone()));
+                self.record.save(self.engine.inventory(), gate.unwrap_or(&blocker).clone().into()).await?;
                 for deletion in hooks::cleanup(&steps[..=index as usize]) {
                     self.engine.hook_runner().advance(inputs.session, deletion, &run, inputs.alarm).await;
                 }
                 return Ok(Some(blocker));
             }
         }
-        let state = &mut self.chart_state().hooks;
-        *state = HookState { leaving: state.leaving.take(), ..HookState::default() };
-        self.record.release.iter_mut().for_each(|status| status.finish_event(new_run()));
+        self.handles().runner = None;
+        self.record.release.finish_event();
         // A render may have been put off for them.
         if !steps.is_empty() {
             self.waker.wake();
         }
         Ok(None)
-    }
-
-    /// The failed hook may need earlier ones that are about to be deleted, so the next run starts with the first.
-    async fn start_over(
-        &mut self,
-        inputs: Inputs<'_>,
-        event: HookEvent,
-        failure: &Blocker,
-        gate: Option<&Blocker>,
-    ) -> Result<(), Error> {
-        let state = &mut self.chart_state().hooks;
-        let retry_at = state.backoff.next_try(RetryPolicy::Costly);
-        inputs.alarm.set(retry_at);
-        state.failure = Some((failure.clone(), retry_at));
-        self.set_progress(HookProgress { event, run: new_run(), step: 0 });
-        self.record.save(self.engine.inventory(), gate.unwrap_or(failure).clone().into()).await
-    }
-
-    fn set_progress(&mut self, progress: HookProgress) {
-        if let Some(status) = &mut self.record.release {
-            status.hooks = Some(progress);
-        }
     }
 }
 

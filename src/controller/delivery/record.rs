@@ -12,13 +12,13 @@ use crate::{
         Blocker, ClusterTarget, Delivery, Key, Lifecycle, ManagedManifest, Readiness, Reason,
         condition::{Condition, counted},
         delivery::DeliveryStatus,
-        helm::ReleaseStatus,
         output::OutputRef,
         rollout::{TakenRevision, UNDO_ANNOTATION},
     },
     cluster::Cluster,
     controller::{Context, Error, manifest::resolved::ResolvedManifest, runtime::store::StoredKind},
     engine::{Engine, InventoryStore},
+    helm::release::Release,
     plan::{
         action::reconcile_request,
         inventory::{Inventory, stored_bytes},
@@ -47,8 +47,7 @@ pub struct DeliveryRecord {
     admitted: Option<Admitted>,
     cluster_id: Option<String>,
     reconcile_request: Option<String>,
-    /// The release of the manifest's chart. A change is stored before any apply that follows it.
-    pub release: Option<ReleaseStatus>,
+    pub release: Release,
     pub output: Option<OutputRef>,
 }
 
@@ -78,7 +77,7 @@ impl DeliveryRecord {
             admitted,
             cluster_id: status.cluster_id,
             reconcile_request: status.last_reconcile_request,
-            release: status.helm,
+            release: Release::new(status.helm),
             output: status.output,
             context,
             delivery,
@@ -221,7 +220,7 @@ impl DeliveryRecord {
         if let Some(old) = self.cluster_id.replace(id.clone()).filter(|old| old != id) {
             engine.forget_all();
             self.admitted = None;
-            self.release = None;
+            self.release = Release::default();
             let target = &self.delivery.spec.target_name;
             let message = format!("target {target}: the cluster was replaced: its ID was {old}, and is {id}");
             self.context.events.publish(manifest, Reason::ClusterReplaced, &message);
@@ -255,7 +254,7 @@ impl DeliveryRecord {
             successor.assigned.clone_from(&self.assigned);
             successor.has_gates = self.has_gates;
             successor.admitted.clone_from(&self.admitted);
-            successor.release.clone_from(&self.release);
+            successor.release = Release::new(self.release.status().cloned());
             successor.cluster_id.clone_from(&self.cluster_id);
             successor.reconcile_request.clone_from(&self.reconcile_request);
         }
@@ -292,7 +291,7 @@ impl DeliveryRecord {
             held_removal: report.held_removal,
             cluster_id: self.cluster_id.clone(),
             last_reconcile_request: self.reconcile_request.clone(),
-            helm: self.release.clone(),
+            helm: self.release.status().cloned(),
             output: self.output.clone(),
             inventory: Vec::new(),
         };
@@ -312,7 +311,7 @@ impl DeliveryRecord {
     }
 
     pub fn is_release_stored(&self) -> bool {
-        self.delivery.release() == self.release.as_ref()
+        self.delivery.release() == self.release.status()
     }
 
     fn is_stored(&mut self, inventory: &Inventory) -> bool {

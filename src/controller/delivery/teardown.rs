@@ -160,7 +160,7 @@ impl Reconciler {
 
     fn has_cleanup_left(&self) -> bool {
         self.engine.inventory().has_sent()
-            || self.record.release.as_ref().is_some_and(ReleaseStatus::is_being_deleted)
+            || self.record.release.status().is_some_and(ReleaseStatus::is_being_deleted)
     }
 
     /// `reconnected` fires when the target's connection changes.
