@@ -13,6 +13,7 @@ pub mod archive;
 pub mod artifact;
 pub mod chart;
 mod copy;
+pub mod generated;
 mod id_patterns;
 mod normalise;
 mod objects;

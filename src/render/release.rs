@@ -173,7 +173,7 @@ impl Builder<'_> {
     }
 }
 
-fn for_each(
+pub(super) fn for_each(
     documents: &[Document],
     mut visit: impl FnMut(Value, &Location) -> Result<(), Problem>,
 ) -> Result<(), Problem> {
