@@ -188,6 +188,13 @@ spec:
                   render:
                     description: The ID of the rendered chart, which is stored in the operator's namespace.
                     type: string
+                  revision:
+                    description: >-
+                      The release's revision number. It is 1 after an install, and rises with each
+                      upgrade.
+                    format: int32
+                    minimum: 0.0
+                    type: integer
                   webhookUids:
                     description: >-
                       A digest of the UIDs that the chart's webhook configurations and APIServices

@@ -2,12 +2,13 @@
 //!
 //! It never evaluates a template. The real Helm does that, in [`crate::helm`].
 
-mod apis;
+pub mod apis;
 pub mod archive;
 pub mod discovery;
 pub mod hook;
 pub mod index;
 pub mod output;
+pub mod record;
 mod skeleton;
 pub mod version;
 

@@ -52,7 +52,7 @@ enum Command {
     /// Undo `suspend`
     Resume(control::Args),
     /// Apply everything again now, under any drift policy
-    Reconcile(control::Args),
+    Reconcile(control::ReconcileArgs),
     Diff(diff::Args),
     Validate(validate::Args),
     Wrap(wrap::Args),
@@ -130,7 +130,7 @@ async fn execute(Cli { command, cluster }: Cli) -> Result<ExitCode, Error> {
         Command::Status(args) => status::run(args, &cluster).await?,
         Command::Suspend(args) => control::run(Action::Suspend, &args, &cluster).await?,
         Command::Resume(args) => control::run(Action::Resume, &args, &cluster).await?,
-        Command::Reconcile(args) => control::run(Action::Reconcile, &args, &cluster).await?,
+        Command::Reconcile(args) => control::run(args.action(), &args.subjects, &cluster).await?,
         Command::Wrap(args) => wrap::run(&args, cluster.namespace.as_deref())?,
         Command::Run(args) => run::run(args, &cluster).await?,
         Command::Renderer(args) => renderer::run(args).await?,

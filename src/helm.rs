@@ -9,14 +9,18 @@
 //! A chart is untrusted code, so this side does not trust the renderer either. It answers only a few reads.
 
 mod errors;
+pub mod job;
 mod protocol;
+pub mod record;
 pub mod release;
 pub mod sandbox;
 pub mod server;
 mod stub;
 mod template;
 
-use std::{collections::BTreeSet, io, os::fd::OwnedFd, path::PathBuf, process::Stdio, time::Duration};
+use std::{
+    collections::BTreeSet, io, os::fd::OwnedFd, path::PathBuf, process::Stdio, sync::Arc, time::Duration,
+};
 
 use k8s_openapi::ByteString;
 use serde_json::{Value, value::RawValue};
@@ -56,13 +60,14 @@ pub struct Destination<'a> {
     pub cluster: &'a Cluster,
     pub discovery: &'a Discovery,
     pub is_upgrade: bool,
-    pub reconcile_request: Option<String>,
+    pub render_request: Option<String>,
 }
 
 pub struct Rendered {
-    pub render: Render,
-    /// If so, it is for this cluster alone.
-    pub has_looked_up: bool,
+    pub render: Arc<Render>,
+    /// The names that the chart has looked up, with an empty one for a list. With any, the render is for this
+    /// cluster alone.
+    pub looked_up: BTreeSet<String>,
 }
 
 /// The reads that one render has made.
@@ -71,6 +76,7 @@ struct Lookups {
     count: usize,
     bytes: usize,
     has_read_secret: bool,
+    names: BTreeSet<String>,
 }
 
 impl Renderer {
@@ -101,18 +107,15 @@ impl Renderer {
         })?;
         let basis = Basis { inputs: inputs.digest.clone(), is_sensitive, ..Basis::default() };
         let mut render = Render { basis, crds, templates };
-        if let Some(Destination { discovery, is_upgrade, reconcile_request, .. }) = destination {
+        if let Some(Destination { discovery, is_upgrade, render_request, .. }) = destination {
             let (discovery, asked) = (discovery.clone(), inputs.asked_apis());
             render = run_blocking(move || {
                 let capabilities = capabilities_after(&render, discovery, &asked);
-                Render {
-                    basis: Basis { capabilities, reconcile_request, is_upgrade, ..render.basis },
-                    ..render
-                }
+                Render { basis: Basis { capabilities, render_request, is_upgrade, ..render.basis }, ..render }
             })
             .await;
         }
-        Ok(Rendered { render, has_looked_up: lookups.count > 0 })
+        Ok(Rendered { render: Arc::new(render), looked_up: lookups.names })
     }
 
     /// Dropping this closes the socket, at which the renderer stops Helm.
@@ -179,6 +182,7 @@ impl Lookups {
         if self.count > MAX_LOOKUPS {
             return Err("it makes more than 100 lookups".to_owned());
         }
+        self.names.insert(name.clone());
         if plural.contains('/') || !destination.discovery.serves(api_version, plural) {
             return Ok(None);
         }

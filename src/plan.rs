@@ -26,6 +26,7 @@ pub mod inventory;
 pub mod limit;
 pub mod ownership;
 pub mod recreate;
+pub mod release;
 pub mod removal;
 pub mod report;
 pub mod retry;

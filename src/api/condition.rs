@@ -69,6 +69,7 @@ pub enum Reason {
     ServerWarning,
     SchemaNotChecked,
     RenderMissing,
+    ReleaseNotRecorded,
 }
 
 impl Reason {
@@ -112,6 +113,7 @@ impl Reason {
                 | Self::ServerWarning
                 | Self::SchemaNotChecked
                 | Self::RenderMissing
+                | Self::ReleaseNotRecorded
         )
     }
 }

@@ -12,6 +12,8 @@ use super::{
     manifest::{KeyRef, NameRef, SourceKind, any_value},
 };
 
+/// Changing this annotation on a manifest upgrades its release, as an edit of the values would.
+pub const RENDER_ANNOTATION: &str = "whenready.dev/render";
 pub const DEFAULT_INTERVAL: Duration = Duration::from_mins(10);
 
 #[derive(Clone, Debug, Serialize, Deserialize, KubeSchema)]
@@ -127,13 +129,16 @@ pub enum CrdPolicy {
     Skip,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct ReleaseStatus {
     /// The release's namespace and name.
     pub release: String,
     /// The ID of the rendered chart, which is stored in the operator's namespace.
     pub render: String,
+    /// The release's revision number. It is 1 after an install, and rises with each upgrade.
+    #[serde(default)]
+    pub revision: u32,
     /// Whether an install has completed on this cluster. If so, the chart is next rendered as an upgrade.
     #[serde(default)]
     pub installed: bool,

@@ -1,6 +1,6 @@
 //! Which APIs a chart asks about, so that it can be rendered again when one of them appears.
 //!
-//! A new render may change generated passwords, so an API that is only mentioned does not count, unless the
+//! A render is costly, so an API that is only mentioned does not count, unless the
 //! chart asks through a variable and there is no telling which it means.
 
 use std::{collections::BTreeSet, sync::LazyLock};
@@ -14,6 +14,8 @@ const API: &str = r"[-.a-z0-9]{1,253}/v[0-9][a-z0-9]{0,16}(?:/[A-Z][A-Za-z0-9]{0
 static ANYWHERE: LazyLock<Option<Regex>> = LazyLock::new(|| Regex::new(&format!("({API})")).ok());
 static QUOTED: LazyLock<Option<Regex>> = LazyLock::new(|| Regex::new(&format!("[\"`]({API})[\"`]")).ok());
 
+static CLOCK: LazyLock<Option<Regex>> = LazyLock::new(|| Regex::new(r"\{\{[^}]*(?-u:\b)now(?-u:\b)").ok());
+
 /// Each API is written as Helm's `.Capabilities.APIVersions` has it: `GROUP/VERSION` or `GROUP/VERSION/KIND`.
 #[derive(Default)]
 pub struct ApiQuestions {
@@ -22,11 +24,14 @@ pub struct ApiQuestions {
     /// The APIs in the string literals of templates, and in the default values.
     mentioned: BTreeSet<String>,
     has_indirect_question: bool,
+    /// A template may call `now`, whose result is the same in two renders within one second.
+    pub reads_clock: bool,
 }
 
 impl ApiQuestions {
     pub(super) fn add_template(&mut self, text: &str) {
         collect(&mut self.mentioned, QUOTED.as_ref(), text);
+        self.reads_clock |= CLOCK.as_ref().is_some_and(|pattern| pattern.is_match(text));
         for after in text.split("APIVersions").skip(1) {
             let argument = after.strip_prefix(".Has").and_then(|rest| rest.trim_start().strip_prefix('"'));
             match argument.and_then(|rest| rest.split_once('"')) {

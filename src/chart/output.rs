@@ -5,6 +5,9 @@ use std::collections::BTreeSet;
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
+use super::record::RenderOrigin;
+use crate::object::Digest;
+
 /// Clusters hold it, so it only ever gains fields. It may hold Secret values, so it has no `Debug`.
 #[derive(Serialize, Deserialize)]
 pub struct Render {
@@ -15,7 +18,14 @@ pub struct Render {
     pub templates: Vec<Document>,
 }
 
-#[derive(Serialize, Deserialize)]
+impl Render {
+    /// It is not keyed, so it must not be stored or shown.
+    pub fn content_digest(&self) -> Digest {
+        Digest::of(self.crds.iter().chain(&self.templates).map(|document| document.json.get()))
+    }
+}
+
+#[derive(Clone, Serialize, Deserialize)]
 pub struct Document {
     /// The path of its file in the chart.
     pub path: String,
@@ -28,8 +38,8 @@ pub struct Basis {
     /// A digest of the chart, the values and the release's name and namespace.
     pub inputs: String,
     pub capabilities: Capabilities,
-    /// A digest of the `whenready.dev/reconcile` annotations.
-    pub reconcile_request: Option<String>,
+    /// A digest of the last annotation `whenready.dev/render` that was carried out.
+    pub render_request: Option<String>,
     pub is_upgrade: bool,
     /// It used a Secret, through its values or through `lookup`.
     pub is_sensitive: bool,
@@ -45,13 +55,21 @@ pub struct Capabilities {
 }
 
 impl Basis {
+    pub fn origin(&self) -> RenderOrigin {
+        let Self { inputs, render_request, is_upgrade, .. } = self;
+        RenderOrigin {
+            inputs: inputs.clone(),
+            render_request: render_request.clone(),
+            is_upgrade: *is_upgrade,
+        }
+    }
     /// Whether the render still stands. `cluster` is `None` if the cluster could not be asked.
     ///
     /// An API that disappears changes nothing, because its server may only be down for a moment.
     pub fn is_current(&self, inputs: &str, cluster: Option<&Capabilities>, request: Option<&str>) -> bool {
         let Capabilities { kubernetes, apis } = &self.capabilities;
         self.inputs == inputs
-            && (request.is_none() || request == self.reconcile_request.as_deref())
+            && (request.is_none() || request == self.render_request.as_deref())
             && cluster.is_none_or(|now| now.kubernetes == *kubernetes && now.apis.is_subset(apis))
     }
 }
@@ -69,7 +87,7 @@ mod tests {
         let basis = Basis {
             inputs: "a".to_owned(),
             capabilities: cluster("1.34", &["a.io/v1"]),
-            reconcile_request: Some("1".to_owned()),
+            render_request: Some("1".to_owned()),
             ..Basis::default()
         };
         for (inputs, cluster, request, stands) in [

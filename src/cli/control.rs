@@ -13,7 +13,7 @@ use serde_json::{Value, json};
 use super::{
     Error, management, manifest_name, names::suggestion, output::print, resource_name, status::snapshot,
 };
-use crate::api::{ClusterTarget, ManagedManifest, RECONCILE_ANNOTATION};
+use crate::api::{ClusterTarget, ManagedManifest, RECONCILE_ANNOTATION, helm::RENDER_ANNOTATION};
 
 #[derive(clap::Args)]
 #[group(required = true, multiple = false)]
@@ -26,11 +26,27 @@ pub struct Args {
     targets: Vec<String>,
 }
 
+#[derive(clap::Args)]
+pub struct ReconcileArgs {
+    #[command(flatten)]
+    pub subjects: Args,
+    /// Upgrade the chart as `helm upgrade` does, through the rollout: its hooks run, and it generates new passwords
+    #[arg(long, conflicts_with = "targets")]
+    render: bool,
+}
+
+impl ReconcileArgs {
+    pub fn action(&self) -> Action {
+        if self.render { Action::Render } else { Action::Reconcile }
+    }
+}
+
 #[derive(Clone, Copy)]
 pub enum Action {
     Suspend,
     Resume,
     Reconcile,
+    Render,
 }
 
 impl Action {
@@ -42,6 +58,9 @@ impl Action {
             Self::Reconcile => {
                 json!({"metadata": {"annotations": {RECONCILE_ANNOTATION: Timestamp::now().to_string()}}})
             }
+            Self::Render => {
+                json!({"metadata": {"annotations": {RENDER_ANNOTATION: Timestamp::now().to_string()}}})
+            }
         }
     }
 
@@ -52,13 +71,26 @@ impl Action {
             (Self::Resume, true) => "resumed",
             (Self::Resume, false) => "was not suspended",
             (Self::Reconcile, false) => "has been asked to reconcile",
-            (Self::Reconcile, true) => "is suspended, and will be reconciled when it is resumed",
+            (Self::Render, false) => "has been asked to render and upgrade its chart",
+            (Self::Reconcile | Self::Render, true) => {
+                "is suspended, and will be reconciled when it is resumed"
+            }
         }
     }
 }
 
 pub async fn run(action: Action, args: &Args, cluster: &management::Connector) -> Result<(), Error> {
     let client = cluster.connect().await?;
+    if matches!(action, Action::Render) {
+        let manifests = snapshot::list::<ManagedManifest>(&client, Some(client.default_namespace())).await?;
+        let mut named = manifests.iter().filter(|manifest| args.names.contains(&manifest.name_any()));
+        if let Some(manifest) = named.find(|manifest| manifest.spec.helm.is_none()) {
+            return Err(Error::Input(format!(
+                "ManagedManifest {} has no chart to render",
+                manifest.name_any()
+            )));
+        }
+    }
     if args.targets.is_empty() {
         change(&client, action, &args.names, |manifest: &ManagedManifest| manifest.spec.suspended()).await
     } else {

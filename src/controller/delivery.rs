@@ -340,7 +340,7 @@ impl Reconciler {
             self.engine.postpone_prune(&Blocker::new(Reason::Deleting, message), &mut findings);
         } else if let Some(hook) = Box::pin(self.run_pre_delete_hooks(inputs, policy)).await? {
             self.engine.postpone_prune(
-                &Blocker::new(Reason::Deleting, "waiting for the chart's delete hooks"),
+                &Blocker::new(Reason::Deleting, "waiting for the chart to be uninstalled"),
                 &mut findings,
             );
             findings.obstacle = Some(hook);

@@ -54,7 +54,7 @@ impl Session {
         &self.cluster
     }
 
-    pub(super) fn is_same(&self, other: &Self) -> bool {
+    pub fn is_same(&self, other: &Self) -> bool {
         Arc::ptr_eq(&self.cluster, &other.cluster)
             && std::mem::discriminant(&self.mode) == std::mem::discriminant(&other.mode)
     }
@@ -68,12 +68,12 @@ impl Session {
     }
 
     /// Another cluster may have taken the address since the ClusterTarget last looked.
-    pub(super) async fn confirm_cluster_id(&self) -> bool {
+    pub async fn confirm_cluster_id(&self) -> bool {
         !matches!(self.mode, Mode::WritePinned) || self.cluster.has_same_id().await
     }
 
     /// `None` if the kind is not served at this version.
-    pub(super) async fn resolve(&self, gvk: &Gvk) -> Result<Option<Arc<ServedKind>>, Error> {
+    pub async fn resolve(&self, gvk: &Gvk) -> Result<Option<Arc<ServedKind>>, Error> {
         if let Some(kind) = self.overlay().and_then(|overlay| overlay.defined_kind(gvk)) {
             return Ok(Some(kind));
         }
@@ -103,7 +103,7 @@ impl Session {
         }
     }
 
-    pub(super) fn object<'a>(&'a self, kind: &'a ServedKind, id: &'a ObjectId) -> ObjectSession<'a> {
+    pub fn object<'a>(&'a self, kind: &'a ServedKind, id: &'a ObjectId) -> ObjectSession<'a> {
         let api = self.cluster.object(kind, id, &self.flow);
         match self.overlay() {
             Some(overlay) => ObjectSession { api: api.dry_run(), overlay: Some(overlay) },
@@ -114,7 +114,7 @@ impl Session {
 
 /// The requests of a session about one object.
 #[derive(Clone, Copy)]
-pub(super) struct ObjectSession<'a> {
+pub struct ObjectSession<'a> {
     api: ObjectApi<'a>,
     overlay: Option<&'a DryRun>,
 }

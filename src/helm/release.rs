@@ -15,9 +15,10 @@ use crate::{
     chart::{
         hook::Hook,
         output::{Basis, Capabilities},
+        record::{Record, RenderOrigin},
     },
     object::Digest,
-    plan::retry::RetryPolicy,
+    plan::{hooks, retry::RetryPolicy},
     render::{ReleaseContent, chart::ChartInputs},
     task::Backoff,
 };
@@ -44,6 +45,7 @@ pub struct CurrentRender {
 
 struct RenderFailure {
     inputs: Weak<ChartInputs>,
+    render_request: Option<String>,
     reconcile_request: Option<String>,
     /// With all APIs that the chart mentions. `None` if the cluster could not be asked.
     capabilities: Option<Capabilities>,
@@ -72,7 +74,9 @@ pub struct Leaving {
 #[derive(Clone, Copy)]
 pub struct Request<'a> {
     pub inputs: &'a Arc<ChartInputs>,
-    /// A digest of the `whenready.dev/reconcile` annotations.
+    /// A digest of the annotation `whenready.dev/render`.
+    pub render: Option<&'a str>,
+    /// A digest of the `whenready.dev/reconcile` annotations. A new one only ends the wait after a failure.
     pub reconcile: Option<&'a str>,
 }
 
@@ -107,6 +111,16 @@ impl Release {
         self.status.as_ref()?.render.parse().ok()
     }
 
+    pub fn origin(&self) -> Option<RenderOrigin> {
+        self.render.as_ref().map(|render| render.basis.origin())
+    }
+
+    /// The current render, unless the request calls for an upgrade.
+    pub fn render_to_refresh(&self, request: Request<'_>) -> Option<Digest> {
+        let render = self.render.as_ref()?;
+        render.basis.is_current(&request.inputs.digest, None, request.render).then_some(render.id)
+    }
+
     /// Whether the stored render has to be read and built for these inputs before the next step.
     pub fn needs_loading(&self, inputs: &Arc<ChartInputs>) -> bool {
         match &self.render {
@@ -118,6 +132,10 @@ impl Release {
 
     /// `render` is `None` if it is no longer stored. An edit may have removed the cause of a hook's failure.
     pub fn loaded(&mut self, render: Option<CurrentRender>, now: Instant) {
+        // Format version 2 did not count revisions.
+        if let Some(status) = self.status.as_mut().filter(|status| status.revision == 0) {
+            status.revision = 1 + u32::from(render.as_ref().is_some_and(|render| render.basis.is_upgrade));
+        }
         self.render = render.map(Box::new);
         self.retry_hooks_at(now);
     }
@@ -126,6 +144,7 @@ impl Release {
     pub fn drop_outdated_failure(&mut self, request: Request<'_>) -> bool {
         let is_outdated = |failure: &mut Box<RenderFailure>| {
             !is_same(&failure.inputs, request.inputs)
+                || failure.render_request.as_deref() != request.render
                 || failure.reconcile_request.as_deref() != request.reconcile
         };
         self.render_failure.take_if(is_outdated).is_some()
@@ -146,7 +165,7 @@ impl Release {
             (None, Some(render)) => {
                 // A new render would replace a hook that is running. Only the user may ask for that.
                 let cluster = cluster.filter(|_| !is_hook_running);
-                let stands = render.basis.is_current(&request.inputs.digest, cluster, request.reconcile);
+                let stands = render.basis.is_current(&request.inputs.digest, cluster, request.render);
                 if stands { Step::Apply } else { Step::Render }
             }
             (None, None) => Step::Render,
@@ -155,6 +174,38 @@ impl Release {
 
     pub fn rendered(&mut self, render: CurrentRender, status: ReleaseStatus) {
         *self = Self { render: Some(Box::new(render)), ..Self::new(Some(status)) };
+    }
+
+    /// Takes in a render that the user did not ask for. Hooks that are under way go on, and no others start.
+    pub fn refreshed(&mut self, render: CurrentRender, status: ReleaseStatus) {
+        let steps = |render: &CurrentRender| {
+            let content = render.content.as_ref()?.as_ref().ok()?;
+            let steps = hooks::steps(&content.hooks, status.event()?);
+            Some(steps.into_iter().map(|step| step.hook().object.id.clone()).collect::<Vec<_>>())
+        };
+        let has_other_steps =
+            self.render.as_deref().and_then(steps).is_some_and(|old| Some(old) != steps(&render));
+        (self.status, self.render, self.render_failure) = (Some(status), Some(Box::new(render)), None);
+        if has_other_steps {
+            self.reach_hook_step(0);
+        }
+    }
+
+    /// What the target should have on record. A release that is being deleted may not have loaded its render, and
+    /// then takes its origin from the `stored` record.
+    pub fn record(&self, stored: Option<&Record>) -> Option<Record> {
+        let origin = self.origin().or_else(|| Some(stored?.origin.clone()))?;
+        Some(Record::new(self.status.as_ref()?, origin))
+    }
+
+    /// A status from a backup may be older than the record, and a revision number is never used twice.
+    pub fn count_after(&mut self, stored: &Record) {
+        let is_same = self.origin().is_none_or(|origin| origin == stored.origin);
+        if let Some(status) =
+            self.status.as_mut().filter(|status| status.installed && status.revision < stored.revision)
+        {
+            status.revision = stored.revision + u32::from(!is_same);
+        }
     }
 
     /// Returns when to try again.
@@ -168,6 +219,7 @@ impl Release {
         let retry_at = backoff.next_try(RetryPolicy::Costly);
         self.render_failure = Some(Box::new(RenderFailure {
             inputs: Arc::downgrade(request.inputs),
+            render_request: request.render.map(str::to_owned),
             reconcile_request: request.reconcile.map(str::to_owned),
             capabilities,
             blocker,
@@ -203,13 +255,8 @@ impl Release {
             return false;
         };
         let is_upgrade = render.basis.is_upgrade || status.has_installed(&status.release);
-        let restarted = ReleaseStatus::new(
-            status.release.clone(),
-            status.render.clone(),
-            is_upgrade,
-            new_run(),
-            Some(status),
-        );
+        let restarted = ReleaseStatus::new(status.release.clone(), is_upgrade, new_run(), Some(status));
+        let restarted = ReleaseStatus { render: status.render.clone(), ..restarted };
         (self.status, self.hook_failure) = (Some(restarted), None);
         true
     }
@@ -234,10 +281,11 @@ impl Release {
             .is_none_or(|status| status.hooks.is_none() && status.webhook_uids.as_ref() == webhook_uids)
     }
 
-    /// Starts the post-upgrade hooks, unless post-hooks are under way. Returns whether those are for other webhooks.
+    /// Starts the post-upgrade hooks if a webhook was created anew. Returns whether post-hooks that are under way are
+    /// for other webhooks.
     pub fn start_post_hooks(&mut self, webhook_uids: Option<&String>) -> bool {
         let Some(status) = &mut self.status else { return false };
-        if status.hooks.is_none() {
+        if status.hooks.is_none() && status.webhook_uids.is_some() {
             status.start(HookEvent::PostUpgrade, new_run());
             status.webhook_uids = None;
         }
@@ -296,4 +344,86 @@ pub fn new_run() -> String {
 
 fn is_same(known: &Weak<ChartInputs>, inputs: &Arc<ChartInputs>) -> bool {
     known.as_ptr() == Arc::as_ptr(inputs)
+}
+
+#[cfg(test)]
+mod tests {
+    use std::time::Duration;
+
+    use super::*;
+    use crate::render::chart::tests::inputs;
+
+    fn cluster(kubernetes: &str) -> Capabilities {
+        Capabilities { kubernetes: kubernetes.to_owned(), ..Capabilities::default() }
+    }
+
+    fn request(inputs: &Arc<ChartInputs>) -> Request<'_> {
+        Request { inputs, render: None, reconcile: None }
+    }
+
+    fn rendered(inputs: &Arc<ChartInputs>) -> Release {
+        let basis =
+            Basis { inputs: inputs.digest.clone(), capabilities: cluster("1.34"), ..Basis::default() };
+        let render =
+            CurrentRender { id: Digest::of(["a"]), basis, built_for: Arc::downgrade(inputs), content: None };
+        let mut release = Release::default();
+        release.rendered(render, ReleaseStatus::new(inputs.release(), false, new_run(), None));
+        release
+    }
+
+    #[test]
+    fn a_render_is_due_after_an_edit_a_request_or_a_change_of_the_cluster() {
+        let (same, edited) = (inputs("a"), inputs("b"));
+        for (request, kubernetes, is_hook_running, expected) in [
+            (request(&same), "1.34", false, Step::Apply),
+            (Request { reconcile: Some("1"), ..request(&same) }, "1.34", false, Step::Apply),
+            (Request { render: Some("1"), ..request(&same) }, "1.34", true, Step::Render),
+            (request(&edited), "1.34", true, Step::Render),
+            (request(&same), "1.35", false, Step::Render),
+            (request(&same), "1.35", true, Step::Apply),
+        ] {
+            let observation = Observation {
+                request,
+                cluster: Some(&cluster(kubernetes)),
+                is_hook_running,
+                now: Instant::now(),
+            };
+            assert_eq!(rendered(&same).next_step(observation), expected, "{kubernetes} {is_hook_running}");
+        }
+    }
+
+    #[test]
+    fn a_failed_render_is_retried_on_time_or_when_something_changes() {
+        let (inputs, mut release) = (inputs("a"), Release::default());
+        let retry_at = release.render_failed(request(&inputs), Some(cluster("1.34")), Blocker::invalid("no"));
+        let early = retry_at - Duration::from_millis(1);
+        for (kubernetes, now, expected) in [
+            ("1.34", early, Step::RetryAt(retry_at)),
+            ("1.34", retry_at, Step::Render),
+            ("1.35", early, Step::Render),
+        ] {
+            let cluster = Some(&cluster(kubernetes));
+            assert_eq!(
+                release.next_step(Observation {
+                    request: request(&inputs),
+                    cluster,
+                    is_hook_running: false,
+                    now
+                }),
+                expected
+            );
+        }
+        assert!(!release.drop_outdated_failure(request(&inputs)));
+        assert!(release.drop_outdated_failure(Request { reconcile: Some("1"), ..request(&inputs) }));
+    }
+
+    #[test]
+    fn a_status_from_a_backup_counts_on_from_the_record() {
+        let mut release = rendered(&inputs("a"));
+        release.finish_event();
+        release.finish_event();
+        let newer = Record { revision: 5, ..rendered(&inputs("b")).record(None).unwrap() };
+        release.count_after(&newer);
+        assert_eq!(release.status().unwrap().revision, 6);
+    }
 }

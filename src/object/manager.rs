@@ -28,6 +28,11 @@ impl Manager {
         Self::new(namespace, &delivery.spec.manifest_name, &delivery.spec.target_name)
     }
 
+    /// Writes the records of releases, which belong to no Delivery.
+    pub fn of_records() -> Self {
+        Self("whenready".to_owned())
+    }
+
     /// Recognises the managers of other Deliveries.
     pub fn parse(name: &str) -> Option<Self> {
         name.starts_with(PREFIX).then(|| Self(name.to_owned()))

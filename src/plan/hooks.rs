@@ -169,18 +169,18 @@ pub fn webhook_uids(release: &ReleaseContent, inventory: &Inventory) -> Option<S
 }
 
 impl ReleaseStatus {
-    /// A release whose pre-hooks come next. `run` is random, here and below.
-    pub fn new(
-        release: String,
-        render: String,
-        is_upgrade: bool,
-        run: String,
-        previous: Option<&Self>,
-    ) -> Self {
+    /// A release whose pre-hooks come next, without its render. `run` is random, here and below.
+    pub fn new(release: String, is_upgrade: bool, run: String, previous: Option<&Self>) -> Self {
         let event = if is_upgrade { HookEvent::PreUpgrade } else { HookEvent::PreInstall };
-        let hooks = Some(HookProgress { event, run, step: 0 });
-        let applied = previous.is_some_and(|previous| previous.applied && previous.release == release);
-        Self { release, render, installed: is_upgrade, applied, hooks, webhook_uids: None }
+        let previous = previous.filter(|previous| previous.release == release);
+        Self {
+            revision: if is_upgrade { previous.map_or(1, |previous| previous.revision) + 1 } else { 1 },
+            installed: is_upgrade,
+            applied: previous.is_some_and(|previous| previous.applied),
+            hooks: Some(HookProgress { event, run, step: 0 }),
+            release,
+            ..Self::default()
+        }
     }
 
     /// Whether the next render of this release is an upgrade.

@@ -26,6 +26,8 @@ pub struct Archive {
     pub spec: ManagedManifestSpec,
     pub sources: Sources,
     pub artifacts: Artifacts,
+    /// A digest of the annotation `whenready.dev/render`. It is part of a revision, so that it is rolled out.
+    pub render_request: Option<String>,
 }
 
 /// The form that is compressed and stored. Clusters hold it, so it only ever gains fields.
@@ -38,9 +40,14 @@ struct StoredArchive {
     /// By the name of each Secret that is copied.
     #[serde(default)]
     secret_types: BTreeMap<String, String>,
+    #[serde(default)]
+    render_request: Option<String>,
 }
 
 impl Archive {
+    pub fn new(spec: ManagedManifestSpec, sources: Sources, artifacts: Artifacts) -> Self {
+        Self { spec, sources, artifacts, render_request: None }
+    }
     /// The manifest's name is part of it, so that nobody can test guesses at another manifest's Secrets by
     /// comparing IDs. Deliveries store the result, so the construction must never change.
     pub fn id(&self, manifest: &Key, key: &DigestKey) -> Digest {
@@ -50,7 +57,8 @@ impl Archive {
         });
         let spec = serde_json::to_string(&self.spec).unwrap_or_default();
         let artifacts = self.artifacts.values().map(|artifact| artifact.sha256.clone());
-        key.digest([manifest.to_string(), spec].into_iter().chain(sources).chain(artifacts))
+        let request = self.render_request.iter().map(|request| format!("render={request}"));
+        key.digest([manifest.to_string(), spec].into_iter().chain(sources).chain(artifacts).chain(request))
     }
 
     /// What a rollout keeps of a revision.
@@ -92,12 +100,13 @@ impl Archive {
             sources: sources.collect(),
             artifacts: artifacts.collect(),
             secret_types,
+            render_request: self.render_request,
         })
     }
 
     /// `None` unless it is whole.
     pub fn decode(bytes: &[u8]) -> Option<Self> {
-        let StoredArchive { spec, sources, artifacts, secret_types } = stored::decode(bytes)?;
+        let StoredArchive { spec, sources, artifacts, secret_types, render_request } = stored::decode(bytes)?;
         let sources = sources.into_iter().map(|(kind, name, values)| {
             let values = values.into_iter().map(|(key, bytes)| (key, bytes.0));
             let mut data = SourceData::new(String::new(), values);
@@ -105,6 +114,6 @@ impl Archive {
             ((kind, name), data)
         });
         let artifacts = artifacts.into_iter().map(|(remote, bytes)| (remote, Artifact::new(bytes.0.into())));
-        Some(Self { spec, sources: sources.collect(), artifacts: artifacts.collect() })
+        Some(Self { spec, sources: sources.collect(), artifacts: artifacts.collect(), render_request })
     }
 }

@@ -233,3 +233,31 @@ fn merge(base: &mut Map<String, Value>, over: Map<String, Value>) {
         }
     }
 }
+
+#[cfg(test)]
+pub mod tests {
+    use super::*;
+    use crate::chart::apis::ApiQuestions;
+
+    /// The inputs of an empty chart, for the tests of other modules.
+    pub fn inputs(digest: &str) -> Arc<ChartInputs> {
+        let chart = Chart {
+            archive: Bytes::new(),
+            sha256: String::new(),
+            name: "web".to_owned(),
+            version: "1.0.0".to_owned(),
+            questions: ApiQuestions::default(),
+            unchecked_schemas: BTreeSet::new(),
+        };
+        Arc::new(ChartInputs {
+            chart: Arc::new(chart),
+            release_name: "web".to_owned(),
+            namespace: "apps".to_owned(),
+            skips_crds: false,
+            wrapped_values: "{}".into(),
+            is_sensitive: false,
+            digest: digest.to_owned(),
+            patches: Patches::default(),
+        })
+    }
+}

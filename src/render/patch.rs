@@ -5,7 +5,7 @@ use std::{collections::BTreeSet, sync::Arc};
 use serde_json::{Value, json};
 
 use super::{
-    Location, MAX_OBJECT_BYTES, Problem, parse, strategic_merge,
+    Location, MAX_OBJECT_BYTES, Problem, normalise, parse, strategic_merge,
     substitute::{self, Variables},
     yaml,
 };
@@ -128,6 +128,17 @@ impl Patches {
             }
         }
         Ok(used_secret)
+    }
+
+    /// The identity and the version that the object ends up with. `None` if it is deleted or invalid.
+    pub fn identity_after(
+        &mut self,
+        mut object: Value,
+        default_namespace: &str,
+    ) -> Option<(ObjectId, String)> {
+        let (id, _) = normalise::identify(&object, default_namespace).ok()?;
+        self.apply(&id, &mut object).ok()?;
+        normalise::identify(&object, default_namespace).ok()
     }
 
     /// For when some objects are not available, and may be the ones that a patch is for.

@@ -19,8 +19,8 @@ use super::{
 };
 use crate::{
     api::{
-        Blocker, Key, ManagedManifest,
-        helm::DataRef,
+        Blocker, Key, Lifecycle, ManagedManifest,
+        helm::{DataRef, RENDER_ANNOTATION},
         manifest::{ManagedManifestSpec, Source, SourceKind},
     },
     health::cel::CelChecks,
@@ -47,6 +47,8 @@ pub struct Revision {
     /// Only the keys that the spec uses.
     sources: Sources,
     pub artifacts: Artifacts,
+    /// See [`render_request`].
+    pub render_request: Option<String>,
     pub(super) digest_key: DigestKey,
     /// The objects of its chart that some target has. Most are the same for all.
     interned: Mutex<HashMap<(ObjectId, Digest), Weak<Desired>>>,
@@ -79,7 +81,12 @@ impl Revision {
         artifacts: Artifacts,
         digest_key: &DigestKey,
     ) -> Result<Self, Blocker> {
-        let archive = Archive { spec: manifest.spec.clone(), sources, artifacts };
+        let archive = Archive {
+            spec: manifest.spec.clone(),
+            sources,
+            artifacts,
+            render_request: render_request(manifest),
+        };
         let revision = Self::open(&Key::of(manifest), archive, digest_key)?;
         revision.template.require_valid_placeholders()?;
         Ok(revision)
@@ -87,7 +94,7 @@ impl Revision {
 
     /// A revision that was accepted before. Targets may have it, so a near miss in it is only text.
     pub fn open(manifest: &Key, archive: Archive, digest_key: &DigestKey) -> Result<Self, Blocker> {
-        let Archive { spec, sources, artifacts } = archive;
+        let Archive { spec, sources, artifacts, render_request } = archive;
         if sources.values().map(SourceData::size).sum::<usize>() > MAX_SOURCE_BYTES {
             return Err(Blocker::invalid(
                 "the ConfigMaps and Secrets of the manifest are larger than 48 MiB together",
@@ -105,13 +112,13 @@ impl Revision {
         let checks = CelChecks::compile(&spec.health_checks)?;
         let template = super::read(manifest, &spec, &sources, &artifacts, digest_key)?;
         template.require_patches_match()?;
-        let archive = Archive { spec, sources, artifacts };
+        let archive = Archive { spec, sources, artifacts, render_request };
         let id = archive.id(manifest, digest_key);
         let rollout_id = match archive.spec.immediate_sources().next() {
             Some(_) => archive.clone().without_immediate_sources().id(manifest, digest_key),
             None => id,
         };
-        let Archive { spec, sources, artifacts } = archive;
+        let Archive { spec, sources, artifacts, render_request } = archive;
         Ok(Self {
             id,
             rollout_id,
@@ -122,6 +129,7 @@ impl Revision {
             spec,
             sources,
             artifacts,
+            render_request,
         })
     }
 
@@ -261,7 +269,12 @@ impl Revision {
 
     /// What it was made from.
     pub fn to_archive(&self) -> Archive {
-        Archive { spec: self.spec.clone(), sources: self.sources.clone(), artifacts: self.artifacts.clone() }
+        Archive {
+            spec: self.spec.clone(),
+            sources: self.sources.clone(),
+            artifacts: self.artifacts.clone(),
+            render_request: self.render_request.clone(),
+        }
     }
 
     /// `None` unless the archive is whole, and is the revision `id` of this manifest.
@@ -270,9 +283,16 @@ impl Revision {
     }
 }
 
+/// A digest of the annotation `whenready.dev/render`, if the manifest has a chart.
+pub fn render_request(manifest: &ManagedManifest) -> Option<String> {
+    let request = manifest.annotation(RENDER_ANNOTATION).filter(|_| manifest.spec.helm.is_some())?;
+    Some(Digest::of([request]).to_string())
+}
+
 /// A digest of what an annotation can change in a manifest's revision, because the generation does not show that.
 pub fn annotation_digest(manifest: &ManagedManifest) -> Option<String> {
-    let mut parts = manifest.spec.with_nulls().peekable();
+    let request = render_request(manifest);
+    let mut parts = manifest.spec.with_nulls().chain(request.as_deref()).peekable();
     parts.peek().is_some().then(|| Digest::of(parts).to_string())
 }
 
@@ -331,7 +351,7 @@ pub mod tests {
     /// The revision of a valid spec without sources, for the tests of other modules.
     pub fn revision(spec: Value) -> Revision {
         let spec = serde_json::from_value(spec).unwrap();
-        let archive = Archive { spec, sources: Sources::new(), artifacts: Artifacts::new() };
+        let archive = Archive::new(spec, Sources::new(), Artifacts::new());
         Revision::open(&key("m"), archive, &DigestKey::new(b"key")).unwrap()
     }
 

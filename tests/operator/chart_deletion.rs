@@ -113,14 +113,16 @@ fn a_release_stays_for_a_renamed_manifest_that_cannot_be_rendered_yet() {
 }
 
 #[test]
-fn a_renamed_manifest_upgrades_the_release() {
+fn a_renamed_manifest_with_other_values_upgrades_the_release() {
     let case = Case::new();
     case.store_chart(
         &web("1.0.0").file("templates/hook.yaml", hook(config_map("upgraded", ""), "pre-upgrade", 0, "")),
     );
     case.declare_chart("", "");
     case.expect("web", "Ready", "");
-    case.home.apply(case.chart_manifest("releaseName: web", "").with("metadata: {name: renamed}"));
+    case.home.apply(
+        case.chart_manifest("{releaseName: web, values: {other: a}}", "").with("metadata: {name: renamed}"),
+    );
     case.expect("renamed", "Ready", "");
     case.away.get("ConfigMap/upgraded");
 }

@@ -71,7 +71,7 @@ fn a_password_survives_a_restart_a_repair_an_outage_and_edits_that_are_not_the_c
     expect_same_password(&case);
     assert_eq!((case.renders(), server.requests(".tgz")), (0, 1));
 
-    case.home.patch("ManagedManifest/web", "metadata: {annotations: {whenready.dev/reconcile: now}}");
+    case.home.patch("ManagedManifest/web", "metadata: {annotations: {whenready.dev/render: now}}");
     case.away.until("Secret/password", |secret| secret["data"]["password"] != first);
     case.expect_stored("render", 1);
     case.remove("web");
@@ -139,7 +139,8 @@ fn a_chart_is_rendered_again_when_an_api_appears_that_it_asks_about() {
     assert_eq!((case.value("main"), case.renders()), ("false false".to_owned(), 1));
     case.define("Monitor", false);
     case.away.until("ConfigMap/main", |main| main["data"]["key"] == "true true");
-    assert_eq!(case.renders(), 2);
+    // The second and the third show that nothing is generated.
+    assert_eq!(case.renders(), 3);
 }
 
 #[test]
@@ -187,11 +188,13 @@ fn a_stored_render_that_is_lost_is_reported_and_one_that_is_restored_late_is_use
     own.apply(backup);
     case.home.patch("ManagedManifest/web", "spec: {suspend: false}");
     case.expect_repair();
-    assert_eq!((password(&case.away), case.renders()), (first, 0));
+    assert_eq!((password(&case.away), case.renders()), (first.clone(), 0));
 
     own.delete(&name);
     case.operator.restart();
-    case.expect_event("Warning", "RenderMissing", "generated values may change");
+    case.expect_event("Warning", "RenderMissing", "with the generated values that the target has");
+    case.expect_repair();
+    assert_eq!((password(&case.away), case.renders()), (first, 2));
 }
 
 #[test]

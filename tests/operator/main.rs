@@ -9,6 +9,7 @@ mod chart_commands;
 mod chart_deletion;
 mod chart_failures;
 mod chart_hooks;
+mod chart_passwords;
 mod chart_renders;
 mod chart_support;
 mod chart_values;

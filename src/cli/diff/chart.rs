@@ -1,74 +1,83 @@
 //! The release that the operator would work towards: its stored render if that still stands, or a new one.
 
+use std::sync::Arc;
+
 use super::inputs::ProposedState;
 use crate::{
-    api::{
-        Blocker, Key, Reason,
-        helm::{HookEvent, ReleaseStatus},
-    },
+    api::{Blocker, Key, delivery::DeliveryStatus, helm::HookEvent},
     chart::hook::Hook,
-    cluster::{self, Cluster},
-    helm::Destination,
-    plan::hooks::{self, Step},
+    engine::Session,
+    helm::job::{Job, Outcome, unreadable},
+    object::Manager,
+    plan::{
+        hooks::{self, Step},
+        inventory::Inventory,
+        release::Purpose,
+    },
     render::{Objects, ReleaseContent, Revision, chart::ChartInputs},
 };
 
 pub struct ProposedChart<'a> {
     pub manifest: &'a Key,
+    pub manager: &'a Manager,
     pub revision: &'a Revision,
     pub inputs: &'a ChartInputs,
     pub others: &'a Objects,
-    pub cluster: &'a Cluster,
-    pub status: Option<&'a ReleaseStatus>,
+    pub session: &'a Session,
+    /// The Delivery's, if it is about this cluster.
+    pub status: Option<&'a DeliveryStatus>,
     /// An install of the release has completed on this target, perhaps under another manifest's name.
     pub is_installed: bool,
-    pub reconcile_request: Option<String>,
 }
 
 pub struct ProposedRelease {
     pub release: ReleaseContent,
     /// Such as `pre-upgrade hook Job migrate`, in the order in which they would run.
     pub hooks: Vec<String>,
-    /// The operator has a render that the user may not read, so what is generated differs in any case.
-    pub is_guess: bool,
 }
 
 impl ProposedChart<'_> {
     pub async fn release(self, state: &ProposedState<'_>) -> Result<ProposedRelease, Blocker> {
-        let Self { manifest, revision, inputs, others, cluster, status, is_installed, reconcile_request } =
-            self;
-        let unreachable = |error: cluster::Error| {
-            Blocker::new(Reason::RenderFailed, format!("cannot read the target's APIs and releases: {error}"))
-        };
-        let discovery = &cluster.discover_all().await.map_err(unreachable)?;
-        let stored = match status.and_then(|status| status.render.parse().ok()) {
-            Some(id) => state.stored_render(manifest, id).await,
+        let Self { manifest, manager, revision, inputs, others, session, status, is_installed } = self;
+        let discovery = &session.cluster().discover_all().await.map_err(unreadable)?;
+        let release = status.and_then(|status| status.helm.as_ref());
+        let stored = match release.and_then(|release| release.render.parse().ok()) {
+            Some(id) => state.stored_render(manifest, id).await.map(Arc::new),
             None => None,
         };
-        let is_guess = status.is_some() && stored.is_none();
-        let capabilities = discovery.capabilities(&inputs.asked_apis());
-        let stands = stored.filter(|stored| {
-            stored.basis.is_current(&inputs.digest, Some(&capabilities), reconcile_request.as_deref())
-        });
-        let (render, events) = if let Some(render) = stands {
-            (render, None)
+        let (capabilities, request) =
+            (discovery.capabilities(&inputs.asked_apis()), revision.render_request.as_deref());
+        let stands = stored
+            .clone()
+            .filter(|stored| stored.basis.is_current(&inputs.digest, Some(&capabilities), request));
+        let (render, purpose) = if let Some(render) = stands {
+            (render, Purpose::Refresh)
         } else {
-            let is_upgrade = is_installed
-                || cluster
-                    .has_helm_release(&inputs.namespace, &inputs.release_name)
-                    .await
-                    .map_err(unreachable)?;
-            let destination = Destination { cluster, discovery, is_upgrade, reconcile_request };
-            let events = if is_upgrade {
-                [HookEvent::PreUpgrade, HookEvent::PostUpgrade]
-            } else {
-                [HookEvent::PreInstall, HookEvent::PostInstall]
+            let delivered = status.and_then(|status| status.admitted_revision.as_deref());
+            let job = Job {
+                session,
+                manager,
+                inventory: &Inventory::parse(status.map_or(&[], |status| &status.inventory)),
+                inputs,
+                discovery,
+                request,
+                status: release,
+                origin: stored.as_ref().map(|stored| stored.basis.origin()),
+                stored,
+                is_edited: delivered.and_then(Revision::id_in) != Some(revision.id),
+                is_installed_by_peer: is_installed,
             };
-            (state.renderer().render(inputs, Some(destination)).await?.render, Some(events))
+            let Outcome { render, purpose, .. } = job.run(&state.renderer()).await?;
+            (render, purpose)
+        };
+        let events = match purpose {
+            Purpose::Install => &[HookEvent::PreInstall, HookEvent::PostInstall][..],
+            Purpose::Upgrade | Purpose::TakeOver => &[HookEvent::PreUpgrade, HookEvent::PostUpgrade],
+            Purpose::Refresh => &[],
         };
         let release = ReleaseContent::new(&render, revision, others, inputs)?;
-        let hooks = describe(&release.hooks, events.into_iter().flatten());
-        Ok(ProposedRelease { release, hooks, is_guess })
+        let hooks = describe(&release.hooks, events.iter().copied());
+        Ok(ProposedRelease { release, hooks })
     }
 }
 

@@ -198,16 +198,15 @@ impl Builder<'_> {
         let policy = if is_selected { RemovalPolicy::for_prune } else { RemovalPolicy::for_leaving };
         let policy = policy(&manifest.spec);
         // A release on a cluster that has since been replaced is forgotten.
-        let status = stored
-            .filter(|status| status.cluster_id == session.cluster().id)
-            .and_then(|status| status.helm.as_ref());
+        let status = stored.filter(|status| status.cluster_id == session.cluster().id);
+        let manager = Manager::new(&key.namespace, &key.name, &target.name_any());
         let mut notes = Vec::new();
         let mut objects = None;
         if is_selected {
             let TargetContent { objects: others, chart } =
                 substitute(revision, target, Some(&session)).await?;
             if let Some(inputs) = &chart {
-                let (cluster, reconcile_request) = (session.cluster(), request.clone());
+                let cluster = session.cluster();
                 let on_target =
                     self.stored.values().filter(|delivery| delivery.target_key() == Key::of(target));
                 let is_installed = on_target
@@ -222,17 +221,15 @@ impl Builder<'_> {
                     .any(|status| status.has_installed(&inputs.release()));
                 let chart = ProposedChart {
                     manifest: &key,
+                    manager: &manager,
                     revision,
                     inputs,
                     others: &others,
-                    cluster,
+                    session: &session,
                     status,
                     is_installed,
-                    reconcile_request,
                 };
                 let proposed = chart.release(self.inputs).await?;
-                let warning = "the operator's render cannot be read in --operator-namespace, so generated values and hooks may show as changes";
-                notes.extend(proposed.is_guess.then(|| Section::Warning(warning.to_owned())));
                 notes.push(Section::Hooks(proposed.hooks));
                 objects = Some(proposed.release.objects);
             }
@@ -249,13 +246,16 @@ impl Builder<'_> {
                     ))
                 }));
             }
-        } else if let Some(status) = status.filter(|status| status.applied && policy.keep_all.is_none()) {
+        } else if let Some(status) = status
+            .and_then(|status| status.helm.as_ref())
+            .filter(|status| status.applied && policy.keep_all.is_none())
+        {
             let hooks = self.inputs.delete_hooks(manifest, status).await.unwrap_or_default();
             notes
                 .push(Section::Hooks(chart::describe(&hooks, [HookEvent::PreDelete, HookEvent::PostDelete])));
         }
         let dry_run = DryRunDelivery {
-            manager: Manager::new(&key.namespace, &key.name, &target.name_any()),
+            manager,
             manifest: key,
             target: target.name_any(),
             objects,

@@ -14,7 +14,8 @@ use super::{Args, deliveries::Section, generators, print::Subject};
 use crate::{
     api::{
         Blocker, ClusterTarget, Delivery, Key, ManagedManifest, RECONCILE_ANNOTATION, TargetGenerator,
-        helm::ReleaseStatus, manifest::SourceKind,
+        helm::{RENDER_ANNOTATION, ReleaseStatus},
+        manifest::SourceKind,
     },
     auth::LocalCluster,
     chart::{hook::Hook, output::Render},
@@ -229,8 +230,10 @@ fn in_files<K: Resource<DynamicType = ()> + DeserializeOwned>(
 /// Applying a file changes neither the UID nor an annotation that was set with `kubectl annotate`.
 fn keep_live_metadata<K: Resource>(proposed: &mut K, live: &K) {
     proposed.meta_mut().uid = live.uid();
-    if let Some(request) = live.annotations().get(RECONCILE_ANNOTATION) {
-        proposed.annotations_mut().entry(RECONCILE_ANNOTATION.to_owned()).or_insert_with(|| request.clone());
+    for name in [RECONCILE_ANNOTATION, RENDER_ANNOTATION] {
+        if let Some(request) = live.annotations().get(name) {
+            proposed.annotations_mut().entry(name.to_owned()).or_insert_with(|| request.clone());
+        }
     }
 }
 

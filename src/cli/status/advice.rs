@@ -103,7 +103,8 @@ pub fn on(reason: Reason) -> Option<&'static str> {
         | Reason::Overwritten
         | Reason::ServerWarning
         | Reason::SchemaNotChecked
-        | Reason::RenderMissing => return None,
+        | Reason::RenderMissing
+        | Reason::ReleaseNotRecorded => return None,
     })
 }
 

@@ -151,8 +151,7 @@ impl Files<'_> {
         }
         if last_values.replace(inputs.digest.clone()).as_ref() != Some(&inputs.digest) {
             let render = renderer.render(&inputs, None).await?.render;
-            let archive =
-                Archive { spec: spec.clone(), sources: sources.clone(), artifacts: artifacts.clone() };
+            let archive = Archive::new(spec.clone(), sources.clone(), artifacts.clone());
             // A mistake that this would find has been reported already.
             let Ok(revision) = Revision::open(key, archive, digest_key) else {
                 return Ok(());

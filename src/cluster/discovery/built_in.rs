@@ -64,6 +64,10 @@ impl ServedKind {
         namespaced::<core::ConfigMap>().served()
     }
 
+    pub fn secrets() -> Arc<Self> {
+        namespaced::<core::Secret>().served()
+    }
+
     pub fn pods() -> Arc<Self> {
         namespaced::<core::Pod>().served()
     }

@@ -9,23 +9,25 @@ use tokio::time::Instant;
 
 use super::{
     Inputs, Reconciler,
-    render_queue::{self, RenderQueue, StoredRender},
+    render_queue::{self, ManifestQueue, RenderQueue, StoredRender},
 };
 use crate::{
     api::{Blocker, Key, Reason, helm::ReleaseStatus},
     chart::{discovery::Discovery, output::Render},
-    cluster::{self, Cluster},
+    cluster::Cluster,
     controller::{
         Error,
         runtime::{blobs::Lease, store::IndexKey},
     },
     engine::{CapabilityWatch, HookRunner},
     helm::{
-        Destination,
-        release::{CurrentRender, Observation, Release, Request, Step, new_run},
+        job::{Job, Outcome, unreadable},
+        record::RecordKeeper,
+        release::{CurrentRender, Observation, Release, Request, Step},
     },
-    plan::action::reconcile_request,
-    render::{Objects, ReleaseContent, Revision, chart::ChartInputs},
+    object::Manager,
+    plan::{action::reconcile_request, release::Purpose},
+    render::{Objects, ReleaseContent, Revision, chart::ChartInputs, revision::render_request},
     task::{Quota, Waker, run_blocking},
 };
 
@@ -42,6 +44,7 @@ pub struct ChartHandles {
     pub watch: Option<(Weak<ChartInputs>, CapabilityWatch)>,
     /// For the step of the hooks that is under way.
     pub runner: Option<Box<HookRunner>>,
+    keeper: Option<RecordKeeper>,
 }
 
 /// A revision's chart, with the manifest's other objects, for one target.
@@ -83,7 +86,10 @@ impl Reconciler {
             self.load_current(inputs, chart).await?;
         }
         let reconcile = reconcile_request(&inputs.resolved.manifest, inputs.target);
-        let request = Request { inputs: &chart.inputs, reconcile: reconcile.as_deref() };
+        // Going back to an older revision must not carry out that revision's request a second time.
+        let newest = render_request(&inputs.resolved.newest().manifest);
+        let render = newest.as_deref().filter(|_| newest == chart.revision.render_request);
+        let request = Request { inputs: &chart.inputs, render, reconcile: reconcile.as_deref() };
         let is_hook_running = self.is_hook_running();
 
         let (release, handles) = (&mut self.record.release, self.chart.get_or_insert_default());
@@ -109,8 +115,9 @@ impl Reconciler {
 
     async fn load_current(&mut self, inputs: Inputs<'_>, chart: &ChartContent) -> Result<(), Error> {
         let _turn = LOADING.acquire(self.record.delivery().manifest_key(), 1).await;
-        let stored =
-            self.load_render(inputs, "the chart is rendered again, and generated values may change").await?;
+        let stored = self
+            .load_render(inputs, "the chart is rendered again with the generated values that the target has")
+            .await?;
         let mut current = None;
         if let Some(stored) = stored {
             let (render, owned) = (stored.render.clone(), chart.clone());
@@ -154,17 +161,29 @@ impl Reconciler {
         Ok(stored)
     }
 
-    /// Whether an install of the release has completed on this target, perhaps under another manifest's name.
-    fn is_installed(&self, release: &str, cluster: &Cluster) -> bool {
+    /// Brings the release's record on the target up to date.
+    pub(super) async fn sync_release_record(&mut self, inputs: Inputs<'_>) {
+        let Some(name) = self.record.release.status().map(|status| status.release.clone()) else { return };
+        let keeper = &mut self.chart.get_or_insert_default().keeper;
+        keeper.take_if(|keeper| !keeper.is_for(inputs.session, &name));
+        let keeper = keeper.get_or_insert_with(|| RecordKeeper::new(inputs.session.clone(), name));
+        if let Some(cause) = Box::pin(keeper.sync(&mut self.record.release, inputs.alarm)).await {
+            let message = format!(
+                "target {}: the release works without its record, but {cause}",
+                Key::of(inputs.target).name
+            );
+            self.context.events.publish(&*inputs.resolved.manifest, Reason::ReleaseNotRecorded, &message);
+        }
+    }
+
+    /// Whether another manifest has completed an install of the release on this target.
+    fn is_installed_by_peer(&self, release: &str, cluster: &Cluster) -> bool {
         let delivery = self.record.delivery();
         let all = self.context.deliveries.find(&IndexKey::ToTarget(delivery.target_key()), &Waker::default());
         let others = all.iter().filter(|other| other.spec.manifest_name != delivery.spec.manifest_name);
         let statuses =
             others.filter_map(|other| other.status.as_ref()).filter(|status| status.cluster_id == cluster.id);
-        statuses
-            .filter_map(|status| status.helm.as_ref())
-            .chain(self.record.release.status())
-            .any(|status| status.has_installed(release))
+        statuses.filter_map(|status| status.helm.as_ref()).any(|status| status.has_installed(release))
     }
 
     async fn render(
@@ -187,16 +206,8 @@ impl Reconciler {
             watch.observe(discovery);
         }
         match result {
-            Ok((stored, content)) => {
-                let (id, is_upgrade) = (stored.id.to_string(), stored.render.basis.is_upgrade);
-                let status = ReleaseStatus::new(
-                    chart.inputs.release(),
-                    id,
-                    is_upgrade,
-                    new_run(),
-                    self.record.release.status(),
-                );
-                let current = self.keep(stored, chart, Some(Ok(content)));
+            Ok((current, status, Purpose::Refresh)) => self.record.release.refreshed(current, status),
+            Ok((current, status, _)) => {
                 self.record.release.rendered(current, status);
                 self.handles().runner = None;
             }
@@ -211,30 +222,46 @@ impl Reconciler {
     async fn try_render(
         &mut self,
         inputs: Inputs<'_>,
-        content: &ChartContent,
+        chart: &ChartContent,
         request: Request<'_>,
         discovery: &mut Option<Discovery>,
-    ) -> Result<(StoredRender, Arc<ReleaseContent>), Blocker> {
-        let (cluster, chart) = (inputs.session.cluster(), &content.inputs);
-        let unreachable = |error: cluster::Error| {
-            Blocker::new(Reason::RenderFailed, format!("cannot read the target's APIs and releases: {error}"))
-        };
+    ) -> Result<(CurrentRender, ReleaseStatus, Purpose), Blocker> {
+        let cluster = inputs.session.cluster();
         let discovery = match discovery {
             Some(discovery) => discovery,
-            None => discovery.insert(cluster.discover_all().await.map_err(unreachable)?),
+            None => discovery.insert(cluster.discover_all().await.map_err(unreadable)?),
         };
-        let is_upgrade = self.is_installed(&chart.release(), cluster)
-            || cluster.has_helm_release(&chart.namespace, &chart.release_name).await.map_err(unreachable)?;
-        let reconcile_request = request.reconcile.map(str::to_owned);
-        let destination = Destination { cluster, discovery, is_upgrade, reconcile_request };
-        let manifest = self.record.delivery().manifest_key();
-        let queue = self
-            .chart
-            .get_or_insert_default()
-            .queue
-            .get_or_insert_with(|| self.context.render_queues.of(&manifest));
-        let owned = content.clone();
-        queue.render(&self.context, &manifest, chart, destination, move |render| owned.build(render)).await
+        let (context, manifest) = (self.context.clone(), self.record.delivery().manifest_key());
+        let queue = self.handles().queue.get_or_insert_with(|| context.render_queues.of(&manifest)).clone();
+        let queue = ManifestQueue { queue: &queue, context: &context, manifest: &manifest };
+
+        let release = &self.record.release;
+        // An upgrade needs only the origin, and a whole fleet must not hold its old renders while it waits for Helm.
+        let stored = match release.render_to_refresh(request) {
+            Some(id) => render_queue::load(&context, &manifest, id)
+                .await
+                .map_err(|error| render_queue::failed(&error))?,
+            None => None,
+        };
+        let job = Job {
+            session: inputs.session,
+            manager: &Manager::of(self.record.delivery()),
+            inventory: self.engine.inventory(),
+            inputs: &chart.inputs,
+            discovery,
+            request: request.render,
+            status: release.status(),
+            origin: release.origin(),
+            stored: stored.map(|stored| stored.render),
+            is_edited: self.record.is_edited(),
+            is_installed_by_peer: self.is_installed_by_peer(&chart.inputs.release(), cluster),
+        };
+        let Outcome { render, purpose, status } = job.run(&queue).await?;
+        let (owned, built) = (chart.clone(), render.clone());
+        let content = run_blocking(move || owned.build(&built)).await?;
+        let stored = queue.store(render).await?;
+        let status = ReleaseStatus { render: stored.id.to_string(), ..status };
+        Ok((self.keep(stored, chart, Some(Ok(content))), status, purpose))
     }
 }
 

@@ -64,9 +64,11 @@ impl Reconciler {
         {
             return Ok(outcome);
         }
+        self.sync_release_record(inputs).await;
         let outcome = self.converge_objects(inputs, goal(&release.objects, false), gate).await?;
         let Outcome::Converging(convergence, _) = outcome else { return Ok(outcome) };
         let hook = Box::pin(self.run_post_hooks(inputs, &release, gate)).await?;
+        self.sync_release_record(inputs).await;
         Ok(Outcome::Converging(convergence, self.record.release.render_failure().cloned().or(hook)))
     }
 

@@ -2,7 +2,7 @@
 
 use tokio::time::Instant;
 
-use super::{Inputs, Reconciler, chart::LOADING};
+use super::{Inputs, Reconciler, chart::LOADING, peers::ClusterPeers};
 use crate::{
     api::{
         Blocker, Key, Reason,
@@ -12,7 +12,7 @@ use crate::{
     chart::hook::Hook,
     controller::Error,
     engine::StepResult,
-    helm::release::Leaving,
+    helm::{record, release::Leaving},
     plan::{
         hooks::{self, Step},
         removal::RemovalPolicy,
@@ -55,7 +55,12 @@ impl Reconciler {
         let has_begun = status.is_being_deleted();
         // Until it has applied the chart's objects, the release on the cluster may be somebody else's.
         let is_ours = status.applied && self.engine.inventory().has_sent();
-        if policy.keep_all.is_some() || !(has_begun || is_ours) {
+        if policy.keep_all.is_some() {
+            self.forget_release();
+            return Ok(None);
+        }
+        if !has_begun && !is_ours {
+            self.delete_release_record(inputs, &status.release).await;
             self.forget_release();
             return Ok(None);
         }
@@ -63,19 +68,29 @@ impl Reconciler {
             Ok(found) => found,
             Err(blocker) => return Ok(Some(Blocker::new(Reason::Deleting, blocker.message))),
         };
-        if !has_begun && !hooks.is_empty() {
-            // A delete hook may destroy the data of workloads that another manifest is about to take over.
-            let is_due = inputs.alarm.is_due_or_set(since + policy.grace);
-            let lasts = is_due.then(|| self.engine.has_lasting_workload(inputs.session.cluster())).flatten();
-            if lasts.is_none() || !self.is_goal_current(inputs).await? {
-                return Ok(Some(Blocker::new(Reason::Deleting, "about to run the delete hooks")));
+        if !has_begun {
+            if !inputs.alarm.is_due_or_set(since + policy.grace) || !self.is_goal_current(inputs).await? {
+                return Ok(Some(about_to_delete()));
             }
-            if lasts == Some(true) {
-                let target = Key::of(inputs.target).name;
-                let message = format!(
-                    "target {target}: the delete hooks do not run, because some of the chart's workloads stay on the target"
-                );
-                self.context.events.publish(&*inputs.resolved.manifest, Reason::Kept, &message);
+            // A delete hook may destroy the data of workloads that another manifest is about to take over.
+            let name = self.record.release.status().map(|status| status.release.clone()).unwrap_or_default();
+            let lasts = if self.has_release_successor(inputs, &name) {
+                Some(true)
+            } else if hooks.is_empty() {
+                Some(false)
+            } else {
+                self.engine.has_lasting_workload(inputs.session.cluster())
+            };
+            let Some(lasts) = lasts else { return Ok(Some(about_to_delete())) };
+            if lasts {
+                if !hooks.is_empty() {
+                    let target = Key::of(inputs.target).name;
+                    let message = format!(
+                        "target {target}: the delete hooks do not run, because some of the chart's workloads stay on the target"
+                    );
+                    self.context.events.publish(&*inputs.resolved.manifest, Reason::Kept, &message);
+                }
+                self.delete_release_record(inputs, &name).await;
                 self.forget_release();
                 return Ok(None);
             }
@@ -92,6 +107,7 @@ impl Reconciler {
                 .save(self.engine.inventory(), Blocker::new(Reason::Deleting, "cleaning up").into())
                 .await?;
         }
+        self.sync_release_record(inputs).await;
         Ok(pending)
     }
 
@@ -110,8 +126,23 @@ impl Reconciler {
         {
             return Ok(Some(blocker));
         }
+        if let Some(status) = self.record.release.status() {
+            self.delete_release_record(inputs, &status.release).await;
+        }
         self.forget_release();
         Ok(None)
+    }
+
+    /// The record stays for another manifest that wants the release.
+    pub(super) async fn delete_release_record(&self, inputs: Inputs<'_>, release: &str) {
+        if !self.has_release_successor(inputs, release) {
+            record::delete(inputs.session, release).await;
+        }
+    }
+
+    fn has_release_successor(&self, inputs: Inputs<'_>, release: &str) -> bool {
+        ClusterPeers::new(self.context.clone(), self.record.delivery())
+            .want_release(inputs.session.cluster(), release)
     }
 
     /// They come from the stored render, so they need neither Helm nor the registry.
@@ -177,6 +208,7 @@ impl Reconciler {
                     .save(self.engine.inventory(), gate.cloned().unwrap_or_else(running).into())
                     .await?;
             }
+            self.sync_release_record(inputs).await;
             let handles = self.chart.get_or_insert_default();
             let runner = handles.runner.get_or_insert_with(|| Box::new(self.engine.hook_runner()));
             let cause = match runner.advance(inputs.session, step, &run, inputs.alarm).await {
@@ -203,6 +235,10 @@ impl Reconciler {
         }
         Ok(None)
     }
+}
+
+fn about_to_delete() -> Blocker {
+    Blocker::new(Reason::Deleting, "about to uninstall the chart")
 }
 
 /// Names the hook. Whatever is wrong with one is `HookFailed`, unless the manifest is being deleted.

@@ -128,6 +128,18 @@ impl ClusterPeers {
         keys.iter().filter_map(|key| context.deliveries.get(key, waker)).filter(is_peer)
     }
 
+    /// Whether another Delivery to the cluster wants the Helm release with this namespace and name.
+    pub fn want_release(&self, cluster: &Cluster, release: &str) -> bool {
+        let (context, names, waker) = (&self.context, cluster.identifiers(), &Waker::default());
+        let all = context.peer_indexes.get(&names).lock().all(context, &names, &self.target);
+        self.peers_among(&all, &names, waker).any(|delivery| {
+            let (name, target) = (&delivery.spec.target_name, context.targets.peek(&delivery.target_key()));
+            context.resolved_on(&delivery.manifest_key(), name, waker).is_some_and(|theirs| {
+                theirs.wants(name, target.as_deref()) && theirs.helm_release() == release.split_once('/')
+            })
+        })
+    }
+
     /// Whether this manifest is leaving the target, and that Delivery's manifest names the same Helm release.
     fn leaves_release_to(&self, delivery: &Delivery, waker: &Waker) -> bool {
         let ours = self.context.resolved_on(&self.manifest, &self.target.name, waker);

@@ -186,6 +186,11 @@ impl DeliveryRecord {
         self.revision = None;
     }
 
+    /// Whether the newest revision is another than the one that the stored status has admitted.
+    pub fn is_edited(&self) -> bool {
+        self.delivery.status.as_ref().is_none_or(|status| status.admitted_revision != self.revision)
+    }
+
     pub fn is_admitted(&self) -> bool {
         self.admitted.as_ref().map(|admitted| &admitted.name) == self.revision.as_ref()
     }

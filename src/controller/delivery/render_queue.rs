@@ -5,7 +5,7 @@
 //! the same inputs twice, without a lookup.
 
 use std::{
-    collections::HashMap,
+    collections::{BTreeSet, HashMap},
     sync::{Arc, Weak},
 };
 
@@ -15,7 +15,7 @@ use crate::{
     api::{Blocker, Key, Reason},
     chart::output::Render,
     controller::{Context, Error, runtime::blobs::Lease},
-    helm::{Destination, Rendered},
+    helm::{Destination, Rendered, job::RenderSource},
     object::Digest,
     render::{chart::ChartInputs, stored},
     task::run_blocking,
@@ -29,11 +29,26 @@ pub struct RenderQueues(Mutex<HashMap<Key, Weak<RenderQueue>>>);
 
 /// It lives for as long as one of the manifest's Deliveries holds it.
 #[derive(Default)]
-pub struct RenderQueue(tokio::sync::Mutex<HashMap<Digest, LastOutput>>);
+pub struct RenderQueue {
+    turn: tokio::sync::Mutex<()>,
+    /// By a digest of all that went into them.
+    outputs: Mutex<HashMap<Digest, LastOutput>>,
+}
 
+#[derive(Clone)]
 struct LastOutput {
-    id: Digest,
+    content: Digest,
     was_repeated: bool,
+    render: Weak<Render>,
+    /// `None` until it is stored.
+    id: Option<Digest>,
+}
+
+#[derive(Clone, Copy)]
+pub struct ManifestQueue<'a> {
+    pub queue: &'a RenderQueue,
+    pub context: &'a Context,
+    pub manifest: &'a Key,
 }
 
 pub struct StoredRender {
@@ -54,44 +69,77 @@ impl RenderQueues {
     }
 }
 
-impl RenderQueue {
-    /// Gives the render to `build`, and stores it if that succeeds.
-    pub async fn render<T: Send + 'static>(
+impl RenderSource for ManifestQueue<'_> {
+    async fn render_for(
         &self,
-        context: &Context,
-        manifest: &Key,
         inputs: &ChartInputs,
         destination: Destination<'_>,
-        build: impl FnOnce(&Render) -> Result<T, Blocker> + Send + 'static,
-    ) -> Result<(StoredRender, T), Blocker> {
-        let Destination { discovery, is_upgrade, reconcile_request, .. } = &destination;
-        let all_inputs = (&inputs.digest, inputs.is_sensitive, discovery, is_upgrade, reconcile_request);
+    ) -> Result<Rendered, Blocker> {
+        let Self { queue, context, manifest } = *self;
+        let Destination { discovery, is_upgrade, render_request, .. } = &destination;
+        let all_inputs = (&inputs.digest, inputs.is_sensitive, discovery, is_upgrade, render_request);
         let key = Digest::of(serde_json::to_vec(&all_inputs));
-        let failed = |error: Error| Blocker::new(Reason::RenderFailed, error.to_string());
-        let mut outputs = self.0.lock().await;
-        if let Some(last) = outputs.get(&key).filter(|last| last.was_repeated)
-            && let Some(shared) = load(context, manifest, last.id).await.map_err(failed)?
-        {
-            let render = shared.render.clone();
-            return Ok((shared, run_blocking(move || build(&render)).await?));
+        let _turn = queue.turn.lock().await;
+
+        let repeated = queue.outputs.lock().get(&key).filter(|last| last.was_repeated).cloned();
+        if let Some(LastOutput { render, id, .. }) = repeated {
+            let shared = match (render.upgrade(), id) {
+                (None, Some(id)) => load(context, manifest, id)
+                    .await
+                    .map_err(|error| failed(&error))?
+                    .map(|stored| stored.render),
+                (render, _) => render,
+            };
+            if let Some(render) = shared {
+                queue.outputs.lock().entry(key).and_modify(|last| last.render = Arc::downgrade(&render));
+                return Ok(Rendered { render, looked_up: BTreeSet::new() });
+            }
         }
 
         let rendered = context.settings.renderer.render(inputs, Some(destination)).await;
         context.metrics.count_render(rendered.is_ok());
-        let Rendered { render, has_looked_up } = rendered?;
-        let finish = move || build(&render).map(|built| (stored::encode(&render), Arc::new(render), built));
-        let (bytes, render, built) = run_blocking(finish).await?;
-        let id = context.digest_key.digest([manifest.to_string().as_bytes(), &bytes]);
-        let lease = context.storage.renders.save(manifest, id, || bytes).await.map_err(failed)?;
-        if outputs.len() >= MAX_OUTPUTS {
-            outputs.clear();
+        let rendered = rendered?;
+        if rendered.looked_up.is_empty() {
+            let render = rendered.render.clone();
+            let content = run_blocking(move || render.content_digest()).await;
+            let mut outputs = queue.outputs.lock();
+            if outputs.len() >= MAX_OUTPUTS {
+                outputs.clear();
+            }
+            let was_repeated = outputs.get(&key).is_some_and(|last| last.content == content);
+            outputs.insert(
+                key,
+                LastOutput { content, was_repeated, render: Arc::downgrade(&rendered.render), id: None },
+            );
         }
-        if !has_looked_up {
-            let was_repeated = outputs.get(&key).is_some_and(|last| last.id == id);
-            outputs.insert(key, LastOutput { id, was_repeated });
-        }
-        Ok((StoredRender { id, lease, render }, built))
+        Ok(rendered)
     }
+}
+
+impl ManifestQueue<'_> {
+    /// A render that targets share is encoded and written once.
+    pub async fn store(&self, render: Arc<Render>) -> Result<StoredRender, Blocker> {
+        let Self { queue, context, manifest } = *self;
+        let is_it = |last: &LastOutput| last.render.as_ptr() == Arc::as_ptr(&render);
+        let known = queue.outputs.lock().values().find(|last| is_it(last)).and_then(|last| last.id);
+        let owned = render.clone();
+        let encode = move || stored::encode(&*owned);
+        let renders = &context.storage.renders;
+        let (id, lease) = if let Some(id) = known {
+            (id, renders.save(manifest, id, encode).await)
+        } else {
+            let bytes = run_blocking(encode).await;
+            let id = context.digest_key.digest([manifest.to_string().as_bytes(), &bytes]);
+            (id, renders.save(manifest, id, || bytes).await)
+        };
+        let lease = lease.map_err(|error| failed(&error))?;
+        queue.outputs.lock().values_mut().filter(|last| is_it(last)).for_each(|last| last.id = Some(id));
+        Ok(StoredRender { id, lease, render })
+    }
+}
+
+pub fn failed(error: &Error) -> Blocker {
+    Blocker::new(Reason::RenderFailed, error.to_string())
 }
 
 /// `None` if it is no longer stored.

@@ -1,0 +1,105 @@
+//! The record of a release that is kept on the target, because what is installed belongs to the cluster.
+
+use base64::{Engine, engine::general_purpose::STANDARD};
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+
+use crate::{
+    api::helm::{HookProgress, ReleaseStatus},
+    object::{Live, ObjectId},
+};
+
+const SECRET_TYPE: &str = "whenready.dev/release";
+const DATA_KEY: &str = "record";
+/// A target is untrusted, and parts of the record go into a status.
+const MAX_BYTES: usize = 1000;
+const MAX_NUMBER: u32 = 1_000_000_000;
+
+/// Targets hold it, so it only ever gains fields.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Record {
+    pub revision: u32,
+    #[serde(flatten)]
+    pub origin: RenderOrigin,
+    pub installed: bool,
+    pub applied: bool,
+    pub hooks: Option<HookProgress>,
+    pub webhook_uids: Option<String>,
+}
+
+/// What the user had asked for when a release was rendered.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct RenderOrigin {
+    /// A digest of the chart, the values and the release's name and namespace.
+    pub inputs: String,
+    pub render_request: Option<String>,
+    pub is_upgrade: bool,
+}
+
+impl Record {
+    /// The Secret for a release that is given as its namespace and name.
+    pub fn secret_id(release: &str) -> ObjectId {
+        let (namespace, name) = release.split_once('/').unwrap_or_default();
+        ObjectId::new("", "Secret", namespace, &format!("whenready.release.{name}"))
+    }
+
+    pub fn new(status: &ReleaseStatus, origin: RenderOrigin) -> Self {
+        let ReleaseStatus { revision, installed, applied, hooks, webhook_uids, .. } = status.clone();
+        Self { revision, origin, installed, applied, hooks, webhook_uids }
+    }
+
+    /// The status that it was made from, without the render.
+    pub fn status(&self, release: String) -> ReleaseStatus {
+        let Self { revision, installed, applied, hooks, webhook_uids, .. } = self.clone();
+        ReleaseStatus { release, render: String::new(), revision, installed, applied, hooks, webhook_uids }
+    }
+
+    /// Whether the Secret is a record, and not somebody else's of the same name.
+    pub fn is_record(secret: &Live) -> bool {
+        secret.json()["type"] == SECRET_TYPE
+    }
+
+    /// `None` if it is damaged.
+    pub fn from_secret(secret: &Live) -> Option<Self> {
+        let json = STANDARD.decode(secret.json()["data"][DATA_KEY].as_str()?).ok()?;
+        let record: Self = serde_json::from_slice(&json).ok()?;
+        let step = record.hooks.as_ref().map_or(0, |progress| progress.step);
+        let is_sane = json!(record).to_string().len() <= MAX_BYTES && record.revision.max(step) <= MAX_NUMBER;
+        (Self::is_record(secret) && is_sane).then_some(record)
+    }
+
+    pub fn to_secret(&self, id: &ObjectId) -> Value {
+        let data = json!({DATA_KEY: STANDARD.encode(json!(self).to_string())});
+        json!({"apiVersion": "v1", "kind": "Secret", "metadata": {"name": id.name}, "type": SECRET_TYPE, "data": data})
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const STORED: &str = r#"{"applied":true,"hooks":{"event":"post-upgrade","run":"0123456789abcdef","step":1},"inputs":"a4dc0eebf2ec45d6","installed":true,"isUpgrade":true,"renderRequest":null,"revision":3,"webhookUids":null}"#;
+
+    fn secret(json: &str) -> Live {
+        Live::of(json!({"type": "whenready.dev/release", "data": {"record": STANDARD.encode(json)}}))
+    }
+
+    #[test]
+    fn the_stored_form_does_not_change() {
+        let (record, id) = (Record::from_secret(&secret(STORED)).unwrap(), Record::secret_id("apps/web"));
+        assert_eq!(id.to_string(), "Secret apps/whenready.release.web");
+        assert_eq!(record.to_secret(&id)["data"], secret(STORED).json()["data"]);
+        assert_eq!(Record::new(&record.status("apps/web".to_owned()), record.origin.clone()), record);
+    }
+
+    #[test]
+    fn a_record_that_would_not_fit_into_a_status_counts_as_damaged() {
+        for json in
+            [&STORED[1..], &STORED.replace(":3", ":4000000000"), &STORED.replace("0123", &"x".repeat(1000))]
+        {
+            assert_eq!(Record::from_secret(&secret(json)), None);
+        }
+    }
+}

@@ -1,0 +1,315 @@
+//! One render of a release for one target, as [`crate::plan::release`] decides. The operator and `diff` both run it.
+
+use std::{sync::Arc, time::Duration};
+
+use futures::{StreamExt, TryStreamExt};
+use serde_json::Value;
+
+use super::{Destination, Rendered, Renderer, record, release::new_run};
+use crate::{
+    api::{
+        Blocker, Reason,
+        helm::{HookEvent, ReleaseStatus},
+        manifest::SourceKind,
+    },
+    chart::{
+        discovery::Discovery,
+        output::{Basis, Render},
+        record::RenderOrigin,
+    },
+    cluster::{self, Cause},
+    engine::Session,
+    object::{Live, Manager, ObjectId},
+    plan::{
+        inventory::Inventory,
+        release::{self, Evidence, Purpose},
+    },
+    render::{
+        chart::ChartInputs,
+        generated::{self, Allowance, Comparison, Object},
+        source::SourceData,
+    },
+    task::{concurrently, run_blocking},
+};
+
+/// How many objects are read to see whether a release without a record is installed. Every install pays for this.
+const SAMPLE_SIZE: usize = 8;
+
+/// Whatever runs Helm.
+pub trait RenderSource: Sync {
+    fn render_for(
+        &self,
+        inputs: &ChartInputs,
+        destination: Destination<'_>,
+    ) -> impl Future<Output = Result<Rendered, Blocker>> + Send;
+}
+
+impl RenderSource for Renderer {
+    async fn render_for(
+        &self,
+        inputs: &ChartInputs,
+        destination: Destination<'_>,
+    ) -> Result<Rendered, Blocker> {
+        self.render(inputs, Some(destination)).await
+    }
+}
+
+pub struct Job<'a> {
+    pub session: &'a Session,
+    pub manager: &'a Manager,
+    pub inventory: &'a Inventory,
+    pub inputs: &'a ChartInputs,
+    pub discovery: &'a Discovery,
+    /// A digest of the annotation `whenready.dev/render`.
+    pub request: Option<&'a str>,
+    /// What the Delivery has, which may be about a release of another name.
+    pub status: Option<&'a ReleaseStatus>,
+    /// Of the render that the status names, if that is still stored.
+    pub origin: Option<RenderOrigin>,
+    /// That render. Only a refresh needs it.
+    pub stored: Option<Arc<Render>>,
+    /// See [`Evidence`].
+    pub is_edited: bool,
+    /// Another manifest has installed a release of this name.
+    pub is_installed_by_peer: bool,
+}
+
+pub struct Outcome {
+    pub render: Arc<Render>,
+    pub purpose: Purpose,
+    /// It does not name the render yet.
+    pub status: ReleaseStatus,
+}
+
+/// What is known about the release before the render.
+#[derive(Default)]
+struct Known {
+    status: Option<ReleaseStatus>,
+    origin: Option<RenderOrigin>,
+    stored: Option<Arc<Render>>,
+    /// The Delivery knows nothing of the release, so all of this comes from the target.
+    is_recovered: bool,
+}
+
+impl Job<'_> {
+    pub async fn run(&self, source: &impl RenderSource) -> Result<Outcome, Blocker> {
+        let mut known = self.known().await.map_err(unreadable)?;
+        let mut purpose = self.purpose(&known).await?;
+        let mut origin = self.origin(purpose, &known);
+        let mut first = source.render_for(self.inputs, self.destination(&origin)).await?;
+
+        if known.is_recovered
+            && let Some(corrected) = self.correct(&known, purpose, &first.render).await?
+        {
+            known = corrected;
+            purpose = self.purpose(&known).await?;
+            let corrected = self.origin(purpose, &known);
+            if std::mem::replace(&mut origin, corrected) != origin {
+                first = source.render_for(self.inputs, self.destination(&origin)).await?;
+            }
+        }
+
+        let render = match purpose {
+            Purpose::Install | Purpose::Upgrade => first.render,
+            Purpose::TakeOver | Purpose::Refresh => {
+                if self.inputs.chart.questions.reads_clock {
+                    tokio::time::sleep(Duration::from_secs(1)).await;
+                }
+                let second = source.render_for(self.inputs, self.destination(&origin)).await?;
+                self.keep_generated(first, second.render, purpose, &known).await?
+            }
+        };
+        let status = match (purpose, known.status) {
+            (Purpose::Refresh, Some(status)) if known.is_recovered || status.hooks.is_some() => status,
+            // A webhook that this render adds is no reason to run the post-upgrade hooks.
+            (Purpose::Refresh, Some(status)) => ReleaseStatus { webhook_uids: None, ..status },
+            (_, last) => {
+                ReleaseStatus::new(self.inputs.release(), origin.is_upgrade, new_run(), last.as_ref())
+            }
+        };
+        Ok(Outcome { render, purpose, status })
+    }
+
+    async fn known(&self) -> Result<Known, cluster::Error> {
+        let name = self.inputs.release();
+        let status = self.status.filter(|status| status.release == name).cloned();
+        if status.is_some() && self.origin.is_some() {
+            return Ok(Known {
+                status,
+                origin: self.origin.clone(),
+                stored: self.stored.clone(),
+                is_recovered: false,
+            });
+        }
+        let record = record::read(self.session, &name).await?;
+        Ok(Known {
+            is_recovered: status.is_none(),
+            status: status.or_else(|| Some(record.as_ref()?.status(name))),
+            origin: record.map(|record| record.origin),
+            stored: None,
+        })
+    }
+
+    async fn purpose(&self, known: &Known) -> Result<Purpose, Blocker> {
+        let ChartInputs { namespace, release_name, digest, .. } = self.inputs;
+        let is_foreign = known.status.is_none()
+            && (self.is_installed_by_peer
+                || self
+                    .session
+                    .cluster()
+                    .has_helm_release(namespace, release_name)
+                    .await
+                    .map_err(unreadable)?);
+        let is_edited = self.is_edited && !known.is_recovered;
+        let evidence =
+            Evidence { status: known.status.as_ref(), origin: known.origin.as_ref(), is_edited, is_foreign };
+        Ok(release::purpose(evidence, digest, self.request))
+    }
+
+    /// A refresh is rendered as what it replaces, because a chart may give other objects for an install.
+    fn origin(&self, purpose: Purpose, known: &Known) -> RenderOrigin {
+        let is_upgrade = match (purpose, &known.origin) {
+            (Purpose::Refresh, Some(origin)) => origin.is_upgrade,
+            (Purpose::Refresh, None) => known.status.as_ref().is_some_and(|status| status.revision > 1),
+            _ => purpose != Purpose::Install,
+        };
+        let render_request =
+            self.request.map(str::to_owned).or_else(|| known.origin.as_ref()?.render_request.clone());
+        RenderOrigin { inputs: self.inputs.digest.clone(), render_request, is_upgrade }
+    }
+
+    fn destination(&self, origin: &RenderOrigin) -> Destination<'_> {
+        Destination {
+            cluster: self.session.cluster(),
+            discovery: self.discovery,
+            is_upgrade: origin.is_upgrade,
+            render_request: origin.render_request.clone(),
+        }
+    }
+
+    /// The objects have the last word. A record may have outlived them, or the credentials may not have been allowed
+    /// to write one. Returns what is known instead, if they contradict it.
+    async fn correct(
+        &self,
+        known: &Known,
+        purpose: Purpose,
+        render: &Arc<Render>,
+    ) -> Result<Option<Known>, Blocker> {
+        if known.status.is_none() && (purpose != Purpose::Install || self.inventory.has_sent()) {
+            return Ok(None);
+        }
+        // Hooks, namespaces, CRDs and volumes outlast a release.
+        let counts_hooks =
+            known.status.as_ref().and_then(ReleaseStatus::event) == Some(HookEvent::PreInstall);
+        let render = render.clone();
+        let objects = run_blocking(move || Object::all(&render.templates)).await?;
+        let mut ids = self.identify(objects.iter().filter(|object| counts_hooks || !object.is_hook()));
+        ids.retain(|found| found.as_ref().is_some_and(|(id, _)| !id.holds_data()));
+
+        if known.status.is_some() {
+            let is_gone = !ids.is_empty() && !self.any(ids, |_| true).await?;
+            return Ok(is_gone.then(|| Known { is_recovered: true, ..Known::default() }));
+        }
+        ids.retain(|found| found.as_ref().is_some_and(|(id, _)| !id.is_custom()));
+        ids.truncate(SAMPLE_SIZE);
+        let is_installed = self.any(ids, |live| live.owner(self.manager).is_some()).await?;
+        let status = ReleaseStatus {
+            release: self.inputs.release(),
+            revision: 1,
+            installed: true,
+            applied: true,
+            ..ReleaseStatus::default()
+        };
+        Ok(is_installed.then(|| Known { status: Some(status), is_recovered: true, ..Known::default() }))
+    }
+
+    async fn keep_generated(
+        &self,
+        first: Rendered,
+        second: Arc<Render>,
+        purpose: Purpose,
+        known: &Known,
+    ) -> Result<Arc<Render>, Blocker> {
+        let Rendered { render, looked_up } = first;
+        let owned = render.clone();
+        let comparison = run_blocking(move || Comparison::new(&owned.templates, &second.templates)).await?;
+        let kept = if let Some(stored) = known.stored.clone().filter(|_| purpose == Purpose::Refresh) {
+            run_blocking(move || comparison.keep_stored(&stored.templates, &looked_up)).await?
+        } else {
+            let is_left_out = |id: &&ObjectId| {
+                looked_up.contains(&id.name)
+                    && comparison.objects().iter().all(|object| object.name() != id.name)
+            };
+            let mut delivered = self.inventory.iter().filter(|(id, _)| id.is_secret()).map(|(id, _)| id);
+            if let Some(id) =
+                delivered.find(is_left_out).filter(|_| !known.is_recovered && purpose == Purpose::Refresh)
+            {
+                return Err(generated::refusal(&format!(
+                    "the chart leaves out {id}, because it has looked that up"
+                )));
+            }
+            let reads = self.identify(comparison.generated()).into_iter().map(|found| self.read(found));
+            let live: Vec<_> = futures::stream::iter(reads).buffered(SAMPLE_SIZE).try_collect().await?;
+            let is_unfinished = known.status.as_ref().is_none_or(|status| status.hooks.is_some());
+            let allowance = Allowance { values: is_unfinished, names: purpose == Purpose::TakeOver };
+            let earlier = live.into_iter().map(|live| live.as_ref().map(as_rendered)).collect();
+            run_blocking(move || comparison.keep(earlier, allowance)).await?
+        };
+        let Some(templates) = kept else { return Ok(render) };
+        let is_sensitive =
+            render.basis.is_sensitive || known.stored.as_ref().is_some_and(|old| old.basis.is_sensitive);
+        Ok(Arc::new(Render {
+            basis: Basis { is_sensitive, ..render.basis.clone() },
+            crds: render.crds.clone(),
+            templates,
+        }))
+    }
+
+    /// The identity and the version that each has on the target.
+    fn identify<'o>(&self, objects: impl Iterator<Item = &'o Object>) -> Vec<Option<(ObjectId, String)>> {
+        let mut patches = self.inputs.patches.clone();
+        objects.map(|object| patches.identity_after(object.content(), &self.inputs.namespace)).collect()
+    }
+
+    async fn any(
+        &self,
+        ids: Vec<Option<(ObjectId, String)>>,
+        holds: impl Fn(&Live) -> bool,
+    ) -> Result<bool, Blocker> {
+        let mut reads = concurrently(ids.into_iter().map(|found| self.read(found)));
+        while let Some(live) = reads.try_next().await? {
+            if live.as_ref().is_some_and(&holds) {
+                return Ok(true);
+            }
+        }
+        Ok(false)
+    }
+
+    /// `None` also if the credentials may not read it, in which case they cannot have applied it either.
+    async fn read(&self, found: Option<(ObjectId, String)>) -> Result<Option<Live>, Blocker> {
+        let Some((id, version)) = found else { return Ok(None) };
+        let Some(kind) = self.session.resolve(&id.at_version(&version)).await.map_err(unreadable)? else {
+            return Ok(None);
+        };
+        match self.session.object(&kind, &id.scoped(kind.namespaced)).get().await {
+            Err(error) if error.cause() == Cause::Forbidden => Ok(None),
+            result => result.map_err(unreadable),
+        }
+    }
+}
+
+/// A chart can write a Secret's values in `stringData`, which a server never returns.
+fn as_rendered(live: &Live) -> Value {
+    let mut object = live.json().clone();
+    if object["kind"] == "Secret" {
+        let data = SourceData::of_object(SourceKind::Secret, &object);
+        object["stringData"] =
+            data.iter().filter_map(|(key, bytes)| Some((key, str::from_utf8(bytes).ok()?))).collect();
+    }
+    object
+}
+
+#[expect(clippy::needless_pass_by_value, reason = "it is made for `map_err`")]
+pub fn unreadable(error: cluster::Error) -> Blocker {
+    Blocker::new(Reason::RenderFailed, format!("cannot read the target's APIs and releases: {error}"))
+}

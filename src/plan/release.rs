@@ -1,0 +1,93 @@
+//! Why a chart is rendered, which decides whether hooks run and whether generated values are kept.
+
+use crate::{api::helm::ReleaseStatus, chart::record::RenderOrigin};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Purpose {
+    Install,
+    /// The user has changed the chart or its values, or has asked for a render. This does what `helm upgrade` does.
+    Upgrade,
+    /// Helm or another manifest has installed the release. The upgrade hooks run, and generated values are kept.
+    TakeOver,
+    /// The user has asked for nothing. No hook runs, and generated values are kept.
+    Refresh,
+}
+
+/// What is known about a release before a render.
+#[derive(Clone, Copy)]
+pub struct Evidence<'a> {
+    /// From the Delivery, or else from the record on the target.
+    pub status: Option<&'a ReleaseStatus>,
+    /// From the stored render, or else from that record.
+    pub origin: Option<&'a RenderOrigin>,
+    /// The manifest differs from what was last delivered. This counts only if the origin is not known.
+    pub is_edited: bool,
+    /// Helm or another manifest has installed a release of this name.
+    pub is_foreign: bool,
+}
+
+pub fn purpose(evidence: Evidence<'_>, inputs: &str, request: Option<&str>) -> Purpose {
+    let Evidence { status, origin, is_edited, is_foreign } = evidence;
+    let is_requested =
+        request.is_some() && origin.is_none_or(|origin| origin.render_request.as_deref() != request);
+    let is_asked_for = origin.map_or(is_edited, |origin| is_requested || origin.inputs != inputs);
+    let (is_installed, is_ours) = match status {
+        Some(_) if !is_asked_for => return Purpose::Refresh,
+        Some(status) => (status.has_installed(&status.release), status.applied),
+        None => (is_foreign, false),
+    };
+    match (is_installed, is_ours || is_requested) {
+        (false, _) => Purpose::Install,
+        (true, true) => Purpose::Upgrade,
+        (true, false) => Purpose::TakeOver,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::{Purpose::*, *};
+
+    fn status(installed: bool, applied: bool) -> ReleaseStatus {
+        ReleaseStatus { installed, applied, ..ReleaseStatus::default() }
+    }
+
+    #[test]
+    fn only_an_edit_or_a_new_request_is_an_upgrade() {
+        let origin =
+            RenderOrigin { inputs: "a".to_owned(), render_request: Some("1".to_owned()), is_upgrade: false };
+        for (status, inputs, request, expected) in [
+            (status(true, true), "a", Some("1"), Refresh),
+            (status(true, true), "a", None, Refresh),
+            (status(true, true), "a", Some("2"), Upgrade),
+            (status(true, true), "b", None, Upgrade),
+            (status(false, false), "a", None, Refresh),
+            (status(false, true), "b", None, Install),
+            (status(true, false), "b", Some("1"), TakeOver),
+            (status(true, false), "a", Some("2"), Upgrade),
+        ] {
+            let evidence =
+                Evidence { status: Some(&status), origin: Some(&origin), is_edited: true, is_foreign: false };
+            assert_eq!(purpose(evidence, inputs, request), expected, "{status:?} {inputs} {request:?}");
+        }
+    }
+
+    #[test]
+    fn without_an_origin_the_other_evidence_decides() {
+        let installed = status(true, true);
+        for (status, is_edited, is_foreign, request, expected) in [
+            (None, true, false, None, Install),
+            (None, true, false, Some("1"), Install),
+            (None, true, true, None, TakeOver),
+            (None, true, true, Some("1"), Upgrade),
+            (Some(&installed), false, false, Some("1"), Refresh),
+            (Some(&installed), true, false, None, Upgrade),
+        ] {
+            let evidence = Evidence { status, origin: None, is_edited, is_foreign };
+            assert_eq!(
+                purpose(evidence, "a", request),
+                expected,
+                "{status:?} {is_edited} {is_foreign} {request:?}"
+            );
+        }
+    }
+}
