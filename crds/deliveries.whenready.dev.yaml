@@ -121,6 +121,30 @@ spec:
                 x-kubernetes-list-map-keys:
                 - type
                 x-kubernetes-list-type: map
+              delivered:
+                description: >-
+                  What the objects on the target were made from, oldest first. They are repaired
+                  from this while an edit cannot be delivered, and while their removal is held.
+                items:
+                  properties:
+                    release:
+                      description: The namespace and the name of its Helm release.
+                      type: string
+                    render:
+                      description: The ID of its rendered chart.
+                      type: string
+                    revision:
+                      description: The revision, which is stored in the operator's namespace.
+                      type: string
+                    values:
+                      additionalProperties:
+                        type: string
+                      description: The target's labels and variables that it uses.
+                      type: object
+                  required:
+                  - revision
+                  type: object
+                type: array
               heldRemoval:
                 description: >-
                   The deletions on this target that are waiting for approval because they exceed

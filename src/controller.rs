@@ -51,6 +51,7 @@ use crate::{
     fetch::SourceHosts,
     helm::Renderer,
     object::{DigestKey, Manager},
+    plan::limit::Limits,
     task::{Waker, WatchMap},
     telemetry::{Events, Metrics, logs::cause},
 };
@@ -68,6 +69,10 @@ pub struct OperatorSettings {
 }
 
 impl OperatorSettings {
+    fn limits_of(&self, manifest: &ManagedManifest) -> Limits {
+        Limits::new(manifest.spec.removal_limit, self.removal_limit)
+    }
+
     fn serves(&self, namespace: &str) -> bool {
         self.namespaces.is_empty() || self.namespaces.iter().any(|served| served == namespace)
     }

@@ -32,7 +32,10 @@ mod tracker;
 mod variables;
 mod wait_for;
 
-use std::{sync::Arc, time::Duration};
+use std::{
+    sync::{Arc, LazyLock, Weak},
+    time::Duration,
+};
 
 pub use self::{
     capabilities::CapabilityWatch,
@@ -44,18 +47,24 @@ pub use self::{
     variables::TargetObjects,
     wait_for::WaitFor,
 };
-use self::{converge::Converger, remove::Removals, retry::Retries, survey::Survey};
+use self::{
+    converge::Converger,
+    remove::Removals,
+    retry::Retries,
+    survey::{Removable, Survey},
+};
 use crate::{
-    api::{Blocker, Key, amount::Amount, removal::HeldRemoval},
+    api::{Blocker, Key, removal::HeldRemoval},
     cluster::Cluster,
     object::{Live, Manager, ObjectId, live::Owner},
     plan::{
         claim::{self, Claim, Container, ManagerState, Peer},
         hooks::has_lasting_workload,
         inventory::Inventory,
-        limit,
+        limit::{self, ObjectLimit},
         removal::RemovalPolicy,
         report::Findings,
+        retained::Retained,
     },
     render::{Objects, Revision, Template},
     task::{Alarm, Waker},
@@ -128,8 +137,18 @@ pub struct Goal {
     pub objects: Arc<Objects>,
     /// False if a newer revision is waiting, in which case its requests to keep objects still hold.
     pub is_newest: bool,
-    /// These are only the objects that a chart's pre-hooks need. All others stay as they are for now.
+    /// These are only some of the objects, such as those that a chart's pre-hooks need. No other is removed.
     pub is_partial: bool,
+    /// Where to find the objects that are not among these, and that still have to be repaired.
+    pub retained: Retained,
+}
+
+impl Goal {
+    /// Nothing is added, changed or removed. `revision` has the policies.
+    pub fn only_repairs(revision: Arc<Revision>, retained: Retained) -> Self {
+        static NOTHING: LazyLock<Arc<Objects>> = LazyLock::new(Arc::default);
+        Self { revision, objects: NOTHING.clone(), is_newest: false, is_partial: true, retained }
+    }
 }
 
 pub struct Engine {
@@ -140,6 +159,8 @@ pub struct Engine {
     converger: Option<Converger>,
     removals: Removals,
     survey: Survey,
+    /// The objects of a goal that could not be prepared. Trying again would interrupt the repairs that follow.
+    rejected: Option<Box<(Weak<Objects>, Blocker)>>,
 }
 
 impl Engine {
@@ -151,6 +172,7 @@ impl Engine {
             converger: None,
             removals: Removals::default(),
             survey: Survey::default(),
+            rejected: None,
         }
     }
 
@@ -182,11 +204,19 @@ impl Engine {
     /// Finds where the goal's kinds are served, and brings the inventory in line with the goal. Applies of
     /// content that is no longer wanted are cancelled.
     pub async fn prepare(&mut self, session: &Session, goal: Goal, alarm: &Alarm) -> Result<(), Blocker> {
+        let objects = Arc::downgrade(&goal.objects);
+        if let Some((_, blocker)) = self.rejected.as_deref().filter(|(rejected, _)| rejected.ptr_eq(&objects))
+        {
+            return Err(blocker.clone());
+        }
         self.converger.take_if(|converger| !converger.session().is_same(session));
         let converger = self.converger.get_or_insert_with(|| {
             Converger::new(session.clone(), self.applier.clone(), self.retries.clone())
         });
-        converger.prepare(goal, &mut self.inventory, alarm).await.inspect_err(|_| self.stop())?;
+        if let Err(blocker) = converger.prepare(goal, &mut self.inventory, alarm).await {
+            (self.converger, self.rejected) = (None, Some(Box::new((objects, blocker.clone()))));
+            return Err(blocker);
+        }
         self.removals.sync_pending(&self.inventory);
         Ok(())
     }
@@ -237,26 +267,46 @@ impl Engine {
         &mut self,
         session: &Session,
         policy: RemovalPolicy,
-        limit: Amount,
+        limit: ObjectLimit,
         change: &str,
         approval: Option<&str>,
     ) -> Option<HeldRemoval> {
-        let inventory = &self.inventory;
-        let at_most =
-            if self.removals.is_idle(inventory) { 0 } else { inventory.unapproved_removals().count() };
-        if at_most == 0 || policy.keep_all.is_some() || at_most <= limit.of(limit::objects_before(inventory))
-        {
+        if !self.has_removals() {
             self.survey = Survey::default();
             return None;
         }
-        let doomed = self.survey.deletions(&self.applier, session, policy, inventory).await;
-        let held = limit::hold_objects(limit, &doomed, inventory, change)?;
-        self.removals.hold();
-        if held.is_approved_by(approval) {
-            self.inventory.approve_removals();
-            return None;
+        let at_most = self.inventory.unapproved_removals().count();
+        let (mut held, mut has_dropped) = (None, false);
+        if policy.keep_all.is_none() && at_most > limit.of(limit::objects_before(&self.inventory)) {
+            let keeps_in_place = |id: &ObjectId| self.converger.as_ref()?.keeps_in_place(id);
+            let Removable { doomed, gone } =
+                self.survey.run(&self.applier, session, policy, &self.inventory, keeps_in_place).await;
+            self.inventory.drop_gone(&gone);
+            has_dropped = !gone.is_empty();
+            held = limit::hold_objects(limit, &doomed, &self.inventory, change);
+        } else {
+            self.survey = Survey::default();
         }
-        Some(held)
+        if held.is_some() {
+            self.removals.hold();
+        }
+        if held.take_if(|held| held.is_approved_by(approval)).is_some() {
+            self.inventory.approve_removals();
+        }
+        if self.inventory.hold_removals(|id| held.is_some() && !self.survey.is_gone(id)) || has_dropped {
+            self.converger.iter_mut().for_each(|converger| converger.reselect(&self.inventory));
+            self.applier.waker.wake();
+        }
+        held
+    }
+
+    /// Whether any object is on its way out. This takes no time for an inventory that has not changed.
+    pub fn has_removals(&mut self) -> bool {
+        !self.removals.is_idle(&self.inventory)
+    }
+
+    pub fn has_held_removals(&mut self) -> bool {
+        self.has_removals() && self.inventory.iter().any(|(_, entry)| entry.held)
     }
 
     /// Makes the grace period start again at the next prune.
@@ -271,12 +321,11 @@ impl Engine {
 
     /// Cancels all applies, and lets go of the watches.
     pub fn stop(&mut self) {
-        self.converger = None;
+        (self.converger, self.rejected) = (None, None);
     }
 
-    /// From now on no object is wanted.
+    /// From now on no object is wanted. Until the engine is stopped or has a new goal, it still repairs them.
     pub fn want_nothing(&mut self) {
-        self.stop();
         self.inventory.remove_all();
     }
 

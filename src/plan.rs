@@ -29,6 +29,7 @@ pub mod recreate;
 pub mod release;
 pub mod removal;
 pub mod report;
+pub mod retained;
 pub mod retry;
 pub mod rollout;
 pub mod schedule;

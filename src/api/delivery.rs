@@ -96,6 +96,10 @@ pub struct DeliveryStatus {
     /// `dependsOn` or `waitFor`.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub admitted_values: BTreeMap<String, String>,
+    /// What the objects on the target were made from, oldest first. They are repaired from this while an edit
+    /// cannot be delivered, and while their removal is held.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub delivered: Vec<DeliveredContent>,
     /// The first twenty objects that are not ready or are waiting to be removed.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub not_ready: Vec<NotReadyObject>,
@@ -129,6 +133,7 @@ impl DeliveryStatus {
             rollout: self.rollout.clone(),
             admitted_revision: self.admitted_revision.clone(),
             admitted_values: self.admitted_values.clone(),
+            delivered: self.delivered.clone(),
             not_ready: self.not_ready.clone(),
             held_removal: self.held_removal.clone(),
             output: self.output.clone(),
@@ -138,6 +143,21 @@ impl DeliveryStatus {
             inventory: Vec::new(),
         }
     }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct DeliveredContent {
+    /// The revision, which is stored in the operator's namespace.
+    pub revision: String,
+    /// The target's labels and variables that it uses.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub values: BTreeMap<String, String>,
+    /// The namespace and the name of its Helm release.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub release: Option<String>,
+    /// The ID of its rendered chart.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub render: Option<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]

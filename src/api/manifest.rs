@@ -161,7 +161,7 @@ pub struct ManagedManifestSpec {
     pub rollout: Option<Box<RolloutSpec>>,
     /// Limits how much a single change may delete. If a change exceeds the limit, nothing is deleted until
     /// the change is undone or approved. The limit does not apply when the manifest itself is deleted.
-    /// Default: the limits in the operator's flags, or no limit if those are not set.
+    /// The operator's flags can replace the default of each field.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub removal_limit: Option<RemovalLimit>,
     /// If true, nothing is changed on the targets. If the manifest is deleted while it is suspended, its

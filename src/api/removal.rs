@@ -14,28 +14,15 @@ pub const APPROVE_REMOVAL_ANNOTATION: &str = "whenready.dev/approve-removal";
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct RemovalLimit {
     /// The maximum number of objects that one change may delete on a target, as a count or as a percentage of
-    /// the objects that the manifest had there. If `targets` is not set, this limit also applies when the
-    /// manifest stops selecting a target.
+    /// the objects that the manifest had there. If this is set and `targets` is not, this limit also applies when
+    /// the manifest stops selecting a target. Default: half of the objects or ten, whichever is more.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub objects: Option<Amount>,
     /// The maximum number of targets from which one change may remove the manifest, as a count or as a
     /// percentage of the targets that had objects. Targets that stop being selected within ten minutes of
-    /// each other count as one change.
+    /// each other count as one change. Default: 0, unless `objects` is set.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub targets: Option<Amount>,
-}
-
-impl RemovalLimit {
-    /// Each field of the manifest takes precedence over the operator's default for it.
-    pub fn effective(own: Option<Self>, default: Self) -> Self {
-        let own = own.unwrap_or_default();
-        Self { objects: own.objects.or(default.objects), targets: own.targets.or(default.targets) }
-    }
-
-    /// Leaving a target deletes all objects there, so a limit on targets would mean nothing beside this one.
-    pub fn objects_when_leaving(self) -> Option<Amount> {
-        self.objects.filter(|_| self.targets.is_none())
-    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]

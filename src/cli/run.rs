@@ -63,10 +63,10 @@ pub struct Args {
     /// The only hosts that charts and other sources may come from, as NAME, NAME:PORT or *.NAME. Default: all
     #[arg(long, env = "WHENREADY_SOURCE_HOSTS", value_name = "A,B", value_delimiter = ',')]
     source_hosts: Vec<String>,
-    /// The default for spec.removalLimit.objects, as a count or a percentage. Default: no limit
+    /// The default for spec.removalLimit.objects, as a count or a percentage. Default: half or ten, whichever is more
     #[arg(long, env = "WHENREADY_REMOVAL_LIMIT_OBJECTS", value_name = "AMOUNT")]
     removal_limit_objects: Option<Amount>,
-    /// The default for spec.removalLimit.targets, as a count or a percentage. Default: no limit
+    /// The default for spec.removalLimit.targets, as a count or a percentage. Default: 0, unless objects is set
     #[arg(long, env = "WHENREADY_REMOVAL_LIMIT_TARGETS", value_name = "AMOUNT")]
     removal_limit_targets: Option<Amount>,
     #[command(flatten)]

@@ -5,13 +5,15 @@
 //! (gates.rs)             (converge.rs)        (changes.rs)          (record.rs)
 //! ```
 //!
-//! If the manifest has a chart, `chart.rs` renders it and `hooks.rs` runs its hooks.
+//! If the manifest has a chart, `chart.rs` renders it and `hooks.rs` runs its hooks. Whenever an edit cannot go ahead,
+//! `delivered.rs` repairs what the target has.
 //!
 //! A Delivery that is being deleted goes to `teardown.rs` instead.
 
 mod changes;
 mod chart;
 mod converge;
+mod delivered;
 pub mod finished_jobs;
 mod gates;
 mod hooks;
@@ -250,7 +252,7 @@ impl Reconciler {
         let Inputs { resolved, target, session, alarm } = inputs;
         let (revision, content) = match self.substitute(resolved, target, Some(session), alarm).await {
             Ok(substituted) => substituted,
-            Err(blocker) => return Ok(Some(self.blocked(blocker))),
+            Err(blocker) => return self.only_repair(inputs, blocker).await,
         };
         if !self.record.is_admitted() {
             if let Err(blocker) =
@@ -280,11 +282,17 @@ impl Reconciler {
             findings.obstacle = findings.obstacle.or(missing);
         }
         let policy = RemovalPolicy::for_prune(&resolved.manifest.spec);
-        findings.held_removal = self.held_objects(inputs, policy, self.removal_limit(inputs).objects).await;
+        findings.held_removal = self.held_objects(inputs, policy).await;
         if findings.held_removal.is_none() {
             let mut store = StatusStore::new(&mut self.record, resolved, target);
             self.engine.prune(session, policy, &mut store, &mut self.changes, &mut findings, alarm).await?;
         }
+        if self.record.delivered.has_earlier() && !self.engine.has_removals() {
+            for release in self.record.delivered.drop_earlier().iter().filter(|_| policy.keep_all.is_none()) {
+                Box::pin(self.delete_release_record(inputs, release)).await;
+            }
+        }
+
         let report = findings.into_report();
         let is_news = match convergence {
             Convergence::Checking => false,
@@ -295,33 +303,38 @@ impl Reconciler {
         Ok(is_news.then_some(report))
     }
 
+    /// Nothing can be delivered, so the target keeps what it has.
+    async fn only_repair(&mut self, inputs: Inputs<'_>, cause: Blocker) -> Result<Option<Report>, Error> {
+        self.stop_waiting();
+        self.repair_delivered(inputs, &cause).await?;
+        Ok(Some(cause.into()))
+    }
+
     /// Keeps the last admitted revision in place while `gate` holds back the newest. Nothing is pruned
     /// meanwhile, because the newest revision may want it.
     async fn repair_admitted(&mut self, inputs: Inputs<'_>, gate: &Blocker) -> Result<(), Error> {
         let Inputs { target, session, alarm, .. } = inputs;
         let Some((revision, values)) = self.record.admitted_revision(target).await? else {
-            self.engine.stop();
-            return Ok(());
+            return self.repair_delivered(inputs, gate).await;
         };
         let name = Key::of(target).name;
         let content =
             self.admitted_objects.get(&revision, &name, &values, Some(session), &self.goal_changed, alarm);
         let Ok(content) = content.await else {
-            self.engine.stop();
-            return Ok(());
+            return self.repair_delivered(inputs, gate).await;
         };
         self.converge(inputs, revision, content, Some(gate)).await.map(drop)
     }
 
     /// The manifest no longer selects the target.
     async fn remove_deselected(&mut self, inputs: Inputs<'_>) -> Result<Option<Report>, Error> {
-        self.stop();
+        self.stop_waiting();
         // The manifest may have moved to another name for this cluster, where it cannot say yet what it wants.
         if let Err(blocker) = &inputs.resolved.revision {
-            return Ok(Some(blocker.clone().into()));
+            return self.only_repair(inputs, blocker.clone()).await;
         }
         let policy = RemovalPolicy::for_leaving(&inputs.resolved.manifest.spec);
-        if let Some(report) = self.held_departure(inputs, policy).await {
+        if let Some(report) = self.held_departure(inputs, policy).await? {
             return Ok(Some(report));
         }
         Ok(Some(self.remove_all(inputs, policy).await?.into_report()))
@@ -330,6 +343,7 @@ impl Reconciler {
     /// Removes all objects, after those of the manifests that depend on this one and are leaving too.
     async fn remove_all(&mut self, inputs: Inputs<'_>, policy: RemovalPolicy) -> Result<Findings, Error> {
         let Inputs { resolved, target, session, alarm } = inputs;
+        self.engine.stop();
         self.engine.want_nothing();
         let mut findings = Findings::default();
         if policy.keep_all.is_none()
@@ -421,6 +435,11 @@ impl Reconciler {
     /// Cancels all applies, and lets go of the watches on the objects and the gates.
     fn stop(&mut self) {
         self.engine.stop();
+        self.stop_waiting();
+    }
+
+    /// Lets go of all watches but those on the objects.
+    fn stop_waiting(&mut self) {
         self.chart.iter_mut().for_each(|chart| chart.watch = None);
         self.gates = Gates::default();
         self.admitted_objects = TargetObjects::default();

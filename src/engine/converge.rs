@@ -30,6 +30,7 @@ use crate::{
         apply::ApplyPolicy,
         inventory::Inventory,
         report::Findings,
+        retained::Retained,
         schedule::{Lane, Round, SLOW_AFTER, Schedule, Step, report_interval},
     },
     render::{Objects, require_same},
@@ -62,6 +63,10 @@ pub struct Converger {
     /// `None` until a goal has been prepared.
     context: Option<Arc<JobContext>>,
     objects: Weak<Objects>,
+    is_partial: bool,
+    retained: Retained,
+    /// What [`Retained::select`] has made of that.
+    repaired: BTreeMap<ObjectId, Arc<Desired>>,
     kinds: ManifestKinds,
     watched: WatchedKinds,
     tracker: Tracker,
@@ -89,6 +94,9 @@ impl Converger {
             retries,
             context: None,
             objects: Weak::new(),
+            is_partial: false,
+            retained: Retained::default(),
+            repaired: BTreeMap::new(),
             kinds: ManifestKinds::default(),
             watched: WatchedKinds::new(),
             schedule: Schedule::default(),
@@ -113,9 +121,13 @@ impl Converger {
         alarm: &Alarm,
     ) -> Result<(), Blocker> {
         let is_new_goal = !self.objects.ptr_eq(&Arc::downgrade(&goal.objects))
+            || self.is_partial != goal.is_partial
+            || !self.retained.is_same(&goal.retained)
             || self.context.as_ref().is_none_or(|context| !Arc::ptr_eq(&context.revision, &goal.revision));
         if is_new_goal {
-            self.kinds = ManifestKinds::of(&goal.objects);
+            (self.is_partial, self.retained) = (goal.is_partial, goal.retained.clone());
+            self.repaired = goal.retained.select(&goal.objects, inventory);
+            self.kinds = ManifestKinds::of(goal.objects.as_slice().iter().chain(self.repaired.values()));
             // If this call is cancelled, the next one must not take the kinds for those of the old goal.
             self.objects = Weak::new();
         }
@@ -152,14 +164,36 @@ impl Converger {
             }));
             self.tracker.iter_mut().for_each(|(_, object)| object.start_over());
         }
-        self.track(wanted, has_same_policy);
+        let repaired = self.repaired.iter().map(|(id, object)| (id.clone(), (object.clone(), true)));
+        let wanted = wanted.into_iter().map(|(id, object)| (id, (object, false)));
+        self.track(repaired.chain(wanted).collect(), has_same_policy);
         Ok(())
+    }
+
+    /// Makes the next [`Self::prepare`] select the retained objects again, because the inventory has changed.
+    pub fn reselect(&mut self, inventory: &Inventory) {
+        self.objects = Weak::new();
+        let has_left = |id: &ObjectId, _: &mut _| {
+            inventory.get(id).is_none_or(|entry| entry.is_removed() && !entry.held)
+        };
+        for (id, _) in self.repaired.extract_if(.., has_left).collect::<Vec<_>>() {
+            self.cancel(&id);
+        }
+        self.schedule.retain(|id| self.tracker.get(id).is_some());
+    }
+
+    /// For an object that is only repaired: whether it is on the cluster, or is about to be again.
+    pub fn keeps_in_place(&self, id: &ObjectId) -> Option<bool> {
+        self.tracker.get(id).filter(|object| object.is_retained).map(|object| !object.stays_absent())
     }
 
     pub fn reapply_all(&mut self, inventory: &mut Inventory) {
         inventory.forget_digests();
         self.needs_write_ahead = true;
-        let wanted = self.tracker.iter_mut().map(|(id, object)| (id.clone(), object.desired.clone()));
+        let wanted = self
+            .tracker
+            .iter_mut()
+            .map(|(id, object)| (id.clone(), (object.desired.clone(), object.is_retained)));
         let wanted = wanted.collect();
         self.track(wanted, false);
     }
@@ -188,12 +222,16 @@ impl Converger {
     }
 
     /// Makes all wanted objects due for a check, and cancels the work on content that is no longer wanted.
-    /// With `keep_unchanged`, the work on an object whose content is the same goes on.
-    fn track(&mut self, mut wanted: BTreeMap<ObjectId, Arc<Desired>>, keep_unchanged: bool) {
+    /// With `keep_unchanged`, the work on an object whose content is the same goes on. Each object comes with whether
+    /// it is only retained.
+    fn track(&mut self, mut wanted: BTreeMap<ObjectId, (Arc<Desired>, bool)>, keep_unchanged: bool) {
         let mut outdated = Vec::new();
         for (id, object) in self.tracker.iter_mut() {
-            let is_unchanged = wanted.get(id).is_some_and(|desired| desired.digest == object.desired.digest);
-            if let Some(desired) = (keep_unchanged && is_unchanged).then(|| wanted.remove(id)).flatten() {
+            let is_unchanged = wanted.get(id).is_some_and(|(desired, is_retained)| {
+                desired.digest == object.desired.digest && *is_retained == object.is_retained
+            });
+            if let Some((desired, _)) = (keep_unchanged && is_unchanged).then(|| wanted.remove(id)).flatten()
+            {
                 object.desired = desired;
                 object.waker.wake();
             } else {
@@ -203,12 +241,12 @@ impl Converger {
         let mut changed = Vec::new();
         for id in outdated {
             let state = self.cancel(&id);
-            changed.extend(wanted.remove_entry(&id).map(|(id, desired)| (id, desired, state)));
+            changed.extend(wanted.remove_entry(&id).map(|(id, object)| (id, object, state)));
         }
         self.schedule.retain(|id| self.tracker.get(id).is_some());
-        let new = wanted.into_iter().map(|(id, desired)| (id, desired, ObjectState::default()));
-        for (id, desired, state) in changed.into_iter().chain(new) {
-            self.tracker.insert(id, desired, state);
+        let new = wanted.into_iter().map(|(id, object)| (id, object, ObjectState::default()));
+        for (id, (desired, is_retained), state) in changed.into_iter().chain(new) {
+            self.tracker.insert(id, desired, is_retained, state);
         }
     }
 

@@ -11,8 +11,7 @@ use super::{
 use crate::{
     api::Blocker,
     cluster::{KindState, ServedKind, Watch},
-    object::{Gvk, Mode},
-    render::Objects,
+    object::{Desired, Gvk, Mode},
 };
 
 /// The kinds that were not served when they were last asked for.
@@ -100,14 +99,14 @@ impl ManifestKinds {
         self.gone.get(gvk) == Some(&true)
     }
 
-    pub fn of(objects: &Objects) -> Self {
+    pub fn of<'a>(objects: impl Iterator<Item = &'a Arc<Desired>> + Clone) -> Self {
         let mut used = HashMap::new();
-        for object in objects.iter() {
+        for object in objects.clone() {
             let namespace = used.entry(object.gvk()).or_insert_with(|| Some(object.id.namespace.clone()));
             namespace.take_if(|namespace| *namespace != object.id.namespace);
         }
         // In one of Kubernetes' own groups, a kind that the cluster lacks is far more likely a typo.
-        let absent = objects.iter().filter(|object| object.mode == Mode::Absent && object.id.is_custom());
+        let absent = objects.filter(|object| object.mode == Mode::Absent && object.id.is_custom());
         Self {
             used,
             resolver: KindResolver::default(),

@@ -57,6 +57,8 @@ pub struct ObjectState {
     inspection: Option<Box<(String, ObjectStatus)>>,
     cancelled_apply: Option<Box<CancelledApply>>,
     mode: Option<Box<ModeState>>,
+    /// The last check found it missing, and did not create it again.
+    pub is_left_absent: bool,
 }
 
 struct Repairs {
@@ -261,6 +263,7 @@ impl ObjectJob {
         let policy = self.context.policy.drift;
         let action =
             action::decide(&self.object, &self.entry, presence, &self.context.applier.manager, policy);
+        self.state.is_left_absent = matches!(action, Action::LeaveAbsent(_));
         let purpose = match (action, recorded) {
             (Action::LeaveAbsent(status), _) => return Ok(Decision::Settled(status)),
             (Action::AwaitDeletion, _) => {

@@ -10,45 +10,75 @@ use crate::{
     object::{Live, ObjectId},
     plan::{
         claim::Claim,
-        inventory::{Entry, Inventory},
+        inventory::Inventory,
         removal::{self, Removal, RemovalPolicy},
     },
     task::concurrently,
 };
 
-/// The unwanted objects as they were read, or `None` for those that are gone. Each is read once, however long
-/// its removal is held.
+/// The unwanted objects as they were read, or `None` for those that are gone. Each is read again only when a repair
+/// has replaced it or has found it missing, however long its removal is held.
 #[derive(Default)]
 pub struct Survey(HashMap<ObjectId, Option<Live>>);
 
+#[derive(Default)]
+pub struct Removable {
+    pub doomed: Vec<ObjectId>,
+    /// They were applied, and somebody else has deleted them.
+    pub gone: Vec<ObjectId>,
+}
+
 impl Survey {
-    /// When in doubt, an object counts: if it cannot be read, or if another manifest may yet turn out to want it.
-    pub async fn deletions(
+    /// When in doubt, an object counts as doomed: if it cannot be read, if another manifest may yet turn out to want
+    /// it, or if it is missing and a repair `keeps_in_place`.
+    pub async fn run(
         &mut self,
         applier: &Applier,
         session: &Session,
         policy: RemovalPolicy,
         inventory: &Inventory,
-    ) -> Vec<ObjectId> {
-        self.0.retain(|id, _| inventory.get(id).is_some_and(Entry::is_removed));
+        keeps_in_place: impl Fn(&ObjectId) -> Option<bool>,
+    ) -> Removable {
+        self.0.retain(|id, live| {
+            let Some(entry) = inventory.get(id).filter(|entry| entry.is_removed()) else { return false };
+            match keeps_in_place(id) {
+                Some(true) => entry.uid.as_deref() == live.as_ref().map(Live::uid),
+                Some(false) => live.is_none(),
+                None => true,
+            }
+        });
         let unread = inventory.unapproved_removals().filter(|(id, _)| !self.0.contains_key(*id));
         let reads: Vec<_> =
             unread.map(|(id, entry)| read(session, id.clone(), entry.version.clone())).collect();
         let results: Vec<_> = concurrently(reads.into_iter()).collect().await;
         self.0.extend(results.into_iter().flatten());
+        self.0.retain(|id, live| live.is_some() || keeps_in_place(id) != Some(true));
 
-        let is_doomed = |(id, entry): &(&ObjectId, &Entry)| match self.0.get(*id) {
-            None => true,
-            Some(None) => false,
-            Some(Some(live)) => {
-                let claim = match applier.claim(session.cluster(), id, live) {
-                    Claim::Undecided(_) => Claim::None,
-                    claim => claim,
-                };
-                removal::decide(id, entry, live, &applier.manager, claim, policy) == Removal::Delete
+        let mut removable = Removable::default();
+        for (id, entry) in inventory.unapproved_removals() {
+            match self.0.get(id) {
+                None => removable.doomed.push(id.clone()),
+                // Without a UID, an apply may still land.
+                Some(None) => removable.gone.extend(entry.uid.is_some().then(|| id.clone())),
+                Some(Some(live)) => {
+                    let claim = match applier.claim(session.cluster(), id, live) {
+                        Claim::Undecided(_) => Claim::None,
+                        claim => claim,
+                    };
+                    if removal::decide(id, entry, live, &applier.manager, claim, policy) == Removal::Delete
+                        && !live.is_deleting()
+                    {
+                        removable.doomed.push(id.clone());
+                    }
+                }
             }
-        };
-        inventory.unapproved_removals().filter(is_doomed).map(|(id, _)| id.clone()).collect()
+        }
+        removable
+    }
+
+    /// Whether the object was found missing, or on its way out.
+    pub fn is_gone(&self, id: &ObjectId) -> bool {
+        self.0.get(id).is_some_and(|live| live.as_ref().is_none_or(Live::is_deleting))
     }
 }
 

@@ -32,6 +32,8 @@ pub struct TrackedObject {
     pub state: ObjectState,
     /// The next check applies the object even if it seems to be in order.
     pub resync: bool,
+    /// It is only repaired, and no part of the goal, so the findings leave it out.
+    pub is_retained: bool,
     status: LastStatus,
     check_at: Option<Instant>,
 }
@@ -66,6 +68,13 @@ impl TrackedObject {
         }
     }
 
+    /// Whether it was found missing, and no repair is going to bring it back.
+    pub fn stays_absent(&self) -> bool {
+        let has_no_place = matches!(&self.status, LastStatus::NotReady { blocker, .. }
+            if matches!(blocker.reason, Reason::WaitingForNamespace | Reason::WaitingForKind | Reason::WaitingForObject));
+        has_no_place || self.state.is_left_absent
+    }
+
     /// Whether an apply that the object needs is queued or in flight.
     fn is_applying(&self) -> bool {
         let purpose = match &self.activity {
@@ -85,6 +94,7 @@ pub struct Tracker {
     not_ready: BTreeSet<(Rank, Stage, ObjectId)>,
     /// How many of those do not have the manifest's content.
     unapplied: usize,
+    retained: usize,
 }
 
 impl Tracker {
@@ -95,6 +105,7 @@ impl Tracker {
             timers: BTreeSet::new(),
             not_ready: BTreeSet::new(),
             unapplied: 0,
+            retained: 0,
         }
     }
 
@@ -111,7 +122,8 @@ impl Tracker {
     }
 
     /// Starts to track an object, with a check that is due at once.
-    pub fn insert(&mut self, id: ObjectId, desired: Arc<Desired>, state: ObjectState) {
+    pub fn insert(&mut self, id: ObjectId, desired: Arc<Desired>, is_retained: bool, state: ObjectState) {
+        self.retained += usize::from(is_retained);
         let waker = self.wakers.waker(id.clone());
         waker.wake();
         let status = LastStatus::Unchecked;
@@ -121,6 +133,7 @@ impl Tracker {
             activity: Activity::Idle,
             state,
             resync: false,
+            is_retained,
             status,
             check_at: None,
         };
@@ -130,7 +143,7 @@ impl Tracker {
     pub fn remove(&mut self, id: &ObjectId) -> Option<Box<TrackedObject>> {
         self.set_timer(id, None);
         self.set_status(id, Ok(()), true);
-        self.objects.remove(id)
+        self.objects.remove(id).inspect(|object| self.retained -= usize::from(object.is_retained))
     }
 
     /// The objects whose waker has fired or whose timer has expired.
@@ -160,15 +173,17 @@ impl Tracker {
 
     pub fn set_status(&mut self, id: &ObjectId, status: ObjectStatus, is_applied: bool) {
         let Some(object) = self.objects.get_mut(id) else { return };
-        if let LastStatus::NotReady { blocker, is_applied } = &object.status {
+        if let (LastStatus::NotReady { blocker, is_applied }, false) = (&object.status, object.is_retained) {
             self.not_ready.remove(&(blocker.rank(), id.stage(), id.clone()));
             self.unapplied -= usize::from(!is_applied);
         }
         object.status = match status {
             Ok(()) => LastStatus::Ready,
             Err(blocker) => {
-                self.not_ready.insert((blocker.rank(), id.stage(), id.clone()));
-                self.unapplied += usize::from(!is_applied);
+                if !object.is_retained {
+                    self.not_ready.insert((blocker.rank(), id.stage(), id.clone()));
+                    self.unapplied += usize::from(!is_applied);
+                }
                 LastStatus::NotReady { blocker: Box::new(blocker), is_applied }
             }
         };
@@ -184,7 +199,7 @@ impl Tracker {
     /// `shown_as` gives the identity under which an object is listed.
     pub fn findings(&self, has_jobs: bool, shown_as: impl Fn(&ObjectId, &Desired) -> ObjectId) -> Findings {
         let mut findings = Findings::default();
-        findings.wanted = self.objects.len();
+        findings.wanted = self.objects.len() - self.retained;
         findings.unapplied = self.unapplied;
         findings.unlisted = self.not_ready.len().saturating_sub(LISTED_OBJECTS);
         for (_, _, id) in self.not_ready.iter().take(LISTED_OBJECTS) {
@@ -195,6 +210,7 @@ impl Tracker {
         }
         if has_jobs {
             let is_in_progress = |object: &TrackedObject| match object.status {
+                _ if object.is_retained => false,
                 LastStatus::Unchecked => true,
                 LastStatus::Ready => object.is_applying(),
                 LastStatus::NotReady { .. } => false,

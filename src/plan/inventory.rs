@@ -14,6 +14,7 @@ use crate::object::{Desired, Digest, JobOutcome, Mode, ObjectId, Origin};
 const MAX_BYTES: usize = 1_350_000;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[expect(clippy::struct_excessive_bools, reason = "they are independent facts")]
 pub struct Entry {
     pub version: String,
     pub mode: Mode,
@@ -29,6 +30,8 @@ pub struct Entry {
     pub edit: Option<Edit>,
     /// How its removal counts against `removalLimit`.
     pub counted: Option<Counted>,
+    /// That limit holds its removal, so it is repaired meanwhile.
+    pub held: bool,
     /// The manifest last asked for this object to be kept, whether or not that reached the target.
     pub orphan: bool,
     /// Its content is a Secret's or came from one, so no refusal to remove it may be quoted.
@@ -136,7 +139,9 @@ impl Inventory {
             orphan: entry.orphan,
             sensitive: entry.sensitive,
             counted: entry.counted,
+            held: entry.held,
             mode: entry.mode,
+            edit: if entry.is_removed() { entry.edit } else { learned.edit },
             ..learned
         };
         let has_changed = *entry != learned;
@@ -238,7 +243,7 @@ impl Inventory {
                 entry.digest = None;
                 entry.outcome = None;
             }
-            entry.counted = None;
+            (entry.counted, entry.held) = (None, false);
             entry.version.clone_from(&object.version);
             entry.mode = object.mode;
             entry.orphan = object.orphan;
@@ -262,7 +267,6 @@ impl Inventory {
         for (_, entry) in self.entries.iter_mut().filter(|(id, entry)| unwanted(id) && !entry.is_removed()) {
             entry.edit = Some(Edit::Removed(edit));
             entry.counted = Some(Counted::Among(sent));
-            entry.digest = None;
         }
     }
 
@@ -287,6 +291,29 @@ impl Inventory {
     /// The removed entries that count against a limit.
     pub fn unapproved_removals(&self) -> impl Iterator<Item = (&ObjectId, &Entry)> {
         self.iter().filter(|(_, entry)| entry.is_removed() && entry.counted != Some(Counted::Approved))
+    }
+
+    /// Sets which of the removals that count against a limit are held. Returns whether that is news.
+    pub fn hold_removals(&mut self, is_held: impl Fn(&ObjectId) -> bool) -> bool {
+        let before = self.generation;
+        for (id, entry) in &mut self.entries {
+            let held = entry.is_removed() && entry.counted != Some(Counted::Approved) && is_held(id);
+            self.generation += u64::from(std::mem::replace(&mut entry.held, held) != held);
+        }
+        self.generation != before
+    }
+
+    /// These removed objects were gone before anything deleted them, so they do not count as having been there.
+    pub fn drop_gone(&mut self, ids: &[ObjectId]) {
+        if ids.is_empty() {
+            return;
+        }
+        ids.iter().for_each(|id| self.remove(id));
+        for entry in self.entries.values_mut() {
+            if let Some(Counted::Among(count)) = &mut entry.counted {
+                *count = count.saturating_sub(ids.len());
+            }
+        }
     }
 
     pub fn approve_removals(&mut self) {

@@ -27,8 +27,8 @@ pub struct Findings {
     pub is_superseded: bool,
     /// What stands in the way beside the objects: a hook, or a render that is due.
     pub obstacle: Option<Blocker>,
-    /// Deletions that `removalLimit` holds. Only a fault is more important.
-    pub held_removal: Option<HeldRemoval>,
+    /// Deletions that `removalLimit` holds, with what to say about them. Only a fault is more important.
+    pub held_removal: Option<(HeldRemoval, Blocker)>,
     blockers: Vec<(ObjectId, Blocker)>,
     /// These are listed, but are no obstacle to `Ready`.
     notes: Vec<(ObjectId, Blocker)>,
@@ -74,7 +74,7 @@ impl Findings {
         let ready = self.obstacle.filter(is_foremost).map_or(ready, Err);
         let is_faulty = ready.as_ref().is_err_and(|blocker| blocker.rank() <= Rank::Fault);
         let held = self.held_removal.as_ref().filter(|_| !is_faulty);
-        let ready = held.map_or(ready, |held| Err(Blocker::new(Reason::RemovalHeld, &held.message)));
+        let ready = held.map_or(ready, |(_, blocker)| Err(blocker.clone()));
         let listed = self.blockers.iter().chain(&self.notes).take(LISTED_OBJECTS).map(|(id, blocker)| {
             NotReadyObject {
                 object: printable(&id.to_string()),
@@ -85,7 +85,7 @@ impl Findings {
         Report {
             readiness: Readiness { applied: self.unapplied == 0, ready },
             not_ready: listed.collect(),
-            held_removal: self.held_removal,
+            held_removal: self.held_removal.map(|(held, _)| held),
         }
     }
 }

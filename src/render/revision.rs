@@ -19,7 +19,7 @@ use super::{
 };
 use crate::{
     api::{
-        Blocker, Key, Lifecycle, ManagedManifest,
+        Blocker, ClusterTarget, Key, Lifecycle, ManagedManifest,
         helm::{DataRef, RENDER_ANNOTATION},
         manifest::{ManagedManifestSpec, Source, SourceKind},
     },
@@ -158,6 +158,18 @@ impl Revision {
             return self.id.to_string();
         }
         format!("{}-{}", self.id, Digest::of(values.iter().flat_map(<[_; 2]>::from)))
+    }
+
+    /// The values with which this revision has that name: the `stored` ones, or else those that the target has now.
+    pub fn values_named(
+        &self,
+        name: &str,
+        stored: &TargetValues,
+        target: &ClusterTarget,
+    ) -> Option<TargetValues> {
+        [stored.clone(), self.template.target_values(target)]
+            .into_iter()
+            .find(|values| self.name_for(values) == name)
     }
 
     /// The ID in what [`Self::name_for`] returned. `None` for a name of format version 1.

@@ -20,6 +20,8 @@ fn a_delete_hook_that_never_ends_does_not_hang_the_teardown() {
     assert_eq!(case.value("main"), "default");
 }
 
+const ELSEWHERE: &str = "{targetRef: {name: other}, removalLimit: {targets: 100%}}";
+
 #[test]
 fn delete_hooks_do_not_run_if_the_workloads_stay() {
     let case = Case::new();
@@ -46,7 +48,7 @@ fn delete_hooks_run_when_a_target_is_no_longer_selected() {
     case.store_chart(&chart.file("templates/after.yaml", hook(job("after", "a"), "post-delete", 0, "")));
     case.declare_chart("", "");
     case.expect("web", "Ready", "");
-    case.declare_chart("", "targetRef: {name: other}");
+    case.declare_chart("", ELSEWHERE);
     for (name, is_main_there) in [("before", true), ("after", false)] {
         running_job(&case.away, name);
         assert_eq!(case.away.try_get("ConfigMap/main").is_some(), is_main_there);
@@ -62,9 +64,9 @@ fn a_delete_hook_that_is_stuck_can_be_skipped() {
     with_delete_hook(&case);
     case.declare_chart("", "");
     case.away.until_exists("Deployment/app");
-    case.declare_chart("", "targetRef: {name: other}");
+    case.declare_chart("", ELSEWHERE);
     running_job(&case.away, "wipe");
-    case.declare_chart("hooks: Skip", "targetRef: {name: other}");
+    case.declare_chart("hooks: Skip", ELSEWHERE);
     case.away.until_gone("Deployment/app");
 }
 
@@ -74,7 +76,7 @@ fn a_manifest_that_comes_back_waits_for_the_delete_hook_that_has_started() {
     with_delete_hook(&case);
     case.declare_chart("", "");
     case.away.until_exists("Deployment/app");
-    case.declare_chart("", "targetRef: {name: other}");
+    case.declare_chart("", ELSEWHERE);
     running_job(&case.away, "wipe");
     case.declare_chart("", "");
     case.expect("web", "Progressing", "a delete hook that has already started");

@@ -154,6 +154,7 @@ fn wrap_spills_large_input_and_secrets_so_that_plain_kubectl_apply_takes_it() {
         offline("validate -f -", &wrapped).success();
 
         run(HOME.server.tool("kubectl").args(["apply", "-f-"]), &wrapped).success();
+        case.home.patch("ManagedManifest/m", "spec: {removalLimit: {objects: 100%}}");
         case.expect("m", "Ready", &format!("{} objects", objects.len()));
         for wanted in objects.iter().filter(|object| object["kind"] == "ConfigMap") {
             assert!(

@@ -12,7 +12,7 @@ fn declare_for_gold(case: &Case) {
     case.declare(
         "m",
         &[config_map("<< target.name >>", "")],
-        "{targetRef: null, targetSelector: {matchLabels: {tier: gold}}}",
+        format!("{{targetRef: null, targetSelector: {{matchLabels: {{tier: gold}}}}, {MAY_LEAVE}}}"),
     );
 }
 

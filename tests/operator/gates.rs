@@ -37,7 +37,7 @@ fn the_admitted_revision_is_repaired_while_an_edit_waits_and_also_after_a_restar
     case.home.apply(secret("values", &[("a", "hunter1")]));
     let spec = json!({"variablesFrom": [{"secretRef": {"name": "values"}}]});
     case.deliver("m", &[config_map("a", "<< var.a >>"), config_map("dropped", "old")], &spec);
-    assert!(stored_revisions(&case).is_empty(), "a manifest without gates costs no write");
+    expect_stored_revisions(&case, 1);
 
     case.declare("m", &[config_map("a", "new"), config_map("added", "")], spec.with(GATE));
     case.expect("m", "WaitingForObject", "gate");

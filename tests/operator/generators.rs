@@ -27,7 +27,7 @@ fn target_names(home: &Api) -> Vec<String> {
 #[test]
 fn a_labelled_secret_becomes_a_target_that_follows_it_and_whose_objects_outlive_it() {
     let mut case = Case::bare();
-    case.home.apply(fleet_manifest(&case, "gold"));
+    case.home.apply(fleet_manifest(&case, "gold").with(format!("spec: {{{MAY_LEAVE}}}")));
     case.home.apply(
         generator("fleet").with("spec: {template: {labels: {origin: test}, spec: {variables: {zone: a}}}}"),
     );

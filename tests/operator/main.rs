@@ -4,6 +4,7 @@
 
 mod accounts;
 mod arrival;
+mod bad_edits;
 mod bad_input;
 mod chart_commands;
 mod chart_deletion;

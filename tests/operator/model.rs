@@ -73,7 +73,7 @@ impl Model {
         self.case.declare(
             &format!("m{manifest}"),
             &objects,
-            json!({"targetRef": {"name": TARGETS[*target]}, "deletionTimeout": "1h", "rollout": rollout}),
+            json!({"targetRef": {"name": TARGETS[*target]}, "deletionTimeout": "1h", "rollout": rollout, "removalLimit": {"objects": "100%"}}),
         );
     }
 

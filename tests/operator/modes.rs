@@ -127,7 +127,7 @@ fn an_absent_object_that_another_manifest_wants_is_a_conflict_and_stays() {
         "waitFor: [{apiVersion: v1, kind: ConfigMap, name: gate}]",
     );
     case.expect("remover", "Conflict", &format!("ManagedManifest {}/other includes it", case.name));
-    case.deliver("other", &[config_map("a", "1")], "");
+    case.deliver("other", &[config_map("a", "1")], "conflictPolicy: Force");
     case.outlast_a_prune();
     assert_eq!(case.away.uid("ConfigMap/a"), uid);
     case.declare("other", &[absent("a")], "");

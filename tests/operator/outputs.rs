@@ -150,6 +150,11 @@ fn a_value_from_a_secret_stays_out_of_config_maps_after_its_manifest_has_gone() 
     case.remove("writer");
     case.declare("reader", &[], outputs("configMapName: out", "ConfigMap/a", "self.data.key"));
     case.expect("reader", "InvalidManifest", "secretName");
-    let shown = diff(&case, &[case.manifest("next", &[config_map("a", "1")], "")], 1, &["change ConfigMap"]);
+    let shown = diff(
+        &case,
+        &[case.manifest("next", &[config_map("a", "1")], "conflictPolicy: Force")],
+        1,
+        &["change ConfigMap"],
+    );
     assert!(!shown.contains("hunter2") && case.home.try_get("ConfigMap/out").is_none(), "{shown}");
 }

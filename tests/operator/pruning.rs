@@ -186,7 +186,7 @@ fn moving_to_another_target_cleans_the_first_whenever_it_returns() {
     case.home.apply(target("second"));
     case.deliver("m", &[config_map("a", "1")], "");
     case.proxy.set(Mode::Down);
-    case.deliver("m", &[config_map("a", "1")], "targetRef: {name: second}");
+    case.deliver("m", &[config_map("a", "1")], format!("{{targetRef: {{name: second}}, {MAY_LEAVE}}}"));
     case.home.get("ConfigMap/a");
     case.away.get("ConfigMap/a");
 
@@ -232,7 +232,11 @@ fn the_wish_to_keep_an_object_counts_before_it_reaches_the_target() {
     case.deliver("dropped", &[config_map("b", "1")], "");
     case.proxy.set(Mode::Down);
     case.expect("dropped", "WaitingForTarget", "");
-    case.declare("moved", &[kept("<< target.name >>")], "targetRef: {name: elsewhere}");
+    case.declare(
+        "moved",
+        &[kept("<< target.name >>")],
+        format!("{{targetRef: {{name: elsewhere}}, {MAY_LEAVE}}}"),
+    );
     case.declare("dropped", &[kept("b")], "");
     case.expect("dropped", "WaitingForTarget", "");
     case.declare("dropped", &[], "");
@@ -250,7 +254,7 @@ fn a_manifest_that_moves_and_cannot_be_read_removes_nothing_from_its_old_target(
     case.deliver("m", &[config_map("a", "1")], "");
     let uid = case.away.uid("ConfigMap/a");
     let moved = "{targetRef: {name: alias}, manifestsFrom: [{configMapRef: {name: source}}]}";
-    case.declare("m", &[config_map("a", "1")], moved);
+    case.declare("m", &[config_map("a", "1")], json!({}).with(moved).with(MAY_LEAVE));
     case.expect("m", "WaitingForSource", "");
     case.outlast_a_prune();
 

@@ -16,6 +16,164 @@ fn approve(case: &Case, name: &str) -> String {
 
 const TYPO: &str = "targetSelector: {matchLabels: {teir: production}}";
 
+fn numbered(count: usize) -> Vec<Value> {
+    (0..count).map(|number| config_map(&format!("n{number}"), "1")).collect()
+}
+
+/// Edits one ConfigMap and deletes it, and sees both being repaired.
+#[track_caller]
+fn expect_repairs(case: &Case, name: &str) {
+    let name = format!("ConfigMap/{name}");
+    let data = case.away.get(&name)["data"].take();
+    case.away.patch(&name, "data: {key: edited}");
+    case.away.until(&name, |live| live["data"] == data);
+    case.away.delete(&name);
+    case.away.until(&name, |live| live["data"] == data);
+}
+
+#[test]
+fn by_default_a_typo_in_a_target_ref_a_selector_or_a_label_is_held_and_repaired() {
+    let mut case = Case::new();
+    let label = |case: &Case, tier: &str| {
+        case.home.patch("ClusterTarget/prod", json!({"metadata": {"labels": {"tier": tier}}}))
+    };
+    let declare = |case: &Case, selection: &str| {
+        let manifest = case.manifest("m", &[config_map("a", "<< target.labels.tier >>")], "targetRef: null");
+        case.home.apply(manifest.with(format!("spec: {selection}")));
+    };
+    let selector = "{targetSelector: {matchLabels: {tier: production}}}";
+    label(&case, "production");
+    declare(&case, selector);
+    case.expect("m", "Ready", "");
+    let message = format!(
+        "would remove the objects from 1 target, and removalLimit.targets is 0: prod; to allow this, run \
+         `whenready rollout approve m -n {}`; to lift the limit, set spec.removalLimit.targets to 100%",
+        case.name
+    );
+    for (selection, tier) in [
+        ("{targetRef: {name: prdo}}", "production"),
+        (&format!("{{{TYPO}}}"), "production"),
+        (selector, "prodcution"),
+    ] {
+        declare(&case, selection);
+        label(&case, tier);
+        case.expect("m", "RemovalHeld", &message);
+        expect_repairs(&case, "a");
+        case.operator.restart();
+        expect_repairs(&case, "a");
+    }
+    case.outlast_a_prune();
+    assert_eq!(case.value("a"), "production");
+    approve(&case, "m");
+    case.away.until_gone("ConfigMap/a");
+}
+
+#[test]
+fn by_default_a_source_that_was_cut_short_is_held_and_its_objects_are_repaired() {
+    let mut case = Case::new();
+    let store = |case: &Case, count| case.home.apply(config_map("source", &stream(&numbered(count))));
+    store(&case, 40);
+    case.deliver("m", &[], "manifestsFrom: [{configMapRef: {name: source}}]");
+    store(&case, 3);
+    case.expect(
+        "m",
+        "RemovalHeld",
+        "would delete 37 of 40 objects, and by default removalLimit allows 20: ConfigMap",
+    );
+    case.expect(
+        "m",
+        "RemovalHeld",
+        "to lift the limit, set spec.removalLimit to {objects: 100%, targets: 0}",
+    );
+    expect_repairs(&case, "n39");
+
+    // A second edit, and one that cannot be read, hold objects of two earlier revisions.
+    case.operator.kill();
+    store(&case, 2);
+    case.away.delete("ConfigMap/n38");
+    case.operator.restart();
+    case.away.until_exists("ConfigMap/n38");
+    case.expect("m", "RemovalHeld", "38 of 40");
+    case.home.apply(config_map("source", "a: [b"));
+    case.expect("m", "InvalidManifest", "");
+    case.operator.restart();
+    ["n0", "n2", "n39"].into_iter().for_each(|name| expect_repairs(&case, name));
+
+    store(&case, 2);
+    case.expect("m", "RemovalHeld", "38 of 40");
+    approve(&case, "m");
+    case.expect("m", "Ready", "");
+    assert_eq!(present(&case), "n0n1");
+    case.expect_stored("revision", 1);
+}
+
+#[test]
+fn by_default_half_of_the_objects_or_ten_may_go_and_deleting_the_manifest_is_never_held() {
+    let case = Case::new();
+    case.deliver("m", &numbered(24), "");
+    case.deliver("m", &numbered(12), "");
+    case.declare("m", &numbered(1), "");
+    case.expect("m", "RemovalHeld", "11 of 12");
+    // A repair must not let the others slip under the limit.
+    (0..3).for_each(|_| expect_repairs(&case, "n5"));
+    case.outlast_a_prune();
+    case.expect("m", "RemovalHeld", "11 of 12");
+    case.deliver("m", &numbered(2), "");
+    case.deliver("m", &numbered(24), "");
+    case.remove("m");
+    assert_eq!(present(&case), "");
+}
+
+#[test]
+fn objects_that_are_already_gone_do_not_count() {
+    let case = Case::new();
+    let spec = "driftPolicy: Ignore";
+    case.deliver("m", &numbered(14), spec);
+    (0..3).for_each(|number| case.away.delete(&format!("ConfigMap/n{number}")));
+    case.declare("m", &[], spec);
+    case.expect("m", "RemovalHeld", "would delete 11 of 11 objects");
+    case.away.delete("ConfigMap/n3");
+    case.expect("m", "Ready", "");
+    assert_eq!(present(&case), "");
+}
+
+#[test]
+fn copies_in_namespaces_that_are_deleted_do_not_count() {
+    let case = Case::new();
+    let namespaces: Vec<_> = (0..12).map(|number| format!("{}-{number}", case.name)).collect();
+    let labels = json!({"copies": case.name});
+    for name in &namespaces {
+        case.away.apply(object("v1", "Namespace", name).with(json!({"metadata": {"labels": labels}})));
+    }
+    case.home.apply(config_map("shared", "1"));
+    let copy = json!({"configMapRef": {"name": "shared"}, "namespaceSelector": {"matchLabels": labels}});
+    case.deliver("m", &[], json!({"copy": [copy]}));
+    case.expect("m", "Ready", "12 objects");
+    case.home.patch("ManagedManifest/m", "spec: {suspend: true}");
+    case.expect("m", "Suspended", "");
+    namespaces.iter().for_each(|name| case.away.delete(&format!("Namespace/{name}")));
+    case.home.patch("ManagedManifest/m", "spec: {suspend: false}");
+    case.expect("m", "Ready", "0 objects");
+}
+
+#[test]
+fn a_chart_that_is_taken_out_by_mistake_comes_back_with_its_password() {
+    let (case, limit) = (Case::new(), "removalLimit: {objects: 0}");
+    case.store_chart(&web("1.0.0").file("templates/password.yaml", RANDOM_PASSWORD));
+    case.declare_chart("", limit);
+    case.expect("web", "Ready", "");
+    let first = password(&case.away);
+    case.declare("web", &[], limit);
+    case.expect("web", "RemovalHeld", "2 of 2");
+    case.expect_repair();
+    case.declare_chart("", limit);
+    case.expect("web", "Ready", "");
+    assert_eq!(password(&case.away), first);
+
+    case.deliver("web", &[], "");
+    assert!(case.away.list("Secret").is_empty());
+}
+
 #[test]
 fn a_selector_typo_deletes_nothing_and_undoing_it_keeps_every_uid() {
     for (limit, words) in [
@@ -107,6 +265,18 @@ fn deletions_over_the_limit_are_held_while_additions_and_updates_go_on() {
     case.outlast_a_prune();
     case.expect("m", "RemovalHeld", "3 of 3");
     assert_eq!(present(&case), "abc");
+}
+
+#[test]
+fn a_target_that_counts_against_the_limit_on_objects_is_repaired_too() {
+    let (mut case, limit) = (Case::new(), json!({"removalLimit": {"objects": 0}}));
+    case.deliver("m", &maps("a"), &limit);
+    case.declare("m", &maps("a"), limit.with("targetRef: {name: typo}"));
+    case.expect("m", "RemovalHeld", "would delete 1 of 1 object");
+    expect_repairs(&case, "a");
+    case.operator.restart();
+    expect_repairs(&case, "a");
+    case.expect("m", "RemovalHeld", "would delete 1 of 1 object");
 }
 
 #[test]

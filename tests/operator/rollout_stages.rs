@@ -237,7 +237,9 @@ fn a_selector_edit_cleans_stage_by_stage_and_deleting_the_manifest_is_not_staged
         fleet.home.patch(&format!("ClusterTarget/{name}"), "metadata: {labels: {keep: 'yes'}}");
     }
     let narrow = |staging| {
-        stages(staging, "approval: Manual", "").with("targetSelector: {matchLabels: {keep: 'yes'}}")
+        stages(staging, "approval: Manual", "")
+            .with("targetSelector: {matchLabels: {keep: 'yes'}}")
+            .with(MAY_LEAVE)
     };
     fleet.edit("1", narrow("soak: 1h"));
     fleet.expect_state("RollingOut", "must stay Ready", "1 1 - 1");
@@ -291,7 +293,7 @@ fn an_object_that_moves_to_a_manifest_with_a_rollout_stays_until_that_gets_its_t
 
 #[test]
 fn a_target_that_a_mistyped_selector_has_cleaned_gets_no_content_before_its_turn_when_that_is_fixed() {
-    let spec = stages("", "soak: 1h", "");
+    let spec = stages("", "soak: 1h", "").with(MAY_LEAVE);
     let fleet = Fleet::with(&["p1", "s1"], "1", &spec);
     fleet.edit("slow", spec.clone().with("targetSelector: {matchLabels: {teir: any}}"));
     fleet.expect_state("RollingOut", "stage production: its targets must stay Ready", "- -");

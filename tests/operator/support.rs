@@ -26,6 +26,9 @@ pub static AWAY: LazyLock<Server> = LazyLock::new(|| {
     server
 });
 
+/// For the spec of a manifest that is meant to leave targets without an approval.
+pub const MAY_LEAVE: &str = "removalLimit: {targets: 100%}";
+
 pub struct Case {
     /// The name of the case's namespace on both clusters.
     pub name: String,

@@ -662,22 +662,20 @@ spec:
                 description: "Whether to delete objects from the target when they are removed from the manifest. If false, they stay on the target and are no longer managed. Default: true."
                 type: boolean
               removalLimit:
-                description: "Limits how much a single change may delete. If a change exceeds the limit, nothing is deleted until the change is undone or approved. The limit does not apply when the manifest itself is deleted. Default: the limits in the operator's flags, or no limit if those are not set."
+                description: >-
+                  Limits how much a single change may delete. If a change exceeds the limit,
+                  nothing is deleted until the change is undone or approved. The limit does not apply
+                  when the manifest itself is deleted. The operator's flags can replace the default
+                  of each field.
                 properties:
                   objects:
-                    description: >-
-                      The maximum number of objects that one change may delete on a target, as a
-                      count or as a percentage of the objects that the manifest had there. If `targets` is
-                      not set, this limit also applies when the manifest stops selecting a target.
+                    description: "The maximum number of objects that one change may delete on a target, as a count or as a percentage of the objects that the manifest had there. If this is set and `targets` is not, this limit also applies when the manifest stops selecting a target. Default: half of the objects or ten, whichever is more."
                     maximum: 999999.0
                     minimum: 0.0
                     pattern: ^([0-9]{1,6}|(100|[0-9]{1,2})%)$
                     x-kubernetes-int-or-string: true
                   targets:
-                    description: >-
-                      The maximum number of targets from which one change may remove the manifest, as
-                      a count or as a percentage of the targets that had objects. Targets that stop
-                      being selected within ten minutes of each other count as one change.
+                    description: "The maximum number of targets from which one change may remove the manifest, as a count or as a percentage of the targets that had objects. Targets that stop being selected within ten minutes of each other count as one change. Default: 0, unless `objects` is set."
                     maximum: 999999.0
                     minimum: 0.0
                     pattern: ^([0-9]{1,6}|(100|[0-9]{1,2})%)$
@@ -1017,19 +1015,13 @@ spec:
                 description: The operator's default for `spec.removalLimit`, if it has one.
                 properties:
                   objects:
-                    description: >-
-                      The maximum number of objects that one change may delete on a target, as a
-                      count or as a percentage of the objects that the manifest had there. If `targets` is
-                      not set, this limit also applies when the manifest stops selecting a target.
+                    description: "The maximum number of objects that one change may delete on a target, as a count or as a percentage of the objects that the manifest had there. If this is set and `targets` is not, this limit also applies when the manifest stops selecting a target. Default: half of the objects or ten, whichever is more."
                     maximum: 999999.0
                     minimum: 0.0
                     pattern: ^([0-9]{1,6}|(100|[0-9]{1,2})%)$
                     x-kubernetes-int-or-string: true
                   targets:
-                    description: >-
-                      The maximum number of targets from which one change may remove the manifest, as
-                      a count or as a percentage of the targets that had objects. Targets that stop
-                      being selected within ten minutes of each other count as one change.
+                    description: "The maximum number of targets from which one change may remove the manifest, as a count or as a percentage of the targets that had objects. Targets that stop being selected within ten minutes of each other count as one change. Default: 0, unless `objects` is set."
                     maximum: 999999.0
                     minimum: 0.0
                     pattern: ^([0-9]{1,6}|(100|[0-9]{1,2})%)$

@@ -53,7 +53,7 @@ impl ProposedChart<'_> {
         let (render, purpose) = if let Some(render) = stands {
             (render, Purpose::Refresh)
         } else {
-            let delivered = status.and_then(|status| status.admitted_revision.as_deref());
+            let delivered = status.and_then(|status| status.delivered.last());
             let job = Job {
                 session,
                 manager,
@@ -64,7 +64,8 @@ impl ProposedChart<'_> {
                 status: release,
                 origin: stored.as_ref().map(|stored| stored.basis.origin()),
                 stored,
-                is_edited: delivered.and_then(Revision::id_in) != Some(revision.id),
+                is_edited: delivered.and_then(|content| Revision::id_in(&content.revision))
+                    != Some(revision.id),
                 is_installed_by_peer: is_installed,
             };
             let Outcome { render, purpose, .. } = job.run(&state.renderer()).await?;

@@ -6,11 +6,11 @@ use kube::ResourceExt;
 
 use super::{inputs::ProposedState, print::Subject, simulate::DryRunDelivery};
 use crate::{
-    api::{Blocker, Delivery, Key, ManagedManifest, condition::some_of, removal::RemovalLimit},
+    api::{Blocker, Delivery, Key, ManagedManifest, condition::some_of},
     engine::{ChangeKind, ChangeSet},
     plan::{
         inventory::Inventory,
-        limit::{self, Fleet},
+        limit::{self, Fleet, Limits},
     },
     task::clock,
 };
@@ -30,7 +30,7 @@ pub fn notes(
         let of_manifest = inputs.deliveries.iter().filter(|delivery| delivery.manifest_key() == *key);
         let deliveries = of_manifest.map(|delivery| (delivery.spec.target_name.as_str(), delivery)).collect();
         let default = manifest.status.as_ref().and_then(|status| status.default_removal_limit);
-        let limit = RemovalLimit::effective(manifest.spec.removal_limit, default.unwrap_or_default());
+        let limit = Limits::new(manifest.spec.removal_limit, default.unwrap_or_default());
 
         let subject = Subject::new("manifest", &key.name);
         let held = |message| format!("the removal would be held until it is approved: it {message}");
@@ -75,7 +75,7 @@ fn held_targets(
     inputs: &ProposedState<'_>,
     manifest: &ManagedManifest,
     deliveries: &BTreeMap<&str, &Delivery>,
-    limit: RemovalLimit,
+    limit: Limits,
 ) -> Option<String> {
     let targets = deliveries.iter().map(|(name, delivery)| {
         (
@@ -95,9 +95,9 @@ fn held_targets(
 fn held_objects(
     (run, changes): Run<'_>,
     deliveries: &BTreeMap<&str, &Delivery>,
-    limit: RemovalLimit,
+    limit: Limits,
 ) -> Option<String> {
-    let limit = if run.objects.is_some() { limit.objects } else { limit.objects_when_leaving() }?;
+    let limit = (run.objects.is_some() || limit.targets.is_none()).then_some(limit.objects)?;
     let inventory = Inventory::parse(deliveries.get(run.target.as_str())?.inventory());
     let pruned = changes.iter().flatten().filter(|change| matches!(change.kind, ChangeKind::Pruned));
     let is_listed = |id| run.objects.as_ref().is_some_and(|objects| objects.get(id).is_some());

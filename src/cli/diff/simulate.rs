@@ -22,6 +22,7 @@ use crate::{
         inventory::Inventory,
         removal::{KeepReason, RemovalPolicy},
         report::Findings,
+        retained::Retained,
     },
     render::{Objects, Revision},
     task::{Alarm, Waker},
@@ -127,7 +128,13 @@ impl DryRunDelivery {
             engine
                 .prepare(
                     &self.session,
-                    Goal { revision: self.revision.clone(), objects, is_newest: true, is_partial: false },
+                    Goal {
+                        revision: self.revision.clone(),
+                        objects,
+                        is_newest: true,
+                        is_partial: false,
+                        retained: Retained::default(),
+                    },
                     &alarm,
                 )
                 .await?;

@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeMap, time::Duration};
 
-use super::Reconciler;
+use super::{Reconciler, delivered::Delivered};
 use crate::{
     api::{
         ManagedManifest, Reason,
@@ -100,6 +100,7 @@ impl Reconciler {
     pub(super) fn forget_objects(&mut self, manifest: Option<&ManagedManifest>, cause: &LeaveReason) {
         let left = self.engine.forget_all();
         let release = self.forget_release();
+        self.record.delivered = Delivered::default();
         if left.is_empty() {
             if let Some(manifest) = manifest
                 .filter(|_| cause.is_failure() && release.is_some_and(|release| release.is_being_deleted()))

@@ -1,6 +1,6 @@
 //! Brings the target to one revision: its objects and, if it has a chart, the hooks around them.
 
-use std::sync::Arc;
+use std::{collections::HashSet, sync::Arc};
 
 use super::{Inputs, Reconciler, Substituted, chart::ChartContent, record::StatusStore};
 use crate::{
@@ -8,7 +8,7 @@ use crate::{
     controller::{Error, manifest::resolved::Standing},
     engine::{Convergence, Goal},
     object::Stage,
-    plan::{hooks, report::Report},
+    plan::{hooks, report::Report, retained::Retained},
     render::{Objects, ReleaseContent, Revision, TargetContent},
 };
 
@@ -34,6 +34,7 @@ impl Reconciler {
             objects: objects.clone(),
             is_newest: gate.is_none() && inputs.resolved.standing() == Standing::Newest,
             is_partial,
+            retained: Retained::default(),
         };
         let Some(chart) = chart else {
             self.forget_release();
@@ -55,7 +56,7 @@ impl Reconciler {
         let release = match release {
             Ok(release) => release,
             Err(blocker) => {
-                self.engine.stop();
+                self.repair_delivered(inputs, gate.unwrap_or(&blocker)).await?;
                 return Ok(Outcome::Stopped(Some(blocker.into())));
             }
         };
@@ -77,7 +78,7 @@ impl Reconciler {
         &mut self,
         inputs: Inputs<'_>,
         release: &ReleaseContent,
-        prerequisites: Goal,
+        mut prerequisites: Goal,
         gate: Option<&Blocker>,
     ) -> Result<Option<Outcome>, Error> {
         let Some(event @ (HookEvent::PreInstall | HookEvent::PreUpgrade)) = self.record.release.hook_event()
@@ -85,6 +86,8 @@ impl Reconciler {
             return Ok(None);
         };
         if !hooks::steps(&release.hooks, event).is_empty() {
+            let except = release.hooks.iter().map(|hook| hook.object.id.clone()).collect();
+            prerequisites.retained = Retained { except, ..self.retained(inputs).await? };
             let outcome = self.converge_objects(inputs, prerequisites, gate).await?;
             let Outcome::Converging(convergence, _) = outcome else { return Ok(Some(outcome)) };
             // A Secret may be for a namespace that the chart creates later, so only definitions must succeed.
@@ -106,15 +109,34 @@ impl Reconciler {
         Ok(pending.map(|blocker| Outcome::Stopped(Some(blocker.into()))))
     }
 
+    /// A whole goal that the engine accepts becomes the delivered content.
+    async fn prepare(&mut self, inputs: Inputs<'_>, goal: Goal) -> Result<(), Blocker> {
+        let is_new = !goal.is_partial && !self.record.delivered.is_last(&goal.objects);
+        let Some(names) = is_new.then(|| self.record.admitted_content()).flatten() else {
+            return self.engine.prepare(inputs.session, goal, inputs.alarm).await;
+        };
+        let removed_before: HashSet<_> =
+            self.engine.inventory().removed().map(|(id, _)| id.clone()).collect();
+        let (revision, objects) = (goal.revision.clone(), goal.objects.clone());
+        self.engine.prepare(inputs.session, goal, inputs.alarm).await?;
+        let has_leftovers = self.engine.inventory().removed().any(|(id, _)| !removed_before.contains(id));
+        self.record.delivered.push(names, revision, objects, has_leftovers);
+        Ok(())
+    }
+
     async fn converge_objects(
         &mut self,
         inputs: Inputs<'_>,
-        goal: Goal,
+        mut goal: Goal,
         gate: Option<&Blocker>,
     ) -> Result<Outcome, Error> {
-        let Inputs { resolved, target, session, alarm } = inputs;
+        let Inputs { resolved, target, alarm, .. } = inputs;
         let is_whole_and_admitted = gate.is_none() && !goal.is_partial;
-        if let Err(blocker) = self.engine.prepare(session, goal, alarm).await {
+        if !goal.is_partial && self.engine.has_held_removals() {
+            goal.retained = Box::pin(self.retained(inputs)).await?.without_last();
+        }
+        if let Err(blocker) = self.prepare(inputs, goal).await {
+            self.repair_delivered(inputs, gate.unwrap_or(&blocker)).await?;
             return Ok(Outcome::Stopped(Some(blocker.into())));
         }
         if is_whole_and_admitted && self.record.take_reconcile_request(&resolved.manifest, target) {

@@ -2,7 +2,7 @@
 //!
 //! Backup tools such as Velero restore resources without their status. Every other object can then be found
 //! again on the target, but a Job that its TTL has removed would run a second time, and a chart would
-//! be installed anew, with new passwords.
+//! lose its stored render.
 
 use std::borrow::Cow;
 

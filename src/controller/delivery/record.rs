@@ -6,12 +6,12 @@ use k8s_openapi::{apimachinery::pkg::apis::meta::v1::MicroTime, jiff::Timestamp}
 use kube::ResourceExt;
 use serde_json::json;
 
-use super::finished_jobs;
+use super::{delivered::Delivered, finished_jobs};
 use crate::{
     api::{
         Blocker, ClusterTarget, Delivery, Key, Lifecycle, ManagedManifest, Readiness, Reason,
         condition::{Condition, counted},
-        delivery::DeliveryStatus,
+        delivery::{DeliveredContent, DeliveryStatus},
         output::OutputRef,
         rollout::{TakenRevision, UNDO_ANNOTATION},
     },
@@ -28,8 +28,8 @@ use crate::{
     task::clock,
 };
 
-/// What fits into a status beside the largest inventory.
-const MAX_ADMITTED_VALUES_BYTES: usize = 64 << 10;
+/// Twice this fits into a status beside the largest inventory.
+const MAX_VALUES_BYTES: usize = 64 << 10;
 
 pub struct DeliveryRecord {
     context: Arc<Context>,
@@ -48,6 +48,7 @@ pub struct DeliveryRecord {
     cluster_id: Option<String>,
     reconcile_request: Option<String>,
     pub release: Release,
+    pub delivered: Delivered,
     pub output: Option<OutputRef>,
 }
 
@@ -63,6 +64,11 @@ struct Admitted {
 impl DeliveryRecord {
     pub fn open(context: Arc<Context>, delivery: Arc<Delivery>) -> Self {
         let status = finished_jobs::initial_status(&delivery).without_inventory();
+        let delivered = Delivered::new(if status.delivered.is_empty() {
+            delivered_in_format_2(&status)
+        } else {
+            status.delivered
+        });
         let admitted = status.admitted_revision.map(|name| Admitted {
             name,
             values: status.admitted_values,
@@ -78,6 +84,7 @@ impl DeliveryRecord {
             cluster_id: status.cluster_id,
             reconcile_request: status.last_reconcile_request,
             release: Release::new(status.helm),
+            delivered,
             output: status.output,
             context,
             delivery,
@@ -186,9 +193,18 @@ impl DeliveryRecord {
         self.revision = None;
     }
 
-    /// Whether the newest revision is another than the one that the stored status has admitted.
+    /// Whether the admitted revision is another than the one that was last delivered.
     pub fn is_edited(&self) -> bool {
-        self.delivery.status.as_ref().is_none_or(|status| status.admitted_revision != self.revision)
+        let last = self.delivered.names().next_back();
+        last.map(|content| &content.revision) != self.admitted.as_ref().map(|admitted| &admitted.name)
+    }
+
+    /// Names the admitted revision, with the current render of its chart.
+    pub fn admitted_content(&self) -> Option<DeliveredContent> {
+        let Admitted { name, values, .. } = self.admitted.clone()?;
+        let (release, render) =
+            self.release.status().map(|status| (status.release.clone(), status.render.clone())).unzip();
+        Some(DeliveredContent { revision: name, values, release, render })
     }
 
     pub fn is_admitted(&self) -> bool {
@@ -206,17 +222,23 @@ impl DeliveryRecord {
         &mut self,
         target: &ClusterTarget,
     ) -> Result<Option<(Arc<Revision>, TargetValues)>, Error> {
-        let Some(admitted) = &mut self.admitted else { return Ok(None) };
-        if let (None, Some(id)) = (&admitted.revision, Revision::id_in(&admitted.name)) {
-            let (manifest, digest_key) = (self.delivery.manifest_key(), self.context.digest_key.clone());
-            let decode = move |archive: &[u8]| Revision::from_archive(&manifest, id, archive, &digest_key);
-            admitted.revision =
-                self.context.storage.revisions.load(&self.delivery.manifest_key(), id, decode).await?;
-        }
-        let Some(revision) = admitted.revision.clone() else { return Ok(None) };
-        let candidates = [admitted.values.clone(), revision.template.target_values(target)];
-        let values = candidates.into_iter().find(|values| revision.name_for(values) == admitted.name);
-        Ok(values.map(|values| (revision, values)))
+        let Some(Admitted { name, values, revision }) = self.admitted.clone() else { return Ok(None) };
+        let revision = match revision {
+            None => self.stored_revision(&name).await?,
+            known => known,
+        };
+        self.admitted.iter_mut().for_each(|admitted| admitted.revision.clone_from(&revision));
+        Ok(revision.and_then(|revision| {
+            revision.values_named(&name, &values, target).map(|values| (revision, values))
+        }))
+    }
+
+    /// The revision that a status names. `None` if it is not stored.
+    pub async fn stored_revision(&self, name: &str) -> Result<Option<Arc<Revision>>, Error> {
+        let Some(id) = Revision::id_in(name) else { return Ok(None) };
+        let (manifest, digest_key) = (self.delivery.manifest_key(), self.context.digest_key.clone());
+        let decode = move |archive: &[u8]| Revision::from_archive(&manifest, id, archive, &digest_key);
+        self.context.storage.revisions.load(&self.delivery.manifest_key(), id, decode).await
     }
 
     /// Ties the inventory to the cluster. What was sent to another cluster is forgotten.
@@ -225,7 +247,7 @@ impl DeliveryRecord {
         if let Some(old) = self.cluster_id.replace(id.clone()).filter(|old| old != id) {
             engine.forget_all();
             self.admitted = None;
-            self.release = Release::default();
+            (self.release, self.delivered) = Default::default();
             let target = &self.delivery.spec.target_name;
             let message = format!("target {target}: the cluster was replaced: its ID was {old}, and is {id}");
             self.context.events.publish(manifest, Reason::ClusterReplaced, &message);
@@ -260,6 +282,7 @@ impl DeliveryRecord {
             successor.has_gates = self.has_gates;
             successor.admitted.clone_from(&self.admitted);
             successor.release = Release::new(self.release.status().cloned());
+            successor.delivered.clone_from(&self.delivered);
             successor.cluster_id.clone_from(&self.cluster_id);
             successor.reconcile_request.clone_from(&self.reconcile_request);
         }
@@ -280,10 +303,7 @@ impl DeliveryRecord {
 
     async fn write(&mut self, inventory: &Inventory, report: Report) -> Result<(), Error> {
         let generation = self.delivery.generation();
-        let fits = |values: &&TargetValues| {
-            values.iter().map(|(name, value)| name.len() + stored_bytes(value)).sum::<usize>()
-                <= MAX_ADMITTED_VALUES_BYTES
-        };
+        let fits = |values: &&TargetValues| size_of_values(values) <= MAX_VALUES_BYTES;
         let values = self.admitted.as_ref().filter(|_| self.has_gates).map(|admitted| &admitted.values);
         let mut status = DeliveryStatus {
             conditions: report.readiness.conditions(self.delivery.conditions(), generation, Timestamp::now()),
@@ -292,6 +312,7 @@ impl DeliveryRecord {
             rollout: self.taken_revision(&report.readiness),
             admitted_revision: self.admitted.as_ref().map(|admitted| admitted.name.clone()),
             admitted_values: values.filter(fits).cloned().unwrap_or_default(),
+            delivered: within_budget(&self.delivered),
             not_ready: report.not_ready,
             held_removal: report.held_removal,
             cluster_id: self.cluster_id.clone(),
@@ -326,6 +347,31 @@ impl DeliveryRecord {
         }
         self.stored_generation == inventory.generation()
     }
+}
+
+fn size_of_values(values: &TargetValues) -> usize {
+    values.iter().map(|(name, value)| name.len() + stored_bytes(value)).sum()
+}
+
+/// Values that do not fit are left out. They are then found only if the target still has them.
+fn within_budget(delivered: &Delivered) -> Vec<DeliveredContent> {
+    let mut all: Vec<_> = delivered.names().cloned().collect();
+    let mut bytes = 0;
+    for content in all.iter_mut().rev() {
+        bytes += size_of_values(&content.values);
+        if bytes > MAX_VALUES_BYTES {
+            content.values.clear();
+        }
+    }
+    all
+}
+
+/// Format version 2 recorded only the admitted revision.
+fn delivered_in_format_2(status: &DeliveryStatus) -> Vec<DeliveredContent> {
+    let (release, render) = status.helm.clone().map(|release| (release.release, release.render)).unzip();
+    let content =
+        |revision| DeliveredContent { revision, values: status.admitted_values.clone(), release, render };
+    status.admitted_revision.clone().map(content).into_iter().collect()
 }
 
 /// Stores the engine's inventory in the Delivery's status.
@@ -363,7 +409,12 @@ impl InventoryStore for StatusStore<'_> {
         }
         let progressing =
             || Blocker::new(Reason::Progressing, format!("applying {}", counted(applies, "object")));
-        self.record.save(inventory, self.gate.cloned().unwrap_or_else(progressing).into()).await
+        let mut report = Report::from(self.gate.cloned().unwrap_or_else(progressing));
+        // A repair does not end a hold.
+        let stored =
+            self.record.delivery.status.as_ref().filter(|status| status.revision == self.record.revision);
+        report.held_removal = stored.and_then(|status| status.held_removal.clone());
+        self.record.save(inventory, report).await
     }
 
     /// The caches may be behind an edit that wants the objects again, or that keeps them.

@@ -6,7 +6,7 @@ use super::status::Observed;
 use crate::{
     api::{
         Key, Lifecycle,
-        removal::{APPROVE_REMOVAL_ANNOTATION, Departures, RemovalLimit},
+        removal::{APPROVE_REMOVAL_ANNOTATION, Departures},
     },
     plan::limit::{self, Fleet},
     task::clock,
@@ -15,8 +15,7 @@ use crate::{
 /// In a rollout, all targets that the revision drops count at once, whichever stage they are in.
 pub fn count(observed: &Observed<'_>) -> Option<Departures> {
     let Observed { context, manifest, deliveries, alarm, .. } = *observed;
-    let limit =
-        RemovalLimit::effective(manifest.spec.removal_limit, context.settings.removal_limit).targets?;
+    let limit = context.settings.limits_of(manifest).targets?;
     if manifest.is_deleting() {
         return None;
     }

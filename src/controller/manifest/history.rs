@@ -1,7 +1,7 @@
 //! The revisions of one manifest that are still in use.
 //!
-//! While `dependsOn` or `waitFor` holds back an edit, Deliveries go on repairing an older revision, whose
-//! content is no longer in the manifest. So the revisions of a manifest with such gates are stored.
+//! While an edit is unreadable or is held back, Deliveries go on repairing an older revision, whose content is no
+//! longer in the manifest. So each revision is stored for as long as a Delivery refers to it.
 
 use std::{
     collections::{HashMap, HashSet},
@@ -48,9 +48,9 @@ impl History {
         self.in_memory.get(&id)?.upgrade()
     }
 
-    /// If `newest` has gates, stores it and all older revisions that are in use.
-    pub async fn save_if_gated(&mut self, newest: &Revision, alarm: &Alarm) {
-        if !newest.has_gates() || self.is_backing_off(alarm) {
+    /// Stores the revisions that are in use, unless they are stored already.
+    pub async fn save(&mut self, alarm: &Alarm) {
+        if self.is_backing_off(alarm) {
             return;
         }
         let in_use: Vec<_> = self.in_memory.values().filter_map(Weak::upgrade).collect();
@@ -80,6 +80,10 @@ impl History {
         for delivery in deliveries {
             let status = finished_jobs::initial_status(delivery);
             used.extend(status.admitted_revision.as_deref().and_then(Revision::id_in));
+            for content in &status.delivered {
+                used.extend(Revision::id_in(&content.revision));
+                used.extend(content.render.as_ref().and_then(|id| id.parse::<Digest>().ok()));
+            }
             used.extend(status.helm.as_ref().and_then(|release| release.render.parse::<Digest>().ok()));
         }
         let records = rollout.iter().flat_map(|rollout| &rollout.history);
@@ -104,7 +108,7 @@ impl History {
         tracing::warn!(
             %error,
             "cannot save or clean up stored revisions, and will try again; if the operator restarts before then, \
-             drift may not be repaired on targets where an edit is waiting for dependsOn or waitFor"
+             drift may not be repaired on targets that an edit has not reached"
         );
         alarm.set(*self.retry_at.insert(Instant::now() + RETRY_INTERVAL));
     }

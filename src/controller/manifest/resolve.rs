@@ -123,8 +123,8 @@ impl Resolver {
             }
         };
         // This comes first, so that no Delivery admits a revision that a restart would lose.
-        if let (Ok(revision), false) = (&revision, manifest.is_deleting()) {
-            history.save_if_gated(revision, alarm).await;
+        if !manifest.is_deleting() {
+            history.save(alarm).await;
         }
         if let Some(last) = unchanged.filter(|last| {
             FOLLOWED_ANNOTATIONS

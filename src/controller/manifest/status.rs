@@ -11,13 +11,16 @@ use super::{
 };
 use crate::{
     api::{
-        Blocker, ClusterTarget, Lifecycle, ManagedManifest, Readiness, Reason,
+        Blocker, ClusterTarget, Key, Lifecycle, ManagedManifest, Readiness, Reason,
         condition::{Rank, counted},
         manifest::ManagedManifestStatus,
         removal::{Departures, RemovalLimit},
     },
     controller::{Context, runtime::store::StoredKind},
-    plan::report::{self, Summary},
+    plan::{
+        limit,
+        report::{self, Summary},
+    },
     render::revision::annotation_digest,
     task::{Alarm, Waker},
 };
@@ -66,7 +69,7 @@ impl Observed<'_> {
     /// This also looks at the Deliveries that are leaving, which the summary does not count.
     fn held_removal(&self, departures: Option<&Departures>) -> Option<Blocker> {
         if let Some(held) = departures.and_then(|departures| departures.held.as_ref()) {
-            return Some(Blocker::new(Reason::RemovalHeld, &held.message));
+            return Some(limit::explain_targets(&Key::of(self.manifest), &held.message));
         }
         let is_current = |name: &String| {
             let resolved = self.rollout.map_or(self.resolved, |step| &step.assigned[name].resolved);
@@ -91,7 +94,9 @@ impl Observed<'_> {
                 counted(more, "more target")
             ),
         };
-        Some(Blocker::new(Reason::RemovalHeld, message))
+        Some(
+            self.context.settings.limits_of(self.manifest).explain_objects(&Key::of(self.manifest), &message),
+        )
     }
 
     fn readiness(&self, summary: &Summary, held_removal: Option<Blocker>) -> Readiness {

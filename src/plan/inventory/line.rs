@@ -39,6 +39,7 @@ pub fn format(id: &ObjectId, entry: &Entry) -> String {
             Counted::Among(count) => format!("of={count}"),
             Counted::Approved => "approved".to_owned(),
         }),
+        entry.held.then(|| "held".to_owned()),
         entry.orphan.then(|| "orphan".to_owned()),
         entry.sensitive.then(|| "sensitive".to_owned()),
         entry
@@ -74,6 +75,7 @@ pub fn parse(line: &str) -> Option<(ObjectId, Entry)> {
             ("removed", number) => entry.edit = Some(Edit::Removed(number.parse().ok()?)),
             ("of", count) => entry.counted = Some(Counted::Among(count.parse().ok()?)),
             ("approved", _) => entry.counted = Some(Counted::Approved),
+            ("held", _) => entry.held = true,
             ("orphan", _) => entry.orphan = true,
             ("sensitive", _) => entry.sensitive = true,
             ("complete", _) => entry.outcome = Some(JobOutcome::Complete),

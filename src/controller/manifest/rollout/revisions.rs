@@ -258,7 +258,7 @@ fn with_revision(
 
 fn missing(revision: &str) -> Blocker {
     let message =
-        format!("the stored content of {revision} is missing or damaged, so nothing is repaired or deleted");
+        format!("the stored content of {revision} is missing or damaged, so nothing is changed or deleted");
     Blocker::new(Reason::RevisionMissing, message)
 }
 
