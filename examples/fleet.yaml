@@ -14,7 +14,6 @@ metadata: {name: cluster-info}
 spec:
   targetSelector:
     matchLabels: {tier: production}
-  removalLimit: {objects: 50%, targets: 1}    # a mistyped selector deletes nothing
   manifests:
     - apiVersion: v1
       kind: ConfigMap

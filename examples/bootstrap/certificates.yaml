@@ -4,7 +4,6 @@ kind: ManagedManifest
 metadata: {name: certificates}
 spec:
   targetSelector: {matchLabels: {fleet: "true"}}
-  removalLimit: {objects: 50%, targets: 1}
   defaultNamespace: cert-manager
   helm:
     repo: https://charts.jetstack.io

@@ -29,7 +29,6 @@ spec:
         selector: {matchLabels: {tier: production}}
         approval: Manual
         maxConcurrent: 25%
-  removalLimit: {objects: 50%, targets: 1}
   variables: {memory: 16Gi}
   manifests:
     - apiVersion: v1
