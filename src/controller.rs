@@ -31,7 +31,7 @@ pub use self::{
     runtime::{
         digest_key::stored_digest_key, leader, metadata::Query, sources::read_source, writes::set_finalizer,
     },
-    storage::stored_render,
+    storage::{stored_chart, stored_render},
     target::stored_token,
 };
 use self::{

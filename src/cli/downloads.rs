@@ -4,13 +4,19 @@ use crate::{
     api::{
         Blocker, Reason,
         manifest::{ManagedManifestSpec, SourceKind},
+        remote::Address,
     },
-    fetch::{Fetch, SourceHosts},
+    fetch::{Download, Fetch, SourceHosts},
     render::{Sources, artifact::Artifacts},
 };
 
-/// `secrets` has those of [`ManagedManifestSpec::credentials`] that exist.
-pub async fn download_all(spec: &ManagedManifestSpec, secrets: &Sources) -> Result<Artifacts, Blocker> {
+/// `secrets` has those of [`ManagedManifestSpec::credentials`] that exist. `stored_chart` is the operator's copy
+/// of the chart, which stays in use if the download fails or offers a lower version.
+pub async fn download_all(
+    spec: &ManagedManifestSpec,
+    secrets: &Sources,
+    stored_chart: Option<Download>,
+) -> Result<Artifacts, Blocker> {
     let mut artifacts = Artifacts::new();
     for remote in spec.remotes() {
         let secret = |name: &String| {
@@ -19,9 +25,15 @@ pub async fn download_all(spec: &ManagedManifestSpec, secrets: &Sources) -> Resu
         };
         let credentials = remote.credentials.as_ref().map(secret).transpose()?;
         let hosts = SourceHosts::default();
-        let fetch =
-            Fetch { namespace: String::new(), remote: remote.clone(), credentials, hosts, known: None };
-        artifacts.insert(remote, fetch.run().await?.artifact);
+        let known = stored_chart.clone().filter(|_| matches!(remote.address, Address::Chart { .. }));
+        let fetch = Fetch {
+            namespace: String::new(),
+            remote: remote.clone(),
+            credentials,
+            hosts,
+            known: known.clone(),
+        };
+        artifacts.insert(remote, fetch.run().await.or_else(|blocker| known.ok_or(blocker))?.artifact);
     }
     Ok(artifacts)
 }

@@ -10,13 +10,15 @@ use super::{
     runtime::blobs::{BlobStore, read_blob},
 };
 use crate::{
-    api::Key,
+    api::{Key, ManagedManifest, manifest::SourceType, remote::Remote},
     chart::output::Render,
-    object::Digest,
+    fetch::Download,
+    object::{Digest, DigestKey},
     render::{Revision, archive::Archive, stored},
 };
 
 const RENDER: &str = "render";
+const DOWNLOAD: &str = "download";
 
 pub struct Storage {
     pub revisions: BlobStore<Revision>,
@@ -31,7 +33,7 @@ impl Storage {
         Self {
             revisions: BlobStore::open(client.clone(), "revision", settings).await,
             rollouts: BlobStore::open(client.clone(), "rollout", settings).await,
-            downloads: BlobStore::open(client.clone(), "download", settings).await,
+            downloads: BlobStore::open(client.clone(), DOWNLOAD, settings).await,
             renders: BlobStore::open(client.clone(), RENDER, settings).await,
         }
     }
@@ -62,6 +64,22 @@ pub(super) async fn delete_leftovers(context: Arc<Context>) {
             context.storage.delete_all(&manifest).await;
         }
     }
+}
+
+/// For `whenready diff`: the chart that the manifest's status names, if it came from `remote` and may be read.
+pub async fn stored_chart(
+    client: &Client,
+    namespace: &str,
+    key: &DigestKey,
+    manifest: &ManagedManifest,
+    remote: &Remote,
+) -> Option<Download> {
+    let source =
+        manifest.status.as_ref()?.sources.iter().find(|source| source.kind == SourceType::HelmChart)?;
+    let manifest = Key::of(manifest);
+    let id = StoredDownload::id(key, &manifest, remote, source.digest.as_ref()?.strip_prefix("sha256:")?);
+    let bytes = read_blob(&Api::namespaced(client.clone(), namespace), DOWNLOAD, &manifest, id).await.ok()?;
+    Some(stored::decode::<StoredDownload>(&bytes)?.to_download())
 }
 
 /// For `whenready diff`, whose user may not be allowed to read it.

@@ -67,6 +67,7 @@ fn a_range_moves_down_only_when_the_spec_changes() {
     case.expect_event("Warning", "FetchFailed", "is now 1.0.0, and a range never moves down from 1.2.0");
     case.expect_repair();
     assert_eq!(case.value("main"), "1.2.0");
+    assert_eq!(whenready(&case, "diff -f -", case.expect("web", "Ready", "")).success(), "");
 
     server.publish([&versioned("1.3.0")]);
     case.away.until("ConfigMap/main", |main| main["data"]["key"] == "1.3.0");

@@ -27,6 +27,7 @@ use crate::{
         status::snapshot,
     },
     controller,
+    fetch::Download,
     helm::Renderer,
     object::{Digest, DigestKey},
     plan::dependencies,
@@ -162,12 +163,19 @@ impl<'a> ProposedState<'a> {
         let sources = self.sources(&key, manifest.spec.sources()).await?;
         // Other manifests may be anybody's, and must not make this machine download anything.
         let artifacts = if self.proposed.contains(&key) {
-            download_all(&manifest.spec, &self.sources(&key, manifest.spec.credentials()).await?).await
+            let secrets = self.sources(&key, manifest.spec.credentials()).await?;
+            download_all(&manifest.spec, &secrets, self.stored_chart(manifest).await).await
         } else {
             Ok(Artifacts::new())
         };
         let new = |artifacts| Revision::new(manifest, sources, artifacts, &self.digest_key);
         Ok(artifacts.and_then(new).map(Arc::new))
+    }
+
+    async fn stored_chart(&self, manifest: &ManagedManifest) -> Option<Download> {
+        let (client, remote) = (&self.management.client, manifest.spec.helm.as_ref()?.remote()?);
+        controller::stored_chart(client, &self.args.operator_namespace, &self.digest_key, manifest, &remote)
+            .await
     }
 
     pub fn renderer(&self) -> Renderer {

@@ -96,7 +96,7 @@ impl Files<'_> {
         let mut artifacts = Artifacts::new();
         if self.args.fetch {
             let secrets = spec.credentials().into_iter().filter_map(among_files).collect();
-            match download_all(&spec, &secrets).await {
+            match download_all(&spec, &secrets, None).await {
                 Ok(downloaded) => artifacts = downloaded,
                 Err(blocker) => problems.push(blocker.into()),
             }

@@ -23,6 +23,7 @@ use crate::{
         runtime::{blobs::Lease, sources::SourceCache},
     },
     fetch::{self, Download, Fetch},
+    object::{Digest, DigestKey},
     plan::retry::RetryPolicy,
     render::{
         Sources,
@@ -42,6 +43,21 @@ pub struct StoredDownload {
     identity: String,
     /// In milliseconds. If the operator stops before it has deleted the one before, the later one counts.
     time: i64,
+}
+
+impl StoredDownload {
+    /// Stored downloads are named by this, so its construction must never change.
+    pub fn id(key: &DigestKey, manifest: &Key, remote: &Remote, sha256: &str) -> Digest {
+        key.digest([&manifest.to_string(), &serde_json::to_string(remote).unwrap_or_default(), sha256])
+    }
+
+    pub fn to_download(&self) -> Download {
+        Download {
+            artifact: Artifact::new(self.bytes.0.clone().into()),
+            identity: self.identity.clone(),
+            etag: None,
+        }
+    }
 }
 
 pub struct Downloads {
@@ -152,8 +168,7 @@ impl Downloads {
         }
         found.sort_by_key(|(download, _)| download.time);
         let slots = found.into_iter().map(|(found, lease)| {
-            let artifact = Artifact::new(found.bytes.0.clone().into());
-            let download = Download { artifact, identity: found.identity.clone(), etag: None };
+            let download = found.to_download();
             (
                 found.remote.clone(),
                 Slot { stored: Some((download, lease)), checked_at: Some(Instant::now()), ..Slot::default() },
@@ -259,12 +274,7 @@ fn interval(manifest: &ManagedManifest, remote: &Remote) -> Duration {
 async fn fetch_and_store(context: &Context, manifest: &Key, fetch: Fetch) -> Result<Stored, Blocker> {
     let remote = fetch.remote.clone();
     let download = fetch.run().await?;
-    let parts = [
-        manifest.to_string(),
-        serde_json::to_string(&remote).unwrap_or_default(),
-        download.artifact.sha256.clone(),
-    ];
-    let id = context.digest_key.digest(parts);
+    let id = StoredDownload::id(&context.digest_key, manifest, &remote, &download.artifact.sha256);
     let Download { artifact, identity, .. } = download.clone();
     let encode = move || {
         let time = Timestamp::now().as_millisecond();
