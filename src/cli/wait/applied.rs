@@ -8,7 +8,10 @@ use serde::{Serialize, de::DeserializeOwned};
 use serde_json::{Value, json};
 
 use crate::{
-    api::{ClusterTarget, Key, ManagedManifest, TargetGenerator, manifest::without_nulls},
+    api::{
+        ClusterTarget, Key, Lifecycle, ManagedManifest, TargetGenerator, helm::RENDER_ANNOTATION,
+        manifest::without_nulls,
+    },
     cli::{
         Error, dns_label,
         files::{self, Found},
@@ -87,6 +90,12 @@ where
         written.labels().iter().find(|(name, value)| live.labels().get(*name) != Some(value))
     {
         return Ok(Some(format!("{subject} differs in the label {name}")));
+    }
+    if written
+        .annotation(RENDER_ANNOTATION)
+        .is_some_and(|request| live.annotation(RENDER_ANNOTATION) != Some(request))
+    {
+        return Ok(Some(format!("{subject} differs in the annotation {RENDER_ANNOTATION}")));
     }
     let field = differing_field(&json!(written)["spec"], &json!(live)["spec"]);
     Ok(field.map(|field| format!("{subject} differs in spec.{field}")))
