@@ -125,6 +125,17 @@ fn by_default_half_of_the_objects_or_ten_may_go_and_deleting_the_manifest_is_nev
 }
 
 #[test]
+fn a_deletion_does_not_wait_for_a_dependent_whose_removal_is_held() {
+    let case = Case::new();
+    case.deliver("base", &maps("a"), "deletionTimeout: 1h");
+    case.deliver("app", &maps("b"), "dependsOn: [{name: base}]");
+    case.declare("app", &maps("b"), "{dependsOn: [{name: base}], targetRef: {name: typo}}");
+    case.expect("app", "RemovalHeld", "");
+    case.remove("base");
+    assert_eq!(present(&case), "b");
+}
+
+#[test]
 fn objects_that_are_already_gone_do_not_count() {
     let case = Case::new();
     let spec = "driftPolicy: Ignore";

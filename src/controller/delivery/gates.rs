@@ -5,11 +5,11 @@ use std::sync::Arc;
 
 use super::Inputs;
 use crate::{
-    api::{Blocker, ClusterTarget, Delivery, Key, Lifecycle, Reason},
+    api::{Blocker, ClusterTarget, Delivery, Key, Lifecycle, Reason, condition::Condition},
     controller::{
         Context,
         manifest::{resolved::ResolvedManifest, suspension},
-        runtime::store::IndexKey,
+        runtime::store::{IndexKey, StoredKind},
     },
     engine::{Engine, WaitFor},
     object::Manager,
@@ -101,7 +101,13 @@ pub fn leaving_dependent(
             || context
                 .resolved_on(&key, &target_name, waker)
                 .is_some_and(|resolved| !resolved.wants(&target_name, Some(target)));
-        let has_objects = |delivery: &Arc<Delivery>| delivery.has_objects();
+        // A hold does not end by itself, and a deletion must.
+        let is_held =
+            |delivery: &Delivery| delivery.ready().and_then(Condition::reason) == Some(Reason::RemovalHeld);
+        let has_objects = |delivery: &Arc<Delivery>| {
+            delivery.has_objects()
+                && !(resolved.manifest.is_deleting() && !dependent.is_deleting() && is_held(delivery))
+        };
         (is_leaving && deliveries_of(context, &key, &target_name, waker).iter().any(has_objects))
             .then_some(key)
     })
