@@ -31,7 +31,7 @@ use crate::{
     api::{Blocker, Reason},
     chart::{
         discovery::Discovery,
-        output::{Basis, Capabilities, Render},
+        output::{Basis, Capabilities, Found, Render},
     },
     cluster::{self, Cause, Cluster},
     object::live::items,
@@ -65,9 +65,8 @@ pub struct Destination<'a> {
 
 pub struct Rendered {
     pub render: Arc<Render>,
-    /// The names that the chart has looked up, with an empty one for a list. With any, the render is for this
-    /// cluster alone.
-    pub looked_up: BTreeSet<String>,
+    /// `None` if the chart has made no lookup. Otherwise the render is for this cluster alone.
+    pub found: Option<Found>,
 }
 
 /// The reads that one render has made.
@@ -76,7 +75,7 @@ struct Lookups {
     count: usize,
     bytes: usize,
     has_read_secret: bool,
-    names: BTreeSet<String>,
+    found: Found,
 }
 
 impl Renderer {
@@ -115,7 +114,7 @@ impl Renderer {
             })
             .await;
         }
-        Ok(Rendered { render: Arc::new(render), looked_up: lookups.names })
+        Ok(Rendered { render: Arc::new(render), found: (lookups.count > 0).then_some(lookups.found) })
     }
 
     /// Dropping this closes the socket, at which the renderer stops Helm.
@@ -182,7 +181,7 @@ impl Lookups {
         if self.count > MAX_LOOKUPS {
             return Err("it makes more than 100 lookups".to_owned());
         }
-        self.names.insert(name.clone());
+
         if plural.contains('/') || !destination.discovery.serves(api_version, plural) {
             return Ok(None);
         }
@@ -199,6 +198,7 @@ impl Lookups {
         if self.bytes > MAX_LOOKUP_BYTES {
             Err("its lookups read more than 8 MiB".to_owned())
         } else {
+            found.iter().for_each(|found| self.found.add(found.get()));
             Ok(found)
         }
     }

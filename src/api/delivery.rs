@@ -158,6 +158,9 @@ pub struct DeliveredContent {
     /// The ID of its rendered chart.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub render: Option<String>,
+    /// The last state of that release, if the manifest no longer has it. Undoing that edit brings it back.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub ended_release: Option<ReleaseStatus>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]

@@ -3,7 +3,7 @@
 //! A render is costly, so an API that is only mentioned does not count, unless the
 //! chart asks through a variable and there is no telling which it means.
 
-use std::{collections::BTreeSet, sync::LazyLock};
+use std::{collections::BTreeSet, sync::LazyLock, time::Duration};
 
 use regex::Regex;
 
@@ -24,8 +24,8 @@ pub struct ApiQuestions {
     /// The APIs in the string literals of templates, and in the default values.
     mentioned: BTreeSet<String>,
     has_indirect_question: bool,
-    /// A template may call `now`, whose result is the same in two renders within one second.
-    pub reads_clock: bool,
+    /// A template may call `now`.
+    reads_clock: bool,
 }
 
 impl ApiQuestions {
@@ -43,6 +43,11 @@ impl ApiQuestions {
 
     pub(super) fn add_values(&mut self, text: &str) {
         collect(&mut self.mentioned, ANYWHERE.as_ref(), text);
+    }
+
+    /// How far apart two renders have to be for all that is generated to differ. A timestamp often has whole seconds.
+    pub fn time_to_differ(&self) -> Duration {
+        Duration::from_secs(self.reads_clock.into())
     }
 
     /// The APIs whose appearance may change a render with these values.

@@ -1,6 +1,6 @@
 //! A Render: Helm's output for one target, with what it was rendered from.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
@@ -30,6 +30,42 @@ pub struct Document {
     /// The path of its file in the chart.
     pub path: String,
     pub json: Box<RawValue>,
+}
+
+/// The objects that a chart's lookups have found, by kind and name, each with its namespaces.
+#[derive(Default)]
+pub struct Found(BTreeMap<(String, String), BTreeSet<String>>);
+
+impl Found {
+    /// Takes in an object or a list.
+    pub fn add(&mut self, json: &str) {
+        #[derive(Default, Deserialize)]
+        #[serde(default)]
+        struct Answer {
+            kind: String,
+            metadata: Metadata,
+            items: Vec<Answer>,
+        }
+        #[derive(Default, Deserialize)]
+        #[serde(default)]
+        struct Metadata {
+            name: String,
+            namespace: String,
+        }
+        let Answer { kind, metadata, items } = serde_json::from_str(json).unwrap_or_default();
+        let item_kind = kind.strip_suffix("List").unwrap_or_default().to_owned();
+        let items = items.into_iter().map(|item| (item_kind.clone(), item.metadata));
+        for (kind, Metadata { name, namespace }) in items.chain([(kind, metadata)]) {
+            self.0.entry((kind, name)).or_default().insert(namespace);
+        }
+    }
+
+    /// An empty namespace matches any, because a template may leave it out.
+    pub fn has(&self, kind: &str, namespace: &str, name: &str) -> bool {
+        let namespaces = self.0.get(&(kind.to_owned(), name.to_owned()));
+        namespaces
+            .is_some_and(|found| namespace.is_empty() || found.contains(namespace) || found.contains(""))
+    }
 }
 
 /// What a render was made from, as far as a change of it calls for another.

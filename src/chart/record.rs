@@ -56,6 +56,11 @@ impl Record {
         ReleaseStatus { release, render: String::new(), revision, installed, applied, hooks, webhook_uids }
     }
 
+    /// A status that is older than the record comes from a backup. Format version 2 did not count revisions.
+    pub fn is_newer_than(&self, status: &ReleaseStatus) -> bool {
+        self.revision > status.revision.max(1)
+    }
+
     /// Whether the Secret is a record, and not somebody else's of the same name.
     pub fn is_record(secret: &Live) -> bool {
         secret.json()["type"] == SECRET_TYPE

@@ -287,11 +287,7 @@ impl Reconciler {
             let mut store = StatusStore::new(&mut self.record, resolved, target);
             self.engine.prune(session, policy, &mut store, &mut self.changes, &mut findings, alarm).await?;
         }
-        if self.record.delivered.has_earlier() && !self.engine.has_removals() {
-            for release in self.record.delivered.drop_earlier().iter().filter(|_| policy.keep_all.is_none()) {
-                Box::pin(self.delete_release_record(inputs, release)).await;
-            }
-        }
+        self.drop_earlier_content(inputs, policy).await;
 
         let report = findings.into_report();
         let is_news = match convergence {
@@ -361,6 +357,7 @@ impl Reconciler {
         } else {
             let mut store = StatusStore::new(&mut self.record, resolved, target);
             self.engine.prune(session, policy, &mut store, &mut self.changes, &mut findings, alarm).await?;
+            self.drop_earlier_content(inputs, policy).await;
             findings.obstacle = Box::pin(self.run_post_delete_hooks(inputs)).await?;
         }
         Ok(findings)

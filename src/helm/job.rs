@@ -1,6 +1,6 @@
 //! One render of a release for one target, as [`crate::plan::release`] decides. The operator and `diff` both run it.
 
-use std::{sync::Arc, time::Duration};
+use std::{collections::HashSet, sync::Arc};
 
 use futures::{StreamExt, TryStreamExt};
 use serde_json::Value;
@@ -14,7 +14,7 @@ use crate::{
     },
     chart::{
         discovery::Discovery,
-        output::{Basis, Render},
+        output::{Basis, Found, Render},
         record::RenderOrigin,
     },
     cluster::{self, Cause},
@@ -25,6 +25,7 @@ use crate::{
         release::{self, Evidence, Purpose},
     },
     render::{
+        Objects,
         chart::ChartInputs,
         generated::{self, Allowance, Comparison, Object},
         source::SourceData,
@@ -59,6 +60,8 @@ pub struct Job<'a> {
     pub manager: &'a Manager,
     pub inventory: &'a Inventory,
     pub inputs: &'a ChartInputs,
+    /// The manifest's other objects.
+    pub others: &'a Objects,
     pub discovery: &'a Discovery,
     /// A digest of the annotation `whenready.dev/render`.
     pub request: Option<&'a str>,
@@ -68,6 +71,8 @@ pub struct Job<'a> {
     pub origin: Option<RenderOrigin>,
     /// That render. Only a refresh needs it.
     pub stored: Option<Arc<Render>>,
+    /// The record on the target is newer than the status, which must therefore come from a backup.
+    pub is_behind_record: bool,
     /// See [`Evidence`].
     pub is_edited: bool,
     /// Another manifest has installed a release of this name.
@@ -112,9 +117,7 @@ impl Job<'_> {
         let render = match purpose {
             Purpose::Install | Purpose::Upgrade => first.render,
             Purpose::TakeOver | Purpose::Refresh => {
-                if self.inputs.chart.questions.reads_clock {
-                    tokio::time::sleep(Duration::from_secs(1)).await;
-                }
+                tokio::time::sleep(self.inputs.chart.questions.time_to_differ()).await;
                 let second = source.render_for(self.inputs, self.destination(&origin)).await?;
                 self.keep_generated(first, second.render, purpose, &known).await?
             }
@@ -132,7 +135,7 @@ impl Job<'_> {
 
     async fn known(&self) -> Result<Known, cluster::Error> {
         let name = self.inputs.release();
-        let status = self.status.filter(|status| status.release == name).cloned();
+        let status = self.status.filter(|status| status.release == name && !self.is_behind_record).cloned();
         if status.is_some() && self.origin.is_some() {
             return Ok(Known {
                 status,
@@ -161,8 +164,13 @@ impl Job<'_> {
                     .await
                     .map_err(unreadable)?);
         let is_edited = self.is_edited && !known.is_recovered;
-        let evidence =
-            Evidence { status: known.status.as_ref(), origin: known.origin.as_ref(), is_edited, is_foreign };
+        let evidence = Evidence {
+            status: known.status.as_ref(),
+            origin: known.origin.as_ref(),
+            restored: self.origin.as_ref().filter(|_| self.is_behind_record),
+            is_edited,
+            is_foreign,
+        };
         Ok(release::purpose(evidence, digest, self.request))
     }
 
@@ -198,12 +206,13 @@ impl Job<'_> {
         if known.status.is_none() && (purpose != Purpose::Install || self.inventory.has_sent()) {
             return Ok(None);
         }
-        // Hooks, namespaces, CRDs and volumes outlast a release.
+        // Hooks, kept objects, namespaces, CRDs and volumes outlast a release.
         let counts_hooks =
             known.status.as_ref().and_then(ReleaseStatus::event) == Some(HookEvent::PreInstall);
         let render = render.clone();
         let objects = run_blocking(move || Object::all(&render.templates)).await?;
-        let mut ids = self.identify(objects.iter().filter(|object| counts_hooks || !object.is_hook()));
+        let mut ids = self
+            .identify(objects.iter().filter(|object| !object.is_kept && (counts_hooks || !object.is_hook())));
         ids.retain(|found| found.as_ref().is_some_and(|(id, _)| !id.holds_data()));
 
         if known.status.is_some() {
@@ -230,20 +239,13 @@ impl Job<'_> {
         purpose: Purpose,
         known: &Known,
     ) -> Result<Arc<Render>, Blocker> {
-        let Rendered { render, looked_up } = first;
+        let (render, found) = (first.render, first.found.unwrap_or_default());
         let owned = render.clone();
         let comparison = run_blocking(move || Comparison::new(&owned.templates, &second.templates)).await?;
         let kept = if let Some(stored) = known.stored.clone().filter(|_| purpose == Purpose::Refresh) {
-            run_blocking(move || comparison.keep_stored(&stored.templates, &looked_up)).await?
+            run_blocking(move || comparison.keep_stored(&stored.templates, &found)).await?
         } else {
-            let is_left_out = |id: &&ObjectId| {
-                looked_up.contains(&id.name)
-                    && comparison.objects().iter().all(|object| object.name() != id.name)
-            };
-            let mut delivered = self.inventory.iter().filter(|(id, _)| id.is_secret()).map(|(id, _)| id);
-            if let Some(id) =
-                delivered.find(is_left_out).filter(|_| !known.is_recovered && purpose == Purpose::Refresh)
-            {
+            if let Some(id) = self.left_out(&comparison, &found).filter(|_| purpose == Purpose::Refresh) {
                 return Err(generated::refusal(&format!(
                     "the chart leaves out {id}, because it has looked that up"
                 )));
@@ -263,6 +265,23 @@ impl Job<'_> {
             crds: render.crds.clone(),
             templates,
         }))
+    }
+
+    /// A delivered object that the render would prune, because the chart has found it.
+    fn left_out(&self, comparison: &Comparison, found: &Found) -> Option<&ObjectId> {
+        let wanted = self.inventory.iter().filter(|(_, entry)| !entry.is_removed()).map(|(id, _)| id);
+        // A namespace may come from `createNamespace`, and is never pruned unasked.
+        let mut candidates = wanted
+            .filter(|id| {
+                found.has(&id.kind, &id.namespace, &id.name)
+                    && !id.holds_data()
+                    && self.others.get(id).is_none()
+            })
+            .peekable();
+        candidates.peek()?;
+        let rendered = self.identify(comparison.objects().iter()).into_iter().flatten();
+        let rendered: HashSet<_> = rendered.flat_map(|(id, _)| [id.scoped(false), id]).collect();
+        candidates.find(|id| !rendered.contains(id))
     }
 
     /// The identity and the version that each has on the target.

@@ -32,6 +32,17 @@ pub struct Release {
     render_failure: Option<Box<RenderFailure>>,
     hook_failure: Option<Box<HookFailure>>,
     leaving: Option<Leaving>,
+    standing: Standing,
+}
+
+/// How the status relates to the record on the target.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+enum Standing {
+    #[default]
+    Current,
+    /// The status was read from the Delivery, which may have been restored from a backup.
+    Unverified,
+    Behind,
 }
 
 /// The render that the status names.
@@ -100,7 +111,11 @@ pub enum Step {
 
 impl Release {
     pub fn new(status: Option<ReleaseStatus>) -> Self {
-        Self { status, ..Self::default() }
+        Self {
+            standing: if status.is_some() { Standing::Unverified } else { Standing::Current },
+            status,
+            ..Self::default()
+        }
     }
 
     pub fn status(&self) -> Option<&ReleaseStatus> {
@@ -140,6 +155,35 @@ impl Release {
         self.retry_hooks_at(now);
     }
 
+    /// The release's name, if its status has yet to be compared with its record.
+    pub fn unverified(&self) -> Option<&str> {
+        Some(&self.status.as_ref().filter(|_| self.standing == Standing::Unverified)?.release)
+    }
+
+    pub fn verify(&mut self, record: Option<&Record>) {
+        let is_behind =
+            record.zip(self.status.as_ref()).is_some_and(|(record, status)| record.is_newer_than(status));
+        self.standing = if is_behind { Standing::Behind } else { Standing::Current };
+    }
+
+    /// If so, its render has older generated values than the target, and must not be applied.
+    pub fn is_behind_record(&self) -> bool {
+        self.standing == Standing::Behind
+    }
+
+    /// Gives up an upgrade that only this request for a render has started, unless it is past its pre-hooks.
+    pub fn cancel_upgrade(&mut self, request: &str, delivered_render: &str) -> bool {
+        let is_for_request =
+            self.origin().is_some_and(|origin| origin.render_request.as_deref() == Some(request));
+        let status = self
+            .status
+            .as_mut()
+            .filter(|status| is_for_request && status.event() == Some(HookEvent::PreUpgrade));
+        let Some(status) = status.filter(|status| status.render != delivered_render) else { return false };
+        (status.render, status.hooks, self.hook_failure) = (delivered_render.to_owned(), None, None);
+        true
+    }
+
     /// Forgets a failure to render something else than this. Returns whether there was one.
     pub fn drop_outdated_failure(&mut self, request: Request<'_>) -> bool {
         let is_outdated = |failure: &mut Box<RenderFailure>| {
@@ -162,18 +206,18 @@ impl Release {
                     Step::RetryAt(failure.retry_at)
                 }
             }
-            (None, Some(render)) => {
+            (None, Some(render)) if !self.is_behind_record() => {
                 // A new render would replace a hook that is running. Only the user may ask for that.
                 let cluster = cluster.filter(|_| !is_hook_running);
                 let stands = render.basis.is_current(&request.inputs.digest, cluster, request.render);
                 if stands { Step::Apply } else { Step::Render }
             }
-            (None, None) => Step::Render,
+            (None, _) => Step::Render,
         }
     }
 
     pub fn rendered(&mut self, render: CurrentRender, status: ReleaseStatus) {
-        *self = Self { render: Some(Box::new(render)), ..Self::new(Some(status)) };
+        *self = Self { render: Some(Box::new(render)), status: Some(status), ..Self::default() };
     }
 
     /// Takes in a render that the user did not ask for. Hooks that are under way go on, and no others start.
@@ -186,6 +230,7 @@ impl Release {
         let has_other_steps =
             self.render.as_deref().and_then(steps).is_some_and(|old| Some(old) != steps(&render));
         (self.status, self.render, self.render_failure) = (Some(status), Some(Box::new(render)), None);
+        self.standing = Standing::Current;
         if has_other_steps {
             self.reach_hook_step(0);
         }
@@ -198,7 +243,7 @@ impl Release {
         Some(Record::new(self.status.as_ref()?, origin))
     }
 
-    /// A status from a backup may be older than the record, and a revision number is never used twice.
+    /// Another manifest may have upgraded the release too, and a revision number is never used twice.
     pub fn count_after(&mut self, stored: &Record) {
         let is_same = self.origin().is_none_or(|origin| origin == stored.origin);
         if let Some(status) =
@@ -236,7 +281,11 @@ impl Release {
 
     /// What to work towards. If only the cluster has changed and the new render fails, it is the old content.
     pub fn content(&self) -> Result<Arc<ReleaseContent>, Blocker> {
-        let content = self.render.as_ref().and_then(|render| render.content.clone());
+        let content = self
+            .render
+            .as_ref()
+            .filter(|_| !self.is_behind_record())
+            .and_then(|render| render.content.clone());
         content.unwrap_or_else(|| {
             Err(self
                 .render_failure()
@@ -418,7 +467,7 @@ mod tests {
     }
 
     #[test]
-    fn a_status_from_a_backup_counts_on_from_the_record() {
+    fn revisions_count_on_from_the_record() {
         let mut release = rendered(&inputs("a"));
         release.finish_event();
         release.finish_event();

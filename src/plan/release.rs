@@ -7,7 +7,7 @@ pub enum Purpose {
     Install,
     /// The user has changed the chart or its values, or has asked for a render. This does what `helm upgrade` does.
     Upgrade,
-    /// Helm or another manifest has installed the release. The upgrade hooks run, and generated values are kept.
+    /// Helm or another manifest has installed the release, or it is not known what an edit has changed. The upgrade hooks run, and generated values are kept.
     TakeOver,
     /// The user has asked for nothing. No hook runs, and generated values are kept.
     Refresh,
@@ -20,6 +20,8 @@ pub struct Evidence<'a> {
     pub status: Option<&'a ReleaseStatus>,
     /// From the stored render, or else from that record.
     pub origin: Option<&'a RenderOrigin>,
+    /// What the Delivery had asked for, if its status comes from a backup that is older than that record.
+    pub restored: Option<&'a RenderOrigin>,
     /// The manifest differs from what was last delivered. This counts only if the origin is not known.
     pub is_edited: bool,
     /// Helm or another manifest has installed a release of this name.
@@ -27,13 +29,14 @@ pub struct Evidence<'a> {
 }
 
 pub fn purpose(evidence: Evidence<'_>, inputs: &str, request: Option<&str>) -> Purpose {
-    let Evidence { status, origin, is_edited, is_foreign } = evidence;
-    let is_requested =
-        request.is_some() && origin.is_none_or(|origin| origin.render_request.as_deref() != request);
-    let is_asked_for = origin.map_or(is_edited, |origin| is_requested || origin.inputs != inputs);
+    let Evidence { status, origin, restored, is_edited, is_foreign } = evidence;
+    let is_new_to = |origin: &RenderOrigin| request.is_some() && origin.render_request.as_deref() != request;
+    let differs_from = |origin: &RenderOrigin| is_new_to(origin) || origin.inputs != inputs;
+    let is_requested = origin.map_or(request.is_some(), is_new_to);
+    let is_asked_for = origin.map_or(is_edited, differs_from) && restored.is_none_or(differs_from);
     let (is_installed, is_ours) = match status {
         Some(_) if !is_asked_for => return Purpose::Refresh,
-        Some(status) => (status.has_installed(&status.release), status.applied),
+        Some(status) => (status.has_installed(&status.release), status.applied && origin.is_some()),
         None => (is_foreign, false),
     };
     match (is_installed, is_ours || is_requested) {
@@ -65,9 +68,30 @@ mod tests {
             (status(true, false), "b", Some("1"), TakeOver),
             (status(true, false), "a", Some("2"), Upgrade),
         ] {
-            let evidence =
-                Evidence { status: Some(&status), origin: Some(&origin), is_edited: true, is_foreign: false };
+            let evidence = Evidence {
+                status: Some(&status),
+                origin: Some(&origin),
+                restored: None,
+                is_edited: true,
+                is_foreign: false,
+            };
             assert_eq!(purpose(evidence, inputs, request), expected, "{status:?} {inputs} {request:?}");
+        }
+    }
+
+    #[test]
+    fn a_restore_is_no_edit() {
+        let origin = |inputs: &str| RenderOrigin { inputs: inputs.to_owned(), ..RenderOrigin::default() };
+        let (status, recorded, restored) = (status(true, true), origin("recorded"), origin("restored"));
+        let evidence = Evidence {
+            status: Some(&status),
+            origin: Some(&recorded),
+            restored: Some(&restored),
+            is_edited: true,
+            is_foreign: false,
+        };
+        for (inputs, expected) in [("recorded", Refresh), ("restored", Refresh), ("edited", Upgrade)] {
+            assert_eq!(purpose(evidence, inputs, None), expected, "{inputs}");
         }
     }
 
@@ -80,9 +104,9 @@ mod tests {
             (None, true, true, None, TakeOver),
             (None, true, true, Some("1"), Upgrade),
             (Some(&installed), false, false, Some("1"), Refresh),
-            (Some(&installed), true, false, None, Upgrade),
+            (Some(&installed), true, false, None, TakeOver),
         ] {
-            let evidence = Evidence { status, origin: None, is_edited, is_foreign };
+            let evidence = Evidence { status, origin: None, restored: None, is_edited, is_foreign };
             assert_eq!(
                 purpose(evidence, "a", request),
                 expected,

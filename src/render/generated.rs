@@ -22,13 +22,19 @@ use self::{fields::Field, values::KeptValues};
 use super::{Problem, release::for_each};
 use crate::{
     api::{Blocker, Reason},
-    chart::{hook::HookRules, output::Document},
+    chart::{
+        hook::HookRules,
+        output::{Document, Found},
+    },
+    object::{DELETION_POLICY_ANNOTATION, has_keep_policy},
 };
 
 /// One object of a render.
 pub struct Object {
     path: String,
     identity: Identity,
+    /// It is annotated to outlast the release.
+    pub is_kept: bool,
     json: Box<RawValue>,
 }
 
@@ -52,16 +58,14 @@ impl Object {
                     name: text("/metadata/name"),
                     is_hook: HookRules::of(&object).is_some(),
                 };
+                let is_kept = has_keep_policy(&object)
+                    || object["metadata"]["annotations"][DELETION_POLICY_ANNOTATION] == "Orphan";
                 let json = to_raw_value(&object).map_err(|error| Problem::invalid(place, error))?;
-                all.push(Self { path: document.path.clone(), identity, json });
+                all.push(Self { path: document.path.clone(), identity, is_kept, json });
                 Ok(())
             })?;
         }
         Ok(all)
-    }
-
-    pub fn name(&self) -> &str {
-        &self.identity.name
     }
 
     pub fn is_hook(&self) -> bool {
@@ -115,12 +119,8 @@ impl Comparison {
     }
 
     /// Like [`Self::keep`], with the earlier values from the render that this one replaces. A chart often leaves out
-    /// an object that it has found with `lookup`, so those of the `looked_up` names are carried over whole.
-    pub fn keep_stored(
-        self,
-        stored: &[Document],
-        looked_up: &BTreeSet<String>,
-    ) -> Result<Option<Vec<Document>>, Blocker> {
+    /// an object that it has `found` with `lookup`, so those are carried over whole.
+    pub fn keep_stored(self, stored: &[Document], found: &Found) -> Result<Option<Vec<Document>>, Blocker> {
         let stored = Object::all(stored)?;
         let renamed: HashSet<_> =
             self.second.iter().filter(|pair| self.has_generated_name(pair)).map(|pair| pair.0).collect();
@@ -133,8 +133,11 @@ impl Comparison {
             .enumerate()
             .filter(|(index, _)| !paired.contains(index))
             .map(|(_, object)| object);
-        let carried =
-            left_out.filter(|object| !object.is_hook() && looked_up.contains(object.name())).collect();
+        let carried = left_out
+            .filter(|Object { identity: Identity { kind, namespace, name, is_hook }, .. }| {
+                !is_hook && found.has(kind, namespace, name)
+            })
+            .collect();
         self.merge(earlier, Allowance { values: true, names: false }, carried)
     }
 

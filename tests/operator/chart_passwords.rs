@@ -339,4 +339,63 @@ fn a_secret_that_the_chart_renders_only_while_it_is_missing_is_not_pruned() {
     case.away.until("ConfigMap/main", |main| main["data"]["key"] == "true");
     case.expect("web", "Ready", "2 objects");
     assert_eq!(password(&case.away), first);
+
+    // The chart is taken out by mistake, and put back.
+    case.declare("web", &[], "removalLimit: {objects: 0}");
+    case.expect("web", "RemovalHeld", "");
+    case.declare_chart("", "");
+    case.expect("web", "Ready", "2 objects");
+    assert_eq!(password(&case.away), first);
+}
+
+#[test]
+fn a_status_from_a_backup_does_not_undo_or_repeat_a_later_upgrade() {
+    let mut management = Management::start(BINARY);
+    let mut case = Case::bare();
+    (case.home, case.operator) =
+        (management.server.api().create_namespace(&case.name), management.operator());
+    let mut case = case.connected();
+    case.store_chart(&chart(&case));
+    case.declare_chart("", "");
+    case.expect("web", "Ready", "");
+    for (revision, is_applied_again) in [(2, true), (3, false)] {
+        let snapshot = management.server.snapshot();
+        let values = format!("values: {{key: {revision}}}");
+        case.declare_chart(&values, "");
+        case.expect("web", "Ready", "");
+        let before = generated(&case);
+
+        case.operator.kill();
+        management.server.restore(snapshot, true);
+        if is_applied_again {
+            case.declare_chart(&values, "");
+        }
+        case.operator.restart();
+        until("it has caught up", || {
+            let status = case.delivery("web")["status"].take();
+            require(
+                status["helm"]["revision"] == revision && status["conditions"][0]["status"] == "True",
+                status,
+            )
+        });
+        assert_eq!(generated(&case), before);
+    }
+}
+
+#[test]
+fn an_undo_cancels_a_requested_render_whose_hook_has_not_finished() {
+    let case = Case::new();
+    case.store_chart(
+        &chart(&case).file("templates/job.yaml", hook(job("migrate", "a"), "pre-upgrade", 1, "")),
+    );
+    case.declare_chart("", "rollout: {}");
+    case.expect("web", "Ready", "");
+    let first = password(&case.away);
+    whenready(&case, "reconcile web --render", "").success();
+    running_job(&case.away, "migrate");
+    whenready(&case, "rollout undo web", "").success();
+    until("it is Ready on the old revision", || require(holds(&case.delivery("web"), "Ready"), "it is not"));
+    end_job(&case.away, "migrate", true);
+    case.expect_repair();
+    assert_eq!((password(&case.away), case.renders()), (first, 2));
 }

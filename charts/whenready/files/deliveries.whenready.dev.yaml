@@ -127,6 +127,74 @@ spec:
                   from this while an edit cannot be delivered, and while their removal is held.
                 items:
                   properties:
+                    ended_release:
+                      description: >-
+                        The last state of that release, if the manifest no longer has it. Undoing that
+                        edit brings it back.
+                      properties:
+                        applied:
+                          description: >-
+                            Whether this Delivery has started to apply the chart's objects. If not, the
+                            chart's delete hooks are not run.
+                          type: boolean
+                        hooks:
+                          description: >-
+                            The hooks that are running or will run next. This is not set when no hooks are
+                            left to run.
+                          properties:
+                            event:
+                              description: The Helm hook event whose hooks are being run.
+                              enum:
+                              - pre-install
+                              - post-install
+                              - pre-upgrade
+                              - post-upgrade
+                              - pre-delete
+                              - post-delete
+                              type: string
+                            run:
+                              description: >-
+                                The ID of this run of the hooks. The objects that the run creates are annotated
+                                with it.
+                              type: string
+                            step:
+                              description: >-
+                                The number of completed steps. Running a hook is one step, and deleting a hook
+                                after the hooks have succeeded is another.
+                              format: int32
+                              minimum: 0.0
+                              type: integer
+                          required:
+                          - event
+                          - run
+                          type: object
+                        installed:
+                          description: >-
+                            Whether an install has completed on this cluster. If so, the chart is next
+                            rendered as an upgrade.
+                          type: boolean
+                        release:
+                          description: The release's namespace and name.
+                          type: string
+                        render:
+                          description: The ID of the rendered chart, which is stored in the operator's namespace.
+                          type: string
+                        revision:
+                          description: >-
+                            The release's revision number. It is 1 after an install, and rises with each
+                            upgrade.
+                          format: int32
+                          minimum: 0.0
+                          type: integer
+                        webhookUids:
+                          description: >-
+                            A digest of the UIDs that the chart's webhook configurations and APIServices
+                            had when its post-install or post-upgrade hooks last started.
+                          type: string
+                      required:
+                      - release
+                      - render
+                      type: object
                     release:
                       description: The namespace and the name of its Helm release.
                       type: string

@@ -7,7 +7,10 @@ use crate::{
     api::{Blocker, Key, delivery::DeliveryStatus, helm::HookEvent},
     chart::hook::Hook,
     engine::Session,
-    helm::job::{Job, Outcome, unreadable},
+    helm::{
+        job::{Job, Outcome, unreadable},
+        record,
+    },
     object::Manager,
     plan::{
         hooks::{self, Step},
@@ -47,9 +50,12 @@ impl ProposedChart<'_> {
         };
         let (capabilities, request) =
             (discovery.capabilities(&inputs.asked_apis()), revision.render_request.as_deref());
-        let stands = stored
-            .clone()
-            .filter(|stored| stored.basis.is_current(&inputs.digest, Some(&capabilities), request));
+        let record = record::read(session, &inputs.release()).await.map_err(unreadable)?;
+        let is_behind_record =
+            record.zip(release).is_some_and(|(record, release)| record.is_newer_than(release));
+        let stands = stored.clone().filter(|stored| {
+            !is_behind_record && stored.basis.is_current(&inputs.digest, Some(&capabilities), request)
+        });
         let (render, purpose) = if let Some(render) = stands {
             (render, Purpose::Refresh)
         } else {
@@ -59,13 +65,15 @@ impl ProposedChart<'_> {
                 manager,
                 inventory: &Inventory::parse(status.map_or(&[], |status| &status.inventory)),
                 inputs,
+                others,
+                is_behind_record,
                 discovery,
                 request,
                 status: release,
                 origin: stored.as_ref().map(|stored| stored.basis.origin()),
                 stored,
-                is_edited: delivered.and_then(|content| Revision::id_in(&content.revision))
-                    != Some(revision.id),
+                is_edited: delivered
+                    .is_some_and(|content| Revision::id_in(&content.revision) != Some(revision.id)),
                 is_installed_by_peer: is_installed,
             };
             let Outcome { render, purpose, .. } = job.run(&state.renderer()).await?;

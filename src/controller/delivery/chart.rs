@@ -3,12 +3,16 @@
 //! The stored render is used for as long as it stands. So a restart or a repair runs no Helm, and generated
 //! passwords stay as they are.
 
-use std::sync::{Arc, LazyLock, Weak};
+use std::{
+    sync::{Arc, LazyLock, Weak},
+    time::Duration,
+};
 
 use tokio::time::Instant;
 
 use super::{
     Inputs, Reconciler,
+    delivered::Delivered,
     render_queue::{self, ManifestQueue, RenderQueue, StoredRender},
 };
 use crate::{
@@ -22,7 +26,7 @@ use crate::{
     engine::{CapabilityWatch, HookRunner},
     helm::{
         job::{Job, Outcome, unreadable},
-        record::RecordKeeper,
+        record::{self, RecordKeeper},
         release::{CurrentRender, Observation, Release, Request, Step},
     },
     object::Manager,
@@ -31,6 +35,8 @@ use crate::{
     task::{Quota, Waker, run_blocking},
 };
 
+/// After the record of a release could not be read.
+const RETRY_INTERVAL: Duration = Duration::from_secs(2);
 /// After a restart, a whole fleet must not hold its renders in memory at once.
 pub(super) static LOADING: LazyLock<Quota<Key>> = LazyLock::new(|| Quota::new(2));
 
@@ -76,6 +82,21 @@ impl Reconciler {
         std::mem::take(&mut self.record.release).status().cloned()
     }
 
+    /// Another release name or namespace, or no chart, ends the current release. That may be a slip, and be undone.
+    pub(super) fn switch_release(&mut self, chart: Option<&ChartInputs>) {
+        let name = chart.map(ChartInputs::release);
+        let has_ended =
+            self.record.release.status().is_some_and(|status| Some(&status.release) != name.as_ref());
+        if (has_ended || name.is_none())
+            && let Some(ended) = self.forget_release()
+        {
+            self.record.delivered.set_aside(ended);
+        }
+        if let Some(status) = name.and_then(|name| self.record.delivered.take_back(&name)) {
+            self.record.release = Release::new(Some(status));
+        }
+    }
+
     /// The content to work towards.
     pub(super) async fn release_content(
         &mut self,
@@ -85,10 +106,20 @@ impl Reconciler {
         if self.record.release.needs_loading(&chart.inputs) {
             self.load_current(inputs, chart).await?;
         }
+        if let Err(blocker) = self.verify_release(inputs).await {
+            return Ok(Err(blocker));
+        }
         let reconcile = reconcile_request(&inputs.resolved.manifest, inputs.target);
         // Going back to an older revision must not carry out that revision's request a second time.
         let newest = render_request(&inputs.resolved.newest().manifest);
         let render = newest.as_deref().filter(|_| newest == chart.revision.render_request);
+        let delivered = self.record.delivered.names().next_back().and_then(|last| last.render.as_deref());
+        if let (None, Some(withdrawn), Some(delivered)) = (render, &newest, delivered)
+            && self.record.release.cancel_upgrade(withdrawn, delivered)
+        {
+            self.handles().runner = None;
+            self.load_current(inputs, chart).await?;
+        }
         let request = Request { inputs: &chart.inputs, render, reconcile: reconcile.as_deref() };
         let is_hook_running = self.is_hook_running();
 
@@ -111,6 +142,21 @@ impl Reconciler {
             self.handles().runner = None;
         }
         Ok(self.record.release.content())
+    }
+
+    /// Compares a status that was read from the Delivery with the record on the target, once.
+    async fn verify_release(&mut self, inputs: Inputs<'_>) -> Result<(), Blocker> {
+        let Some(name) = self.record.release.unverified() else { return Ok(()) };
+        let found = record::read(inputs.session, name)
+            .await
+            .inspect_err(|_| inputs.alarm.set(Instant::now() + RETRY_INTERVAL));
+        self.record.release.verify(
+            found.map_err(|error| Blocker { reason: Reason::Progressing, ..unreadable(error) })?.as_ref(),
+        );
+        if self.record.release.is_behind_record() {
+            self.record.delivered = Delivered::default();
+        }
+        Ok(())
     }
 
     async fn load_current(&mut self, inputs: Inputs<'_>, chart: &ChartContent) -> Result<(), Error> {
@@ -248,6 +294,8 @@ impl Reconciler {
             manager: &Manager::of(self.record.delivery()),
             inventory: self.engine.inventory(),
             inputs: &chart.inputs,
+            others: &chart.others,
+            is_behind_record: release.is_behind_record(),
             discovery,
             request: request.render,
             status: release.status(),

@@ -36,8 +36,8 @@ impl Reconciler {
             is_partial,
             retained: Retained::default(),
         };
+        self.switch_release(chart.as_deref());
         let Some(chart) = chart else {
-            self.forget_release();
             return self.converge_objects(inputs, goal(&objects, false), gate).await;
         };
         if self.record.release.hook_event().is_some_and(HookEvent::is_delete) && self.is_hook_running() {

@@ -9,10 +9,10 @@ use tokio::time::Instant;
 
 use super::{Inputs, Reconciler, chart::LOADING, record::StatusStore, render_queue};
 use crate::{
-    api::{Blocker, Key, delivery::DeliveredContent},
+    api::{Blocker, Key, delivery::DeliveredContent, helm::ReleaseStatus},
     controller::Error,
     engine::{Goal, TargetObjects},
-    plan::retained::Retained,
+    plan::{removal::RemovalPolicy, retained::Retained},
     render::{Objects, ReleaseContent, Revision, TargetContent},
     task::{Waker, run_blocking},
 };
@@ -70,15 +70,27 @@ impl Delivered {
         self.0.push(Content { names, loaded: Loaded::Objects(revision, objects) });
     }
 
+    /// Keeps the status of a release that the manifest no longer has, for as long as its objects are there.
+    pub fn set_aside(&mut self, status: ReleaseStatus) {
+        if let Some(content) =
+            self.0.iter_mut().rfind(|content| content.names.release.as_ref() == Some(&status.release))
+        {
+            content.names.ended_release = Some(status);
+        }
+    }
+
+    pub fn take_back(&mut self, release: &str) -> Option<ReleaseStatus> {
+        self.0
+            .iter_mut()
+            .rev()
+            .find_map(|content| content.names.ended_release.take_if(|status| status.release == release))
+    }
+
     /// For when nothing is left to remove. Returns the Helm releases that have ended with that.
-    pub fn drop_earlier(&mut self) -> Vec<String> {
+    fn drop_earlier(&mut self) -> Vec<String> {
         let earlier = self.0.drain(..self.0.len().saturating_sub(1)).collect::<Vec<_>>();
         let releases = earlier.into_iter().filter_map(|content| content.names.release);
         releases.filter(|release| self.names().all(|names| names.release.as_ref() != Some(release))).collect()
-    }
-
-    pub fn has_earlier(&self) -> bool {
-        self.0.len() > 1
     }
 
     fn revision(&self) -> Option<Arc<Revision>> {
@@ -120,6 +132,15 @@ impl Reconciler {
             self.engine.converge(&mut store, &mut self.changes, alarm).await?;
         }
         Ok(())
+    }
+
+    /// Lets go of earlier content once its objects are gone, and deletes the records of the releases that end with it.
+    pub(super) async fn drop_earlier_content(&mut self, inputs: Inputs<'_>, policy: RemovalPolicy) {
+        if self.record.delivered.0.len() > 1 && !self.engine.has_removals() {
+            for release in self.record.delivered.drop_earlier().iter().filter(|_| policy.keep_all.is_none()) {
+                Box::pin(self.delete_release_record(inputs, release)).await;
+            }
+        }
     }
 
     /// The objects of all delivered content, as far as they can be made again.

@@ -196,7 +196,7 @@ impl DeliveryRecord {
     /// Whether the admitted revision is another than the one that was last delivered.
     pub fn is_edited(&self) -> bool {
         let last = self.delivered.names().next_back();
-        last.map(|content| &content.revision) != self.admitted.as_ref().map(|admitted| &admitted.name)
+        last.zip(self.admitted.as_ref()).is_some_and(|(last, admitted)| last.revision != admitted.name)
     }
 
     /// Names the admitted revision, with the current render of its chart.
@@ -204,7 +204,7 @@ impl DeliveryRecord {
         let Admitted { name, values, .. } = self.admitted.clone()?;
         let (release, render) =
             self.release.status().map(|status| (status.release.clone(), status.render.clone())).unzip();
-        Some(DeliveredContent { revision: name, values, release, render })
+        Some(DeliveredContent { revision: name, values, release, render, ended_release: None })
     }
 
     pub fn is_admitted(&self) -> bool {
@@ -369,8 +369,13 @@ fn within_budget(delivered: &Delivered) -> Vec<DeliveredContent> {
 /// Format version 2 recorded only the admitted revision.
 fn delivered_in_format_2(status: &DeliveryStatus) -> Vec<DeliveredContent> {
     let (release, render) = status.helm.clone().map(|release| (release.release, release.render)).unzip();
-    let content =
-        |revision| DeliveredContent { revision, values: status.admitted_values.clone(), release, render };
+    let content = |revision| DeliveredContent {
+        revision,
+        values: status.admitted_values.clone(),
+        release,
+        render,
+        ended_release: None,
+    };
     status.admitted_revision.clone().map(content).into_iter().collect()
 }
 

@@ -5,11 +5,12 @@
 //! the same inputs twice, without a lookup.
 
 use std::{
-    collections::{BTreeSet, HashMap},
+    collections::HashMap,
     sync::{Arc, Weak},
 };
 
 use parking_lot::Mutex;
+use tokio::time::Instant;
 
 use crate::{
     api::{Blocker, Key, Reason},
@@ -38,6 +39,8 @@ pub struct RenderQueue {
 #[derive(Clone)]
 struct LastOutput {
     content: Digest,
+    /// When Helm first gave this content.
+    since: Instant,
     was_repeated: bool,
     render: Weak<Render>,
     /// `None` until it is stored.
@@ -92,24 +95,34 @@ impl RenderSource for ManifestQueue<'_> {
             };
             if let Some(render) = shared {
                 queue.outputs.lock().entry(key).and_modify(|last| last.render = Arc::downgrade(&render));
-                return Ok(Rendered { render, looked_up: BTreeSet::new() });
+                return Ok(Rendered { render, found: None });
             }
         }
 
+        let started = Instant::now();
         let rendered = context.settings.renderer.render(inputs, Some(destination)).await;
         context.metrics.count_render(rendered.is_ok());
         let rendered = rendered?;
-        if rendered.looked_up.is_empty() {
+        if rendered.found.is_none() {
             let render = rendered.render.clone();
             let content = run_blocking(move || render.content_digest()).await;
             let mut outputs = queue.outputs.lock();
             if outputs.len() >= MAX_OUTPUTS {
                 outputs.clear();
             }
-            let was_repeated = outputs.get(&key).is_some_and(|last| last.content == content);
+            let since = outputs.get(&key).filter(|last| last.content == content).map(|last| last.since);
+            let was_repeated =
+                since.is_some_and(|since| started >= since + inputs.chart.questions.time_to_differ());
+            let since = since.unwrap_or_else(Instant::now);
             outputs.insert(
                 key,
-                LastOutput { content, was_repeated, render: Arc::downgrade(&rendered.render), id: None },
+                LastOutput {
+                    content,
+                    since,
+                    was_repeated,
+                    render: Arc::downgrade(&rendered.render),
+                    id: None,
+                },
             );
         }
         Ok(rendered)

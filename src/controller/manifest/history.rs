@@ -82,7 +82,9 @@ impl History {
             used.extend(status.admitted_revision.as_deref().and_then(Revision::id_in));
             for content in &status.delivered {
                 used.extend(Revision::id_in(&content.revision));
-                used.extend(content.render.as_ref().and_then(|id| id.parse::<Digest>().ok()));
+                let renders =
+                    content.render.iter().chain(content.ended_release.iter().map(|release| &release.render));
+                used.extend(renders.filter_map(|id| id.parse::<Digest>().ok()));
             }
             used.extend(status.helm.as_ref().and_then(|release| release.render.parse::<Digest>().ok()));
         }

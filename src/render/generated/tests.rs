@@ -25,8 +25,9 @@ fn map(value: impl Into<Value>) -> Value {
 /// `chart` gets the random text of one render, and whether the cluster has changed.
 fn refreshed(chart: impl Fn(&str, bool) -> Vec<Value>) -> Result<Vec<Value>, String> {
     let comparison = Comparison::new(&documents(&chart("first", true)), &documents(&chart("second", true)));
-    let kept = comparison
-        .and_then(|it| it.keep_stored(&documents(&chart("old", false)), &["login".to_owned()].into()));
+    let mut found = Found::default();
+    found.add(r#"{"kind": "SecretList", "items": [{"metadata": {"name": "login"}}, {"metadata": {"name": "settings"}}]}"#);
+    let kept = comparison.and_then(|it| it.keep_stored(&documents(&chart("old", false)), &found));
     let kept = kept.map_err(|blocker| blocker.message)?.unwrap_or_else(|| documents(&chart("first", true)));
     Ok(Object::all(&kept).unwrap().iter().map(Object::content).collect())
 }
@@ -34,7 +35,14 @@ fn refreshed(chart: impl Fn(&str, bool) -> Vec<Value>) -> Result<Vec<Value>, Str
 #[test]
 fn the_result_is_what_the_chart_would_give_for_the_old_random_text() {
     type Chart = fn(&str, bool) -> Vec<Value>;
-    let charts: [Chart; 9] = [
+    let charts: [Chart; 10] = [
+        |random, _| {
+            vec![map(match random {
+                "first" => "Thu Dec 31 23:10:01 UTC",
+                "second" => "Thu Dec 31 23:10:02 UTC",
+                _ => "Mon Jun 1 08:00:00 UTC",
+            })]
+        },
         |random, is_new| vec![secret(random), map(is_new)],
         |random, is_new| vec![secret(random), map(format!("db://app:{random}@db?metrics={is_new}"))],
         |random, is_new| {
@@ -77,7 +85,19 @@ fn the_result_is_what_the_chart_would_give_for_the_old_random_text() {
 #[test]
 fn a_result_that_might_be_inconsistent_is_refused_without_quoting_a_value() {
     type Chart = fn(&str, bool) -> Vec<Value>;
-    let charts: [(Chart, _); 3] = [
+    let charts: [(Chart, _); 6] = [
+        (
+            |random, is_new| vec![map(format!("password: {random}\nversion: 1.3{}", u8::from(is_new)))],
+            "text that would change",
+        ),
+        (
+            |random, is_new| vec![map(format!("--token={random} --metrics={}", u8::from(is_new)))],
+            "text that would change",
+        ),
+        (
+            |random, is_new| vec![map(format!("--token={random}{}", if is_new { "" } else { " --legacy" }))],
+            "text that would change",
+        ),
         (
             |random, is_new| vec![map(format!("password: {random}\nmetrics: {is_new}"))],
             "/data/key of the ConfigMap in a.yaml has generated text beside text that would change",

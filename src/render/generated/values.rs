@@ -72,12 +72,44 @@ impl Field {
         }
         let texts = self.texts();
         let [first, second, earlier] = texts.each_ref().map(|text| lines_outside_pem(text));
-        if first.len() == second.len() && first.len() != earlier.len() {
-            return false;
+        if first.len() != second.len() {
+            return has_shared_words(&words(&first), &words(&second), &words(&earlier));
         }
-        let (in_second, mut earlier) = (words(&second).collect::<HashSet<_>>(), words(&earlier));
-        words(&first).filter(|word| in_second.contains(word)).all(|word| earlier.any(|old| old == word))
+        first.len() == earlier.len()
+            && first
+                .iter()
+                .zip(&second)
+                .zip(&earlier)
+                .all(|((first, second), earlier)| line_fits(first, second, earlier))
     }
+}
+
+fn line_fits(first: &str, second: &str, earlier: &str) -> bool {
+    if first == second {
+        return first == earlier;
+    }
+    let [first, second, earlier] = [first, second, earlier].map(|line| words(&[line]));
+    // Random text may have separators in it.
+    if first.len() != second.len() {
+        return has_shared_words(&first, &second, &earlier);
+    }
+    let (shared, differing): (Vec<_>, Vec<_>) =
+        (0..first.len()).partition(|index| first[*index] == second[*index]);
+    // Two timestamps agree in the date, the hour and the minute.
+    let is_number = |word: &str| word.chars().all(|c| c.is_ascii_digit() || "+-./TZ".contains(c));
+    let is_timestamp = differing.iter().all(|index| is_number(first[*index]));
+    let is_date = |word: &str| is_number(word) || (word.len() == 3 && word.starts_with(char::is_uppercase));
+    let mut shared = shared.into_iter().filter(|index| !(is_timestamp && is_date(first[*index])));
+    shared.all(|index| earlier.len() == first.len() && earlier[index] == first[index])
+}
+
+/// Whether `earlier` has the words that both renders have, in order. Single characters agree by chance.
+fn has_shared_words(first: &[&str], second: &[&str], earlier: &[&str]) -> bool {
+    let (second, mut earlier) = (second.iter().collect::<HashSet<_>>(), earlier.iter());
+    first
+        .iter()
+        .filter(|word| word.len() > 1 && second.contains(word))
+        .all(|word| earlier.any(|old| old == word))
 }
 
 /// Two certificates that are made in the same second have lines in common.
@@ -91,11 +123,11 @@ fn lines_outside_pem(text: &str) -> Vec<&str> {
     text.lines().filter(is_outside).collect()
 }
 
-/// Random text agrees in single characters by chance, and two timestamps agree in most of their numbers.
-fn words<'a>(lines: &'a [&'a str]) -> impl Iterator<Item = &'a str> {
+/// Base64, a UUID and a password's hash are one word each.
+fn words<'a>(lines: &[&'a str]) -> Vec<&'a str> {
     let all =
         lines.iter().flat_map(|line| line.split(|c: char| !c.is_alphanumeric() && !"+/_-.$".contains(c)));
-    all.filter(|word| word.len() > 1 && !word.starts_with(|c: char| c.is_ascii_digit()))
+    all.filter(|word| !word.is_empty()).collect()
 }
 
 struct Replacements {
