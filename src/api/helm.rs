@@ -153,6 +153,17 @@ pub struct ReleaseStatus {
     /// or post-upgrade hooks last started.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub webhook_uids: Option<String>,
+    /// Where the manifest's version range has led. The same range may not lead to a lower version.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub range: Option<ResolvedRange>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct ResolvedRange {
+    /// A digest of the repository, the chart's name and the range.
+    pub id: String,
+    /// The chart's version.
+    pub version: String,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]

@@ -54,7 +54,7 @@ impl fmt::Display for Address {
     }
 }
 
-fn without_secrets(url: &str) -> String {
+pub fn without_secrets(url: &str) -> String {
     let (scheme, rest) = url.split_once("://").unwrap_or(("", url));
     let rest = rest.split(['?', '#']).next().unwrap_or_default();
     // The @ in a reference such as `app@sha256:…` does not end a login.

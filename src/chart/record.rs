@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use crate::{
-    api::helm::{HookProgress, ReleaseStatus},
+    api::helm::{HookProgress, ReleaseStatus, ResolvedRange},
     object::{Live, ObjectId},
 };
 
@@ -26,6 +26,8 @@ pub struct Record {
     pub applied: bool,
     pub hooks: Option<HookProgress>,
     pub webhook_uids: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub range: Option<ResolvedRange>,
 }
 
 /// What the user had asked for when a release was rendered.
@@ -46,14 +48,23 @@ impl Record {
     }
 
     pub fn new(status: &ReleaseStatus, origin: RenderOrigin) -> Self {
-        let ReleaseStatus { revision, installed, applied, hooks, webhook_uids, .. } = status.clone();
-        Self { revision, origin, installed, applied, hooks, webhook_uids }
+        let ReleaseStatus { revision, installed, applied, hooks, webhook_uids, range, .. } = status.clone();
+        Self { revision, origin, installed, applied, hooks, webhook_uids, range }
     }
 
     /// The status that it was made from, without the render.
     pub fn status(&self, release: String) -> ReleaseStatus {
-        let Self { revision, installed, applied, hooks, webhook_uids, .. } = self.clone();
-        ReleaseStatus { release, render: String::new(), revision, installed, applied, hooks, webhook_uids }
+        let Self { revision, installed, applied, hooks, webhook_uids, range, .. } = self.clone();
+        ReleaseStatus {
+            release,
+            render: String::new(),
+            revision,
+            installed,
+            applied,
+            hooks,
+            webhook_uids,
+            range,
+        }
     }
 
     /// A status that is older than the record comes from a backup. Format version 2 did not count revisions.

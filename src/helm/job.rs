@@ -9,7 +9,7 @@ use super::{Destination, Rendered, Renderer, record, release::new_run};
 use crate::{
     api::{
         Blocker, Reason,
-        helm::{HookEvent, ReleaseStatus},
+        helm::{HookEvent, ReleaseStatus, ResolvedRange},
         manifest::SourceKind,
     },
     chart::{
@@ -77,6 +77,8 @@ pub struct Job<'a> {
     pub is_edited: bool,
     /// Another manifest has installed a release of this name.
     pub is_installed_by_peer: bool,
+    /// The version range, unless a rollout takes the target back to an earlier revision, whose chart may be older.
+    pub range: Option<&'a ResolvedRange>,
 }
 
 pub struct Outcome {
@@ -112,6 +114,11 @@ impl Job<'_> {
             if std::mem::replace(&mut origin, corrected) != origin {
                 first = source.render_for(self.inputs, self.destination(&origin)).await?;
             }
+        }
+
+        let installed = known.status.as_ref().and_then(|status| status.range.as_ref());
+        if let Some((installed, offered)) = installed.zip(self.range) {
+            release::require_no_downgrade(installed, offered)?;
         }
 
         let render = match purpose {

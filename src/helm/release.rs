@@ -155,6 +155,13 @@ impl Release {
         self.retry_hooks_at(now);
     }
 
+    /// For when the current render is of these inputs. Another range may lead to the same chart, and to no new render.
+    pub fn follow_range(&mut self, inputs: &ChartInputs) {
+        if let Some(status) = &mut self.status {
+            status.range.clone_from(&inputs.range);
+        }
+    }
+
     /// The release's name, if its status has yet to be compared with its record.
     pub fn unverified(&self) -> Option<&str> {
         Some(&self.status.as_ref().filter(|_| self.standing == Standing::Unverified)?.release)

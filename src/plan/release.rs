@@ -1,6 +1,12 @@
 //! Why a chart is rendered, which decides whether hooks run and whether generated values are kept.
 
-use crate::{api::helm::ReleaseStatus, chart::record::RenderOrigin};
+use crate::{
+    api::{
+        Blocker, Reason,
+        helm::{ReleaseStatus, ResolvedRange},
+    },
+    chart::{record::RenderOrigin, version},
+};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Purpose {
@@ -44,6 +50,20 @@ pub fn purpose(evidence: Evidence<'_>, inputs: &str, request: Option<&str>) -> P
         (true, true) => Purpose::Upgrade,
         (true, false) => Purpose::TakeOver,
     }
+}
+
+/// A download is compared with the last one, but a new manifest has none, and a restore may have lost it.
+pub fn require_no_downgrade(installed: &ResolvedRange, offered: &ResolvedRange) -> Result<(), Blocker> {
+    let versions = version::parse(&installed.version).zip(version::parse(&offered.version));
+    let Some((known, offer)) = versions.filter(|(known, offer)| installed.id == offered.id && offer < known)
+    else {
+        return Ok(());
+    };
+    let message = format!(
+        "the highest version that matches is now {offer}, and a range never moves down from {known}, which is \
+         installed; to go down, edit spec.helm.version"
+    );
+    Err(Blocker::new(Reason::RenderFailed, message))
 }
 
 #[cfg(test)]

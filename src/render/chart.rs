@@ -16,19 +16,23 @@ use super::{
 use crate::{
     api::{
         Blocker, Key, Reason,
-        helm::{CrdPolicy, DataRef, HelmSpec},
+        helm::{CrdPolicy, DataRef, HelmSpec, ResolvedRange},
         manifest::{ManagedManifestSpec, SourceKind},
+        remote::{Address, without_secrets},
     },
-    chart::Chart,
+    chart::{Chart, version},
     object::{Digest, encoding::escape_for_yaml},
 };
 
 pub const DEFAULT_VALUES_KEY: &str = "values.yaml";
 const MAX_RELEASE_NAME_BYTES: usize = 53;
+/// The length of an OCI tag. A longer version would not fit into the record of a release.
+const MAX_VERSION_BYTES: usize = 128;
 
 /// A chart and its merged values, before substitution.
 pub struct ChartTemplate {
     pub chart: Arc<Chart>,
+    range: Option<ResolvedRange>,
     release_name: String,
     namespace: String,
     skips_crds: bool,
@@ -43,6 +47,8 @@ pub struct ChartTemplate {
 /// All that a render for one target takes from the manifest. It may hold Secret values.
 pub struct ChartInputs {
     pub chart: Arc<Chart>,
+    /// `None` if the manifest names one version or one archive.
+    pub range: Option<ResolvedRange>,
     pub release_name: String,
     pub namespace: String,
     pub skips_crds: bool,
@@ -79,6 +85,7 @@ impl ChartTemplate {
         Ok(Self {
             warnings: unchecked.collect(),
             near_miss: substitute::near_miss(&wrapped, &place, from_secret),
+            range: resolved_range(helm, &chart),
             chart: Arc::new(chart),
             release_name,
             namespace: spec.default_namespace().to_owned(),
@@ -104,6 +111,7 @@ impl ChartTemplate {
             Digest::of([&*self.chart.sha256, &self.release_name, &self.namespace, crds, &wrapped_values]);
         Ok(ChartInputs {
             chart: self.chart.clone(),
+            range: self.range.clone(),
             release_name: self.release_name.clone(),
             namespace: self.namespace.clone(),
             skips_crds: self.skips_crds,
@@ -151,6 +159,14 @@ fn read_chart(helm: &HelmSpec, sources: &Sources, artifacts: &Artifacts) -> Resu
     };
     Chart::read(archive)
         .map_err(|error| Problem::invalid(&place, format!("the chart cannot be read: {error}")))
+}
+
+fn resolved_range(helm: &HelmSpec, found: &Chart) -> Option<ResolvedRange> {
+    let Address::Chart { repo, chart, version } = helm.remote()?.address else { return None };
+    (!version::is_exact(&version) && found.version.len() <= MAX_VERSION_BYTES).then(|| ResolvedRange {
+        id: Digest::of([without_secrets(&repo), chart, version]).to_string(),
+        version: found.version.clone(),
+    })
 }
 
 /// The one value that `reference` names.
@@ -251,6 +267,7 @@ pub mod tests {
         };
         Arc::new(ChartInputs {
             chart: Arc::new(chart),
+            range: None,
             release_name: "web".to_owned(),
             namespace: "apps".to_owned(),
             skips_crds: false,

@@ -76,6 +76,32 @@ fn a_range_moves_down_only_when_the_spec_changes() {
 }
 
 #[test]
+fn a_range_does_not_move_down_for_a_renamed_manifest_but_an_undo_does() {
+    let (case, server) = start();
+    server.publish([&versioned("1.0.0")]);
+    let helm = json!({"chartFrom": null, "repo": server.url(), "chart": "web", "version": "1.x", "releaseName": "web",
+        "secretRef": {"name": "login"}, "interval": "1s"});
+    let manifest = case.chart_manifest(helm, "rollout: {}");
+    case.home.apply(manifest.clone());
+    case.expect("web", "Ready", "");
+    let expect_version = |version| case.away.until("ConfigMap/main", |main| main["data"]["key"] == version);
+    server.publish([&versioned("1.1.0")]);
+    expect_version("1.1.0");
+    case.expect("web", "Ready", "");
+    whenready(&case, "rollout undo web", "").success();
+    expect_version("1.0.0");
+    server.publish([&versioned("1.2.0")]);
+    expect_version("1.2.0");
+    case.expect("web", "Ready", "");
+
+    fs::remove_file(server.folder().join("web-1.2.0.tgz")).unwrap();
+    server.publish([]);
+    case.home.apply(manifest.with("{metadata: {name: renamed}, spec: {rollout: null}}"));
+    case.expect("renamed", "RenderFailed", "is now 1.1.0, and a range never moves down from 1.2.0");
+    assert_eq!(case.value("main"), "1.2.0");
+}
+
+#[test]
 fn an_archive_must_have_the_digest_in_the_index_unless_it_is_pinned() {
     let (case, server) = start();
     server.publish([&versioned("1.0.0")]);

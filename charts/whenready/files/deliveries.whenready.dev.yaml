@@ -173,6 +173,21 @@ spec:
                             Whether an install has completed on this cluster. If so, the chart is next
                             rendered as an upgrade.
                           type: boolean
+                        range:
+                          description: >-
+                            Where the manifest's version range has led. The same range may not lead to a
+                            lower version.
+                          properties:
+                            id:
+                              description: A digest of the repository, the chart's name and the range.
+                              type: string
+                            version:
+                              description: The chart's version.
+                              type: string
+                          required:
+                          - id
+                          - version
+                          type: object
                         release:
                           description: The release's namespace and name.
                           type: string
@@ -274,6 +289,21 @@ spec:
                       Whether an install has completed on this cluster. If so, the chart is next
                       rendered as an upgrade.
                     type: boolean
+                  range:
+                    description: >-
+                      Where the manifest's version range has led. The same range may not lead to a
+                      lower version.
+                    properties:
+                      id:
+                        description: A digest of the repository, the chart's name and the range.
+                        type: string
+                      version:
+                        description: The chart's version.
+                        type: string
+                    required:
+                    - id
+                    - version
+                    type: object
                   release:
                     description: The release's namespace and name.
                     type: string

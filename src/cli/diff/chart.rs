@@ -75,6 +75,7 @@ impl ProposedChart<'_> {
                 is_edited: delivered
                     .is_some_and(|content| Revision::id_in(&content.revision) != Some(revision.id)),
                 is_installed_by_peer: is_installed,
+                range: inputs.range.as_ref(),
             };
             let Outcome { render, purpose, .. } = job.run(&state.renderer()).await?;
             (render, purpose)

@@ -141,7 +141,11 @@ impl Reconciler {
         if self.record.release.come_back() {
             self.handles().runner = None;
         }
-        Ok(self.record.release.content())
+        let content = self.record.release.content();
+        if content.is_ok() {
+            self.record.release.follow_range(&chart.inputs);
+        }
+        Ok(content)
     }
 
     /// Compares a status that was read from the Delivery with the record on the target, once.
@@ -289,6 +293,8 @@ impl Reconciler {
                 .map_err(|error| render_queue::failed(&error))?,
             None => None,
         };
+        let newest = &inputs.resolved.newest().revision;
+        let goes_back = newest.as_ref().is_ok_and(|newest| newest.id != chart.revision.id);
         let job = Job {
             session: inputs.session,
             manager: &Manager::of(self.record.delivery()),
@@ -302,6 +308,7 @@ impl Reconciler {
             origin: release.origin(),
             stored: stored.map(|stored| stored.render),
             is_edited: self.record.is_edited(),
+            range: chart.inputs.range.as_ref().filter(|_| !goes_back),
             is_installed_by_peer: self.is_installed_by_peer(&chart.inputs.release(), cluster),
         };
         let Outcome { render, purpose, status } = job.run(&queue).await?;
