@@ -72,6 +72,10 @@ impl Object {
         self.identity.is_hook
     }
 
+    fn is_configuration(&self) -> bool {
+        matches!(&*self.identity.kind, "ConfigMap" | "Secret") && !self.is_hook()
+    }
+
     pub fn content(&self) -> Value {
         // The text was written from a tree within the depth limit, so it parses.
         serde_json::from_str(self.json.get()).unwrap_or_default()
@@ -160,16 +164,21 @@ impl Comparison {
         if self.second.is_empty() && carried.is_empty() {
             return Ok(None);
         }
-        let find = |((index, second), earlier): (&(usize, Object), Option<Value>)| {
-            fields::generated(&self.first[*index].content(), &second.content(), &earlier.unwrap_or_default())
+        let earlier: Vec<_> = earlier.into_iter().map(Option::unwrap_or_default).collect();
+        let find = |((index, second), earlier): (&(usize, Object), _)| {
+            fields::generated(&self.first[*index].content(), &second.content(), earlier)
         };
-        let fields: Vec<Vec<Field>> = self.second.iter().zip(earlier).map(find).collect();
+        let fields: Vec<Vec<Field>> = self.second.iter().zip(&earlier).map(find).collect();
         let kept = KeptValues::new(fields.iter().flatten());
-        for (position, fields) in fields.iter().enumerate() {
+        // ConfigMaps and Secrets go first. If one of them changes, the checksums that restart pods have to change too.
+        let mut fields: Vec<_> = fields.iter().enumerate().collect();
+        fields.sort_by_key(|(position, _)| !self.first[self.second[*position].0].is_configuration());
+        let mut is_reconfigured = false;
+        for (position, fields) in fields {
             let has_new_name = allowance.names && self.has_generated_name(&self.second[position]);
             let object = &mut self.first[self.second[position].0];
             let mut content = object.content();
-            for field in fields {
+            for field in fields.iter().filter(|field| !(is_reconfigured && field.is_pod_checksum())) {
                 let is_unrelated = allowance.values && kept.is_empty() && field.earlier.is_null();
                 match (kept.value_for(field), content.pointer_mut(&field.pointer)) {
                     (Some(value), Some(place)) => *place = value,
@@ -177,6 +186,7 @@ impl Comparison {
                     _ => return Err(inconsistency(object, field)),
                 }
             }
+            is_reconfigured |= object.is_configuration() && has_other_data(&content, &earlier[position]);
             object.json = to_raw_value(&content).map_err(|_| refusal("an object cannot be written"))?;
         }
         let all = self.first.into_iter().chain(carried);
@@ -213,6 +223,15 @@ fn pair(ours: &[Object], theirs: &[Object], may_differ: impl Fn(usize) -> bool) 
     partners
 }
 
+/// A live object may have more keys than the chart gives it, so only those of `object` are compared.
+fn has_other_data(object: &Value, earlier: &Value) -> bool {
+    let differs = |section: &str| {
+        let mut entries = object[section].as_object().into_iter().flatten();
+        entries.any(|(key, value)| value.is_string() && *value != earlier[section][key])
+    };
+    !earlier.is_null() && ["data", "stringData", "binaryData"].into_iter().any(differs)
+}
+
 /// The object's file is named in place of its name, which may be generated too.
 fn inconsistency(object: &Object, field: &Field) -> Blocker {
     let cause = if field.earlier.is_null() {
@@ -225,8 +244,8 @@ fn inconsistency(object: &Object, field: &Field) -> Blocker {
 
 pub fn refusal(cause: &str) -> Blocker {
     let message = format!(
-        "the chart's generated values cannot be kept, so nothing is changed: {cause}; to generate all of them again, \
-         as helm upgrade does, run `whenready reconcile --render` for this manifest"
+        "the chart's generated values cannot be kept, so nothing is changed: {cause}; set such a value in \
+         spec.helm.values, or run `whenready reconcile --render` to replace all of them, as helm upgrade does"
     );
     Blocker::new(Reason::RenderFailed, message)
 }

@@ -18,6 +18,15 @@ pub struct Field {
     pub is_base64: bool,
 }
 
+impl Field {
+    /// Charts annotate a pod template with a checksum of its configuration, so that the pods restart when that changes.
+    pub fn is_pod_checksum(&self) -> bool {
+        let is_checksum = |text: &str| text.len() >= 32 && text.bytes().all(|byte| byte.is_ascii_hexdigit());
+        self.pointer.starts_with("/spec/template/metadata/annotations/")
+            && self.first.as_str().is_some_and(is_checksum)
+    }
+}
+
 pub fn generated(first: &Value, second: &Value, earlier: &Value) -> Vec<Field> {
     let mut fields = Vec::new();
     visit("", [first, second, earlier], &mut fields);

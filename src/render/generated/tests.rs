@@ -83,6 +83,25 @@ fn the_result_is_what_the_chart_would_give_for_the_old_random_text() {
 }
 
 #[test]
+fn a_checksum_is_kept_unless_the_secret_changes_beside_its_password() {
+    for changes in [false, true] {
+        let chart = |random: &str, is_new: bool| {
+            let data = json!({"password": random, "metrics": (changes && is_new).to_string()});
+            let checksum = crate::object::digest::sha256_hex([data.to_string().as_bytes()]);
+            let template = json!({"metadata": {"annotations": {"checksum/secret": checksum}}});
+            vec![
+                json!({"kind": "Deployment", "spec": {"template": template}}),
+                json!({"kind": "Secret", "stringData": data}),
+                map(is_new.to_string()),
+            ]
+        };
+        let result = refreshed(chart).unwrap();
+        assert_eq!(result[1..], chart("old", true)[1..]);
+        assert_eq!(result[0] != chart("old", false)[0], changes);
+    }
+}
+
+#[test]
 fn a_result_that_might_be_inconsistent_is_refused_without_quoting_a_value() {
     type Chart = fn(&str, bool) -> Vec<Value>;
     let charts: [(Chart, _); 6] = [
