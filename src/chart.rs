@@ -20,7 +20,7 @@ use serde::Deserialize;
 pub use self::{apis::ApiQuestions, skeleton::skeleton};
 use crate::{
     api::condition::printable,
-    object::digest::sha256_hex,
+    object::{Digest, digest::sha256_hex},
     render::{text, yaml},
 };
 
@@ -34,6 +34,8 @@ const MAX_SUBCHART_DEPTH: usize = 8;
 pub struct Chart {
     pub archive: Bytes,
     pub sha256: String,
+    /// Covers the files' paths and content, and not their times, their order or the compression.
+    pub files_digest: Digest,
     pub name: String,
     pub version: String,
     pub questions: ApiQuestions,
@@ -86,6 +88,7 @@ struct Metadata {
 #[derive(Default)]
 struct Survey {
     metadata: Option<Metadata>,
+    files: BTreeSet<Digest>,
     questions: ApiQuestions,
     unchecked_schemas: BTreeSet<String>,
 }
@@ -97,6 +100,7 @@ impl Chart {
         let Metadata { name, version } = survey.metadata.ok_or(archive::Error::NotAChart)?;
         Ok(Self {
             sha256: sha256_hex([&*archive]),
+            files_digest: Digest::of(survey.files.iter().map(Digest::to_string)),
             name: printable(&name),
             version: printable(version.as_str().unwrap_or(&version.to_string())),
             questions: survey.questions,
@@ -112,7 +116,11 @@ impl Survey {
             return Err(archive::Error::TooDeep);
         }
         archive::for_each_file(archive, limits, |path, content| {
-            match Role::of(path) {
+            let role = Role::of(path);
+            // The files of a packed dependency stand for it.
+            let counted = if role == Role::Subchart { &[] } else { content };
+            self.files.insert(Digest::of([path.as_bytes(), counted]));
+            match role {
                 Role::Metadata
                     if depth == 0 && path.split_once('/').is_some_and(|(_, rest)| rest == "Chart.yaml") =>
                 {

@@ -104,7 +104,12 @@ impl Renderer {
             let subject = format!("chart {} {}", inputs.chart.name, inputs.chart.version);
             Blocker::new(Reason::RenderFailed, errors::describe(&failure, is_sensitive)).within(subject)
         })?;
-        let basis = Basis { inputs: inputs.digest.clone(), is_sensitive, ..Basis::default() };
+        let basis = Basis {
+            inputs: inputs.digest.clone(),
+            content: Some(inputs.content_digest.clone()),
+            is_sensitive,
+            ..Basis::default()
+        };
         let mut render = Render { basis, crds, templates };
         if let Some(Destination { discovery, is_upgrade, render_request, .. }) = destination {
             let (discovery, asked) = (discovery.clone(), inputs.asked_apis());

@@ -73,6 +73,9 @@ impl Found {
 pub struct Basis {
     /// A digest of the chart, the values and the release's name and namespace.
     pub inputs: String,
+    /// The same, with the chart's files in place of its archive. Format version 2 did not have it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub content: Option<String>,
     pub capabilities: Capabilities,
     /// A digest of the last annotation `whenready.dev/render` that was carried out.
     pub render_request: Option<String>,
@@ -92,13 +95,15 @@ pub struct Capabilities {
 
 impl Basis {
     pub fn origin(&self) -> RenderOrigin {
-        let Self { inputs, render_request, is_upgrade, .. } = self;
+        let Self { inputs, content, render_request, is_upgrade, .. } = self;
         RenderOrigin {
             inputs: inputs.clone(),
+            content: content.clone(),
             render_request: render_request.clone(),
             is_upgrade: *is_upgrade,
         }
     }
+
     /// Whether the render still stands. `cluster` is `None` if the cluster could not be asked.
     ///
     /// An API that disappears changes nothing, because its server may only be down for a moment.

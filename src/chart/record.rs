@@ -36,8 +36,17 @@ pub struct Record {
 pub struct RenderOrigin {
     /// A digest of the chart, the values and the release's name and namespace.
     pub inputs: String,
+    /// The same, with the chart's files in place of its archive.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub content: Option<String>,
     pub render_request: Option<String>,
     pub is_upgrade: bool,
+}
+
+impl RenderOrigin {
+    pub fn has_carried_out(&self, request: Option<&str>) -> bool {
+        request.is_none() || request == self.render_request.as_deref()
+    }
 }
 
 impl Record {

@@ -161,7 +161,7 @@ impl Job<'_> {
     }
 
     async fn purpose(&self, known: &Known) -> Result<Purpose, Blocker> {
-        let ChartInputs { namespace, release_name, digest, .. } = self.inputs;
+        let ChartInputs { namespace, release_name, .. } = self.inputs;
         let is_foreign = known.status.is_none()
             && (self.is_installed_by_peer
                 || self
@@ -178,7 +178,7 @@ impl Job<'_> {
             is_edited,
             is_foreign,
         };
-        Ok(release::purpose(evidence, digest, self.request))
+        Ok(release::purpose(evidence, self.inputs, self.request))
     }
 
     /// A refresh is rendered as what it replaces, because a chart may give other objects for an install.
@@ -190,7 +190,12 @@ impl Job<'_> {
         };
         let render_request =
             self.request.map(str::to_owned).or_else(|| known.origin.as_ref()?.render_request.clone());
-        RenderOrigin { inputs: self.inputs.digest.clone(), render_request, is_upgrade }
+        RenderOrigin {
+            inputs: self.inputs.digest.clone(),
+            content: Some(self.inputs.content_digest.clone()),
+            render_request,
+            is_upgrade,
+        }
     }
 
     fn destination(&self, origin: &RenderOrigin) -> Destination<'_> {
@@ -254,7 +259,7 @@ impl Job<'_> {
         } else {
             if let Some(id) = self.left_out(&comparison, &found).filter(|_| purpose == Purpose::Refresh) {
                 return Err(generated::refusal(&format!(
-                    "the chart leaves out {id}, because it has looked that up"
+                    "the chart renders {id} only while it does not exist, so it would be deleted"
                 )));
             }
             let reads = self.identify(comparison.generated()).into_iter().map(|found| self.read(found));

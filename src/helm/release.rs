@@ -132,8 +132,8 @@ impl Release {
 
     /// The current render, unless the request calls for an upgrade.
     pub fn render_to_refresh(&self, request: Request<'_>) -> Option<Digest> {
-        let render = self.render.as_ref()?;
-        render.basis.is_current(&request.inputs.digest, None, request.render).then_some(render.id)
+        let (render, origin) = self.render.as_ref().zip(self.origin())?;
+        (request.inputs.are_those_of(&origin) && origin.has_carried_out(request.render)).then_some(render.id)
     }
 
     /// Whether the stored render has to be read and built for these inputs before the next step.

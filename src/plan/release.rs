@@ -3,9 +3,10 @@
 use crate::{
     api::{
         Blocker, Reason,
-        helm::{ReleaseStatus, ResolvedRange},
+        helm::{HookEvent, ReleaseStatus, ResolvedRange},
     },
     chart::{record::RenderOrigin, version},
+    render::chart::ChartInputs,
 };
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -13,7 +14,8 @@ pub enum Purpose {
     Install,
     /// The user has changed the chart or its values, or has asked for a render. This does what `helm upgrade` does.
     Upgrade,
-    /// Helm or another manifest has installed the release, or it is not known what an edit has changed. The upgrade hooks run, and generated values are kept.
+    /// The upgrade hooks run, and generated values are kept. Helm or another manifest has installed the release, or
+    /// an edit is taken back before it has reached the objects, or it is not known what an edit has changed.
     TakeOver,
     /// The user has asked for nothing. No hook runs, and generated values are kept.
     Refresh,
@@ -28,21 +30,24 @@ pub struct Evidence<'a> {
     pub origin: Option<&'a RenderOrigin>,
     /// What the Delivery had asked for, if its status comes from a backup that is older than that record.
     pub restored: Option<&'a RenderOrigin>,
-    /// The manifest differs from what was last delivered. This counts only if the origin is not known.
+    /// The manifest differs from what was last delivered.
     pub is_edited: bool,
     /// Helm or another manifest has installed a release of this name.
     pub is_foreign: bool,
 }
 
-pub fn purpose(evidence: Evidence<'_>, inputs: &str, request: Option<&str>) -> Purpose {
+pub fn purpose(evidence: Evidence<'_>, inputs: &ChartInputs, request: Option<&str>) -> Purpose {
     let Evidence { status, origin, restored, is_edited, is_foreign } = evidence;
-    let is_new_to = |origin: &RenderOrigin| request.is_some() && origin.render_request.as_deref() != request;
-    let differs_from = |origin: &RenderOrigin| is_new_to(origin) || origin.inputs != inputs;
+    let is_new_to = |origin: &RenderOrigin| !origin.has_carried_out(request);
+    let differs_from = |origin: &RenderOrigin| is_new_to(origin) || !inputs.are_those_of(origin);
     let is_requested = origin.map_or(request.is_some(), is_new_to);
     let is_asked_for = origin.map_or(is_edited, differs_from) && restored.is_none_or(differs_from);
     let (is_installed, is_ours) = match status {
         Some(_) if !is_asked_for => return Purpose::Refresh,
-        Some(status) => (status.has_installed(&status.release), status.applied && origin.is_some()),
+        Some(status) => {
+            let is_taken_back = !is_edited && status.event() == Some(HookEvent::PreUpgrade);
+            (status.has_installed(&status.release), status.applied && origin.is_some() && !is_taken_back)
+        }
         None => (is_foreign, false),
     };
     match (is_installed, is_ours || is_requested) {
@@ -69,6 +74,7 @@ pub fn require_no_downgrade(installed: &ResolvedRange, offered: &ResolvedRange) 
 #[cfg(test)]
 mod tests {
     use super::{Purpose::*, *};
+    use crate::render::chart::tests::inputs as chart;
 
     fn status(installed: bool, applied: bool) -> ReleaseStatus {
         ReleaseStatus { installed, applied, ..ReleaseStatus::default() }
@@ -76,8 +82,11 @@ mod tests {
 
     #[test]
     fn only_an_edit_or_a_new_request_is_an_upgrade() {
-        let origin =
-            RenderOrigin { inputs: "a".to_owned(), render_request: Some("1".to_owned()), is_upgrade: false };
+        let origin = RenderOrigin {
+            inputs: "a".to_owned(),
+            render_request: Some("1".to_owned()),
+            ..RenderOrigin::default()
+        };
         for (status, inputs, request, expected) in [
             (status(true, true), "a", Some("1"), Refresh),
             (status(true, true), "a", None, Refresh),
@@ -95,7 +104,11 @@ mod tests {
                 is_edited: true,
                 is_foreign: false,
             };
-            assert_eq!(purpose(evidence, inputs, request), expected, "{status:?} {inputs} {request:?}");
+            assert_eq!(
+                purpose(evidence, &chart(inputs), request),
+                expected,
+                "{status:?} {inputs} {request:?}"
+            );
         }
     }
 
@@ -111,7 +124,7 @@ mod tests {
             is_foreign: false,
         };
         for (inputs, expected) in [("recorded", Refresh), ("restored", Refresh), ("edited", Upgrade)] {
-            assert_eq!(purpose(evidence, inputs, None), expected, "{inputs}");
+            assert_eq!(purpose(evidence, &chart(inputs), None), expected, "{inputs}");
         }
     }
 
@@ -128,7 +141,7 @@ mod tests {
         ] {
             let evidence = Evidence { status, origin: None, restored: None, is_edited, is_foreign };
             assert_eq!(
-                purpose(evidence, "a", request),
+                purpose(evidence, &chart("a"), request),
                 expected,
                 "{status:?} {is_edited} {is_foreign} {request:?}"
             );

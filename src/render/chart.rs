@@ -20,7 +20,7 @@ use crate::{
         manifest::{ManagedManifestSpec, SourceKind},
         remote::{Address, without_secrets},
     },
-    chart::{Chart, version},
+    chart::{Chart, record::RenderOrigin, version},
     object::{Digest, encoding::escape_for_yaml},
 };
 
@@ -56,6 +56,8 @@ pub struct ChartInputs {
     pub is_sensitive: bool,
     /// Covers the chart, the release and the values. It is not keyed, so it is only stored beside the values themselves.
     pub digest: String,
+    /// Like `digest`, but it stays the same if the chart is only packaged again.
+    pub content_digest: String,
     /// They have been applied to the manifest's other objects already.
     pub patches: Patches,
 }
@@ -106,9 +108,11 @@ impl ChartTemplate {
             (filled.to_string().into(), used_secret)
         };
         let crds = if self.skips_crds { "skip" } else { "" };
-        // Stored renders hold it, so its construction must never change.
-        let digest =
-            Digest::of([&*self.chart.sha256, &self.release_name, &self.namespace, crds, &wrapped_values]);
+        // Stored renders hold them, so their construction must never change.
+        let [digest, content_digest] =
+            [&self.chart.sha256, &self.chart.files_digest.to_string()].map(|chart| {
+                Digest::of([&**chart, &self.release_name, &self.namespace, crds, &wrapped_values]).to_string()
+            });
         Ok(ChartInputs {
             chart: self.chart.clone(),
             range: self.range.clone(),
@@ -117,7 +121,8 @@ impl ChartTemplate {
             skips_crds: self.skips_crds,
             wrapped_values,
             is_sensitive: self.from_secret || used_secret,
-            digest: digest.to_string(),
+            digest,
+            content_digest,
             patches,
         })
     }
@@ -127,6 +132,11 @@ impl ChartInputs {
     /// The release's namespace and name.
     pub fn release(&self) -> String {
         format!("{}/{}", self.namespace, self.release_name)
+    }
+
+    /// Whether a render of this origin had these inputs, apart from how the chart was packaged.
+    pub fn are_those_of(&self, origin: &RenderOrigin) -> bool {
+        origin.inputs == self.digest || origin.content.as_ref() == Some(&self.content_digest)
     }
 
     /// The values as JSON that is valid YAML too, which is how Helm reads them.
@@ -260,6 +270,7 @@ pub mod tests {
         let chart = Chart {
             archive: Bytes::new(),
             sha256: String::new(),
+            files_digest: Digest::of([""]),
             name: "web".to_owned(),
             version: "1.0.0".to_owned(),
             questions: ApiQuestions::default(),
@@ -274,6 +285,7 @@ pub mod tests {
             wrapped_values: "{}".into(),
             is_sensitive: false,
             digest: digest.to_owned(),
+            content_digest: digest.to_owned(),
             patches: Patches::default(),
         })
     }

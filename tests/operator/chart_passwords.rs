@@ -383,6 +383,38 @@ fn a_status_from_a_backup_does_not_undo_or_repeat_a_later_upgrade() {
 }
 
 #[test]
+fn an_edit_that_is_taken_back_during_its_pre_hooks_keeps_the_password() {
+    let case = Case::new();
+    let job = hook(job("migrate", "a"), "pre-upgrade", 1, "");
+    case.store_chart(
+        &chart(&case)
+            .file("templates/job.yaml", format!("{{{{ if .Values.migrate }}}}\n{job}\n{{{{ end }}}}")),
+    );
+    case.declare_chart("", "");
+    case.expect("web", "Ready", "");
+    let first = password(&case.away);
+    case.declare_chart("values: {migrate: true}", "");
+    running_job(&case.away, "migrate");
+    case.declare_chart("", "");
+    case.expect("web", "Ready", "");
+    assert_eq!(password(&case.away), first);
+}
+
+#[test]
+fn a_chart_that_is_only_packaged_again_is_no_upgrade() {
+    let case = installed();
+    let (before, inputs) = (generated(&case), record(&case)["inputs"].take());
+    let mut archive = std::fs::read(chart(&case).package()).unwrap();
+    // This is the time in gzip's header.
+    archive[4] ^= 1;
+    let archive = base64::Engine::encode(&base64::engine::general_purpose::STANDARD, archive);
+    case.home.apply(object("v1", "ConfigMap", "chart").with(json!({"binaryData": {"chart.tgz": archive}})));
+    until("it is rendered again", || require(record(&case)["inputs"] != inputs, "it is not"));
+    case.expect("web", "Ready", "");
+    assert_eq!((generated(&case), record(&case)["revision"].take()), (before, json!(1)));
+}
+
+#[test]
 fn an_undo_cancels_a_requested_render_whose_hook_has_not_finished() {
     let case = Case::new();
     case.store_chart(
