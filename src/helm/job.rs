@@ -43,6 +43,14 @@ pub trait RenderSource: Sync {
         inputs: &ChartInputs,
         destination: Destination<'_>,
     ) -> impl Future<Output = Result<Rendered, Blocker>> + Send;
+
+    /// Runs work that parses a render. That takes much memory, so the targets of a manifest may have to take turns.
+    fn in_turn<T: Send + 'static>(
+        &self,
+        work: impl FnOnce() -> T + Send + 'static,
+    ) -> impl Future<Output = T> + Send {
+        run_blocking(work)
+    }
 }
 
 impl RenderSource for Renderer {
@@ -106,7 +114,7 @@ impl Job<'_> {
         let mut first = source.render_for(self.inputs, self.destination(&origin)).await?;
 
         if known.is_recovered
-            && let Some(corrected) = self.correct(&known, purpose, &first.render).await?
+            && let Some(corrected) = self.correct(&known, purpose, &first.render, source).await?
         {
             known = corrected;
             purpose = self.purpose(&known).await?;
@@ -214,6 +222,7 @@ impl Job<'_> {
         known: &Known,
         purpose: Purpose,
         render: &Arc<Render>,
+        source: &impl RenderSource,
     ) -> Result<Option<Known>, Blocker> {
         if known.status.is_none() && (purpose != Purpose::Install || self.inventory.has_sent()) {
             return Ok(None);
@@ -221,10 +230,15 @@ impl Job<'_> {
         // Hooks, kept objects, namespaces, CRDs and volumes outlast a release.
         let counts_hooks =
             known.status.as_ref().and_then(ReleaseStatus::event) == Some(HookEvent::PreInstall);
-        let render = render.clone();
-        let objects = run_blocking(move || Object::all(&render.templates)).await?;
-        let mut ids = self
-            .identify(objects.iter().filter(|object| !object.is_kept && (counts_hooks || !object.is_hook())));
+        let (render, mut identify) = (render.clone(), self.identifier());
+        let mut ids: Vec<_> = source
+            .in_turn(move || {
+                let objects = Object::all(&render.templates)?;
+                let counted =
+                    objects.iter().filter(|object| !object.is_kept && (counts_hooks || !object.is_hook()));
+                Ok::<_, Blocker>(counted.map(&mut identify).collect())
+            })
+            .await?;
         ids.retain(|found| found.as_ref().is_some_and(|(id, _)| !id.holds_data()));
 
         if known.status.is_some() {
@@ -262,7 +276,12 @@ impl Job<'_> {
                     "the chart renders {id} only while it does not exist, so it would be deleted"
                 )));
             }
-            let reads = self.identify(comparison.generated()).into_iter().map(|found| self.read(found));
+            let reads = comparison
+                .generated()
+                .map(self.identifier())
+                .collect::<Vec<_>>()
+                .into_iter()
+                .map(|found| self.read(found));
             let live: Vec<_> = futures::stream::iter(reads).buffered(SAMPLE_SIZE).try_collect().await?;
             let is_unfinished = known.status.as_ref().is_none_or(|status| status.hooks.is_some());
             let allowance = Allowance { values: is_unfinished, names: purpose == Purpose::TakeOver };
@@ -291,15 +310,15 @@ impl Job<'_> {
             })
             .peekable();
         candidates.peek()?;
-        let rendered = self.identify(comparison.objects().iter()).into_iter().flatten();
+        let rendered = comparison.objects().iter().filter_map(self.identifier());
         let rendered: HashSet<_> = rendered.flat_map(|(id, _)| [id.scoped(false), id]).collect();
         candidates.find(|id| !rendered.contains(id))
     }
 
-    /// The identity and the version that each has on the target.
-    fn identify<'o>(&self, objects: impl Iterator<Item = &'o Object>) -> Vec<Option<(ObjectId, String)>> {
-        let mut patches = self.inputs.patches.clone();
-        objects.map(|object| patches.identity_after(object.content(), &self.inputs.namespace)).collect()
+    /// Gives the identity and the version that an object has on the target.
+    fn identifier(&self) -> impl FnMut(&Object) -> Option<(ObjectId, String)> + use<> {
+        let (mut patches, namespace) = (self.inputs.patches.clone(), self.inputs.namespace.clone());
+        move |object| patches.identity_after(object.content(), &namespace)
     }
 
     async fn any(

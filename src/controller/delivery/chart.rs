@@ -25,7 +25,7 @@ use crate::{
     },
     engine::{CapabilityWatch, HookRunner},
     helm::{
-        job::{Job, Outcome, unreadable},
+        job::{Job, Outcome, RenderSource, unreadable},
         record::{self, RecordKeeper},
         release::{CurrentRender, Observation, Release, Request, Step},
     },
@@ -313,7 +313,7 @@ impl Reconciler {
         };
         let Outcome { render, purpose, status } = job.run(&queue).await?;
         let (owned, built) = (chart.clone(), render.clone());
-        let content = run_blocking(move || owned.build(&built)).await?;
+        let content = queue.in_turn(move || owned.build(&built)).await?;
         let stored = queue.store(render).await?;
         let status = ReleaseStatus { render: stored.id.to_string(), ..status };
         Ok((self.keep(stored, chart, Some(Ok(content))), status, purpose))

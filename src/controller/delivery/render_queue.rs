@@ -31,7 +31,10 @@ pub struct RenderQueues(Mutex<HashMap<Key, Weak<RenderQueue>>>);
 /// It lives for as long as one of the manifest's Deliveries holds it.
 #[derive(Default)]
 pub struct RenderQueue {
+    /// Held while Helm runs.
     turn: tokio::sync::Mutex<()>,
+    /// Held while a render is parsed.
+    parsing: tokio::sync::Mutex<()>,
     /// By a digest of all that went into them.
     outputs: Mutex<HashMap<Digest, LastOutput>>,
 }
@@ -73,6 +76,10 @@ impl RenderQueues {
 }
 
 impl RenderSource for ManifestQueue<'_> {
+    async fn in_turn<T: Send + 'static>(&self, work: impl FnOnce() -> T + Send + 'static) -> T {
+        let _turn = self.queue.parsing.lock().await;
+        run_blocking(work).await
+    }
     async fn render_for(
         &self,
         inputs: &ChartInputs,
