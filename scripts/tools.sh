@@ -65,4 +65,12 @@ if [ ! -e "$prefix/complete" ]; then
     give_up "Cannot install the tools from conda-forge."
   touch "$prefix/complete"
 fi
+if [ "$set_name" = test ] && [ ! -e "$prefix/tried-newer-etcd" ]; then
+  if newer=$("$root/../scripts/etcd.sh"); then
+    ln -sf "$newer" "$prefix/bin/etcd"
+  else
+    echo "Cannot get etcd 3.5, so the API servers run without their watch cache. To try again, delete .tools." >&2
+  fi
+  touch "$prefix/tried-newer-etcd"
+fi
 echo "$prefix/bin"

@@ -90,6 +90,14 @@ impl Api {
 
     /// `APPLY` is a forced server-side apply, and `PATCH` a merge patch, both as the manager `tester`.
     pub fn request(&self, verb: &str, path: &str, body: &Value) -> Result<Value, Refusal> {
+        // A watch cache throttles lists until it is filled, which for a new CRD starts with the first request.
+        until("the server takes the request", || match self.request_once(verb, path, body) {
+            Err(Refusal { code: 429, message }) => Err(message),
+            result => Ok(result),
+        })
+    }
+
+    fn request_once(&self, verb: &str, path: &str, body: &Value) -> Result<Value, Refusal> {
         let (method, content_type, query) = match verb {
             "APPLY" => ("PATCH", "application/apply-patch+yaml", "?fieldManager=tester&force=true"),
             "PATCH" => ("PATCH", "application/merge-patch+json", "?fieldManager=tester"),
@@ -229,7 +237,7 @@ impl Api {
 
     /// Every later change to objects of a kind, with the time at which it arrived.
     pub fn watch(&self, kind: &str) -> mpsc::Receiver<(Instant, Value)> {
-        let list = self.request("GET", &format!("{}?limit=1", self.path(kind)), &Value::Null).unwrap();
+        let list = self.get(kind);
         let uri = format!(
             "{}?watch=1&resourceVersion={}",
             self.path(kind),

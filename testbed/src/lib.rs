@@ -37,7 +37,7 @@ pub use self::{
     operator::{Management, Operator},
     process::{Port, Process, Signal, keep_running, scratch},
     proxy::{Mode, Proxy},
-    server::{MINOR_VERSION, OPERATOR_TOKEN, Request, Server, kubeconfig},
+    server::{HAS_WATCH_CACHE, MINOR_VERSION, OPERATOR_TOKEN, Request, Server, kubeconfig},
     tools::{Output, installed, project_path, run, tool},
     trouble::{BadNeighbours, Churn, HangingWebhook, dead_webhook, hooked},
 };

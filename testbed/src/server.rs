@@ -17,6 +17,14 @@ pub static MINOR_VERSION: LazyLock<u32> = LazyLock::new(|| {
     run(tool("kube-apiserver").arg("--version"), "").success().split('.').nth(1).unwrap().parse().unwrap()
 });
 
+/// Real clusters run with it. It needs an etcd that can tell it how far it is.
+pub static HAS_WATCH_CACHE: LazyLock<bool> = LazyLock::new(|| {
+    let output = run(tool("etcd").env("ETCD_UNSUPPORTED_ARCH", "arm64").arg("--version"), "").success();
+    let numbers = output.split_whitespace().nth(2).unwrap().split(['.', '-']).take(3);
+    let version: Vec<u32> = numbers.map(|number| number.parse().unwrap()).collect();
+    version >= vec![3, 5, 13]
+});
+
 /// Servers that start together on a few cores all time out.
 static STARTING: Mutex<()> = Mutex::new(());
 
@@ -114,8 +122,7 @@ impl Server {
             "--endpoint-reconciler-type=none",
             // Keeps calls to webhooks and aggregated servers on loopback.
             "--service-cluster-ip-range=127.96.0.0/16",
-            // etcd 3.4 cannot tell the cache how far it is.
-            "--watch-cache=false",
+            &format!("--watch-cache={}", *HAS_WATCH_CACHE),
             "--tls-cert-file=server.crt",
             "--tls-private-key-file=server.key",
             "--client-ca-file=ca.crt",

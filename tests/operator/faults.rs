@@ -183,8 +183,12 @@ fn a_manifest_has_a_status_while_its_delivery_cannot_be_created() {
 #[test]
 fn after_410_gone_both_clusters_are_listed_again_and_what_was_missed_is_acted_on() {
     // One cluster plays both parts. Its history is compacted, so it cannot be a shared one.
-    let mut management = Management::start(BINARY);
-    let (api, gateway) = (management.server.api(), Gateway::new(&management.server));
+    let mut server = Server::planned();
+    // The cache would keep the history that etcd drops.
+    server.flags.push("--watch-cache=false".to_owned());
+    server.start();
+    let mut management = Management::on(server, BINARY);
+let (api, gateway) = (management.server.api(), Gateway::new(&management.server));
     let _operator = operator_behind(&gateway, "default");
     let source = |value| config_map("source", &config_map("sourced", value).to_string());
     let objects = |value| [config_map("edited", value), config_map("drifted", "1"), config_map("lost", "1")];

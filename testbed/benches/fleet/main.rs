@@ -44,4 +44,7 @@ fn main() {
         }
     }
     print!("{table}");
+    if !*testbed::HAS_WATCH_CACHE {
+        eprintln!("The API servers ran without their watch cache, because etcd is older than 3.5.13.");
+    }
 }
