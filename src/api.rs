@@ -23,7 +23,7 @@ pub mod target;
 
 use std::{fmt, sync::LazyLock, time::Duration};
 
-pub use condition::{Blocker, Readiness, Reason};
+pub use condition::{Blocker, Nature, Readiness, Reason};
 pub use delivery::Delivery;
 pub use generator::TargetGenerator;
 use kube::{Resource, ResourceExt};

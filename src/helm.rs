@@ -102,7 +102,9 @@ impl Renderer {
             result.unwrap_or_else(|_| Err(Failure::Other("the renderer does not answer in time".to_owned())));
         let Output { crds, templates } = output.map_err(|failure| {
             let subject = format!("chart {} {}", inputs.chart.name, inputs.chart.version);
-            Blocker::new(Reason::RenderFailed, errors::describe(&failure, is_sensitive)).within(subject)
+            Blocker::new(Reason::RenderFailed, errors::describe(&failure, is_sensitive))
+                .within(subject)
+                .transient_if(matches!(failure, Failure::Transient(_)))
         })?;
         let basis = Basis {
             inputs: inputs.digest.clone(),
@@ -129,7 +131,7 @@ impl Renderer {
         destination: Option<&Destination<'_>>,
         lookups: &mut Lookups,
     ) -> Result<Output, Failure> {
-        let lost = |error: io::Error| Failure::Other(format!("cannot reach the renderer: {error}"));
+        let lost = |error: io::Error| Failure::Transient(format!("cannot reach the renderer: {error}"));
         let mut channel = Channel::new(self.connect().await.map_err(lost)?);
         let request = Request {
             chart: ByteString(inputs.chart.archive.to_vec()),
@@ -146,9 +148,7 @@ impl Renderer {
                 Reply::Done(result) => return result,
                 Reply::Lookup(lookup) => {
                     let answer = match destination {
-                        Some(destination) => {
-                            lookups.answer(&lookup, destination).await.map_err(Failure::Other)?
-                        }
+                        Some(destination) => lookups.answer(&lookup, destination).await?,
                         None => None,
                     };
                     channel.send(Answer(answer)).await.map_err(lost)?;
@@ -180,11 +180,11 @@ impl Lookups {
         &mut self,
         lookup: &Lookup,
         destination: &Destination<'_>,
-    ) -> Result<Option<Box<RawValue>>, String> {
+    ) -> Result<Option<Box<RawValue>>, Failure> {
         let Lookup { api_version, plural, namespace, name } = lookup;
         self.count += 1;
         if self.count > MAX_LOOKUPS {
-            return Err("it makes more than 100 lookups".to_owned());
+            return Err(Failure::Other("it makes more than 100 lookups".to_owned()));
         }
 
         if plural.contains('/') || !destination.discovery.serves(api_version, plural) {
@@ -195,13 +195,17 @@ impl Lookups {
         let found = match timeout(LOOKUP_DEADLINE, read).await.unwrap_or(Err(cluster::Error::Timeout)) {
             Ok(found) => found,
             Err(error) if error.cause() == Cause::Forbidden => {
-                return Err(format!("it looks up {plural}, which the target's credentials may not read"));
+                let message = format!("it looks up {plural}, which the target's credentials may not read");
+                return Err(Failure::Other(message));
             }
-            Err(error) => return Err(format!("its lookup of {plural} fails: {error}")),
+            Err(error) => {
+                let failure = if error.is_transient() { Failure::Transient } else { Failure::Other };
+                return Err(failure(format!("its lookup of {plural} fails: {error}")));
+            }
         };
         self.bytes += found.as_ref().map_or(0, |found| found.get().len());
         if self.bytes > MAX_LOOKUP_BYTES {
-            Err("its lookups read more than 8 MiB".to_owned())
+            Err(Failure::Other("its lookups read more than 8 MiB".to_owned()))
         } else {
             found.iter().for_each(|found| self.found.add(found.get()));
             Ok(found)

@@ -131,11 +131,27 @@ pub struct Blocker {
     pub message: String,
     /// Only an edit can fix it. Helm fails a release on this at once.
     pub stalled: bool,
+    pub nature: Nature,
+}
+
+/// What a rollout needs to know about a blocker beside its reason.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Nature {
+    /// Its reason says it all.
+    #[default]
+    Plain,
+    /// A request was throttled or has failed, which says nothing about its content.
+    Transient,
 }
 
 impl Blocker {
     pub fn new(reason: Reason, message: impl Into<String>) -> Self {
-        Self { reason, message: message.into(), stalled: false }
+        Self { reason, message: message.into(), stalled: false, nature: Nature::Plain }
+    }
+
+    #[must_use]
+    pub fn transient_if(self, is_transient: bool) -> Self {
+        if is_transient { Self { nature: Nature::Transient, ..self } } else { self }
     }
 
     pub fn invalid(message: impl Into<String>) -> Self {
@@ -219,7 +235,7 @@ impl Readiness {
             ready: if ready.holds() {
                 Ok(message)
             } else {
-                Err(Blocker { reason: ready.reason()?, message, stalled: holds(STALLED) })
+                Err(Blocker { stalled: holds(STALLED), ..Blocker::new(ready.reason()?, message) })
             },
         })
     }

@@ -99,10 +99,19 @@ impl Error {
         self.cause() == Cause::Connection
     }
 
+    /// Whether the same request may well succeed in a moment.
+    pub fn is_transient(&self) -> bool {
+        matches!(
+            self.cause(),
+            Cause::Connection | Cause::Unavailable | Cause::WebhookDown | Cause::KindMissing
+        )
+    }
+
     pub fn cause(&self) -> Cause {
         let status = match self {
             Self::Refused(status) => status,
-            Self::Throttled(_) | Self::NotKubernetes | Self::TooLarge(_) => return Cause::Other,
+            Self::Throttled(_) | Self::NotKubernetes => return Cause::Unavailable,
+            Self::TooLarge(_) => return Cause::Other,
             Self::Unreachable(_) | Self::Tls(_) | Self::Login(_) | Self::Timeout => return Cause::Connection,
         };
         let has_cause = |reason| self.causes().iter().any(|cause| cause.reason == reason);
@@ -132,6 +141,7 @@ impl Error {
             500 if self.says("failed calling webhook") || self.says("conversion webhook for") => {
                 Cause::WebhookDown
             }
+            408 | 429 | 500.. => Cause::Unavailable,
             _ => Cause::Other,
         }
     }

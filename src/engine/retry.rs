@@ -190,6 +190,7 @@ impl Retrier<'_> {
             due = due.max(Instant::now() + FOLLOWER_DELAY);
         }
         self.alarm.set(due);
-        Retry { blocker: Blocker { reason: rule.reason, message, stalled: rule.stalled }, due, attempt }
+        let RetryRule { reason, stalled, nature, .. } = rule;
+        Retry { blocker: Blocker { reason, message, stalled, nature }, due, attempt }
     }
 }

@@ -8,7 +8,7 @@ const WITHHELD: &str = "(details withheld: they may quote Secret content)";
 /// Of an error about a sensitive render, only the kind and the place are shown.
 pub fn describe(failure: &Failure, is_sensitive: bool) -> String {
     let text = match failure {
-        Failure::Other(message) => return message.clone(),
+        Failure::Other(message) | Failure::Transient(message) => return message.clone(),
         Failure::Helm(text) => text.split("Use --debug flag").next().unwrap_or_default(),
     };
     // Helm says this before it reads any value.

@@ -362,4 +362,5 @@ fn as_rendered(live: &Live) -> Value {
 #[expect(clippy::needless_pass_by_value, reason = "it is made for `map_err`")]
 pub fn unreadable(error: cluster::Error) -> Blocker {
     Blocker::new(Reason::RenderFailed, format!("cannot read the target's APIs and releases: {error}"))
+        .transient_if(error.is_transient())
 }

@@ -62,6 +62,8 @@ pub enum Failure {
     Helm(String),
     /// This is always safe to show.
     Other(String),
+    /// The same, for a failure that says nothing about the chart.
+    Transient(String),
 }
 
 pub struct Channel(Framed<UnixStream, LengthDelimitedCodec>);

@@ -9,7 +9,7 @@ use tokio::time::Instant;
 
 use crate::{
     api::{
-        Blocker, Reason,
+        Blocker, Nature, Reason,
         helm::{HookEvent, HookProgress, ReleaseStatus},
     },
     chart::{
@@ -268,7 +268,12 @@ impl Release {
         blocker: Blocker,
     ) -> Instant {
         let mut backoff = self.render_failure.take().map(|failure| failure.backoff).unwrap_or_default();
-        let retry_at = backoff.next_try(RetryPolicy::Costly);
+        let is_transient = blocker.nature == Nature::Transient;
+        let retry_at = backoff.next_try(if is_transient {
+            RetryPolicy::CostlyButTransient
+        } else {
+            RetryPolicy::Costly
+        });
         self.render_failure = Some(Box::new(RenderFailure {
             inputs: Arc::downgrade(request.inputs),
             render_request: request.render.map(str::to_owned),

@@ -2,7 +2,7 @@
 
 use crate::{
     api::{
-        Blocker, Readiness, Reason,
+        Blocker, Nature, Readiness, Reason,
         condition::{Rank, counted, printable},
         delivery::NotReadyObject,
         manifest::{TargetCounts, TargetState},
@@ -62,7 +62,9 @@ impl Findings {
     }
 
     pub fn into_report(mut self) -> Report {
-        self.blockers.sort_by(|(a, x), (b, y)| (x.rank(), a.stage(), a).cmp(&(y.rank(), b.stage(), b)));
+        // A transient failure must not hide a refusal.
+        let urgency = |blocker: &Blocker| (blocker.rank(), blocker.nature == Nature::Transient);
+        self.blockers.sort_by(|(a, x), (b, y)| (urgency(x), a.stage(), a).cmp(&(urgency(y), b.stage(), b)));
         let ready = match self.blockers.split_first() {
             None => Ok(format!("{} applied and healthy", counted(self.wanted, "object"))),
             Some(((id, first), rest)) => {
@@ -70,7 +72,7 @@ impl Findings {
             }
         };
         let is_foremost =
-            |obstacle: &Blocker| ready.as_ref().err().is_none_or(|first| obstacle.rank() <= first.rank());
+            |obstacle: &Blocker| ready.as_ref().err().is_none_or(|first| urgency(obstacle) <= urgency(first));
         let ready = self.obstacle.filter(is_foremost).map_or(ready, Err);
         let is_faulty = ready.as_ref().is_err_and(|blocker| blocker.rank() <= Rank::Fault);
         let held = self.held_removal.as_ref().filter(|_| !is_faulty);

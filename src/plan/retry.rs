@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use crate::api::Reason;
+use crate::api::{Nature, Reason};
 
 /// Jitter shortens a pause by up to this fraction. It never lengthens one, so the limits hold.
 const JITTER: f64 = 0.2;
@@ -31,6 +31,8 @@ pub enum Cause {
     /// An admission webhook or policy said no.
     Denied,
     Invalid,
+    /// The server throttles requests, or has failed to handle this one.
+    Unavailable,
     /// May pass by itself.
     Other,
 }
@@ -47,6 +49,8 @@ pub enum RetryPolicy {
     Slow,
     /// For what is much work each time: a download, a run of Helm, or a hook.
     Costly,
+    /// For such work after a transient failure. A rollout must see that end before it gives up on the target.
+    CostlyButTransient,
 }
 
 impl RetryPolicy {
@@ -59,7 +63,10 @@ impl RetryPolicy {
             Self::Fast | Self::Normal => (Duration::from_millis(10), Duration::from_secs(30)),
             Self::Announced => (Duration::from_millis(1), Duration::from_secs(30)),
             Self::Slow => (Duration::from_secs(30), Duration::from_mins(5)),
-            Self::Costly => (Duration::from_secs(2), Duration::from_mins(5)),
+            Self::CostlyButTransient if waited < Duration::from_secs(30) => {
+                (Duration::from_millis(500), Duration::from_secs(2))
+            }
+            Self::Costly | Self::CostlyButTransient => (Duration::from_secs(2), Duration::from_mins(5)),
         };
         let pause = first.saturating_mul(2u32.saturating_pow(failures.saturating_sub(1))).min(limit);
         pause.mul_f64(1.0 - JITTER * random)
@@ -84,11 +91,12 @@ pub struct RetryRule {
     pub wake_on: WakeOn,
     /// Only an edit of the manifest can fix it.
     pub stalled: bool,
+    pub nature: Nature,
 }
 
 impl RetryRule {
     pub fn new(reason: Reason, policy: RetryPolicy) -> Self {
-        Self { reason, policy, wake_on: WakeOn::Nothing, stalled: false }
+        Self { reason, policy, wake_on: WakeOn::Nothing, stalled: false, nature: Nature::Plain }
     }
 
     /// `is_custom` tells whether the object's kind comes from a CRD or an APIService.
@@ -106,6 +114,7 @@ impl RetryRule {
             // A newer CRD may accept it.
             Cause::Invalid if is_custom => watching(WakeOn::Definition, Reason::ApplyFailed, Slow),
             Cause::Invalid => Self { stalled: true, ..Self::new(Reason::ApplyFailed, Slow) },
+            Cause::Unavailable => Self { nature: Nature::Transient, ..Self::new(Reason::ApplyFailed, Fast) },
             Cause::Denied | Cause::Other => Self::new(Reason::ApplyFailed, Normal),
         }
     }
@@ -142,11 +151,13 @@ mod tests {
             (Cause::FieldConflict, false, Reason::Conflict, Slow, Slow, WakeOn::Nothing, false),
             (Cause::Outdated, false, Reason::Progressing, Normal, Fast, WakeOn::Nothing, false),
             (Cause::Denied, false, Reason::ApplyFailed, Normal, Fast, WakeOn::Nothing, false),
+            (Cause::Unavailable, false, Reason::ApplyFailed, Fast, Fast, WakeOn::Nothing, false),
             (Cause::Invalid, true, Reason::ApplyFailed, Slow, Slow, WakeOn::Definition, false),
             (Cause::Invalid, false, Reason::ApplyFailed, Slow, Slow, WakeOn::Nothing, true),
         ] {
             let rule = RetryRule::for_cause(cause, is_custom);
-            assert_eq!(rule, RetryRule { reason, policy, wake_on, stalled }, "{cause:?}");
+            let nature = if cause == Cause::Unavailable { Nature::Transient } else { Nature::Plain };
+            assert_eq!(rule, RetryRule { reason, policy, wake_on, stalled, nature }, "{cause:?}");
             assert_eq!([rule.policy(false), rule.policy(true)], [policy, unwatched_policy], "{cause:?}");
         }
     }

@@ -249,5 +249,5 @@ fn about(event: HookEvent, step: Step<'_>, blocker: Blocker) -> Blocker {
         reason => reason,
     };
     let id = &step.hook().object.id;
-    Blocker::new(reason, blocker.message).within(format!("{event} hook {} {}", id.kind, id.name))
+    Blocker { reason, stalled: false, ..blocker }.within(format!("{event} hook {} {}", id.kind, id.name))
 }

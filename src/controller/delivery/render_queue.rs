@@ -159,7 +159,7 @@ impl ManifestQueue<'_> {
 }
 
 pub fn failed(error: &Error) -> Blocker {
-    Blocker::new(Reason::RenderFailed, error.to_string())
+    Blocker::new(Reason::RenderFailed, error.to_string()).transient_if(!error.is_refusal())
 }
 
 /// `None` if it is no longer stored.
