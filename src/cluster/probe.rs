@@ -3,6 +3,7 @@
 use std::{ops::ControlFlow, time::Duration};
 
 use k8s_openapi::api::core::v1::Namespace;
+use serde::de::IgnoredAny;
 
 use super::{Cluster, Error, Transport, collection::Collection, transport::Call};
 use crate::{
@@ -51,6 +52,29 @@ impl Transport {
             Err(error) if error.says("is forbidden") && !error.says("system:anonymous") => Ok(None),
             Err(error) => Err(error),
         }
+    }
+
+    /// Like [`Self::identify`], for a cluster that has answered before. One broken connection is not an outage.
+    pub async fn identify_again(&self) -> Result<ClusterId, Error> {
+        match self.identify().await {
+            // The watches on that connection hang too, so the cluster has to be connected anew.
+            Err(Error::Timeout) => {
+                self.retire_connections();
+                Err(Error::Timeout)
+            }
+            Err(error) if matches!(error, Error::Unreachable(_)) || error.code() >= Some(500) => {
+                self.retire_connections();
+                self.identify().await
+            }
+            result => result,
+        }
+    }
+
+    /// Whether the API server says that it is not ready. In its first seconds, it answers before it knows its CRDs
+    /// and its RBAC rules.
+    pub async fn is_starting(&self) -> bool {
+        let answer = self.call_now::<IgnoredAny>(&Call::get("/readyz"), DEADLINE).await;
+        answer.is_err_and(|error| error.code() == Some(500))
     }
 
     pub async fn version(&self) -> Option<String> {

@@ -284,6 +284,11 @@ impl Transport {
         with_room.unwrap_or_else(|| pools.push_mut(Arc::new(Pool::new(self.connector.clone()))).clone())
     }
 
+    /// Later requests open new connections. Those that are in use stay open for their present streams.
+    pub(super) fn retire_connections(&self) {
+        self.pools.lock().clear();
+    }
+
     pub(super) fn report_trouble(&self) {
         self.on_trouble.wake();
     }

@@ -39,6 +39,8 @@ const HEARTBEAT: Duration = Duration::from_secs(10);
 const HEAD_START: Duration = Duration::from_millis(30);
 /// Longer than the longest pause between retries, so that the condition stays while its cause does.
 const DEGRADED_FOR: Duration = Duration::from_mins(6);
+/// An API server that is not ready after this long is used anyway, because a manifest may be what it needs.
+const STARTUP_TIMEOUT: Duration = Duration::from_secs(15);
 /// How long a deleted target waits to see whether its manifests are deleted too.
 const DELETION_GRACE: Duration = Duration::from_secs(5);
 
@@ -59,6 +61,8 @@ pub struct Reconciler {
     account_auth: ServiceAccountAuth,
     next_probe: Instant,
     failures: Backoff,
+    /// Since when the API server has been answering, and saying that it is not ready.
+    starting_since: Option<Instant>,
     version: Option<String>,
     deleted_at: Option<Instant>,
 }
@@ -88,6 +92,7 @@ impl Reconcile for Reconciler {
             account_auth: ServiceAccountAuth::new(context.clone(), key.clone(), trouble.clone()),
             next_probe: Instant::now(),
             failures: Backoff::default(),
+            starting_since: None,
             version: None,
             deleted_at: None,
             context,
@@ -283,12 +288,23 @@ impl Reconciler {
         }
     }
 
-    async fn identify(&self, target: &ClusterTarget, transport: &Transport) -> Result<ClusterId, Blocker> {
-        let id = match (transport.identify().await, self.slot.cluster()) {
-            // A cluster that throttles is alive, and nothing says that it is another one.
-            (Err(cluster::Error::Throttled(_)), Some(cluster)) => cluster.id.clone(),
-            (result, _) => result.map_err(|error| transport.diagnose(&error))?,
+    async fn identify(
+        &mut self,
+        target: &ClusterTarget,
+        transport: &Transport,
+    ) -> Result<ClusterId, Blocker> {
+        let (id, is_starting) = if let Some(cluster) = self.slot.cluster() {
+            (confirm(cluster, transport).await, false)
+        } else {
+            tokio::join!(transport.identify(), transport.is_starting())
         };
+        self.starting_since =
+            (is_starting && id.is_ok()).then(|| self.starting_since.unwrap_or_else(Instant::now));
+        let id = id.map_err(|error| transport.diagnose(&error))?;
+        if self.starting_since.is_some_and(|since| since.elapsed() < STARTUP_TIMEOUT) {
+            return Err(Blocker::new(Reason::Unreachable, "the API server is not ready yet")
+                .within(transport.server()));
+        }
         check_cluster_id(target, id.as_deref()).map(|()| id)
     }
 
@@ -355,6 +371,15 @@ impl Reconciler {
 impl Drop for Reconciler {
     fn drop(&mut self) {
         self.context.metrics.note_expiry(&self.key, None);
+    }
+}
+
+/// The ID of whatever answers at the address of a connected cluster.
+async fn confirm(cluster: &Cluster, transport: &Transport) -> Result<ClusterId, cluster::Error> {
+    match transport.identify_again().await {
+        // A cluster that throttles is alive, and nothing says that it is another one.
+        Err(cluster::Error::Throttled(_)) => Ok(cluster.id.clone()),
+        result => result,
     }
 }
 
