@@ -13,6 +13,9 @@ pub struct Discovery {
     pub version: KubernetesVersion,
     /// By API version, such as `v1` or `apps/v1`.
     resources: BTreeMap<String, Vec<Resource>>,
+    /// The API versions whose servers are down.
+    #[serde(skip)]
+    stale: BTreeSet<String>,
 }
 
 #[derive(Clone, Default, Serialize, Deserialize)]
@@ -40,16 +43,19 @@ impl KubernetesVersion {
 
 impl Discovery {
     pub fn new(version: KubernetesVersion) -> Self {
-        Self { version, resources: BTreeMap::new() }
+        Self { version, ..Self::default() }
     }
 
     /// Takes in an `APIGroupDiscoveryList`. As in Helm, a version whose server is down does not count.
     pub fn add_groups(&mut self, list: &Value) {
         for group in items(&list["items"]) {
-            for version in items(&group["versions"]).iter().filter(|version| version["freshness"] != "Stale")
-            {
+            for version in items(&group["versions"]) {
                 let api_version =
                     format!("{}/{}", text(&group["metadata"]["name"]), text(&version["version"]));
+                if version["freshness"] == "Stale" {
+                    self.stale.insert(api_version);
+                    continue;
+                }
                 let served =
                     self.resources.entry(api_version.trim_start_matches('/').to_owned()).or_default();
                 for resource in items(&version["resources"]) {
@@ -85,6 +91,34 @@ impl Discovery {
                 served.push(Resource { name, kind, namespaced: spec["scope"] == "Namespaced" });
             }
         }
+    }
+
+    /// Adds an API that is written as in [`Self::apis`]. Nothing can be looked up in it, because its plural is not known.
+    pub fn assume(&mut self, api: &str) {
+        let api_version = api_version_of(api);
+        let served = self.resources.entry(api_version.to_owned()).or_default();
+        if let Some(kind) = api[api_version.len()..].strip_prefix('/') {
+            let name = format!("{}/unavailable", kind.to_lowercase());
+            served.push(Resource { name, kind: kind.to_owned(), namespaced: false });
+        }
+    }
+
+    pub fn is_stale(&self, api_version: &str) -> bool {
+        self.stale.contains(api_version)
+    }
+
+    pub fn has_version(&self, api_version: &str) -> bool {
+        self.resources.contains_key(api_version)
+    }
+
+    /// Those of the APIs that a render has seen that are missing now.
+    pub fn lost_since<'a>(&self, last: Option<&'a Capabilities>) -> Vec<&'a str> {
+        let served = self.apis();
+        last.into_iter()
+            .flat_map(|last| &last.apis)
+            .filter(|api| !served.contains(*api))
+            .map(String::as_str)
+            .collect()
     }
 
     /// Its minor version, and which of `asked` it serves.
@@ -130,6 +164,11 @@ impl Discovery {
             json!({"apiVersion": "v1", "kind": "APIResourceList", "groupVersion": api_version, "resources": resources}),
         )
     }
+}
+
+/// `GROUP/VERSION` of `GROUP/VERSION/KIND`, or of itself.
+pub fn api_version_of(api: &str) -> &str {
+    api.match_indices('/').nth(1).map_or(api, |(end, _)| &api[..end])
 }
 
 fn text(value: &Value) -> &str {

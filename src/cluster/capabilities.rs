@@ -1,15 +1,30 @@
 //! The reads that a render needs: discovery, Helm's own release records, and the chart's lookups.
 
-use std::ops::ControlFlow;
+use std::{collections::BTreeSet, ops::ControlFlow, time::Duration};
 
 use serde_json::{Value, value::RawValue};
 
-use super::{Cause, Cluster, Error, collection::Collection, objects::escape, transport::Call};
-use crate::chart::discovery::Discovery;
+use super::{
+    Cause, Cluster, Error, ServedKind,
+    collection::Collection,
+    discovery::{group_of, is_established},
+    objects::escape,
+    transport::Call,
+};
+use crate::{
+    chart::{
+        discovery::{Discovery, api_version_of},
+        output::Capabilities,
+    },
+    object::stage::is_custom_group,
+};
 
 /// Aggregated discovery gives all groups in one response. It is a beta in Kubernetes 1.29.
 const AGGREGATED: &str = "application/json;g=apidiscovery.k8s.io;v=v2;as=APIGroupDiscoveryList,\
     application/json;g=apidiscovery.k8s.io;v=v2beta1;as=APIGroupDiscoveryList";
+
+/// Well past the two seconds for which a server that has just started lists no custom groups.
+const SECOND_READING_AFTER: Duration = Duration::from_secs(5);
 
 impl Cluster {
     pub async fn discover_all(&self) -> Result<Discovery, Error> {
@@ -22,6 +37,67 @@ impl Cluster {
             discovery.add_groups(&list);
         }
         Ok(discovery)
+    }
+
+    /// Adds what discovery lacks only for the moment, because a chart would drop the objects that need it. `last` is what
+    /// the release's last render has seen.
+    ///
+    /// A server that has just started lists no custom groups, and an aggregated API is missing while its pod restarts.
+    pub async fn complete(
+        &self,
+        discovery: &mut Discovery,
+        last: Option<&Capabilities>,
+    ) -> Result<(), Error> {
+        match self.add_registered(discovery, last).await {
+            Err(error) if error.cause() == Cause::Forbidden => {}
+            result => return result,
+        }
+        // These credentials cannot see what is registered, so only time can confirm a loss.
+        if !discovery.lost_since(last).is_empty() {
+            tokio::time::sleep(SECOND_READING_AFTER).await;
+            *discovery = self.discover_all().await?;
+            let lost = discovery.lost_since(last);
+            for api in
+                lost.into_iter().filter(|api| discovery.is_stale(api_version_of(api))).collect::<Vec<_>>()
+            {
+                discovery.assume(api);
+            }
+        }
+        Ok(())
+    }
+
+    /// Each API version has an APIService, which is stored and so outlasts a restart.
+    async fn add_registered(
+        &self,
+        discovery: &mut Discovery,
+        last: Option<&Capabilities>,
+    ) -> Result<(), Error> {
+        let is_missing = |name: &str| {
+            name.split_once('.').is_some_and(|(version, group)| {
+                is_custom_group(group) && !discovery.has_version(&format!("{group}/{version}"))
+            })
+        };
+        let mut defined_groups = BTreeSet::new();
+        for name in self.names(&ServedKind::api_services(), is_missing).await? {
+            let (version, group) = name.split_once('.').unwrap_or_default();
+            if self.is_aggregated(group, version).await? {
+                let (lost, api_version) = (discovery.lost_since(last), format!("{group}/{version}"));
+                lost.into_iter()
+                    .filter(|api| api_version_of(api) == api_version)
+                    .for_each(|api| discovery.assume(api));
+            } else {
+                defined_groups.insert(group.to_owned());
+            }
+        }
+        if !defined_groups.is_empty() {
+            let in_group = |name: &str| defined_groups.contains(group_of(name));
+            for name in self.names(&ServedKind::definitions(), in_group).await? {
+                if let Some(crd) = self.definition(&name).await?.filter(is_established) {
+                    discovery.add_definition(crd.json());
+                }
+            }
+        }
+        Ok(())
     }
 
     /// Whether Helm itself has deployed this release. Credentials that may not list Secrets find none.

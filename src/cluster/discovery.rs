@@ -54,7 +54,7 @@ pub(super) fn base_path(gvk: &Gvk) -> String {
 /// Where the objects of a kind are, for removing them.
 pub enum KindState {
     Served(Arc<ServedKind>),
-    /// Still defined, so its objects may exist, but no version is served.
+    /// Still defined, so its objects may exist, but no version is served just now.
     NotServed,
     /// Its definition is gone, and so are its objects.
     Gone,
@@ -149,9 +149,11 @@ impl Cluster {
         }
         match self.is_defined(gvk).await {
             Ok(true) => Ok(KindState::NotServed),
-            // Credentials that may not read CRDs have only discovery to go by.
+            Ok(false) => Ok(KindState::Gone),
             Err(error) if error.cause() != Cause::Forbidden => Err(error),
-            Ok(false) | Err(_) => Ok(KindState::Gone),
+            // These credentials have only discovery to go by, and that is complete once the server is ready.
+            Err(_) if self.transport.is_starting().await => Ok(KindState::NotServed),
+            Err(_) => Ok(self.resolve(gvk).await?.map_or(KindState::Gone, KindState::Served)),
         }
     }
 
@@ -178,30 +180,48 @@ impl Cluster {
         Ok(names)
     }
 
+    /// Whether a CRD or an APIService says that the kind exists, although discovery does not list it.
     async fn is_defined(&self, gvk: &Gvk) -> Result<bool, Error> {
-        let path = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions".to_owned();
+        let defines_it = |crd: Live| crd.json()["spec"]["names"]["kind"] == *gvk.kind && is_established(&crd);
+        for name in self.names(&ServedKind::definitions(), |name| group_of(name) == gvk.group).await? {
+            if self.definition(&name).await?.is_some_and(defines_it) {
+                return Ok(true);
+            }
+        }
+        let has_answered = self.discovery.resources.lock().contains_key(&base_path(gvk));
+        Ok(!has_answered && self.is_aggregated(&gvk.group, &gvk.version).await?)
+    }
+
+    /// Whether an APIService sends this API version to another server.
+    pub(super) async fn is_aggregated(&self, group: &str, version: &str) -> Result<bool, Error> {
+        let id = ObjectId::new("apiregistration.k8s.io", "APIService", "", &format!("{version}.{group}"));
+        let found = self.object(&ServedKind::api_services(), &id, &Flow::default()).get().await?;
+        Ok(found.is_some_and(|service| service.json()["spec"]["service"].is_object()))
+    }
+
+    /// The names of the CRDs or the APIServices for which `is_wanted` holds.
+    pub(super) async fn names(
+        &self,
+        kind: &ServedKind,
+        is_wanted: impl Fn(&str) -> bool,
+    ) -> Result<Vec<String>, Error> {
         let mut names = Vec::new();
-        let collect = |crd: Live| {
-            if group_of(crd.name()) == gvk.group && crd.name().len() <= 253 {
-                names.push(crd.name().to_owned());
+        let collect = |object: Live| {
+            if object.name().len() <= 253 && is_wanted(object.name()) {
+                names.push(object.name().to_owned());
             }
             if names.len() > MAX_KINDS_PER_GROUP {
-                Err(Error::TooLarge("the API group has too many CRDs"))
+                Err(Error::TooLarge("there are too many CRDs or APIServices"))
             } else {
                 Ok(ControlFlow::Continue(()))
             }
         };
-        self.transport.list(&Collection { path, query: String::new(), metadata_only: true }, collect).await?;
-        let defines_it = |crd: Live| crd.json()["spec"]["names"]["kind"] == *gvk.kind && is_established(&crd);
-        for name in &names {
-            if self.definition(name).await?.is_some_and(defines_it) {
-                return Ok(true);
-            }
-        }
-        Ok(false)
+        let all = Collection { path: kind.collection_path(""), query: String::new(), metadata_only: true };
+        self.transport.list(&all, collect).await?;
+        Ok(names)
     }
 
-    async fn definition(&self, name: &str) -> Result<Option<Live>, Error> {
+    pub(super) async fn definition(&self, name: &str) -> Result<Option<Live>, Error> {
         let id = ObjectId::new("apiextensions.k8s.io", "CustomResourceDefinition", "", name);
         self.object(&ServedKind::definitions(), &id, &Flow::default()).get().await
     }
@@ -251,7 +271,7 @@ impl ObjectApi<'_> {
 }
 
 /// A CRD stays established once it is, so one that is not has never had an object.
-fn is_established(crd: &Live) -> bool {
+pub(super) fn is_established(crd: &Live) -> bool {
     let conditions = items(&crd.json()["status"]["conditions"]);
     conditions.iter().any(|condition| condition["type"] == "Established" && condition["status"] == "True")
 }

@@ -80,7 +80,7 @@ impl Session {
         self.cluster.resolve(gvk).await
     }
 
-    pub(super) async fn locate(&self, gvk: &Gvk) -> Result<KindState, Error> {
+    pub async fn locate(&self, gvk: &Gvk) -> Result<KindState, Error> {
         self.cluster.locate(gvk).await
     }
 

@@ -17,7 +17,7 @@ use crate::{
         output::{Basis, Found, Render},
         record::RenderOrigin,
     },
-    cluster::{self, Cause},
+    cluster::{self, Cause, KindState},
     engine::Session,
     object::{Live, Manager, ObjectId},
     plan::{
@@ -338,8 +338,15 @@ impl Job<'_> {
     /// `None` also if the credentials may not read it, in which case they cannot have applied it either.
     async fn read(&self, found: Option<(ObjectId, String)>) -> Result<Option<Live>, Blocker> {
         let Some((id, version)) = found else { return Ok(None) };
-        let Some(kind) = self.session.resolve(&id.at_version(&version)).await.map_err(unreadable)? else {
-            return Ok(None);
+        let gvk = id.at_version(&version);
+        let kind = match self.session.locate(&gvk).await.map_err(unreadable)? {
+            KindState::Served(kind) => kind,
+            KindState::Gone => return Ok(None),
+            KindState::NotServed => {
+                let message =
+                    format!("cannot read {id}, because the target does not serve its kind just now");
+                return Err(Blocker::new(Reason::RenderFailed, message).transient_if(true));
+            }
         };
         match self.session.object(&kind, &id.scoped(kind.namespaced)).get().await {
             Err(error) if error.cause() == Cause::Forbidden => Ok(None),

@@ -130,6 +130,11 @@ impl Release {
         self.render.as_ref().map(|render| render.basis.origin())
     }
 
+    /// What the current render has seen of the cluster.
+    pub fn capabilities(&self) -> Option<&Capabilities> {
+        self.render.as_ref().map(|render| &render.basis.capabilities)
+    }
+
     /// The current render, unless the request calls for an upgrade.
     pub fn render_to_refresh(&self, request: Request<'_>) -> Option<Digest> {
         let (render, origin) = self.render.as_ref().zip(self.origin())?;

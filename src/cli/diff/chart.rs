@@ -42,7 +42,7 @@ pub struct ProposedRelease {
 impl ProposedChart<'_> {
     pub async fn release(self, state: &ProposedState<'_>) -> Result<ProposedRelease, Blocker> {
         let Self { manifest, manager, revision, inputs, others, session, status, is_installed } = self;
-        let discovery = &session.cluster().discover_all().await.map_err(unreadable)?;
+        let mut discovery = session.cluster().discover_all().await.map_err(unreadable)?;
         let release = status.and_then(|status| status.helm.as_ref());
         let stored = match release.and_then(|release| release.render.parse().ok()) {
             Some(id) => state.stored_render(manifest, id).await.map(Arc::new),
@@ -59,6 +59,8 @@ impl ProposedChart<'_> {
         let (render, purpose) = if let Some(render) = stands {
             (render, Purpose::Refresh)
         } else {
+            let last = stored.as_ref().map(|stored| &stored.basis.capabilities);
+            session.cluster().complete(&mut discovery, last).await.map_err(unreadable)?;
             let delivered = status.and_then(|status| status.delivered.last());
             let job = Job {
                 session,
@@ -67,7 +69,7 @@ impl ProposedChart<'_> {
                 inputs,
                 others,
                 is_behind_record,
-                discovery,
+                discovery: &discovery,
                 request,
                 status: release,
                 origin: stored.as_ref().map(|stored| stored.basis.origin()),

@@ -281,6 +281,7 @@ impl Reconciler {
             Some(discovery) => discovery,
             None => discovery.insert(cluster.discover_all().await.map_err(unreadable)?),
         };
+        cluster.complete(discovery, self.record.release.capabilities()).await.map_err(unreadable)?;
         let (context, manifest) = (self.context.clone(), self.record.delivery().manifest_key());
         let queue = self.handles().queue.get_or_insert_with(|| context.render_queues.of(&manifest)).clone();
         let queue = ManifestQueue { queue: &queue, context: &context, manifest: &manifest };
