@@ -60,6 +60,8 @@ use crate::{
 pub struct OperatorSettings {
     pub credentials: Policy,
     pub resync_interval: Duration,
+    /// How long a generated target outlasts its source.
+    pub source_grace: Duration,
     /// Empty for all.
     pub namespaces: Vec<String>,
     pub renderer: Renderer,

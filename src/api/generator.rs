@@ -27,7 +27,7 @@ const LONG_NAME: &str = "the name must have at most 63 characters, because it be
     namespaced,
     category = "whenready",
     status = "TargetGeneratorStatus",
-    doc = "Creates a ClusterTarget in its own namespace for each matching Secret or Cluster API `Cluster`, and deletes the ClusterTarget when that object is gone. The objects that were applied to the cluster are not deleted.",
+    doc = "Creates a ClusterTarget in its own namespace for each matching Secret or Cluster API `Cluster`, and deletes the ClusterTarget when that object has been gone for a minute. The objects that were applied to the cluster are not deleted.",
     validation = Rule::new("self.metadata.name.size() <= 63").message(LONG_NAME),
     printcolumn(name = "Targets", type_ = "integer", json_path = ".status.targets")
 )]

@@ -51,6 +51,9 @@ pub struct Args {
     /// How often everything is applied again, to catch drift that watches cannot see
     #[arg(long, env = "WHENREADY_RESYNC_INTERVAL", value_name = "DURATION", default_value = "1h", value_parser = duration)]
     resync_interval: Duration,
+    /// How long a generated target outlasts its source. Tests shorten it
+    #[arg(long, env = "WHENREADY_SOURCE_GRACE", hide = true, default_value = "1m", value_parser = duration)]
+    source_grace: Duration,
     /// Work only while holding a Lease in the operator's own namespace, so that replicas can stand by
     #[arg(long, env = "WHENREADY_LEADER_ELECT")]
     leader_elect: bool,
@@ -108,6 +111,7 @@ pub async fn run(args: Args, cluster: &management::Connector) -> Result<(), Erro
             local_target_namespaces: args.local_target_namespaces,
         },
         resync_interval: args.resync_interval.max(Duration::from_secs(1)),
+        source_grace: args.source_grace,
         namespaces: args.namespaces.into_iter().collect::<BTreeSet<_>>().into_iter().collect(),
         renderer: args.renderer_socket.map_or(Renderer::Child(args.helm.helm), Renderer::Socket),
         source_hosts: SourceHosts(args.source_hosts),

@@ -4,11 +4,12 @@
 
 pub mod sources;
 
-use std::{sync::Arc, time::Duration};
+use std::{collections::HashMap, sync::Arc, time::Duration};
 
 use futures::StreamExt;
 use k8s_openapi::jiff::Timestamp;
 use kube::ResourceExt;
+use tokio::time::Instant;
 
 use self::sources::SourceWatches;
 use super::{
@@ -40,6 +41,8 @@ pub struct Reconciler {
     waker: Waker,
     sources: SourceWatches,
     failures: Backoff,
+    /// Since when each target has been without a source, by its UID.
+    unwanted_since: HashMap<String, Instant>,
 }
 
 impl Reconcile for Reconciler {
@@ -51,7 +54,14 @@ impl Reconcile for Reconciler {
 
     fn new(context: Arc<Context>, generator: &Arc<TargetGenerator>, waker: Waker) -> Self {
         let sources = SourceWatches::new(context.clone(), waker.clone());
-        Self { context, key: Key::of(&**generator), waker, sources, failures: Backoff::default() }
+        Self {
+            context,
+            key: Key::of(&**generator),
+            waker,
+            sources,
+            failures: Backoff::default(),
+            unwanted_since: HashMap::new(),
+        }
     }
 
     async fn reconcile(&mut self, resource: Arc<TargetGenerator>, alarm: &Alarm) -> Result<(), Error> {
@@ -59,7 +69,14 @@ impl Reconcile for Reconciler {
             return Ok(());
         }
         let (count, blocker) = self.generate(&resource, alarm).await?;
-        let ready = blocker.map_or_else(|| Ok(counted(count, "target")), Err);
+        let message = match self.unwanted_since.len() {
+            0 => counted(count, "target"),
+            unwanted => format!(
+                "{}, of which {unwanted} will be deleted unless the source returns",
+                counted(count, "target")
+            ),
+        };
+        let ready = blocker.map_or(Ok(message), Err);
         let mut conditions = Readiness { applied: false, ready }.conditions(
             resource.conditions(),
             resource.generation(),
@@ -93,9 +110,13 @@ impl Reconciler {
         let mut count = live.iter().filter(|target| owns(resource, target) && !target.is_deleting()).count();
         let (generator, sources) = match listed {
             Ok(listed) => listed,
-            Err(blocker) => return Ok((count, Some(blocker))),
+            Err(blocker) => {
+                self.unwanted_since.clear();
+                return Ok((count, Some(blocker)));
+            }
         };
-        let Plan { steps, mut blockers } = generator.plan(sources.iter(), live.iter().map(Arc::as_ref));
+        let Plan { mut steps, mut blockers } = generator.plan(sources.iter(), live.iter().map(Arc::as_ref));
+        self.put_off_deletions(&mut steps, alarm);
         blockers.extend(sources.missing_kind());
 
         let jobs: Vec<_> = steps.iter().map(|step| self.take(step, resource)).collect();
@@ -116,6 +137,18 @@ impl Reconciler {
             self.failures = Backoff::default();
         }
         Ok((count, first_of(blockers)))
+    }
+
+    /// Provisioners rewrite a Secret by deleting it first, and a target that is deleted takes its inventories along.
+    fn put_off_deletions(&mut self, steps: &mut Vec<Step<'_>>, alarm: &Alarm) {
+        let known = std::mem::take(&mut self.unwanted_since);
+        steps.retain(|step| {
+            let Step::Delete(target) = step else { return true };
+            let uid = target.uid().unwrap_or_default();
+            let since = known.get(&uid).copied().unwrap_or_else(Instant::now);
+            self.unwanted_since.insert(uid, since);
+            alarm.is_due_or_set(since + self.context.settings.source_grace)
+        });
     }
 
     /// Returns by how much the step has changed the number of targets, or the API server's refusal.
