@@ -81,7 +81,7 @@ impl Reconcile for Reconciler {
     async fn reconcile(&mut self, manifest: Arc<ManagedManifest>, alarm: &Alarm) -> Result<(), Error> {
         let context = self.context.clone();
         if manifest.is_deleting() && self.deliveries().is_empty() {
-            self.resolver.stop_downloads();
+            self.resolver.stop_downloads().await;
             context.storage.delete_all(&self.key).await;
             return context.manifests.set_finalizer(manifest, false).await.map(drop);
         }

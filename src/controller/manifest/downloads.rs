@@ -88,7 +88,7 @@ struct Slot {
 struct Running {
     remote: Remote,
     result: oneshot::Receiver<Result<Stored, Blocker>>,
-    _task: AbortOnDropHandle<()>,
+    task: AbortOnDropHandle<()>,
 }
 
 pub enum DownloadState {
@@ -116,10 +116,12 @@ impl Downloads {
         let wanted = manifest.spec.credentials();
         let secrets =
             self.credentials.refresh(&self.context.sources, &self.manifest, wanted, &self.waker).await?;
+        let is_active = !manifest.is_deleting() && !manifest.spec.suspended();
+        if self.running.as_ref().is_some_and(|running| !is_active || !remotes.contains(&running.remote)) {
+            self.cancel().await;
+        }
         let mut slots = self.slots.take().unwrap_or_default();
         slots.retain(|remote, _| remotes.contains(remote));
-        let is_active = !manifest.is_deleting() && !manifest.spec.suspended();
-        self.running.take_if(|running| !is_active || !remotes.contains(&running.remote));
         self.take_result(manifest, &mut slots);
 
         let mut artifacts = Artifacts::new();
@@ -148,8 +150,17 @@ impl Downloads {
         Ok(obstacle.unwrap_or(DownloadState::Complete(artifacts)))
     }
 
-    pub fn stop(&mut self) {
-        (self.running, self.slots) = (None, None);
+    /// Afterwards, nothing more is handed to storage.
+    pub async fn stop(&mut self) {
+        self.slots = None;
+        self.cancel().await;
+    }
+
+    async fn cancel(&mut self) {
+        if let Some(Running { task, .. }) = self.running.take() {
+            task.abort();
+            task.await.ok();
+        }
     }
 
     /// Whether it knows which of the stored downloads are still wanted.
@@ -261,7 +272,7 @@ impl Downloads {
         Running {
             remote: remote.clone(),
             result,
-            _task: AbortOnDropHandle::new(tokio::spawn(work.in_current_span())),
+            task: AbortOnDropHandle::new(tokio::spawn(work.in_current_span())),
         }
     }
 }

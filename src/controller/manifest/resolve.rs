@@ -73,8 +73,8 @@ impl Resolver {
         self.changes.ready().await;
     }
 
-    pub fn stop_downloads(&mut self) {
-        self.downloads.stop();
+    pub async fn stop_downloads(&mut self) {
+        self.downloads.stop().await;
     }
 
     /// Until then, a stored download that nothing holds may still be needed.

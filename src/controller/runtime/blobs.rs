@@ -11,10 +11,9 @@ use std::{
 use k8s_openapi::{ByteString, api::core::v1::Secret};
 use kube::{
     Api, Client, Resource, ResourceExt,
-    api::{DeleteParams, ListParams, Patch, PatchParams},
+    api::{DeleteParams, ListParams, ObjectMeta, Patch, PatchParams},
 };
 use parking_lot::Mutex;
-use serde_json::json;
 
 use crate::{
     api::Key,
@@ -119,33 +118,44 @@ impl<T: Send + Sync + 'static> BlobStore<T> {
         encode: impl FnOnce() -> Vec<u8> + Send + 'static,
     ) -> Result<Lease<T>, Error> {
         let lease = self.lease(manifest, id);
-        let mut blob = lease.0.lock().await;
-        if !blob.is_whole {
-            let bytes = run_blocking(encode).await;
-            let parts = bytes.chunks(PART_BYTES);
-            let count = parts.len().to_string();
-            for (index, part) in parts.enumerate() {
-                let name = secret_name(self.kind, id, index);
-                let secret = json!({
-                    "apiVersion": "v1",
-                    "kind": "Secret",
-                    "type": id_label(self.kind),
-                    "metadata": {
-                        "name": name,
-                        "labels": {id_label(self.kind): id.to_string()},
-                        "annotations": {MANIFEST_ANNOTATION: manifest.to_string(), PARTS_ANNOTATION: count},
-                    },
-                    "data": {DATA_KEY: ByteString(part.to_vec())},
-                });
+        let mut blob = lease.0.clone().lock_owned().await;
+        if blob.is_whole {
+            return Ok(lease);
+        }
+        let secrets = self.secrets(manifest, id, &run_blocking(encode).await);
+        let api = self.api.clone();
+        // A write that is cancelled may still land, even after the blob was deleted. So it goes on, and keeps the lock.
+        let writing = tokio::spawn(async move {
+            for secret in secrets {
+                let name = secret.name_any();
                 blob.secrets.insert(name.clone());
-                let params = PatchParams::apply("whenready").force();
-                let stored = self.api.patch_metadata(&name, &params, &Patch::Apply(secret)).await;
-                stored.map_err(Error::during("write a Secret in the operator's namespace"))?;
+                api.patch_metadata(&name, &PatchParams::apply("whenready").force(), &Patch::Apply(secret))
+                    .await?;
             }
             blob.is_whole = true;
-        }
-        drop(blob);
-        Ok(lease)
+            Ok(())
+        });
+        let written = writing.await.unwrap_or_else(|error| Err(kube::Error::Service(error.into())));
+        written.map(|()| lease).map_err(Error::during("write a Secret in the operator's namespace"))
+    }
+
+    fn secrets(&self, manifest: &Key, id: Digest, bytes: &[u8]) -> Vec<Secret> {
+        let parts = bytes.chunks(PART_BYTES);
+        let annotations =
+            [(MANIFEST_ANNOTATION, manifest.to_string()), (PARTS_ANNOTATION, parts.len().to_string())];
+        let annotations = annotations.map(|(name, value)| (name.to_owned(), value));
+        let secret = |(index, part): (usize, &[u8])| Secret {
+            type_: Some(id_label(self.kind)),
+            metadata: ObjectMeta {
+                name: Some(secret_name(self.kind, id, index)),
+                labels: Some([(id_label(self.kind), id.to_string())].into()),
+                annotations: Some(annotations.clone().into()),
+                ..ObjectMeta::default()
+            },
+            data: Some([(DATA_KEY.to_owned(), ByteString(part.to_vec()))].into()),
+            ..Secret::default()
+        };
+        parts.enumerate().map(secret).collect()
     }
 
     /// Finds a blob that was restored from a backup since the store was opened.
