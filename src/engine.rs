@@ -191,9 +191,11 @@ impl Engine {
 
     /// Whether a workload in the inventory is to outlast this manifest. `None` while that depends on a manifest
     /// whose objects are not known yet.
-    pub fn has_lasting_workload(&self, cluster: &Cluster) -> Option<bool> {
+    pub fn has_lasting_workload(&self, cluster: &Cluster, policy: RemovalPolicy) -> Option<bool> {
         let Applier { peers, waker, .. } = &*self.applier;
-        let claim = |id: &ObjectId| claim::claim(id, [], peers.interested_in(cluster, id, waker));
+        let claim = |id: &ObjectId| {
+            claim::claim(id, [], peers.interested_in(cluster, id, waker)).given_time(policy.awaits_successor)
+        };
         has_lasting_workload(self.inventory.iter(), claim)
     }
 

@@ -62,7 +62,7 @@ impl Survey {
                 Some(None) => removable.gone.extend(entry.uid.is_some().then(|| id.clone())),
                 Some(Some(live)) => {
                     let claim = match applier.claim(session.cluster(), id, live) {
-                        Claim::Undecided(_) => Claim::None,
+                        Claim::Undecided(_) | Claim::Unrendered(_) => Claim::None,
                         claim => claim,
                     };
                     if removal::decide(id, entry, live, &applier.manager, claim, policy) == Removal::Delete

@@ -23,6 +23,8 @@ pub enum DesiredState {
     Unreadable,
     /// It takes over the Helm release of the manifest that asks, and cannot be rendered just now.
     WholeRelease,
+    /// Its chart is waiting for Helm. It wants what it has and what its template names, and may want anything else.
+    Unrendered(Arc<Revision>),
     /// The operator has not got to it yet. That does not last.
     Unknown,
 }
@@ -58,8 +60,18 @@ pub enum Claim {
     Wanted(Key),
     /// That manifest may turn out to want it.
     Undecided(Key),
+    /// That manifest's chart may turn out to have it, but nothing suggests so, and its render may take long.
+    Unrendered(Key),
     /// Another manifest has applied it.
     Held,
+}
+
+impl Claim {
+    /// A teardown does not wait for long for a chart that only may have the object.
+    #[must_use]
+    pub fn given_time(self, has_time: bool) -> Self {
+        if matches!(self, Self::Unrendered(_)) && !has_time { Self::None } else { self }
+    }
 }
 
 /// `managers` are the other whenready field managers of the live object. The live object has the last
@@ -141,10 +153,14 @@ fn claim_by(
     }
     let (unknown, known): (Vec<_>, Vec<_>) =
         peers.into_iter().partition(|peer| matches!(peer.desired, DesiredState::Unknown));
+    let unrendered = known.iter().find(|peer| matches!(peer.desired, DesiredState::Unrendered(_)));
+    let unrendered = unrendered.map(|peer| Claim::Unrendered(peer.manifest.clone()));
     let wants = |peer: &Peer| match &peer.desired {
         DesiredState::Nothing | DesiredState::Unknown => false,
         DesiredState::Objects(objects) => objects.get(id).is_some_and(|object| counts(object.mode)),
-        DesiredState::Unsubstituted(revision) => has(peer) || revision.template.names(id),
+        DesiredState::Unsubstituted(revision) | DesiredState::Unrendered(revision) => {
+            has(peer) || revision.template.names(id)
+        }
         DesiredState::Unreadable => has(peer),
         DesiredState::WholeRelease => true,
     };
@@ -153,7 +169,8 @@ fn claim_by(
         .into_iter()
         .find(|peer| wants(peer) || will_want(peer))
         .map(|peer| Claim::Wanted(peer.manifest));
-    wanted.or(unknown.into_iter().next().map(|peer| Claim::Undecided(peer.manifest))).unwrap_or(Claim::None)
+    let undecided = unknown.into_iter().next().map(|peer| Claim::Undecided(peer.manifest));
+    wanted.or(undecided).or(unrendered).unwrap_or(Claim::None)
 }
 
 /// Whether a live object with these whenready field managers may hold a Secret's value. A manifest that is
@@ -212,6 +229,7 @@ pub fn rival(
     let disagrees = match peer.desired {
         DesiredState::Nothing => false,
         DesiredState::Unsubstituted(_)
+        | DesiredState::Unrendered(_)
         | DesiredState::Unreadable
         | DesiredState::WholeRelease
         | DesiredState::Unknown => true,

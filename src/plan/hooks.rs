@@ -152,7 +152,7 @@ pub fn has_lasting_workload<'a>(
         }
         match claim(id) {
             Claim::None => {}
-            Claim::Undecided(_) => is_known = false,
+            Claim::Undecided(_) | Claim::Unrendered(_) => is_known = false,
             Claim::Wanted(_) | Claim::Held => return Some(true),
         }
     }

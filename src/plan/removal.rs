@@ -102,6 +102,7 @@ pub fn decide(
     claim: Claim,
     policy: RemovalPolicy,
 ) -> Removal {
+    let claim = claim.given_time(policy.awaits_successor);
     let is_ours = match &entry.uid {
         Some(uid) => uid == live.uid(),
         None => live.owner(manager).is_some(),
@@ -116,7 +117,7 @@ pub fn decide(
         (None, Claim::None) => Removal::Delete,
         (None, Claim::Held) => Removal::Withdraw,
         (None, Claim::Wanted(successor)) if policy.awaits_successor => Removal::AwaitSuccessor(successor),
-        (None, Claim::Undecided(other)) => Removal::AwaitSuccessor(other),
+        (None, Claim::Undecided(other) | Claim::Unrendered(other)) => Removal::AwaitSuccessor(other),
         (reason, claim) => Removal::Keep {
             reason: reason.unwrap_or(KeepReason::WantedByAnother),
             remove_label: claim == Claim::None,

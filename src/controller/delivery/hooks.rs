@@ -79,7 +79,7 @@ impl Reconciler {
             } else if hooks.is_empty() {
                 Some(false)
             } else {
-                self.engine.has_lasting_workload(inputs.session.cluster())
+                self.engine.has_lasting_workload(inputs.session.cluster(), policy)
             };
             let Some(lasts) = lasts else { return Ok(Some(about_to_delete())) };
             if lasts {

@@ -88,7 +88,7 @@ impl ClusterPeers {
     fn peer(&self, delivery: &Delivery, id: &ObjectId, waker: &Waker) -> Peer {
         let entry = Inventory::find(delivery.inventory(), id);
         let desired = match desired_state(&self.context, delivery, waker) {
-            DesiredState::Unreadable | DesiredState::Unsubstituted(_)
+            DesiredState::Unreadable | DesiredState::Unsubstituted(_) | DesiredState::Unrendered(_)
                 if self.leaves_release_to(delivery, waker) =>
             {
                 DesiredState::WholeRelease
@@ -209,7 +209,7 @@ fn desired_state(context: &Context, delivery: &Delivery, waker: &Waker) -> Desir
         substituted.filter(|substituted| substituted.revision == resolved.revision_name(target.as_deref()));
     // Nothing is published while a chart is first being rendered, and it may turn out to have any object.
     if current.is_none() && revision.template.chart.is_some() {
-        return DesiredState::Unknown;
+        return DesiredState::Unrendered(revision.clone());
     }
     let objects = current.and_then(|substituted| substituted.objects);
     objects.map_or_else(|| DesiredState::Unsubstituted(revision.clone()), DesiredState::Objects)
@@ -334,6 +334,7 @@ impl PeerIndex {
                 }
             }
             DesiredState::Unsubstituted(_)
+            | DesiredState::Unrendered(_)
             | DesiredState::Unreadable
             | DesiredState::WholeRelease
             | DesiredState::Unknown => {

@@ -157,7 +157,7 @@ impl ObjectJob {
         match claim::claim_against_absence(&self.id, managers, peers) {
             Claim::Wanted(other) => return Err(conflict(format!("ManagedManifest {other} includes it"))),
             Claim::Held => return Err(conflict("another manifest includes it".to_owned())),
-            Claim::Undecided(other) => {
+            Claim::Undecided(other) | Claim::Unrendered(other) => {
                 return Err(later(format!("waiting until the operator has read ManagedManifest {other}")));
             }
             Claim::None if applier.goal_changed.has_fired() => {
