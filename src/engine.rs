@@ -37,6 +37,8 @@ use std::{
     time::Duration,
 };
 
+use tokio::time::Instant;
+
 pub use self::{
     capabilities::CapabilityWatch,
     change_set::{Change, ChangeKind, ChangeSet, OverwrittenField, Preview},
@@ -104,7 +106,8 @@ pub struct Applier {
     pub peers: Box<dyn Peers>,
     /// Fires when the engine has something to do.
     pub waker: Waker,
-    /// The caller fires this when the goal may have changed. No new write starts after that.
+    /// The caller fires this when the goal may have changed. No new write starts after that, except as
+    /// [`Engine::keep_applying_until`] allows.
     pub goal_changed: Waker,
     /// How often all objects are applied again, to catch drift that no watch can see.
     pub resync_interval: Duration,
@@ -161,6 +164,7 @@ pub struct Engine {
     survey: Survey,
     /// The objects of a goal that could not be prepared. Trying again would interrupt the repairs that follow.
     rejected: Option<Box<(Weak<Objects>, Blocker)>>,
+    protected_until: Instant,
 }
 
 impl Engine {
@@ -173,6 +177,7 @@ impl Engine {
             removals: Removals::default(),
             survey: Survey::default(),
             rejected: None,
+            protected_until: Instant::now(),
         }
     }
 
@@ -230,6 +235,11 @@ impl Engine {
         }
     }
 
+    /// Until then, applies go on although the goal has changed. Deletions and hooks do not.
+    pub fn keep_applying_until(&mut self, time: Instant) {
+        self.protected_until = time;
+    }
+
     /// Checks the objects that have changed or are due for a retry, and applies those that need it.
     pub async fn converge<S: InventoryStore>(
         &mut self,
@@ -238,7 +248,9 @@ impl Engine {
         alarm: &Alarm,
     ) -> Result<Convergence, S::Error> {
         match &mut self.converger {
-            Some(converger) => converger.run(&mut self.inventory, store, changes, alarm).await,
+            Some(converger) => {
+                converger.run(&mut self.inventory, store, changes, self.protected_until, alarm).await
+            }
             None => Ok(Convergence::Complete),
         }
     }

@@ -163,7 +163,7 @@ impl Watch {
         self.shared.changes.subscribe(&(namespace.to_owned(), name.to_owned()), waker);
     }
 
-    /// `waker` fires when any object of a [`WatchScope::Selected`] changes, enters or leaves.
+    /// `waker` fires when any object of a [`WatchScope::Selected`] enters, leaves or begins to be deleted.
     pub fn subscribe_to_all(&self, waker: &Waker) {
         self.shared.changes.subscribe(&Name::default(), waker);
     }

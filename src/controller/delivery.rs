@@ -26,6 +26,8 @@ mod teardown;
 
 use std::{sync::Arc, time::Duration};
 
+use tokio::time::{Instant, sleep_until};
+
 use self::{
     changes::RepairEvents,
     chart::ChartHandles,
@@ -57,6 +59,7 @@ use crate::{
         inventory::Inventory,
         removal::RemovalPolicy,
         report::{Findings, Report},
+        schedule::Patience,
         teardown::LeaveReason,
     },
     render::{Revision, TargetContent},
@@ -72,6 +75,7 @@ pub struct Reconciler {
     waker: Waker,
     /// Fires when something changes that decides which objects are wanted.
     goal_changed: Waker,
+    patience: Patience,
     record: DeliveryRecord,
     engine: Engine,
     flow: Flow,
@@ -113,8 +117,9 @@ impl Reconcile for Reconciler {
             changes: ChangeSet::new(),
             repair_events: RepairEvents::default(),
             gates: Gates::default(),
-            newest_objects: TargetObjects::default(),
-            admitted_objects: TargetObjects::default(),
+            newest_objects: TargetObjects::new(&waker, &goal_changed),
+            admitted_objects: TargetObjects::new(&waker, &goal_changed),
+            patience: Patience::default(),
             publisher: SubstitutedPublisher::new(context.clone(), Key::of(&**delivery)),
             chart: None,
             outputs: None,
@@ -215,6 +220,12 @@ impl Reconciler {
         let context = self.context.clone();
         let delivery = self.record.delivery().clone();
         let goal_changed = self.goal_changed.clone();
+        let protected_until = Instant::now() + self.patience.duration();
+        self.engine.keep_applying_until(protected_until);
+        let outdated = async {
+            goal_changed.woken().await;
+            sleep_until(protected_until.max(Instant::now()) + CANCEL_AFTER).await;
+        };
         let work = async {
             if is_selected {
                 Box::pin(self.apply(inputs)).await
@@ -228,8 +239,9 @@ impl Reconciler {
             () = cluster.closed() => Ok(None),
             () = suspended_or_deleted(&context, &delivery) => Ok(None),
             report = work => report,
-            () = async { goal_changed.woken().await; tokio::time::sleep(CANCEL_AFTER).await } => Ok(None),
+            () = outdated => Ok(None),
         };
+        self.patience.note(goal_changed.has_fired() && matches!(report, Ok(None)), Instant::now());
         self.publish_changes(&resolved.manifest);
         report
     }
@@ -265,7 +277,7 @@ impl Reconciler {
             self.record.admit(&revision, target);
         }
         self.gates = Gates::default();
-        self.admitted_objects = TargetObjects::default();
+        self.admitted_objects.clear();
 
         let (convergence, obstacle) = match self.converge(inputs, revision.clone(), content, None).await? {
             Outcome::Converging(convergence, obstacle) => (convergence, obstacle),
@@ -314,8 +326,7 @@ impl Reconciler {
             return self.repair_delivered(inputs, gate).await;
         };
         let name = Key::of(target).name;
-        let content =
-            self.admitted_objects.get(&revision, &name, &values, Some(session), &self.goal_changed, alarm);
+        let content = self.admitted_objects.get(&revision, &name, &values, Some(session), alarm);
         let Ok(content) = content.await else {
             return self.repair_delivered(inputs, gate).await;
         };
@@ -378,8 +389,7 @@ impl Reconciler {
         let revision = resolved.revision.clone()?;
         let name = Key::of(target).name;
         let values = revision.template.target_values(target);
-        let content =
-            self.newest_objects.get(&revision, &name, &values, session, &self.goal_changed, alarm).await;
+        let content = self.newest_objects.get(&revision, &name, &values, session, alarm).await;
         match &content {
             _ if revision.template.fixed().is_some() => self.publisher.withdraw(),
             // Its objects are known only once it is rendered.
@@ -439,7 +449,7 @@ impl Reconciler {
     fn stop_waiting(&mut self) {
         self.chart.iter_mut().for_each(|chart| chart.watch = None);
         self.gates = Gates::default();
-        self.admitted_objects = TargetObjects::default();
+        self.admitted_objects.clear();
         self.outputs = None;
     }
 }

@@ -268,6 +268,7 @@ impl Converger {
         inventory: &mut Inventory,
         store: &mut S,
         changes: &mut ChangeSet,
+        protected_until: Instant,
         alarm: &Alarm,
     ) -> Result<Convergence, S::Error> {
         let called_at = Instant::now();
@@ -275,7 +276,7 @@ impl Converger {
         loop {
             self.queue_checks(changes, inventory);
             while let Some(lane) = self.next_lane() {
-                if self.applier.goal_changed.has_fired() {
+                if self.is_superseded(protected_until) {
                     return Ok(Convergence::Superseded);
                 }
                 if lane.step != Step::Check && self.needs_confirmation {
@@ -300,21 +301,31 @@ impl Converger {
                 }
                 return Ok(Convergence::Complete);
             }
+            if self.is_superseded(protected_until) {
+                return Ok(Convergence::Superseded);
+            }
             let now = Instant::now();
             let report_at = called_at + report_interval(self.batch.as_ref().map_or(1, Batch::fleet_size));
-            if now >= report_at {
+            let is_outdated = self.applier.goal_changed.has_fired();
+            let report_at = if is_outdated { protected_until } else { report_at };
+            if now >= report_at && !is_outdated {
                 self.applier.waker.wake();
                 let is_checking = now < self.started + FIRST_CHECK_TIMEOUT && self.tracker.has_unchecked();
                 return Ok(if is_checking { Convergence::Checking } else { Convergence::Applying });
             }
             let timers = [self.schedule.next_slow_at(now), self.tracker.next_timer()];
             tokio::select! {
-                () = self.applier.goal_changed.woken() => return Ok(Convergence::Superseded),
+                () = self.applier.goal_changed.woken(), if !is_outdated => {}
                 Some(finished) = self.jobs.join_next_with_id() => self.finish(finished, inventory, changes),
                 () = self.tracker.any_woken() => {}
                 () = sleep_until(timers.into_iter().flatten().fold(report_at, Instant::min)) => {}
             }
         }
+    }
+
+    fn is_superseded(&self, protected_until: Instant) -> bool {
+        let now = Instant::now();
+        self.applier.goal_changed.has_fired() && (now >= protected_until || !self.schedule.is_moving(now))
     }
 
     fn next_lane(&mut self) -> Option<Lane> {

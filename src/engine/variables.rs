@@ -26,7 +26,13 @@ static SUBSTITUTING: LazyLock<Quota<Digest>> = LazyLock::new(|| Quota::new(2));
 
 /// A revision's objects for one target. They are substituted again only when an input has changed.
 #[derive(Default)]
-pub struct TargetObjects(Option<Box<Substitution>>);
+pub struct TargetObjects {
+    last: Option<Box<Substitution>>,
+    /// Fires when a ConfigMap on the target changes.
+    goal_changed: Waker,
+    /// Fires when other namespaces are selected. They may come and go all the time, so that interrupts no work.
+    waker: Waker,
+}
 
 struct Substitution {
     revision: Weak<Revision>,
@@ -37,24 +43,32 @@ struct Substitution {
 }
 
 impl TargetObjects {
-    /// `session` is `None` while the target is not connected. `waker` fires when a ConfigMap there changes.
+    pub fn new(waker: &Waker, goal_changed: &Waker) -> Self {
+        Self { last: None, goal_changed: goal_changed.clone(), waker: waker.clone() }
+    }
+
+    /// Lets go of the objects and the watches.
+    pub fn clear(&mut self) {
+        self.last = None;
+    }
+
+    /// `session` is `None` while the target is not connected.
     pub async fn get(
         &mut self,
         revision: &Arc<Revision>,
         target_name: &str,
         values: &TargetValues,
         session: Option<&Session>,
-        waker: &Waker,
         alarm: &Alarm,
     ) -> Result<TargetContent, Blocker> {
         if let Some(objects) = revision.template.fixed() {
-            self.0 = None;
+            self.clear();
             return Ok(TargetContent { objects: objects.clone(), chart: None });
         }
         let needs_reads =
             revision.spec.target_config_maps().next().is_some() || !revision.spec.copy.is_empty();
         let last = self
-            .0
+            .last
             .as_deref()
             .filter(|last| last.revision.as_ptr() == Arc::as_ptr(revision) && last.values == *values);
         let last_reads = last.and_then(|last| last.reads.as_ref());
@@ -68,7 +82,7 @@ impl TargetObjects {
         }
 
         let reads = match session {
-            Some(session) => Some(TargetReads::read(session, revision, waker, alarm).await),
+            Some(session) => Some(TargetReads::read(session, revision, self, alarm).await),
             None => None,
         };
         let content = match &reads {
@@ -92,7 +106,7 @@ impl TargetObjects {
             }
         };
         let revision = Arc::downgrade(revision);
-        self.0 = Some(Box::new(Substitution {
+        self.last = Some(Box::new(Substitution {
             revision,
             values: values.clone(),
             reads,
@@ -107,19 +121,20 @@ struct TargetReads {
     /// The error is what there is to wait for.
     content: Result<TargetFacts, Blocker>,
     session: Session,
-    changed: Waker,
+    config_map_changed: Waker,
+    namespaces_changed: Waker,
     watches: Vec<Arc<Watch>>,
     /// When to read again, if no watch will tell.
     poll_at: Option<Instant>,
 }
 
 impl TargetReads {
-    /// `waker` fires when one of them changes.
-    async fn read(session: &Session, revision: &Revision, waker: &Waker, alarm: &Alarm) -> Self {
+    async fn read(session: &Session, revision: &Revision, owner: &TargetObjects, alarm: &Alarm) -> Self {
         let mut reads = Self {
             content: Ok(TargetFacts::default()),
             session: session.clone(),
-            changed: waker.child(),
+            config_map_changed: owner.goal_changed.child(),
+            namespaces_changed: owner.waker.child(),
             watches: Vec::new(),
             poll_at: None,
         };
@@ -132,7 +147,8 @@ impl TargetReads {
 
     fn is_current(&self, session: &Session, alarm: &Alarm) -> bool {
         self.session.is_same(session)
-            && !self.changed.has_fired()
+            && !self.config_map_changed.has_fired()
+            && !self.namespaces_changed.has_fired()
             && self.poll_at.is_none_or(|at| !alarm.is_due_or_set(at))
     }
 
@@ -150,7 +166,7 @@ impl TargetReads {
         let mut namespaces = BTreeMap::new();
         for query in revision.template.copies.iter().filter_map(|copy| copy.query()) {
             let watch = self.session.watch(&ServedKind::namespaces(), WatchScope::Selected(query.to_owned()));
-            watch.subscribe_to_all(&self.changed);
+            watch.subscribe_to_all(&self.namespaces_changed);
             let listed = self.session.cluster().namespaces(query).await;
             self.hold(watch, listed.is_ok());
             let names = listed.map_err(|error| {
@@ -195,7 +211,7 @@ impl TargetReads {
         for reference in spec.target_config_maps() {
             let id = ObjectId::new("", "ConfigMap", &reference.namespace, &reference.name);
             let watch = self.session.watch(&kind, WatchScope::One(id.clone()));
-            watch.subscribe(&id.namespace, &id.name, &self.changed);
+            watch.subscribe(&id.namespace, &id.name, &self.config_map_changed);
             let found = self.session.object(&kind, &id).get().await;
             self.hold(watch, found.is_ok());
             let waiting =

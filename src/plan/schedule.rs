@@ -23,6 +23,37 @@ pub fn report_interval(fleet_size: usize) -> Duration {
     Duration::from_millis(10 * fleet_size.clamp(200, 2000) as u64)
 }
 
+/// How long work goes on although its goal has changed. Normally it stops at once, but a goal that changes faster than
+/// it can be reached must not keep all of it from the target.
+#[derive(Default)]
+pub struct Patience {
+    interruptions: u32,
+    last_interruption: Option<Instant>,
+}
+
+impl Patience {
+    const FREE_INTERRUPTIONS: u32 = 3;
+    /// Interruptions that are further apart leave time for the work.
+    const CALM_AFTER: Duration = Duration::from_secs(5);
+
+    pub fn duration(&self) -> Duration {
+        let excess = self.interruptions.checked_sub(Self::FREE_INTERRUPTIONS);
+        Duration::from_secs(excess.map_or(0, |excess| 1 << excess.min(6)))
+    }
+
+    /// A reconcile has ended.
+    pub fn note(&mut self, was_interrupted: bool, now: Instant) {
+        let follows_another =
+            self.last_interruption.is_some_and(|at| now < at + self.duration() + Self::CALM_AFTER);
+        let before = if follows_another { self.interruptions } else { 0 };
+        *self = if was_interrupted {
+            Self { interruptions: before.saturating_add(1), last_interruption: Some(now) }
+        } else {
+            Self::default()
+        };
+    }
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Step {
     Check,
@@ -130,6 +161,11 @@ impl<T> Schedule<T> {
         self.0.is_empty()
     }
 
+    /// Whether there is work that does not hang.
+    pub fn is_moving(&self, now: Instant) -> bool {
+        self.0.values().any(|queue| !queue.is_slow(now))
+    }
+
     pub fn has_first_tries(&self) -> bool {
         self.0.keys().any(|lane| lane.round != Round::Retry)
     }
@@ -142,6 +178,19 @@ impl<T> Schedule<T> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn patience_grows_while_work_is_interrupted_in_quick_succession() {
+        let (mut patience, mut now) = (Patience::default(), Instant::now());
+        let mut after = |seconds, was_interrupted| {
+            now += patience.duration() + Duration::from_secs(seconds);
+            patience.note(was_interrupted, now);
+            patience.duration().as_secs()
+        };
+        assert_eq!([(); 10].map(|()| after(1, true)), [0, 0, 1, 2, 4, 8, 16, 32, 64, 64]);
+        assert_eq!(after(1, false), 0);
+        assert_eq!([1, 1, 1, 6, 1].map(|seconds| after(seconds, true)), [0, 0, 1, 0, 0]);
+    }
 
     fn lane(stage: Stage, round: Round, kind: &str) -> Lane {
         Lane { step: Step::Apply(stage), round, kind: Digest::of([kind]) }

@@ -333,7 +333,5 @@ async fn substitute(
     session: Option<&Session>,
 ) -> Result<TargetContent, Blocker> {
     let values = revision.template.target_values(target);
-    TargetObjects::default()
-        .get(revision, &target.name_any(), &values, session, &Waker::default(), &Alarm::default())
-        .await
+    TargetObjects::default().get(revision, &target.name_any(), &values, session, &Alarm::default()).await
 }

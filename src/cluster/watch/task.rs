@@ -129,13 +129,18 @@ impl WatchTask {
         let observed = matches!(event, WatchEvent::Changed(_)).then(|| self.observe(object));
         let mut state = self.shared.state.lock();
         object.resource_version().clone_into(&mut state.resource_version);
+        let is_selectable = |observed: Option<&Observed>| observed.is_some_and(|observed| !observed.deleting);
+        let changes_selection = is_selectable(state.objects.get(&name)) != is_selectable(observed.as_ref());
         match observed {
             Some(observed) => state.objects.insert(name.clone(), observed)?,
             None => self.record_deletion(&mut state, &name),
         }
         drop(state);
-        let is_selected = matches!(self.scope, WatchScope::Selected(_));
-        self.shared.changes.notify(&if is_selected { Name::default() } else { name });
+        match self.scope {
+            WatchScope::Selected(_) if changes_selection => self.shared.changes.notify(&Name::default()),
+            WatchScope::Selected(_) => {}
+            _ => self.shared.changes.notify(&name),
+        }
         Ok(())
     }
 

@@ -14,7 +14,7 @@ use crate::{
     engine::{Goal, TargetObjects},
     plan::{removal::RemovalPolicy, retained::Retained},
     render::{Objects, ReleaseContent, Revision, TargetContent},
-    task::{Waker, run_blocking},
+    task::run_blocking,
 };
 
 /// Each edit that removes something during a hold adds one.
@@ -161,7 +161,7 @@ impl Reconciler {
             return Ok(Loaded::Lost);
         };
         let (name, mut objects) = (Key::of(target).name, TargetObjects::default());
-        let content = objects.get(&revision, &name, &values, Some(session), &Waker::default(), alarm).await;
+        let content = objects.get(&revision, &name, &values, Some(session), alarm).await;
         let Ok(TargetContent { objects, chart }) = content else {
             // What it reads on the target may come back.
             alarm.set(Instant::now() + RELOAD_INTERVAL);
