@@ -20,7 +20,7 @@ use super::{
 use crate::{
     api::{Blocker, Reason, manifest::DriftPolicy},
     cluster::{self, Cached, Postponement, Warnings},
-    object::{Desired, Live, Mode, ObjectId, Observed, Origin, Stage},
+    object::{Desired, Digest, Live, Mode, ObjectId, Observed, Origin, Stage},
     plan::{
         action::{self, Action, Presence},
         apply::ApplyPolicy,
@@ -57,6 +57,8 @@ pub struct ObjectState {
     inspection: Option<Box<(String, ObjectStatus)>>,
     cancelled_apply: Option<Box<CancelledApply>>,
     mode: Option<Box<ModeState>>,
+    /// The values on the target are known to be those that the inventory records.
+    is_verified: bool,
     /// The last check found it missing, and did not create it again.
     pub is_left_absent: bool,
 }
@@ -261,8 +263,13 @@ impl ObjectJob {
         let presence = recorded.map_or(absence, Presence::Present);
 
         let policy = self.context.policy.drift;
-        let action =
+        let mut action =
             action::decide(&self.object, &self.entry, presence, &self.context.applier.manager, policy);
+        if let (Action::CheckHealth | Action::ReportDrift, Some(observed)) = (&action, recorded)
+            && self.has_other_content_of_ours(observed).await?
+        {
+            action = Action::Apply;
+        }
         self.state.is_left_absent = matches!(action, Action::LeaveAbsent(_));
         let purpose = match (action, recorded) {
             (Action::LeaveAbsent(status), _) => return Ok(Decision::Settled(status)),
@@ -291,6 +298,24 @@ impl ObjectJob {
             self.entry.forget_object();
         }
         Ok(Decision::Apply(found, purpose))
+    }
+
+    /// Whether an apply that the inventory does not record has changed the object, as after a restore of either cluster.
+    /// That is no drift, because nobody else has touched it. It is asked once for each connection.
+    async fn has_other_content_of_ours(&mut self, observed: &Observed) -> Result<bool, cluster::Error> {
+        let differs = !self.state.is_verified
+            && self.entry.values.is_some()
+            && self.entry.values != self.values(observed);
+        let has_same_fields = observed.fingerprint(&self.context.applier.manager) == self.entry.fingerprint;
+        let is_ours = differs
+            && (has_same_fields
+                || self.api().get().await?.is_some_and(|live| self.differences(&live).is_none()));
+        self.state.is_verified = !is_ours;
+        Ok(is_ours)
+    }
+
+    fn values(&self, observed: &Observed) -> Option<Digest> {
+        observed.values(&self.context.applier.manager, &self.context.revision.digest_key)
     }
 
     /// The latest that is known of whatever has the object's name.
@@ -443,6 +468,8 @@ impl ObjectJob {
         self.entry.uid = Some(observed.uid.clone());
         self.entry.origin = observed.origin;
         self.entry.fingerprint = observed.fingerprint(&self.context.applier.manager);
+        self.entry.values = self.values(observed);
+        self.state.is_verified = true;
         self.entry.digest = Some(self.object.digest);
         self.entry.edit = None;
         self.note_job_outcome(observed);

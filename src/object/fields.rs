@@ -10,6 +10,9 @@ use serde_json::{Map, Value};
 
 use super::live::items;
 
+/// More than the key of any real list has.
+const MAX_KEY_FIELDS: usize = 8;
+
 pub fn field<'a>(set: &'a Value, name: &str) -> &'a Value {
     &set[format!("f:{name}")]
 }
@@ -129,6 +132,27 @@ pub fn extract(value: &Value, set: &Value) -> Value {
             list.iter().filter_map(|entry| owned(entry, item(set, entry))).collect()
         }
         _ => value.clone(),
+    }
+}
+
+/// Visits the values that `set` owns as a whole. It takes linear time, unlike [`extract`], and may miss a list item whose
+/// key the server has escaped.
+pub fn for_each_owned(value: &Value, set: &Value, visit: &mut impl FnMut(&Value)) {
+    match value {
+        _ if is_leaf(set) => visit(value),
+        Value::Object(map) if !set.is_null() => {
+            for (name, child) in map {
+                for_each_owned(child, field(set, name), visit);
+            }
+        }
+        Value::Array(list) => {
+            let Some((PathElement::Keyed(_, key), _)) = children(set).next() else { return };
+            for entry in list.iter().filter(|_| key.len() <= MAX_KEY_FIELDS) {
+                let key: Value = key.keys().map(|name| (name.clone(), entry[name].clone())).collect();
+                for_each_owned(entry, &set[format!("k:{key}")], visit);
+            }
+        }
+        _ => {}
     }
 }
 

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use serde_json::Value;
 
-use super::{Digest, Live, Manager, Origin, live::items};
+use super::{Digest, DigestKey, Live, Manager, Origin, fields, live::Owner, live::items};
 use crate::health::{self, Health};
 
 /// How a Job ended.
@@ -24,15 +24,40 @@ pub struct Observed {
     pub health: Health,
     /// How it ended, if it is a Job. Unlike its health, this outlasts the start of its deletion.
     pub outcome: Option<JobOutcome>,
-    /// For each of whenready's managers: a digest of its name, and its fingerprint.
-    fingerprints: Vec<(Digest, Digest)>,
+    /// One for each of whenready's managers.
+    fingerprints: Vec<Fingerprint>,
     /// The other field managers, each with the number of its fields.
     others: Box<[(Box<str>, usize)]>,
 }
 
+#[derive(Clone, Debug)]
+struct Fingerprint {
+    /// A digest of the manager's name.
+    manager: Digest,
+    fields: Digest,
+    /// A digest of the values of those fields. It has no key, so it must not be stored or shown.
+    values: Digest,
+}
+
+/// Each manager's values may be as large as the object, so those of any further managers are not looked at.
+const MAX_MANAGERS_WITH_VALUES: usize = 8;
+
 impl Observed {
     pub fn of(group: &str, kind: &str, live: &Live) -> Self {
         let ours = live.owners().filter(|owner| owner.whenready().is_some());
+        let fingerprint = |(index, owner): (usize, Owner<'_>)| {
+            let mut values = Vec::new();
+            if index < MAX_MANAGERS_WITH_VALUES {
+                fields::for_each_owned(live.json(), owner.fields(), &mut |value| {
+                    values.push(value.to_string());
+                });
+            }
+            Fingerprint {
+                manager: Digest::of([owner.name()]),
+                fields: owner.fingerprint(),
+                values: Digest::of(values),
+            }
+        };
         Self {
             uid: live.uid().to_owned(),
             resource_version: live.resource_version().to_owned(),
@@ -40,7 +65,7 @@ impl Observed {
             origin: live.origin(),
             health: health::assess(group, kind, live),
             outcome: if (group, kind) == ("batch", "Job") { outcome(live) } else { None },
-            fingerprints: ours.map(|owner| (Digest::of([owner.name()]), owner.fingerprint())).collect(),
+            fingerprints: ours.enumerate().map(fingerprint).collect(),
             others: other_managers(live),
         }
     }
@@ -68,11 +93,18 @@ impl Observed {
     }
 
     pub fn fingerprint(&self, manager: &Manager) -> Option<Digest> {
+        Some(self.fingerprint_of(manager)?.fields)
+    }
+
+    /// A digest of the values of the manager's fields. The fingerprint has the time only in whole seconds, so this is
+    /// what tells two applies within one second apart.
+    pub fn values(&self, manager: &Manager, key: &DigestKey) -> Option<Digest> {
+        Some(key.digest([self.fingerprint_of(manager)?.values.to_string()]))
+    }
+
+    fn fingerprint_of(&self, manager: &Manager) -> Option<&Fingerprint> {
         let name = Digest::of([manager.as_str()]);
-        self.fingerprints
-            .iter()
-            .find(|(candidate, _)| *candidate == name)
-            .map(|(_, fingerprint)| *fingerprint)
+        self.fingerprints.iter().find(|fingerprint| fingerprint.manager == name)
     }
 }
 

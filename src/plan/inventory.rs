@@ -27,6 +27,8 @@ pub struct Entry {
     pub digest: Option<Digest>,
     /// Our managed fields right after that apply.
     pub fingerprint: Option<Digest>,
+    /// A keyed digest of the values that they had.
+    pub values: Option<Digest>,
     pub edit: Option<Edit>,
     /// How its removal counts against `removalLimit`.
     pub counted: Option<Counted>,
@@ -58,7 +60,8 @@ pub enum Counted {
 impl Entry {
     /// The object that we applied is gone. Whatever has its name now is not known to be ours.
     pub fn forget_object(&mut self) {
-        (self.uid, self.origin, self.digest, self.fingerprint, self.outcome) = Default::default();
+        (self.uid, self.origin, self.digest, self.fingerprint, self.values, self.outcome) =
+            Default::default();
     }
 
     /// It should be absent, and is.

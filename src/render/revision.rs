@@ -49,7 +49,7 @@ pub struct Revision {
     pub artifacts: Artifacts,
     /// See [`render_request`].
     pub render_request: Option<String>,
-    pub(super) digest_key: DigestKey,
+    pub digest_key: DigestKey,
     /// The objects of its chart that some target has. Most are the same for all.
     interned: Mutex<HashMap<(ObjectId, Digest), Weak<Desired>>>,
 }

@@ -27,7 +27,7 @@ use crate::{
         report::no_targets,
     },
     render::{Revision, TargetContent, output::Outputs},
-    task::{Alarm, Waker},
+    task::Alarm,
 };
 
 pub struct Proposal {

@@ -31,6 +31,8 @@ pub fn format(id: &ObjectId, entry: &Entry) -> String {
         entry.uid.as_ref().map(|uid| format!("uid={}", utf8_percent_encode(uid, ESCAPED))),
         entry.digest.map(|digest| format!("digest={digest}")),
         entry.fingerprint.map(|digest| format!("fields={digest}")),
+        // It takes the room that the words about an edit need.
+        entry.values.filter(|_| entry.edit.is_none()).map(|digest| format!("values={digest}")),
         entry.edit.map(|edit| match edit {
             Edit::Changed(number) => format!("changed={number}"),
             Edit::Removed(number) => format!("removed={number}"),
@@ -71,6 +73,7 @@ pub fn parse(line: &str) -> Option<(ObjectId, Entry)> {
             ("uid", uid) => entry.uid = Some(unescape(uid)?.into_owned()),
             ("digest", digest) => entry.digest = Some(digest.parse().ok()?),
             ("fields", digest) => entry.fingerprint = Some(digest.parse().ok()?),
+            ("values", digest) => entry.values = Some(digest.parse().ok()?),
             ("changed", number) => entry.edit = Some(Edit::Changed(number.parse().ok()?)),
             ("removed", number) => entry.edit = Some(Edit::Removed(number.parse().ok()?)),
             ("of", count) => entry.counted = Some(Counted::Among(count.parse().ok()?)),
