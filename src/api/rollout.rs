@@ -259,4 +259,9 @@ pub struct TakenRevision {
     pub since: MicroTime,
     /// Whether the target has been Ready at any point after the time in `since`.
     pub was_ready: bool,
+    /// The time since which the target has had a problem that may pass, such as an outage or throttling. It counts
+    /// as failed when that has lasted 30 seconds.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(with = "Option<String>", extend("format" = "date-time"))]
+    pub trouble_since: Option<MicroTime>,
 }

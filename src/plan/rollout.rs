@@ -17,7 +17,7 @@ use std::{collections::BTreeMap, time::Duration};
 
 use k8s_openapi::jiff::Timestamp;
 
-pub use self::target::{Access, Progress, Target};
+pub use self::target::{Access, Progress, Target, may_pass};
 use self::{stage::Stage, target::State};
 use crate::api::{
     Blocker, Reason,
@@ -74,7 +74,13 @@ pub fn decide<'a>(status: &mut RolloutStatus, inputs: &Inputs<'a>) -> Decision<'
     if status.is_rolled_back() {
         stages.iter_mut().for_each(Stage::roll_back);
     } else {
-        advance(status, &mut stages, halt.is_some(), may_act);
+        // While it is open whether the rollout has to halt, it neither spreads nor passes a stage.
+        let is_in_doubt =
+            halt.is_none() && is_running(status) && are_too_many(&stages, inputs, State::is_failing);
+        if is_in_doubt && are_too_many(&stages, inputs, State::is_unhealthy) {
+            stages.iter_mut().for_each(Stage::restart_soak_if_unhealthy);
+        }
+        advance(status, &mut stages, halt.is_some(), may_act && !is_in_doubt);
     }
 
     let blocker = cannot_return.or_else(|| blocker(status, &stages, halt));
@@ -144,7 +150,7 @@ fn halt(
         return Some(format!("stage {} had failed, and has no targets left", stage.name()));
     }
     // A target that is only being retried has not recovered.
-    let is_unrecovered = |state: &State| state.is_failed() || matches!(state, State::Updating(_));
+    let is_unrecovered = |state: &State| state.is_failing() || matches!(state, State::Updating(_));
     (!may_act || are_too_many(stages, inputs, is_unrecovered))
         .then(|| "not all updated targets are known to be Ready yet".to_owned())
 }

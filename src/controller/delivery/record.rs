@@ -23,6 +23,7 @@ use crate::{
         action::reconcile_request,
         inventory::{Inventory, stored_bytes},
         report::Report,
+        rollout,
     },
     render::{Revision, substitute::TargetValues},
     task::clock,
@@ -43,6 +44,8 @@ pub struct DeliveryRecord {
     revision: Option<String>,
     /// The number and the ID of that revision in the manifest's rollout.
     assigned: Option<(u32, String)>,
+    /// It is not read from the status, because nobody knows what went on while the operator was away.
+    trouble_since: Option<MicroTime>,
     has_gates: bool,
     admitted: Option<Admitted>,
     cluster_id: Option<String>,
@@ -79,6 +82,7 @@ impl DeliveryRecord {
             followed: Weak::new(),
             revision: None,
             assigned: status.rollout.map(|taken| (taken.revision, taken.id)),
+            trouble_since: None,
             has_gates: admitted.as_ref().is_some_and(|admitted| !admitted.values.is_empty()),
             admitted,
             cluster_id: status.cluster_id,
@@ -173,7 +177,7 @@ impl DeliveryRecord {
     }
 
     /// The timeout starts again for other content, and when a wait for a person ends.
-    fn taken_revision(&self, readiness: &Readiness) -> Option<TakenRevision> {
+    fn taken_revision(&mut self, readiness: &Readiness) -> Option<TakenRevision> {
         let (revision, id) = self.assigned.clone()?;
         let reason = readiness.ready.as_ref().err().map(|blocker| blocker.reason);
         let last_reason = self.delivery.ready().and_then(Condition::reason);
@@ -181,12 +185,14 @@ impl DeliveryRecord {
             && self.delivery.status.as_ref().is_some_and(|status| status.revision == self.revision)
             && (reason == last_reason || !last_reason.is_some_and(Reason::waits_for_a_person));
         let last = self.delivery.taken_revision().filter(|_| goes_on);
-        Some(TakenRevision {
-            revision,
-            id,
-            since: last.map_or_else(|| MicroTime(clock::now()), |last| last.since.clone()),
-            was_ready: readiness.ready.is_ok() || last.is_some_and(|last| last.was_ready),
-        })
+        let was_ready = readiness.ready.is_ok() || last.is_some_and(|last| last.was_ready);
+        let now = || MicroTime(clock::now());
+        let is_troubled =
+            readiness.ready.as_ref().is_err_and(|blocker| rollout::may_pass(blocker, was_ready));
+        self.trouble_since =
+            is_troubled.then(|| self.trouble_since.take().filter(|_| goes_on).unwrap_or_else(now));
+        let since = last.map_or_else(now, |last| last.since.clone());
+        Some(TakenRevision { revision, id, since, was_ready, trouble_since: self.trouble_since.clone() })
     }
 
     pub fn clear_newest_revision(&mut self) {
@@ -303,13 +309,14 @@ impl DeliveryRecord {
 
     async fn write(&mut self, inventory: &Inventory, report: Report) -> Result<(), Error> {
         let generation = self.delivery.generation();
+        let rollout = self.taken_revision(&report.readiness);
         let fits = |values: &&TargetValues| size_of_values(values) <= MAX_VALUES_BYTES;
         let values = self.admitted.as_ref().filter(|_| self.has_gates).map(|admitted| &admitted.values);
         let mut status = DeliveryStatus {
             conditions: report.readiness.conditions(self.delivery.conditions(), generation, Timestamp::now()),
             observed_generation: generation,
             revision: self.revision.clone(),
-            rollout: self.taken_revision(&report.readiness),
+            rollout,
             admitted_revision: self.admitted.as_ref().map(|admitted| admitted.name.clone()),
             admitted_values: values.filter(fits).cloned().unwrap_or_default(),
             delivered: within_budget(&self.delivered),

@@ -136,6 +136,13 @@ impl<'i, 'a> Stage<'i, 'a> {
         (0..self.members.len()).for_each(|index| self.assign(index, self.goal));
     }
 
+    /// The soak is there to show that the objects stay healthy.
+    pub fn restart_soak_if_unhealthy(&mut self) {
+        if self.count(State::is_unhealthy) > 0 {
+            self.soak_start = None;
+        }
+    }
+
     /// It has no targets, and others have tried the revision in its place.
     pub fn pass_untried(&mut self) {
         self.passed = Some(self.goal);
@@ -153,7 +160,7 @@ impl<'i, 'a> Stage<'i, 'a> {
                 return false;
             };
             member.target.revision != member.revision
-                || matches!(member.target.state(own, true, spec.timeout(), *now), State::Updating(_))
+                || member.target.state(own, true, spec.timeout(), *now).is_under_way()
         };
         let mut places = limit.saturating_sub(self.members.iter().filter(is_updating).count());
         let is_waiting = |index: &usize| {
@@ -292,12 +299,12 @@ impl<'a> Stage<'_, 'a> {
     pub fn wake_at(&self) -> Option<Timestamp> {
         let Inputs { spec, now, .. } = self.inputs;
         let timeouts = self.members.iter().filter_map(|Member { target, .. }| {
-            match target.state(target.revision?, true, spec.timeout(), *now) {
-                State::Updating(deadline) => deadline,
-                _ => None,
-            }
+            target.state(target.revision?, true, spec.timeout(), *now).deadline()
         });
-        timeouts.chain(self.soak_end().filter(|end| end > now)).min()
+        timeouts
+            .chain(self.states().filter_map(|(_, state)| state.deadline()))
+            .chain(self.soak_end().filter(|end| end > now))
+            .min()
     }
 
     pub fn message(&self) -> String {
@@ -308,10 +315,15 @@ impl<'a> Stage<'_, 'a> {
             (StageState::Soaking, Some(end)) => format!("its targets must stay Ready until {end:.0}"),
             _ => format!("{ready} of {} ready", counted(self.members.len(), "target")),
         };
-        let skipped = self.states().filter(|(_, state)| matches!(state, State::Skipped));
-        let skipped = Some(some_of(skipped.map(|(name, _)| name))).filter(|names| !names.is_empty());
-        let skipped = skipped.map(|names| format!("skipped because unreachable or suspended: {names}"));
-        let parts: Vec<_> = [Some(progress), skipped, self.failures().next()].into_iter().flatten().collect();
+        let list = |words: &str, is_listed: fn(&State) -> bool| {
+            let names = some_of(self.states().filter(|(_, state)| is_listed(state)).map(|(name, _)| name));
+            (!names.is_empty()).then(|| format!("{words}: {names}"))
+        };
+        let skipped = list("skipped because unreachable or suspended", |state| *state == State::Skipped);
+        let troubled =
+            list("waiting to see whether these recover", |state| matches!(state, State::Troubled { .. }));
+        let parts: Vec<_> =
+            [Some(progress), skipped, troubled, self.failures().next()].into_iter().flatten().collect();
         parts.join("; ")
     }
 

@@ -5,7 +5,10 @@ use std::{collections::BTreeMap, time::Duration};
 use k8s_openapi::jiff::Timestamp;
 
 use super::after;
-use crate::api::{Readiness, Reason, manifest::ManagedManifestSpec};
+use crate::api::{Blocker, Nature, Readiness, Reason, manifest::ManagedManifestSpec};
+
+/// How long anything but a refusal or a reported failure must last to fail a target.
+const TROUBLE_TIMEOUT: Duration = Duration::from_secs(30);
 
 #[derive(Clone, Debug)]
 pub struct Target<'a> {
@@ -38,6 +41,8 @@ pub struct Progress {
     pub readiness: Readiness,
     pub since: Timestamp,
     pub was_ready: bool,
+    /// Set while [`may_pass`] holds for what keeps it from being Ready.
+    pub trouble_since: Option<Timestamp>,
 }
 
 /// Where a target is on its way to one revision.
@@ -48,10 +53,17 @@ pub(super) enum State {
     Connecting,
     /// It is suspended, or cannot be reached and does not have this revision.
     Skipped,
-    /// It takes one of the places of `maxConcurrent`. With when it times out.
+    /// With when it times out.
     Updating(Option<Timestamp>),
     /// It has been Ready, and what it reports now is no failure of the revision.
     Unsettled,
+    /// It has a problem that may pass.
+    Troubled {
+        /// When that counts as a failure. `None` until its Delivery has reported the problem.
+        until: Option<Timestamp>,
+        /// Its objects are in place, and have stopped being healthy.
+        has_lost_health: bool,
+    },
     Ready,
     /// With the cause.
     Failed(String),
@@ -60,6 +72,37 @@ pub(super) enum State {
 impl State {
     pub fn is_failed(&self) -> bool {
         matches!(self, Self::Failed(_))
+    }
+
+    /// Whether it has failed, or is going to unless something changes.
+    pub fn is_failing(&self) -> bool {
+        matches!(self, Self::Failed(_) | Self::Troubled { .. })
+    }
+
+    pub fn is_unhealthy(&self) -> bool {
+        matches!(self, Self::Failed(_) | Self::Troubled { has_lost_health: true, .. })
+    }
+
+    /// Whether it takes one of the places of `maxConcurrent`.
+    pub fn is_under_way(&self) -> bool {
+        matches!(self, Self::Updating(_) | Self::Troubled { .. })
+    }
+
+    /// When it fails if nothing changes.
+    pub fn deadline(&self) -> Option<Timestamp> {
+        match self {
+            Self::Updating(until) | Self::Troubled { until, .. } => *until,
+            _ => None,
+        }
+    }
+}
+
+/// Whether a target that has this blocker fails only once that has lasted.
+pub fn may_pass(blocker: &Blocker, was_ready: bool) -> bool {
+    match blocker.reason {
+        _ if blocker.nature == Nature::Transient => true,
+        Reason::WaitingForTarget | Reason::Drifted => true,
+        reason => was_ready && !reason.is_fault() && !reason.waits_for_a_person(),
     }
 }
 
@@ -73,28 +116,51 @@ impl Target<'_> {
         match (&self.access, self.revision == Some(revision)) {
             (_, true) if self.is_cleaned => return State::Ready,
             (Access::Suspended, _) | (Access::Unreachable(_), false) => return State::Skipped,
-            (Access::Unreachable(cause), true) => {
-                return State::Failed(format!("it stopped answering: {cause}"));
-            }
             (Access::Connecting, false) => return State::Connecting,
             (Access::Connected, false) => return State::Waiting,
-            (Access::Connected | Access::Connecting, true) => {}
+            (_, true) => {}
         }
-        let Some(Progress { readiness, since, was_ready }) = &self.progress else {
-            return State::Updating(None);
-        };
+        let state = self
+            .progress
+            .as_ref()
+            .map_or(State::Updating(None), |progress| progress.state(has_passed, timeout, now));
+        match (&self.access, state) {
+            (Access::Unreachable(cause), state) => {
+                let since = self.progress.as_ref().and_then(|progress| progress.trouble_since);
+                let unreachable = troubled(since, false, format!("it stopped answering: {cause}"), now);
+                if since.is_none() && state.is_failed() { state } else { unreachable }
+            }
+            (_, state) => state,
+        }
+    }
+}
+
+impl Progress {
+    fn state(&self, has_passed: bool, timeout: Duration, now: Timestamp) -> State {
+        let Self { readiness, since, was_ready, trouble_since } = self;
         let Err(blocker) = &readiness.ready else { return State::Ready };
         let message = &blocker.message;
         let deadline = after(*since, timeout);
         match blocker.reason {
             reason if reason.waits_for_a_person() => State::Updating(None),
-            reason if reason.is_fault() => State::Failed(message.clone()),
+            reason if reason.is_fault() && trouble_since.is_none() => State::Failed(message.clone()),
+            reason if reason.is_fault() => troubled(*trouble_since, false, message.clone(), now),
             // Its objects are being applied again, as in a repair.
             Reason::Progressing if *was_ready && !readiness.applied => State::Unsettled,
             _ if *was_ready && has_passed => State::Unsettled,
-            _ if *was_ready => State::Failed(format!("it stopped being Ready: {message}")),
+            reason if *was_ready => {
+                let cause = format!("it stopped being Ready: {message}");
+                troubled(*trouble_since, reason == Reason::Progressing, cause, now)
+            }
             _ if now >= deadline => State::Failed(format!("it was not Ready within the timeout: {message}")),
             _ => State::Updating(Some(deadline)),
         }
+    }
+}
+
+fn troubled(since: Option<Timestamp>, has_lost_health: bool, cause: String, now: Timestamp) -> State {
+    match since.map(|since| after(since, TROUBLE_TIMEOUT)) {
+        Some(until) if now >= until => State::Failed(cause),
+        until => State::Troubled { until, has_lost_health },
     }
 }

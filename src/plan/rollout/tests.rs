@@ -16,6 +16,7 @@ struct Fleet {
     undo: Option<String>,
     now: Timestamp,
     blocker: Option<Blocker>,
+    wake_at: Option<Timestamp>,
 }
 
 struct Cluster {
@@ -49,6 +50,7 @@ impl Fleet {
             undo: None,
             now: Timestamp::UNIX_EPOCH,
             blocker: None,
+            wake_at: None,
         };
         fleet.begin("first", json!({}));
         history::set_outcome(&mut fleet.status, Outcome::Completed);
@@ -86,18 +88,25 @@ impl Fleet {
 
     fn cut_off(&mut self, name: &str) {
         self.change(name, |cluster| cluster.access = Access::Unreachable("down".to_owned()));
+        self.report(name, Some(Reason::WaitingForTarget));
     }
 
     /// Without a reason, it is Ready.
     fn report(&mut self, name: &str, reason: Option<Reason>) {
+        self.report_blocker(name, reason.map(|reason| Blocker::new(reason, "why")));
+    }
+
+    fn report_blocker(&mut self, name: &str, blocker: Option<Blocker>) {
         let now = self.now;
         self.change(name, |cluster| {
             let last = cluster.progress.take();
-            let ready = reason.map_or(Ok(String::new()), |reason| Err(Blocker::new(reason, "why")));
+            let was_ready = blocker.is_none() || last.as_ref().is_some_and(|last| last.was_ready);
+            let is_troubled = blocker.as_ref().is_some_and(|blocker| may_pass(blocker, was_ready));
             cluster.progress = Some(Progress {
                 since: last.as_ref().map_or(now, |last| last.since),
-                was_ready: ready.is_ok() || last.is_some_and(|last| last.was_ready),
-                readiness: Readiness { applied: true, ready },
+                was_ready,
+                trouble_since: is_troubled.then(|| last.and_then(|last| last.trouble_since).unwrap_or(now)),
+                readiness: Readiness { applied: true, ready: blocker.map_or(Ok(String::new()), Err) },
             });
         });
     }
@@ -140,7 +149,7 @@ impl Fleet {
         let decision = decide(&mut self.status, &inputs);
         // Nothing outlasts a decision but what the API server stores.
         self.status = serde_json::from_value(json!(self.status)).unwrap();
-        self.blocker = decision.blocker;
+        (self.blocker, self.wake_at) = (decision.blocker, decision.wake_at);
         let assignments: Vec<_> =
             decision.assignments.iter().map(|(name, to)| ((*name).to_owned(), *to)).collect();
         for (name, revision) in assignments {
@@ -188,12 +197,19 @@ fn each_kind_of_failure_halts_until_the_target_is_ready_and_the_soak_starts_agai
     let failures: [(Failure, &str); 4] = [
         (|fleet| fleet.report("a1", Some(Reason::ApplyFailed)), "target a1: why"),
         (|fleet| fleet.pass(600), "not Ready within the timeout"),
-        (|fleet| fleet.cut_off("a1"), "stopped answering"),
+        (
+            |fleet| {
+                fleet.cut_off("a1");
+                fleet.pass(30);
+            },
+            "stopped answering",
+        ),
         (
             |fleet| {
                 fleet.report("a1", None);
                 fleet.pass(59);
                 fleet.report("a1", Some(Reason::Progressing));
+                fleet.pass(30);
             },
             "stopped being Ready",
         ),
@@ -212,6 +228,59 @@ fn each_kind_of_failure_halts_until_the_target_is_ready_and_the_soak_starts_agai
         fleet.pass(1);
         assert_eq!(fleet.state(), "RollingOut 22", "{words}");
     }
+}
+
+#[test]
+fn what_may_pass_holds_the_rollout_and_rolls_it_back_only_after_30_seconds() {
+    type Trouble = fn(&mut Fleet);
+    let troubles: [(Trouble, u64); 5] = [
+        (|fleet| fleet.cut_off("a1"), 0),
+        (
+            |fleet| {
+                fleet.report_blocker("a1", Some(Blocker::new(Reason::ApplyFailed, "429").transient_if(true)));
+            },
+            0,
+        ),
+        (|fleet| fleet.report("a1", Some(Reason::Deleting)), 0),
+        (|fleet| fleet.report("a1", Some(Reason::Drifted)), 0),
+        (|fleet| fleet.report("a1", Some(Reason::Progressing)), 10),
+    ];
+    for (index, (trouble, soak_left)) in troubles.into_iter().enumerate() {
+        let troubled = || {
+            let mut spec = two_stages(json!({"soak": "10s"}), json!({}));
+            spec["onFailure"] = json!("Rollback");
+            let mut fleet = Fleet::new(spec, &["a1", "b1"]);
+            fleet.edit("second");
+            fleet.report("a1", None);
+            trouble(&mut fleet);
+            fleet.pass(29);
+            assert_eq!(fleet.state(), "RollingOut 21", "{index}");
+            fleet
+        };
+        let mut fleet = troubled();
+        assert_eq!(fleet.wake_at, Some(fleet.now + Duration::from_secs(1)), "{index}");
+        fleet.pass(1);
+        assert_eq!(fleet.state(), "RolledBack 11", "{index}");
+
+        let mut fleet = troubled();
+        fleet.change("a1", |cluster| cluster.access = Access::Connected);
+        fleet.report("a1", None);
+        assert_eq!(fleet.state() == "RollingOut 21", soak_left > 0, "{index}");
+        fleet.pass(soak_left);
+        assert_eq!(fleet.state(), "RollingOut 22", "{index}");
+    }
+}
+
+#[test]
+fn a_revision_spreads_no_further_while_a_target_that_has_it_is_away() {
+    let mut fleet = Fleet::new(two_stages(json!({}), json!({"maxConcurrent": 1})), &["a1", "b1", "b2"]);
+    fleet.edit("second");
+    fleet.report("a1", None);
+    fleet.cut_off("a1");
+    fleet.report("b1", None);
+    assert_eq!(fleet.state(), "RollingOut 221");
+    fleet.change("a1", |cluster| cluster.access = Access::Connected);
+    assert_eq!(fleet.state(), "RollingOut 222");
 }
 
 #[test]
@@ -239,7 +308,9 @@ fn a_stage_in_which_every_target_fails_halts_although_more_failures_are_allowed(
 #[test]
 fn catching_up_and_the_next_revision_share_the_places_of_a_stage() {
     let mut fleet = Fleet::new(json!({"maxConcurrent": 1}), &["a1", "a2", "a3"]);
-    ["a2", "a3"].iter().for_each(|name| fleet.cut_off(name));
+    for name in ["a2", "a3"] {
+        fleet.change(name, |cluster| cluster.access = Access::Unreachable("down".to_owned()));
+    }
     fleet.edit("second");
     fleet.report("a1", None);
     fleet.edit("third");

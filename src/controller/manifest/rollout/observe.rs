@@ -104,7 +104,8 @@ fn progress(
     } else {
         Readiness { applied: true, ready: Ok(String::new()) }
     };
-    Some(Progress { readiness, since: taken.since.0, was_ready: taken.was_ready })
+    let trouble_since = taken.trouble_since.as_ref().map(|time| time.0);
+    Some(Progress { readiness, since: taken.since.0, was_ready: taken.was_ready, trouble_since })
 }
 
 /// The revision that a Delivery without a rollout was last working on.
