@@ -74,6 +74,8 @@ impl<'a> ProposedState<'a> {
         let in_use = deliveries.iter().filter_map(ResourceExt::namespace);
         let in_use = in_use.chain(named).collect();
         let mut targets = by_key(list_in::<ClusterTarget>(&client, &in_use).await?);
+        // The operator delivers nothing more to those.
+        targets.retain(|_, target| target.metadata.deletion_timestamp.is_none());
         for mut target in in_files::<ClusterTarget>(found, &client)? {
             if let Some(live) = targets.remove(&Key::of(&target)) {
                 keep_live_metadata(&mut target, &live);
