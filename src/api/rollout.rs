@@ -31,7 +31,7 @@ const DEFAULT_HISTORY_LIMIT: u32 = 5;
 #[serde(rename_all = "camelCase")]
 pub struct RolloutSpec {
     /// The stages of the rollout, in order. A target belongs to the first stage that selects it. All other
-    /// targets form a final stage called `remaining`. A stage without targets is skipped.
+    /// targets form a final stage called `remaining`. A stage that has had no targets for ten minutes is skipped.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 16))]
     pub stages: Vec<Stage>,
@@ -146,6 +146,10 @@ impl RolloutStatus {
         self.history.iter().find(|record| record.revision == number)
     }
 
+    pub fn stage(&self, name: &str) -> Option<&StageStatus> {
+        self.stages.iter().find(|stage| stage.name == name)
+    }
+
     pub fn outcome(&self) -> Option<Outcome> {
         Some(self.history.last()?.outcome)
     }
@@ -186,10 +190,30 @@ pub struct StageStatus {
     /// revision.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub passed_revision: Option<u32>,
+    /// The revision that a rollback returns this stage to, or 0 for none. It is only set if the rollout's
+    /// `stableRevision` was never approved for this stage.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub stable_revision: Option<u32>,
+    /// The time when the stage lost its last target, if that was less than ten minutes ago.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(with = "Option<String>", extend("format" = "date-time"))]
+    pub empty_since: Option<MicroTime>,
     /// The time when the stage's `soak` period started.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(with = "Option<String>", extend("format" = "date-time"))]
     pub soak_start_time: Option<MicroTime>,
+}
+
+impl StageStatus {
+    /// What a stage with manual approval returns to when the rollout returns to `revision`.
+    pub fn approved_up_to(&self, revision: Option<u32>) -> Option<u32> {
+        match self.stable_revision {
+            _ if self.passed_revision <= revision => self.passed_revision,
+            Some(0) => None,
+            Some(own) => revision.min(Some(own)),
+            None => revision,
+        }
+    }
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]

@@ -90,8 +90,9 @@ pub fn decide<'a>(status: &mut RolloutStatus, inputs: &Inputs<'a>) -> Decision<'
         updating: stages.iter().map(Stage::updating).sum(),
         blocker,
     };
-    let is_listed = |stage: &Stage<'_, '_>| stage.is_named() || !stage.is_empty();
-    status.stages = stages.into_iter().filter(is_listed).map(Stage::into_status).collect();
+    let is_listed = |stage: &Stage<'_, '_>| stage.is_named() || stage.is_occupied();
+    status.stages =
+        stages.into_iter().filter(is_listed).map(|stage| stage.into_status(status.stable_revision)).collect();
     let in_use =
         decision.assignments.values().copied().chain(inputs.targets.iter().map(|target| target.revision));
     history::trim(status, inputs.spec.history_limit(), in_use.flatten());
@@ -178,7 +179,7 @@ fn advance(status: &mut RolloutStatus, stages: &mut [Stage<'_, '_>], is_halted: 
     let last_passed = stages.iter().rposition(Stage::has_passed);
     let is_complete = is_reached && last_passed.is_some() && !is_halted;
     let vouched_for = if is_complete { stages.len() } else { last_passed.unwrap_or(0) };
-    stages[..vouched_for].iter_mut().filter(|stage| stage.is_empty()).for_each(Stage::pass_untried);
+    stages[..vouched_for].iter_mut().for_each(|stage| stage.pass_untried(status));
     if is_running(status) {
         let outcome = match (is_halted, is_complete) {
             (true, _) => Outcome::Halted,
@@ -201,7 +202,10 @@ fn blocker(status: &RolloutStatus, stages: &[Stage<'_, '_>], halt: Option<String
     if let Some(cause) = halt {
         return Some(Blocker::new(Reason::Halted, format!("revision {revision} is halted: {cause}")));
     }
-    let current = stages.iter().find(|stage| !stage.is_empty() && !stage.has_passed());
+    let is_current = |stage: &&Stage<'_, '_>| {
+        stage.is_occupied() && !stage.has_passed() && stage.state() != StageState::Skipped
+    };
+    let current = stages.iter().find(is_current);
     let stage = current.or_else(|| stages.iter().find(|stage| stage.has_targets_behind()))?;
     let reason = match stage.state() {
         StageState::AwaitingApproval => Reason::AwaitingApproval,

@@ -188,7 +188,7 @@ fn after_410_gone_both_clusters_are_listed_again_and_what_was_missed_is_acted_on
     server.flags.push("--watch-cache=false".to_owned());
     server.start();
     let mut management = Management::on(server, BINARY);
-let (api, gateway) = (management.server.api(), Gateway::new(&management.server));
+    let (api, gateway) = (management.server.api(), Gateway::new(&management.server));
     let _operator = operator_behind(&gateway, "default");
     let source = |value| config_map("source", &config_map("sourced", value).to_string());
     let objects = |value| [config_map("edited", value), config_map("drifted", "1"), config_map("lost", "1")];

@@ -30,8 +30,11 @@ pub fn stage(manifest: &ManagedManifest, name: &str, whole: Node) -> Result<Node
     if whole.reason == Reason::RevisionMissing.to_string() {
         return Ok(whole);
     }
-    let Some(stage) = rollout.stages.iter().find(|stage| stage.name == name) else { return Ok(whole) };
-    let is_ready = stage.passed_revision == Some(rollout.revision) && stage.ready == stage.total;
+    let Some(stage) = rollout.stage(name) else { return Ok(whole) };
+    // A stage with manual approval that is skipped never passes, because nobody has approved the revision for it.
+    let is_skipped = stage.state == StageState::Skipped && rollout.stable_revision == Some(rollout.revision);
+    let is_ready =
+        (is_skipped || stage.passed_revision == Some(rollout.revision)) && stage.ready == stage.total;
     let reason = match stage.state {
         _ if is_ready => Reason::Ready,
         StageState::Passed | StageState::Soaking => Reason::RollingOut,

@@ -14,7 +14,7 @@ pub fn begin(status: &mut RolloutStatus, id: String, chart_version: Option<Strin
     // A revision that failed in a stage after it had passed there must not go to that stage's other targets.
     if status.outcome() == Some(Outcome::Halted) {
         for stage in status.stages.iter_mut().filter(|stage| stage.failed > 0) {
-            stage.passed_revision = stage.passed_revision.min(status.stable_revision);
+            stage.passed_revision = stage.approved_up_to(status.stable_revision);
         }
     }
     if status.outcome() == Some(Outcome::RollingOut) {
@@ -43,7 +43,7 @@ pub(super) fn roll_back(status: &mut RolloutStatus, to: u32) {
         record.outcome = Outcome::RolledBack;
     }
     status.stable_revision = Some(to);
-    status.stages.iter_mut().for_each(|stage| stage.passed_revision = Some(to));
+    status.stages.iter_mut().for_each(|stage| stage.passed_revision = stage.approved_up_to(Some(to)));
 }
 
 /// The revision that the annotation asks to return to, unless that has lapsed or is done.
@@ -82,7 +82,8 @@ pub fn needed(
     undo: Option<&str>,
     in_use: impl Iterator<Item = u32>,
 ) -> BTreeSet<u32> {
-    let passed = status.stages.iter().filter_map(|stage| stage.passed_revision);
+    let passed =
+        status.stages.iter().flat_map(|stage| [stage.passed_revision, stage.stable_revision]).flatten();
     let named = [Some(status.revision), status.stable_revision, undo_request(status, undo)];
     in_use.chain(passed).chain(named.into_iter().flatten()).collect()
 }

@@ -1,6 +1,7 @@
 //! One stage of a rollout: which of its targets are updated next, and when it has passed.
 
 use std::collections::BTreeMap;
+use std::time::Duration;
 
 use k8s_openapi::{apimachinery::pkg::apis::meta::v1::MicroTime, jiff::Timestamp};
 
@@ -10,6 +11,9 @@ use crate::api::{
     rollout::{self, Outcome, RolloutStatus, StageState, StageStatus},
 };
 
+/// A stage that has lost its targets waits this long for them, because their registration may only be rewritten.
+const VACANCY: Duration = Duration::from_mins(10);
+
 pub(super) struct Stage<'i, 'a> {
     inputs: &'i Inputs<'a>,
     index: usize,
@@ -18,7 +22,12 @@ pub(super) struct Stage<'i, 'a> {
     /// The state that the last decision gave it.
     last_state: StageState,
     state: StageState,
+    /// With manual approval, this is always a revision that was approved for the stage.
     passed: Option<u32>,
+    /// What a rollback returns it to.
+    stable: Option<u32>,
+    /// Set for as long as it waits for the targets that it has lost.
+    empty_since: Option<Timestamp>,
     soak_start: Option<Timestamp>,
 }
 
@@ -46,11 +55,18 @@ impl<'i, 'a> Stage<'i, 'a> {
                 stage.members.push(Member { target, revision: target.revision, state });
             }
         }
+        stages.iter_mut().for_each(|stage| stage.take_stock(status));
         stages
     }
 
     fn resume(status: &RolloutStatus, inputs: &'i Inputs<'a>, index: usize) -> Self {
-        let last = status.stages.iter().find(|stage| stage.name == inputs.spec.stage_name(index));
+        let last = status.stage(inputs.spec.stage_name(index));
+        let passed = last.and_then(|last| last.passed_revision);
+        let (passed, stable) = if inputs.spec.stages.get(index).is_some_and(rollout::Stage::is_manual) {
+            (passed, last.and_then(|last| last.approved_up_to(status.stable_revision)))
+        } else {
+            (passed.max(status.stable_revision), status.stable_revision)
+        };
         Self {
             inputs,
             index,
@@ -58,8 +74,29 @@ impl<'i, 'a> Stage<'i, 'a> {
             members: Vec::new(),
             last_state: last.map(|last| last.state).unwrap_or_default(),
             state: StageState::Pending,
-            passed: last.and_then(|last| last.passed_revision).max(status.stable_revision),
+            passed,
+            stable,
+            empty_since: None,
             soak_start: last.and_then(|last| last.soak_start_time.as_ref()).map(|time| time.0),
+        }
+    }
+
+    /// Fills in what depends on its members.
+    fn take_stock(&mut self, status: &RolloutStatus) {
+        let now = self.inputs.now;
+        match status.stage(self.name()) {
+            Some(last) if self.is_empty() => {
+                let since =
+                    if last.total > 0 { Some(now) } else { last.empty_since.as_ref().map(|time| time.0) };
+                self.empty_since = since.filter(|since| now < after(*since, VACANCY));
+            }
+            // The stage is new, so what all its targets are running counts as approved.
+            None if self.is_manual() => {
+                let oldest = self.members.iter().filter_map(|member| member.revision).min();
+                self.passed = oldest.filter(|number| status.record(*number).is_some());
+                self.stable = self.passed.min(status.stable_revision);
+            }
+            _ => {}
         }
     }
 
@@ -73,13 +110,9 @@ impl<'i, 'a> Stage<'i, 'a> {
             self.state = StageState::Halted;
             return false;
         }
-        if self.is_empty() {
-            self.state = StageState::Skipped;
-            return true;
-        }
-        if self.awaits_approval(status) {
-            self.state = StageState::AwaitingApproval;
-            return false;
+        if self.empty_since.is_some() || !self.is_approved(status) || self.is_empty() {
+            self.state = self.wait_or_skip(status, may_act && !is_halted);
+            return self.state == StageState::Skipped;
         }
         // A target that is only now getting the revision has not been part of the soak.
         let is_soaking = soak_start.is_some() && self.count(|state| *state == State::Waiting) == 0;
@@ -97,6 +130,20 @@ impl<'i, 'a> Stage<'i, 'a> {
         self.has_passed()
     }
 
+    /// For a stage that has no targets, or no approval.
+    fn wait_or_skip(&mut self, status: &RolloutStatus, may_act: bool) -> StageState {
+        if self.empty_since.is_none() && !self.would_change(status) {
+            if may_act {
+                self.update_waiting(status, self.goal);
+            }
+            StageState::Skipped
+        } else if self.is_approved(status) {
+            StageState::RollingOut
+        } else {
+            StageState::AwaitingApproval
+        }
+    }
+
     /// Brings targets that are new, were skipped or have changed stages up to the revision that it has passed.
     /// No target goes back to an older revision, unless its own was rolled back.
     pub fn catch_up(&mut self, status: &RolloutStatus, is_halted: bool, may_act: bool) {
@@ -104,7 +151,7 @@ impl<'i, 'a> Stage<'i, 'a> {
             self.state = if self.is_empty() { StageState::Skipped } else { StageState::Passed };
         }
         let has_gone_bad = is_halted && self.has_passed() && self.count(State::is_failed) > 0;
-        let passed = if has_gone_bad { status.stable_revision } else { self.passed };
+        let passed = if has_gone_bad { self.stable } else { self.passed };
         let Some(passed) = passed else { return };
         for index in 0..self.members.len() {
             let Member { target, revision, .. } = self.members[index];
@@ -117,11 +164,11 @@ impl<'i, 'a> Stage<'i, 'a> {
                 Some(number) => {
                     let was_given_up =
                         status.record(number).is_some_and(|record| record.outcome == Outcome::RolledBack);
-                    was_given_up && number != passed && Some(number) != status.stable_revision
+                    was_given_up && number != passed && Some(number) != self.stable
                 }
             };
             if is_due {
-                let to = revision.and(status.stable_revision).unwrap_or(passed);
+                let to = revision.and(self.stable).unwrap_or(passed);
                 self.assign(index, to);
             }
         }
@@ -130,10 +177,12 @@ impl<'i, 'a> Stage<'i, 'a> {
         }
     }
 
-    /// Returns all its targets to the goal at once.
+    /// Returns all its targets at once to the goal, or to the last revision before that which was approved for them.
     pub fn roll_back(&mut self) {
-        (self.state, self.passed, self.soak_start) = (StageState::RolledBack, Some(self.goal), None);
-        (0..self.members.len()).for_each(|index| self.assign(index, self.goal));
+        (self.state, self.passed, self.soak_start) = (StageState::RolledBack, self.stable, None);
+        if let Some(stable) = self.stable {
+            (0..self.members.len()).for_each(|index| self.assign(index, stable));
+        }
     }
 
     /// The soak is there to show that the objects stay healthy.
@@ -143,9 +192,11 @@ impl<'i, 'a> Stage<'i, 'a> {
         }
     }
 
-    /// It has no targets, and others have tried the revision in its place.
-    pub fn pass_untried(&mut self) {
-        self.passed = Some(self.goal);
+    /// Others have tried the revision in the place of a stage without targets. They cannot approve it in its place.
+    pub fn pass_untried(&mut self, status: &RolloutStatus) {
+        if self.is_empty() && self.empty_since.is_none() && self.is_approved(status) {
+            self.passed = Some(self.goal);
+        }
     }
 
     /// Gives `revision` to connected targets that are on an older one, as far as `maxConcurrent` allows.
@@ -198,15 +249,20 @@ impl<'i, 'a> Stage<'i, 'a> {
         }
     }
 
-    /// Nobody is asked to approve content that all its targets have already.
-    fn awaits_approval(&self, status: &RolloutStatus) -> bool {
+    /// Whether its targets may get the goal. A revert that changes nothing here needs no second approval.
+    fn is_approved(&self, status: &RolloutStatus) -> bool {
         let approved = status.history.last().and_then(|newest| newest.argument_of(self.inputs.approve));
-        let would_change = |member: &Member<'_>| {
-            member.revision.is_none_or(|own| !history::is_same_content(status, own, self.goal))
-        };
+        let is_revert = self.passed.is_some_and(|passed| history::is_same_content(status, passed, self.goal));
+        !self.is_manual() || approved == Some(self.name()) || (is_revert && !self.would_change(status))
+    }
+
+    fn would_change(&self, status: &RolloutStatus) -> bool {
+        let has_it = |own| history::is_same_content(status, own, self.goal);
+        !self.members.iter().all(|member| member.revision.is_some_and(has_it))
+    }
+
+    fn is_manual(&self) -> bool {
         self.spec().is_some_and(rollout::Stage::is_manual)
-            && approved != Some(self.name())
-            && self.members.iter().any(would_change)
     }
 
     /// A target that the goal drops says nothing about its content, so it counts only if all are dropped.
@@ -228,6 +284,10 @@ impl<'i, 'a> Stage<'i, 'a> {
         self.members.iter().filter(|member| is_counted(&member.state)).count()
     }
 
+    fn vacancy_end(&self) -> Option<Timestamp> {
+        Some(after(self.empty_since?, VACANCY))
+    }
+
     fn soak_end(&self) -> Option<Timestamp> {
         Some(after(self.soak_start?, self.spec().map(rollout::Stage::soak).unwrap_or_default()))
     }
@@ -246,6 +306,11 @@ impl<'a> Stage<'_, 'a> {
 
     pub fn is_empty(&self) -> bool {
         self.members.is_empty()
+    }
+
+    /// Whether it has targets, or is waiting for those that it has lost.
+    pub fn is_occupied(&self) -> bool {
+        !self.is_empty() || self.empty_since.is_some()
     }
 
     pub fn state(&self) -> StageState {
@@ -304,11 +369,15 @@ impl<'a> Stage<'_, 'a> {
         timeouts
             .chain(self.states().filter_map(|(_, state)| state.deadline()))
             .chain(self.soak_end().filter(|end| end > now))
+            .chain(self.vacancy_end())
             .min()
     }
 
     pub fn message(&self) -> String {
         let ready = self.count(|state| *state == State::Ready);
+        if let (StageState::RollingOut, Some(end)) = (self.state, self.vacancy_end()) {
+            return format!("it has lost its targets, and is skipped at {end:.0} unless it gets one");
+        }
         let progress = match (self.state, self.soak_end()) {
             (StageState::Pending | StageState::Skipped | StageState::RolledBack, _) => return String::new(),
             (StageState::AwaitingApproval, _) => return "waiting for approval".to_owned(),
@@ -327,7 +396,8 @@ impl<'a> Stage<'_, 'a> {
         parts.join("; ")
     }
 
-    pub fn into_status(self) -> StageStatus {
+    pub fn into_status(self, stable: Option<u32>) -> StageStatus {
+        let has_own_stable = self.is_manual() && self.passed > stable && self.stable != stable;
         let number = |count: usize| u32::try_from(count).unwrap_or(u32::MAX);
         let updated = self.members.iter().filter(|member| member.revision == Some(self.goal));
         StageStatus {
@@ -340,6 +410,8 @@ impl<'a> Stage<'_, 'a> {
             failed: number(self.count(State::is_failed)),
             skipped: number(self.count(|state| matches!(state, State::Skipped))),
             passed_revision: self.passed,
+            stable_revision: has_own_stable.then(|| self.stable.unwrap_or(0)),
+            empty_since: self.empty_since.map(MicroTime),
             soak_start_time: self.soak_start.map(MicroTime),
         }
     }

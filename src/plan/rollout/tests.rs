@@ -27,6 +27,13 @@ struct Cluster {
     is_checked: bool,
 }
 
+impl Cluster {
+    fn new(name: &str, revision: Option<u32>) -> Self {
+        let labels = [("tier".to_owned(), name[..1].to_owned())].into();
+        Self { labels, revision, access: Access::Connected, progress: None, is_checked: true }
+    }
+}
+
 fn stage(name: &str, mut more: Value) -> Value {
     more["name"] = json!(name);
     more["selector"] = json!({"matchLabels": {"tier": name}});
@@ -54,7 +61,7 @@ impl Fleet {
         };
         fleet.begin("first", json!({}));
         history::set_outcome(&mut fleet.status, Outcome::Completed);
-        names.iter().for_each(|name| fleet.join(name));
+        fleet.clusters = names.iter().map(|name| ((*name).to_owned(), Cluster::new(name, Some(1)))).collect();
         names.iter().for_each(|name| fleet.report(name, None));
         fleet
     }
@@ -74,10 +81,17 @@ impl Fleet {
     }
 
     fn join(&mut self, name: &str) {
-        let labels = [("tier".to_owned(), name[..1].to_owned())].into();
-        let cluster =
-            Cluster { labels, revision: None, access: Access::Connected, progress: None, is_checked: true };
-        self.clusters.insert(name.to_owned(), cluster);
+        self.clusters.insert(name.to_owned(), Cluster::new(name, None));
+        self.decide();
+    }
+
+    fn leave(&mut self, name: &str) {
+        self.clusters.remove(name);
+        self.decide();
+    }
+
+    fn approve(&mut self, stage: &str) {
+        self.approve = self.request(stage);
         self.decide();
     }
 
@@ -179,8 +193,7 @@ fn a_stage_waits_for_the_soak_of_the_last_and_for_its_own_approval() {
     assert_eq!(fleet.state(), "RollingOut 211");
     fleet.pass(1);
     assert_eq!(fleet.state(), "AwaitingApproval 211");
-    fleet.approve = fleet.request("b");
-    fleet.decide();
+    fleet.approve("b");
     fleet.report("b1", None);
     fleet.report("c1", None);
     assert_eq!((fleet.state(), fleet.status.stable_revision), ("Ready 222".to_owned(), Some(2)));
@@ -362,6 +375,79 @@ fn a_stage_does_not_pass_by_losing_its_targets() {
     fleet.join("a2");
     fleet.report("a2", None);
     assert_eq!(fleet.state(), "RollingOut 22");
+}
+
+#[test]
+fn a_stage_that_has_lost_its_targets_is_skipped_only_after_ten_minutes() {
+    let mut fleet = Fleet::new(two_stages(json!({}), json!({})), &["a1", "b1"]);
+    fleet.leave("a1");
+    fleet.pass(300);
+    fleet.edit("second");
+    fleet.pass(299);
+    assert_eq!(
+        (fleet.state(), fleet.wake_at),
+        ("RollingOut 1".to_owned(), Some(fleet.now + Duration::from_secs(1)))
+    );
+    assert!(fleet.blocker.as_ref().unwrap().message.contains("stage a: it has lost its targets"));
+    fleet.pass(1);
+    assert_eq!(fleet.state(), "RollingOut 2");
+}
+
+fn manual_b() -> Value {
+    let mut spec = two_stages(json!({}), json!({"approval": "Manual"}));
+    spec["onFailure"] = json!("Rollback");
+    spec
+}
+
+#[test]
+fn a_manual_stage_gets_no_revision_that_came_while_its_targets_were_away() {
+    for (seconds_away, meanwhile) in [(1, "AwaitingApproval 2"), (600, "Ready 2")] {
+        let mut fleet = Fleet::new(manual_b(), &["a1", "b1"]);
+        fleet.edit("second");
+        fleet.report("a1", None);
+        fleet.leave("b1");
+        fleet.pass(seconds_away);
+        assert_eq!(fleet.state(), meanwhile);
+        fleet.join("b1");
+        assert_eq!(fleet.state(), "AwaitingApproval 21");
+        fleet.approve("b");
+        fleet.report("b1", None);
+        assert_eq!(fleet.state(), "Ready 22");
+    }
+}
+
+#[test]
+fn a_target_that_brings_the_revision_into_a_manual_stage_does_not_approve_it_for_the_others() {
+    let mut fleet = Fleet::new(manual_b(), &["a1", "a2", "b1"]);
+    fleet.edit("second");
+    ["a1", "a2"].iter().for_each(|name| fleet.report(name, None));
+    fleet.change("a2", |cluster| cluster.labels = Cluster::new("b", None).labels);
+    fleet.leave("b1");
+    assert_eq!(fleet.state(), "Ready 22");
+    fleet.join("b1");
+    assert_eq!(fleet.state(), "AwaitingApproval 221");
+}
+
+#[test]
+fn a_rollback_does_not_take_a_manual_stage_to_a_revision_that_skipped_it() {
+    for approves_third in [false, true] {
+        let mut fleet = Fleet::new(manual_b(), &["a1", "b1", "c1"]);
+        fleet.leave("b1");
+        fleet.pass(600);
+        fleet.edit("second");
+        ["a1", "c1"].iter().for_each(|name| fleet.report(name, None));
+        fleet.join("b1");
+        fleet.edit("third");
+        fleet.report("a1", None);
+        if approves_third {
+            fleet.approve("b");
+            fleet.report("b1", None);
+            assert_eq!(fleet.state(), "RollingOut 333");
+        }
+        fleet.report("a1", Some(Reason::Unhealthy));
+        fleet.pass(1);
+        assert_eq!(fleet.state(), "RolledBack 212");
+    }
 }
 
 #[test]
