@@ -83,6 +83,11 @@ spec:
                   The target's labels and variables that `admittedRevision` uses. This is only
                   set if the manifest has `dependsOn` or `waitFor`.
                 type: object
+              awaitsRollout:
+                description: >-
+                  Whether it waits for the rollout of a manifest in `dependsOn`. That time does
+                  not count towards `rollout.timeout`.
+                type: boolean
               clusterID:
                 description: The ID of the cluster that `inventory` refers to.
                 type: string
@@ -399,6 +404,12 @@ spec:
                     description: >-
                       The time when the target got this revision, or last got different values for
                       it. `rollout.timeout` is measured from this time.
+                    format: date-time
+                    type: string
+                  troubleSince:
+                    description: >-
+                      The time since which the target has had a problem that may pass, such as an
+                      outage or throttling. It counts as failed when that has lasted 30 seconds.
                     format: date-time
                     type: string
                   wasReady:

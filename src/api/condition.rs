@@ -142,6 +142,8 @@ pub enum Nature {
     Plain,
     /// A request was throttled or has failed, which says nothing about its content.
     Transient,
+    /// It waits for the rollout of another manifest, which has its own timeouts and approvals.
+    AwaitsRollout,
 }
 
 impl Blocker {
@@ -152,6 +154,11 @@ impl Blocker {
     #[must_use]
     pub fn transient_if(self, is_transient: bool) -> Self {
         if is_transient { Self { nature: Nature::Transient, ..self } } else { self }
+    }
+
+    #[must_use]
+    pub fn awaiting_rollout(self) -> Self {
+        Self { nature: Nature::AwaitsRollout, ..self }
     }
 
     pub fn invalid(message: impl Into<String>) -> Self {

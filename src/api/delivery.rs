@@ -88,6 +88,10 @@ pub struct DeliveryStatus {
     /// The revision of the manifest's `rollout` that this target is on.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub rollout: Option<TakenRevision>,
+    /// Whether it waits for the rollout of a manifest in `dependsOn`. That time does not count towards
+    /// `rollout.timeout`.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub awaits_rollout: bool,
     /// The last revision that was allowed onto this cluster because its `dependsOn` and `waitFor` were
     /// satisfied.
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -131,6 +135,7 @@ impl DeliveryStatus {
             observed_generation: self.observed_generation,
             revision: self.revision.clone(),
             rollout: self.rollout.clone(),
+            awaits_rollout: self.awaits_rollout,
             admitted_revision: self.admitted_revision.clone(),
             admitted_values: self.admitted_values.clone(),
             delivered: self.delivered.clone(),

@@ -21,7 +21,7 @@ use super::{
     helm::HelmSpec,
     output::OutputSpec,
     removal::{Departures, RemovalLimit},
-    rollout::{RolloutSpec, RolloutStatus},
+    rollout::{Requirement, RolloutSpec, RolloutStatus},
     selector::Selector,
 };
 
@@ -173,6 +173,10 @@ pub struct ManagedManifestSpec {
 impl ManagedManifest {
     pub fn departures(&self) -> Option<&Departures> {
         self.status.as_ref()?.departures.as_ref()
+    }
+
+    pub fn requirements(&self) -> &[Requirement] {
+        self.status.as_ref().map_or(&[], |status| &status.dependencies)
     }
 
     pub fn rollout(&self) -> Option<&RolloutStatus> {

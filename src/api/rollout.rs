@@ -269,6 +269,23 @@ pub enum Outcome {
     RolledBack,
 }
 
+/// The revision of a dependency with a rollout that one revision of this manifest needs on each target. A later one
+/// does too.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Requirement {
+    /// A digest of the revision of this manifest.
+    pub for_revision: String,
+    /// The name of the ManagedManifest that it depends on.
+    pub name: String,
+    /// The number of that manifest's revision, or 0 for any. It is not set until that is decided.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub revision: Option<u32>,
+    /// A digest of that revision.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub id: String,
+}
+
 /// The revision that a rollout has given to one target. It is stored before any of it is applied.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]

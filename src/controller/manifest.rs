@@ -1,6 +1,7 @@
 //! The ManagedManifest controller keeps one Delivery for each target, and sums up their statuses.
 
 mod departures;
+mod dependencies;
 pub mod downloads;
 mod history;
 mod progress;
@@ -46,6 +47,7 @@ pub struct Reconciler {
     resolver: Resolver,
     history: History,
     rollout: Option<Box<Rollout>>,
+    requirements: dependencies::Requirements,
     progress: ProgressDelay,
 }
 
@@ -71,6 +73,7 @@ impl Reconcile for Reconciler {
             resolver,
             history: History::new(context.clone(), key.clone()),
             rollout: None,
+            requirements: dependencies::Requirements::default(),
             progress: ProgressDelay::default(),
             context,
             key,
@@ -91,7 +94,9 @@ impl Reconcile for Reconciler {
         // They are read only now, because an edit may bring back a revision that an older status calls ready.
         let deliveries = self.deliveries();
         let waker = self.waker.clone();
+        let requirements = &self.requirements.refresh(&context, &manifest, &resolved, &waker, alarm);
         let observed = Observed {
+            requirements,
             context: &context,
             waker: &waker,
             alarm,
@@ -126,6 +131,7 @@ impl Reconcile for Reconciler {
                     manifest: &manifest,
                     resolved: &resolved,
                     spec,
+                    requirements,
                     deliveries: &deliveries,
                     alarm,
                 };

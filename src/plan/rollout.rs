@@ -35,6 +35,8 @@ pub struct Inputs<'a> {
     /// The annotations of these names.
     pub approve: Option<&'a str>,
     pub undo: Option<&'a str>,
+    /// Set if the newest revision needs one of another manifest that was rolled back.
+    pub halted_by: Option<String>,
     /// The manifest is suspended or cannot be read, so the rollout stays where it is.
     pub is_paused: bool,
     pub now: Timestamp,
@@ -135,6 +137,9 @@ fn halt(
     if !is_running(status) {
         return None;
     }
+    if inputs.halted_by.is_some() {
+        return inputs.halted_by.clone();
+    }
     if has_failed(stages, inputs) {
         let mut failures = stages.iter().flat_map(Stage::failures);
         let first = failures.next()?;
@@ -209,6 +214,7 @@ fn blocker(status: &RolloutStatus, stages: &[Stage<'_, '_>], halt: Option<String
     let stage = current.or_else(|| stages.iter().find(|stage| stage.has_targets_behind()))?;
     let reason = match stage.state() {
         StageState::AwaitingApproval => Reason::AwaitingApproval,
+        _ if stage.only_awaits_dependency() => Reason::WaitingForDependency,
         _ => Reason::RollingOut,
     };
     Some(Blocker::new(reason, format!("revision {revision}, stage {}: {}", stage.name(), stage.message())))

@@ -717,8 +717,8 @@ spec:
                   stages:
                     description: >-
                       The stages of the rollout, in order. A target belongs to the first stage that
-                      selects it. All other targets form a final stage called `remaining`. A stage
-                      without targets is skipped.
+                      selects it. All other targets form a final stage called `remaining`. A stage that
+                      has had no targets for ten minutes is skipped.
                     items:
                       properties:
                         approval:
@@ -1084,6 +1084,36 @@ spec:
                 - outOf
                 - peak
                 type: object
+              dependencies:
+                description: >-
+                  Which revisions of the manifests in `dependsOn` this manifest's revisions need,
+                  if those have a rollout.
+                items:
+                  description: >-
+                    The revision of a dependency with a rollout that one revision of this manifest
+                    needs on each target. A later one does too.
+                  properties:
+                    forRevision:
+                      description: A digest of the revision of this manifest.
+                      type: string
+                    id:
+                      description: A digest of that revision.
+                      type: string
+                    name:
+                      description: The name of the ManagedManifest that it depends on.
+                      type: string
+                    revision:
+                      description: >-
+                        The number of that manifest's revision, or 0 for any. It is not set until that
+                        is decided.
+                      format: int32
+                      minimum: 0.0
+                      type: integer
+                  required:
+                  - forRevision
+                  - name
+                  type: object
+                type: array
               notReady:
                 description: The first ten targets that are not ready.
                 items:
@@ -1175,6 +1205,12 @@ spec:
                     description: The progress of each stage.
                     items:
                       properties:
+                        emptySince:
+                          description: >-
+                            The time when the stage lost its last target, if that was less than ten minutes
+                            ago.
+                          format: date-time
+                          type: string
                         failed:
                           description: The number of updated targets that have failed.
                           format: int32
@@ -1211,6 +1247,13 @@ spec:
                           description: The time when the stage's `soak` period started.
                           format: date-time
                           type: string
+                        stableRevision:
+                          description: >-
+                            The revision that a rollback returns this stage to, or 0 for none. It is only
+                            set if the rollout's `stableRevision` was never approved for this stage.
+                          format: int32
+                          minimum: 0.0
+                          type: integer
                         state:
                           description: The stage's progress in rolling out the newest revision.
                           enum:

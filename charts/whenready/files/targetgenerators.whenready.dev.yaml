@@ -35,8 +35,8 @@ spec:
       openAPIV3Schema:
         description: >-
           Creates a ClusterTarget in its own namespace for each matching Secret or
-          Cluster API `Cluster`, and deletes the ClusterTarget when that object is gone. The
-          objects that were applied to the cluster are not deleted.
+          Cluster API `Cluster`, and deletes the ClusterTarget when that object has been gone for
+          a minute. The objects that were applied to the cluster are not deleted.
         properties:
           spec:
             description: >-

@@ -7,7 +7,7 @@ use super::{SourceKind, SourceVersion};
 use crate::api::{
     condition::Condition,
     removal::{Departures, RemovalLimit},
-    rollout::RolloutStatus,
+    rollout::{Requirement, RolloutStatus},
 };
 
 /// The state of the manifest on all of its targets, summarized from its Deliveries.
@@ -42,6 +42,9 @@ pub struct ManagedManifestStatus {
     /// The progress and history of the rollout that `spec.rollout` configures.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub rollout: Option<RolloutStatus>,
+    /// Which revisions of the manifests in `dependsOn` this manifest's revisions need, if those have a rollout.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub dependencies: Vec<Requirement>,
     /// The targets that the manifest recently stopped selecting. They count against `removalLimit.targets`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub departures: Option<Departures>,

@@ -38,7 +38,7 @@ pub fn on(reason: Reason) -> Option<&'static str> {
         }
         Reason::WaitingForVariable => "Set the variable on the manifest or the target, or give it a default.",
         Reason::WaitingForDependency => {
-            "Create that ManagedManifest and make it select this target, or remove it from spec.dependsOn."
+            "Create that ManagedManifest and make it select this target, or see why it is not ready with `whenready status`."
         }
         Reason::WaitingForObject => {
             "Wait for that object, or check its name. The manifest lists it in spec.waitFor, or uses the mode Patch for it."

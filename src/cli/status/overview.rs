@@ -174,7 +174,10 @@ impl<'a> Fleet<'a> {
         if node.ready || !search.seen.insert(Key::of(resource)) {
             return node;
         }
+        // Targets that wait for their turn are only the effect of whatever holds up the rollout.
+        let is_moving = node.reason == Reason::RollingOut.to_string();
         let blocked = self.blocked_deliveries(resource, &search.root).into_iter();
+        let blocked = blocked.filter(|(_, blocker)| is_moving || blocker.reason != Reason::RollingOut);
         let causes =
             blocked.flat_map(|(delivery, blocker)| self.causes(resource, delivery, &blocker, search));
         node.caused_by(causes.collect())
@@ -218,7 +221,9 @@ impl<'a> Fleet<'a> {
         let target_name = &delivery.spec.target_name;
         let on_target = |node| Node { target: Some(printable(target_name)), ..node };
         let causes: Vec<_> = match blocker.reason {
-            Reason::WaitingForDependency => return self.blocking_dependencies(manifest, search),
+            Reason::WaitingForDependency | Reason::Halted => {
+                return self.blocking_dependencies(manifest, search);
+            }
             Reason::WaitingForTarget | Reason::Suspended => {
                 let resource = self.targets.get(&delivery.target_key());
                 resource.map(|it| target(it)).filter(|node| !node.ready).into_iter().collect()

@@ -5,14 +5,21 @@ use std::sync::Arc;
 
 use super::Inputs;
 use crate::{
-    api::{Blocker, ClusterTarget, Delivery, Key, Lifecycle, Reason, condition::Condition},
+    api::{
+        Blocker, ClusterTarget, Delivery, Key, Lifecycle, Reason, condition::Condition, rollout::Outcome,
+        rollout::RolloutStatus,
+    },
     controller::{
         Context,
-        manifest::{resolved::ResolvedManifest, suspension},
+        manifest::{
+            resolved::{ResolvedManifest, Standing},
+            suspension,
+        },
         runtime::store::{IndexKey, StoredKind},
     },
     engine::{Engine, WaitFor},
     object::Manager,
+    plan::dependencies,
     render::Revision,
     task::Waker,
 };
@@ -32,7 +39,7 @@ impl Gates {
         waker: &Waker,
     ) -> Result<(), Blocker> {
         for dependency in &revision.spec.depends_on {
-            check_dependency(context, &dependency.name, inputs, waker)?;
+            check_dependency(context, &dependency.name, revision, inputs, waker)?;
         }
         self.0.take_if(|wait| !wait.is_for(inputs.session, revision));
         let start = || Box::new(engine.wait_for(inputs.session.clone(), revision.clone()));
@@ -40,7 +47,13 @@ impl Gates {
     }
 }
 
-fn check_dependency(context: &Context, name: &str, inputs: Inputs<'_>, waker: &Waker) -> Result<(), Blocker> {
+fn check_dependency(
+    context: &Context,
+    name: &str,
+    revision: &Revision,
+    inputs: Inputs<'_>,
+    waker: &Waker,
+) -> Result<(), Blocker> {
     let subject = format!("ManagedManifest {name}");
     let waiting = |state: &str| Blocker::new(Reason::WaitingForDependency, format!("{subject} {state}"));
     let not_ready = |cause: &str| Blocker::new(Reason::WaitingForDependency, cause).within(&subject);
@@ -59,8 +72,11 @@ fn check_dependency(context: &Context, name: &str, inputs: Inputs<'_>, waker: &W
         return Err(not_ready(&suspension().message));
     }
     let dependency = assigned.ok_or_else(|| not_ready("applying"))?;
-    if dependency.upcoming().is_some() {
-        return Err(not_ready("its newest revision has not reached this target"));
+    let staged = dependency.assignment.as_ref().and_then(|_| context.manifests.get(&key, waker));
+    let rollout =
+        staged.as_ref().map(|cached| cached.rollout().ok_or_else(|| not_ready("applying"))).transpose()?;
+    if let Some(rollout) = rollout {
+        check_revision(context, (name, &dependency, rollout), revision, inputs.resolved, waker)?;
     }
     // The cache may show an edit that has not been resolved yet.
     let is_resolved = context
@@ -76,10 +92,38 @@ fn check_dependency(context: &Context, name: &str, inputs: Inputs<'_>, waker: &W
     let deliveries = deliveries_of(context, &key, &target.name, waker);
     let mut deliveries = deliveries.iter().filter(is_about_this_cluster);
     match deliveries.find_map(|delivery| dependency.readiness_of(delivery, Some(inputs.target))) {
-        Some(readiness) if is_resolved => {
-            readiness.ready.map(drop).map_err(|blocker| not_ready(&blocker.message))
-        }
+        Some(readiness) if is_resolved => readiness.ready.map(drop).map_err(|blocker| {
+            match rollout.filter(|rollout| rollout.outcome() == Some(Outcome::Halted)) {
+                Some(halted) => dependencies::waiting(name, &blocker.message, halted),
+                None => Blocker { nature: blocker.nature, ..not_ready(&blocker.message) },
+            }
+        }),
         _ => Err(not_ready("applying")),
+    }
+}
+
+/// Whether a dependency with a rollout has given the target the revision that `revision` of `resolved` needs.
+fn check_revision(
+    context: &Context,
+    (name, dependency, rollout): (&str, &ResolvedManifest, &RolloutStatus),
+    revision: &Revision,
+    resolved: &ResolvedManifest,
+    waker: &Waker,
+) -> Result<(), Blocker> {
+    let id = resolved.assigned_record().map_or_else(|| revision.rollout_id.to_string(), |(_, id)| id.clone());
+    let manifest = context.manifests.get(&Key::of(&*resolved.manifest), waker);
+    match manifest.as_ref().and_then(|manifest| dependencies::find(manifest.requirements(), &id, name)) {
+        Some(requirement) if requirement.revision.is_some() => {
+            dependencies::check_revision(requirement, rollout, dependency.assigned_record())
+        }
+        // The revision is older than the dependency's rollout, or was stored in format version 2.
+        None if resolved.standing() != Standing::Newest => Ok(()),
+        _ => {
+            let unreadable = dependency.newest().revision.as_ref().err();
+            let state =
+                unreadable.map_or("checking which of its revisions is needed", |cause| &cause.message);
+            Err(dependencies::waiting(name, state, rollout))
+        }
     }
 }
 

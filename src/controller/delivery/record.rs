@@ -9,7 +9,7 @@ use serde_json::json;
 use super::{delivered::Delivered, finished_jobs};
 use crate::{
     api::{
-        Blocker, ClusterTarget, Delivery, Key, Lifecycle, ManagedManifest, Readiness, Reason,
+        Blocker, ClusterTarget, Delivery, Key, Lifecycle, ManagedManifest, Nature, Readiness, Reason,
         condition::{Condition, counted},
         delivery::{DeliveredContent, DeliveryStatus},
         output::OutputRef,
@@ -166,8 +166,10 @@ impl DeliveryRecord {
 
     /// Whether the stored status says that the content of this revision of a rollout is wanted on the target.
     pub fn is_working_on(&self, resolved: &ResolvedManifest) -> bool {
-        let assigned = resolved.assignment.as_ref().and_then(|assignment| assignment.record.as_ref());
-        assigned.zip(self.delivery.taken_revision()).is_some_and(|((_, id), taken)| taken.id == *id)
+        resolved
+            .assigned_record()
+            .zip(self.delivery.taken_revision())
+            .is_some_and(|((_, id), taken)| taken.id == *id)
             && self.delivery.status.as_ref().is_some_and(|status| status.revision.is_some())
     }
 
@@ -176,13 +178,15 @@ impl DeliveryRecord {
         self.assigned.as_ref().is_none_or(|(number, id)| stored == Some((*number, id)))
     }
 
-    /// The timeout starts again for other content, and when a wait for a person ends.
+    /// The timeout starts again for other content, and when a wait for a person or for another rollout ends.
     fn taken_revision(&mut self, readiness: &Readiness) -> Option<TakenRevision> {
         let (revision, id) = self.assigned.clone()?;
         let reason = readiness.ready.as_ref().err().map(|blocker| blocker.reason);
         let last_reason = self.delivery.ready().and_then(Condition::reason);
         let goes_on = self.is_assignment_stored()
-            && self.delivery.status.as_ref().is_some_and(|status| status.revision == self.revision)
+            && self.delivery.status.as_ref().is_some_and(|status| {
+                status.revision == self.revision && (!status.awaits_rollout || awaits_rollout(readiness))
+            })
             && (reason == last_reason || !last_reason.is_some_and(Reason::waits_for_a_person));
         let last = self.delivery.taken_revision().filter(|_| goes_on);
         let was_ready = readiness.ready.is_ok() || last.is_some_and(|last| last.was_ready);
@@ -317,6 +321,7 @@ impl DeliveryRecord {
             observed_generation: generation,
             revision: self.revision.clone(),
             rollout,
+            awaits_rollout: awaits_rollout(&report.readiness),
             admitted_revision: self.admitted.as_ref().map(|admitted| admitted.name.clone()),
             admitted_values: values.filter(fits).cloned().unwrap_or_default(),
             delivered: within_budget(&self.delivered),
@@ -354,6 +359,10 @@ impl DeliveryRecord {
         }
         self.stored_generation == inventory.generation()
     }
+}
+
+fn awaits_rollout(readiness: &Readiness) -> bool {
+    readiness.ready.as_ref().is_err_and(|blocker| blocker.nature == Nature::AwaitsRollout)
 }
 
 fn size_of_values(values: &TargetValues) -> usize {

@@ -53,6 +53,7 @@ fn is_only_progress(stored: &ManagedManifestStatus, new: &ManagedManifestStatus)
         && counts(new).ready >= counts(stored).ready
         && counts(new).applied >= counts(stored).applied
         && stored.rollout == new.rollout
+        && stored.dependencies == new.dependencies
         && stored.departures == new.departures
 }
 

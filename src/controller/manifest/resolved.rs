@@ -63,6 +63,11 @@ impl ResolvedManifest {
         self.assignment.as_ref().map_or(Standing::Newest, |assignment| assignment.standing)
     }
 
+    /// The number and the ID of the revision that a rollout has given to the target.
+    pub fn assigned_record(&self) -> Option<&(u32, String)> {
+        self.assignment.as_ref()?.record.as_ref()
+    }
+
     /// What the target is going to get when its turn comes.
     pub fn upcoming(&self) -> Option<&Self> {
         (self.standing() == Standing::Behind).then(|| self.newest())
@@ -154,7 +159,10 @@ impl ResolvedManifest {
     /// What a Delivery reports, unless that is out of date.
     pub fn readiness_of(&self, delivery: &Delivery, target: Option<&ClusterTarget>) -> Option<Readiness> {
         let status = delivery.status.as_ref()?;
-        let readiness = Readiness::read(&status.conditions)?;
+        let mut readiness = Readiness::read(&status.conditions)?;
+        if status.awaits_rollout {
+            readiness.ready = readiness.ready.map_err(Blocker::awaiting_rollout);
+        }
         // Resuming makes no new revision.
         let was_resumed = !self.manifest.spec.suspended() && readiness.ready == Err(suspension());
         (self.has_revision_name(status.revision.as_ref()?, target) && !was_resumed).then_some(readiness)

@@ -20,13 +20,14 @@ use k8s_openapi::jiff::Timestamp;
 
 use self::{observe::Observer, revisions::Revisions};
 use super::{
-    Deliveries, Targets,
+    Deliveries, Targets, dependencies,
     history::History,
     resolved::{ResolvedManifest, Standing},
 };
 use crate::{
     api::{
         Blocker, Key, Lifecycle, ManagedManifest,
+        rollout::Requirement,
         rollout::{APPROVE_ANNOTATION, Outcome, RolloutSpec, RolloutStatus, UNDO_ANNOTATION},
     },
     controller::Context,
@@ -72,6 +73,7 @@ pub struct Inputs<'a> {
     pub manifest: &'a ManagedManifest,
     pub resolved: &'a Arc<ResolvedManifest>,
     pub spec: &'a RolloutSpec,
+    pub requirements: &'a [Requirement],
     pub deliveries: &'a Deliveries,
     pub alarm: &'a Alarm,
 }
@@ -83,7 +85,7 @@ impl Rollout {
     }
 
     pub async fn decide(&mut self, inputs: Inputs<'_>, in_memory: &mut History) -> Step {
-        let Inputs { manifest, resolved, spec, deliveries, alarm } = inputs;
+        let Inputs { manifest, resolved, spec, requirements, deliveries, alarm } = inputs;
         let mut status = manifest.rollout().cloned().unwrap_or_default();
         let stored = self.record_newest(&mut status, inputs, in_memory).await;
 
@@ -110,6 +112,9 @@ impl Rollout {
                 observer.observe(name, target.as_deref(), revision, before.get(&revision))
             })
             .collect();
+        let halted_by = (status.history.last()).and_then(|newest| {
+            dependencies::halt(&self.context, &self.manifest, requirements, &newest.id, &self.waker)
+        });
         let decision = {
             let plan = rollout::Inputs {
                 spec,
@@ -117,6 +122,7 @@ impl Rollout {
                 stored: self.revisions.specs(&status),
                 approve: manifest.annotation(APPROVE_ANNOTATION),
                 undo,
+                halted_by,
                 is_paused: manifest.spec.suspended() || resolved.revision.is_err() || blocker.is_some(),
                 now: clock::now(),
             };

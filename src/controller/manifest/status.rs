@@ -15,6 +15,7 @@ use crate::{
         condition::{Rank, counted},
         manifest::ManagedManifestStatus,
         removal::{Departures, RemovalLimit},
+        rollout::Requirement,
     },
     controller::{Context, runtime::store::StoredKind},
     plan::{
@@ -35,6 +36,7 @@ pub struct Observed<'a> {
     pub targets: &'a Targets,
     pub deliveries: &'a Deliveries,
     pub rollout: Option<&'a Step>,
+    pub requirements: &'a [Requirement],
 }
 
 impl Observed<'_> {
@@ -60,6 +62,7 @@ impl Observed<'_> {
             targets: Some(summary.counts),
             not_ready: summary.not_ready,
             rollout: rollout.map(|step| step.status.clone()).or_else(last_rollout),
+            dependencies: self.requirements.to_vec(),
             departures,
             default_removal_limit: Some(self.context.settings.removal_limit)
                 .filter(|limit| *limit != RemovalLimit::default()),

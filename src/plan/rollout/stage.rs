@@ -332,6 +332,17 @@ impl<'a> Stage<'_, 'a> {
         self.is_empty() && self.is_named() && self.last_state == StageState::Halted
     }
 
+    pub fn only_awaits_dependency(&self) -> bool {
+        self.first_hold().is_some() && self.count(|state| matches!(state, State::Updating(_))) == 0
+    }
+
+    fn first_hold(&self) -> Option<String> {
+        self.states().find_map(|(name, state)| match state {
+            State::Held(cause) => Some(format!("target {name}: {cause}")),
+            _ => None,
+        })
+    }
+
     pub fn has_targets_behind(&self) -> bool {
         self.members.iter().any(|member| member.revision != Some(self.goal))
     }
@@ -391,8 +402,8 @@ impl<'a> Stage<'_, 'a> {
         let skipped = list("skipped because unreachable or suspended", |state| *state == State::Skipped);
         let troubled =
             list("waiting to see whether these recover", |state| matches!(state, State::Troubled { .. }));
-        let parts: Vec<_> =
-            [Some(progress), skipped, troubled, self.failures().next()].into_iter().flatten().collect();
+        let cause = self.failures().next().or_else(|| self.first_hold());
+        let parts: Vec<_> = [Some(progress), skipped, troubled, cause].into_iter().flatten().collect();
         parts.join("; ")
     }
 

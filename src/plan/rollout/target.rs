@@ -55,6 +55,8 @@ pub(super) enum State {
     Skipped,
     /// With when it times out.
     Updating(Option<Timestamp>),
+    /// The rollout of a dependency holds it back, so its timeout is not running. With the cause.
+    Held(String),
     /// It has been Ready, and what it reports now is no failure of the revision.
     Unsettled,
     /// It has a problem that may pass.
@@ -85,7 +87,7 @@ impl State {
 
     /// Whether it takes one of the places of `maxConcurrent`.
     pub fn is_under_way(&self) -> bool {
-        matches!(self, Self::Updating(_) | Self::Troubled { .. })
+        matches!(self, Self::Updating(_) | Self::Held(_) | Self::Troubled { .. })
     }
 
     /// When it fails if nothing changes.
@@ -142,6 +144,7 @@ impl Progress {
         let message = &blocker.message;
         let deadline = after(*since, timeout);
         match blocker.reason {
+            _ if blocker.nature == Nature::AwaitsRollout => State::Held(message.clone()),
             reason if reason.waits_for_a_person() => State::Updating(None),
             reason if reason.is_fault() && trouble_since.is_none() => State::Failed(message.clone()),
             reason if reason.is_fault() => troubled(*trouble_since, false, message.clone(), now),

@@ -14,6 +14,7 @@ struct Fleet {
     clusters: BTreeMap<String, Cluster>,
     approve: Option<String>,
     undo: Option<String>,
+    halted_by: Option<String>,
     now: Timestamp,
     blocker: Option<Blocker>,
     wake_at: Option<Timestamp>,
@@ -55,6 +56,7 @@ impl Fleet {
             clusters: BTreeMap::new(),
             approve: None,
             undo: None,
+            halted_by: None,
             now: Timestamp::UNIX_EPOCH,
             blocker: None,
             wake_at: None,
@@ -157,6 +159,7 @@ impl Fleet {
             stored: stored.collect(),
             approve: self.approve.as_deref(),
             undo: self.undo.as_deref(),
+            halted_by: self.halted_by.clone(),
             is_paused: false,
             now: self.now,
         };
@@ -294,6 +297,26 @@ fn a_revision_spreads_no_further_while_a_target_that_has_it_is_away() {
     assert_eq!(fleet.state(), "RollingOut 221");
     fleet.change("a1", |cluster| cluster.access = Access::Connected);
     assert_eq!(fleet.state(), "RollingOut 222");
+}
+
+#[test]
+fn the_rollout_of_a_dependency_holds_or_halts_this_one_and_never_rolls_it_back() {
+    let mut fleet = Fleet::new(json!({"onFailure": "Rollback"}), &["a1"]);
+    fleet.edit("second");
+    fleet.report_blocker(
+        "a1",
+        Some(Blocker::new(Reason::WaitingForDependency, "base waits").awaiting_rollout()),
+    );
+    fleet.pass(3600);
+    assert_eq!(fleet.state(), "WaitingForDependency 2");
+    assert!(fleet.blocker.as_ref().unwrap().message.ends_with("target a1: base waits"));
+
+    fleet.halted_by = Some("base was rolled back".to_owned());
+    fleet.report_blocker("a1", Some(Blocker::new(Reason::Halted, "").awaiting_rollout()));
+    assert_eq!(fleet.state(), "Halted 2");
+    fleet.halted_by = None;
+    fleet.decide();
+    assert_eq!(fleet.state(), "WaitingForDependency 2");
 }
 
 #[test]
