@@ -46,6 +46,10 @@ impl Error {
         let root = root_cause(error);
         match root.downcast_ref::<rustls::Error>() {
             Some(tls) => Self::Tls(tls_problem(tls)),
+            // rustls words this as a link to its manual.
+            None if root.to_string().contains("close_notify") => {
+                Self::Unreachable("the connection was closed".to_owned())
+            }
             None => Self::Unreachable(root.to_string()),
         }
     }

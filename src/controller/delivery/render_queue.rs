@@ -158,8 +158,9 @@ impl ManifestQueue<'_> {
     }
 }
 
+/// Even a refusal says nothing about the chart. A management cluster that is starting refuses everything.
 pub fn failed(error: &Error) -> Blocker {
-    Blocker::new(Reason::RenderFailed, error.to_string()).transient_if(!error.is_refusal())
+    Blocker::new(Reason::RenderFailed, error.to_string()).transient_if(true)
 }
 
 /// `None` if it is no longer stored.
