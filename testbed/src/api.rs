@@ -97,6 +97,10 @@ impl Api {
         })
     }
 
+    pub fn is_throttled(&self) -> bool {
+        matches!(self.request_once("GET", "/api", &Value::Null), Err(Refusal { code: 429, .. }))
+    }
+
     fn request_once(&self, verb: &str, path: &str, body: &Value) -> Result<Value, Refusal> {
         let (method, content_type, query) = match verb {
             "APPLY" => ("PATCH", "application/apply-patch+yaml", "?fieldManager=tester&force=true"),

@@ -26,7 +26,8 @@ use crate::{Api, OPERATOR_TOKEN, Port, RUNTIME, Server, tls::TlsListener};
 const PATH: &str = "/k8s/clusters/c-1";
 
 type Fault = Box<dyn FnMut(&str, &str) -> Option<http::Response<String>> + Send>;
-pub type Endless = fn(&str, &str) -> bool;
+/// Picks requests by their method and path.
+pub type Filter = fn(&str, &str) -> bool;
 
 pub struct Gateway {
     port: Port,
@@ -37,9 +38,39 @@ pub struct Gateway {
 struct Shared {
     upstream: Api,
     fault: Mutex<Fault>,
-    endless: Mutex<Endless>,
+    endless: Mutex<Filter>,
+    delayed: Mutex<Option<(Filter, watch::Sender<Progress>)>>,
     requests: AtomicUsize,
     end_watches: watch::Sender<()>,
+}
+
+/// See [`Gateway::delay`].
+pub struct Delayed(watch::Sender<Progress>);
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Progress {
+    Awaited,
+    Arrived,
+    Released,
+    Landed,
+}
+
+impl Delayed {
+    pub fn until_arrived(&self) {
+        self.until(Progress::Arrived);
+    }
+
+    /// Returns when the server has answered it.
+    pub fn pass_on(&self) {
+        self.0.send_replace(Progress::Released);
+        self.until(Progress::Landed);
+    }
+
+    fn until(&self, progress: Progress) {
+        crate::until(format!("the delayed request has {progress:?}"), || {
+            crate::require(*self.0.borrow() == progress, "it has not")
+        });
+    }
 }
 
 impl Gateway {
@@ -51,6 +82,7 @@ impl Gateway {
             upstream,
             fault: Mutex::new(Box::new(|_, _| None)),
             endless: Mutex::new(|_, _| false),
+            delayed: Mutex::default(),
             requests: AtomicUsize::new(0),
             end_watches: watch::Sender::default(),
         });
@@ -69,8 +101,15 @@ impl Gateway {
     }
 
     /// The requests for whose method and path `is_endless` holds get an answer that never ends.
-    pub fn answer_endlessly(&self, is_endless: Endless) {
+    pub fn answer_endlessly(&self, is_endless: Filter) {
         *self.shared.endless.lock() = is_endless;
+    }
+
+    /// Holds back the next request for whose method and path `is_delayed` holds. It lands even if its client gives up.
+    pub fn delay(&self, is_delayed: Filter) -> Delayed {
+        let progress = watch::Sender::new(Progress::Awaited);
+        *self.shared.delayed.lock() = Some((is_delayed, progress.clone()));
+        Delayed(progress)
     }
 
     /// Ends the watches that are open now, as a server does when their time is up.
@@ -112,7 +151,22 @@ async fn forward(shared: &Shared, request: Request) -> Response {
     }
     head.uri = path.parse().unwrap();
     let Ok(body) = axum::body::to_bytes(body, usize::MAX).await else { return refuse(400) };
-    let Ok(answer) = shared.upstream.client.send(Request::from_parts(head, body.into())).await else {
+    let delayed = shared.delayed.lock().take_if(|(is_delayed, _)| is_delayed(head.method.as_str(), &path));
+    let (client, request) = (shared.upstream.client.clone(), Request::from_parts(head, body.into()));
+    let answer = match delayed {
+        Some((_, progress)) => {
+            let late = async move {
+                progress.send_replace(Progress::Arrived);
+                progress.subscribe().wait_for(|now| *now == Progress::Released).await.ok();
+                let answer = client.send(request).await;
+                progress.send_replace(Progress::Landed);
+                answer
+            };
+            tokio::spawn(late).await.unwrap()
+        }
+        None => client.send(request).await,
+    };
+    let Ok(answer) = answer else {
         return refuse(502);
     };
     if !path.contains("watch=true") {

@@ -16,6 +16,7 @@ pub mod pki;
 mod process;
 mod proxy;
 mod server;
+mod throttle;
 mod tls;
 mod tools;
 mod trouble;
@@ -38,6 +39,7 @@ pub use self::{
     process::{Port, Process, Signal, keep_running, scratch},
     proxy::{Mode, Proxy},
     server::{HAS_WATCH_CACHE, MINOR_VERSION, OPERATOR_TOKEN, Request, Server, kubeconfig},
+    throttle::Throttle,
     tools::{Output, installed, project_path, run, tool},
     trouble::{BadNeighbours, Churn, HangingWebhook, dead_webhook, hooked},
 };

@@ -36,6 +36,7 @@ pub struct Proxy {
     port: Port,
     upstream: u16,
     mode: watch::Sender<Mode>,
+    resets: watch::Sender<()>,
     accepted: Arc<AtomicUsize>,
     listening: Option<JoinHandle<()>>,
 }
@@ -47,6 +48,7 @@ impl Proxy {
             port,
             upstream,
             mode: watch::Sender::new(mode),
+            resets: watch::Sender::default(),
             accepted: Arc::default(),
             listening: None,
         };
@@ -78,9 +80,15 @@ impl Proxy {
                 listener,
                 self.upstream,
                 self.mode.subscribe(),
+                self.resets.clone(),
                 self.accepted.clone(),
             )));
         }
+    }
+
+    /// Resets the connections that are open, and goes on accepting new ones.
+    pub fn reset(&self) {
+        self.resets.send_replace(());
     }
 
     /// Puts another cluster at the same address.
@@ -102,7 +110,7 @@ pub(crate) fn expose(server: &Server, address: (&str, u16)) {
     let (listener, upstream) = (RUNTIME.block_on(TcpListener::bind(address)).unwrap(), server.port.number);
     RUNTIME.spawn(async move {
         let (_open, mode) = watch::channel(Mode::Open);
-        serve(listener, upstream, mode, Arc::default()).await;
+        serve(listener, upstream, mode, watch::Sender::default(), Arc::default()).await;
     });
 }
 
@@ -110,19 +118,29 @@ async fn serve(
     listener: TcpListener,
     upstream: u16,
     mode: watch::Receiver<Mode>,
+    resets: watch::Sender<()>,
     accepted: Arc<AtomicUsize>,
 ) {
     let mut connections = JoinSet::new();
     while let Ok((client, _)) = listener.accept().await {
         accepted.fetch_add(1, Ordering::Relaxed);
         while connections.try_join_next().is_some() {}
-        let mode = mode.clone();
+        let (mode, mut resets) = (mode.clone(), resets.subscribe());
         connections.spawn(async move {
             let server = TcpStream::connect(("127.0.0.1", upstream)).await?;
             client.set_nodelay(true).and(server.set_nodelay(true))?;
             let ((from_client, to_client), (from_server, to_server)) =
                 (client.into_split(), server.into_split());
-            tokio::try_join!(pump(from_client, to_server, mode.clone()), pump(from_server, to_client, mode))
+            let pumps = async {
+                tokio::try_join!(
+                    pump(from_client, to_server, mode.clone()),
+                    pump(from_server, to_client, mode)
+                )
+            };
+            tokio::select! {
+                result = pumps => result.map(drop),
+                _ = resets.changed() => Ok(()),
+            }
         });
     }
 }

@@ -113,6 +113,17 @@ impl Server {
     /// Starts it, or starts it again with the data that it had.
     pub fn start(&mut self) {
         let _turn = STARTING.lock();
+        self.launch();
+    }
+
+    /// Kills it and starts it again, with as short an outage as there can be.
+    pub fn restart(&mut self) {
+        let _turn = STARTING.lock();
+        self.stop();
+        self.launch();
+    }
+
+    fn launch(&mut self) {
         self.etcd();
         let client = self.etcd_ports[0].url("http");
         let mut command = tool("kube-apiserver");

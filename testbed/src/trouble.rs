@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 
 use crate::{
     Api, Gateway, Mode, Proxy, Server,
-    gateway::Endless,
+    gateway::Filter,
     objects::{With, condition, config_map, credentials, has_reason, manifest, object, target},
     require, until,
 };
@@ -95,7 +95,7 @@ pub struct BadNeighbours {
     _proxies: [Proxy; 2],
 }
 
-const ENDLESS: [(&str, Endless); 3] = [
+const ENDLESS: [(&str, Filter); 3] = [
     ("endless-list", |_, path| path.contains("limit=")),
     ("endless-watch", |_, path| path.contains("watch=true")),
     ("endless-apply", |method, _| method == "PATCH"),
