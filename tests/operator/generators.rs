@@ -18,6 +18,15 @@ fn fleet_manifest(case: &Case, tier: &str) -> Value {
     )
 }
 
+/// It deletes a target a second after its source has gone.
+fn impatient_operator(management: &Management) -> Operator {
+    let mut command = management.command("whenready", &management.server.url());
+    command.env("WHENREADY_LEADER_ELECT", "false").env("WHENREADY_SOURCE_GRACE", "1s");
+    let mut operator = Operator::spawn(command);
+    operator.until_ready();
+    operator
+}
+
 fn target_names(home: &Api) -> Vec<String> {
     let targets = home.list("ClusterTarget").into_iter();
     let staying = targets.filter(|target| target["metadata"]["deletionTimestamp"].is_null());
@@ -72,6 +81,31 @@ fn a_labelled_secret_becomes_a_target_that_follows_it_and_whose_objects_outlive_
 }
 
 #[test]
+fn a_target_and_its_inventory_outlast_a_source_that_is_away_for_a_moment() {
+    let mut case = Case::custom(&AWAY, |command, _| _ = command.env_remove("WHENREADY_SOURCE_GRACE"));
+    let source = member("prod", &case.proxy.url());
+    case.home.apply(generator("fleet"));
+    case.home.apply(&source);
+    let deliver =
+        |case: &Case, objects: &[Value]| case.deliver("m", objects, "{targetRef: null, targetSelector: {}}");
+    deliver(&case, &[config_map("a", ""), config_map("b", "")]);
+    let uids =
+        |case: &Case| (case.home.uid("ClusterTarget/prod"), case.delivery("m")["metadata"]["uid"].take());
+    let before = uids(&case);
+
+    case.home.delete("Secret/prod");
+    expect(&case.home, GENERATOR, "Ready", "1 will be deleted unless the source returns");
+    case.operator.restart();
+    case.expect_target("prod", "SecretNotFound", "");
+    case.expect("m", "WaitingForTarget", "Secret prod not found");
+    case.home.apply(&source);
+    deliver(&case, &[config_map("a", "")]);
+    assert!(case.away.try_get("ConfigMap/b").is_none());
+    assert_eq!(uids(&case), before);
+    case.home.until(GENERATOR, |generator| condition(generator, "Ready")["message"] == "1 target");
+}
+
+#[test]
 fn argo_cds_cluster_secrets_work_as_they_are_and_the_targets_go_with_the_generator() {
     let case = Case::bare();
     let config =
@@ -102,7 +136,7 @@ fn argo_cds_cluster_secrets_work_as_they_are_and_the_targets_go_with_the_generat
 #[test]
 fn cluster_api_may_be_installed_after_the_generator_and_change_its_version() {
     let management = Management::start(BINARY);
-    let (home, _operator) = (management.server.api(), management.operator());
+    let (home, _operator) = (management.server.api(), impatient_operator(&management));
     let away = AWAY.api().create_namespace("cluster-api");
     home.apply(generator("fleet").with("spec: {secrets: null, clusterAPI: {selector: {}}}"));
     home.apply(manifest("m", "prod", &[config_map("a", "1")]).with("spec: {defaultNamespace: cluster-api}"));
@@ -239,7 +273,7 @@ fn other_namespaces_are_read_only_with_the_flag_and_only_while_they_match() {
     // An operator that is confined watches each namespace by itself.
     drop(operator);
     management.install("whenready", &["fleetNamespaces={default}", "namespaces={default,a,b}"]);
-    let _operator = management.operator();
+    let _operator = impatient_operator(&management);
     home.patch("Namespace/a", "metadata: {labels: {clusters: null}}");
     expect(&home, GENERATOR, "Ready", "1 target");
     assert_eq!(target_names(&home), ["b.prod"]);

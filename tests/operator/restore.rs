@@ -47,6 +47,33 @@ fn with_the_revision_bumped_the_targets_go_back_and_later_edits_and_teardowns_wo
     go_back_and_on("restore-bumped", true);
 }
 
+/// Restoring only the resources gives the operator the same to go by as restoring etcd while it is stopped.
+#[test]
+fn content_that_was_applied_within_the_same_second_goes_back_too_whatever_the_drift_policy() {
+    for policy in ["Repair", "Report", "Ignore"] {
+        let mut case = Case::new();
+        let spec = format!("driftPolicy: {policy}");
+        let applied_at =
+            |case: &Case| case.away.get("Secret/a")["metadata"]["managedFields"][0]["time"].take();
+        let mut round = 0;
+        let (older, backup) = until("two applies fall within one second", || {
+            round += 1;
+            let older = format!("older-{round}");
+            case.deliver("m", &[secret("a", &[("key", &older)])], &spec);
+            let (backup, first) = (case.delivery("m"), applied_at(&case));
+            case.deliver("m", &[secret("a", &[("key", "newer")])], &spec);
+            require(applied_at(&case) == first, "they did not").map(|()| (older, backup))
+        });
+        case.operator.kill();
+        case.declare("m", &[secret("a", &[("key", &older)])], &spec);
+        let delivery = format!("Delivery/{}/status", text(&backup["metadata"]["name"]));
+        case.home.patch(&delivery, json!({"status": backup["status"]}));
+        case.operator.restart();
+        case.away.until("Secret/a", |live| live["data"]["key"] == base64(&older));
+        case.expect("m", "Ready", "");
+    }
+}
+
 #[test]
 fn without_the_bump_they_do_too() {
     go_back_and_on("restore-plain", false);

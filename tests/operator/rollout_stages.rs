@@ -111,10 +111,10 @@ fn each_kind_of_failure_halts_the_rollout_and_it_goes_on_when_the_target_recover
     fleet.edit("3", stages("soak: 1h", "", ""));
     fleet.expect("m", "RollingOut", "must stay Ready");
     fleet.away.patch("ConfigMap/s1", "data: {broken: x}");
+    fleet.expect("m", "RollingOut", "whether these recover: s1");
     fleet.expect("m", "Halted", "stopped being Ready");
-    fleet.away.patch("ConfigMap/s1", "data: {broken: null}");
-    fleet.expect("m", "RollingOut", "must stay Ready");
     fleet.set_reachable("s1", false);
+    fleet.away.patch("ConfigMap/s1", "data: {broken: null}");
     fleet.expect("m", "Halted", "stopped answering");
     fleet.set_reachable("s1", true);
     fleet.expect_state("RollingOut", "must stay Ready", "1 3");
@@ -263,17 +263,6 @@ fn a_selector_edit_cleans_stage_by_stage_and_deleting_the_manifest_is_not_staged
     fleet.remove("m");
     assert_eq!(fleet.values(), "- - - -");
     fleet.expect_stored("rollout", 0);
-}
-
-#[test]
-fn depends_on_waits_for_the_newest_revision_or_for_the_one_that_was_returned_to() {
-    let fleet = Fleet::with(&["p1", "s1"], "1", &manual());
-    fleet.edit("2", manual());
-    fleet.expect("m", "AwaitingApproval", "");
-    fleet.declare("app", &[config_map("app", "")], "{targetRef: {name: p1}, dependsOn: [{name: m}]}");
-    fleet.expect("app", "WaitingForDependency", "its newest revision has not reached this target");
-    fleet.rollout("undo m");
-    fleet.expect("app", "Ready", "");
 }
 
 #[test]

@@ -94,6 +94,10 @@ impl Fleet {
         self.proxies.get_mut(name).unwrap().set(mode);
     }
 
+    pub fn reset_connections(&self, name: &str) {
+        self.proxies[name].reset();
+    }
+
     /// Also waits until the operator has noticed.
     pub fn set_reachable(&mut self, name: &str, is_reachable: bool) {
         self.set_mode(name, if is_reachable { Mode::Open } else { Mode::Down });

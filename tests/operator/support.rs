@@ -57,7 +57,7 @@ impl Case {
         let name = format!("case-{:03}", COUNT.fetch_add(1, Ordering::Relaxed));
         let (home, away) = (HOME.server.api().create_namespace(&name), cluster.api().create_namespace(&name));
         let mut command = HOME.command("whenready", &HOME.server.url());
-        command.env("WHENREADY_LEADER_ELECT", "false");
+        command.env("WHENREADY_LEADER_ELECT", "false").env("WHENREADY_SOURCE_GRACE", "1s");
         configure(command.env("WHENREADY_NAMESPACES", &name).env("WHENREADY_LOG_LEVEL", "debug"), &name);
         let mut operator = Operator::spawn(command);
         operator.until_ready();
@@ -357,12 +357,16 @@ pub fn whenready(case: &Case, arguments: &str, input: impl Display) -> Output {
 
 /// An operator for one namespace that reaches its management cluster through a gateway.
 pub fn operator_behind(gateway: &Gateway, namespace: &str) -> Operator {
+    Operator::spawn(command_behind(gateway, namespace))
+}
+
+pub fn command_behind(gateway: &Gateway, namespace: &str) -> Command {
     let config = scratch("gateway").join("kubeconfig");
     std::fs::write(&config, kubeconfig(&gateway.url(), &json!({"token": OPERATOR_TOKEN})).to_string())
         .unwrap();
     let mut command = tool(BINARY);
     command.args(["run", "-n", "whenready", "--namespaces", namespace, "--kubeconfig"]).arg(config);
-    Operator::spawn(command)
+    command
 }
 
 /// Several objects as one text.
