@@ -41,6 +41,7 @@ mod leaks;
 mod limits;
 mod local;
 mod model;
+mod model_of_faults;
 mod modes;
 mod namespaces;
 mod nulls;
