@@ -182,10 +182,9 @@ pub async fn start(
     manifests.watch(&mut watches);
     deliveries.watch(&mut watches);
     sources.watch(&mut watches);
-    // The watches list in the background meanwhile.
-    let digest_key = digest_key::load(&client).await;
-    let storage = Storage::open(&client, &settings).await;
+    // This comes first, because an API server that has just started refuses everybody. A refusal after it is final.
     namespaces.settled().await;
+    let (digest_key, storage) = tokio::join!(digest_key::load(&client), Storage::open(&client, &settings));
 
     let context = Arc::new(Context {
         digest_key,
