@@ -199,7 +199,7 @@ impl Engine {
     pub fn has_lasting_workload(&self, cluster: &Cluster, policy: RemovalPolicy) -> Option<bool> {
         let Applier { peers, waker, .. } = &*self.applier;
         let claim = |id: &ObjectId| {
-            claim::claim(id, [], peers.interested_in(cluster, id, waker)).given_time(policy.awaits_successor)
+            claim::claim(id, [], peers.interested_in(cluster, id, waker)).given_time(policy.awaits_renders)
         };
         has_lasting_workload(self.inventory.iter(), claim)
     }

@@ -67,7 +67,7 @@ pub enum Claim {
 }
 
 impl Claim {
-    /// A teardown does not wait for long for a chart that only may have the object.
+    /// A teardown does not wait until its deadline for a chart that only may have the object.
     #[must_use]
     pub fn given_time(self, has_time: bool) -> Self {
         if matches!(self, Self::Unrendered(_)) && !has_time { Self::None } else { self }

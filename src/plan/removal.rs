@@ -59,6 +59,8 @@ pub struct RemovalPolicy {
     pub grace: Duration,
     /// Whether there is time to wait until a manifest that wants an object has applied it.
     pub awaits_successor: bool,
+    /// Whether there is time to wait for the render of a chart that may turn out to have an object.
+    pub awaits_renders: bool,
     /// Whether the deletion timeout is running, in which case no retry waits for long.
     pub has_deadline: bool,
 }
@@ -67,7 +69,7 @@ impl RemovalPolicy {
     /// For objects that were taken out of the manifest.
     pub fn for_prune(spec: &ManagedManifestSpec) -> Self {
         let keep_all = (spec.prune == Some(false)).then_some(KeepReason::PruneDisabled);
-        Self { keep_all, grace: GRACE, awaits_successor: true, has_deadline: false }
+        Self { keep_all, grace: GRACE, awaits_successor: true, awaits_renders: true, has_deadline: false }
     }
 
     /// For all objects, when the manifest no longer selects the target.
@@ -102,7 +104,7 @@ pub fn decide(
     claim: Claim,
     policy: RemovalPolicy,
 ) -> Removal {
-    let claim = claim.given_time(policy.awaits_successor);
+    let claim = claim.given_time(policy.awaits_renders);
     let is_ours = match &entry.uid {
         Some(uid) => uid == live.uid(),
         None => live.owner(manager).is_some(),

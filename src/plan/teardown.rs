@@ -134,16 +134,17 @@ pub fn next_step<C>(spec: &ManagedManifestSpec, target: TargetAccess<C>) -> Tear
     }
 }
 
-/// How long after its start a teardown stops waiting for other manifests to take objects over.
-pub fn successor_timeout(spec: &ManagedManifestSpec) -> Duration {
-    SUCCESSOR_TIMEOUT.min(spec.deletion_timeout() / 2)
-}
-
-/// No wait takes more than half of the deletion timeout, so that there is time left to delete.
-pub fn removal_policy(spec: &ManagedManifestSpec, awaits_successor: bool) -> RemovalPolicy {
-    let keep_all = RemovalPolicy::for_leaving(spec).keep_all;
-    let grace = if keep_all.is_some() { Duration::ZERO } else { GRACE.min(spec.deletion_timeout() / 2) };
-    RemovalPolicy { keep_all, grace, awaits_successor, has_deadline: true }
+/// No wait takes more than half of the deletion timeout, so that there is time left to delete. `has_passed` tells whether
+/// the teardown has been running for some time.
+pub fn removal_policy(spec: &ManagedManifestSpec, has_passed: impl Fn(Duration) -> bool) -> RemovalPolicy {
+    let (keep_all, half) = (RemovalPolicy::for_leaving(spec).keep_all, spec.deletion_timeout() / 2);
+    RemovalPolicy {
+        keep_all,
+        grace: if keep_all.is_some() { Duration::ZERO } else { GRACE.min(half) },
+        awaits_successor: !has_passed(SUCCESSOR_TIMEOUT.min(half)),
+        awaits_renders: !has_passed(half),
+        has_deadline: true,
+    }
 }
 
 #[cfg(test)]
@@ -192,16 +193,17 @@ mod tests {
 
     #[test]
     fn the_waits_of_a_teardown_fit_into_half_of_its_timeout() {
-        for (fields, grace, successor) in [
-            (json!({}), 5, 15),
-            (json!({"deletionTimeout": "4s"}), 2, 2),
-            (json!({"deletionPolicy": "Orphan"}), 0, 15),
+        for (fields, grace, successor, render) in [
+            (json!({}), 5, 15, 60),
+            (json!({"deletionTimeout": "4s"}), 2, 2, 2),
+            (json!({"deletionPolicy": "Orphan"}), 0, 15, 60),
         ] {
             let spec = spec(&fields);
-            assert_eq!(
-                (removal_policy(&spec, true).grace.as_secs(), successor_timeout(&spec).as_secs()),
-                (grace, successor)
-            );
+            let after = |seconds| removal_policy(&spec, |time| Duration::from_secs(seconds) >= time);
+            let end_of = |waits: fn(RemovalPolicy) -> bool| (0..200).find(|seconds| !waits(after(*seconds)));
+            assert_eq!(after(0).grace.as_secs(), grace);
+            assert_eq!(end_of(|policy| policy.awaits_successor), Some(successor));
+            assert_eq!(end_of(|policy| policy.awaits_renders), Some(render));
         }
     }
 }

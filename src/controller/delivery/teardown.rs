@@ -133,9 +133,8 @@ impl Reconciler {
         teardown.cluster = Some(cluster.clone());
         self.record.bind_to(&cluster, manifest, &mut self.engine);
 
-        let awaits_successor =
-            !alarm.is_due_or_set(teardown.started + teardown::successor_timeout(&manifest.spec));
-        let policy = teardown::removal_policy(&manifest.spec, awaits_successor);
+        let policy =
+            teardown::removal_policy(&manifest.spec, |time| alarm.is_due_or_set(teardown.started + time));
         let inputs = Inputs {
             resolved,
             target: &target,
