@@ -1,5 +1,6 @@
 //! The two jobs on one wanted object: check what it needs, and apply it.
 
+mod drift;
 mod last_response;
 mod modes;
 
@@ -7,7 +8,7 @@ use std::{sync::Arc, time::Duration};
 
 use tokio::time::Instant;
 
-use self::{last_response::LastResponse, modes::ModeState};
+use self::{drift::Repairs, last_response::LastResponse, modes::ModeState};
 use super::{
     Applier, Change, ChangeKind, ChangeSet, Session,
     apply::{Apply, ApplyError},
@@ -20,12 +21,10 @@ use super::{
 use crate::{
     api::{Blocker, Reason, manifest::DriftPolicy},
     cluster::{self, Cached, Postponement, Warnings},
-    object::{Desired, Digest, Live, Mode, ObjectId, Observed, Origin, Stage},
+    object::{Desired, Live, Mode, ObjectId, Observed, Stage},
     plan::{
         action::{self, Action, Presence},
         apply::ApplyPolicy,
-        drift::{self, RepairBackoff},
-        ignore,
         inventory::Entry,
         retry::RetryPolicy,
     },
@@ -61,12 +60,6 @@ pub struct ObjectState {
     is_verified: bool,
     /// The last check found it missing, and did not create it again.
     pub is_left_absent: bool,
-}
-
-struct Repairs {
-    backoff: RepairBackoff,
-    /// What the other controller keeps changing, once the repairs have been slowed down.
-    difference: Option<String>,
 }
 
 /// An apply of older content that may still land. It would carry our own field manager, so it would not
@@ -300,24 +293,6 @@ impl ObjectJob {
         Ok(Decision::Apply(found, purpose))
     }
 
-    /// Whether an apply that the inventory does not record has changed the object, as after a restore of either cluster.
-    /// That is no drift, because nobody else has touched it. It is asked once for each connection.
-    async fn has_other_content_of_ours(&mut self, observed: &Observed) -> Result<bool, cluster::Error> {
-        let differs = !self.state.is_verified
-            && self.entry.values.is_some()
-            && self.entry.values != self.values(observed);
-        let has_same_fields = observed.fingerprint(&self.context.applier.manager) == self.entry.fingerprint;
-        let is_ours = differs
-            && (has_same_fields
-                || self.api().get().await?.is_some_and(|live| self.differences(&live).is_none()));
-        self.state.is_verified = !is_ours;
-        Ok(is_ours)
-    }
-
-    fn values(&self, observed: &Observed) -> Option<Digest> {
-        observed.values(&self.context.applier.manager, &self.context.revision.digest_key)
-    }
-
     /// The latest that is known of whatever has the object's name.
     async fn latest_observation(&mut self) -> Result<Option<Observed>, cluster::Error> {
         if self.entry.uid.is_some() || self.object.mode != Mode::Apply {
@@ -375,38 +350,6 @@ impl ObjectJob {
         if self.object.expires && self.entry.digest.is_some() {
             self.entry.outcome = observed.outcome.or(self.entry.outcome);
         }
-    }
-
-    /// Pauses the repairs of an object that another controller keeps changing back.
-    async fn drift_backoff(&mut self) -> Result<Option<Blocker>, cluster::Error> {
-        let now = Instant::now();
-        let fresh = || Box::new(Repairs { backoff: RepairBackoff::new(now), difference: None });
-        let mut repairs = self.state.repairs.take().unwrap_or_else(fresh);
-        let pause = repairs.backoff.pause_until(now);
-        if pause.is_some() && repairs.difference.is_none() {
-            repairs.difference = match self.api().get().await? {
-                Some(live) => self.differences(&live),
-                None => Some("it was deleted".to_owned()),
-            };
-        }
-        self.state.repairs = Some(repairs);
-        // If nothing differs, no other controller is undoing the repairs.
-        Ok(pause.zip(self.slowed_repairs()).map(|(until, blocker)| {
-            self.alarm.set(until);
-            blocker
-        }))
-    }
-
-    fn slowed_repairs(&self) -> Option<Blocker> {
-        let difference = self.state.repairs.as_ref()?.difference.as_ref()?;
-        Some(Blocker::new(Reason::Drifted, format!("{difference} repeatedly, so it is repaired less often")))
-    }
-
-    fn differences(&self, live: &Live) -> Option<String> {
-        let manager = &self.context.applier.manager;
-        let mut body = self.object.body(self.entry.origin.or(live.origin()).unwrap_or(Origin::Created));
-        ignore::leave_to_others(&mut body, &self.object.ignored, live, manager);
-        drift::explain(&body, live, manager)
     }
 
     /// The status of an object that is there and is not to be applied.

@@ -4,7 +4,10 @@ use std::collections::BTreeSet;
 
 use serde_json::Value;
 
-use super::{Digest, DigestKey, Live, Manager, Origin, fields, live::Owner, live::items};
+use super::{
+    Digest, DigestKey, Live, Manager, Origin, fields,
+    live::{Owner, items},
+};
 use crate::health::{self, Health};
 
 /// How a Job ended.

@@ -6,8 +6,9 @@ use std::sync::Arc;
 use super::Inputs;
 use crate::{
     api::{
-        Blocker, ClusterTarget, Delivery, Key, Lifecycle, Reason, condition::Condition, rollout::Outcome,
-        rollout::RolloutStatus,
+        Blocker, ClusterTarget, Delivery, Key, Lifecycle, Reason,
+        condition::Condition,
+        rollout::{Outcome, RolloutStatus},
     },
     controller::{
         Context,

@@ -27,8 +27,7 @@ use super::{
 use crate::{
     api::{
         Blocker, Key, Lifecycle, ManagedManifest,
-        rollout::Requirement,
-        rollout::{APPROVE_ANNOTATION, Outcome, RolloutSpec, RolloutStatus, UNDO_ANNOTATION},
+        rollout::{APPROVE_ANNOTATION, Outcome, Requirement, RolloutSpec, RolloutStatus, UNDO_ANNOTATION},
     },
     controller::Context,
     object::Manager,
