@@ -194,6 +194,9 @@ pub struct StageStatus {
     /// `stableRevision` was never approved for this stage.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub stable_revision: Option<u32>,
+    /// Whether `passedRevision` was approved for this stage. It is only set while the stage has no targets.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub was_approved: bool,
     /// The time when the stage lost its last target, if that was less than ten minutes ago.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(with = "Option<String>", extend("format" = "date-time"))]

@@ -17,7 +17,7 @@ use std::{collections::BTreeMap, time::Duration};
 
 use k8s_openapi::jiff::Timestamp;
 
-pub use self::target::{Access, Progress, Target, may_pass};
+pub use self::target::{Access, Progress, Target, trouble};
 use self::{stage::Stage, target::State};
 use crate::api::{
     Blocker, Reason,
@@ -79,9 +79,8 @@ pub fn decide<'a>(status: &mut RolloutStatus, inputs: &Inputs<'a>) -> Decision<'
         // While it is open whether the rollout has to halt, it neither spreads nor passes a stage.
         let is_in_doubt =
             halt.is_none() && is_running(status) && are_too_many(&stages, inputs, State::is_failing);
-        if is_in_doubt && are_too_many(&stages, inputs, State::is_unhealthy) {
-            stages.iter_mut().for_each(Stage::restart_soak_if_unhealthy);
-        }
+        let are_tolerated = !are_too_many(&stages, inputs, State::is_unhealthy);
+        stages.iter_mut().for_each(|stage| stage.restart_soak_if_unhealthy(are_tolerated));
         advance(status, &mut stages, halt.is_some(), may_act && !is_in_doubt);
     }
 
@@ -185,7 +184,10 @@ fn advance(status: &mut RolloutStatus, stages: &mut [Stage<'_, '_>], is_halted: 
     let is_complete = is_reached && last_passed.is_some() && !is_halted;
     let vouched_for = if is_complete { stages.len() } else { last_passed.unwrap_or(0) };
     stages[..vouched_for].iter_mut().for_each(|stage| stage.pass_untried(status));
-    if is_running(status) {
+    // A stage that was skipped for want of targets may be approved later, and must then halt like any other.
+    let has_resumed =
+        stages.iter().any(|stage| matches!(stage.state(), StageState::RollingOut | StageState::Soaking));
+    if is_running(status) || (status.outcome() == Some(Outcome::Completed) && has_resumed) {
         let outcome = match (is_halted, is_complete) {
             (true, _) => Outcome::Halted,
             (false, true) => Outcome::Completed,
@@ -198,9 +200,13 @@ fn advance(status: &mut RolloutStatus, stages: &mut [Stage<'_, '_>], is_halted: 
 fn blocker(status: &RolloutStatus, stages: &[Stage<'_, '_>], halt: Option<String>) -> Option<Blocker> {
     let revision = status.revision;
     if status.is_rolled_back() {
+        let unapproved = stages.iter().find(|stage| !stage.is_empty() && !stage.has_passed());
+        let exception = unapproved
+            .map(|stage| format!(", except in stage {}, which was never approved for that", stage.name()));
         let message = format!(
-            "revision {revision} was rolled back to revision {}; the next edit starts a new rollout",
-            status.goal()
+            "revision {revision} was rolled back to revision {}{}; the next edit starts a new rollout",
+            status.goal(),
+            exception.unwrap_or_default()
         );
         return Some(Blocker { stalled: true, ..Blocker::new(Reason::RolledBack, message) });
     }

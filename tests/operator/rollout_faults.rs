@@ -74,7 +74,9 @@ fn the_prune_of_a_copy_whose_namespace_is_deleted_does_not_fail_a_target() {
     let spec = long_soak().with(json!({"copy": [copy]}));
     let fleet = soaking(fleet, &spec);
     fleet.away.delete(&format!("Namespace/{team}"));
-    fleet.expect("m", "RollingOut", "whether these recover: s1");
+    fleet.home.until("ManagedManifest/m", |manifest| {
+        manifest["status"]["notReady"].to_string().contains("Deleting")
+    });
     finish(&fleet, &spec);
 }
 

@@ -45,7 +45,7 @@ pub struct DeliveryRecord {
     /// The number and the ID of that revision in the manifest's rollout.
     assigned: Option<(u32, String)>,
     /// It is not read from the status, because nobody knows what went on while the operator was away.
-    trouble_since: Option<MicroTime>,
+    trouble: Option<(Reason, MicroTime)>,
     has_gates: bool,
     admitted: Option<Admitted>,
     cluster_id: Option<String>,
@@ -82,7 +82,7 @@ impl DeliveryRecord {
             followed: Weak::new(),
             revision: None,
             assigned: status.rollout.map(|taken| (taken.revision, taken.id)),
-            trouble_since: None,
+            trouble: None,
             has_gates: admitted.as_ref().is_some_and(|admitted| !admitted.values.is_empty()),
             admitted,
             cluster_id: status.cluster_id,
@@ -191,12 +191,11 @@ impl DeliveryRecord {
         let last = self.delivery.taken_revision().filter(|_| goes_on);
         let was_ready = readiness.ready.is_ok() || last.is_some_and(|last| last.was_ready);
         let now = || MicroTime(clock::now());
-        let is_troubled =
-            readiness.ready.as_ref().is_err_and(|blocker| rollout::may_pass(blocker, was_ready));
-        self.trouble_since =
-            is_troubled.then(|| self.trouble_since.take().filter(|_| goes_on).unwrap_or_else(now));
+        let kind = readiness.ready.as_ref().err().and_then(|blocker| rollout::trouble(blocker, was_ready));
+        self.trouble.take_if(|(known, _)| !goes_on || Some(*known) != kind);
+        let trouble_since = kind.map(|kind| self.trouble.get_or_insert_with(|| (kind, now())).1.clone());
         let since = last.map_or_else(now, |last| last.since.clone());
-        Some(TakenRevision { revision, id, since, was_ready, trouble_since: self.trouble_since.clone() })
+        Some(TakenRevision { revision, id, since, was_ready, trouble_since })
     }
 
     pub fn clear_newest_revision(&mut self) {

@@ -62,7 +62,9 @@ impl<'i, 'a> Stage<'i, 'a> {
         let last = status.stage(inputs.spec.stage_name(index));
         let passed = last.and_then(|last| last.passed_revision);
         let (passed, stable) = if inputs.spec.stages.get(index).is_some_and(rollout::Stage::is_manual) {
-            (passed, last.and_then(|last| last.approved_up_to(status.stable_revision)))
+            // Format version 2 let a stage without targets pass, and so does one that was automatic until now.
+            let last = last.filter(|last| last.total > 0 || last.was_approved);
+            (last.and(passed), last.and_then(|last| last.approved_up_to(status.stable_revision)))
         } else {
             (passed.max(status.stable_revision), status.stable_revision)
         };
@@ -184,9 +186,10 @@ impl<'i, 'a> Stage<'i, 'a> {
         }
     }
 
-    /// The soak is there to show that the objects stay healthy.
-    pub fn restart_soak_if_unhealthy(&mut self) {
-        if self.count(State::is_unhealthy) > 0 {
+    /// The soak is there to show that the objects stay healthy. `maxFailures` excuses some targets, but never all.
+    pub fn restart_soak_if_unhealthy(&mut self, are_tolerated: bool) {
+        let has_lost_health = self.count(|state| state.is_unhealthy() && !state.is_failed()) > 0;
+        if has_lost_health && !(are_tolerated && self.has_ready_target()) {
             self.soak_start = None;
         }
     }
@@ -421,6 +424,7 @@ impl<'a> Stage<'_, 'a> {
             skipped: number(self.count(|state| matches!(state, State::Skipped))),
             passed_revision: self.passed,
             stable_revision: has_own_stable.then(|| self.stable.unwrap_or(0)),
+            was_approved: self.is_manual() && self.is_empty() && self.passed.is_some(),
             empty_since: self.empty_since.map(MicroTime),
             soak_start_time: self.soak_start.map(MicroTime),
         }

@@ -41,7 +41,7 @@ pub struct Progress {
     pub readiness: Readiness,
     pub since: Timestamp,
     pub was_ready: bool,
-    /// Set while [`may_pass`] holds for what keeps it from being Ready.
+    /// Set while what keeps it from being Ready is [`trouble`].
     pub trouble_since: Option<Timestamp>,
 }
 
@@ -99,12 +99,14 @@ impl State {
     }
 }
 
-/// Whether a target that has this blocker fails only once that has lasted.
-pub fn may_pass(blocker: &Blocker, was_ready: bool) -> bool {
+/// The kind of trouble that a blocker is, if it fails a target only once it has lasted. Each kind is timed by itself, so
+/// that a short outage does not add to a long node drain.
+pub fn trouble(blocker: &Blocker, was_ready: bool) -> Option<Reason> {
     match blocker.reason {
-        _ if blocker.nature == Nature::Transient => true,
-        Reason::WaitingForTarget | Reason::Drifted => true,
-        reason => was_ready && !reason.is_fault() && !reason.waits_for_a_person(),
+        _ if blocker.nature == Nature::Transient => Some(Reason::WaitingForTarget),
+        Reason::WaitingForTarget | Reason::Drifted => Some(blocker.reason),
+        Reason::Deleting => None,
+        reason => (was_ready && !reason.is_fault() && !reason.waits_for_a_person()).then_some(reason),
     }
 }
 
@@ -150,6 +152,8 @@ impl Progress {
             reason if reason.is_fault() => troubled(*trouble_since, false, message.clone(), now),
             // Its objects are being applied again, as in a repair.
             Reason::Progressing if *was_ready && !readiness.applied => State::Unsettled,
+            // The revision's own prunes were over when it became Ready.
+            Reason::Deleting if *was_ready => State::Unsettled,
             _ if *was_ready && has_passed => State::Unsettled,
             reason if *was_ready => {
                 let cause = format!("it stopped being Ready: {message}");

@@ -117,7 +117,7 @@ impl Fleet {
         self.change(name, |cluster| {
             let last = cluster.progress.take();
             let was_ready = blocker.is_none() || last.as_ref().is_some_and(|last| last.was_ready);
-            let is_troubled = blocker.as_ref().is_some_and(|blocker| may_pass(blocker, was_ready));
+            let is_troubled = blocker.as_ref().is_some_and(|blocker| trouble(blocker, was_ready).is_some());
             cluster.progress = Some(Progress {
                 since: last.as_ref().map_or(now, |last| last.since),
                 was_ready,
@@ -249,7 +249,7 @@ fn each_kind_of_failure_halts_until_the_target_is_ready_and_the_soak_starts_agai
 #[test]
 fn what_may_pass_holds_the_rollout_and_rolls_it_back_only_after_30_seconds() {
     type Trouble = fn(&mut Fleet);
-    let troubles: [(Trouble, u64); 5] = [
+    let troubles: [(Trouble, u64); 4] = [
         (|fleet| fleet.cut_off("a1"), 0),
         (
             |fleet| {
@@ -257,7 +257,6 @@ fn what_may_pass_holds_the_rollout_and_rolls_it_back_only_after_30_seconds() {
             },
             0,
         ),
-        (|fleet| fleet.report("a1", Some(Reason::Deleting)), 0),
         (|fleet| fleet.report("a1", Some(Reason::Drifted)), 0),
         (|fleet| fleet.report("a1", Some(Reason::Progressing)), 10),
     ];
@@ -285,6 +284,31 @@ fn what_may_pass_holds_the_rollout_and_rolls_it_back_only_after_30_seconds() {
         fleet.pass(soak_left);
         assert_eq!(fleet.state(), "RollingOut 22", "{index}");
     }
+}
+
+#[test]
+fn routine_prunes_keep_a_stage_from_passing_and_never_fail_it() {
+    let mut fleet = Fleet::new(two_stages(json!({"soak": "10s"}), json!({})), &["a1", "b1"]);
+    fleet.edit("second");
+    fleet.report("a1", None);
+    fleet.report("a1", Some(Reason::Deleting));
+    fleet.pass(3600);
+    assert_eq!(fleet.state(), "RollingOut 21");
+    fleet.report("a1", None);
+    assert_eq!(fleet.state(), "RollingOut 22");
+}
+
+#[test]
+fn the_only_canary_must_stay_healthy_for_the_whole_soak_however_many_failures_are_allowed() {
+    let mut spec = two_stages(json!({"soak": "10s"}), json!({}));
+    spec["maxFailures"] = json!(1);
+    let mut fleet = Fleet::new(spec, &["a1", "b1"]);
+    fleet.edit("second");
+    for reason in [None, Some(Reason::Progressing), None] {
+        fleet.report("a1", reason);
+        fleet.pass(9);
+    }
+    assert_eq!(fleet.state(), "RollingOut 21");
 }
 
 #[test]
@@ -440,6 +464,31 @@ fn a_manual_stage_gets_no_revision_that_came_while_its_targets_were_away() {
 }
 
 #[test]
+fn a_manual_stage_that_is_approved_after_the_revision_has_completed_still_halts() {
+    let mut fleet =
+        Fleet::new(two_stages(json!({}), json!({"approval": "Manual", "maxConcurrent": 1})), &["a1", "b1"]);
+    fleet.leave("b1");
+    fleet.pass(600);
+    fleet.edit("second");
+    fleet.report("a1", None);
+    for name in ["b1", "b2"] {
+        fleet.join(name);
+        fleet.report(name, None);
+    }
+    fleet.approve("b");
+    fleet.report("b1", Some(Reason::Unhealthy));
+    assert_eq!(fleet.state(), "Halted 221");
+}
+
+#[test]
+fn an_empty_manual_stage_that_format_2_let_pass_was_not_approved() {
+    let mut fleet = Fleet::new(manual_b(), &["a1"]);
+    fleet.status.stages[1].passed_revision = Some(1);
+    fleet.join("b1");
+    assert_eq!(fleet.state(), "AwaitingApproval 1-");
+}
+
+#[test]
 fn a_target_that_brings_the_revision_into_a_manual_stage_does_not_approve_it_for_the_others() {
     let mut fleet = Fleet::new(manual_b(), &["a1", "a2", "b1"]);
     fleet.edit("second");
@@ -470,6 +519,7 @@ fn a_rollback_does_not_take_a_manual_stage_to_a_revision_that_skipped_it() {
         fleet.report("a1", Some(Reason::Unhealthy));
         fleet.pass(1);
         assert_eq!(fleet.state(), "RolledBack 212");
+        assert!(fleet.blocker.unwrap().message.contains("except in stage b"));
     }
 }
 

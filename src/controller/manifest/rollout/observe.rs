@@ -17,7 +17,7 @@ use crate::{
     object::Digest,
     plan::rollout::{Access, Progress, Target, UNKNOWN_REVISION, history},
     render::Revision,
-    task::Waker,
+    task::{clock, Waker},
 };
 
 pub struct Observer<'a> {
@@ -61,12 +61,21 @@ impl Observer<'_> {
         let delivery = self.deliveries.get(name).and_then(|siblings| siblings.first());
         let delivery =
             delivery.filter(|delivery| delivery.taken_revision().map(|taken| taken.revision) == revision);
-        let progress =
+        let mut progress =
             delivery.zip(resolved).and_then(|(delivery, resolved)| progress(delivery, resolved, target));
         let is_checked = progress.is_none()
             || delivery.is_some_and(|delivery| {
                 self.context.checked.get(&Key::of(&**delivery), self.waker).is_some()
             });
+        // Trouble counts only for as long as this process has seen it, and the Delivery may have moved on meanwhile.
+        if let Some((since, delivery)) =
+            progress.as_mut().and_then(|it| it.trouble_since.as_mut()).zip(delivery)
+        {
+            let latest = self.context.deliveries.peek(&Key::of(&**delivery));
+            if !is_checked || !latest.is_some_and(|latest| Arc::ptr_eq(&latest, delivery)) {
+                *since = clock::now();
+            }
+        }
         let is_cleaned = delivery.zip(resolved).is_some_and(|(delivery, resolved)| {
             revision.is_some() && !delivery.has_objects() && !resolved.selects(name, target)
         });
