@@ -1278,6 +1278,11 @@ spec:
                           format: int32
                           minimum: 0.0
                           type: integer
+                        wasApproved:
+                          description: >-
+                            Whether `passedRevision` was approved for this stage. It is only set while the
+                            stage has no targets.
+                          type: boolean
                       required:
                       - failed
                       - name

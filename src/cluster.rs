@@ -30,7 +30,7 @@ pub use self::{
     objects::{Guard, ObjectApi, Propagation},
     probe::ClusterId,
     slots::Flow,
-    transport::{Fence, Transport, TransportOptions, USER_AGENT},
+    transport::{Fence, NOT_READY, STARTUP_TIMEOUT, Transport, TransportOptions, USER_AGENT},
     warnings::Warnings,
     watch::{Cached, Postponement, Watch, WatchScope},
 };

@@ -151,8 +151,7 @@ impl Cluster {
             Ok(true) => Ok(KindState::NotServed),
             Ok(false) => Ok(KindState::Gone),
             Err(error) if error.cause() != Cause::Forbidden => Err(error),
-            // These credentials have only discovery to go by, and that is complete once the server is ready.
-            Err(_) if self.transport.is_starting().await => Ok(KindState::NotServed),
+            // These credentials have only discovery to go by. The refusal shows that the server has finished starting.
             Err(_) => Ok(self.resolve(gvk).await?.map_or(KindState::Gone, KindState::Served)),
         }
     }

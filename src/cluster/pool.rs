@@ -37,11 +37,14 @@ pub struct Connector {
     dialer: Dialer,
     tls: ClientConfig,
     server_name: Arc<dyn ResolveServerName + Send + Sync>,
+    /// When it last opened one.
+    pub connected_at: parking_lot::Mutex<Instant>,
 }
 
 impl Connector {
     pub fn new(address: &Address, identity: Option<&ClientCertificate>) -> Result<Self, tls::Error> {
         Ok(Self {
+            connected_at: Instant::now().into(),
             tls: tls::config(&address.trust, identity)?,
             dialer: dial::dialer(address, CONNECT_DEADLINE)?,
             server_name: match address.server_name.clone() {
@@ -54,6 +57,7 @@ impl Connector {
     async fn connect(&self, server: Uri) -> Result<Sender, Error> {
         let stream = self.offering(&["h2", "http/1.1"]).oneshot(server).boxed().await;
         let stream = stream.map_err(|error| Error::from_transport(&*error))?;
+        *self.connected_at.lock() = Instant::now();
         if stream.connected().is_negotiated_h2() {
             let connection = http2::Connection::handshake(TokioIo::new(stream)).await;
             return connection.map(Sender::Http2).map_err(|error| Error::from_transport(&error));
@@ -189,6 +193,7 @@ mod tests {
             std::future::pending()
         });
         let pool = Pool::new(Arc::new(Connector {
+            connected_at: Instant::now().into(),
             dialer: Dialer::new(hanging),
             tls: tls::config(&Trust::Anybody, None).unwrap(),
             server_name: Arc::new(DefaultServerNameResolver::default()),

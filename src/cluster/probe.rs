@@ -46,7 +46,8 @@ impl Cluster {
 impl Transport {
     /// `/version` would not do, because it answers anonymous callers too.
     pub async fn identify(&self) -> Result<ClusterId, Error> {
-        match self.call_now::<Live>(&Call::get("/api/v1/namespaces/kube-system"), DEADLINE).await {
+        let found = self.call_now::<Live>(&Call::get("/api/v1/namespaces/kube-system"), DEADLINE).await;
+        match self.unless_starting(found).await {
             Ok(namespace) if namespace.uid().is_empty() => Err(Error::NotKubernetes),
             Ok(namespace) => Ok(Some(printable(namespace.uid()))),
             Err(error) if error.says("is forbidden") && !error.says("system:anonymous") => Ok(None),

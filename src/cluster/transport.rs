@@ -31,6 +31,9 @@ pub const USER_AGENT: &str = concat!("whenready/", env!("CARGO_PKG_VERSION"));
 pub(super) const REQUEST_DEADLINE: Duration = Duration::from_secs(35);
 /// An answer that has begun may hold a part of the budget, so it must keep coming.
 pub(super) const STALL_DEADLINE: Duration = Duration::from_secs(10);
+/// An API server that is not ready after this long is used anyway, because a manifest may be what it needs.
+pub const STARTUP_TIMEOUT: Duration = Duration::from_secs(15);
+pub const NOT_READY: &str = "the API server is not ready yet";
 /// A server allows 100 streams on a connection. The watches leave room for requests.
 const STREAMS_PER_CONNECTION: usize = 100;
 const WATCHES_PER_CONNECTION: usize = 75;
@@ -168,7 +171,8 @@ impl Transport {
         let mut retries_left = 3;
         loop {
             // Boxed, so that a request that waits for a slot holds little memory.
-            match slot.run(Box::pin(self.fetch_now(call, REQUEST_DEADLINE))).await {
+            let result = slot.run(Box::pin(self.fetch_now(call, REQUEST_DEADLINE))).await;
+            match self.unless_starting(result).await {
                 Err(Error::Throttled(pause)) if retries_left > 0 => tokio::time::sleep(pause).await,
                 Err(error) if error.is_connection_trouble() => {
                     tracing::debug!(%error, "request failed");
@@ -179,6 +183,16 @@ impl Transport {
             }
             retries_left -= 1;
         }
+    }
+
+    /// A new connection may have reached a server that refuses everybody, because it has yet to read its RBAC rules.
+    pub(super) async fn unless_starting<T>(&self, result: Result<T, Error>) -> Result<T, Error> {
+        let is_suspect = result.as_ref().is_err_and(|error| error.code() == Some(403))
+            && self.connector.connected_at.lock().elapsed() < STARTUP_TIMEOUT;
+        if is_suspect && Box::pin(self.is_starting()).await {
+            return Err(Error::Unreachable(NOT_READY.to_owned()));
+        }
+        result
     }
 
     /// Sends a request without waiting for a slot.

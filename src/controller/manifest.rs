@@ -94,9 +94,8 @@ impl Reconcile for Reconciler {
         // They are read only now, because an edit may bring back a revision that an older status calls ready.
         let deliveries = self.deliveries();
         let waker = self.waker.clone();
-        let requirements = &self.requirements.refresh(&context, &manifest, &resolved, &waker, alarm);
         let observed = Observed {
-            requirements,
+            requirements: &[],
             context: &context,
             waker: &waker,
             alarm,
@@ -106,6 +105,9 @@ impl Reconcile for Reconciler {
             deliveries: &deliveries,
             rollout: None,
         };
+        let requirements = &self.requirements.refresh(&observed);
+        let observed = Observed { requirements, ..observed };
+
         let (manifest, busy_targets, result) = match resolved.rollout() {
             None => {
                 self.rollout = None;

@@ -25,7 +25,7 @@ use crate::{
         condition::{Condition, DEGRADED, READY},
         target::ClusterTargetStatus,
     },
-    cluster::{self, Cluster, ClusterId, Transport},
+    cluster::{self, Cluster, ClusterId, NOT_READY, STARTUP_TIMEOUT, Transport},
     connect::{self, check_cluster_id},
     credentials::{Login, expiry::Validity},
     plan::retry::RetryPolicy,
@@ -39,8 +39,7 @@ const HEARTBEAT: Duration = Duration::from_secs(10);
 const HEAD_START: Duration = Duration::from_millis(30);
 /// Longer than the longest pause between retries, so that the condition stays while its cause does.
 const DEGRADED_FOR: Duration = Duration::from_mins(6);
-/// An API server that is not ready after this long is used anyway, because a manifest may be what it needs.
-const STARTUP_TIMEOUT: Duration = Duration::from_secs(15);
+
 /// How long a deleted target waits to see whether its manifests are deleted too.
 const DELETION_GRACE: Duration = Duration::from_secs(5);
 
@@ -302,8 +301,7 @@ impl Reconciler {
             (is_starting && id.is_ok()).then(|| self.starting_since.unwrap_or_else(Instant::now));
         let id = id.map_err(|error| transport.diagnose(&error))?;
         if self.starting_since.is_some_and(|since| since.elapsed() < STARTUP_TIMEOUT) {
-            return Err(Blocker::new(Reason::Unreachable, "the API server is not ready yet")
-                .within(transport.server()));
+            return Err(Blocker::new(Reason::Unreachable, NOT_READY).within(transport.server()));
         }
         check_cluster_id(target, id.as_deref()).map(|()| id)
     }

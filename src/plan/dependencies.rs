@@ -1,6 +1,11 @@
 //! `dependsOn`: cycles, and which revision of a dependency with a rollout is needed.
 
-use std::collections::{HashMap, VecDeque};
+use std::{
+    collections::{HashMap, VecDeque},
+    time::Duration,
+};
+
+use k8s_openapi::jiff::Timestamp;
 
 use super::rollout::history;
 use crate::api::{
@@ -9,13 +14,13 @@ use crate::api::{
 };
 
 /// Adds a requirement for each of the `dependencies` of the newest revision, which has this `id`. Those of revisions that
-/// `rollout` no longer has are dropped. A revision that `is_applied` everywhere has passed its gates without one.
+/// `rollout` no longer has are dropped. A revision that `is_admitted` has passed its gates without one.
 pub fn require<'a>(
     all: &mut Vec<Requirement>,
     id: &str,
     dependencies: impl IntoIterator<Item = &'a String>,
     rollout: Option<&RolloutStatus>,
-    is_applied: bool,
+    is_admitted: bool,
 ) {
     let history = rollout.map_or(&[][..], |rollout| &rollout.history);
     let is_edit = history.last().is_some_and(|last| last.id != id);
@@ -32,7 +37,7 @@ pub fn require<'a>(
             all.push(Requirement {
                 for_revision,
                 name,
-                revision: is_applied.then_some(0),
+                revision: is_admitted.then_some(0),
                 id: String::new(),
             });
         }
@@ -43,23 +48,28 @@ pub fn find<'a>(all: &'a [Requirement], id: &str, dependency: &str) -> Option<&'
     all.iter().find(|requirement| requirement.for_revision == id && requirement.name == dependency)
 }
 
-/// How a dependency's rollout stood when a revision first waited for it.
-#[derive(Clone, Copy, Default)]
+/// Manifests that change together arrive one after the other, in any order.
+pub const SAME_CHANGE_WITHIN: Duration = Duration::from_secs(2);
+
+/// What a revision knows of a dependency when its requirement is decided.
+#[derive(Clone, Copy)]
 pub struct Sighting {
-    newest: u32,
-    goal: u32,
+    pub edited_at: Timestamp,
+    /// The revision that the dependency was heading for at that time.
+    pub goal: u32,
+    /// A revision of the dependency whose rollback the user knew of when they made the edit.
+    pub given_up: Option<u32>,
 }
 
 impl Sighting {
-    pub fn of(rollout: Option<&RolloutStatus>) -> Self {
-        rollout.map(|rollout| Self { newest: rollout.revision, goal: rollout.goal() }).unwrap_or_default()
-    }
-
-    /// An edit that has come since is part of the same change, even if it has been rolled back already.
+    /// An edit of the dependency that came along is needed even if it has been rolled back already.
     pub fn settle(self, requirement: &mut Requirement, rollout: &RolloutStatus) {
-        let number = if rollout.revision == self.newest { self.goal } else { rollout.revision };
-        requirement.revision = Some(number);
-        requirement.id = rollout.record(number).map(|record| record.id.clone()).unwrap_or_default();
+        let came_along = rollout.history.last().filter(|newest| {
+            newest.time.0 + SAME_CHANGE_WITHIN >= self.edited_at && Some(newest.revision) != self.given_up
+        });
+        let needed = came_along.or(rollout.record(self.goal)).or(rollout.record(rollout.goal()));
+        requirement.revision = Some(needed.map_or(0, |record| record.revision));
+        requirement.id = needed.map(|record| record.id.clone()).unwrap_or_default();
     }
 }
 
@@ -146,8 +156,6 @@ fn cycle(start: &str, mut depends_on: impl FnMut(&str) -> Vec<String>) -> Option
 
 #[cfg(test)]
 mod tests {
-    use k8s_openapi::jiff::Timestamp;
-
     use super::*;
 
     /// Revision 1 has completed, and these contents have followed.
@@ -166,29 +174,32 @@ mod tests {
         status
     }
 
-    fn settled(at_first: &RolloutStatus, then: &RolloutStatus) -> Requirement {
+    /// The edit comes `seconds` after those of the dependency.
+    fn settled(seconds: u64, goal: u32, given_up: Option<u32>, rollout: &RolloutStatus) -> Requirement {
         let mut all = Vec::new();
         require(&mut all, "app", [&"base".to_owned()], None, false);
-        Sighting::of(Some(at_first)).settle(&mut all[0], then);
+        let edited_at = Timestamp::UNIX_EPOCH + Duration::from_secs(seconds);
+        Sighting { edited_at, goal, given_up }.settle(&mut all[0], rollout);
         all.remove(0)
     }
 
     #[test]
     fn a_revision_needs_the_goal_that_it_found_or_an_edit_that_came_along() {
-        for (at_first, then, needed) in [
-            (base(&[]), base(&[]), 1),
-            (base(&["b"]), given_up(base(&["b"])), 2),
-            (base(&[]), given_up(base(&["b"])), 2),
-            (given_up(base(&["b"])), given_up(base(&["b"])), 1),
-            (RolloutStatus::default(), base(&[]), 1),
+        for (seconds, goal, known, rollout, needed) in [
+            (60, 1, None, base(&[]), 1),
+            (60, 2, None, given_up(base(&["b"])), 2),
+            (2, 1, None, given_up(base(&["b"])), 2),
+            (3, 1, None, given_up(base(&["b"])), 1),
+            (2, 1, Some(2), given_up(base(&["b"])), 1),
+            (60, 0, None, base(&[]), 1),
         ] {
-            assert_eq!(settled(&at_first, &then).revision, Some(needed));
+            assert_eq!(settled(seconds, goal, known, &rollout).revision, Some(needed));
         }
     }
 
     #[test]
     fn that_revision_or_a_later_one_must_be_on_the_target() {
-        let needs = |edits| settled(&base(edits), &base(edits));
+        let needs = |edits| settled(0, 0, None, &base(edits));
         let (waits, halts) = (Some(Reason::WaitingForDependency), Some(Reason::Halted));
         for (index, (requirement, rollout, on_target, reason)) in [
             (needs(&[]), base(&["b"]), Some(1), None),

@@ -120,7 +120,9 @@ fn an_aggregated_api_that_is_down_still_counts_for_a_chart_that_has_seen_it() {
 
 #[test]
 fn an_object_is_neither_forgotten_nor_taken_for_absent_while_discovery_lacks_its_group() {
-    for forbidden in ["/none", "/apiextensions.k8s.io"] {
+    for (forbidden, words) in
+        [("/none", "no version of it is served"), ("/apiextensions.k8s.io", "not ready yet")]
+    {
         let (mut case, gateway, kind) = behind_gateway();
         case.deliver("pruned", &[case.custom_object("Widget", "pruned")], "");
         case.away.apply(case.custom_object("Widget", "absent"));
@@ -137,13 +139,28 @@ fn an_object_is_neither_forgotten_nor_taken_for_absent_while_discovery_lacks_its
         case.declare("pruned", &[], "");
         case.declare("absent", &[annotated(case.custom_object("Widget", "absent"), "mode", "Absent")], "");
         case.operator.restart();
-        case.expect("pruned", "Deleting", "no version of it is served");
+        case.expect("pruned", "Deleting", words);
         case.expect("absent", "WaitingForKind", "");
 
         gateway.inject(|_, _| None);
         ["pruned", "absent"].iter().for_each(|name| drop(case.expect(name, "Ready", "")));
         assert!(case.away.list(&kind).is_empty());
     }
+}
+
+#[test]
+fn a_refusal_from_an_api_server_that_is_starting_is_not_taken_for_a_missing_permission() {
+    let (case, gateway, _) = behind_gateway();
+    case.deliver("m", &[config_map("a", "1")], "");
+    let manifests = case.home.watch("ManagedManifest");
+    gateway.inject(|_, path| {
+        http::Response::builder().status(if path == "/readyz" { 500 } else { 403 }).body(String::new()).ok()
+    });
+    case.declare("m", &[config_map("a", "2")], "");
+    case.expect("m", "WaitingForTarget", "the API server is not ready yet");
+    gateway.inject(|_, _| None);
+    case.expect("m", "Ready", "");
+    assert!(manifests.try_iter().all(|(_, event)| !has_reason(&event["object"], "Forbidden")));
 }
 
 #[test]

@@ -19,6 +19,18 @@ fn app_values(fleet: &Fleet) -> [String; 2] {
 }
 
 #[test]
+fn a_manifest_that_is_older_than_the_rollout_of_its_dependency_needs_no_revision_of_it() {
+    let mut fleet = Fleet::with(&["p1", "s1"], "1", &json!({}));
+    edit_app(&fleet, "1", &json!({}));
+    fleet.expect("app", "Ready", "");
+    fleet.set_reachable("p1", false);
+    fleet.edit("bad", manual());
+    fleet.expect("m", "Halted", "");
+    fleet.join("p2");
+    fleet.away.until_exists("ConfigMap/app-p2");
+}
+
+#[test]
 fn a_new_cluster_gets_both_manifests_while_a_change_to_the_dependency_is_halted_or_awaits_approval() {
     let mut fleet = with_app(&json!({}));
     for (value, reason, newcomer) in [("bad", "Halted", "p2"), ("2", "AwaitingApproval", "p3")] {
@@ -36,9 +48,11 @@ fn a_new_cluster_gets_both_manifests_while_a_change_to_the_dependency_is_halted_
 fn a_change_that_came_with_one_that_is_rolled_back_halts_until_either_manifest_is_edited() {
     for (app_spec, edits_app) in [(json!({}), true), (stages("", "", "onFailure: Rollback"), false)] {
         let mut fleet = with_app(&app_spec);
-        // This is the order in which kubectl applies a folder.
-        edit_app(&fleet, "2", &app_spec);
-        fleet.edit("bad", manual().with("rollout: {onFailure: Rollback}"));
+        // Either may come first.
+        let edits: [&dyn Fn(); 2] = [&|| edit_app(&fleet, "2", &app_spec), &|| {
+            fleet.edit("bad", manual().with("rollout: {onFailure: Rollback}"));
+        }];
+        [edits_app, !edits_app].map(usize::from).iter().for_each(|index| edits[*index]());
         fleet.expect("m", "RolledBack", "");
         fleet.expect(
             "app",

@@ -201,7 +201,8 @@ fn refusal(output: &OutputRef, code: u16) -> Blocker {
         let message = format!(
             "the operator may not write {output}; check the chart's value outputs.enabled, and any quota"
         );
-        return Blocker::new(Reason::Forbidden, message);
+        // A management cluster that is starting refuses everything.
+        return Blocker::new(Reason::Forbidden, message).transient_if(true);
     }
     Blocker::new(
         Reason::ApplyFailed,

@@ -1,40 +1,38 @@
 //! Decides which revision of each dependency with a rollout a manifest's revision needs.
 
-use std::{collections::HashMap, time::Duration};
+use std::collections::HashMap;
 
-use tokio::time::Instant;
+use k8s_openapi::jiff::Timestamp;
 
-use super::resolved::ResolvedManifest;
+use super::{Deliveries, status::Observed};
 use crate::{
     api::{
-        Key, ManagedManifest,
-        condition::{APPLIED, Condition},
-        rollout::{Requirement, RolloutStatus},
+        Key, Lifecycle, ManagedManifest,
+        rollout::{Requirement, RolloutStatus, UNDO_ANNOTATION},
     },
     controller::Context,
-    plan::dependencies::{self, Sighting},
+    plan::dependencies::{self, SAME_CHANGE_WITHIN, Sighting},
     render::revision::Revision,
-    task::{Alarm, Waker},
+    task::{Waker, clock},
 };
 
-/// Manifests that change together arrive one after the other, in any order.
-const SETTLE_TIME: Duration = Duration::from_secs(2);
-
-/// How each dependency's rollout stood when a revision first waited for it, until the requirement is settled.
+/// What is known of the last edit, until its requirements are settled.
 #[derive(Default)]
-pub struct Requirements(HashMap<(String, String), (Sighting, Instant)>);
+pub struct Requirements {
+    /// When the download began that the next revision is waiting for.
+    downloading_since: Option<Timestamp>,
+    /// By the revision's ID and the dependency's name.
+    sightings: HashMap<(String, String), Sighting>,
+}
 
 impl Requirements {
-    /// What the manifest's status should say. `manifest` has the latest status.
-    pub fn refresh(
-        &mut self,
-        context: &Context,
-        manifest: &ManagedManifest,
-        resolved: &ResolvedManifest,
-        waker: &Waker,
-        alarm: &Alarm,
-    ) -> Vec<Requirement> {
-        let key = Key::of(manifest);
+    /// What the manifest's status should say.
+    pub fn refresh(&mut self, observed: &Observed<'_>) -> Vec<Requirement> {
+        let Observed { context, waker, alarm, manifest, resolved, deliveries, .. } = *observed;
+        let (key, now) = (Key::of(manifest), clock::now());
+        let edited_at = self.downloading_since.take().unwrap_or(now);
+        self.downloading_since = resolved.is_downloading.then_some(edited_at);
+
         let mut all = manifest.requirements().to_vec();
         if let Ok(newest) = &resolved.revision
             && !manifest.spec.suspended()
@@ -44,24 +42,41 @@ impl Requirements {
             };
             let names = newest.spec.depends_on.iter().map(|dependency| &dependency.name).filter(has_rollout);
             let id = newest.rollout_id.to_string();
-            dependencies::require(&mut all, &id, names, manifest.rollout(), is_applied(manifest, newest));
+            dependencies::require(&mut all, &id, names, manifest.rollout(), is_admitted(deliveries, newest));
         }
-        let mut known = std::mem::take(&mut self.0);
+        let mut known = std::mem::take(&mut self.sightings);
         for requirement in all.iter_mut().filter(|requirement| requirement.revision.is_none()) {
             let Some(dependency) = context.manifests.get(&key.sibling(&requirement.name), waker) else {
                 continue;
             };
             let pair = (requirement.for_revision.clone(), requirement.name.clone());
-            let first = || (Sighting::of(dependency.rollout()), Instant::now());
-            let (sighting, since) = known.remove(&pair).unwrap_or_else(first);
-            if let Some(rollout) = current_rollout(context, &dependency, waker)
-                && alarm.is_due_or_set(since + SETTLE_TIME)
-            {
+            let sighting = known.remove(&pair).unwrap_or_else(|| sight(manifest, &dependency, edited_at));
+            let settles_at = sighting.edited_at + SAME_CHANGE_WITHIN;
+            if now < settles_at {
+                alarm.set_for(settles_at);
+            } else if let Some(rollout) = current_rollout(context, &dependency, waker) {
                 sighting.settle(requirement, rollout);
             }
-            self.0.insert(pair, (sighting, since));
+            self.sightings.insert(pair, sighting);
         }
         all
+    }
+}
+
+/// The user knows of a rollback that they have asked for, or that has halted an earlier revision.
+fn sight(manifest: &ManagedManifest, dependency: &ManagedManifest, edited_at: Timestamp) -> Sighting {
+    let rollout = dependency.rollout();
+    let newest =
+        rollout.filter(|rollout| rollout.is_rolled_back()).and_then(|rollout| rollout.history.last());
+    let given_up = newest.filter(|newest| {
+        let has_halted = |old: &Requirement| old.id == newest.id && old.revision == Some(newest.revision);
+        newest.argument_of(dependency.annotation(UNDO_ANNOTATION)).is_some()
+            || manifest.requirements().iter().any(has_halted)
+    });
+    Sighting {
+        edited_at,
+        goal: rollout.map_or(0, RolloutStatus::goal),
+        given_up: given_up.map(|newest| newest.revision),
     }
 }
 
@@ -79,11 +94,14 @@ pub fn halt(
     })
 }
 
-fn is_applied(manifest: &ManagedManifest, revision: &Revision) -> bool {
-    manifest.status.as_ref().is_some_and(|status| {
-        status.revision == Some(revision.id.to_string())
-            && Condition::find(&status.conditions, APPLIED).is_some_and(Condition::holds)
-    })
+/// Whether some targets have admitted the revision, and none is still on another.
+fn is_admitted(deliveries: &Deliveries, revision: &Revision) -> bool {
+    let names = deliveries
+        .values()
+        .flatten()
+        .filter_map(|delivery| delivery.status.as_ref()?.admitted_revision.as_ref());
+    let mut ids = names.map(|name| Revision::id_in(name)).peekable();
+    ids.peek().is_some() && ids.all(|id| id == Some(revision.id))
 }
 
 /// `None` while the dependency's last edit has yet to become a revision.

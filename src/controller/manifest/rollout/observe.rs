@@ -17,7 +17,7 @@ use crate::{
     object::Digest,
     plan::rollout::{Access, Progress, Target, UNKNOWN_REVISION, history},
     render::Revision,
-    task::{clock, Waker},
+    task::{Waker, clock},
 };
 
 pub struct Observer<'a> {
