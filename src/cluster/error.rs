@@ -145,6 +145,8 @@ impl Error {
             500 if self.says("failed calling webhook") || self.says("conversion webhook for") => {
                 Cause::WebhookDown
             }
+            // Server-side apply says this of content that it cannot convert or merge, such as a quantity of `64GB`.
+            500 if status.message.starts_with("failed to ") => Cause::Other,
             408 | 429 | 500.. => Cause::Unavailable,
             _ => Cause::Other,
         }

@@ -80,6 +80,24 @@ fn the_prune_of_a_copy_whose_namespace_is_deleted_does_not_fail_a_target() {
     finish(&fleet, &spec);
 }
 
+/// The API server answers each of these with 500, as it does when it is in trouble itself.
+#[test]
+fn content_that_the_server_cannot_read_fails_a_target_at_once() {
+    let fleet = Fleet::with(&["s1"], "1", &stages("", "", ""));
+    for object in [
+        object("v1", "ResourceQuota", "a").with("spec: {hard: {memory: 64GB}}"),
+        object("v1", "ConfigMap", "a").with("data: {a: 1}"),
+        object("v1", "ConfigMap", "a").with("binaryData: {a: '!'}"),
+        object("v1", "Service", "a").with("spec: {ports: [{name: a}]}"),
+        deployment("a").with("spec: {replicas: 1.5}"),
+    ] {
+        fleet.edit("", stages("", "", "").with(json!({"manifests": [object]})));
+        fleet.expect("m", "Halted", text(&object["kind"]));
+        let status = fleet.delivery("m")["status"].take();
+        assert!(status["rollout"]["troubleSince"].is_null(), "{}", status["notReady"]);
+    }
+}
+
 #[test]
 fn a_canary_or_the_only_production_target_that_is_away_is_not_skipped() {
     let mut fleet = Fleet::with(&["p1", "s1"], "1", &manual());
