@@ -91,7 +91,7 @@ pub fn decide<'a>(status: &mut RolloutStatus, inputs: &Inputs<'a>) -> Decision<'
         updating: stages.iter().map(Stage::updating).sum(),
         blocker,
     };
-    let is_listed = |stage: &Stage<'_, '_>| stage.is_named() || stage.is_occupied();
+    let is_listed = |stage: &Stage<'_, '_>| stage.is_named() || !stage.is_empty();
     status.stages =
         stages.into_iter().filter(is_listed).map(|stage| stage.into_status(status.stable_revision)).collect();
     let in_use =

@@ -86,7 +86,8 @@ impl<'i, 'a> Stage<'i, 'a> {
     fn take_stock(&mut self, status: &RolloutStatus) {
         let now = self.inputs.now;
         match status.stage(self.name()) {
-            Some(last) if self.is_empty() => {
+            // No stage comes after the unnamed one, and every target passes through it until it has its labels.
+            Some(last) if self.is_empty() && self.is_named() => {
                 let since =
                     if last.total > 0 { Some(now) } else { last.empty_since.as_ref().map(|time| time.0) };
                 self.empty_since = since.filter(|since| now < after(*since, VACANCY));
