@@ -118,14 +118,6 @@ impl Cluster {
         Ok(served)
     }
 
-    /// Where a kind is going to be served, if its CRD has the usual name and has yet to be established.
-    pub async fn announced(&self, gvk: &Gvk) -> Result<Option<ServedKind>, Error> {
-        let crd = self.definition(&format!("{}.{}", usual_plural(&gvk.kind), gvk.group)).await?;
-        Ok(crd
-            .filter(|crd| !is_established(crd))
-            .and_then(|crd| ServedKind::defined_by(&crd.json()["spec"], gvk)))
-    }
-
     /// The kind turned out not to be where [`Self::resolve`] had said.
     pub(super) fn forget(&self, gvk: &Gvk) {
         self.discovery.lacks_built_in.fetch_or(built_in::find(gvk).is_some(), Ordering::Relaxed);
@@ -289,16 +281,6 @@ pub(super) fn group_of(name: &str) -> &str {
 
 fn is_path_segment(text: &str) -> bool {
     (1..=253).contains(&text.len()) && text.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'-')
-}
-
-/// The plural that the usual tools for writing CRDs derive from a kind.
-fn usual_plural(kind: &str) -> String {
-    let singular = kind.to_lowercase();
-    match singular.strip_suffix('y') {
-        Some(stem) if !stem.ends_with(['a', 'e', 'o', 'u']) => format!("{stem}ies"),
-        _ if ["s", "x", "ch", "sh"].iter().any(|end| singular.ends_with(end)) => singular + "es",
-        _ => singular + "s",
-    }
 }
 
 #[cfg(test)]

@@ -1,8 +1,6 @@
 //! Finds where kinds are served, and keeps asking for those that are not.
 
-use std::{collections::HashMap, pin::pin, sync::Arc};
-
-use futures::future::{Either, select};
+use std::{collections::HashMap, sync::Arc};
 
 use super::{
     Session,
@@ -22,11 +20,6 @@ impl KindResolver {
     /// Whether [`Self::resolve`] would repeat its last answer.
     fn is_waiting(&self, gvk: &Gvk, retrier: Retrier<'_>) -> bool {
         self.0.get(gvk).is_some_and(|retry| retrier.pending(retry).is_some())
-    }
-
-    /// Whether a CRD or an APIService of the kind's group has changed since the kind was last asked for.
-    fn has_news(&self, gvk: &Gvk) -> bool {
-        self.0.get(gvk).is_some_and(Retry::was_woken)
     }
 
     pub async fn resolve(
@@ -80,19 +73,12 @@ pub struct ManifestKinds {
     resolver: KindResolver,
     /// The kinds of objects that should be absent, each with whether the cluster is known not to have it at all.
     gone: HashMap<Gvk, bool>,
-    /// The kinds that a CRD defines and that are not served yet, each with whether it is namespaced.
-    announced: HashMap<Gvk, bool>,
 }
 
 impl ManifestKinds {
-    /// How many of the kinds that are not served are known to be gone, and how many are announced.
-    pub fn unserved_counts(&self) -> (usize, usize) {
-        (self.gone.values().filter(|is_gone| **is_gone).count(), self.announced.len())
-    }
-
-    /// Whether the kind is namespaced, if it is about to be served.
-    pub fn announced_scope(&self, gvk: &Gvk) -> Option<bool> {
-        self.announced.get(gvk).copied()
+    /// How many of the kinds that are not served are known to be gone.
+    pub fn gone_count(&self) -> usize {
+        self.gone.values().filter(|is_gone| **is_gone).count()
     }
 
     pub fn is_gone(&self, gvk: &Gvk) -> bool {
@@ -111,7 +97,6 @@ impl ManifestKinds {
             used,
             resolver: KindResolver::default(),
             gone: absent.map(|object| (object.gvk(), false)).collect(),
-            announced: HashMap::new(),
         }
     }
 
@@ -119,14 +104,7 @@ impl ManifestKinds {
         let mut kinds = WatchedKinds::new();
         for (gvk, namespace) in &self.used {
             let is_asked = !self.resolver.is_waiting(gvk, retrier);
-            let may_be_announced = self.resolver.has_news(gvk) && !self.announced.contains_key(gvk);
-            let resolving = self.resolver.resolve(gvk, session, retrier);
-            let (served, announced) = if may_be_announced {
-                Box::pin(with_announcement(resolving, session.cluster().announced(gvk))).await
-            } else {
-                (resolving.await, None)
-            };
-            let kind = served.map(|served| {
+            let kind = self.resolver.resolve(gvk, session, retrier).await.map(|served| {
                 let (watch, failed) =
                     session.watch_managed(&served, namespace.as_deref().filter(|_| served.namespaced));
                 WatchedKind { served, watch, _failed_watch: failed }
@@ -134,54 +112,8 @@ impl ManifestKinds {
             if let Some(is_gone) = self.gone.get_mut(gvk).filter(|_| is_asked) {
                 *is_gone = kind.is_err() && matches!(session.locate(gvk).await, Ok(KindState::Gone));
             }
-            if kind.is_ok() {
-                self.announced.remove(gvk);
-            } else if let Some(announced) = announced {
-                self.announced.insert(gvk.clone(), announced.namespaced);
-            }
             kinds.insert(gvk.clone(), kind);
         }
         kinds
-    }
-}
-
-/// Asks discovery and reads the CRD at the same time, because a CRD is established within milliseconds and the
-/// inventory should be stored by then. A kind that is served does not wait for its CRD, which may be large.
-async fn with_announcement<K, E>(
-    resolving: impl Future<Output = Result<K, Blocker>>,
-    reading: impl Future<Output = Result<Option<ServedKind>, E>>,
-) -> (Result<K, Blocker>, Option<ServedKind>) {
-    let (served, announced) = match select(pin!(resolving), pin!(reading)).await {
-        Either::Left((Ok(kind), _)) => return (Ok(kind), None),
-        Either::Left((unserved, reading)) => (unserved, reading.await),
-        Either::Right((announced, resolving)) => (resolving.await, announced),
-    };
-    (served, announced.ok().flatten())
-}
-
-#[cfg(test)]
-mod tests {
-    use std::future::{pending, ready};
-
-    use futures::FutureExt;
-    use tokio::task::yield_now;
-
-    use super::*;
-    use crate::api::Reason;
-
-    #[test]
-    fn a_served_kind_does_not_wait_for_its_crd() {
-        let answer = with_announcement::<_, ()>(ready(Ok("served")), pending()).now_or_never();
-        assert_eq!(answer, Some((Ok("served"), None)));
-    }
-
-    #[tokio::test]
-    async fn a_kind_that_is_not_served_is_announced_whichever_answer_comes_first() {
-        let unserved = Err::<(), _>(Blocker::new(Reason::WaitingForKind, "not served"));
-        let kind = ServedKind::namespaces().as_ref().clone();
-        let (resolving, reading) = (|| ready(unserved.clone()), || ready(Ok::<_, ()>(Some(kind.clone()))));
-        let expected = (unserved.clone(), Some(kind.clone()));
-        assert_eq!(with_announcement(resolving(), yield_now().then(|()| reading())).await, expected);
-        assert_eq!(with_announcement(yield_now().then(|()| resolving()), reading()).await, expected);
     }
 }

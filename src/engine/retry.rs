@@ -99,13 +99,6 @@ pub struct Retry {
     attempt: Attempt,
 }
 
-impl Retry {
-    /// Whether something has changed that the last try depended on.
-    pub fn was_woken(&self) -> bool {
-        self.attempt.waker.has_fired()
-    }
-}
-
 /// What the retries of one engine share.
 #[derive(Default)]
 pub struct Retries {
@@ -137,7 +130,7 @@ pub struct Retrier<'a> {
 impl Retrier<'_> {
     /// The failure, for as long as its retry is not due and nothing has happened that could fix it.
     pub fn pending(self, retry: &Retry) -> Option<Blocker> {
-        let is_due = retry.was_woken() || self.alarm.is_due_or_set(retry.due);
+        let is_due = retry.attempt.waker.has_fired() || self.alarm.is_due_or_set(retry.due);
         (!is_due).then(|| retry.blocker.clone())
     }
 

@@ -155,14 +155,6 @@ impl Inventory {
         has_changed
     }
 
-    /// An apply of the object is about to go out.
-    pub fn mark_sent(&mut self, id: &ObjectId) {
-        if let Some(entry) = self.entries.get_mut(id).filter(|entry| !entry.sent) {
-            entry.sent = true;
-            self.generation += 1;
-        }
-    }
-
     /// The object was seen gone, or was released.
     pub fn remove(&mut self, id: &ObjectId) {
         self.entries.remove(id);

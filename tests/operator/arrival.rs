@@ -88,37 +88,6 @@ fn what_waits_for_a_kind_or_a_namespace_holds_back_nothing_else() {
 }
 
 #[test]
-fn the_inventory_is_written_while_a_crd_is_not_established_yet_and_that_holds_no_teardown() {
-    let case = Case::new();
-    let rival = definition(&case.group(), "Gadget", false).with("spec: {names: {shortNames: [taken]}}");
-    case.away.apply(&rival);
-    case.away.until_exists(&format!("Gadget.{}", case.group()));
-    for name in ["stays", "goes"] {
-        case.declare(name, &[issuer(&case.group(), name)], "");
-        case.expect(name, "WaitingForKind", "ClusterIssuer");
-    }
-
-    // The conflict between the short names keeps it from being established.
-    case.away.apply(
-        definition(&case.group(), "ClusterIssuer", false).with("spec: {names: {shortNames: [taken]}}"),
-    );
-    for name in ["stays", "goes"] {
-        let expected = format!("{}/ClusterIssuer//{name} v1 sent changed=1", case.group());
-        until("the entry is written ahead", || {
-            let inventory = case.delivery(name)["status"]["inventory"].take();
-            require(inventory == json!([expected]), inventory)
-        });
-    }
-    case.remove("goes");
-    assert_nobody_was_alarmed(&case);
-
-    case.away.apply(rival.with("spec: {names: {shortNames: [other]}}"));
-    case.expect("stays", "Ready", "1 object");
-    let issuers = case.away.list(&format!("ClusterIssuer.{}", case.group()));
-    assert_eq!(issuers.iter().map(|issuer| &issuer["metadata"]["name"]).collect::<Vec<_>>(), ["stays"]);
-}
-
-#[test]
 fn one_manifest_can_bring_its_own_namespace_and_crd_in_any_order() {
     let case = Case::new();
     let namespace = format!("{}-own", case.name);

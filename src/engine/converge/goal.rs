@@ -42,19 +42,15 @@ impl Converger {
             self.retries.start_round();
         }
         let retrier = self.retries.retrier(&self.session, &self.applier.waker, alarm);
-        let unserved = self.kinds.unserved_counts();
+        let gone = self.kinds.gone_count();
         let watched = self.kinds.watch(&self.session, retrier).await;
-        if !is_new_goal && watched == self.watched && unserved == self.kinds.unserved_counts() {
+        if !is_new_goal && watched == self.watched && gone == self.kinds.gone_count() {
             return Ok(());
         }
         self.watched = watched;
         let wanted = self.identify(&goal.objects, inventory)?;
         update_inventory(inventory, &wanted, &goal)?;
-        // Their entries are stored while the CRD is being established, so their applies will wait for no write.
-        let announced = wanted.iter().filter(|(_, object)| {
-            object.mode.creates() && self.kinds.announced_scope(&object.gvk()).is_some()
-        });
-        announced.for_each(|(id, _)| inventory.mark_sent(id));
+
         self.needs_write_ahead = true;
 
         let policy = ApplyPolicy::of(&goal.revision.spec);
@@ -110,10 +106,7 @@ impl Converger {
         for object in objects.as_slice() {
             let id = match &self.watched[&object.gvk()] {
                 Ok(kind) => object.id.scoped(kind.served.namespaced),
-                Err(_) => match self.kinds.announced_scope(&object.gvk()) {
-                    Some(namespaced) => object.id.scoped(namespaced),
-                    None => inventory.last_identity(object),
-                },
+                Err(_) => inventory.last_identity(object),
             };
             // Two namespaces in the text do not make two cluster-scoped objects.
             if let Some(first) = wanted.insert(id, object.clone()) {
