@@ -10,7 +10,7 @@ pub mod merge;
 pub mod observed;
 pub mod stage;
 
-use std::{cmp::Ordering, fmt, ops::Deref, sync::Arc};
+use std::{fmt, ops::Deref, sync::Arc};
 
 pub use desired::{Content, Desired, Mode};
 pub use digest::{Digest, DigestKey};
@@ -41,33 +41,13 @@ pub fn has_keep_policy(object: &serde_json::Value) -> bool {
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct ObjectId(Arc<IdParts>);
 
-#[derive(Debug, PartialEq, Eq, Hash)]
+#[derive(Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct IdParts {
     pub group: String,
     pub kind: String,
     /// Empty for a cluster-scoped object.
     pub namespace: String,
     pub name: String,
-}
-
-/// The order is the one that a derive would give. However, an empty `String` points to no memory, which makes
-/// `memcmp` very slow on processors with AVX-512, and most identities have an empty group or namespace.
-impl Ord for IdParts {
-    fn cmp(&self, other: &Self) -> Ordering {
-        let compare = |a: &str, b: &str| {
-            if a.is_empty() || b.is_empty() { a.len().cmp(&b.len()) } else { a.cmp(b) }
-        };
-        compare(&self.group, &other.group)
-            .then_with(|| self.kind.cmp(&other.kind))
-            .then_with(|| compare(&self.namespace, &other.namespace))
-            .then_with(|| self.name.cmp(&other.name))
-    }
-}
-
-impl PartialOrd for IdParts {
-    fn partial_cmp(&self, other: &Self) -> Option<Ordering> {
-        Some(self.cmp(other))
-    }
 }
 
 impl Deref for ObjectId {
@@ -156,14 +136,6 @@ impl fmt::Display for ObjectId {
 #[cfg(test)]
 mod tests {
     use super::*;
-
-    proptest::proptest! {
-        #[test]
-        fn identities_are_ordered_by_their_parts(a in ["[ab]{0,2}"; 4], b in ["[ab]{0,2}"; 4]) {
-            let id = |[group, kind, namespace, name]: &[String; 4]| ObjectId::new(group, kind, namespace, name);
-            proptest::prop_assert_eq!(id(&a).cmp(&id(&b)), a.cmp(&b));
-        }
-    }
 
     #[test]
     fn no_part_of_an_identity_can_leave_its_place_in_a_url() {
