@@ -34,9 +34,6 @@ use crate::{
 
 /// With the probe's own deadline, this notices a silent cluster within 20 s.
 const HEARTBEAT: Duration = Duration::from_secs(10);
-/// After connecting, the Deliveries that were waiting write their inventories and send their first applies. The
-/// target's own status and event wait this long, so that they do not compete with those.
-const HEAD_START: Duration = Duration::from_millis(30);
 /// Longer than the longest pause between retries, so that the condition stays while its cause does.
 const DEGRADED_FOR: Duration = Duration::from_mins(6);
 
@@ -131,7 +128,6 @@ impl Reconcile for Reconciler {
         self.account_auth.save().await?;
 
         if let (Ok(cluster), None) = (&cluster, &self.version) {
-            tokio::time::sleep(HEAD_START).await;
             self.version = cluster.transport.version().await;
         }
         let status = self.status(&target, &cluster);
