@@ -32,7 +32,7 @@ pub use self::{
     slots::Flow,
     transport::{Fence, NOT_READY, STARTUP_TIMEOUT, Transport, TransportOptions, USER_AGENT},
     warnings::Warnings,
-    watch::{Cached, Postponement, Watch, WatchScope},
+    watch::{Cached, Watch, WatchScope},
 };
 pub use crate::plan::retry::Cause;
 

@@ -11,10 +11,7 @@ use std::{
 
 use parking_lot::Mutex;
 use tokio::time::Instant;
-use tokio_util::{
-    sync::{CancellationToken, DropGuard},
-    task::{TaskTracker, task_tracker::TaskTrackerToken},
-};
+use tokio_util::sync::{CancellationToken, DropGuard};
 
 use self::{
     cache::{Name, ObjectCache},
@@ -56,18 +53,10 @@ pub struct Watch {
     _stop: DropGuard,
 }
 
-/// See [`Watch::postpone_first_list`].
-pub type Postponement = TaskTrackerToken;
-
 #[derive(Default)]
 struct Shared {
     state: Mutex<WatchState>,
     changes: Signal<Name>,
-    /// Fires when somebody waits for the first list.
-    awaited: Waker,
-    postponements: TaskTracker,
-    /// Fires when somebody relies on the watch from now on, whatever others have postponed.
-    relied_on: Waker,
 }
 
 #[derive(Default)]
@@ -194,24 +183,11 @@ impl Watch {
         self.shared.state.lock().deleted_jobs.get(uid).map(|(observed, _)| observed.clone())
     }
 
-    /// Holds the first list back until the result is dropped, but only for a few seconds, and only while nobody
-    /// waits for it. Objects that are created meanwhile come in that list, which costs the server and the
-    /// operator far less than an event for each.
-    pub fn postpone_first_list(&self) -> Postponement {
-        self.shared.postponements.token()
-    }
-
-    /// Ends all postponements of the first list, including those of the watch's other holders.
-    pub fn rely_on(&self) {
-        self.shared.relied_on.wake();
-    }
-
     /// Waits, briefly, for the first list to succeed or fail.
     pub async fn synced(&self) {
         let waker = Waker::default();
         self.shared.changes.subscribe(&Name::default(), &waker);
         if self.shared.state.lock().phase == Phase::Starting {
-            self.shared.awaited.wake();
             tokio::time::timeout(SYNC_TIMEOUT, waker.woken()).await.ok();
         }
     }

@@ -151,8 +151,7 @@ impl Converger {
             }
             if self.schedule.is_empty() {
                 self.batch = None;
-                // This manifest may be Ready now, so another one's applies must not keep its objects unwatched.
-                self.watched.values().flatten().for_each(|kind| kind.watch.rely_on());
+
                 if let Some(at) = self.tracker.next_timer() {
                     alarm.set(at);
                 }

@@ -20,8 +20,8 @@ use super::{
 };
 use crate::{
     api::{Blocker, Reason, manifest::DriftPolicy},
-    cluster::{self, Cached, Postponement, Warnings},
-    object::{Desired, Live, Mode, ObjectId, Observed, Stage},
+    cluster::{self, Cached, Warnings},
+    object::{Desired, Live, Mode, ObjectId, Observed},
     plan::{
         action::{self, Action, Presence},
         apply::ApplyPolicy,
@@ -93,7 +93,6 @@ pub struct PendingApply {
     attempt: Attempt,
     observed: Option<Box<Observed>>,
     pub purpose: Purpose,
-    postponement: Option<Postponement>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -161,13 +160,10 @@ impl ObjectJob {
             }
             Ok(Decision::Apply(observed, purpose)) => {
                 self.entry.sent |= self.object.mode != Mode::Absent;
-                // These kinds rarely change by themselves. A Job, in contrast, must be seen before its TTL removes it.
-                let is_configuration = self.id.stage() == Stage::Configuration;
                 JobResult::NeedsApply(Box::new(PendingApply {
                     attempt,
                     observed: observed.map(Box::new),
                     purpose,
-                    postponement: is_configuration.then(|| self.kind.watch.postpone_first_list()),
                 }))
             }
             Err(error) => self.fail(attempt, self.failure(&error)),
@@ -175,8 +171,7 @@ impl ObjectJob {
     }
 
     async fn apply(&mut self, pending: PendingApply) -> JobResult {
-        let PendingApply { attempt, observed: before, purpose, postponement } = pending;
-        drop(postponement);
+        let PendingApply { attempt, observed: before, purpose } = pending;
         self.watch_by_name();
         if self.object.mode == Mode::Absent {
             return Box::pin(self.delete(attempt)).await;

@@ -7,7 +7,7 @@ use std::{
     time::Duration,
 };
 
-use tokio::time::{Instant, sleep, sleep_until};
+use tokio::time::{Instant, sleep_until};
 
 use super::{
     Phase, Shared, WatchScope, WatchState,
@@ -25,10 +25,6 @@ use crate::{
     task::Backoff,
 };
 
-/// Creating an object needs no watch, so the first applies go out before the list, unless somebody waits for it.
-const FIRST_LIST_DELAY: Duration = Duration::from_millis(30);
-/// Drift is not noticed before the first list, so it is not postponed for longer.
-const MAX_POSTPONEMENT: Duration = Duration::from_secs(5);
 /// A watch that has run for this long starts its backoff over.
 const STABLE_AFTER: Duration = Duration::from_secs(10);
 /// A server that ends each watch at once is not asked more often than this.
@@ -44,29 +40,8 @@ pub(super) struct WatchTask {
     pub cached_bytes: Arc<AtomicUsize>,
 }
 
-impl Shared {
-    async fn until_first_list_is_due(&self) {
-        self.postponements.close();
-        let after_applies = async {
-            sleep(FIRST_LIST_DELAY).await;
-            tokio::select! {
-                () = self.postponements.wait() => {}
-                () = self.relied_on.woken() => {}
-                () = sleep(MAX_POSTPONEMENT) => {}
-            }
-        };
-        tokio::select! {
-            () = after_applies => {}
-            () = self.awaited.woken() => {}
-        }
-    }
-}
-
 impl WatchTask {
     pub async fn run(self) {
-        if matches!(self.scope, WatchScope::Managed(_)) {
-            self.shared.until_first_list_is_due().await;
-        }
         let mut backoff = Backoff::default();
         loop {
             let started = Instant::now();
@@ -193,35 +168,5 @@ impl WatchTask {
 
     fn observe(&self, object: &Live) -> Observed {
         Observed::of(&self.served.gvk.group, &self.served.gvk.kind, object)
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use futures::FutureExt;
-
-    use super::*;
-    use crate::cluster::Watch;
-
-    #[tokio::test(start_paused = true)]
-    async fn the_first_list_is_postponed_for_a_limited_time_and_never_for_somebody_who_needs_it() {
-        let (zero, second, hour) = (Duration::ZERO, Duration::from_secs(1), Duration::from_hours(1));
-        for (postponed_for, awaited_after, relied_on_after, expected) in [
-            (zero, hour, hour, FIRST_LIST_DELAY),
-            (second, hour, hour, second),
-            (hour, hour, hour, FIRST_LIST_DELAY + MAX_POSTPONEMENT),
-            (hour, zero, hour, zero),
-            (hour, hour, second, second),
-            (hour, hour, zero, FIRST_LIST_DELAY),
-        ] {
-            let (watch, started) = (Arc::new(Watch::disabled()), Instant::now());
-            let (postponement, awaited) = (watch.postpone_first_list(), watch.shared.awaited.clone());
-            let other_holder = watch.clone();
-            tokio::spawn(sleep(postponed_for).map(move |()| drop(postponement)));
-            tokio::spawn(sleep(awaited_after).map(move |()| awaited.wake()));
-            tokio::spawn(sleep(relied_on_after).map(move |()| other_holder.rely_on()));
-            watch.shared.until_first_list_is_due().await;
-            assert_eq!(started.elapsed(), expected);
-        }
     }
 }

@@ -13,7 +13,7 @@ use crate::{
 
 /// How long a ready object is not read again while its watch has yet to show it. Watches fall behind on a
 /// server that is overloaded, and reads would only add to its load.
-const MAX_WATCH_LAG: Duration = Duration::from_mins(5);
+const MAX_WATCH_LAG: Duration = Duration::from_secs(30);
 
 pub struct LastResponse {
     /// `None` if the object was not found.
