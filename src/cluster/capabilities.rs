@@ -2,6 +2,10 @@
 
 use std::{collections::BTreeSet, ops::ControlFlow, time::Duration};
 
+use k8s_openapi::{
+    apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition,
+    kube_aggregator::pkg::apis::apiregistration::v1::APIService,
+};
 use serde_json::{Value, value::RawValue};
 
 use super::{
@@ -78,7 +82,7 @@ impl Cluster {
             })
         };
         let mut defined_groups = BTreeSet::new();
-        for name in self.names(&ServedKind::api_services(), is_missing).await? {
+        for name in self.names(&ServedKind::of::<APIService>(), is_missing).await? {
             let (version, group) = name.split_once('.').unwrap_or_default();
             if self.is_aggregated(group, version).await? {
                 let (lost, api_version) = (discovery.lost_since(last), format!("{group}/{version}"));
@@ -91,7 +95,7 @@ impl Cluster {
         }
         if !defined_groups.is_empty() {
             let in_group = |name: &str| defined_groups.contains(group_of(name));
-            for name in self.names(&ServedKind::definitions(), in_group).await? {
+            for name in self.names(&ServedKind::of::<CustomResourceDefinition>(), in_group).await? {
                 if let Some(crd) = self.definition(&name).await?.filter(is_established) {
                     discovery.add_definition(crd.json());
                 }

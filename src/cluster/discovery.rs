@@ -3,17 +3,14 @@
 //! One group version is asked at a time. That is a few hundred bytes, works on every Kubernetes
 //! version, and lets a broken APIService fail its own kinds only. Only hits are cached.
 
-mod built_in;
+use std::{any::TypeId, collections::HashMap, ops::ControlFlow, sync::Arc};
 
-use std::{
-    collections::HashMap,
-    ops::ControlFlow,
-    sync::{
-        Arc,
-        atomic::{AtomicBool, Ordering},
-    },
+use k8s_openapi::{
+    NamespaceResourceScope,
+    api::{core::v1::Namespace, storage::v1::StorageClass},
+    apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition,
+    kube_aggregator::pkg::apis::apiregistration::v1::APIService,
 };
-
 use parking_lot::Mutex;
 use serde_json::Value;
 
@@ -38,6 +35,20 @@ pub struct ServedKind {
 }
 
 impl ServedKind {
+    /// A built-in kind that whenready reads for its own purposes.
+    pub fn of<K: kube::Resource<DynamicType = ()>>() -> Arc<Self>
+    where
+        K::Scope: 'static,
+    {
+        let gvk = Gvk::gvk(&K::group(&()), &K::version(&()), &K::kind(&()));
+        let namespaced = TypeId::of::<K::Scope>() == TypeId::of::<NamespaceResourceScope>();
+        Arc::new(Self { gvk, plural: K::plural(&()).into_owned(), namespaced })
+    }
+
+    /// CRDs and APIServices, which decide what a cluster serves.
+    pub fn registrations() -> [Arc<Self>; 2] {
+        [Self::of::<CustomResourceDefinition>(), Self::of::<APIService>()]
+    }
     /// Where a CRD with this spec serves `gvk`, once it is established. `None` if it does not serve it.
     pub fn defined_by(spec: &Value, gvk: &Gvk) -> Option<Self> {
         let is_served = |version: &Value| version["name"] == *gvk.version && version["served"] == true;
@@ -65,8 +76,6 @@ pub(super) struct Cache {
     /// By the path of their group version.
     resources: Mutex<HashMap<String, Box<[Resource]>>>,
     expected_status: Mutex<HashMap<Gvk, ExpectedStatus>>,
-    /// A built-in kind was missing, as it is on a control plane without workloads. So those are discovered too.
-    lacks_built_in: AtomicBool,
 }
 
 /// One entry of a discovery document.
@@ -87,11 +96,6 @@ impl Resource {
 impl Cluster {
     /// `None` if the kind is not served at this version.
     pub async fn resolve(&self, gvk: &Gvk) -> Result<Option<Arc<ServedKind>>, Error> {
-        if !self.discovery.lacks_built_in.load(Ordering::Relaxed)
-            && let Some(served) = built_in::find(gvk)
-        {
-            return Ok(Some(served));
-        }
         let path = base_path(gvk);
         let find = |resources: &[Resource]| {
             let Resource { plural, namespaced, .. } =
@@ -120,7 +124,6 @@ impl Cluster {
 
     /// The kind turned out not to be where [`Self::resolve`] had said.
     pub(super) fn forget(&self, gvk: &Gvk) {
-        self.discovery.lacks_built_in.fetch_or(built_in::find(gvk).is_some(), Ordering::Relaxed);
         if let Some(known) = self.discovery.resources.lock().get_mut(&base_path(gvk)) {
             *known = std::mem::take(known).into_iter().filter(|known| *known.kind != gvk.kind).collect();
         }
@@ -151,7 +154,7 @@ impl Cluster {
     /// The namespaces that match a label selector, without those that are being deleted.
     pub async fn namespaces(&self, selector: &str) -> Result<Vec<String>, Error> {
         let collection = Collection {
-            path: ServedKind::namespaces().collection_path(""),
+            path: ServedKind::of::<Namespace>().collection_path(""),
             query: format!("labelSelector={}&", escape(selector)),
             metadata_only: true,
         };
@@ -174,7 +177,10 @@ impl Cluster {
     /// Whether a CRD or an APIService says that the kind exists, although discovery does not list it.
     async fn is_defined(&self, gvk: &Gvk) -> Result<bool, Error> {
         let defines_it = |crd: Live| crd.json()["spec"]["names"]["kind"] == *gvk.kind && is_established(&crd);
-        for name in self.names(&ServedKind::definitions(), |name| group_of(name) == gvk.group).await? {
+        for name in self
+            .names(&ServedKind::of::<CustomResourceDefinition>(), |name| group_of(name) == gvk.group)
+            .await?
+        {
             if self.definition(&name).await?.is_some_and(defines_it) {
                 return Ok(true);
             }
@@ -186,7 +192,7 @@ impl Cluster {
     /// Whether an APIService sends this API version to another server.
     pub(super) async fn is_aggregated(&self, group: &str, version: &str) -> Result<bool, Error> {
         let id = ObjectId::new("apiregistration.k8s.io", "APIService", "", &format!("{version}.{group}"));
-        let found = self.object(&ServedKind::api_services(), &id, &Flow::default()).get().await?;
+        let found = self.object(&ServedKind::of::<APIService>(), &id, &Flow::default()).get().await?;
         Ok(found.is_some_and(|service| service.json()["spec"]["service"].is_object()))
     }
 
@@ -214,7 +220,7 @@ impl Cluster {
 
     pub(super) async fn definition(&self, name: &str) -> Result<Option<Live>, Error> {
         let id = ObjectId::new("apiextensions.k8s.io", "CustomResourceDefinition", "", name);
-        self.object(&ServedKind::definitions(), &id, &Flow::default()).get().await
+        self.object(&ServedKind::of::<CustomResourceDefinition>(), &id, &Flow::default()).get().await
     }
 
     async fn read_or_null(&self, path: String) -> Result<Value, Error> {
@@ -227,7 +233,7 @@ impl Cluster {
 
 impl ObjectApi<'_> {
     pub async fn storage_class(&self, name: &str) -> Result<Option<Live>, Error> {
-        let kind = ServedKind::storage_classes();
+        let kind = ServedKind::of::<StorageClass>();
         let id = ObjectId::new(&kind.gvk.group, &kind.gvk.kind, "", name);
         self.cluster.object(&kind, &id, &Flow::default()).get().await
     }

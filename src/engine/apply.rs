@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 
+use k8s_openapi::api::core::v1::Pod;
 use serde_json::{Value, json};
 
 use super::{Applier, ChangeKind, OverwrittenField, Session, retry::Failure, session::ObjectSession};
@@ -335,7 +336,7 @@ impl Apply<'_> {
 
     /// The garbage collector edits the pod at the same time, to take `owner` off it.
     async fn delete_stranded_pod(&self, pod: &ObjectId, owner: &Live) -> Result<(), cluster::Error> {
-        let kind = ServedKind::pods();
+        let kind = ServedKind::of::<Pod>();
         let api = self.session.object(&kind, pod);
         for _ in 0..MAX_TRIES {
             let Some(live) = api.get().await?.filter(|live| recreate::was_pod_of(live, owner)) else { break };

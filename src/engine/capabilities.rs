@@ -87,7 +87,7 @@ impl CapabilityWatch {
         if groups.is_empty() {
             return;
         }
-        let kinds = [ServedKind::definitions(), ServedKind::api_services()];
+        let kinds = ServedKind::registrations();
         self.watches = kinds.map(|kind| self.session.watch(&kind, WatchScope::Groups)).into();
         for watch in &self.watches {
             watch.synced().await;

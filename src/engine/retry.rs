@@ -7,6 +7,7 @@ use std::sync::{
     atomic::{AtomicUsize, Ordering},
 };
 
+use k8s_openapi::api::core::v1::Namespace;
 use tokio::time::Instant;
 
 use super::Session;
@@ -159,10 +160,10 @@ impl Retrier<'_> {
         let _old_watches = std::mem::take(&mut attempt.watches);
         attempt.watches = match rule.wake_on {
             WakeOn::Nothing => Vec::new(),
-            WakeOn::Namespace => vec![self.session.watch(&ServedKind::namespaces(), WatchScope::Names)],
-            WakeOn::Definition => [ServedKind::definitions(), ServedKind::api_services()]
-                .map(|kind| self.session.watch(&kind, WatchScope::Groups))
-                .into(),
+            WakeOn::Namespace => vec![self.session.watch(&ServedKind::of::<Namespace>(), WatchScope::Names)],
+            WakeOn::Definition => {
+                ServedKind::registrations().map(|kind| self.session.watch(&kind, WatchScope::Groups)).into()
+            }
         };
         for watch in &attempt.watches {
             watch.subscribe("", &awaited, &attempt.waker);

@@ -6,6 +6,7 @@ use std::{
     sync::{Arc, LazyLock, Weak},
 };
 
+use k8s_openapi::api::core::v1::{ConfigMap, Namespace};
 use tokio::time::Instant;
 
 use super::{Session, follow::RETRY_INTERVAL, object::POLL_INTERVAL};
@@ -165,7 +166,8 @@ impl TargetReads {
         let config_maps = self.read_config_maps(&revision.spec).await?;
         let mut namespaces = BTreeMap::new();
         for query in revision.template.copies.iter().filter_map(|copy| copy.query()) {
-            let watch = self.session.watch(&ServedKind::namespaces(), WatchScope::Selected(query.to_owned()));
+            let watch =
+                self.session.watch(&ServedKind::of::<Namespace>(), WatchScope::Selected(query.to_owned()));
             watch.subscribe_to_all(&self.namespaces_changed);
             let listed = self.session.cluster().namespaces(query).await;
             self.hold(watch, listed.is_ok());
@@ -206,7 +208,7 @@ impl TargetReads {
     }
 
     async fn read_config_maps(&mut self, spec: &ManagedManifestSpec) -> Result<Vec<SourceData>, Blocker> {
-        let kind = ServedKind::config_maps();
+        let kind = ServedKind::of::<ConfigMap>();
         let mut content = Vec::new();
         for reference in spec.target_config_maps() {
             let id = ObjectId::new("", "ConfigMap", &reference.namespace, &reference.name);

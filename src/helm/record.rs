@@ -4,6 +4,7 @@
 
 use std::time::Duration;
 
+use k8s_openapi::api::core::v1::Secret;
 use tokio::time::{Instant, timeout};
 
 use super::release::Release;
@@ -31,7 +32,7 @@ pub async fn read(session: &Session, release: &str) -> Result<Option<Record>, Er
 
 /// A record that stays behind does no harm, because it counts only while objects of its release exist.
 pub async fn delete(session: &Session, release: &str) {
-    let (kind, id) = (ServedKind::secrets(), Record::secret_id(release));
+    let (kind, id) = (ServedKind::of::<Secret>(), Record::secret_id(release));
     let deletion = async {
         match secret(session, release).await?.filter(Record::is_record) {
             Some(live) if session.confirm_cluster_id().await => {
@@ -47,7 +48,7 @@ pub async fn delete(session: &Session, release: &str) {
 }
 
 async fn secret(session: &Session, release: &str) -> Result<Option<Live>, Error> {
-    session.object(&ServedKind::secrets(), &Record::secret_id(release)).get().await
+    session.object(&ServedKind::of::<Secret>(), &Record::secret_id(release)).get().await
 }
 
 /// Keeps the record of one release current, for one session.
@@ -129,7 +130,7 @@ impl RecordKeeper {
         if !self.session.confirm_cluster_id().await {
             return Err(Failure::Request(Error::outdated()));
         }
-        let (kind, id) = (ServedKind::secrets(), Record::secret_id(&self.release));
+        let (kind, id) = (ServedKind::of::<Secret>(), Record::secret_id(&self.release));
         let guard = live.as_ref().map_or(Guard::Absent, |live| Guard::Uid(live.uid()));
         let api = self.session.object(&kind, &id);
         api.apply(record.to_secret(&id), &Manager::of_records(), guard, true)

@@ -110,17 +110,12 @@ fn after_an_expired_watch_what_was_missed_is_repaired() {
 }
 
 #[test]
-fn common_built_in_kinds_are_discovered_only_on_a_cluster_that_turns_out_to_lack_one() {
+fn a_built_in_kind_that_a_cluster_lacks_is_waited_for_and_holds_no_teardown() {
     let (case, gateway) = (Case::bare(), Gateway::new(&AWAY));
-    let (sender, requested) = std::sync::mpsc::channel();
-    gateway.inject(move |_, path| {
-        sender.send(path.to_owned()).ok();
-        answer(404, "404 page not found").filter(|_| path.starts_with("/apis/apps"))
-    });
+    gateway.inject(|_, path| answer(404, "404 page not found").filter(|_| path.starts_with("/apis/apps")));
     case.home.apply(credentials("prod", &gateway.url()));
     case.home.apply(target("prod"));
     case.deliver("m", &[config_map("a", ""), object("v1", "ServiceAccount", "a")], "");
-    assert!(!requested.try_iter().any(|path| path == "/api/v1"));
 
     for name in ["stays", "goes"] {
         case.declare(name, &[deployment(name)], "");
