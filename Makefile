@@ -15,9 +15,9 @@ e2e:
 # ONLY=latency,bulk picks parts. Argo CD listens on all addresses, so all of it runs without a network.
 bench:
 	@cargo build --locked --release --bin whenready
-	@cargo bench --locked --profile floor --package testbed --bench fleet --no-run
+	@cargo bench --locked --package testbed --bench fleet --no-run
 	@scripts/tools.sh test >/dev/null && scripts/tools.sh argocd >/dev/null
-	@scripts/offline.sh cargo bench --locked --profile floor --package testbed --quiet --bench fleet -- $(ONLY)
+	@scripts/offline.sh cargo bench --locked --package testbed --quiet --bench fleet -- $(ONLY)
 
 lint:
 	cargo fmt --all --check
