@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 
 use super::{ClusterTarget, Delivery, ManagedManifest, TargetGenerator};
 
-/// The CRDs that the operator cannot work without. That of generators may be missing after an upgrade.
+/// The CRDs whose deletion deletes Deliveries, or what they need. Generated targets go as if they were deleted by hand.
 pub fn essential_names() -> [&'static str; 3] {
     [ClusterTarget::crd_name(), ManagedManifest::crd_name(), Delivery::crd_name()]
 }

@@ -339,35 +339,3 @@ fn a_kill_at_any_moment_ends_with_one_target_for_each_source() {
     });
     expect(&case.home, GENERATOR, "Ready", "");
 }
-
-#[test]
-fn the_operator_works_without_the_crd_of_generators_until_an_upgrade_brings_it() {
-    // The released chart is the present one without that CRD, as far as Helm's upgrade is concerned.
-    let (server, chart) = (Server::started(), scratch("chart"));
-    run(tool("/bin/cp").arg("-r").arg(project_path("charts/whenready/.")).arg(&chart), "").success();
-    std::fs::remove_file(chart.join("files/targetgenerators.whenready.dev.yaml")).unwrap();
-    run(
-        server
-            .tool("helm")
-            .args(["install", "whenready", "-n", "whenready", "--create-namespace"])
-            .arg(chart),
-        "",
-    )
-    .success();
-    let management = Management::installed(server, BINARY);
-    let (home, _operator) = (management.server.api(), management.operator());
-    let away = AWAY.api().create_namespace("no-generators");
-    home.apply(member("prod", &AWAY.url()));
-    home.apply(target("written").with("spec: {secretRef: {name: prod}}"));
-    home.apply(
-        manifest("m", "written", &[config_map("a", "1")]).with("spec: {defaultNamespace: no-generators}"),
-    );
-    expect(&home, "ManagedManifest/m", "Ready", "");
-    run(management.server.tool(BINARY).arg("status"), "").success();
-    home.delete("ManagedManifest/m");
-    away.until_gone("ConfigMap/a");
-
-    management.install("whenready", &[]);
-    home.apply(generator("fleet"));
-    expect(&home, "ClusterTarget/prod", "Connected", "");
-}

@@ -19,7 +19,7 @@
 - apiGroups: [""]
   resources: [secrets, configmaps]
   verbs: [get, list, watch]
-{{- if dig "enabled" true (.Values.outputs | default dict) }}
+{{- if .Values.outputs.enabled }}
 - apiGroups: [""]
   resources: [secrets, configmaps]
   # For spec.outputs.

@@ -1,5 +1,5 @@
 {{- range $role := list "view" "edit" "admin" }}
-{{- if dig $role false ($.Values.aggregatedRoles | default dict) }}
+{{- if get $.Values.aggregatedRoles $role }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole

@@ -1,6 +1,5 @@
-{{- $dashboard := .Values.dashboard | default dict }}
-{{- if $dashboard.enabled }}
-{{- $labels := dig "labels" (dict "grafana_dashboard" "1") $dashboard }}
+{{- if .Values.dashboard.enabled }}
+{{- $labels := .Values.dashboard.labels }}
 apiVersion: v1
 kind: ConfigMap
 metadata:

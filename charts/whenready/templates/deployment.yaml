@@ -1,11 +1,8 @@
-{{- /* An upgrade with --reuse-values does not get the defaults of values that the old release lacked. */}}
-{{- $renderer := .Values.renderer | default dict }}
-{{- $hasRenderer := dig "enabled" true $renderer }}
 {{- $image := printf "%s:%s" .Values.image.repository (.Values.image.tag | default .Chart.AppVersion) }}
 {{- $volumes := .Values.extraVolumes | default list }}
 {{- $mounts := .Values.extraVolumeMounts | default list }}
 {{- $annotations := deepCopy (.Values.podAnnotations | default dict) }}
-{{- if $hasRenderer }}
+{{- if .Values.renderer.enabled }}
 {{- $_ := merge $annotations (dict "eks.amazonaws.com/skip-containers" "renderer" "azure.workload.identity/skip-containers" "renderer" "kubectl.kubernetes.io/default-container" "whenready") }}
 {{- $mounts = prepend $mounts (dict "name" "socket" "mountPath" "/run/whenready") }}
 {{- range list "no-token" "work" "socket" }}
@@ -94,12 +91,12 @@ spec:
           {{- with $mounts }}
           volumeMounts: {{- toYaml . | nindent 12 }}
           {{- end }}
-        {{- if $hasRenderer }}
+        {{- if .Values.renderer.enabled }}
         - name: renderer
           image: {{ $image | quote }}
           imagePullPolicy: {{ .Values.image.pullPolicy }}
           args: [renderer, --socket=/run/whenready/renderer.sock]
-          resources: {{- dig "resources" (dict "limits" (dict "memory" "1Gi") "requests" (dict "cpu" "10m" "memory" "16Mi")) $renderer | toYaml | nindent 12 }}
+          resources: {{- .Values.renderer.resources | toYaml | nindent 12 }}
           securityContext: {{- toYaml .Values.securityContext | nindent 12 }}
           volumeMounts:
             - {name: socket, mountPath: /run/whenready}

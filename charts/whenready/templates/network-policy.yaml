@@ -1,5 +1,4 @@
-{{- $policy := .Values.networkPolicy | default dict }}
-{{- if $policy.enabled }}
+{{- if .Values.networkPolicy.enabled }}
 apiVersion: networking.k8s.io/v1
 kind: NetworkPolicy
 metadata:
@@ -13,9 +12,9 @@ spec:
   ingress:
     - ports:
         - {protocol: TCP, port: {{ .Values.port }}}
-      {{- with $policy.from }}
+      {{- with .Values.networkPolicy.from }}
       from: {{- toYaml . | nindent 8 }}
       {{- end }}
   {{- /* An empty rule allows everything, also in a namespace that denies egress by default. */}}
-  egress: {{- $policy.egress | default (list dict) | toYaml | nindent 4 }}
+  egress: {{- .Values.networkPolicy.egress | default (list dict) | toYaml | nindent 4 }}
 {{- end }}

@@ -130,7 +130,7 @@ impl<'a> ProposedState<'a> {
             .collect();
         let mut all = BTreeMap::new();
         for namespace in &namespaces {
-            all.extend(by_key(snapshot::generators(client, Some(namespace)).await?));
+            all.extend(by_key(snapshot::list(client, Some(namespace)).await?));
         }
         let proposed = by_key(self.generators.clone());
         for (key, generator) in &proposed {

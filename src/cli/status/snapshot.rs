@@ -36,7 +36,7 @@ impl Snapshot {
     /// `None` stands for all namespaces.
     pub async fn read(client: &Client, namespace: Option<&str>) -> Result<Self, Error> {
         let (generators, targets, manifests, deliveries) = tokio::try_join!(
-            generators(client, namespace),
+            list(client, namespace),
             list(client, namespace),
             list(client, namespace),
             list(client, namespace)
@@ -80,14 +80,6 @@ where
         Ok(list) => Ok(list.items),
         Err(kube::Error::Api(status)) if status.code == 404 => Err(Error::NotInstalled),
         Err(error) => Err(Error::Api(format!("list {}", K::plural(&())), error.into())),
-    }
-}
-
-/// Empty if their CRD is missing, or if the user's role was written before it existed.
-pub async fn generators(client: &Client, namespace: Option<&str>) -> Result<Vec<TargetGenerator>, Error> {
-    match list(client, namespace).await {
-        Err(error) if error.is_forbidden() || matches!(error, Error::NotInstalled) => Ok(Vec::new()),
-        result => result,
     }
 }
 

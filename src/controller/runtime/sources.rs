@@ -18,10 +18,7 @@ use kube::{
     runtime::watcher::Event,
 };
 
-use super::{
-    changes::changes,
-    watches::{Need, Watches},
-};
+use super::{changes::changes, watches::Watches};
 use crate::{
     api::{
         Key,
@@ -102,7 +99,7 @@ impl SourceReader {
     where
         K: Resource<DynamicType = (), Scope = NamespaceResourceScope> + Clone + Debug + Send + Sync + 'static,
     {
-        watches.add(Need::Required, changes, |_| {
+        watches.add(changes, |_| {
             let sources = self.clone();
             move |event: Event<PartialObjectMeta<K>>| match event {
                 Event::Apply(source) | Event::Delete(source) => {

@@ -21,7 +21,7 @@ use tokio::{sync::mpsc, time::Instant};
 
 use super::{
     namespaces,
-    watches::{Need, Watches, list_and_watch},
+    watches::{Watches, list_and_watch},
 };
 use crate::{
     api::{
@@ -62,8 +62,6 @@ pub trait StoredKind:
     + 'static
 {
     const NAME: &str;
-    /// Whether the other kinds are reconciled even while this one cannot be listed.
-    const IS_OPTIONAL: bool = false;
 
     fn conditions(&self) -> &[Condition];
 
@@ -113,8 +111,6 @@ impl StoredKind for ClusterTarget {
 
 impl StoredKind for TargetGenerator {
     const NAME: &str = "TargetGenerator";
-    /// Whoever applies CRDs and RBAC by hand may upgrade the image first.
-    const IS_OPTIONAL: bool = true;
 
     fn conditions(&self) -> &[Condition] {
         self.status.as_ref().map_or(&[], |status| &status.conditions)
@@ -236,9 +232,7 @@ impl<K: StoredKind> Store<K> {
     }
 
     pub fn watch(self: &Arc<Self>, watches: &mut Watches) {
-        let need = if K::IS_OPTIONAL { Need::Optional } else { Need::Required };
         watches.add(
-            need,
             |api| list_and_watch(api, watcher::Config::default()),
             |namespace| {
                 let store = self.clone();

@@ -23,13 +23,6 @@ const REFUSAL_GRACE: Duration = Duration::from_secs(5);
 
 pub type Events<K> = BoxStream<'static, Result<Event<K>, watcher::Error>>;
 
-/// Whether a namespace is served only while a watch on it works.
-#[derive(Clone, Copy, PartialEq)]
-pub enum Need {
-    Required,
-    Optional,
-}
-
 /// Dropping this stops them.
 pub struct Watches {
     client: Client,
@@ -48,7 +41,7 @@ impl Watches {
     }
 
     /// Watches `K` in each namespace, and feeds the events to the handler made for that namespace.
-    pub fn add<K, H>(&mut self, need: Need, start: fn(Api<K>) -> Events<K>, handler: impl Fn(String) -> H)
+    pub fn add<K, H>(&mut self, start: fn(Api<K>) -> Events<K>, handler: impl Fn(String) -> H)
     where
         K: Resource<DynamicType = (), Scope = NamespaceResourceScope>,
         K: Clone + Debug + DeserializeOwned + Send + 'static,
@@ -59,12 +52,12 @@ impl Watches {
                 namespaces::ALL => Api::all(self.client.clone()),
                 namespace => Api::namespaced(self.client.clone(), namespace),
             };
-            let cache = (need == Need::Required).then(|| self.served.add_cache(namespace));
+            let cache = self.served.add_cache(namespace);
             let (served, name) = (self.served.clone(), namespace.clone());
-            let report = move |state: WatchState<'_>| match (state, cache) {
-                (WatchState::Current, Some(cache)) => served.set(&name, cache, CacheState::Current),
-                (WatchState::Refused(_), Some(cache)) => served.set(&name, cache, CacheState::Refused),
-                _ => {}
+            let report = move |state: WatchState<'_>| match state {
+                WatchState::Current => served.set(&name, cache, CacheState::Current),
+                WatchState::Refused(_) => served.set(&name, cache, CacheState::Refused),
+                WatchState::Failing(_) => {}
             };
             let task = watch(api, start, handler(namespace.clone()), report);
             self.tasks.push(AbortOnDropHandle::new(tokio::spawn(task)));
