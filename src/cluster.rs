@@ -30,7 +30,7 @@ pub use self::{
     objects::{Guard, ObjectApi, Propagation},
     probe::ClusterId,
     slots::Flow,
-    transport::{Fence, NOT_READY, STARTUP_TIMEOUT, Transport, TransportOptions, USER_AGENT},
+    transport::{Fence, NOT_READY, STARTUP_TIMEOUT, Transport, TransportOptions},
     warnings::Warnings,
     watch::{Cached, Watch, WatchScope},
 };

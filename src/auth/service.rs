@@ -4,7 +4,6 @@ use std::{collections::HashMap, net::IpAddr, time::Duration};
 
 use http::{Request, StatusCode, Uri, header, request::Builder};
 use http_body_util::{BodyExt, Limited};
-use kube::client::Body;
 use serde_json::Value;
 use tower::BoxError;
 
@@ -83,8 +82,12 @@ pub(super) fn post_form(uri: impl TryInto<Uri, Error: Into<http::Error>>) -> Bui
 /// response may quote the credentials in the request.
 pub(super) async fn exchange(service: &str, request: Builder, body: String) -> Result<SecretText, Blocker> {
     let exchange = async {
-        let client = https::client(https::system_roots(), |_| false)?;
-        let (head, body) = client.request(request.body(Body::from(body.into_bytes()))?).await?.into_parts();
+        let (request, client) = (request.body(body)?, https::client(https::system_roots())?);
+        // Plain HTTP is only spoken to services on the node, which a proxy cannot reach.
+        let client = if request.uri().scheme_str() == Some("https") { client } else { client.no_proxy() };
+        let response =
+            client.build()?.execute(request.try_into()?).await.map_err(reqwest::Error::without_url)?;
+        let (head, body) = http::Response::from(response).into_parts();
         Ok::<_, BoxError>((head.status, Limited::new(body, MAX_RESPONSE_BYTES).collect().await?.to_bytes()))
     };
     let unreachable = |why: &str| Blocker::new(Reason::Unreachable, format!("{service}: {why}"));

@@ -23,8 +23,9 @@ use tower::{
 use super::Error;
 use crate::{
     auth::LocalCluster,
-    cluster::{Fence, USER_AGENT, dialer},
+    cluster::{Fence, dialer},
     credentials::{self, Address},
+    https::USER_AGENT,
 };
 
 /// This limits only the time until a response starts, so a watch can go on for longer.

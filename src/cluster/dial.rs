@@ -23,10 +23,16 @@ use super::tls;
 use crate::{
     api::condition::root_cause,
     credentials::{Address, SecretText},
-    https::Dialer,
 };
 
 const KEEPALIVE: Duration = Duration::from_secs(10);
+
+/// Opens a stream to a server, directly or through a proxy.
+pub type Dialer = BoxCloneSyncService<
+    http::Uri,
+    MaybeHttpsStream<hyper_util::rt::TokioIo<tokio::net::TcpStream>>,
+    BoxError,
+>;
 
 pub fn dialer(address: &Address, connect_deadline: Duration) -> Result<Dialer, tls::Error> {
     let mut tcp = HttpConnector::new_with_resolver(resolver(|name| (name, 0).to_socket_addrs()));

@@ -19,11 +19,8 @@ use tokio::{
 };
 use tower::ServiceExt;
 
-use super::{Error, dial, http2, tls};
-use crate::{
-    credentials::{Address, ClientCertificate},
-    https::{self, Dialer},
-};
+use super::{Error, dial, dial::Dialer, http2, tls};
+use crate::credentials::{Address, ClientCertificate};
 
 /// A port that drops packets must not delay the first connection once it opens.
 const CONNECT_DEADLINE: Duration = Duration::from_secs(3);
@@ -80,7 +77,7 @@ impl Connector {
 #[derive(Clone)]
 enum Sender {
     Http2(http2::Connection),
-    Http1(Arc<https::Client>),
+    Http1(Arc<Client<HttpsConnector<Dialer>, kube::client::Body>>),
 }
 
 pub struct Pool {

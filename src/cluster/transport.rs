@@ -21,11 +21,10 @@ use super::{
 use crate::{
     auth::{Bearer, Environment, Issuer, LocalCluster, Minter},
     credentials::{ConnectionSettings, Login, token_in},
+    https::USER_AGENT,
     object::encoding::escape_for_yaml,
     task::Waker,
 };
-
-pub const USER_AGENT: &str = concat!("whenready/", env!("CARGO_PKG_VERSION"));
 
 /// Above the 30 s that an API server gives a webhook, so that we hear which one it was.
 pub(super) const REQUEST_DEADLINE: Duration = Duration::from_secs(35);

@@ -2,9 +2,6 @@
 
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
-use http::Uri;
-use iri_string::types::{UriReferenceStr, UriStr};
-
 /// The metadata services that are not link-local: Alibaba Cloud's, and that of AWS on IPv6.
 const METADATA_ADDRESSES: [IpAddr; 3] = [
     IpAddr::V4(Ipv4Addr::new(100, 100, 100, 200)),
@@ -28,48 +25,37 @@ pub enum Error {
 
 /// An `https://` address without a login.
 #[derive(Clone, Debug)]
-pub struct Url(Uri);
+pub struct Url(reqwest::Url);
 
 impl Url {
     pub fn parse(text: &str) -> Result<Self, Error> {
-        let uri: Uri = text.parse().map_err(|_| Error::Invalid)?;
-        let authority =
-            uri.authority().filter(|_| uri.scheme_str() == Some("https")).ok_or(Error::NotHttps)?;
-        if authority.as_str().contains('@') {
-            return Err(Error::HasLogin);
-        }
-        if authority.host().is_empty()
-            || (authority.port().is_none() && authority.as_str() != authority.host())
-        {
-            return Err(Error::Invalid);
-        }
-        Ok(Self(uri))
+        Self::checked(text.parse().map_err(|_| Error::Invalid)?)
     }
 
     /// Follows a link, which may be relative.
     pub fn join(&self, reference: &str) -> Result<Self, Error> {
-        let base = self.0.to_string();
-        let base = UriStr::new(&base).map_err(|_| Error::Invalid)?.to_absolute();
-        Self::parse(
-            &UriReferenceStr::new(reference).map_err(|_| Error::Invalid)?.resolve_against(base).to_string(),
-        )
+        Self::checked(self.0.join(reference).map_err(|_| Error::Invalid)?)
     }
 
-    pub fn uri(&self) -> &Uri {
+    fn checked(url: reqwest::Url) -> Result<Self, Error> {
+        match url.scheme() {
+            "https" if url.authority().contains('@') => Err(Error::HasLogin),
+            "https" => Ok(Self(url)),
+            _ => Err(Error::NotHttps),
+        }
+    }
+
+    pub fn get(&self) -> &reqwest::Url {
         &self.0
     }
 
-    /// With the port, if the address has one.
+    /// With the port, unless that is 443.
     pub fn host(&self) -> &str {
-        self.0.authority().map_or("", |authority| authority.as_str())
+        self.0.authority()
     }
 
     pub fn has_same_origin(&self, other: &Self) -> bool {
-        self.name_and_port() == other.name_and_port()
-    }
-
-    fn name_and_port(&self) -> (String, u16) {
-        (self.0.host().unwrap_or_default().to_lowercase(), self.0.port_u16().unwrap_or(443))
+        self.0.origin() == other.0.origin()
     }
 }
 
@@ -79,9 +65,9 @@ pub struct SourceHosts(pub Vec<String>);
 
 impl SourceHosts {
     pub(super) fn check(&self, url: &Url) -> Result<(), Error> {
-        let (name, port) = url.name_and_port();
+        let (name, port) = (url.0.host_str().unwrap_or_default(), url.0.port().unwrap_or(443));
         if name.trim_matches(['[', ']']).parse().is_ok_and(is_link_local) {
-            return Err(Error::LinkLocal(name));
+            return Err(Error::LinkLocal(name.to_owned()));
         }
         let allows = |pattern: &String| {
             let pattern = pattern.trim().to_lowercase();
@@ -115,11 +101,11 @@ mod tests {
 
     #[test]
     fn link_local_addresses_are_refused_even_if_they_are_listed() {
-        for host in
-            ["169.254.169.254", "[fe80::1]", "[::ffff:169.254.0.1]", "[fd00:ec2::254]", "100.100.100.200"]
+        for host in ["169.254.169.254", "[fe80::1]", "[::ffff:a9fe:1]", "[fd00:ec2::254]", "100.100.100.200"]
         {
             assert_eq!(check(&[host], &format!("https://{host}/a")), Err(Error::LinkLocal(host.to_owned())));
         }
+        assert_eq!(check(&[], "https://0xA9FEA9FE/a"), Err(Error::LinkLocal("169.254.169.254".to_owned())));
         assert_eq!(check(&[], "https://10.0.0.1/a"), Ok(()));
     }
 
@@ -141,9 +127,9 @@ mod tests {
     #[test]
     fn a_link_must_stay_on_https_and_may_leave_the_origin() {
         let base = Url::parse("https://a.test/charts/index.yaml?x=1").unwrap();
-        let join = |link| base.join(link).map(|url| (url.uri().to_string(), url.has_same_origin(&base)));
+        let join = |link| base.join(link).map(|url| (url.get().to_string(), url.has_same_origin(&base)));
         assert_eq!(join("../b+1.tgz"), Ok(("https://a.test/b+1.tgz".to_owned(), true)));
-        assert_eq!(join("https://A.test:443/b"), Ok(("https://A.test:443/b".to_owned(), true)));
+        assert_eq!(join("https://A.test:443/b"), Ok(("https://a.test/b".to_owned(), true)));
         assert_eq!(join("//a.test:444/b"), Ok(("https://a.test:444/b".to_owned(), false)));
         assert_eq!(join("http://a.test/b"), Err(Error::NotHttps));
         assert_eq!(join("https://a.test@b.test/"), Err(Error::HasLogin));

@@ -61,7 +61,7 @@ fn docker_login(config: &str, host: &str) -> Result<String, Error> {
     let is_for_host = |key: &str| {
         let authority =
             key.split_once("://").map_or(key, |(_, rest)| rest).split('/').next().unwrap_or_default();
-        registry_host(authority).eq_ignore_ascii_case(host)
+        registry_host(authority.strip_suffix(":443").unwrap_or(authority)).eq_ignore_ascii_case(host)
     };
     let mut entries = config["auths"].as_object().into_iter().flatten().filter(|(key, _)| is_for_host(key));
     let login = entries.find_map(|(_, entry)| {

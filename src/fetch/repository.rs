@@ -3,6 +3,7 @@
 use std::io::{BufReader, Read};
 
 use flate2::read::MultiGzDecoder;
+use futures::TryStreamExt;
 use http::{StatusCode, header};
 use tokio_util::io::{StreamReader, SyncIoBridge};
 use utf8_chars::BufReadCharsExt;
@@ -30,7 +31,7 @@ pub(super) async fn chart(
     known: Option<&Download>,
     is_pinned: bool,
 ) -> Result<Download, Error> {
-    let repository = client.origin().uri();
+    let repository = client.origin().get();
     let query = repository.query().map(|query| format!("?{query}")).unwrap_or_default();
     let index =
         client.origin().join(&format!("{}/index.yaml{query}", repository.path().trim_end_matches('/')))?;
@@ -71,7 +72,8 @@ pub(super) async fn chart(
 
 fn find(response: Response, name: &str, version: &str) -> Result<Entry, Error> {
     let is_gzipped = response.header(&header::CONTENT_ENCODING) == Some("gzip");
-    let body = SyncIoBridge::new(StreamReader::new(response.body));
+    let body =
+        SyncIoBridge::new(StreamReader::new(response.inner.bytes_stream().map_err(std::io::Error::other)));
     let text: Box<dyn Read> = if is_gzipped { Box::new(MultiGzDecoder::new(body)) } else { Box::new(body) };
     let mut text = BufReader::new(text.take(MAX_INDEX_BYTES as u64 + 1));
     let mut failure = None;
