@@ -75,7 +75,8 @@ impl Transport {
     /// and its RBAC rules.
     pub async fn is_starting(&self) -> bool {
         let answer = self.call_now::<IgnoredAny>(&Call::get("/readyz"), DEADLINE).await;
-        answer.is_err_and(|error| error.code() == Some(500))
+        // Anybody may ask this, but only once the server has read the rule that says so.
+        answer.is_err_and(|error| error.code() == Some(500) || error.says("cannot get path"))
     }
 
     pub async fn version(&self) -> Option<String> {

@@ -154,7 +154,8 @@ fn a_refusal_from_an_api_server_that_is_starting_is_not_taken_for_a_missing_perm
     case.deliver("m", &[config_map("a", "1")], "");
     let manifests = case.home.watch("ManagedManifest");
     gateway.inject(|_, path| {
-        http::Response::builder().status(if path == "/readyz" { 500 } else { 403 }).body(String::new()).ok()
+        let status = json!({"status": "Failure", "message": format!("forbidden: User \"a\" cannot get path {path:?}")});
+        http::Response::builder().status(403).body(status.to_string()).ok()
     });
     case.declare("m", &[config_map("a", "2")], "");
     case.expect("m", "WaitingForTarget", "the API server is not ready yet");
