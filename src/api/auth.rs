@@ -5,11 +5,13 @@ use std::time::Duration;
 use kube::KubeSchema;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+use serde_with::skip_serializing_none;
 
 use super::{DATA_KEY_PATTERN, DURATION_PATTERN, NAME_PATTERN, NAMESPACE_PATTERN, duration_or};
 
 const DEFAULT_TOKEN_LIFETIME: Duration = Duration::from_hours(7 * 24);
 
+#[skip_serializing_none]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, KubeSchema)]
 #[x_kube(validation = Rule::new("[has(self.aws), has(self.gcp), has(self.azure)].filter(x, x).size() <= 1")
     .message("set at most one of aws, gcp and azure"))]
@@ -17,41 +19,35 @@ const DEFAULT_TOKEN_LIFETIME: Duration = Duration::from_hours(7 * 24);
 pub struct Auth {
     /// Authenticates to an EKS cluster with tokens that the operator generates. Settings that are missing
     /// here are taken from the kubeconfig's `exec` section in the Secret.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub aws: Option<Aws>,
     /// Authenticates to a GKE cluster with tokens that the operator requests.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub gcp: Option<Gcp>,
     /// Authenticates to an AKS cluster with Entra tokens that the operator requests. Settings that are
     /// missing here are taken from the kubeconfig's `exec` section in the Secret.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub azure: Option<Azure>,
     /// Uses the credentials once to create a ServiceAccount on the cluster, and then uses that account's
     /// token, which is renewed automatically. The ServiceAccount is deleted when the ClusterTarget is
     /// deleted.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub service_account: Option<ServiceAccount>,
 }
 
+#[skip_serializing_none]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Aws {
     /// The cluster's name in EKS.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub cluster_name: Option<String>,
     /// The cluster's AWS region. Default: the region in the API server's address, or else `us-east-1`.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub region: Option<String>,
     /// The ARN of an IAM role to assume before generating a token.
-    #[serde(default, rename = "roleARN", skip_serializing_if = "Option::is_none")]
+    #[serde(default, rename = "roleARN")]
     pub role_arn: Option<String>,
     /// The external ID that is required to assume the role.
-    #[serde(default, rename = "externalID", skip_serializing_if = "Option::is_none")]
+    #[serde(default, rename = "externalID")]
     pub external_id: Option<String>,
     /// A Secret that contains `AWS_ACCESS_KEY_ID` and `AWS_SECRET_ACCESS_KEY`, or an AWS credentials file. If
     /// this is not set, the operator's own cloud identity is used, provided that its
     /// `--cloud-identity-namespaces` flag lists this namespace.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub secret_ref: Option<CloudSecretRef>,
 }
 
@@ -93,6 +89,7 @@ pub struct CloudSecretRef {
     pub key: Option<String>,
 }
 
+#[skip_serializing_none]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct ServiceAccount {
@@ -100,16 +97,13 @@ pub struct ServiceAccount {
     #[schemars(length(min = 1, max = 253))]
     pub cluster_role: String,
     /// The ServiceAccount's name. Default: a name derived from the ClusterTarget's name.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(length(max = 253), pattern(NAME_PATTERN))]
     pub name: Option<String>,
     /// The ServiceAccount's namespace, which is created if it does not exist. Default: `kube-system`.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(length(max = 63), pattern(NAMESPACE_PATTERN))]
     pub namespace: Option<String>,
     /// How long each token is valid, at least `10m`. A token is renewed after a third of this time. If it
     /// expires during an outage, you must put new credentials in the Secret. Default: `168h`.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(length(max = 32), pattern(DURATION_PATTERN))]
     pub token_lifetime: Option<String>,
 }

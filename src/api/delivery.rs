@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use kube::{CustomResource, KubeSchema};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+use serde_with::skip_serializing_none;
 
 use super::{
     Key, NAME_PATTERN, condition::Condition, helm::ReleaseStatus, output::OutputRef, removal::HeldRemoval,
@@ -71,6 +72,7 @@ impl Delivery {
 }
 
 /// The state of the manifest on this target, and the list of objects that were applied there.
+#[skip_serializing_none]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct DeliveryStatus {
@@ -83,10 +85,8 @@ pub struct DeliveryStatus {
     pub observed_generation: i64,
     /// The revision that the conditions refer to. It is a digest of the manifest, its sources and the values
     /// that it reads from the target.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub revision: Option<String>,
     /// The revision of the manifest's `rollout` that this target is on.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub rollout: Option<TakenRevision>,
     /// Whether it waits for the rollout of a manifest in `dependsOn`. That time does not count towards
     /// `rollout.timeout`.
@@ -94,7 +94,6 @@ pub struct DeliveryStatus {
     pub awaits_rollout: bool,
     /// The last revision that was allowed onto this cluster because its `dependsOn` and `waitFor` were
     /// satisfied.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub admitted_revision: Option<String>,
     /// The target's labels and variables that `admittedRevision` uses. This is only set if the manifest has
     /// `dependsOn` or `waitFor`.
@@ -108,19 +107,15 @@ pub struct DeliveryStatus {
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub not_ready: Vec<NotReadyObject>,
     /// The deletions on this target that are waiting for approval because they exceed `removalLimit.objects`.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub held_removal: Option<HeldRemoval>,
     /// The ConfigMap or Secret that the manifest's `outputs` were last written to.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub output: Option<OutputRef>,
     /// The ID of the cluster that `inventory` refers to.
-    #[serde(default, rename = "clusterID", skip_serializing_if = "Option::is_none")]
+    #[serde(default, rename = "clusterID")]
     pub cluster_id: Option<String>,
     /// A digest of the `whenready.dev/reconcile` annotations that the operator last handled.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub last_reconcile_request: Option<String>,
     /// The state of the Helm release on this target, if the manifest has a chart.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub helm: Option<ReleaseStatus>,
     /// One entry for each object that whenready has applied, or is about to apply, to the target.
     // Strings, because the API server writes them five times faster than objects.
@@ -150,6 +145,7 @@ impl DeliveryStatus {
     }
 }
 
+#[skip_serializing_none]
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct DeliveredContent {
     /// The revision, which is stored in the operator's namespace.
@@ -158,13 +154,10 @@ pub struct DeliveredContent {
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub values: BTreeMap<String, String>,
     /// The namespace and the name of its Helm release.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub release: Option<String>,
     /// The ID of its rendered chart.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub render: Option<String>,
     /// The last state of that release, if the manifest no longer has it. Undoing that edit brings it back.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub ended_release: Option<ReleaseStatus>,
 }
 

@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use kube::{CustomResource, KubeSchema};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+use serde_with::skip_serializing_none;
 
 use super::{condition::Condition, selector::Selector, target::ClusterTargetSpec};
 
@@ -19,6 +20,7 @@ const ONE_SOURCE: &str = "set exactly one of secrets and clusterAPI";
 const LONG_NAME: &str = "the name must have at most 63 characters, because it becomes a label";
 
 /// Which objects to generate ClusterTargets from, and the settings that those ClusterTargets share.
+#[skip_serializing_none]
 #[derive(Clone, Debug, Default, Serialize, Deserialize, CustomResource, KubeSchema)]
 #[kube(
     group = "whenready.dev",
@@ -36,18 +38,15 @@ const LONG_NAME: &str = "the name must have at most 63 characters, because it be
 pub struct TargetGeneratorSpec {
     /// Generates a ClusterTarget for each matching Secret, named after the Secret. Set either this or
     /// `clusterAPI`.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub secrets: Option<SourceSelection>,
     /// Generates a ClusterTarget for each matching Cluster API `Cluster`. It is named after the `Cluster` and
     /// uses the Secret `NAME-kubeconfig`. Cluster API does not have to be installed yet.
-    #[serde(default, rename = "clusterAPI", skip_serializing_if = "Option::is_none")]
+    #[serde(default, rename = "clusterAPI")]
     pub cluster_api: Option<SourceSelection>,
     /// Searches the namespaces that match this selector instead of this namespace. The ClusterTargets are
     /// then named `NAMESPACE.NAME`. The operator's `--fleet-namespaces` flag must list this namespace.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub namespace_selector: Option<Selector>,
     /// The labels and spec that every generated ClusterTarget gets.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub template: Option<TargetTemplate>,
 }
 

@@ -6,6 +6,7 @@ use kube::KubeSchema;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
+use serde_with::skip_serializing_none;
 
 use super::{
     DURATION_PATTERN, SHA256_PATTERN, duration_or,
@@ -16,6 +17,7 @@ use super::{
 pub const RENDER_ANNOTATION: &str = "whenready.dev/render";
 pub const DEFAULT_INTERVAL: Duration = Duration::from_mins(10);
 
+#[skip_serializing_none]
 #[derive(Clone, Debug, Serialize, Deserialize, KubeSchema)]
 #[x_kube(validation = Rule::new("has(self.repo) != has(self.chartFrom)")
     .message("set exactly one of repo and chartFrom"))]
@@ -29,41 +31,32 @@ pub const DEFAULT_INTERVAL: Duration = Duration::from_mins(10);
 pub struct HelmSpec {
     /// The URL of a Helm repository (`https://…`), or of the path in an OCI registry that contains the chart
     /// (`oci://…`).
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(length(max = 2048), pattern("^(https|oci)://[^ ]+$"))]
     pub repo: Option<String>,
     /// The chart's name in `repo`.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(length(max = 253), pattern("^[A-Za-z0-9][-._A-Za-z0-9]*$"))]
     pub chart: Option<String>,
     /// The chart's version. This is an exact version, or a range in Helm's syntax such as `1.18.x`.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(length(min = 1, max = 128))]
     pub version: Option<String>,
     /// Reads the packaged chart (`.tgz`) from a ConfigMap or a Secret in this namespace. Set either this or
     /// `repo`.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub chart_from: Option<DataRef>,
     /// The SHA-256 checksum that the chart's `.tgz` file must have.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(pattern(SHA256_PATTERN))]
     pub sha256: Option<String>,
     /// How often a version range or an OCI tag is resolved again, such as `1h`. Default: `10m`.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(length(max = 32), pattern(DURATION_PATTERN))]
     pub interval: Option<String>,
     /// A Secret in this namespace with the credentials for `repo`: either the keys `username` and `password`,
     /// or `.dockerconfigjson`. It may also contain a CA certificate in `ca.crt`.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub secret_ref: Option<NameRef>,
     /// The name of the Helm release. The release's namespace is `defaultNamespace`. Default: the manifest's
     /// name.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(length(max = 53), pattern(super::NAME_PATTERN))]
     pub release_name: Option<String>,
     /// If true, the release's namespace is created if it does not exist. Like any Namespace, it is kept when
     /// the manifest is deleted. Default: false.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub create_namespace: Option<bool>,
     /// Helm values files in ConfigMaps and Secrets in this namespace. They are merged in order, like the
     /// files passed to `helm -f`. `key` defaults to `values.yaml`.
@@ -72,15 +65,13 @@ pub struct HelmSpec {
     pub values_from: Vec<DataRef>,
     /// Helm values, written inline. They override the values from `valuesFrom`. You can also write them as a
     /// YAML string, which prevents Helm and Terraform from dropping `null` values.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[serde(default)]
     #[schemars(schema_with = "any_value")]
     pub values: Option<Box<RawValue>>,
     /// Whether to `Run` (default) or `Skip` the chart's hooks.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub hooks: Option<HookPolicy>,
     /// What to do with the CRDs in the chart's `crds/` directory. `Apply` (default) applies them on install
     /// and on upgrades, `CreateOnly` creates them but never updates them, and `Skip` leaves them out.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub crds: Option<CrdPolicy>,
 }
 
@@ -95,17 +86,16 @@ impl HelmSpec {
     }
 }
 
+#[skip_serializing_none]
 #[derive(Clone, Debug, Serialize, Deserialize, KubeSchema)]
 #[x_kube(validation = Rule::new("has(self.configMapRef) != has(self.secretRef)")
     .message("set exactly one of configMapRef and secretRef"))]
 #[serde(rename_all = "camelCase")]
 pub struct DataRef {
     /// A ConfigMap in this namespace. Both `data` and `binaryData` are read.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub config_map_ref: Option<KeyRef>,
     /// A Secret in this namespace. If you use one, errors about the chart and its objects are shown without
     /// details.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub secret_ref: Option<KeyRef>,
 }
 
@@ -129,6 +119,7 @@ pub enum CrdPolicy {
     Skip,
 }
 
+#[skip_serializing_none]
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct ReleaseStatus {
@@ -147,14 +138,11 @@ pub struct ReleaseStatus {
     #[serde(default)]
     pub applied: bool,
     /// The hooks that are running or will run next. This is not set when no hooks are left to run.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub hooks: Option<HookProgress>,
     /// A digest of the UIDs that the chart's webhook configurations and APIServices had when its post-install
     /// or post-upgrade hooks last started.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub webhook_uids: Option<String>,
     /// Where the manifest's version range has led. The same range may not lead to a lower version.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub range: Option<ResolvedRange>,
 }
 

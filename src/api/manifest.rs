@@ -10,6 +10,7 @@ use kube::{CustomResource, KubeSchema};
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
+use serde_with::skip_serializing_none;
 
 pub use self::{
     nulls::without_nulls,
@@ -30,6 +31,7 @@ const DEFAULT_DELETION_TIMEOUT: Duration = Duration::from_mins(2);
 /// The objects to apply, the clusters to apply them to, and how they are managed.
 // No field has a default in the schema: what is stored is what the user wrote, so that no GitOps
 // tool sees a difference.
+#[skip_serializing_none]
 #[derive(Clone, Debug, Default, Serialize, Deserialize, CustomResource, KubeSchema)]
 #[kube(
     group = "whenready.dev",
@@ -59,21 +61,16 @@ const DEFAULT_DELETION_TIMEOUT: Duration = Duration::from_mins(2);
 #[serde(rename_all = "camelCase")]
 pub struct ManagedManifestSpec {
     /// The ClusterTarget in this namespace to apply the objects to. It does not have to exist yet.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub target_ref: Option<NameRef>,
     /// Selects ClusterTargets in this namespace by their labels. `{}` selects all of them. Set either this or
     /// `targetRef`.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub target_selector: Option<Selector>,
     /// A Helm chart to render. Its objects are applied together with the objects from the other fields.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub helm: Option<Box<HelmSpec>>,
     /// A list of Kubernetes objects to apply, written inline.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub manifests: Option<Vec<InlineObject>>,
     /// Objects to apply, as multi-document YAML or JSON text. The text is read in the same way as by
     /// `kubectl apply -f`.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub yaml: Option<String>,
     /// Sources of objects to apply: ConfigMaps and Secrets in this namespace, URLs and OCI artifacts. Each
     /// contains YAML or JSON text, which may be gzipped. While any source is missing or empty, nothing is
@@ -92,7 +89,6 @@ pub struct ManagedManifestSpec {
     #[schemars(length(max = 64))]
     pub patches: Vec<Patch>,
     /// The namespace for namespaced objects that do not set `metadata.namespace`. Default: `default`.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(length(max = 63), pattern(NAMESPACE_PATTERN))]
     pub default_namespace: Option<String>,
     /// Other ManagedManifests in this namespace that must be Ready on the same target before this one is
@@ -116,30 +112,24 @@ pub struct ManagedManifestSpec {
     pub variables_from: Vec<VariableSource>,
     /// Whether to delete objects from the target when they are removed from the manifest. If false, they stay
     /// on the target and are no longer managed. Default: true.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub prune: Option<bool>,
     /// What happens to the objects on a target when this manifest is deleted or no longer selects that
     /// target. `Delete` (default) deletes them, and `Orphan` leaves them in place.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub deletion_policy: Option<DeletionPolicy>,
     /// How long the operator tries to remove the objects when this manifest is deleted, such as `30s` or
     /// `1h30m`. After that, it records which objects are left and lets the deletion finish. Default: `2m`.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(length(max = 32), pattern(DURATION_PATTERN))]
     pub deletion_timeout: Option<String>,
     /// What to do when an applied object is changed or deleted on the target. `Repair` (default) applies it
     /// again, `Report` only reports the reason `Drifted`, and `Ignore` does nothing.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub drift_policy: Option<DriftPolicy>,
     /// What to do when a field manager other than whenready has set a field to a different value. `Force`
     /// overwrites the value, and `Fail` reports the reason `Conflict` instead. Default: `Fail` when an existing
     /// object is first adopted without `TakeOver` or the mode `Patch`, and otherwise `Force`.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub conflict_policy: Option<ConflictPolicy>,
     /// How to treat objects that already exist on the target. `Merge` (default) sets only the fields in the
     /// manifest and never deletes the object. `TakeOver` also takes ownership of the fields that kubectl,
     /// Helm and Terraform set, and treats the object as if whenready had created it, so it can be deleted.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub adoption_policy: Option<AdoptionPolicy>,
     /// Fields that are set when an object is created, but not managed after that, so that others can change
     /// them.
@@ -153,20 +143,16 @@ pub struct ManagedManifestSpec {
     pub health_checks: Vec<HealthCheck>,
     /// Values to read from each target, such as a load balancer's address, and write to a ConfigMap or a
     /// Secret in this namespace.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub outputs: Option<Box<OutputSpec>>,
     /// Rolls out each change to the targets in stages, and stops at the first stage that fails. If this is
     /// not set, a change is applied to all targets at once.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub rollout: Option<Box<RolloutSpec>>,
     /// Limits how much a single change may delete. If a change exceeds the limit, nothing is deleted until
     /// the change is undone or approved. The limit does not apply when the manifest itself is deleted.
     /// The operator's flags can replace the default of each field.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub removal_limit: Option<RemovalLimit>,
     /// If true, nothing is changed on the targets. If the manifest is deleted while it is suspended, its
     /// objects stay on the targets. Default: false.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub suspend: Option<bool>,
 }
 
@@ -284,19 +270,16 @@ pub(super) fn any_value(_: &mut SchemaGenerator) -> Schema {
     json_schema!({"x-kubernetes-preserve-unknown-fields": true})
 }
 
+#[skip_serializing_none]
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct PatchTarget {
     /// The API group to match. Use `""` for the core group. Default: any group.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub group: Option<String>,
     /// The kind to match. Default: any kind.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub kind: Option<String>,
     /// The object name to match. Default: any name.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub name: Option<String>,
     /// The namespace to match. Default: any namespace.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub namespace: Option<String>,
 }
 
@@ -314,41 +297,36 @@ pub struct ObjectRef {
     pub namespace: Option<String>,
 }
 
+#[skip_serializing_none]
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct IgnoreRule {
     /// The API group to match. Use `""` for the core group. Default: any group.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub group: Option<String>,
     /// The kind to match. Default: any kind.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub kind: Option<String>,
     /// The object name to match. Default: any name.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub name: Option<String>,
     /// The fields to ignore, as JSON Pointers such as `/spec/replicas`. `*` matches every item of a list.
     #[schemars(length(min = 1, max = 64), inner(length(max = 512), pattern("^(/([^/~]|~[01])+)+$")))]
     pub paths: Vec<String>,
 }
 
+#[skip_serializing_none]
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct HealthCheck {
     /// The API group of the objects to check. Default: the core group.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub group: Option<String>,
     /// The kind of the objects to check.
     pub kind: String,
     /// The object name to match. Default: any name.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub name: Option<String>,
     /// The namespace to match. Default: any namespace.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub namespace: Option<String>,
     /// A CEL expression that is true when the object, `self`, is healthy. If the expression reads a field
     /// that does not exist yet, the object is not healthy.
     #[schemars(length(min = 1, max = 1024))]
     pub ready: String,
     /// A CEL expression that is true when the object, `self`, has failed. It is evaluated before `ready`.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(length(min = 1, max = 1024))]
     pub failed: Option<String>,
 }

@@ -3,6 +3,7 @@
 use kube::KubeSchema;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+use serde_with::skip_serializing_none;
 
 use super::{
     DATA_KEY_PATTERN,
@@ -12,6 +13,7 @@ use super::{
 /// Marks a ConfigMap or a Secret as the output of one manifest on one target, as `MANIFEST/TARGET`.
 pub const OUTPUT_ANNOTATION: &str = "whenready.dev/output-of";
 
+#[skip_serializing_none]
 #[derive(Clone, Debug, Serialize, Deserialize, KubeSchema)]
 #[x_kube(validation = Rule::new("has(self.configMapName) != has(self.secretName)")
     .message("set exactly one of configMapName and secretName"))]
@@ -19,12 +21,10 @@ pub const OUTPUT_ANNOTATION: &str = "whenready.dev/output-of";
 pub struct OutputSpec {
     /// The name of the ConfigMap in this namespace to write the values to. If the manifest has several
     /// targets, include `<< target.name >>` in the name.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(length(min = 1, max = 512))]
     pub config_map_name: Option<String>,
     /// The name of a Secret to write the values to, instead of `configMapName`. This is required for values
     /// that are read from a Secret, or from an object that contains values from a Secret.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(length(min = 1, max = 512))]
     pub secret_name: Option<String>,
     /// The values to read. The manifest is not Ready until all of them are available.

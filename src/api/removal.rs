@@ -5,23 +5,23 @@ use std::collections::BTreeSet;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::MicroTime;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+use serde_with::skip_serializing_none;
 
 use super::amount::Amount;
 
 /// The IDs of the held removals that are approved, separated by commas.
 pub const APPROVE_REMOVAL_ANNOTATION: &str = "whenready.dev/approve-removal";
 
+#[skip_serializing_none]
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct RemovalLimit {
     /// The maximum number of objects that one change may delete on a target, as a count or as a percentage of
     /// the objects that the manifest had there. If this is set and `targets` is not, this limit also applies when
     /// the manifest stops selecting a target. Default: half of the objects or ten, whichever is more.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub objects: Option<Amount>,
     /// The maximum number of targets from which one change may remove the manifest, as a count or as a
     /// percentage of the targets that had objects. Targets that stop being selected within ten minutes of
     /// each other count as one change. Default: 0, unless `objects` is set.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub targets: Option<Amount>,
 }
 

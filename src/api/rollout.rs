@@ -6,6 +6,7 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::MicroTime;
 use kube::KubeSchema;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+use serde_with::skip_serializing_none;
 
 use super::{
     DURATION_PATTERN, NAMESPACE_PATTERN,
@@ -25,6 +26,7 @@ pub const LAST_STAGE: &str = "remaining";
 const DEFAULT_TIMEOUT: Duration = Duration::from_mins(10);
 const DEFAULT_HISTORY_LIMIT: u32 = 5;
 
+#[skip_serializing_none]
 #[derive(Clone, Debug, Default, Serialize, Deserialize, KubeSchema)]
 #[x_kube(validation = Rule::new("!has(self.stages) || self.stages.all(a, self.stages.exists_one(b, b.name == a.name))")
     .message("two stages have the same name"))]
@@ -37,24 +39,20 @@ pub struct RolloutSpec {
     pub stages: Vec<Stage>,
     /// How many targets are updated at a time in the stage `remaining`, and in stages that do not set their
     /// own `maxConcurrent`. Default: all of the stage's targets.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[serde(default)]
     #[schemars(schema_with = "amount::positive")]
     pub max_concurrent: Option<Amount>,
     /// How long each target may take to become Ready before it counts as failed, such as `30s` or
     /// `1h30m`. Default: `10m`.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(length(max = 32), pattern(DURATION_PATTERN))]
     pub timeout: Option<String>,
     /// How many targets may fail without halting the rollout, as a count or as a percentage of all targets.
     /// Default: 0.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub max_failures: Option<Amount>,
     /// What happens when more targets fail than `maxFailures` allows. `Halt` (default) waits until they
     /// recover. `Rollback` returns to the last revision that completed, and stays on it until the next edit.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub on_failure: Option<FailurePolicy>,
     /// How many revisions to keep. Older revisions are also kept for as long as they are in use. Default: 5.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(range(min = 1, max = 100))]
     pub history_limit: Option<u32>,
 }
@@ -78,6 +76,7 @@ impl RolloutSpec {
     }
 }
 
+#[skip_serializing_none]
 #[derive(Clone, Debug, Serialize, Deserialize, KubeSchema)]
 #[x_kube(validation = Rule::new("self.name != 'remaining'")
     .message("the name remaining is reserved for the targets that no stage matches"))]
@@ -89,16 +88,14 @@ pub struct Stage {
     /// Selects the manifest's targets that belong to this stage, by their labels. `{}` selects all of them.
     pub selector: Selector,
     /// How long the stage's targets must stay Ready before the stage passes, such as `10m`. Default: `0s`.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(length(max = 32), pattern(DURATION_PATTERN))]
     pub soak: Option<String>,
     /// Whether the stage needs approval to start. `Automatic` (default) needs none, and `Manual` waits until
     /// you run `whenready rollout approve`.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub approval: Option<Approval>,
     /// How many of the stage's targets are updated at a time, as a count or a percentage. A percentage always
     /// allows at least one target. Default: `rollout.maxConcurrent`.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[serde(default)]
     #[schemars(schema_with = "amount::positive")]
     pub max_concurrent: Option<Amount>,
 }
@@ -164,6 +161,7 @@ impl RolloutStatus {
     }
 }
 
+#[skip_serializing_none]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct StageStatus {
@@ -188,21 +186,19 @@ pub struct StageStatus {
     pub skipped: u32,
     /// The newest revision that has passed this stage. A target that is added to the stage gets this
     /// revision.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub passed_revision: Option<u32>,
     /// The revision that a rollback returns this stage to, or 0 for none. It is only set if the rollout's
     /// `stableRevision` was never approved for this stage.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub stable_revision: Option<u32>,
     /// Whether `passedRevision` was approved for this stage. It is only set while the stage has no targets.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub was_approved: bool,
     /// The time when the stage lost its last target, if that was less than ten minutes ago.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[serde(default)]
     #[schemars(with = "Option<String>", extend("format" = "date-time"))]
     pub empty_since: Option<MicroTime>,
     /// The time when the stage's `soak` period started.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[serde(default)]
     #[schemars(with = "Option<String>", extend("format" = "date-time"))]
     pub soak_start_time: Option<MicroTime>,
 }

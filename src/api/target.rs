@@ -5,6 +5,7 @@ use std::{collections::BTreeMap, fmt};
 use kube::{CustomResource, KubeSchema};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+use serde_with::skip_serializing_none;
 
 use super::{
     DATA_KEY_PATTERN, NAME_PATTERN, NAMESPACE_PATTERN,
@@ -16,6 +17,7 @@ const ONE_ORIGIN: &str = "set exactly one of secretRef and local";
 const LOCAL_ALONE: &str = "context, server, tlsServerName and auth cannot be used with local";
 
 /// The cluster's address and the credentials to authenticate with.
+#[skip_serializing_none]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, CustomResource, KubeSchema)]
 #[kube(
     group = "whenready.dev",
@@ -35,34 +37,27 @@ const LOCAL_ALONE: &str = "context, server, tlsServerName and auth cannot be use
 pub struct ClusterTargetSpec {
     /// The Secret that contains the cluster's credentials. It does not have to exist yet. Set either this or
     /// `local`.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub secret_ref: Option<CredentialsRef>,
     /// Targets the cluster that the operator itself runs in. The operator's `--local-target-namespaces` flag
     /// must list this namespace.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub local: Option<Local>,
     /// The kubeconfig context to use. Default: the kubeconfig's current context, or its only context.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub context: Option<String>,
     /// The API server's address. It overrides the address in the Secret, if the Secret has one.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(length(max = 2048))]
     #[x_kube(validation = Rule::new("!self.startsWith('http://')").message("credentials are never sent over plain HTTP"))]
     pub server: Option<String>,
     /// The server name to verify in the API server's certificate, if it differs from the host in the address.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub tls_server_name: Option<String>,
     /// Authenticates with credentials that are renewed automatically. If this is not set, the token or client
     /// certificate in the Secret is used as it is.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub auth: Option<Auth>,
     /// The number of nodes that must be Ready before anything is first applied to the cluster. Default: 0.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(range(max = 100_000))]
     pub min_ready_nodes: Option<u32>,
     /// The expected UID of the cluster's `kube-system` namespace. If the cluster has a different UID, the
     /// target reports the reason `ClusterMismatch` and nothing is applied to it.
-    #[serde(default, rename = "clusterID", skip_serializing_if = "Option::is_none")]
+    #[serde(default, rename = "clusterID")]
     #[schemars(length(min = 1))]
     pub cluster_id: Option<String>,
     /// Values for the `<< var.NAME >>` placeholders in the manifests that are applied to this cluster. They
@@ -71,7 +66,6 @@ pub struct ClusterTargetSpec {
     pub variables: BTreeMap<String, String>,
     /// If true, nothing is sent to this cluster. If a manifest is deleted while the target is suspended, its
     /// objects stay on the cluster. Default: false.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub suspend: Option<bool>,
 }
 
@@ -110,6 +104,7 @@ pub struct Local {
     pub service_account_name: String,
 }
 
+#[skip_serializing_none]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, KubeSchema)]
 #[x_kube(validation = Rule::new("!(has(self.key) && has(self.keys))").message("set key or keys, not both"))]
 #[serde(rename_all = "camelCase")]
@@ -121,16 +116,13 @@ pub struct CredentialsRef {
     pub name: String,
     /// The Secret's namespace. To use a different namespace, the operator's `--fleet-namespaces` flag must
     /// list the ClusterTarget's namespace. Default: the ClusterTarget's namespace.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(length(max = 63), pattern(NAMESPACE_PATTERN))]
     pub namespace: Option<String>,
     /// The key that contains the kubeconfig. This is only needed if the Secret contains several kubeconfigs.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(length(max = 253), pattern(DATA_KEY_PATTERN))]
     pub key: Option<String>,
     /// The keys to read if the Secret stores the address and credentials as separate values instead of a
     /// kubeconfig. This is only needed if the keys have unusual names.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub keys: Option<LooseKeys>,
 }
 
@@ -143,32 +135,29 @@ impl fmt::Display for CredentialsRef {
     }
 }
 
+#[skip_serializing_none]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct LooseKeys {
     /// The key that contains the API server's address.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(length(max = 253), pattern(DATA_KEY_PATTERN))]
     pub server: Option<String>,
     /// The key that contains the CA certificate.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(length(max = 253), pattern(DATA_KEY_PATTERN))]
     pub ca: Option<String>,
     /// The key that contains the bearer token.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(length(max = 253), pattern(DATA_KEY_PATTERN))]
     pub token: Option<String>,
     /// The key that contains the client certificate.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(length(max = 253), pattern(DATA_KEY_PATTERN))]
     pub client_cert: Option<String>,
     /// The key that contains the client certificate's private key.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(length(max = 253), pattern(DATA_KEY_PATTERN))]
     pub client_key: Option<String>,
 }
 
 /// The most recently observed state of the cluster.
+#[skip_serializing_none]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct ClusterTargetStatus {
@@ -181,21 +170,17 @@ pub struct ClusterTargetStatus {
     #[serde(default)]
     pub observed_generation: i64,
     /// The API server's address.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub server: Option<String>,
     /// The Kubernetes version of the cluster that the operator last connected to.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub server_version: Option<String>,
     /// The UID of the `kube-system` namespace of the cluster that the operator last connected to.
-    #[serde(default, rename = "clusterID", skip_serializing_if = "Option::is_none")]
+    #[serde(default, rename = "clusterID")]
     pub cluster_id: Option<String>,
     /// The time when the credentials in use expire, if they state one. This is not set for cloud tokens,
     /// which are obtained as needed.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(extend("format" = "date-time"))]
     pub credentials_expire_at: Option<String>,
     /// The ServiceAccount that `auth.serviceAccount` created on the cluster, as `NAMESPACE/NAME`.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub service_account: Option<String>,
 }
 

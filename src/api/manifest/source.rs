@@ -3,10 +3,12 @@
 use kube::KubeSchema;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+use serde_with::skip_serializing_none;
 
 use super::NameRef;
 use crate::api::{DATA_KEY_PATTERN, NAME_PATTERN, NAMESPACE_PATTERN, SHA256_PATTERN, selector::Selector};
 
+#[skip_serializing_none]
 #[derive(Clone, Debug, Serialize, Deserialize, KubeSchema)]
 #[x_kube(validation = Rule::new("[has(self.configMapRef), has(self.secretRef), has(self.url), has(self.oci)].exists_one(x, x)")
     .message("set exactly one of configMapRef, secretRef, url and oci"))]
@@ -16,27 +18,21 @@ use crate::api::{DATA_KEY_PATTERN, NAME_PATTERN, NAMESPACE_PATTERN, SHA256_PATTE
 #[serde(rename_all = "camelCase")]
 pub struct Source {
     /// A ConfigMap in this namespace that contains the objects. Both `data` and `binaryData` are read.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub config_map_ref: Option<KeyRef>,
     /// A Secret in this namespace that contains the objects. Errors about these objects show only the reason
     /// and the field path.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub secret_ref: Option<KeyRef>,
     /// The `https://` URL of a file that contains the objects. You must also set `sha256`.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(length(max = 2048), pattern("^https://[^ ]+$"))]
     pub url: Option<String>,
     /// An artifact in an OCI registry, in the format that `flux push artifact` writes.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub oci: Option<OciSource>,
     /// A Secret in this namespace with the credentials for `url` or `oci`. It uses the same keys as
     /// `helm.secretRef`.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub credentials_ref: Option<NameRef>,
     /// The SHA-256 checksum that the source's stored bytes must have. The manifest waits until they match,
     /// which makes a change across several sources atomic. If `key` is not set, the checksum is that of all
     /// values, concatenated in key order. For `oci`, it is that of the layer.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(pattern(SHA256_PATTERN))]
     pub sha256: Option<String>,
 }
@@ -62,24 +58,21 @@ pub struct OciSource {
     pub path: Option<String>,
 }
 
+#[skip_serializing_none]
 #[derive(Clone, Debug, Serialize, Deserialize, KubeSchema)]
 #[x_kube(validation = Rule::new("[has(self.configMapRef), has(self.secretRef), has(self.targetConfigMapRef)].exists_one(x, x)")
     .message("set exactly one of configMapRef, secretRef and targetConfigMapRef"))]
 #[serde(rename_all = "camelCase")]
 pub struct VariableSource {
     /// A ConfigMap in this namespace to read variables from.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub config_map_ref: Option<NameRef>,
     /// A Secret in this namespace to read variables from. Its values cannot be used in a name or a key.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub secret_ref: Option<NameRef>,
     /// A ConfigMap on each target cluster to read variables from.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub target_config_map_ref: Option<TargetConfigMapRef>,
     /// If true, this source's content is not stored in the revisions of a `rollout`. A change to it, such as
     /// a rotated token, then reaches all targets at once, and a rollback never restores an old value.
     /// Default: false.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub immediate: Option<bool>,
 }
 
@@ -92,33 +85,28 @@ impl VariableSource {
     }
 }
 
+#[skip_serializing_none]
 #[derive(Clone, Debug, Serialize, Deserialize, KubeSchema)]
 #[x_kube(validation = Rule::new("has(self.configMapRef) != has(self.secretRef)")
     .message("set exactly one of configMapRef and secretRef"))]
 #[serde(rename_all = "camelCase")]
 pub struct CopySpec {
     /// The ConfigMap to copy.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub config_map_ref: Option<NameRef>,
     /// The Secret to copy. The copies have the same type.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub secret_ref: Option<NameRef>,
     /// The name of the copies. Default: the name of the source.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(length(max = 253), pattern(NAME_PATTERN))]
     pub name: Option<String>,
     /// The namespaces on the target to create a copy in. Default: `defaultNamespace`, unless
     /// `namespaceSelector` is set.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(length(max = 256), inner(length(max = 63), pattern(NAMESPACE_PATTERN)))]
     pub namespaces: Option<Vec<String>>,
     /// Also creates a copy in each namespace on the target whose labels match, including namespaces that are
     /// created later. `{}` selects all namespaces.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub namespace_selector: Option<Selector>,
     /// If true, the source's content is not stored in the revisions of a `rollout`, so a change to it reaches
     /// all targets at once and is never rolled back. Default: false.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub immediate: Option<bool>,
 }
 

@@ -2,6 +2,7 @@
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+use serde_with::skip_serializing_none;
 
 use super::{SourceKind, SourceVersion};
 use crate::api::{
@@ -11,6 +12,7 @@ use crate::api::{
 };
 
 /// The state of the manifest on all of its targets, summarized from its Deliveries.
+#[skip_serializing_none]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct ManagedManifestStatus {
@@ -24,32 +26,26 @@ pub struct ManagedManifestStatus {
     #[serde(default)]
     pub observed_generation: i64,
     /// A digest of the annotations that this status refers to, as far as they change what is delivered.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub observed_annotations: Option<String>,
     /// A digest of the manifest and its sources. A Delivery is up to date if its `status.revision` starts
     /// with this value.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub revision: Option<String>,
     /// The versions of the chart and the other sources that this status refers to.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub sources: Vec<SourceStatus>,
     /// How many targets the manifest has, and on how many it is applied and ready.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub targets: Option<TargetCounts>,
     /// The first ten targets that are not ready.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub not_ready: Vec<TargetState>,
     /// The progress and history of the rollout that `spec.rollout` configures.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub rollout: Option<RolloutStatus>,
     /// Which revisions of the manifests in `dependsOn` this manifest's revisions need, if those have a rollout.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub dependencies: Vec<Requirement>,
     /// The targets that the manifest recently stopped selecting. They count against `removalLimit.targets`.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub departures: Option<Departures>,
     /// The operator's default for `spec.removalLimit`, if it has one.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub default_removal_limit: Option<RemovalLimit>,
 }
 
@@ -73,6 +69,7 @@ impl From<SourceKind> for SourceType {
     }
 }
 
+#[skip_serializing_none]
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct SourceStatus {
@@ -81,13 +78,10 @@ pub struct SourceStatus {
     /// The source's name or URL.
     pub name: String,
     /// The `metadata.resourceVersion` of the ConfigMap or Secret when it was read.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub resource_version: Option<String>,
     /// The chart's version, if the source is a chart.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub version: Option<String>,
     /// The SHA-256 checksum of a downloaded source, as `sha256:…`.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub digest: Option<String>,
 }
 
