@@ -6,6 +6,7 @@
 use std::collections::BTreeMap;
 
 use kube::KubeSchema;
+use kube::core::{Expression, SelectorExt};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -59,26 +60,24 @@ impl Selector {
         if let Some(value) = values.find(|value| !value.is_empty() && !is_label_word(value, 63)) {
             return Err(format!("{value:?} is not a valid label value"));
         }
-        let labels = self.match_labels.iter().map(|(key, value)| format!("{key}={value}"));
-        let expressions =
-            self.match_expressions.iter().map(|Requirement { key, operator, values }| match operator {
-                Operator::In => format!("{key} in ({})", values.join(",")),
-                Operator::NotIn => format!("{key} notin ({})", values.join(",")),
-                Operator::Exists => key.clone(),
-                Operator::DoesNotExist => format!("!{key}"),
-            });
-        Ok(labels.chain(expressions).collect::<Vec<_>>().join(","))
+        Ok(self.to_kube().to_string())
     }
 
     pub fn matches(&self, labels: &BTreeMap<String, String>) -> bool {
-        let is_met = |Requirement { key, operator, values }: &Requirement| match (operator, labels.get(key)) {
-            (Operator::In, label) => label.is_some_and(|label| values.contains(label)),
-            (Operator::NotIn, label) => label.is_none_or(|label| !values.contains(label)),
-            (Operator::Exists, label) => label.is_some(),
-            (Operator::DoesNotExist, label) => label.is_none(),
-        };
-        self.match_labels.iter().all(|(key, value)| labels.get(key) == Some(value))
-            && self.match_expressions.iter().all(is_met)
+        self.to_kube().matches(labels)
+    }
+
+    fn to_kube(&self) -> kube::core::Selector {
+        let labels = self.match_labels.clone().into_iter().map(|(key, value)| Expression::Equal(key, value));
+        let expressions = self.match_expressions.iter().cloned().map(
+            |Requirement { key, operator, values }| match operator {
+                Operator::In => Expression::In(key, values.into_iter().collect()),
+                Operator::NotIn => Expression::NotIn(key, values.into_iter().collect()),
+                Operator::Exists => Expression::Exists(key),
+                Operator::DoesNotExist => Expression::DoesNotExist(key),
+            },
+        );
+        labels.chain(expressions).collect()
     }
 }
 
