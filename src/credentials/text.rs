@@ -24,7 +24,7 @@ impl SecretText {
 
     /// A value of a Secret. Bytes that are not text become U+FFFD, so they count as invalid, not absent.
     pub fn of_bytes(bytes: &[u8]) -> Option<Self> {
-        Self::new(&text::decode(bytes, MAX_BYTES).unwrap_or_else(|_| "\u{fffd}".to_owned()))
+        Self::new(str::from_utf8(bytes).unwrap_or("\u{fffd}"))
     }
 
     pub fn of_json(value: &Value) -> Option<Self> {
