@@ -1,19 +1,15 @@
 //! What the commands print.
 
-use std::{
-    collections::HashMap,
-    hash::Hash,
-    io::{IsTerminal, Write},
-};
+use std::{collections::HashMap, hash::Hash, io::Write};
 
+use anstyle::{AnsiColor, Style};
 use serde_json::Value;
 
 use super::Error;
-use crate::render::{MAX_BYTES, text};
 
 /// Prints to standard output. A closed pipe is not an error, because readers such as `head` stop early.
 pub fn print(text: &str) -> Result<(), Error> {
-    let mut stdout = std::io::stdout();
+    let mut stdout = anstream::stdout();
     match stdout.write_all(text.as_bytes()).and_then(|()| stdout.flush()) {
         Err(error) if error.kind() != std::io::ErrorKind::BrokenPipe => {
             Err(Error::Io("print".to_owned(), error))
@@ -22,22 +18,15 @@ pub fn print(text: &str) -> Result<(), Error> {
     }
 }
 
-#[derive(Clone, Copy)]
-pub enum Colour {
-    Bold = 1,
-    Red = 31,
-    Green = 32,
-    Yellow = 33,
-    Cyan = 36,
-}
+pub const BOLD: Style = Style::new().bold();
+pub const RED: Style = AnsiColor::Red.on_default();
+pub const GREEN: Style = AnsiColor::Green.on_default();
+pub const YELLOW: Style = AnsiColor::Yellow.on_default();
+pub const CYAN: Style = AnsiColor::Cyan.on_default();
 
-impl Colour {
-    /// Colours the text only if standard output is a terminal and `NO_COLOR` is not set.
-    pub fn paint(self, text: &str) -> String {
-        let is_wanted = std::io::stdout().is_terminal()
-            && std::env::var_os("NO_COLOR").is_none_or(|value| value.is_empty());
-        if is_wanted { format!("\x1b[{}m{text}\x1b[0m", self as u8) } else { text.to_owned() }
-    }
+/// [`print`] takes the style off again unless it goes to a terminal.
+pub fn paint(style: Style, text: &str) -> String {
+    format!("{style}{text}{style:#}")
 }
 
 /// Collects the values under each key. The keys stay in the order in which they first came.
@@ -53,26 +42,7 @@ pub fn grouped<K: Eq + Hash, V>(pairs: impl IntoIterator<Item = (K, V)>) -> Vec<
 
 /// One document that kubectl reads back as exactly this value, without terminal control characters.
 pub fn yaml(value: &Value) -> String {
-    let reads_back = |yaml: &String| {
-        let mut documents = text::documents(yaml, MAX_BYTES)
-            .map(|document| serde_json::from_str::<Value>(&document.ok()?.json).ok());
-        documents.next().flatten().as_ref() == Some(value) && documents.next().is_none()
-    };
-    let is_plain = |yaml: &String| {
-        !yaml.contains(|c: char| {
-            (c.is_control() && c != '\n') || matches!(c, '\u{2028}' | '\u{2029}' | '\u{feff}')
-        })
-    };
-    serde_saphyr::to_string(value).ok().filter(is_plain).filter(reads_back).unwrap_or_else(|| {
-        let escape = |c: char| {
-            if c.is_ascii() && c != '\x7f' || c > '\u{ffff}' {
-                c.to_string()
-            } else {
-                format!("\\u{:04x}", u32::from(c))
-            }
-        };
-        format!("{value:#}\n").chars().map(escape).collect()
-    })
+    serde_saphyr::to_string(value).unwrap_or_default()
 }
 
 #[cfg(test)]
@@ -81,6 +51,7 @@ mod tests {
     use serde_json::json;
 
     use super::*;
+    use crate::render::{MAX_BYTES, text};
 
     proptest! {
         #[test]

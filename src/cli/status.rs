@@ -21,7 +21,7 @@ use super::{
     Error,
     lease::LeaseArgs,
     management, manifest_name,
-    output::{Colour, print},
+    output::{RED, paint, print},
     resource_name,
 };
 use crate::api::{ClusterTarget, Key, ManagedManifest, condition::printable};
@@ -148,7 +148,7 @@ fn render(
         Some(warning) => {
             format!(
                 "{}\n\n{body}",
-                Colour::Red.paint(&format!("These statuses may be out of date, because {warning}."))
+                paint(RED, &format!("These statuses may be out of date, because {warning}."))
             )
         }
         None => body,

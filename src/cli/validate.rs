@@ -9,7 +9,7 @@ use std::process::ExitCode;
 use super::{
     Error,
     files::{self, Found},
-    output::{Colour, print},
+    output::{RED, YELLOW, paint, print},
     renderer::HelmArgs,
 };
 use crate::{
@@ -62,9 +62,9 @@ pub async fn run(args: &Args) -> Result<ExitCode, Error> {
     }
     for problem in &problems {
         let label = match problem.reason {
-            _ if is_error(problem) => Colour::Red.paint("error"),
-            Reason::SchemaNotChecked => Colour::Yellow.paint("warning"),
-            _ => Colour::Yellow.paint("note"),
+            _ if is_error(problem) => paint(RED, "error"),
+            Reason::SchemaNotChecked => paint(YELLOW, "warning"),
+            _ => paint(YELLOW, "note"),
         };
         print(&format!("{label}: {}\n", printable(&problem.message)))?;
     }

@@ -213,7 +213,9 @@ fn wait_draws_a_progress_bar_only_on_a_terminal() {
     case.deliver("ready", &[], "");
     let arguments = format!("wait -n {} --timeout 0 ready missing", case.name);
     let mut terminal = HOME.server.tool("/usr/bin/script");
-    let shown = run(terminal.args(["-qc", &format!("'{BINARY}' {arguments}"), "/dev/null"]), "").stdout;
+    let shown =
+        run(terminal.env("TERM", "xterm").args(["-qc", &format!("'{BINARY}' {arguments}"), "/dev/null"]), "")
+            .stdout;
     assert!(shown.contains("[##########..........] 1/2 Ready"), "{shown:?}");
     let plain = run(HOME.server.tool(BINARY).args(arguments.split(' ')), "").stdout;
     assert!(plain.lines().count() == 2 && !plain.contains(['\x1b', '\r', '#']), "{plain:?}");

@@ -16,7 +16,7 @@ use crate::{
     cli::{
         Error,
         names::{generalised, targets},
-        output::{Colour, grouped, print},
+        output::{BOLD, grouped, paint, print},
     },
     engine::{Change, ChangeKind, ChangeSet, OverwrittenField, Preview},
     object::{Live, Manager, ObjectId, live::Owner},
@@ -199,7 +199,7 @@ impl Printer {
             let place =
                 if names.is_empty() { String::new() } else { format!(", {}", targets(&names, usize::MAX)) };
             let line = format!("{}{place}: {}", printable(&resource), printable(headline));
-            print(&format!("{}\n{body}", Colour::Bold.paint(&line)))?;
+            print(&format!("{}\n{body}", paint(BOLD, &line)))?;
         }
         if created + changed + pruned + hooks + pending + errors == 0 {
             return Ok(ExitCode::SUCCESS);

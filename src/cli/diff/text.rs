@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 use similar::TextDiff;
 
-use crate::cli::output::{Colour, yaml};
+use crate::cli::output::{GREEN, RED, paint, yaml};
 
 /// `None` if nothing differs. `before` is null for a new object.
 pub fn diff(before: &Value, after: &Value, sensitive: bool) -> Option<String> {
@@ -20,8 +20,8 @@ pub fn diff(before: &Value, after: &Value, sensitive: bool) -> Option<String> {
     let old = show(&before, &after, "before");
     let new = show(&after, &before, "after");
     let paint = |line: &str| match line.as_bytes().first() {
-        Some(b'+') => Colour::Green.paint(line) + "\n",
-        Some(b'-') => Colour::Red.paint(line) + "\n",
+        Some(b'+') => paint(GREEN, line) + "\n",
+        Some(b'-') => paint(RED, line) + "\n",
         _ => format!("{line}\n"),
     };
     Some(TextDiff::from_lines(&old, &new).unified_diff().to_string().lines().map(paint).collect())

@@ -9,7 +9,11 @@ use crate::{
         condition::printable,
         rollout::{RolloutStatus, StageState, StageStatus},
     },
-    cli::{Error, output::Colour, status::overview},
+    cli::{
+        Error,
+        output::{GREEN, RED, paint},
+        status::overview,
+    },
 };
 
 const BAR_WIDTH: u32 = 20;
@@ -24,8 +28,8 @@ pub fn status(manifest: &ManagedManifest) -> Result<String, Error> {
     });
     let lines =
         table(rows.collect()).into_iter().zip(&rollout.stages).map(|(line, stage)| match stage.state {
-            StageState::Passed => format!("  {}\n", Colour::Green.paint(&line)),
-            StageState::Halted => format!("  {}\n", Colour::Red.paint(&line)),
+            StageState::Passed => format!("  {}\n", paint(GREEN, &line)),
+            StageState::Halted => format!("  {}\n", paint(RED, &line)),
             _ => format!("  {line}\n"),
         });
     let advice = node.advice.map(|advice| format!("{advice}\n")).filter(|_| !node.ready);

@@ -5,7 +5,7 @@ use kube::{Resource, ResourceExt};
 use super::overview::{self, Fleet};
 use crate::{
     api::{Key, Readiness},
-    cli::output::Colour,
+    cli::output::{GREEN, RED, YELLOW, paint},
 };
 
 #[derive(Clone, Copy, PartialEq)]
@@ -33,9 +33,9 @@ impl Cell {
     fn symbol(self) -> String {
         match self {
             Self::NotSelected => "·".to_owned(),
-            Self::Ready => Colour::Green.paint("✓"),
-            Self::Waiting => Colour::Yellow.paint("~"),
-            Self::Failed => Colour::Red.paint("✗"),
+            Self::Ready => paint(GREEN, "✓"),
+            Self::Waiting => paint(YELLOW, "~"),
+            Self::Failed => paint(RED, "✗"),
         }
     }
 }

@@ -13,7 +13,7 @@ use crate::{
         condition::{Condition, READY, printable},
         delivery::NotReadyObject,
     },
-    cli::output::Colour,
+    cli::output::{GREEN, RED, YELLOW, paint},
     plan::report::summarise,
 };
 
@@ -329,13 +329,13 @@ impl Node {
 
     pub fn painted(&self, text: &str) -> String {
         let colour = if self.ready {
-            Colour::Green
+            GREEN
         } else if Reason::parse(&self.reason).is_some_and(Reason::is_fault) {
-            Colour::Red
+            RED
         } else {
-            Colour::Yellow
+            YELLOW
         };
-        colour.paint(text)
+        paint(colour, text)
     }
 }
 

@@ -5,7 +5,7 @@ use crate::{
     api::Reason,
     cli::{
         names::{generalised, listed, targets},
-        output::{Colour, grouped},
+        output::{BOLD, CYAN, grouped, paint},
     },
 };
 
@@ -57,7 +57,7 @@ pub fn render(overview: &Overview, with_namespaces: bool) -> String {
                 row.explanation
             )
         });
-        format!("{}\n{}", Colour::Bold.paint(&head), lines.collect::<String>())
+        format!("{}\n{}", paint(BOLD, &head), lines.collect::<String>())
     };
     tables.iter().map(table).collect::<Vec<_>>().join("\n")
 }
@@ -126,8 +126,7 @@ fn merged(plural: &str, rows: Vec<(Row, String)>) -> Vec<(String, Row)> {
 /// The lines that follow a node's line: its causes, or else its advice.
 pub fn explanation(node: &Node, indent: &str) -> String {
     if node.causes.is_empty() {
-        let advice =
-            node.advice.map(|advice| format!("{indent}{}\n", Colour::Cyan.paint(&format!("→ {advice}"))));
+        let advice = node.advice.map(|advice| format!("{indent}{}\n", paint(CYAN, &format!("→ {advice}"))));
         return advice.unwrap_or_default();
     }
     let general = |cause: &Node| {

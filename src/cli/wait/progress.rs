@@ -1,8 +1,8 @@
 //! A line for each change, and on a terminal a progress bar below them.
 
-use std::{collections::BTreeMap, io::IsTerminal};
+use std::collections::BTreeMap;
 
-use tokio::time::Instant;
+use indicatif::{ProgressBar, ProgressDrawTarget, ProgressFinish, ProgressStyle};
 
 use super::states::{ManifestState, States};
 use crate::{
@@ -10,21 +10,20 @@ use crate::{
     cli::{Error, output::print},
 };
 
-const BAR_WIDTH: usize = 20;
-const ERASE_LINE: &str = "\r\x1b[K";
-
 pub struct Progress {
     namespace: String,
     lines: BTreeMap<Key, String>,
-    has_bar: bool,
-    started: Instant,
+    bar: ProgressBar,
 }
 
 impl Progress {
     pub fn new(namespace: &str) -> Self {
-        let has_bar =
-            std::io::stdout().is_terminal() && std::env::var_os("TERM").is_none_or(|term| term != "dumb");
-        Self { namespace: namespace.to_owned(), lines: BTreeMap::new(), has_bar, started: Instant::now() }
+        let style = ProgressStyle::with_template("[{bar:20}] {msg} Ready, {elapsed}")
+            .map(|style| style.progress_chars("#."));
+        let bar = ProgressBar::with_draw_target(None, ProgressDrawTarget::stdout())
+            .with_finish(ProgressFinish::AndClear);
+        style.into_iter().for_each(|style| bar.set_style(style));
+        Self { namespace: namespace.to_owned(), lines: BTreeMap::new(), bar }
     }
 
     pub fn show(&mut self, states: &States) -> Result<(), Error> {
@@ -36,32 +35,21 @@ impl Progress {
                 text += &line;
             }
         }
-        if self.has_bar {
-            text = format!("{ERASE_LINE}{text}{}, {} s", bar(states), self.started.elapsed().as_secs());
-        }
-        print(&text)
-    }
-}
-
-impl Drop for Progress {
-    fn drop(&mut self) {
-        if self.has_bar {
-            print(ERASE_LINE).ok();
-        }
+        // Each manifest has an equal share, which fills as its targets become ready.
+        let share = |state: &ManifestState| match state.targets {
+            _ if state.node.ready => 100,
+            counts => (100 * u64::from(counts.ready) / u64::from(counts.total.max(1))).min(99),
+        };
+        let ready = states.values().filter(|state| state.node.ready).count();
+        self.bar.update(|bar| {
+            bar.set_len(100 * states.len() as u64);
+            bar.set_pos(states.values().map(share).sum());
+        });
+        self.bar.set_message(format!("{ready}/{}", states.len()));
+        self.bar.suspend(|| print(&text))
     }
 }
 
 pub fn name(key: &Key, default_namespace: &str) -> String {
     if key.namespace == default_namespace { key.name.clone() } else { key.to_string() }
-}
-
-/// Each manifest has an equal share, which fills as its targets become ready.
-fn bar(states: &States) -> String {
-    let share = |state: &ManifestState| match state.targets {
-        _ if state.node.ready => BAR_WIDTH,
-        counts => (BAR_WIDTH * counts.ready as usize / (counts.total as usize).max(1)).min(BAR_WIDTH - 1),
-    };
-    let filled = states.values().map(share).sum::<usize>() / states.len().max(1);
-    let ready = states.values().filter(|state| state.node.ready).count();
-    format!("[{:.<BAR_WIDTH$}] {ready}/{} Ready", "#".repeat(filled), states.len())
 }
