@@ -41,6 +41,7 @@ pub struct Reconciler {
     waker: Waker,
     sources: SourceWatches,
     failures: Backoff,
+    targets: u32,
     /// Since when each target has been without a source, by its UID.
     unwanted_since: HashMap<String, Instant>,
 }
@@ -60,6 +61,7 @@ impl Reconcile for Reconciler {
             waker,
             sources,
             failures: Backoff::default(),
+            targets: 0,
             unwanted_since: HashMap::new(),
         }
     }
@@ -87,11 +89,15 @@ impl Reconcile for Reconciler {
         let status =
             TargetGeneratorStatus { conditions, observed_generation: resource.generation(), targets };
         self.context.report(&self.context.generators, resource, status).await?;
-        // Each target's changes cause a reconcile, which looks at all of them. The pause keeps the total linear.
-        if targets >= 10 {
-            tokio::time::sleep((PAUSE_PER_TARGET * targets).min(MAX_PAUSE)).await;
-        }
+        self.targets = targets;
         Ok(())
+    }
+
+    /// Each target's changes cause a reconcile, which looks at all of them. The pause keeps the total linear.
+    async fn pause(&mut self) {
+        if self.targets >= 10 {
+            tokio::time::sleep((PAUSE_PER_TARGET * self.targets).min(MAX_PAUSE)).await;
+        }
     }
 }
 

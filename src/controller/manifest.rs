@@ -49,6 +49,7 @@ pub struct Reconciler {
     rollout: Option<Box<Rollout>>,
     requirements: dependencies::Requirements,
     progress: ProgressDelay,
+    busy_targets: usize,
 }
 
 /// A manifest's Deliveries by target. The first of each is the one that stays.
@@ -75,6 +76,7 @@ impl Reconcile for Reconciler {
             rollout: None,
             requirements: dependencies::Requirements::default(),
             progress: ProgressDelay::default(),
+            busy_targets: 0,
             context,
             key,
             waker,
@@ -148,13 +150,17 @@ impl Reconcile for Reconciler {
         if self.resolver.has_read_storage() {
             self.history.collect_garbage(deliveries.values().flatten(), manifest.rollout(), alarm).await;
         }
-        // A reconcile takes time for each target, and each target causes one. Pausing in proportion keeps
-        // the total work linear, and the status writes few.
-        if let Ok(count @ 10..) = u32::try_from(busy_targets) {
+        self.busy_targets = busy_targets;
+        result
+    }
+
+    /// A reconcile takes time for each target, and each target causes one. Pausing in proportion keeps the total work
+    /// linear, and the status writes few.
+    async fn pause(&mut self) {
+        if let Ok(count @ 10..) = u32::try_from(std::mem::take(&mut self.busy_targets)) {
             tokio::time::sleep((PAUSE_PER_TARGET * count).min(MAX_PAUSE)).await;
         }
         self.resolver.pace().await;
-        result
     }
 }
 

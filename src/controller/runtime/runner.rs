@@ -30,6 +30,11 @@ pub trait Reconcile: Send + 'static {
         resource: Arc<Self::Resource>,
         alarm: &Alarm,
     ) -> impl Future<Output = Result<(), Error>> + Send;
+
+    /// The pause that it takes after a reconcile, whatever wakes it meanwhile.
+    fn pause(&mut self) -> impl Future<Output = ()> + Send {
+        async {}
+    }
 }
 
 pub async fn run<R: Reconcile>(context: Arc<Context>, mut lifecycle: LifecycleEvents) {
@@ -93,6 +98,9 @@ async fn run_one<R: Reconcile>(context: Arc<Context>, key: Key) {
             }
         }
         drop(outcome);
+        if let Some(reconciler) = &mut state {
+            reconciler.pause().await;
+        }
         tokio::select! {
             () = waker.woken() => {}
             () = alarm.expired() => {}
