@@ -34,6 +34,8 @@ use crate::{
 
 /// With the probe's own deadline, this notices a silent cluster within 20 s.
 const HEARTBEAT: Duration = Duration::from_secs(10);
+/// A control plane behind a load balancer can be upgraded without an outage.
+const VERSION_INTERVAL: Duration = Duration::from_secs(30);
 /// Longer than the longest pause between retries, so that the condition stays while its cause does.
 const DEGRADED_FOR: Duration = Duration::from_mins(6);
 
@@ -60,6 +62,7 @@ pub struct Reconciler {
     /// Since when the API server has been answering, and saying that it is not ready.
     starting_since: Option<Instant>,
     version: Option<String>,
+    next_version_check: Instant,
     deleted_at: Option<Instant>,
 }
 
@@ -90,6 +93,7 @@ impl Reconcile for Reconciler {
             failures: Backoff::default(),
             starting_since: None,
             version: None,
+            next_version_check: Instant::now(),
             deleted_at: None,
             context,
             key,
@@ -127,7 +131,10 @@ impl Reconcile for Reconciler {
         // The token is stored before the status is, so that `Connected` still holds after a restart.
         self.account_auth.save().await?;
 
-        if let (Ok(cluster), None) = (&cluster, &self.version) {
+        if let Ok(cluster) = &cluster
+            && (self.version.is_none() || Instant::now() >= self.next_version_check)
+        {
+            self.next_version_check = Instant::now() + VERSION_INTERVAL;
             self.version = cluster.transport.version().await;
         }
         let status = self.status(&target, &cluster);

@@ -69,6 +69,14 @@ fn a_server_that_throttles_is_asked_no_sooner_than_it_says() {
 }
 
 #[test]
+fn the_server_version_follows_an_upgrade_that_breaks_no_connection() {
+    let (case, gateway, _) = behind_gateway();
+    case.expect_target("prod", "Connected", "");
+    gateway.inject(|_, path| answer(200, r#"{"gitVersion": "v1.99.0"}"#).filter(|_| path == "/version"));
+    case.home.until("ClusterTarget/prod", |target| target["status"]["serverVersion"] == "v1.99.0");
+}
+
+#[test]
 fn server_errors_on_any_request_never_mean_gone() {
     let (case, gateway, uid) = behind_gateway();
     let mut random = fastrand::Rng::with_seed(seed());
