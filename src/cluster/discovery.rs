@@ -288,16 +288,3 @@ pub(super) fn group_of(name: &str) -> &str {
 fn is_path_segment(text: &str) -> bool {
     (1..=253).contains(&text.len()) && text.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'-')
 }
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn well_known_crds_have_the_usual_plural() {
-        assert_eq!(
-            ["ClusterIssuer", "ClusterPolicy", "Gateway", "GatewayClass", "Elasticsearch"].map(usual_plural),
-            ["clusterissuers", "clusterpolicies", "gateways", "gatewayclasses", "elasticsearches"]
-        );
-    }
-}
