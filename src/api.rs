@@ -5,31 +5,56 @@
 #![expect(clippy::duplicated_attributes, reason = "printer columns repeat their type")]
 #![allow(clippy::struct_field_names, reason = "they are the names in the API")]
 
-pub mod amount;
+mod amount;
 pub mod auth;
 pub mod condition;
 pub mod crd;
-pub mod delivery;
+mod delivery;
 pub mod generator;
-pub mod helm;
+mod helm;
 pub mod manifest;
-pub mod output;
+mod output;
 pub mod reference;
 pub mod remote;
-pub mod removal;
+mod removal;
 pub mod rollout;
 pub mod selector;
-pub mod target;
+mod target;
 
 use std::{fmt, sync::LazyLock, time::Duration};
 
-pub use condition::{Blocker, Nature, Readiness, Reason};
-pub use delivery::Delivery;
-pub use generator::TargetGenerator;
 use kube::{Resource, ResourceExt};
-pub use manifest::ManagedManifest;
 use regex::Regex;
-pub use target::ClusterTarget;
+
+pub use self::{
+    amount::Amount,
+    auth::{Auth, ServiceAccount},
+    condition::{APPLIED, Blocker, Condition, DEGRADED, Nature, READY, Rank, Readiness, Reason, STALLED},
+    delivery::{DeliveredContent, Delivery, DeliverySpec, DeliveryStatus, NotReadyObject},
+    generator::{
+        FIELD_MANAGER, GENERATOR_LABEL, TargetGenerator, TargetGeneratorStatus, TargetTemplate,
+        VARIABLE_PREFIX,
+    },
+    helm::{
+        CrdPolicy, DEFAULT_INTERVAL, DataRef, HelmSpec, HookEvent, HookPolicy, HookProgress,
+        RENDER_ANNOTATION, ReleaseStatus, ResolvedRange,
+    },
+    manifest::{
+        AdoptionPolicy, ConflictPolicy, DeletionPolicy, DriftPolicy, HealthCheck, ManagedManifest,
+        ManagedManifestSpec, ObjectRef, PatchTarget,
+        source::{Source, SourceVersion, VariableSource},
+        status::{ManagedManifestStatus, SourceStatus, SourceType, TargetCounts, TargetState},
+    },
+    output::{OUTPUT_ANNOTATION, OutputRef, OutputSpec},
+    remote::{Address, Remote},
+    removal::{APPROVE_REMOVAL_ANNOTATION, Departures, HeldRemoval, RemovalLimit},
+    rollout::{
+        APPROVE_ANNOTATION, FailurePolicy, Outcome, RevisionRecord, RolloutSpec, RolloutStatus, StageState,
+        StageStatus, TakenRevision, UNDO_ANNOTATION,
+    },
+    selector::Selector,
+    target::{ClusterTarget, ClusterTargetSpec, ClusterTargetStatus, CredentialsRef, LooseKeys, Origin},
+};
 
 /// Holds a ClusterTarget, a ManagedManifest or a Delivery until the operator has finished with it.
 pub const FINALIZER: &str = "whenready.dev/finalizer";

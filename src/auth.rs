@@ -15,8 +15,9 @@ use tokio::time::Instant;
 pub use self::{local::LocalCluster, service::Environment};
 use crate::{
     api::{Blocker, Key, Reason},
-    credentials::{self, cloud::Cloud},
-    plan::retry::RetryPolicy,
+    credentials,
+    credentials::Cloud,
+    plan::RetryPolicy,
     task::Backoff,
 };
 

@@ -7,9 +7,9 @@ pub mod archive;
 pub mod discovery;
 pub mod hook;
 pub mod index;
-pub mod output;
-pub mod record;
-mod skeleton;
+mod output;
+mod record;
+pub mod skeleton;
 pub mod version;
 
 use std::collections::BTreeSet;
@@ -17,7 +17,16 @@ use std::collections::BTreeSet;
 use bytes::Bytes;
 use serde::Deserialize;
 
-pub use self::{apis::ApiQuestions, skeleton::skeleton};
+use self::apis::ApiQuestions;
+pub use self::{
+    archive::Limits,
+    discovery::Discovery,
+    hook::{HOOK_ANNOTATION, Hook, HookRules},
+    index::Entry,
+    output::{Basis, Capabilities, Document, Found, Render},
+    record::{Record, RenderOrigin},
+    version::Chooser,
+};
 use crate::{
     api::condition::printable,
     object::{Digest, digest::sha256_hex},
@@ -145,7 +154,7 @@ fn metadata(content: &[u8]) -> Option<Metadata> {
 }
 
 #[cfg(test)]
-pub mod tests {
+mod tests {
     use super::*;
 
     pub const CHART_YAML: &[u8] = b"apiVersion: v2\nname: web\nversion: 1.2.3\n";

@@ -4,9 +4,9 @@ mod account;
 mod budget;
 mod capabilities;
 mod collection;
-mod dial;
+pub mod dial;
 mod discovery;
-mod error;
+pub mod error;
 mod http2;
 mod objects;
 mod pool;
@@ -24,9 +24,8 @@ use tokio_util::sync::CancellationToken;
 
 pub use self::{
     account::Account,
-    dial::dialer,
     discovery::{KindState, ServedKind},
-    error::{Error, plain_path},
+    error::Error,
     objects::{Guard, ObjectApi, Propagation},
     probe::ClusterId,
     slots::Flow,
@@ -34,7 +33,6 @@ pub use self::{
     warnings::Warnings,
     watch::{Cached, Watch, WatchScope},
 };
-pub use crate::plan::retry::Cause;
 
 /// A cluster, from the moment it answered until it stops answering or its credentials change.
 ///

@@ -3,11 +3,12 @@
 use std::sync::Arc;
 
 use crate::{
-    api::{Blocker, ClusterTarget, Key, Reason, auth::Auth, target::CredentialsRef},
+    api::{Auth, Blocker, ClusterTarget, CredentialsRef, Key, Reason},
     auth::LocalCluster,
     cluster::{Transport, TransportOptions},
-    credentials::{self, ConnectionSettings, Input, Login, NO_CREDENTIAL, Policy},
-    render::source::SourceData,
+    credentials,
+    credentials::{ConnectionSettings, Input, Login, NO_CREDENTIAL, Policy},
+    render::SourceData,
     task::Waker,
 };
 

@@ -14,9 +14,9 @@
 //! ```
 
 mod delivery;
-mod generator;
+pub mod generator;
 mod manifest;
-mod runtime;
+pub mod runtime;
 mod storage;
 mod target;
 
@@ -26,15 +26,8 @@ use futures::{FutureExt, future::BoxFuture};
 use kube::Client;
 use tokio_util::task::AbortOnDropHandle;
 
-pub use self::{
-    generator::sources::{CLUSTER_API_GROUP, discover_clusters, no_cluster_api},
-    runtime::{
-        digest_key::stored_digest_key, leader, metadata::Query, sources::read_source, writes::set_finalizer,
-    },
-    storage::{stored_chart, stored_render},
-    target::stored_token,
-};
 use self::{
+    delivery::{peers, render_queue},
     manifest::resolved::ResolvedManifest,
     runtime::{
         digest_key, namespaces::ServedNamespaces, runner, sources::SourceReader, store::Store,
@@ -43,15 +36,26 @@ use self::{
     storage::Storage,
     target::connection::Connections,
 };
+pub use self::{
+    generator::sources::CLUSTER_API_GROUP,
+    runtime::{
+        digest_key::stored_digest_key,
+        leader::{Election, LEASE_LABEL},
+        metadata::Query,
+        sources::read_source,
+    },
+    storage::{stored_chart, stored_render},
+    target::service_account::stored_token,
+};
 use crate::{
-    api::{ClusterTarget, Delivery, Key, ManagedManifest, TargetGenerator, removal::RemovalLimit},
+    api::{ClusterTarget, Delivery, Key, ManagedManifest, RemovalLimit, TargetGenerator},
     auth::{Environment, LocalCluster},
     cluster::{Fence, TransportOptions},
     credentials::Policy,
     fetch::SourceHosts,
     helm::Renderer,
     object::{DigestKey, Manager},
-    plan::limit::Limits,
+    plan::Limits,
     task::{Waker, WatchMap},
     telemetry::{Events, Metrics, logs::cause},
 };
@@ -80,7 +84,7 @@ impl OperatorSettings {
     }
 }
 
-struct Context {
+pub struct Context {
     client: Client,
     settings: OperatorSettings,
     namespaces: Arc<ServedNamespaces>,
@@ -97,9 +101,9 @@ struct Context {
     /// The Deliveries with a rollout whose status this process has written or confirmed.
     checked: WatchMap<Key, ()>,
     /// By Delivery.
-    substituted: WatchMap<Key, delivery::Substituted>,
-    peer_indexes: delivery::PeerIndexes,
-    render_queues: delivery::RenderQueues,
+    substituted: WatchMap<Key, peers::Substituted>,
+    peer_indexes: peers::PeerIndexes,
+    render_queues: render_queue::RenderQueues,
     storage: Storage,
     digest_key: DigestKey,
     transport_options: TransportOptions,
@@ -189,7 +193,7 @@ pub async fn start(
     let context = Arc::new(Context {
         digest_key,
         storage,
-        render_queues: delivery::RenderQueues::default(),
+        render_queues: render_queue::RenderQueues::default(),
         transport_options: TransportOptions {
             environment: Arc::new(Environment::of_process()),
             local: management,
@@ -208,7 +212,7 @@ pub async fn start(
         assigned: WatchMap::default(),
         checked: WatchMap::default(),
         substituted: WatchMap::default(),
-        peer_indexes: delivery::PeerIndexes::default(),
+        peer_indexes: peers::PeerIndexes::default(),
         events,
         metrics,
     });

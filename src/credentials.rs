@@ -13,7 +13,7 @@ mod address;
 mod argocd;
 pub mod cloud;
 mod exec;
-pub mod expiry;
+mod expiry;
 mod kubeconfig;
 mod layout;
 mod loose;
@@ -25,18 +25,17 @@ use std::sync::Arc;
 use http::HeaderValue;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer, pem::PemObject};
 
+use self::exec::Stanza;
 pub use self::{
     address::{Address, Trust, proxy},
+    cloud::{AKS_SERVER_ID, AwsKeys, AwsSettings, AzureSettings, Cloud, GcpKey},
+    expiry::{AWS_TIME_FORMAT, EKS_LIFETIME, EKS_PREFIX, Validity},
     policy::{Caller, Policy},
     text::SecretText,
 };
-use self::{cloud::Cloud, exec::Stanza};
 use crate::{
-    api::{
-        Blocker, Key, Reason,
-        target::{ClusterTargetSpec, CredentialsRef},
-    },
-    render::{Problem, source::SourceData},
+    api::{Blocker, ClusterTargetSpec, CredentialsRef, Key, Reason},
+    render::{Problem, SourceData},
 };
 
 /// Everything that a connection needs. Equal settings mean that the connection can stay.

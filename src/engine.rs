@@ -56,17 +56,12 @@ use self::{
     survey::{Removable, Survey},
 };
 use crate::{
-    api::{Blocker, Key, removal::HeldRemoval},
+    api::{Blocker, HeldRemoval, Key},
     cluster::Cluster,
-    object::{Live, Manager, ObjectId, live::Owner},
+    object::{Live, Manager, ObjectId, Owner},
     plan::{
-        claim::{self, Claim, Container, ManagerState, Peer},
-        hooks::has_lasting_workload,
-        inventory::Inventory,
-        limit::{self, ObjectLimit},
-        removal::RemovalPolicy,
-        report::Findings,
-        retained::Retained,
+        Claim, Container, Findings, Inventory, ManagerState, ObjectLimit, Peer, RemovalPolicy, Retained,
+        claim, hooks::has_lasting_workload, limit,
     },
     render::{Objects, Revision, Template},
     task::{Alarm, Waker},

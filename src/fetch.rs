@@ -15,13 +15,10 @@ use bytes::Bytes;
 pub use self::address::SourceHosts;
 use self::{client::Client, login::Credentials, oci::Repository};
 use crate::{
-    api::{
-        Blocker, Reason,
-        remote::{Address, Remote},
-    },
+    api::{Address, Blocker, Reason, Remote},
     chart::{Chart, MAX_DOWNLOAD_BYTES, archive, index, version},
-    render::{artifact::Artifact, source::SourceData},
-    task::{Quota, run_blocking},
+    render::{Artifact, SourceData},
+    task::{Quota, pool::run_blocking},
 };
 
 /// What the manifests of one namespace download from one host at a time.

@@ -4,8 +4,13 @@ mod builtin;
 pub mod cel;
 mod custom;
 
-pub use builtin::assess;
-
+pub use self::{
+    builtin::assess,
+    cel::{
+        CelCheck, CelChecks,
+        query::{Query, QueryError},
+    },
+};
 use crate::api::{Blocker, Reason, condition::printable};
 
 #[derive(Clone, Debug, PartialEq, Eq)]

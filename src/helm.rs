@@ -27,16 +27,20 @@ use serde_json::{Value, value::RawValue};
 use tokio::{net::UnixStream, process::Command, sync::Semaphore, time::timeout};
 
 use self::protocol::{Answer, Channel, Failure, Lookup, Output, Reply, Request};
+pub use self::{
+    job::{Job, Outcome, RenderSource},
+    record::RecordKeeper,
+    release::{CurrentRender, Leaving, Observation, Release, Step},
+};
 use crate::{
     api::{Blocker, Reason},
-    chart::{
-        discovery::Discovery,
-        output::{Basis, Capabilities, Found, Render},
-    },
-    cluster::{self, Cause, Cluster},
+    chart::{Basis, Capabilities, Discovery, Found, Render},
+    cluster,
+    cluster::Cluster,
     object::live::items,
-    render::{MAX_OBJECT_BYTES, chart::ChartInputs},
-    task::run_blocking,
+    plan::Cause,
+    render::{ChartInputs, MAX_OBJECT_BYTES},
+    task::pool::run_blocking,
 };
 
 /// How many renders run at once. The renderer's memory limit in the chart is made for this.

@@ -1,23 +1,25 @@
 //! Objects on a target: their identity, what we want them to be, and what they are.
 
-pub mod desired;
+mod desired;
 pub mod digest;
 pub mod encoding;
 pub mod fields;
 pub mod live;
-pub mod manager;
+mod manager;
 pub mod merge;
-pub mod observed;
+mod observed;
 pub mod stage;
 
 use std::{fmt, ops::Deref, sync::Arc};
 
-pub use desired::{Content, Desired, Mode};
-pub use digest::{Digest, DigestKey};
-pub use live::{Live, Origin};
-pub use manager::Manager;
-pub use observed::{JobOutcome, Observed};
-pub use stage::Stage;
+pub use self::{
+    desired::{Content, Desired, Mode},
+    digest::{Digest, DigestKey},
+    live::{Live, Origin, Owner},
+    manager::Manager,
+    observed::{JobOutcome, Observed},
+    stage::Stage,
+};
 
 /// On every delivered object. Its value is an [`Origin`].
 pub const MANAGED_LABEL: &str = "whenready.dev/managed";

@@ -29,8 +29,31 @@ pub mod recreate;
 pub mod release;
 pub mod removal;
 pub mod report;
-pub mod retained;
-pub mod retry;
+mod retained;
+mod retry;
 pub mod rollout;
 pub mod schedule;
 pub mod teardown;
+
+pub use self::{
+    action::{Action, Presence},
+    apply::{ApplyPolicy, Assumption, Refusal, Remedy},
+    claim::{Claim, Container, DesiredState, ManagerState, Peer, Rival},
+    dependencies::{SAME_CHANGE_WITHIN, Sighting},
+    drift::RepairBackoff,
+    generator::{Generator, Plan, Source},
+    hooks::{HookAction, OVERDUE_AFTER, RUN_ANNOTATION},
+    inventory::{Entry, Inventory},
+    limit::{Fleet, Limits, ObjectLimit},
+    release::{Evidence, Purpose},
+    removal::{GRACE, KeepReason, Removal, RemovalPolicy},
+    report::{Findings, LISTED_OBJECTS, Report, Summary},
+    retained::Retained,
+    retry::{Cause, FAST_RETRIES, FOLLOWER_DELAY, RetryPolicy, RetryRule, WakeOn},
+    rollout::{
+        UNKNOWN_REVISION,
+        target::{Access, Progress, Target},
+    },
+    schedule::{Lane, Patience, Round, SLOW_AFTER, Schedule},
+    teardown::{DeletionCause, LeaveReason, ManifestState, TargetAccess, TeardownStep},
+};

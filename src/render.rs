@@ -9,24 +9,24 @@
 //! Reading is all or nothing: a manifest that is only partly understood would prune the rest.
 //! No error quotes a value, because any source may be a Secret.
 
-pub mod archive;
-pub mod artifact;
+mod archive;
+mod artifact;
 pub mod chart;
 mod copy;
 pub mod generated;
 mod id_patterns;
 mod normalise;
-mod objects;
-pub mod output;
+pub mod objects;
+mod output;
 mod patch;
 mod placeholder;
 mod release;
 pub mod revision;
 mod scalar;
-pub mod source;
+mod source;
 pub mod stored;
 mod strategic_merge;
-pub mod substitute;
+mod substitute;
 pub mod text;
 pub mod yaml;
 
@@ -38,24 +38,23 @@ use std::{
 
 use serde_json::{Value, value::RawValue};
 
-use self::{
-    artifact::{Artifact, Artifacts},
-    chart::ChartTemplate,
-    copy::CopyTemplate,
-    output::OutputTemplate,
-    patch::Patches,
-    source::SourceData,
-};
 pub use self::{
-    objects::{Objects, Template, require_same},
+    archive::Archive,
+    artifact::{Artifact, Artifacts},
+    chart::ChartInputs,
+    generated::{Allowance, Comparison, Object},
+    objects::{Objects, Template},
+    output::{OutputQuery, Outputs},
     release::{ReleaseContent, delete_hooks},
-    revision::{Revision, TargetContent, TargetFacts},
+    revision::{MAX_SOURCE_BYTES, Revision, TargetContent, TargetFacts},
+    source::SourceData,
+    substitute::{TargetValues, Variables},
 };
+use self::{chart::ChartTemplate, copy::CopyTemplate, output::OutputTemplate, patch::Patches};
 use crate::{
     api::{
-        Blocker, Key, Reason,
-        manifest::{ManagedManifestSpec, ObjectRef, Source, SourceKind, VariableSource},
-        remote::Remote,
+        Blocker, Key, ManagedManifestSpec, ObjectRef, Reason, Remote, Source, VariableSource,
+        manifest::source::SourceKind,
     },
     object::{DigestKey, ObjectId},
 };

@@ -5,7 +5,7 @@
 mod alarm;
 mod backoff;
 pub mod clock;
-mod pool;
+pub mod pool;
 mod quota;
 mod rate_limit;
 mod wake;
@@ -14,7 +14,7 @@ mod weak_map;
 pub use self::{
     alarm::Alarm,
     backoff::Backoff,
-    pool::{Batch, concurrently, run_blocking},
+    pool::Batch,
     quota::Quota,
     rate_limit::RateLimit,
     wake::{Signal, Waker, WakerSet, WatchMap},

@@ -3,7 +3,9 @@
 use kube::CustomResourceExt;
 use serde_json::{Value, json};
 
-use super::{ClusterTarget, Delivery, ManagedManifest, TargetGenerator};
+use super::{
+    delivery::Delivery, generator::TargetGenerator, manifest::ManagedManifest, target::ClusterTarget,
+};
 
 /// The CRDs whose deletion deletes Deliveries, or what they need. Generated targets go as if they were deleted by hand.
 pub fn essential_names() -> [&'static str; 3] {

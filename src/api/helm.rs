@@ -10,7 +10,10 @@ use serde_with::skip_serializing_none;
 
 use super::{
     DURATION_PATTERN, SHA256_PATTERN, duration_or,
-    manifest::{KeyRef, NameRef, SourceKind, any_value},
+    manifest::{
+        NameRef, any_value,
+        source::{KeyRef, SourceKind},
+    },
 };
 
 /// Changing this annotation on a manifest upgrades its release, as an edit of the values would.

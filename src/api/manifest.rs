@@ -1,8 +1,8 @@
 //! ManagedManifest: objects, and the cluster that they belong on.
 
-mod nulls;
-mod source;
-mod status;
+pub mod nulls;
+pub mod source;
+pub mod status;
 
 use std::{collections::BTreeMap, time::Duration};
 
@@ -12,10 +12,9 @@ use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 use serde_with::skip_serializing_none;
 
-pub use self::{
-    nulls::without_nulls,
-    source::{CopySpec, KeyRef, Source, SourceKind, SourceVersion, TargetConfigMapRef, VariableSource},
-    status::{ManagedManifestStatus, SourceStatus, SourceType, TargetCounts, TargetState},
+use self::{
+    source::{CopySpec, Source, SourceKind, TargetConfigMapRef, VariableSource},
+    status::ManagedManifestStatus,
 };
 use super::{
     DURATION_PATTERN, NAME_PATTERN, NAMESPACE_PATTERN, duration_or,

@@ -7,7 +7,7 @@ use serde_with::skip_serializing_none;
 
 use super::{
     DATA_KEY_PATTERN,
-    manifest::{ObjectRef, SourceKind},
+    manifest::{ObjectRef, source::SourceKind},
 };
 
 /// Marks a ConfigMap or a Secret as the output of one manifest on one target, as `MANIFEST/TARGET`.

@@ -6,7 +6,11 @@ use serde::{Deserialize, Serialize};
 
 use super::{
     helm::HelmSpec,
-    manifest::{ManagedManifestSpec, Source, SourceKind, SourceType},
+    manifest::{
+        ManagedManifestSpec,
+        source::{Source, SourceKind},
+        status::SourceType,
+    },
 };
 
 /// Stored revisions and downloads hold it, so it only ever gains fields.

@@ -5,8 +5,10 @@
 
 use std::collections::BTreeMap;
 
-use kube::KubeSchema;
-use kube::core::{Expression, SelectorExt};
+use kube::{
+    KubeSchema,
+    core::{Expression, SelectorExt},
+};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 

@@ -10,16 +10,12 @@ use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use serde_json::Value;
 
 use super::{
-    Environment, Minted,
-    service::{element, exchange, form, malformed, no_identity, post_form},
+    Minted,
+    service::{Environment, element, exchange, form, malformed, no_identity, post_form},
 };
 use crate::{
     api::Blocker,
-    credentials::{
-        SecretText,
-        cloud::{AwsKeys, AwsSettings},
-        expiry::{AWS_TIME_FORMAT, EKS_LIFETIME, EKS_PREFIX},
-    },
+    credentials::{AWS_TIME_FORMAT, AwsKeys, AwsSettings, EKS_LIFETIME, EKS_PREFIX, SecretText},
     object::digest::{hex, sha256_hex},
 };
 

@@ -1,12 +1,12 @@
 //! AKS tokens: Entra access tokens for the AKS server application.
 
 use super::{
-    Environment, Minted,
-    service::{access_token, form, no_identity, post_form},
+    Minted,
+    service::{Environment, access_token, form, no_identity, post_form},
 };
 use crate::{
     api::Blocker,
-    credentials::cloud::{AKS_SERVER_ID, AzureSettings, is_tenant},
+    credentials::{AKS_SERVER_ID, AzureSettings, cloud::is_tenant},
 };
 
 pub async fn mint(azure: &AzureSettings, environment: &Environment) -> Result<Minted, Blocker> {

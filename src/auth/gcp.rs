@@ -10,12 +10,12 @@ use k8s_openapi::jiff::Timestamp;
 use serde_json::json;
 
 use super::{
-    Environment, Minted,
-    service::{access_token, form, post_form},
+    Minted,
+    service::{Environment, access_token, form, post_form},
 };
 use crate::{
     api::{Blocker, Reason},
-    credentials::{SecretText, cloud::GcpKey},
+    credentials::{GcpKey, SecretText},
 };
 
 const TOKEN_URL: &str = "https://oauth2.googleapis.com/token";

@@ -13,7 +13,8 @@ use serde_json::json;
 use super::Minted;
 use crate::{
     api::{Blocker, Key, Reason, condition::root_cause},
-    credentials::{self, Address, SecretText, Trust},
+    credentials,
+    credentials::{Address, SecretText, Trust},
 };
 
 const TOKEN_LIFETIME: Duration = Duration::from_hours(1);

@@ -1,9 +1,6 @@
 //! Gzipped tar archives, read in memory and within limits.
 
-use std::{
-    cell::Cell,
-    io::{self, Read},
-};
+use std::{cell::Cell, io, io::Read};
 
 use flate2::{Compression, read::MultiGzDecoder, write::GzEncoder};
 

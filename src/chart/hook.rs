@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use serde_json::Value;
 
-use crate::{api::helm::HookEvent, object::Desired};
+use crate::{api::HookEvent, object::Desired};
 
 pub const HOOK_ANNOTATION: &str = "helm.sh/hook";
 

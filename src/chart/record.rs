@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use crate::{
-    api::helm::{HookProgress, ReleaseStatus, ResolvedRange},
+    api::{HookProgress, ReleaseStatus, ResolvedRange},
     object::{Live, ObjectId},
 };
 

@@ -6,8 +6,8 @@
 use serde_json::Value;
 
 use super::{
-    MAX_FILE_BYTES, MAX_SUBCHART_DEPTH, Role,
-    archive::{self, Error, Limits},
+    MAX_FILE_BYTES, MAX_SUBCHART_DEPTH, Role, archive,
+    archive::{Error, Limits},
 };
 use crate::render::text;
 

@@ -13,7 +13,7 @@ use serde_json::{Value, json};
 use super::{
     Error, management, manifest_name, names::suggestion, output::print, resource_name, status::snapshot,
 };
-use crate::api::{ClusterTarget, ManagedManifest, RECONCILE_ANNOTATION, helm::RENDER_ANNOTATION};
+use crate::api::{ClusterTarget, ManagedManifest, RECONCILE_ANNOTATION, RENDER_ANNOTATION};
 
 #[derive(clap::Args)]
 #[group(required = true, multiple = false)]

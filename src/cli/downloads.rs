@@ -1,13 +1,9 @@
 //! Downloads a manifest's chart, URLs and OCI artifacts from the user's machine.
 
 use crate::{
-    api::{
-        Blocker, Reason,
-        manifest::{ManagedManifestSpec, SourceKind},
-        remote::Address,
-    },
+    api::{Address, Blocker, ManagedManifestSpec, Reason, manifest::source::SourceKind},
     fetch::{Download, Fetch, SourceHosts},
-    render::{Sources, artifact::Artifacts},
+    render::{Artifacts, Sources},
 };
 
 /// `secrets` has those of [`ManagedManifestSpec::credentials`] that exist. `stored_chart` is the operator's copy

@@ -11,8 +11,9 @@ use serde_json::Value;
 
 use super::Error;
 use crate::{
-    api::{Blocker, Key, manifest::SourceKind},
-    render::{self, Location, MAX_BYTES, source::SourceData, text},
+    api::{Blocker, Key, manifest::source::SourceKind},
+    render,
+    render::{Location, MAX_BYTES, SourceData, text},
 };
 
 #[derive(clap::Args)]

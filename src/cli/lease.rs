@@ -13,7 +13,10 @@ use kube::{
 use super::dns_label;
 use crate::{
     api::{Key, condition::printable},
-    controller::leader::{LEASE_LABEL, is_held, serves},
+    controller::{
+        LEASE_LABEL,
+        runtime::leader::{is_held, serves},
+    },
 };
 
 #[derive(clap::Args)]

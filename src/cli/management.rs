@@ -23,8 +23,9 @@ use tower::{
 use super::Error;
 use crate::{
     auth::LocalCluster,
-    cluster::{Fence, dialer},
-    credentials::{self, Address},
+    cluster::{Fence, dial::dialer},
+    credentials,
+    credentials::Address,
     https::USER_AGENT,
 };
 

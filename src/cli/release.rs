@@ -5,10 +5,10 @@ use std::{collections::BTreeMap, fmt::Debug, time::Duration};
 use k8s_openapi::NamespaceResourceScope;
 use kube::{Client, Resource, api::PartialObjectMeta};
 
-use super::{Error, lease::LeaseArgs, management, print, status::snapshot};
+use super::{Error, lease::LeaseArgs, management, output::print, status::snapshot};
 use crate::{
     api::{ClusterTarget, Delivery, FINALIZER, Key, Lifecycle, ManagedManifest, condition::counted},
-    controller::set_finalizer,
+    controller::runtime::writes::set_finalizer,
 };
 
 /// How long an operator gets to put a finalizer back.

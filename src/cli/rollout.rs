@@ -12,7 +12,7 @@ use super::{
     output::print,
     status::snapshot::{ChangeWatcher, deliveries_of},
 };
-use crate::api::{Lifecycle, ManagedManifest, Readiness, rollout::RolloutStatus};
+use crate::api::{Lifecycle, ManagedManifest, Readiness, RolloutStatus};
 
 /// Follow and steer the rollout of a manifest
 ///

@@ -10,12 +10,10 @@ use tracing::level_filters::LevelFilter;
 
 use super::{Error, dns_label, duration, management, renderer::HelmArgs};
 use crate::{
-    api::{amount::Amount, removal::RemovalLimit},
+    api::{Amount, RemovalLimit},
     cluster::Fence,
-    controller::{
-        self, OperatorSettings,
-        leader::{Election, delete_abandoned_lease},
-    },
+    controller,
+    controller::{Election, OperatorSettings, runtime::leader::delete_abandoned_lease},
     credentials::{Caller, Policy},
     fetch::SourceHosts,
     helm::Renderer,

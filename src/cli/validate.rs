@@ -7,22 +7,21 @@ pub mod schema;
 use std::process::ExitCode;
 
 use super::{
-    Error,
-    files::{self, Found},
+    Error, files,
+    files::Found,
     output::{RED, YELLOW, paint, print},
     renderer::HelmArgs,
 };
 use crate::{
     api::{
-        Blocker, ClusterTarget, Key, ManagedManifest, Reason, TargetGenerator,
+        Blocker, ClusterTarget, Key, ManagedManifest, ManagedManifestSpec, Origin, Reason, TargetGenerator,
         condition::{counted, printable},
-        manifest::{ManagedManifestSpec, SourceKind},
-        target::Origin,
+        manifest::source::SourceKind,
     },
-    connect,
-    credentials::{self, Input, Policy},
+    connect, credentials,
+    credentials::{Input, Policy},
     object::DigestKey,
-    plan::generator::Generator,
+    plan::Generator,
     render::{Location, Problem, Provenance, Template},
 };
 

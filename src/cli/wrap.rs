@@ -7,18 +7,14 @@ use flate2::{Compression, write::GzEncoder};
 use serde_json::{Value, json};
 
 use super::{
-    Error, dns_label,
-    files::{self, Found},
+    Error, dns_label, files,
+    files::Found,
     output::{print, yaml},
     resource_name,
 };
 use crate::{
-    api::{
-        Blocker,
-        condition::printable,
-        manifest::{ManagedManifestSpec, SourceKind},
-    },
-    chart::hook::{HOOK_ANNOTATION, HookRules},
+    api::{Blocker, ManagedManifestSpec, condition::printable, manifest::source::SourceKind},
+    chart::{HOOK_ANNOTATION, HookRules},
     object::{DigestKey, digest::sha256_hex},
     render::{MAX_BYTES, Provenance, Template},
 };

@@ -17,10 +17,15 @@ use k8s_openapi::jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use super::{Cause, Error, Transport, objects::escape, transport::Call};
+use super::{
+    error::Error,
+    objects::escape,
+    transport::{Call, Transport},
+};
 use crate::{
-    credentials::{SecretText, expiry::Validity},
+    credentials::{SecretText, Validity},
     object::{Live, live::items},
+    plan::Cause,
 };
 
 const RBAC: &str = "rbac.authorization.k8s.io";

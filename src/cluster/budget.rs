@@ -9,7 +9,7 @@ use std::sync::LazyLock;
 
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, SemaphorePermit};
 
-use super::{Error, slots::run_and_if_slow};
+use super::{error::Error, slots::run_and_if_slow};
 use crate::{object::Digest, task::Quota};
 
 /// The limit on a response and on a watch event. etcd stores no object that comes near it.

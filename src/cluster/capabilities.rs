@@ -9,18 +9,17 @@ use k8s_openapi::{
 use serde_json::{Value, value::RawValue};
 
 use super::{
-    Cause, Cluster, Error, ServedKind,
+    Cluster,
     collection::Collection,
-    discovery::{group_of, is_established},
+    discovery::{ServedKind, group_of, is_established},
+    error::Error,
     objects::escape,
     transport::Call,
 };
 use crate::{
-    chart::{
-        discovery::{Discovery, api_version_of},
-        output::Capabilities,
-    },
+    chart::{Capabilities, Discovery, discovery::api_version_of},
     object::stage::is_custom_group,
+    plan::Cause,
 };
 
 /// Aggregated discovery gives all groups in one response. It is a beta in Kubernetes 1.29.

@@ -10,10 +10,11 @@ use serde_json::value::RawValue;
 use tokio::time::{Instant, timeout_at};
 
 use super::{
-    Error, Flow, Transport,
     budget::MAX_RESPONSE_BYTES,
+    error::Error,
     objects::escape,
-    transport::{Call, REQUEST_DEADLINE, STALL_DEADLINE, parse},
+    slots::Flow,
+    transport::{Call, REQUEST_DEADLINE, STALL_DEADLINE, Transport, parse},
 };
 use crate::object::Live;
 

@@ -102,7 +102,7 @@ mod tests {
     use futures::FutureExt;
 
     use super::*;
-    use crate::task::run_blocking;
+    use crate::task::pool::run_blocking;
 
     #[tokio::test]
     async fn hanging_lookups_take_one_thread_for_each_target_and_none_that_other_work_needs() {

@@ -15,11 +15,17 @@ use parking_lot::Mutex;
 use serde_json::Value;
 
 use super::{
-    Cause, Cluster, Error, Flow, ObjectApi, collection::Collection, objects::escape, transport::Call,
+    Cluster,
+    collection::Collection,
+    error::Error,
+    objects::{ObjectApi, escape},
+    slots::Flow,
+    transport::Call,
 };
 use crate::{
     health::ExpectedStatus,
     object::{Gvk, Live, ObjectId, live::items, stage::is_custom_group},
+    plan::Cause,
 };
 
 /// Far more than the largest real group has.

@@ -13,7 +13,7 @@ use crate::{
         condition::{root_cause, shorten, some_of},
     },
     object::Manager,
-    plan::{apply::Refusal, retry::Cause},
+    plan::{Cause, Refusal},
 };
 
 const MAX_MESSAGE_BYTES: usize = 8 << 10;

@@ -153,7 +153,7 @@ async fn until_silent_or_idle(mut pings: PingPong, last_answer: Arc<LastAnswer>)
 
 #[cfg(test)]
 mod tests {
-    use h2::server::{self, SendResponse};
+    use h2::{server, server::SendResponse};
     use tokio::{io::duplex, sync::mpsc, task::JoinHandle, time::sleep};
 
     use super::*;

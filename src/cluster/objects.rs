@@ -8,8 +8,18 @@ use serde::{
 };
 use serde_json::{Value, json};
 
-use super::{Cause, Cluster, Error, Flow, ServedKind, Warnings, discovery::base_path, transport::Call};
-use crate::object::{Live, Manager, ObjectId};
+use super::{
+    Cluster,
+    discovery::{ServedKind, base_path},
+    error::Error,
+    slots::Flow,
+    transport::Call,
+    warnings::Warnings,
+};
+use crate::{
+    object::{Live, Manager, ObjectId},
+    plan::Cause,
+};
 
 const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_');
 

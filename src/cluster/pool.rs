@@ -19,7 +19,7 @@ use tokio::{
 };
 use tower::ServiceExt;
 
-use super::{Error, dial, dial::Dialer, http2, tls};
+use super::{dial, dial::Dialer, error::Error, http2, tls};
 use crate::credentials::{Address, ClientCertificate};
 
 /// A port that drops packets must not delay the first connection once it opens.

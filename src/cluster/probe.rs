@@ -5,7 +5,12 @@ use std::{ops::ControlFlow, time::Duration};
 use k8s_openapi::api::core::v1::Namespace;
 use serde::de::IgnoredAny;
 
-use super::{Cluster, Error, Transport, collection::Collection, transport::Call};
+use super::{
+    Cluster,
+    collection::Collection,
+    error::Error,
+    transport::{Call, Transport},
+};
 use crate::{
     api::{Blocker, Reason, condition::printable},
     credentials::{Login, Trust},

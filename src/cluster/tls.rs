@@ -10,14 +10,15 @@ use rustls::{
         danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier},
         verify_server_name,
     },
-    crypto::{self, CryptoProvider},
+    crypto,
+    crypto::CryptoProvider,
     pki_types::{CertificateDer, ServerName, UnixTime},
     server::ParsedCertificate,
     sign::{CertifiedKey, SingleCertAndKey},
 };
 
 use crate::{
-    credentials::{ClientCertificate, Trust, expiry::Validity},
+    credentials::{ClientCertificate, Trust, Validity},
     https::system_roots,
 };
 

@@ -12,11 +12,12 @@ use serde::{Deserialize, de::DeserializeOwned};
 use tokio::time::{Instant, timeout};
 
 use super::{
-    Error, Flow, Warnings,
     budget::{BudgetShare, Buffer},
+    error::Error,
     pool::{Body, Connector, Pool},
-    slots::RequestSlots,
+    slots::{Flow, RequestSlots},
     tls,
+    warnings::Warnings,
 };
 use crate::{
     auth::{Bearer, Environment, Issuer, LocalCluster, Minter},

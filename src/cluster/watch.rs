@@ -17,7 +17,7 @@ use self::{
     cache::{Name, ObjectCache},
     task::WatchTask,
 };
-use super::{Cluster, ServedKind};
+use super::{Cluster, discovery::ServedKind};
 use crate::{
     object::{ObjectId, Observed, live::is_later},
     task::{Signal, Waker},

@@ -19,9 +19,9 @@ mod gates;
 mod hooks;
 mod limit;
 mod outputs;
-mod peers;
+pub mod peers;
 mod record;
-mod render_queue;
+pub mod render_queue;
 mod teardown;
 
 use std::{sync::Arc, time::Duration};
@@ -34,13 +34,9 @@ use self::{
     converge::Outcome,
     gates::Gates,
     outputs::OutputState,
-    peers::{ClusterPeers, SubstitutedPublisher},
+    peers::{ClusterPeers, Substituted, SubstitutedPublisher},
     record::{DeliveryRecord, StatusStore},
     teardown::Teardown,
-};
-pub use self::{
-    peers::{PeerIndexes, Substituted},
-    render_queue::RenderQueues,
 };
 use super::{
     Context, Error,
@@ -55,13 +51,7 @@ use crate::{
     cluster::{Cluster, Flow},
     engine::{Applier, ChangeSet, Convergence, Engine, InventoryStore, Session, TargetObjects},
     object::Manager,
-    plan::{
-        inventory::Inventory,
-        removal::RemovalPolicy,
-        report::{Findings, Report},
-        schedule::Patience,
-        teardown::LeaveReason,
-    },
+    plan::{Findings, Inventory, LeaveReason, Patience, RemovalPolicy, Report},
     render::{Revision, TargetContent},
     task::{Alarm, Waker},
 };

@@ -21,15 +21,14 @@ use super::{
 };
 use crate::{
     api::{
-        Blocker, ClusterTarget, Key, Lifecycle, Readiness, Reason, TargetGenerator,
-        condition::{APPLIED, counted},
-        generator::{FIELD_MANAGER, TargetGeneratorStatus},
+        APPLIED, Blocker, ClusterTarget, FIELD_MANAGER, Key, Lifecycle, Readiness, Reason, TargetGenerator,
+        TargetGeneratorStatus, condition::counted,
     },
     plan::{
-        generator::{Generator, Plan, Step, owns},
-        retry::RetryPolicy,
+        Generator, Plan, RetryPolicy,
+        generator::{Step, owns},
     },
-    task::{Alarm, Backoff, Waker, concurrently},
+    task::{Alarm, Backoff, Waker, pool::concurrently},
 };
 
 const PAUSE_PER_TARGET: Duration = Duration::from_micros(200);

@@ -30,11 +30,10 @@ use super::{
 };
 use crate::{
     api::{
-        Blocker, ClusterTarget, Delivery, FINALIZER, Key, Lifecycle, ManagedManifest, Reason,
-        delivery::DeliverySpec,
+        Blocker, ClusterTarget, Delivery, DeliverySpec, FINALIZER, Key, Lifecycle, ManagedManifest, Reason,
     },
     object::Digest,
-    task::{Alarm, Waker, concurrently},
+    task::{Alarm, Waker, pool::concurrently},
 };
 
 const PAUSE_PER_TARGET: Duration = Duration::from_micros(500);

@@ -10,11 +10,11 @@ use super::{
     runtime::blobs::{BlobStore, read_blob},
 };
 use crate::{
-    api::{Key, ManagedManifest, manifest::SourceType, remote::Remote},
-    chart::output::Render,
+    api::{Key, ManagedManifest, Remote, SourceType},
+    chart::Render,
     fetch::Download,
     object::{Digest, DigestKey},
-    render::{Revision, archive::Archive, stored},
+    render::{Archive, Revision, stored},
 };
 
 const RENDER: &str = "render";

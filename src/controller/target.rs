@@ -2,7 +2,7 @@
 
 pub mod connection;
 mod given_credentials;
-mod service_account;
+pub mod service_account;
 mod token_store;
 
 use std::{sync::Arc, time::Duration};
@@ -10,7 +10,6 @@ use std::{sync::Arc, time::Duration};
 use k8s_openapi::jiff::Timestamp;
 use tokio::time::Instant;
 
-pub use self::service_account::stored_token;
 use self::{connection::Slot, given_credentials::GivenCredentials, service_account::ServiceAccountAuth};
 use super::{
     Context, Error,
@@ -21,14 +20,15 @@ use super::{
 };
 use crate::{
     api::{
-        Blocker, ClusterTarget, FINALIZER, Key, Lifecycle, Reason,
-        condition::{Condition, DEGRADED, READY},
-        target::ClusterTargetStatus,
+        Blocker, ClusterTarget, ClusterTargetStatus, Condition, DEGRADED, FINALIZER, Key, Lifecycle, READY,
+        Reason,
     },
-    cluster::{self, Cluster, ClusterId, NOT_READY, STARTUP_TIMEOUT, Transport},
-    connect::{self, check_cluster_id},
-    credentials::{Login, expiry::Validity},
-    plan::retry::RetryPolicy,
+    cluster,
+    cluster::{Cluster, ClusterId, NOT_READY, STARTUP_TIMEOUT, Transport},
+    connect,
+    connect::check_cluster_id,
+    credentials::{Login, Validity},
+    plan::RetryPolicy,
     task::{Alarm, Backoff, Waker},
 };
 

@@ -4,7 +4,9 @@ use http::Uri;
 use percent_encoding::percent_decode_str;
 use rustls::pki_types::{CertificateDer, ServerName};
 
-use super::{Caller, Fields, Input, SecretText, certificates, incomplete, invalid, not_allowed};
+use super::{
+    Fields, Input, certificates, incomplete, invalid, not_allowed, policy::Caller, text::SecretText,
+};
 use crate::api::Blocker;
 
 #[derive(Clone, PartialEq)]

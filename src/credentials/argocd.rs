@@ -3,10 +3,11 @@
 use serde_json::Value;
 
 use super::{
-    Fields, SecretText,
+    Fields,
     exec::{Arguments, Provider, Stanza},
+    text::SecretText,
 };
-use crate::{api::Blocker, render::source::SourceData};
+use crate::{api::Blocker, render::SourceData};
 
 /// The key `config` alone does not identify Argo CD, because vcluster stores a kubeconfig under it.
 pub fn is_config(key: &str, config: &Value, secret: &SourceData) -> bool {

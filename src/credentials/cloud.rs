@@ -6,13 +6,17 @@
 use rustls::pki_types::PrivateKeyDer;
 
 use super::{
-    Address, Caller, Input, SecretText,
+    Input,
+    address::Address,
     exec::{Arguments, Provider, Stanza},
-    incomplete, invalid, loose, not_allowed, private_key, text,
+    incomplete, invalid, loose, not_allowed,
+    policy::Caller,
+    private_key, text,
+    text::SecretText,
 };
 use crate::{
     api::{Blocker, Reason, auth, condition::some_of},
-    render::{Location, Problem, source::SourceData},
+    render::{Location, Problem, SourceData},
 };
 
 /// The application that all AKS API servers accept tokens for.

@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use super::{SecretText, not_allowed};
+use super::{not_allowed, text::SecretText};
 use crate::{api::Blocker, object::live::items};
 
 pub struct Stanza {

@@ -3,14 +3,15 @@
 use serde_json::Value;
 
 use super::{
-    Fields, SecretText,
+    Fields,
     exec::{Arguments, Provider, Stanza},
     incomplete, invalid, not_allowed,
+    text::SecretText,
 };
 use crate::{
     api::{Blocker, condition::some_of},
     object::live::items,
-    render::source::SourceData,
+    render::SourceData,
 };
 
 pub fn fields(config: &Value, chosen: Option<&str>, secret: &SourceData) -> Result<Fields, Blocker> {

@@ -1,9 +1,9 @@
 //! Loose fields, one to a key, as Terraform outputs and ServiceAccount token Secrets have them.
 
-use super::{Fields, SecretText, incomplete, invalid};
+use super::{Fields, incomplete, invalid, text::SecretText};
 use crate::{
-    api::{Blocker, condition::some_of, target::LooseKeys},
-    render::source::SourceData,
+    api::{Blocker, LooseKeys, condition::some_of},
+    render::SourceData,
 };
 
 // Spellings are compared without case, dots, dashes and underscores.

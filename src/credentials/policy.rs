@@ -1,7 +1,7 @@
 //! What the flags of a command allow a ClusterTarget to use.
 
 use super::not_allowed;
-use crate::api::{Blocker, ClusterTarget, Key, target::Origin};
+use crate::api::{Blocker, ClusterTarget, Key, Origin};
 
 /// The command that reads the credentials. An error message names the flags of that command.
 #[derive(Clone, Copy, Debug, Default)]

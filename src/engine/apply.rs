@@ -5,17 +5,20 @@ use std::collections::BTreeSet;
 use k8s_openapi::api::core::v1::Pod;
 use serde_json::{Value, json};
 
-use super::{Applier, ChangeKind, OverwrittenField, Session, retry::Failure, session::ObjectSession};
+use super::{
+    Applier,
+    change_set::{ChangeKind, OverwrittenField},
+    retry::Failure,
+    session::{ObjectSession, Session},
+};
 use crate::{
-    api::{Reason, condition::some_of, manifest::ConflictPolicy},
-    cluster::{self, Cause, Guard, Propagation, ServedKind, Warnings, plain_path},
+    api::{ConflictPolicy, Reason, condition::some_of},
+    cluster,
+    cluster::{Guard, Propagation, ServedKind, Warnings, error::plain_path},
     object::{Desired, Live, Manager, Mode, ObjectId, Observed, Origin},
     plan::{
-        apply::{self, ApplyPolicy, Assumption, Remedy},
-        claim::{self, Rival},
-        inventory::Entry,
-        ownership, recreate, removal,
-        retry::RetryPolicy,
+        ApplyPolicy, Assumption, Cause, Entry, Remedy, RetryPolicy, Rival, apply, claim, ownership, recreate,
+        removal,
     },
     task::Waker,
 };

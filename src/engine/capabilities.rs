@@ -4,9 +4,9 @@ use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
 use tokio::time::Instant;
 
-use super::Session;
+use super::session::Session;
 use crate::{
-    chart::{discovery::Discovery, output::Capabilities},
+    chart::{Capabilities, Discovery},
     cluster::{ServedKind, Watch, WatchScope},
     object::stage::is_custom_group,
     task::{Alarm, Waker},

@@ -5,7 +5,7 @@ use std::fmt;
 use crate::{
     api::{Blocker, Key, condition::some_of},
     object::{Live, ObjectId, Observed},
-    plan::removal::KeepReason,
+    plan::KeepReason,
 };
 
 /// In the order in which they happened. Objects that needed nothing are not in it.

@@ -12,27 +12,27 @@ use std::{
 };
 
 use tokio::{
-    task::{self, JoinError, JoinSet},
+    task,
+    task::{JoinError, JoinSet},
     time::{Instant, sleep_until},
 };
 use tracing::Instrument;
 
 use super::{
-    Applier, Change, ChangeKind, ChangeSet, InventoryStore, Session,
+    Applier, InventoryStore,
+    change_set::{Change, ChangeKind, ChangeSet},
     kinds::{ManifestKinds, WatchedKinds},
     object::{JobContext, JobResult, ObjectJob},
     retry::Retries,
+    session::Session,
     tracker::{Activity, RunningJob, Tracker},
 };
 use crate::{
     api::{Blocker, Reason},
     object::{Desired, Digest, Mode, ObjectId, Stage},
     plan::{
-        action,
-        inventory::Inventory,
-        report::Findings,
-        retained::Retained,
-        schedule::{Lane, Round, SLOW_AFTER, Schedule, Step, report_interval},
+        Findings, Inventory, Lane, Retained, Round, SLOW_AFTER, Schedule, action,
+        schedule::{Step, report_interval},
     },
     render::Objects,
     task::{Alarm, Batch, Signal},

@@ -10,10 +10,11 @@ use std::{collections::HashMap, sync::Arc};
 use parking_lot::Mutex;
 use serde_json::{Value, json};
 
-use super::Preview;
+use super::change_set::Preview;
 use crate::{
-    cluster::{Cause, Error, Guard, ObjectApi, ServedKind, Watch},
+    cluster::{Error, Guard, ObjectApi, ServedKind, Watch},
     object::{Gvk, Live, Manager, ObjectId, merge},
+    plan::Cause,
 };
 
 pub struct DryRun {

@@ -4,7 +4,7 @@ use std::{sync::Arc, time::Duration};
 
 use tokio::time::Instant;
 
-use super::{Session, kinds::KindResolver, retry::Retries};
+use super::{kinds::KindResolver, retry::Retries, session::Session};
 use crate::{
     cluster::{ServedKind, Watch, WatchScope},
     object::{Live, ObjectId},

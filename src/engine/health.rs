@@ -7,10 +7,11 @@ use tokio::{sync::Semaphore, time::Instant};
 use super::session::ObjectSession;
 use crate::{
     api::{Blocker, Reason},
-    cluster::{self, Cause},
-    health::{self, ExpectedStatus, Health, cel::CelCheck},
+    cluster, health,
+    health::{CelCheck, ExpectedStatus, Health},
     object::{Live, ObjectId},
-    task::{Quota, run_blocking},
+    plan::Cause,
+    task::{Quota, pool::run_blocking},
 };
 
 /// An object is ready, or this is why not.

@@ -9,20 +9,19 @@ use serde_json::json;
 use tokio::time::Instant;
 
 use super::{
-    Applier, Session,
+    Applier,
     follow::RETRY_INTERVAL,
     retry::{Failure, Retries, Retry},
-    session::ObjectSession,
+    session::{ObjectSession, Session},
 };
 use crate::{
     api::{Blocker, Reason},
-    cluster::{self, Cached, Guard, Propagation, Watch, WatchScope},
-    health::{self, ExpectedStatus},
+    cluster,
+    cluster::{Cached, Guard, Propagation, Watch, WatchScope},
+    health,
+    health::ExpectedStatus,
     object::{Desired, JobOutcome, Live, ObjectId, Origin},
-    plan::{
-        hooks::{self, HookAction, OVERDUE_AFTER, RUN_ANNOTATION, Step},
-        retry::RetryPolicy,
-    },
+    plan::{HookAction, OVERDUE_AFTER, RUN_ANNOTATION, RetryPolicy, hooks, hooks::Step},
     task::Alarm,
 };
 

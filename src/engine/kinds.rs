@@ -3,8 +3,8 @@
 use std::{collections::HashMap, sync::Arc};
 
 use super::{
-    Session,
     retry::{Failure, Retrier, Retry},
+    session::Session,
 };
 use crate::{
     api::Blocker,

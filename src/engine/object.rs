@@ -10,24 +10,21 @@ use tokio::time::Instant;
 
 use self::{drift::Repairs, last_response::LastResponse, modes::ModeState};
 use super::{
-    Applier, Change, ChangeKind, ChangeSet, Session,
+    Applier,
     apply::{Apply, ApplyError},
-    change_set::Drift,
-    health::{self, ObjectStatus},
+    change_set::{Change, ChangeKind, ChangeSet, Drift},
+    health,
+    health::ObjectStatus,
     kinds::WatchedKind,
     retry::{Attempt, Failure, Retrier, Retries, Retry},
-    session::ObjectSession,
+    session::{ObjectSession, Session},
 };
 use crate::{
-    api::{Blocker, Reason, manifest::DriftPolicy},
-    cluster::{self, Cached, Warnings},
+    api::{Blocker, DriftPolicy, Reason},
+    cluster,
+    cluster::{Cached, Warnings},
     object::{Desired, Live, Mode, ObjectId, Observed},
-    plan::{
-        action::{self, Action, Presence},
-        apply::ApplyPolicy,
-        inventory::Entry,
-        retry::RetryPolicy,
-    },
+    plan::{Action, ApplyPolicy, Entry, Presence, RetryPolicy, action},
     render::Revision,
     task::{Alarm, Waker},
 };

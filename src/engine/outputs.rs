@@ -5,16 +5,14 @@ use std::{collections::BTreeMap, sync::Arc};
 use serde_json::Value;
 
 use super::{
-    Applier, Session,
+    Applier,
     follow::{Follower, Found},
+    session::Session,
 };
 use crate::{
-    api::{Blocker, Reason, manifest::SourceKind},
-    health::cel::QueryError,
-    render::{
-        output::{OutputQuery, Outputs},
-        source::SourceData,
-    },
+    api::{Blocker, Reason, manifest::source::SourceKind},
+    health::QueryError,
+    render::{OutputQuery, Outputs, SourceData},
     task::Alarm,
 };
 

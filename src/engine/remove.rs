@@ -7,25 +7,24 @@ use serde_json::json;
 use tokio::time::Instant;
 
 use super::{
-    Applier, Change, ChangeKind, ChangeSet, InventoryStore, Session,
+    Applier, InventoryStore,
+    change_set::{Change, ChangeKind, ChangeSet},
     retry::{Failure, Retrier, Retry},
-    session::ObjectSession,
+    session::{ObjectSession, Session},
 };
 use crate::{
     api::{
         Blocker, Key, Reason,
         condition::{counted, some_of},
     },
-    cluster::{self, Cause, Guard, KindState, Propagation},
+    cluster,
+    cluster::{Guard, KindState, Propagation},
     object::{Live, ObjectId},
     plan::{
-        inventory::{Entry, Inventory},
-        ownership,
-        removal::{self, KeepReason, Removal, RemovalPolicy},
-        report::Findings,
-        retry::RetryPolicy,
+        Cause, Entry, Findings, Inventory, KeepReason, Removal, RemovalPolicy, RetryPolicy, ownership,
+        removal,
     },
-    task::concurrently,
+    task::pool::concurrently,
 };
 
 /// Enough to read, act and read again, with room for an object that changes in between.

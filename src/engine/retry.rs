@@ -10,12 +10,13 @@ use std::sync::{
 use k8s_openapi::api::core::v1::Namespace;
 use tokio::time::Instant;
 
-use super::Session;
+use super::session::Session;
 use crate::{
     api::{Blocker, Reason},
-    cluster::{self, Cause, ServedKind, Watch, WatchScope},
+    cluster,
+    cluster::{ServedKind, Watch, WatchScope},
     object::{Gvk, ObjectId},
-    plan::retry::{FAST_RETRIES, FOLLOWER_DELAY, RetryPolicy, RetryRule, WakeOn},
+    plan::{Cause, FAST_RETRIES, FOLLOWER_DELAY, RetryPolicy, RetryRule, WakeOn},
     task::{Alarm, Backoff, Signal, Waker},
 };
 

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use serde_json::Value;
 
-use super::{Preview, dry_run::DryRun};
+use super::{change_set::Preview, dry_run::DryRun};
 use crate::{
     cluster::{
         Cluster, Error, Flow, Guard, KindState, ObjectApi, Propagation, ServedKind, Warnings, Watch,

@@ -4,16 +4,12 @@ use std::collections::HashMap;
 
 use futures::StreamExt;
 
-use super::{Applier, Session};
+use super::{Applier, session::Session};
 use crate::{
     cluster::KindState,
     object::{Live, ObjectId},
-    plan::{
-        claim::Claim,
-        inventory::Inventory,
-        removal::{self, Removal, RemovalPolicy},
-    },
-    task::concurrently,
+    plan::{Claim, Inventory, Removal, RemovalPolicy, removal},
+    task::pool::concurrently,
 };
 
 /// The unwanted objects as they were read, or `None` for those that are gone. Each is read again only when a repair

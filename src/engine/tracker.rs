@@ -15,12 +15,9 @@ use super::{
     object::{ObjectState, PendingApply, Purpose},
 };
 use crate::{
-    api::{Blocker, Reason, condition::Rank},
+    api::{Blocker, Rank, Reason},
     object::{Desired, ObjectId, Stage},
-    plan::{
-        report::{Findings, LISTED_OBJECTS},
-        schedule::Lane,
-    },
+    plan::{Findings, LISTED_OBJECTS, Lane},
     task::{Waker, WakerSet},
 };
 

@@ -9,17 +9,14 @@ use std::{
 use k8s_openapi::api::core::v1::{ConfigMap, Namespace};
 use tokio::time::Instant;
 
-use super::{Session, follow::RETRY_INTERVAL, object::POLL_INTERVAL};
+use super::{follow::RETRY_INTERVAL, object::POLL_INTERVAL, session::Session};
 use crate::{
-    api::{
-        Blocker, Reason,
-        condition::root_cause,
-        manifest::{ManagedManifestSpec, SourceKind},
-    },
-    cluster::{Cause, ServedKind, Watch, WatchScope},
+    api::{Blocker, ManagedManifestSpec, Reason, condition::root_cause, manifest::source::SourceKind},
+    cluster::{ServedKind, Watch, WatchScope},
     object::{Digest, ObjectId},
-    render::{Revision, TargetContent, TargetFacts, source::SourceData, substitute::TargetValues},
-    task::{Alarm, Quota, Waker, run_blocking},
+    plan::Cause,
+    render::{Revision, SourceData, TargetContent, TargetFacts, TargetValues},
+    task::{Alarm, Quota, Waker, pool::run_blocking},
 };
 
 /// A revision for a whole fleet must not fill the queue for CPU work.

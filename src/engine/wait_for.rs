@@ -3,14 +3,16 @@
 use std::sync::Arc;
 
 use super::{
-    Applier, Session,
+    Applier,
     follow::{Follower, Found},
     health,
+    session::Session,
 };
 use crate::{
     api::{Blocker, Reason},
     object::ObjectId,
-    render::{self, Revision},
+    render,
+    render::Revision,
     task::Alarm,
 };
 

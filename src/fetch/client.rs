@@ -7,14 +7,11 @@ use http::{HeaderName, HeaderValue, StatusCode, header};
 use tokio::time::Instant;
 
 use super::{
-    Error, SourceHosts,
-    address::{self, Url},
+    Error, address,
+    address::{SourceHosts, Url},
     login::Credentials,
 };
-use crate::{
-    api::condition::root_cause,
-    https::{self, RefusingResolver},
-};
+use crate::{api::condition::root_cause, https, https::RefusingResolver};
 
 /// For all requests of one download together.
 const DEADLINE: Duration = Duration::from_mins(2);

@@ -11,11 +11,8 @@ use super::{
     require_digest,
 };
 use crate::{
-    chart::{
-        MAX_DOWNLOAD_BYTES,
-        version::{self, Chooser},
-    },
-    render::artifact::Artifact,
+    chart::{Chooser, MAX_DOWNLOAD_BYTES, version},
+    render::Artifact,
 };
 
 const MANIFEST_TYPES: &str =

@@ -9,16 +9,13 @@ use tokio_util::io::{StreamReader, SyncIoBridge};
 use utf8_chars::BufReadCharsExt;
 
 use super::{
-    Download, Error,
-    client::{self, Client, Response},
+    Download, Error, client,
+    client::{Client, Response},
 };
 use crate::{
-    chart::{
-        Chart, MAX_DOWNLOAD_BYTES,
-        index::{self, Entry},
-    },
-    render::artifact::Artifact,
-    task::run_blocking,
+    chart::{Chart, Entry, MAX_DOWNLOAD_BYTES, index},
+    render::Artifact,
+    task::pool::run_blocking,
 };
 
 const MAX_INDEX_BYTES: usize = 64 << 20;

@@ -3,7 +3,7 @@
 //! The shape of an expression is limited when it is compiled, and its cost when it is evaluated.
 
 mod cost;
-mod query;
+pub mod query;
 
 use std::sync::{Arc, LazyLock};
 
@@ -13,10 +13,9 @@ use cel::{
 };
 
 use self::cost::Meter;
-pub use self::query::{Query, QueryError};
 use super::{Detail, Health};
 use crate::{
-    api::manifest::HealthCheck,
+    api::HealthCheck,
     object::{Live, ObjectId},
     render::{Location, Problem},
 };

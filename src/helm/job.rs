@@ -7,30 +7,15 @@ use serde_json::Value;
 
 use super::{Destination, Rendered, Renderer, record, release::new_run};
 use crate::{
-    api::{
-        Blocker, Reason,
-        helm::{HookEvent, ReleaseStatus, ResolvedRange},
-        manifest::SourceKind,
-    },
-    chart::{
-        discovery::Discovery,
-        output::{Basis, Found, Render},
-        record::RenderOrigin,
-    },
-    cluster::{self, Cause, KindState},
+    api::{Blocker, HookEvent, Reason, ReleaseStatus, ResolvedRange, manifest::source::SourceKind},
+    chart::{Basis, Discovery, Found, Render, RenderOrigin},
+    cluster,
+    cluster::KindState,
     engine::Session,
     object::{Live, Manager, ObjectId},
-    plan::{
-        inventory::Inventory,
-        release::{self, Evidence, Purpose},
-    },
-    render::{
-        Objects,
-        chart::ChartInputs,
-        generated::{self, Allowance, Comparison, Object},
-        source::SourceData,
-    },
-    task::{concurrently, run_blocking},
+    plan::{Cause, Evidence, Inventory, Purpose, release},
+    render::{Allowance, ChartInputs, Comparison, Object, Objects, SourceData, generated},
+    task::pool::{concurrently, run_blocking},
 };
 
 /// How many objects are read to see whether a release without a record is installed. Every install pays for this.

@@ -12,7 +12,7 @@ use tokio::net::UnixStream;
 use tokio_util::codec::{Framed, LengthDelimitedCodec};
 
 use crate::{
-    chart::{discovery::Discovery, output::Document},
+    chart::{Discovery, Document},
     render::MAX_BYTES,
 };
 

@@ -9,11 +9,11 @@ use tokio::time::{Instant, timeout};
 
 use super::release::Release;
 use crate::{
-    chart::record::Record,
-    cluster::{Cause, Error, Guard, Propagation, ServedKind},
+    chart::Record,
+    cluster::{Error, Guard, Propagation, ServedKind},
     engine::Session,
     object::{Live, Manager},
-    plan::retry::RetryPolicy,
+    plan::{Cause, RetryPolicy},
     task::{Alarm, Backoff},
 };
 

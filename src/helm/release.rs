@@ -8,18 +8,11 @@ use std::sync::{Arc, Weak};
 use tokio::time::Instant;
 
 use crate::{
-    api::{
-        Blocker, Nature, Reason,
-        helm::{HookEvent, HookProgress, ReleaseStatus},
-    },
-    chart::{
-        hook::Hook,
-        output::{Basis, Capabilities},
-        record::{Record, RenderOrigin},
-    },
+    api::{Blocker, HookEvent, HookProgress, Nature, Reason, ReleaseStatus},
+    chart::{Basis, Capabilities, Hook, Record, RenderOrigin},
     object::Digest,
-    plan::{hooks, retry::RetryPolicy},
-    render::{ReleaseContent, chart::ChartInputs},
+    plan::{RetryPolicy, hooks},
+    render::{ChartInputs, ReleaseContent},
     task::Backoff,
 };
 

@@ -1,8 +1,10 @@
 //! Runs `helm template` in the sandbox, and reads what it has written.
 
 use std::{
-    fs::{self, File},
-    io::{self, Read},
+    fs,
+    fs::File,
+    io,
+    io::Read,
     os::unix::process::ExitStatusExt,
     path::{Path, PathBuf},
     process::Stdio,
@@ -17,9 +19,9 @@ use super::{
     stub::{PendingLookup, Stub},
 };
 use crate::{
-    chart::{self, output::Document},
+    chart::{Document, skeleton::skeleton},
     render::{MAX_BYTES, text},
-    task::run_blocking,
+    task::pool::run_blocking,
 };
 
 const MAX_ERROR_BYTES: u64 = 1 << 20;
@@ -57,7 +59,7 @@ pub async fn render(
     let mut output = Output::default();
 
     let whole = archive.clone();
-    let skeleton = run_blocking(move || chart::skeleton(&whole)).await;
+    let skeleton = run_blocking(move || skeleton(&whole)).await;
     if let Some(skeleton) = skeleton.map_err(|error| Failure::Other(error.to_string()))? {
         let mut run = Run::new(&helm, &skeleton, &request, None)?;
         run.command.args((!request.skips_crds).then_some("--include-crds"));

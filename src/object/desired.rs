@@ -4,7 +4,12 @@ use std::sync::Arc;
 
 use serde_json::{Value, json};
 
-use super::{Digest, Gvk, MANAGED_LABEL, ObjectId, Origin, Stage, live::items};
+use super::{
+    Gvk, MANAGED_LABEL, ObjectId,
+    digest::Digest,
+    live::{Origin, items},
+    stage::Stage,
+};
 
 /// Shared by all of a manifest's Deliveries. Has no `Debug`, because it may be a Secret.
 #[derive(Clone)]

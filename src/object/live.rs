@@ -3,7 +3,7 @@
 use serde::Deserialize;
 use serde_json::{Map, Value};
 
-use super::{Digest, MANAGED_LABEL, Manager, SENSITIVE_ANNOTATION};
+use super::{MANAGED_LABEL, SENSITIVE_ANNOTATION, digest::Digest, manager::Manager};
 
 /// Whether whenready made the object or found it. Only `Created` objects are ever deleted.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

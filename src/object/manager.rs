@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use super::Digest;
+use super::digest::Digest;
 use crate::api::Delivery;
 
 const PREFIX: &str = "whenready/";

@@ -5,10 +5,12 @@ use std::collections::BTreeSet;
 use serde_json::Value;
 
 use super::{
-    Digest, DigestKey, Live, Manager, Origin, fields,
-    live::{Owner, items},
+    digest::{Digest, DigestKey},
+    fields,
+    live::{Live, Origin, Owner, items},
+    manager::Manager,
 };
-use crate::health::{self, Health};
+use crate::{health, health::Health};
 
 /// How a Job ended.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -2,7 +2,7 @@
 
 use super::inventory::Entry;
 use crate::{
-    api::{Blocker, ClusterTarget, Lifecycle, ManagedManifest, Reason, manifest::DriftPolicy},
+    api::{Blocker, ClusterTarget, DriftPolicy, Lifecycle, ManagedManifest, Reason},
     object::{Desired, Digest, JobOutcome, Manager, ObjectId, Observed},
 };
 

@@ -7,7 +7,7 @@ use serde_json::Value;
 
 use super::{ignore, inventory::Entry};
 use crate::{
-    api::manifest::{AdoptionPolicy, ConflictPolicy, DriftPolicy, ManagedManifestSpec},
+    api::{AdoptionPolicy, ConflictPolicy, DriftPolicy, ManagedManifestSpec},
     object::{Desired, Live, Manager, Mode, Observed, Origin},
 };
 

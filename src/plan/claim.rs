@@ -6,7 +6,7 @@ use serde_json::Value;
 
 use super::{ignore, inventory::Inventory};
 use crate::{
-    api::{Key, manifest::AdoptionPolicy},
+    api::{AdoptionPolicy, Key},
     object::{Desired, Live, Manager, Mode, ObjectId, fields},
     render::{Objects, Revision},
 };

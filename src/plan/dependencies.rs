@@ -8,10 +8,7 @@ use std::{
 use k8s_openapi::jiff::Timestamp;
 
 use super::rollout::history;
-use crate::api::{
-    Blocker, Reason,
-    rollout::{Outcome, Requirement, RolloutStatus, StageState},
-};
+use crate::api::{Blocker, Outcome, Reason, RolloutStatus, StageState, rollout::Requirement};
 
 /// Adds a requirement for each of the `dependencies` of the newest revision, which has this `id`. Those of revisions that
 /// `rollout` no longer has are dropped. A revision that `is_admitted` has passed its gates without one.

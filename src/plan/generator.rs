@@ -7,9 +7,8 @@ use serde_json::{Value, json};
 
 use crate::{
     api::{
-        Blocker, ClusterTarget, FINALIZER, Key, Lifecycle, Reason, TargetGenerator,
-        generator::{GENERATOR_LABEL, SourceKind, TargetTemplate, VARIABLE_PREFIX},
-        selector::{Selector, check_labels},
+        Blocker, ClusterTarget, FINALIZER, GENERATOR_LABEL, Key, Lifecycle, Reason, Selector,
+        TargetGenerator, TargetTemplate, VARIABLE_PREFIX, generator::SourceKind, selector::check_labels,
     },
     object::Digest,
 };

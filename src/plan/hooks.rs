@@ -17,8 +17,8 @@ use super::{
     inventory::{Entry, Inventory},
 };
 use crate::{
-    api::helm::{HookEvent, HookProgress, ReleaseStatus},
-    chart::hook::{HOOK_ANNOTATION, Hook},
+    api::{HookEvent, HookProgress, ReleaseStatus},
+    chart::{HOOK_ANNOTATION, Hook},
     object::{Digest, JobOutcome, Live, Manager, ObjectId, Observed, Origin, Stage},
     render::ReleaseContent,
 };
@@ -220,7 +220,7 @@ mod tests {
     use serde_json::{Value, json};
 
     use super::*;
-    use crate::{api::Key, chart::hook::HookRules, render::revision::tests::revision};
+    use crate::{api::Key, chart::HookRules, render::revision::tests::revision};
 
     fn hook(kind: &str, name: &str, policy: &str) -> Hook {
         let api_version = if kind == "Job" { "batch/v1" } else { "v1" };

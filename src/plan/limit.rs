@@ -10,11 +10,9 @@ use k8s_openapi::{apimachinery::pkg::apis::meta::v1::MicroTime, jiff::Timestamp}
 use super::inventory::{Counted, Inventory};
 use crate::{
     api::{
-        Blocker, Key, Reason,
-        amount::Amount,
+        Amount, Blocker, DeletionPolicy, Departures, HeldRemoval, Key, ManagedManifestSpec, Reason,
+        RemovalLimit,
         condition::{counted, printable, some_of},
-        manifest::{DeletionPolicy, ManagedManifestSpec},
-        removal::{Departures, HeldRemoval, RemovalLimit},
     },
     object::{Digest, ObjectId},
 };

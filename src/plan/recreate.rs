@@ -6,7 +6,7 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use crate::{
-    api::selector::Selector,
+    api::Selector,
     object::{Live, ObjectId, live::items},
 };
 

@@ -1,12 +1,9 @@
 //! Why a chart is rendered, which decides whether hooks run and whether generated values are kept.
 
 use crate::{
-    api::{
-        Blocker, Reason,
-        helm::{HookEvent, ReleaseStatus, ResolvedRange},
-    },
-    chart::{record::RenderOrigin, version},
-    render::chart::ChartInputs,
+    api::{Blocker, HookEvent, Reason, ReleaseStatus, ResolvedRange},
+    chart::{RenderOrigin, version},
+    render::ChartInputs,
 };
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -6,13 +6,10 @@ use std::{fmt, time::Duration};
 
 use super::{apply::origin, claim::Claim, inventory::Entry};
 use crate::{
-    api::{
-        Key,
-        manifest::{DeletionPolicy, ManagedManifestSpec},
-    },
+    api::{DeletionPolicy, Key, ManagedManifestSpec},
     object::{
-        DELETION_POLICY_ANNOTATION, Live, Manager, Mode, ObjectId, Origin, Stage, has_keep_policy,
-        live::{Owner, items},
+        DELETION_POLICY_ANNOTATION, Live, Manager, Mode, ObjectId, Origin, Owner, Stage, has_keep_policy,
+        live::items,
     },
 };
 

@@ -2,11 +2,8 @@
 
 use crate::{
     api::{
-        Blocker, Nature, Readiness, Reason,
-        condition::{Rank, counted, printable},
-        delivery::NotReadyObject,
-        manifest::{TargetCounts, TargetState},
-        removal::HeldRemoval,
+        Blocker, HeldRemoval, Nature, NotReadyObject, Rank, Readiness, Reason, TargetCounts, TargetState,
+        condition::{counted, printable},
     },
     object::ObjectId,
 };

@@ -9,21 +9,19 @@
 
 pub mod history;
 mod stage;
-mod target;
-#[cfg(test)]
-mod tests;
+pub mod target;
 
 use std::{collections::BTreeMap, time::Duration};
 
 use k8s_openapi::jiff::Timestamp;
 
-pub use self::target::{Access, Progress, Target, trouble};
-use self::{stage::Stage, target::State};
+use self::{
+    stage::Stage,
+    target::{State, Target},
+};
 use crate::api::{
-    Blocker, Reason,
+    Blocker, FailurePolicy, ManagedManifestSpec, Outcome, Reason, RolloutSpec, RolloutStatus, StageState,
     condition::counted,
-    manifest::ManagedManifestSpec,
-    rollout::{FailurePolicy, Outcome, RolloutSpec, RolloutStatus, StageState},
 };
 
 pub struct Inputs<'a> {
@@ -229,3 +227,6 @@ fn blocker(status: &RolloutStatus, stages: &[Stage<'_, '_>], halt: Option<String
 fn after(time: Timestamp, duration: Duration) -> Timestamp {
     time.checked_add(duration).unwrap_or(Timestamp::MAX)
 }
+
+#[cfg(test)]
+mod tests;

@@ -3,7 +3,7 @@
 use std::{fmt, time::Duration};
 
 use super::removal::{GRACE, KeepReason, RemovalPolicy};
-use crate::api::{Blocker, Reason, manifest::ManagedManifestSpec};
+use crate::api::{Blocker, ManagedManifestSpec, Reason};
 
 /// How long a teardown waits for another manifest to take an object over.
 const SUCCESSOR_TIMEOUT: Duration = Duration::from_secs(15);

@@ -12,11 +12,7 @@ use super::{
     stored,
 };
 use crate::{
-    api::{
-        Key,
-        manifest::{ManagedManifestSpec, SourceKind},
-        remote::Remote,
-    },
+    api::{Key, ManagedManifestSpec, Remote, manifest::source::SourceKind},
     object::{Digest, DigestKey},
 };
 

@@ -6,8 +6,8 @@ use bytes::Bytes;
 
 use super::{MAX_BYTES, TOO_LARGE};
 use crate::{
-    api::remote::Remote,
-    chart::archive::{self, Limits},
+    api::Remote,
+    chart::{Limits, archive},
     object::digest::sha256_hex,
 };
 

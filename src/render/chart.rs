@@ -6,21 +6,15 @@ use bytes::Bytes;
 use serde_json::{Map, Value, json};
 
 use super::{
-    Location, LocationRoot, MAX_OBJECT_BYTES, Position, Problem, Sources,
-    artifact::Artifacts,
-    parse,
-    patch::Patches,
-    substitute::{self, Variables},
-    text,
+    Location, LocationRoot, MAX_OBJECT_BYTES, Position, Problem, Sources, artifact::Artifacts, parse,
+    patch::Patches, substitute, substitute::Variables, text,
 };
 use crate::{
     api::{
-        Blocker, Key, Reason,
-        helm::{CrdPolicy, DataRef, HelmSpec, ResolvedRange},
-        manifest::{ManagedManifestSpec, SourceKind},
-        remote::{Address, without_secrets},
+        Address, Blocker, CrdPolicy, DataRef, HelmSpec, Key, ManagedManifestSpec, Reason, ResolvedRange,
+        manifest::source::SourceKind, remote::without_secrets,
     },
-    chart::{Chart, record::RenderOrigin, version},
+    chart::{Chart, RenderOrigin, version},
     object::{Digest, encoding::escape_for_yaml},
 };
 

@@ -6,15 +6,14 @@ use base64::{Engine, engine::general_purpose::STANDARD};
 use serde_json::{Value, json};
 
 use super::{
-    Location, MAX_BYTES, Objects, Problem, Revision, Sources, TOO_LARGE, TargetFacts, filled_source,
-    normalise, objects::MAX_OBJECTS, patch::Patches, source::SourceData,
+    Location, MAX_BYTES, Problem, Sources, TOO_LARGE, filled_source, normalise,
+    objects::{MAX_OBJECTS, Objects},
+    patch::Patches,
+    revision::{Revision, TargetFacts},
+    source::SourceData,
 };
 use crate::{
-    api::{
-        Key,
-        manifest::{ManagedManifestSpec, SourceKind},
-        selector::Selector,
-    },
+    api::{Key, ManagedManifestSpec, Selector, manifest::source::SourceKind},
     object::{Desired, ObjectId, RECREATE_ANNOTATION},
 };
 

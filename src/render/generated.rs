@@ -22,10 +22,7 @@ use self::{fields::Field, values::KeptValues};
 use super::{Problem, release::for_each};
 use crate::{
     api::{Blocker, Reason},
-    chart::{
-        hook::HookRules,
-        output::{Document, Found},
-    },
+    chart::{Document, Found, HookRules},
     object::{DELETION_POLICY_ANNOTATION, has_keep_policy},
 };
 

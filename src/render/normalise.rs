@@ -5,10 +5,7 @@ use serde_json::{Map, Value};
 
 use super::{Location, MAX_DEPTH, TOO_DEEP};
 use crate::{
-    api::{
-        LAST_APPLIED_ANNOTATION,
-        manifest::{AdoptionPolicy, ManagedManifestSpec},
-    },
+    api::{AdoptionPolicy, LAST_APPLIED_ANNOTATION, ManagedManifestSpec},
     object::{
         Content, DELETION_POLICY_ANNOTATION, Desired, Digest, DigestKey, InvalidId, MANAGED_LABEL,
         MODE_ANNOTATION, Mode, ObjectId, RECREATE_ANNOTATION, SUBSTITUTE_ANNOTATION, Stage, has_keep_policy,

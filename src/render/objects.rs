@@ -14,10 +14,11 @@ use super::{
     parse,
     patch::Patches,
     placeholder::{Piece, split},
-    substitute::{self, TargetValues, Variables},
+    substitute,
+    substitute::{TargetValues, Variables},
 };
 use crate::{
-    api::{Blocker, ClusterTarget, manifest::ManagedManifestSpec},
+    api::{Blocker, ClusterTarget, ManagedManifestSpec},
     object::{
         DELETION_POLICY_ANNOTATION, Desired, DigestKey, MODE_ANNOTATION, Mode, ObjectId, has_keep_policy,
     },

@@ -4,17 +4,10 @@ use std::{collections::BTreeSet, sync::Arc};
 
 use serde_json::{Value, json};
 
-use super::{
-    Location, Problem, normalise,
-    substitute::{self, Variables},
-};
+use super::{Location, Problem, normalise, substitute, substitute::Variables};
 use crate::{
-    api::{
-        is_resource_name,
-        manifest::{ManagedManifestSpec, SourceKind},
-        output::{OutputRef, OutputSpec},
-    },
-    health::cel::Query,
+    api::{ManagedManifestSpec, OutputRef, OutputSpec, is_resource_name, manifest::source::SourceKind},
+    health::Query,
     object::ObjectId,
 };
 

@@ -5,12 +5,11 @@ use std::{collections::BTreeSet, sync::Arc};
 use serde_json::{Value, json};
 
 use super::{
-    Location, MAX_OBJECT_BYTES, Problem, normalise, parse, strategic_merge,
-    substitute::{self, Variables},
-    yaml,
+    Location, MAX_OBJECT_BYTES, Problem, normalise, parse, strategic_merge, substitute,
+    substitute::Variables, yaml,
 };
 use crate::{
-    api::manifest::{ManagedManifestSpec, PatchTarget},
+    api::{ManagedManifestSpec, PatchTarget},
     object::ObjectId,
 };
 

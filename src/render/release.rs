@@ -5,19 +5,16 @@ use std::sync::Arc;
 use serde_json::{Value, json};
 
 use super::{
-    Location, LocationRoot, MAX_BYTES, Objects, Problem, Reader, Revision, TOO_LARGE, chart::ChartInputs,
-    normalise, objects::MAX_OBJECTS, patch::Patches,
+    Location, LocationRoot, MAX_BYTES, Problem, Reader, TOO_LARGE,
+    chart::ChartInputs,
+    normalise,
+    objects::{MAX_OBJECTS, Objects},
+    patch::Patches,
+    revision::Revision,
 };
 use crate::{
-    api::{
-        Blocker, Reason,
-        helm::{CrdPolicy, HookPolicy},
-        manifest::ManagedManifestSpec,
-    },
-    chart::{
-        hook::{self, Hook, HookRules},
-        output::{Document, Render},
-    },
+    api::{Blocker, CrdPolicy, HookPolicy, ManagedManifestSpec, Reason},
+    chart::{Document, Hook, HookRules, Render, hook},
     object::{Desired, Digest, DigestKey, ObjectId, Stage},
 };
 

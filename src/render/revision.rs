@@ -8,22 +8,22 @@ use std::{
 use parking_lot::Mutex;
 
 use super::{
-    Objects, Sources, Template,
+    Sources,
     archive::Archive,
     artifact::Artifacts,
     chart::{ChartInputs, DEFAULT_VALUES_KEY},
     copy,
+    objects::{Objects, Template},
     output::Outputs,
     source::SourceData,
     substitute::{TargetValues, Variables},
 };
 use crate::{
     api::{
-        Blocker, ClusterTarget, Key, Lifecycle, ManagedManifest,
-        helm::{DataRef, RENDER_ANNOTATION},
-        manifest::{ManagedManifestSpec, Source, SourceKind},
+        Blocker, ClusterTarget, DataRef, Key, Lifecycle, ManagedManifest, ManagedManifestSpec,
+        RENDER_ANNOTATION, Source, manifest::source::SourceKind,
     },
-    health::cel::CelChecks,
+    health::CelChecks,
     object::{Content, Desired, Digest, DigestKey, ObjectId},
 };
 

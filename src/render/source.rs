@@ -6,7 +6,7 @@ use base64::{Engine, engine::general_purpose::STANDARD};
 use secrecy::{ExposeSecret, SecretSlice};
 use serde_json::Value;
 
-use crate::{api::manifest::SourceKind, object::digest::sha256_hex};
+use crate::{api::manifest::source::SourceKind, object::digest::sha256_hex};
 
 #[derive(Clone, Debug, Default)]
 pub struct SourceData {

@@ -7,16 +7,13 @@ use kube::ResourceExt;
 use serde_json::{Map, Value};
 
 use super::{
-    Location, MAX_OBJECT_BYTES, Problem, Sources, TOO_DEEP,
-    placeholder::{self, Filter, Piece, Subject, split},
+    Location, MAX_OBJECT_BYTES, Problem, Sources, TOO_DEEP, placeholder,
+    placeholder::{Filter, Piece, Subject, split},
     source::SourceData,
     text,
 };
 use crate::{
-    api::{
-        Blocker, ClusterTarget, Reason,
-        manifest::{ManagedManifestSpec, SourceKind},
-    },
+    api::{Blocker, ClusterTarget, ManagedManifestSpec, Reason, manifest::source::SourceKind},
     object::live::items,
 };
 

@@ -2,7 +2,7 @@
 
 use tokio::time::Instant;
 
-use crate::plan::retry::RetryPolicy;
+use crate::plan::RetryPolicy;
 
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Backoff {

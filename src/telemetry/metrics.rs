@@ -16,11 +16,8 @@ use prometheus_client::{
 
 use super::target_metrics::TargetMetrics;
 use crate::{
-    api::{
-        Key, Reason,
-        rollout::{Outcome, RolloutStatus},
-    },
-    credentials::expiry::Validity,
+    api::{Key, Outcome, Reason, RolloutStatus},
+    credentials::Validity,
 };
 
 /// What happened to an object on a target.

@@ -6,7 +6,7 @@ use axum::{Router, routing::get};
 use http::{StatusCode, header};
 use tokio::net::TcpListener;
 
-use super::Metrics;
+use super::metrics::Metrics;
 use crate::task::Waker;
 
 const OPEN_METRICS: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";

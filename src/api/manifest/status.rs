@@ -4,7 +4,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_with::skip_serializing_none;
 
-use super::{SourceKind, SourceVersion};
+use super::source::{SourceKind, SourceVersion};
 use crate::api::{
     condition::Condition,
     removal::{Departures, RemovalLimit},

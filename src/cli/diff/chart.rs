@@ -4,20 +4,13 @@ use std::sync::Arc;
 
 use super::inputs::ProposedState;
 use crate::{
-    api::{Blocker, Key, delivery::DeliveryStatus, helm::HookEvent},
-    chart::hook::Hook,
+    api::{Blocker, DeliveryStatus, HookEvent, Key},
+    chart::Hook,
     engine::Session,
-    helm::{
-        job::{Job, Outcome, unreadable},
-        record,
-    },
+    helm::{Job, Outcome, job::unreadable, record},
     object::Manager,
-    plan::{
-        hooks::{self, Step},
-        inventory::Inventory,
-        release::Purpose,
-    },
-    render::{Objects, ReleaseContent, Revision, chart::ChartInputs},
+    plan::{Inventory, Purpose, hooks, hooks::Step},
+    render::{ChartInputs, Objects, ReleaseContent, Revision},
 };
 
 pub struct ProposedChart<'a> {

@@ -8,7 +8,8 @@ use std::{
 use kube::ResourceExt;
 
 use super::{
-    chart::{self, ProposedChart},
+    chart,
+    chart::ProposedChart,
     inputs::ProposedState,
     print::Subject,
     sign_in,
@@ -16,17 +17,14 @@ use super::{
 };
 use crate::{
     api::{
-        Blocker, ClusterTarget, Delivery, Key, Lifecycle, ManagedManifest, Reason, condition::some_of,
-        helm::HookEvent,
+        Blocker, ClusterTarget, Delivery, HookEvent, Key, Lifecycle, ManagedManifest, Reason,
+        condition::some_of,
     },
     cli::Error,
     engine::{Session, TargetObjects},
     object::Manager,
-    plan::{
-        action::reconcile_request, claim::DesiredState, inventory::Inventory, removal::RemovalPolicy,
-        report::no_targets,
-    },
-    render::{Revision, TargetContent, output::Outputs},
+    plan::{DesiredState, Inventory, RemovalPolicy, action::reconcile_request, report::no_targets},
+    render::{Outputs, Revision, TargetContent},
     task::Alarm,
 };
 

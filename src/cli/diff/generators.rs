@@ -11,14 +11,15 @@ use kube::{
 use super::{Args, deliveries::Section};
 use crate::{
     api::{
-        Blocker, ClusterTarget, Key, Reason, TargetGenerator,
-        generator::{FIELD_MANAGER, SourceKind},
-        selector::Selector,
+        Blocker, ClusterTarget, FIELD_MANAGER, Key, Reason, Selector, TargetGenerator, generator::SourceKind,
     },
     cli::files::Found,
-    controller::{CLUSTER_API_GROUP, Query, discover_clusters, no_cluster_api},
+    controller::{
+        CLUSTER_API_GROUP, Query,
+        generator::sources::{discover_clusters, no_cluster_api},
+    },
     credentials::{Caller, Policy},
-    plan::generator::{Generator, Plan, Source, Step},
+    plan::{Generator, Plan, Source, generator::Step},
     telemetry::logs::cause,
 };
 

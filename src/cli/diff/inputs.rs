@@ -13,25 +13,19 @@ use serde::de::DeserializeOwned;
 use super::{Args, deliveries::Section, generators, print::Subject};
 use crate::{
     api::{
-        Blocker, ClusterTarget, Delivery, Key, ManagedManifest, RECONCILE_ANNOTATION, TargetGenerator,
-        helm::{RENDER_ANNOTATION, ReleaseStatus},
-        manifest::SourceKind,
+        Blocker, ClusterTarget, Delivery, Key, ManagedManifest, RECONCILE_ANNOTATION, RENDER_ANNOTATION,
+        ReleaseStatus, TargetGenerator, manifest::source::SourceKind,
     },
     auth::LocalCluster,
-    chart::{hook::Hook, output::Render},
-    cli::{
-        Error, dns_label,
-        downloads::download_all,
-        files::{self, Found},
-        resource_name,
-        status::snapshot,
-    },
+    chart::{Hook, Render},
+    cli::{Error, dns_label, downloads::download_all, files, files::Found, resource_name, status::snapshot},
     controller,
     fetch::Download,
     helm::Renderer,
     object::{Digest, DigestKey},
     plan::dependencies,
-    render::{self, Revision, Sources, artifact::Artifacts, source::SourceData},
+    render,
+    render::{Artifacts, Revision, SourceData, Sources},
 };
 
 pub struct ProposedState<'a> {

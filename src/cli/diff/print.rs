@@ -19,7 +19,7 @@ use crate::{
         output::{BOLD, grouped, paint, print},
     },
     engine::{Change, ChangeKind, ChangeSet, OverwrittenField, Preview},
-    object::{Live, Manager, ObjectId, live::Owner},
+    object::{Live, Manager, ObjectId, Owner},
 };
 
 /// What a line of the output is about.

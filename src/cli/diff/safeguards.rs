@@ -8,10 +8,7 @@ use super::{inputs::ProposedState, print::Subject, simulate::DryRunDelivery};
 use crate::{
     api::{Blocker, Delivery, Key, ManagedManifest, condition::some_of},
     engine::{ChangeKind, ChangeSet},
-    plan::{
-        inventory::Inventory,
-        limit::{self, Fleet, Limits},
-    },
+    plan::{Fleet, Inventory, Limits, limit},
     task::clock,
 };
 

@@ -7,13 +7,14 @@ use kube::{Api, ResourceExt};
 
 use super::inputs::ProposedState;
 use crate::{
-    api::{Blocker, ClusterTarget, Reason, manifest::SourceKind, target::Origin},
+    api::{Blocker, ClusterTarget, Origin, Reason, manifest::source::SourceKind},
     auth::Environment,
     cli::Error,
     cluster::{Cluster, Fence, TransportOptions},
-    connect::{self, Secrets},
-    controller,
-    credentials::{self, Caller, ConnectionSettings, Login, Policy},
+    connect,
+    connect::Secrets,
+    controller, credentials,
+    credentials::{Caller, ConnectionSettings, Login, Policy},
     task::Waker,
 };
 

@@ -18,11 +18,8 @@ use crate::{
     engine::{Applier, ChangeKind, ChangeSet, Convergence, Engine, Goal, InventoryStore, Peers, Session},
     object::{Manager, ObjectId},
     plan::{
-        claim::{self, Container, DesiredState, ManagerState, Peer},
-        inventory::Inventory,
-        removal::{KeepReason, RemovalPolicy},
-        report::Findings,
-        retained::Retained,
+        Container, DesiredState, Findings, Inventory, KeepReason, ManagerState, Peer, RemovalPolicy,
+        Retained, claim,
     },
     render::{Objects, Revision},
     task::{Alarm, Waker},

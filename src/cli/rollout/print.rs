@@ -4,11 +4,7 @@ use kube::ResourceExt;
 
 use super::rollout_of;
 use crate::{
-    api::{
-        ManagedManifest,
-        condition::printable,
-        rollout::{RolloutStatus, StageState, StageStatus},
-    },
+    api::{ManagedManifest, RolloutStatus, StageState, StageStatus, condition::printable},
     cli::{
         Error,
         output::{GREEN, RED, paint},

@@ -12,10 +12,9 @@ use tokio::time::Instant;
 use super::{is_current, read, rollout_of};
 use crate::{
     api::{
-        Delivery, ManagedManifest,
-        condition::{Condition, READY, printable, some_of},
-        removal::APPROVE_REMOVAL_ANNOTATION,
-        rollout::{APPROVE_ANNOTATION, RevisionRecord, RolloutStatus, StageState, UNDO_ANNOTATION},
+        APPROVE_ANNOTATION, APPROVE_REMOVAL_ANNOTATION, Condition, Delivery, ManagedManifest, READY,
+        RevisionRecord, RolloutStatus, StageState, UNDO_ANNOTATION,
+        condition::{printable, some_of},
     },
     cli::{Error, output::print},
     plan::rollout::history,

@@ -4,12 +4,9 @@ use std::collections::BTreeMap;
 
 use super::overview::Node;
 use crate::{
-    api::{Delivery, Readiness, condition::printable, manifest::DriftPolicy},
+    api::{Delivery, DriftPolicy, Readiness, condition::printable},
     object::{Mode, ObjectId},
-    plan::{
-        inventory::{Entry, Inventory},
-        report::LISTED_OBJECTS,
-    },
+    plan::{Entry, Inventory, LISTED_OBJECTS},
 };
 
 /// Those that are not ready come first.

@@ -8,10 +8,8 @@ use serde::Serialize;
 use super::{advice, objects, scope::Scope, snapshot::Snapshot};
 use crate::{
     api::{
-        Blocker, ClusterTarget, Delivery, Key, Lifecycle, ManagedManifest, Readiness, Reason,
-        TargetGenerator,
-        condition::{Condition, READY, printable},
-        delivery::NotReadyObject,
+        Blocker, ClusterTarget, Condition, Delivery, Key, Lifecycle, ManagedManifest, NotReadyObject, READY,
+        Readiness, Reason, TargetGenerator, condition::printable,
     },
     cli::output::{GREEN, RED, YELLOW, paint},
     plan::report::summarise,

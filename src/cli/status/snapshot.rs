@@ -3,8 +3,8 @@
 use std::{collections::BTreeSet, fmt::Debug, time::Duration};
 
 use futures::{
-    FutureExt, StreamExt,
-    stream::{self, BoxStream, SelectAll},
+    FutureExt, StreamExt, stream,
+    stream::{BoxStream, SelectAll},
 };
 use k8s_openapi::NamespaceResourceScope;
 use kube::{

@@ -5,19 +5,16 @@ use kube::ResourceExt;
 use super::Files;
 use crate::{
     api::{
-        Blocker, ClusterTarget, Key, ManagedManifest, Reason,
-        manifest::{ManagedManifestSpec, SourceKind},
-        target::ClusterTargetSpec,
+        Blocker, ClusterTarget, ClusterTargetSpec, Key, ManagedManifest, ManagedManifestSpec, Reason,
+        manifest::source::SourceKind,
     },
     cli::{downloads::download_all, files},
-    health::cel::CelChecks,
+    health::CelChecks,
     helm::Renderer,
     object::DigestKey,
     plan::dependencies,
-    render::{
-        self, Location, Problem, ReleaseContent, Revision, Sources, Template, archive::Archive,
-        artifact::Artifacts, substitute::Variables,
-    },
+    render,
+    render::{Archive, Artifacts, Location, Problem, ReleaseContent, Revision, Sources, Template, Variables},
 };
 
 /// What is at hand of a manifest's content.

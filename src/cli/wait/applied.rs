@@ -9,15 +9,10 @@ use serde_json::{Value, json};
 
 use crate::{
     api::{
-        ClusterTarget, Key, Lifecycle, ManagedManifest, TargetGenerator, helm::RENDER_ANNOTATION,
-        manifest::without_nulls,
+        ClusterTarget, Key, Lifecycle, ManagedManifest, RENDER_ANNOTATION, TargetGenerator,
+        manifest::nulls::without_nulls,
     },
-    cli::{
-        Error, dns_label,
-        files::{self, Found},
-        resource_name,
-        status::snapshot,
-    },
+    cli::{Error, dns_label, files, files::Found, resource_name, status::snapshot},
     controller::read_source,
 };
 

@@ -5,7 +5,7 @@
 use kube::{Client, ResourceExt};
 
 use crate::{
-    api::{Lifecycle, ManagedManifest, Readiness, Reason, condition::some_of, rollout::StageState},
+    api::{Lifecycle, ManagedManifest, Readiness, Reason, StageState, condition::some_of},
     cli::{
         Error,
         status::{overview::Node, snapshot::deliveries_of},

@@ -8,17 +8,13 @@ use kube::{Api, Client, ResourceExt, api::PartialObjectMeta};
 use super::{Args, applied, part, selection::Selection};
 use crate::{
     api::{
-        ClusterTarget, Key, Lifecycle, ManagedManifest, Readiness,
-        manifest::{SourceKind, TargetCounts},
+        ClusterTarget, Key, Lifecycle, ManagedManifest, Readiness, TargetCounts, manifest::source::SourceKind,
     },
     cli::{
         Error,
         files::Found,
         names::suggestion,
-        status::{
-            overview::{self, Node},
-            snapshot,
-        },
+        status::{overview, overview::Node, snapshot},
     },
     render::revision::annotation_digest,
 };

@@ -8,7 +8,7 @@ use std::{
     },
 };
 
-use crate::{cluster::Error, object::Observed};
+use crate::{cluster::error::Error, object::Observed};
 
 /// Enough for about 80,000 objects.
 const MAX_BYTES_PER_TARGET: usize = 32 << 20;

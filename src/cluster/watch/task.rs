@@ -15,13 +15,14 @@ use super::{
 };
 use crate::{
     cluster::{
-        Error, ServedKind, Transport,
         collection::{Collection, WatchEvent},
-        discovery::group_of,
+        discovery::{ServedKind, group_of},
+        error::Error,
         objects::escape,
+        transport::Transport,
     },
     object::{Live, MANAGED_LABEL, Observed},
-    plan::retry::RetryPolicy,
+    plan::RetryPolicy,
     task::Backoff,
 };
 

@@ -9,7 +9,7 @@ use crate::{
         condition::{counted, some_of},
     },
     engine::{Change, ChangeKind},
-    plan::teardown::LeaveReason,
+    plan::LeaveReason,
     task::RateLimit,
     telemetry::Operation,
 };

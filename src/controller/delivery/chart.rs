@@ -13,11 +13,12 @@ use tokio::time::Instant;
 use super::{
     Inputs, Reconciler,
     delivered::Delivered,
-    render_queue::{self, ManifestQueue, RenderQueue, StoredRender},
+    render_queue,
+    render_queue::{ManifestQueue, RenderQueue, StoredRender},
 };
 use crate::{
-    api::{Blocker, Key, Reason, helm::ReleaseStatus},
-    chart::{discovery::Discovery, output::Render},
+    api::{Blocker, Key, Reason, ReleaseStatus},
+    chart::{Discovery, Render},
     cluster::Cluster,
     controller::{
         Error,
@@ -25,14 +26,13 @@ use crate::{
     },
     engine::{CapabilityWatch, HookRunner},
     helm::{
-        job::{Job, Outcome, RenderSource, unreadable},
-        record::{self, RecordKeeper},
-        release::{CurrentRender, Observation, Release, Request, Step},
+        CurrentRender, Job, Observation, Outcome, RecordKeeper, Release, RenderSource, Step, job::unreadable,
+        record, release::Request,
     },
     object::Manager,
-    plan::{action::reconcile_request, release::Purpose},
-    render::{Objects, ReleaseContent, Revision, chart::ChartInputs, revision::render_request},
-    task::{Quota, Waker, run_blocking},
+    plan::{Purpose, action::reconcile_request},
+    render::{ChartInputs, Objects, ReleaseContent, Revision, revision::render_request},
+    task::{Quota, Waker, pool::run_blocking},
 };
 
 /// After the record of a release could not be read.

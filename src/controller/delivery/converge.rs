@@ -2,13 +2,13 @@
 
 use std::{collections::HashSet, sync::Arc};
 
-use super::{Inputs, Reconciler, Substituted, chart::ChartContent, record::StatusStore};
+use super::{Inputs, Reconciler, chart::ChartContent, peers::Substituted, record::StatusStore};
 use crate::{
-    api::{Blocker, Key, Reason, helm::HookEvent},
+    api::{Blocker, HookEvent, Key, Reason},
     controller::{Error, manifest::resolved::Standing},
     engine::{Convergence, Goal},
     object::Stage,
-    plan::{hooks, report::Report, retained::Retained},
+    plan::{Report, Retained, hooks},
     render::{Objects, ReleaseContent, Revision, TargetContent},
 };
 

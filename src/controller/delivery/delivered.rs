@@ -9,12 +9,12 @@ use tokio::time::Instant;
 
 use super::{Inputs, Reconciler, chart::LOADING, record::StatusStore, render_queue};
 use crate::{
-    api::{Blocker, Key, delivery::DeliveredContent, helm::ReleaseStatus},
+    api::{Blocker, DeliveredContent, Key, ReleaseStatus},
     controller::Error,
     engine::{Goal, TargetObjects},
-    plan::{removal::RemovalPolicy, retained::Retained},
+    plan::{RemovalPolicy, Retained},
     render::{Objects, ReleaseContent, Revision, TargetContent},
-    task::run_blocking,
+    task::pool::run_blocking,
 };
 
 /// Each edit that removes something during a hold adds one.

@@ -9,8 +9,8 @@ use std::borrow::Cow;
 use kube::ResourceExt;
 
 use crate::{
-    api::{Delivery, delivery::DeliveryStatus},
-    plan::inventory::Inventory,
+    api::{Delivery, DeliveryStatus},
+    plan::Inventory,
 };
 
 pub const ANNOTATION: &str = "whenready.dev/finished-jobs";

@@ -5,11 +5,7 @@ use std::sync::Arc;
 
 use super::Inputs;
 use crate::{
-    api::{
-        Blocker, ClusterTarget, Delivery, Key, Lifecycle, Reason,
-        condition::Condition,
-        rollout::{Outcome, RolloutStatus},
-    },
+    api::{Blocker, ClusterTarget, Condition, Delivery, Key, Lifecycle, Outcome, Reason, RolloutStatus},
     controller::{
         Context,
         manifest::{

@@ -4,21 +4,15 @@ use tokio::time::Instant;
 
 use super::{Inputs, Reconciler, chart::LOADING, peers::ClusterPeers};
 use crate::{
-    api::{
-        Blocker, Key, Reason,
-        helm::{HookEvent, HookProgress, ReleaseStatus},
-        manifest::ManagedManifestSpec,
-    },
-    chart::hook::Hook,
+    api::{Blocker, HookEvent, HookProgress, Key, ManagedManifestSpec, Reason, ReleaseStatus},
+    chart::Hook,
     controller::Error,
     engine::StepResult,
-    helm::{record, release::Leaving},
-    plan::{
-        hooks::{self, Step},
-        removal::RemovalPolicy,
-    },
-    render::{self, ReleaseContent},
-    task::run_blocking,
+    helm::{Leaving, record},
+    plan::{RemovalPolicy, hooks, hooks::Step},
+    render,
+    render::ReleaseContent,
+    task::pool::run_blocking,
 };
 
 impl Reconciler {

@@ -2,16 +2,9 @@
 
 use super::{Inputs, Reconciler};
 use crate::{
-    api::{
-        Blocker, Key, Lifecycle, Reason,
-        removal::{APPROVE_REMOVAL_ANNOTATION, HeldRemoval},
-    },
+    api::{APPROVE_REMOVAL_ANNOTATION, Blocker, HeldRemoval, Key, Lifecycle, Reason},
     controller::{Error, runtime::store::IndexKey},
-    plan::{
-        limit,
-        removal::RemovalPolicy,
-        report::{Findings, Report},
-    },
+    plan::{Findings, RemovalPolicy, Report, limit},
 };
 
 impl Reconciler {

@@ -18,13 +18,11 @@ use tokio::time::Instant;
 use super::{Inputs, Reconciler};
 use crate::{
     api::{
-        Blocker, Delivery, Key, Lifecycle, Reason,
-        manifest::SourceKind,
-        output::{OUTPUT_ANNOTATION, OutputRef},
+        Blocker, Delivery, Key, Lifecycle, OUTPUT_ANNOTATION, OutputRef, Reason, manifest::source::SourceKind,
     },
     controller::{Error, runtime::sources::source_api},
     engine::{OutputReader, OutputValues},
-    render::{Revision, output::Outputs, substitute::TargetValues},
+    render::{Outputs, Revision, TargetValues},
     task::Waker,
 };
 

@@ -20,10 +20,7 @@ use crate::{
     controller::{Context, runtime::store::IndexKey},
     engine::Peers,
     object::{Digest, Manager, ObjectId},
-    plan::{
-        claim::{self, Container, DesiredState, ManagerState, Peer},
-        inventory::Inventory,
-    },
+    plan::{Container, DesiredState, Inventory, ManagerState, Peer, claim},
     render::{Objects, Revision},
     task::{Waker, WakerSet},
 };

@@ -9,23 +9,16 @@ use serde_json::json;
 use super::{delivered::Delivered, finished_jobs};
 use crate::{
     api::{
-        Blocker, ClusterTarget, Delivery, Key, Lifecycle, ManagedManifest, Nature, Readiness, Reason,
-        condition::{Condition, counted},
-        delivery::{DeliveredContent, DeliveryStatus},
-        output::OutputRef,
-        rollout::{TakenRevision, UNDO_ANNOTATION},
+        Blocker, ClusterTarget, Condition, DeliveredContent, Delivery, DeliveryStatus, Key, Lifecycle,
+        ManagedManifest, Nature, OutputRef, Readiness, Reason, TakenRevision, UNDO_ANNOTATION,
+        condition::counted,
     },
     cluster::Cluster,
     controller::{Context, Error, manifest::resolved::ResolvedManifest, runtime::store::StoredKind},
     engine::{Engine, InventoryStore},
-    helm::release::Release,
-    plan::{
-        action::reconcile_request,
-        inventory::{Inventory, stored_bytes},
-        report::Report,
-        rollout,
-    },
-    render::{Revision, substitute::TargetValues},
+    helm::Release,
+    plan::{Inventory, Report, action::reconcile_request, inventory::stored_bytes, rollout::target},
+    render::{Revision, TargetValues},
     task::clock,
 };
 
@@ -191,7 +184,7 @@ impl DeliveryRecord {
         let last = self.delivery.taken_revision().filter(|_| goes_on);
         let was_ready = readiness.ready.is_ok() || last.is_some_and(|last| last.was_ready);
         let now = || MicroTime(clock::now());
-        let kind = readiness.ready.as_ref().err().and_then(|blocker| rollout::trouble(blocker, was_ready));
+        let kind = readiness.ready.as_ref().err().and_then(|blocker| target::trouble(blocker, was_ready));
         self.trouble.take_if(|(known, _)| !goes_on || Some(*known) != kind);
         let trouble_since = kind.map(|kind| self.trouble.get_or_insert_with(|| (kind, now())).1.clone());
         let since = last.map_or_else(now, |last| last.since.clone());

@@ -14,12 +14,12 @@ use tokio::time::Instant;
 
 use crate::{
     api::{Blocker, Key, Reason},
-    chart::output::Render,
+    chart::Render,
     controller::{Context, Error, runtime::blobs::Lease},
-    helm::{Destination, Rendered, job::RenderSource},
+    helm::{Destination, RenderSource, Rendered},
     object::Digest,
-    render::{chart::ChartInputs, stored},
-    task::run_blocking,
+    render::{ChartInputs, stored},
+    task::pool::run_blocking,
 };
 
 /// Targets whose values differ never share, and must not make this grow for ever.

@@ -12,8 +12,8 @@ use tokio::time::{Instant, timeout_at};
 use super::{Inputs, Reconciler};
 use crate::{
     api::{
-        ClusterTarget, Delivery, FINALIZER, Key, Lifecycle, ManagedManifest, crd, helm::ReleaseStatus,
-        manifest::ManagedManifestSpec,
+        ClusterTarget, Delivery, FINALIZER, Key, Lifecycle, ManagedManifest, ManagedManifestSpec,
+        ReleaseStatus, crd,
     },
     cluster::Cluster,
     controller::{
@@ -23,10 +23,7 @@ use crate::{
     },
     engine::Session,
     object::Manager,
-    plan::{
-        report::Report,
-        teardown::{self, DeletionCause, LeaveReason, ManifestState, TargetAccess, TeardownStep},
-    },
+    plan::{DeletionCause, LeaveReason, ManifestState, Report, TargetAccess, TeardownStep, teardown},
     task::{Alarm, Waker},
 };
 

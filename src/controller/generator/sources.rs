@@ -21,10 +21,7 @@ use crate::{
             namespaces,
         },
     },
-    plan::{
-        generator::{Generator, Source},
-        retry::RetryPolicy,
-    },
+    plan::{Generator, RetryPolicy, Source},
     task::{Alarm, Backoff, Waker},
     telemetry::logs::cause,
 };

@@ -4,11 +4,8 @@ use kube::ResourceExt;
 
 use super::status::Observed;
 use crate::{
-    api::{
-        Key, Lifecycle,
-        removal::{APPROVE_REMOVAL_ANNOTATION, Departures},
-    },
-    plan::limit::{self, Fleet},
+    api::{APPROVE_REMOVAL_ANNOTATION, Departures, Key, Lifecycle},
+    plan::{Fleet, limit},
     task::clock,
 };
 

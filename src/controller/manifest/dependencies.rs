@@ -6,13 +6,10 @@ use k8s_openapi::jiff::Timestamp;
 
 use super::{Deliveries, status::Observed};
 use crate::{
-    api::{
-        Key, Lifecycle, ManagedManifest,
-        rollout::{Requirement, RolloutStatus, UNDO_ANNOTATION},
-    },
+    api::{Key, Lifecycle, ManagedManifest, RolloutStatus, UNDO_ANNOTATION, rollout::Requirement},
     controller::Context,
-    plan::dependencies::{self, SAME_CHANGE_WITHIN, Sighting},
-    render::revision::Revision,
+    plan::{SAME_CHANGE_WITHIN, Sighting, dependencies},
+    render::Revision,
     task::{Waker, clock},
 };
 

@@ -13,25 +13,18 @@ use tracing::Instrument;
 
 use crate::{
     api::{
-        Blocker, Key, Lifecycle, ManagedManifest, Reason,
-        helm::DEFAULT_INTERVAL,
-        manifest::SourceKind,
-        remote::{Address, Remote},
+        Address, Blocker, DEFAULT_INTERVAL, Key, Lifecycle, ManagedManifest, Reason, Remote,
+        manifest::source::SourceKind,
     },
     controller::{
         Context, Error,
         runtime::{blobs::Lease, sources::SourceCache},
     },
-    fetch::{self, Download, Fetch},
+    fetch,
+    fetch::{Download, Fetch},
     object::{Digest, DigestKey},
-    plan::retry::RetryPolicy,
-    render::{
-        Sources,
-        artifact::{Artifact, Artifacts},
-        revision::MAX_SOURCE_BYTES,
-        source::SourceData,
-        stored,
-    },
+    plan::RetryPolicy,
+    render::{Artifact, Artifacts, MAX_SOURCE_BYTES, SourceData, Sources, stored},
     task::{Alarm, Backoff, Waker},
 };
 

@@ -12,7 +12,7 @@ use std::{
 use tokio::time::Instant;
 
 use crate::{
-    api::{Delivery, Key, rollout::RolloutStatus},
+    api::{Delivery, Key, RolloutStatus},
     controller::{Context, Error, delivery::finished_jobs},
     object::Digest,
     render::Revision,

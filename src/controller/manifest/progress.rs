@@ -7,11 +7,7 @@ use std::time::Duration;
 use tokio::time::Instant;
 
 use crate::{
-    api::{
-        Reason,
-        condition::{APPLIED, Condition, READY, STALLED},
-        manifest::ManagedManifestStatus,
-    },
+    api::{APPLIED, Condition, ManagedManifestStatus, READY, Reason, STALLED},
     task::Alarm,
 };
 
@@ -62,7 +58,7 @@ mod tests {
     use k8s_openapi::jiff::Timestamp;
 
     use super::*;
-    use crate::api::{Blocker, Readiness, manifest::TargetCounts};
+    use crate::api::{Blocker, Readiness, TargetCounts};
 
     fn status(reason: Reason, ready: u32) -> ManagedManifestStatus {
         let readiness = match reason {

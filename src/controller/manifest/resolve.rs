@@ -12,14 +12,14 @@ use super::{
 };
 use crate::{
     api::{
-        Blocker, Key, Lifecycle, ManagedManifest, RECONCILE_ANNOTATION, Reason, manifest::SourceVersion,
-        removal::APPROVE_REMOVAL_ANNOTATION, rollout::UNDO_ANNOTATION,
+        APPROVE_REMOVAL_ANNOTATION, Blocker, Key, Lifecycle, ManagedManifest, RECONCILE_ANNOTATION, Reason,
+        SourceVersion, UNDO_ANNOTATION,
     },
     controller::{Context, Error, runtime::sources::SourceCache},
     object::Digest,
     plan::dependencies,
-    render::{Revision, Sources, artifact::Artifacts, revision::annotation_digest},
-    task::{Alarm, RateLimit, Waker, run_blocking},
+    render::{Artifacts, Revision, Sources, revision::annotation_digest},
+    task::{Alarm, RateLimit, Waker, pool::run_blocking},
 };
 
 /// How long a source may fail to be read before the manifest reports it.

@@ -7,9 +7,8 @@ use kube::ResourceExt;
 use super::suspension;
 use crate::{
     api::{
-        Blocker, ClusterTarget, Delivery, Lifecycle, ManagedManifest, Readiness,
-        manifest::{SourceStatus, SourceType, SourceVersion},
-        rollout::RolloutSpec,
+        Blocker, ClusterTarget, Delivery, Lifecycle, ManagedManifest, Readiness, RolloutSpec, SourceStatus,
+        SourceType, SourceVersion,
     },
     object::Digest,
     render::Revision,

@@ -26,12 +26,12 @@ use super::{
 };
 use crate::{
     api::{
-        Blocker, Key, Lifecycle, ManagedManifest,
-        rollout::{APPROVE_ANNOTATION, Outcome, Requirement, RolloutSpec, RolloutStatus, UNDO_ANNOTATION},
+        APPROVE_ANNOTATION, Blocker, Key, Lifecycle, ManagedManifest, Outcome, RolloutSpec, RolloutStatus,
+        UNDO_ANNOTATION, rollout::Requirement,
     },
     controller::Context,
     object::Manager,
-    plan::rollout::{self, history},
+    plan::{rollout, rollout::history},
     render::Revision,
     task::{Alarm, Waker, clock},
 };

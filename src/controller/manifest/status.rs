@@ -11,17 +11,11 @@ use super::{
 };
 use crate::{
     api::{
-        Blocker, ClusterTarget, Key, Lifecycle, ManagedManifest, Readiness, Reason,
-        condition::{Rank, counted},
-        manifest::ManagedManifestStatus,
-        removal::{Departures, RemovalLimit},
-        rollout::Requirement,
+        Blocker, ClusterTarget, Departures, Key, Lifecycle, ManagedManifest, ManagedManifestStatus, Rank,
+        Readiness, Reason, RemovalLimit, condition::counted, rollout::Requirement,
     },
     controller::{Context, runtime::store::StoredKind},
-    plan::{
-        limit,
-        report::{self, Summary},
-    },
+    plan::{Summary, limit, report},
     render::revision::annotation_digest,
     task::{Alarm, Waker},
 };

@@ -19,8 +19,8 @@ use crate::{
     api::Key,
     controller::{Error, OperatorSettings},
     object::Digest,
-    plan::retry::RetryPolicy,
-    task::{Backoff, run_blocking},
+    plan::RetryPolicy,
+    task::{Backoff, pool::run_blocking},
     telemetry::logs::cause,
 };
 

@@ -9,7 +9,7 @@ use kube::{
 };
 use serde_json::json;
 
-use crate::{object::DigestKey, plan::retry::RetryPolicy, task::Backoff, telemetry::logs::cause};
+use crate::{object::DigestKey, plan::RetryPolicy, task::Backoff, telemetry::logs::cause};
 
 /// In the operator's own namespace.
 const SECRET: &str = "whenready-digest-key";

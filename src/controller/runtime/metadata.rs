@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, sync::Arc};
 use kube::{
     Api, Client, Resource,
     api::{ApiResource, DynamicObject, ObjectMeta, PartialObjectMeta},
-    runtime::watcher::{self, Event},
+    runtime::{watcher, watcher::Event},
 };
 use parking_lot::Mutex;
 use tokio_util::task::AbortOnDropHandle;

@@ -11,7 +11,7 @@ use super::store::{LifecycleEvents, Store, StoredKind};
 use crate::{
     api::Key,
     controller::{Context, Error},
-    plan::retry::RetryPolicy,
+    plan::RetryPolicy,
     task::{Alarm, Backoff, Waker},
 };
 

@@ -20,12 +20,10 @@ use kube::{
 
 use super::{changes::changes, watches::Watches};
 use crate::{
-    api::{
-        Key,
-        manifest::{SourceKind, SourceVersion},
-    },
+    api::{Key, SourceVersion, manifest::source::SourceKind},
     controller::Error,
-    render::{self, revision::MAX_SOURCE_BYTES, source::SourceData},
+    render,
+    render::{MAX_SOURCE_BYTES, SourceData},
     task::{Signal, Waker},
 };
 

@@ -12,7 +12,7 @@ use kube::{
     Client, Resource, ResourceExt,
     api::ObjectMeta,
     core::object::HasStatus,
-    runtime::watcher::{self, Event},
+    runtime::{watcher, watcher::Event},
 };
 use parking_lot::Mutex;
 use serde::{Deserialize, Deserializer, Serialize, de::DeserializeOwned};
@@ -25,8 +25,8 @@ use super::{
 };
 use crate::{
     api::{
-        ClusterTarget, Delivery, Key, LAST_APPLIED_ANNOTATION, ManagedManifest, TargetGenerator,
-        condition::{Condition, READY},
+        ClusterTarget, Condition, Delivery, Key, LAST_APPLIED_ANNOTATION, ManagedManifest, READY,
+        TargetGenerator,
     },
     object::{Manager, live::is_later},
     task::{Signal, Waker},

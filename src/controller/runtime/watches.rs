@@ -6,14 +6,17 @@ use futures::{StreamExt, stream::BoxStream};
 use k8s_openapi::NamespaceResourceScope;
 use kube::{
     Api, Client, Resource,
-    runtime::watcher::{self, Event},
+    runtime::{watcher, watcher::Event},
 };
 use serde::de::DeserializeOwned;
 use tokio::time::Instant;
 use tokio_util::task::AbortOnDropHandle;
 
-use super::namespaces::{self, CacheState, ServedNamespaces};
-use crate::{plan::retry::RetryPolicy, task::Backoff, telemetry::logs::cause};
+use super::{
+    namespaces,
+    namespaces::{CacheState, ServedNamespaces},
+};
+use crate::{plan::RetryPolicy, task::Backoff, telemetry::logs::cause};
 
 /// A watch is renewed this often, which also bounds how long a silent server or a lost right goes unnoticed.
 pub(super) const RENEWAL_SECONDS: u32 = 60;

@@ -14,7 +14,7 @@ use serde_json::{Value, json};
 
 use super::store::{Store, StoredKind};
 use crate::{
-    api::{FINALIZER, Key, Lifecycle, Reason, condition::Condition},
+    api::{Condition, FINALIZER, Key, Lifecycle, Reason},
     controller::{Context, Error},
 };
 

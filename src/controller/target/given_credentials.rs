@@ -6,15 +6,16 @@ use k8s_openapi::api::core::v1::ServiceAccount;
 use kube::api::ObjectMeta;
 
 use crate::{
-    api::{Blocker, ClusterTarget, Key, Lifecycle, Reason, manifest::SourceKind, target::Origin},
+    api::{Blocker, ClusterTarget, Key, Lifecycle, Origin, Reason, manifest::source::SourceKind},
     cluster::Transport,
-    connect::{self, Secrets},
+    connect,
+    connect::Secrets,
     controller::{
         Context, Error,
         runtime::metadata::{MetadataWatch, Query},
     },
     credentials::ConnectionSettings,
-    render::source::SourceData,
+    render::SourceData,
     task::Waker,
 };
 

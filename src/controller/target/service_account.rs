@@ -8,12 +8,14 @@ use tokio::time::Instant;
 
 use super::token_store::{Record, TokenStore};
 use crate::{
-    api::{Blocker, ClusterTarget, Key, Reason, auth::ServiceAccount},
-    cluster::{self, Account, Cause, Transport},
+    api::{Blocker, ClusterTarget, Key, Reason, ServiceAccount},
+    cluster,
+    cluster::{Account, Transport},
     controller::{Context, Error},
-    credentials::{self, Address, ConnectionSettings, Login, SecretText, Trust, expiry::Validity},
+    credentials,
+    credentials::{Address, ConnectionSettings, Login, SecretText, Trust, Validity},
     object::{Digest, digest::sha256_hex},
-    plan::retry::RetryPolicy,
+    plan::{Cause, RetryPolicy},
     task::{Backoff, Waker},
 };
 

@@ -13,7 +13,7 @@ use crate::{
     api::Key,
     cluster::Account,
     controller::Error,
-    credentials::{SecretText, expiry::Validity},
+    credentials::{SecretText, Validity},
     object::Digest,
 };
 

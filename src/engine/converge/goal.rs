@@ -15,8 +15,8 @@ use crate::{
         tracker::Activity,
     },
     object::{Desired, ObjectId},
-    plan::{apply::ApplyPolicy, inventory::Inventory},
-    render::{Objects, require_same},
+    plan::{ApplyPolicy, Inventory},
+    render::{Objects, objects::require_same},
     task::Alarm,
 };
 

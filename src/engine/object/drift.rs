@@ -5,12 +5,9 @@ use tokio::time::Instant;
 use super::ObjectJob;
 use crate::{
     api::{Blocker, Reason},
-    cluster::{self},
+    cluster,
     object::{Digest, Live, Observed, Origin},
-    plan::{
-        drift::{self, RepairBackoff},
-        ignore,
-    },
+    plan::{RepairBackoff, drift, ignore},
 };
 
 impl ObjectJob {

@@ -7,18 +7,14 @@ use tokio::time::Instant;
 use super::{Decision, JobResult, ObjectJob, Purpose};
 use crate::{
     api::{Blocker, Reason},
-    cluster::{self, Cause, Propagation, ServedKind, Watch, WatchScope},
+    cluster,
+    cluster::{Propagation, ServedKind, Watch, WatchScope},
     engine::{
-        ChangeKind,
+        change_set::ChangeKind,
         retry::{Attempt, Failure},
     },
-    object::{Live, Mode, Observed, live::Owner},
-    plan::{
-        claim::{self, Claim, Container},
-        drift::RepairBackoff,
-        removal::GRACE,
-        retry::RetryPolicy,
-    },
+    object::{Live, Mode, Observed, Owner},
+    plan::{Cause, Claim, Container, GRACE, RepairBackoff, RetryPolicy, claim},
     task::Waker,
 };
 

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use k8s_openapi::{apimachinery::pkg::apis::meta::v1::MicroTime, jiff::Timestamp};
 
-use crate::api::rollout::{Outcome, RevisionRecord, RolloutStatus, StageState, TakenRevision};
+use crate::api::{Outcome, RevisionRecord, RolloutStatus, StageState, TakenRevision};
 
 /// Starts a rollout from the first stage, unless this is the newest revision already.
 pub fn begin(status: &mut RolloutStatus, id: String, chart_version: Option<String>, now: Timestamp) {

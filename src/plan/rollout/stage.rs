@@ -4,10 +4,14 @@ use std::{collections::BTreeMap, time::Duration};
 
 use k8s_openapi::{apimachinery::pkg::apis::meta::v1::MicroTime, jiff::Timestamp};
 
-use super::{Access, Inputs, Target, after, history, target::State};
+use super::{
+    Inputs, after, history,
+    target::{Access, State, Target},
+};
 use crate::api::{
+    Outcome, RolloutStatus, StageState, StageStatus,
     condition::{counted, printable, some_of},
-    rollout::{self, Outcome, RolloutStatus, StageState, StageStatus},
+    rollout,
 };
 
 /// A stage that has lost its targets waits this long for them, because their registration may only be rewritten.

@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, time::Duration};
 use k8s_openapi::jiff::Timestamp;
 
 use super::after;
-use crate::api::{Blocker, Nature, Readiness, Reason, manifest::ManagedManifestSpec};
+use crate::api::{Blocker, ManagedManifestSpec, Nature, Readiness, Reason};
 
 /// How long anything but a refusal or a reported failure must last to fail a target.
 const TROUBLE_TIMEOUT: Duration = Duration::from_secs(30);

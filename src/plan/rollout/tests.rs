@@ -3,7 +3,10 @@
 use proptest::prelude::*;
 use serde_json::{Value, json};
 
-use super::*;
+use super::{
+    target::{Access, Progress, trouble},
+    *,
+};
 use crate::api::Readiness;
 
 struct Fleet {

@@ -5,17 +5,14 @@ use std::sync::Arc;
 use kube::ResourceExt;
 
 use crate::{
-    api::{
-        ClusterTarget, Delivery, Key, Lifecycle, Readiness, Reason, manifest::ManagedManifestSpec,
-        rollout::RolloutStatus,
-    },
+    api::{ClusterTarget, Delivery, Key, Lifecycle, ManagedManifestSpec, Readiness, Reason, RolloutStatus},
     controller::{
         Context,
         manifest::{Deliveries, Targets, history::History, resolved::ResolvedManifest},
         runtime::store::{IndexKey, StoredKind},
     },
     object::Digest,
-    plan::rollout::{Access, Progress, Target, UNKNOWN_REVISION, history},
+    plan::{Access, Progress, Target, UNKNOWN_REVISION, rollout::history},
     render::Revision,
     task::{Waker, clock},
 };

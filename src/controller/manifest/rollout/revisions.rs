@@ -9,11 +9,7 @@ use std::{
 use tokio::time::Instant;
 
 use crate::{
-    api::{
-        Blocker, Key, ManagedManifest, Reason,
-        manifest::{ManagedManifestSpec, SourceVersion},
-        rollout::RolloutStatus,
-    },
+    api::{Blocker, Key, ManagedManifest, ManagedManifestSpec, Reason, RolloutStatus, SourceVersion},
     controller::{
         Context, Error,
         manifest::{
@@ -24,8 +20,8 @@ use crate::{
         runtime::sources::SourceCache,
     },
     object::Digest,
-    render::{Revision, archive::Archive},
-    task::{Alarm, Waker, run_blocking},
+    render::{Archive, Revision},
+    task::{Alarm, Waker, pool::run_blocking},
 };
 
 /// After a request to the store has failed.
