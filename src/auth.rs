@@ -19,6 +19,7 @@ use crate::{
     credentials::Cloud,
     plan::RetryPolicy,
     task::Backoff,
+    text,
 };
 
 /// The backoff starts again once a token has worked for this long, because minting is then not looping.
@@ -87,7 +88,7 @@ struct Token {
 
 /// A token service's answer.
 struct Minted {
-    token: credentials::SecretText,
+    token: text::SecretText,
     lifetime: Duration,
 }
 

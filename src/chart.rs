@@ -30,7 +30,7 @@ pub use self::{
 use crate::{
     api::condition::printable,
     object::{Digest, digest::sha256_hex},
-    render::{text, yaml},
+    text::{documents, yaml},
 };
 
 /// The limit on a chart, an artifact or a file, as it is downloaded.
@@ -149,7 +149,7 @@ impl Survey {
 }
 
 fn metadata(content: &[u8]) -> Option<Metadata> {
-    let text = text::decode(content, MAX_FILE_BYTES).ok()?;
+    let text = documents::decode(content, MAX_FILE_BYTES).ok()?;
     serde_json::from_str(&yaml::to_json(&text, 1, MAX_FILE_BYTES).ok()??.json).ok()
 }
 

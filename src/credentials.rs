@@ -31,11 +31,11 @@ pub use self::{
     cloud::{AKS_SERVER_ID, AwsKeys, AwsSettings, AzureSettings, Cloud, GcpKey},
     expiry::{AWS_TIME_FORMAT, EKS_LIFETIME, EKS_PREFIX, Validity},
     policy::{Caller, Policy},
-    text::SecretText,
 };
 use crate::{
     api::{Blocker, ClusterTargetSpec, CredentialsRef, Key, Reason},
-    render::{Problem, SourceData},
+    render::SourceData,
+    text::{Problem, SecretText},
 };
 
 /// Everything that a connection needs. Equal settings mean that the connection can stay.

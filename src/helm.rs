@@ -39,8 +39,9 @@ use crate::{
     cluster::Cluster,
     object::live::items,
     plan::Cause,
-    render::{ChartInputs, MAX_OBJECT_BYTES},
+    render::ChartInputs,
     task::pool::run_blocking,
+    text::MAX_OBJECT_BYTES,
 };
 
 /// How many renders run at once. The renderer's memory limit in the chart is made for this.

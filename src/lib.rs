@@ -38,4 +38,6 @@ mod cli;
 mod controller;
 mod telemetry;
 
+mod text;
+
 pub use cli::main;

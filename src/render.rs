@@ -22,19 +22,12 @@ mod patch;
 mod placeholder;
 mod release;
 pub mod revision;
-mod scalar;
 mod source;
 pub mod stored;
 mod strategic_merge;
 mod substitute;
-pub mod text;
-pub mod yaml;
 
-use std::{
-    collections::{BTreeMap, HashMap},
-    fmt,
-    sync::Arc,
-};
+use std::collections::{BTreeMap, HashMap};
 
 use serde_json::{Value, value::RawValue};
 
@@ -57,16 +50,11 @@ use crate::{
         manifest::source::SourceKind,
     },
     object::{DigestKey, ObjectId},
+    text::{
+        Location, LocationRoot, MAX_BYTES, MAX_OBJECT_BYTES, Position, Problem, TOO_DEEP, TOO_LARGE,
+        documents,
+    },
 };
-
-/// The size limit of a manifest, after decompression and alias expansion.
-pub const MAX_BYTES: usize = 32 << 20;
-pub const MAX_DEPTH: usize = 100;
-/// No API server takes a larger request.
-pub const MAX_OBJECT_BYTES: usize = 3 << 20;
-
-const TOO_LARGE: &str = "the manifest is larger than 32 MiB after decompression and alias expansion";
-const TOO_DEEP: &str = "nested deeper than 100 levels";
 
 /// The ConfigMaps and Secrets of a manifest that exist.
 pub type Sources = BTreeMap<(SourceKind, String), SourceData>;
@@ -79,105 +67,6 @@ pub enum Provenance {
     Secret,
     /// Somebody else wrote it, so what looks like a placeholder is only text.
     Fetched,
-}
-
-/// Where an object or a mistake is, as in `ConfigMap crds, key all.yaml, document 3, line 120`.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Location {
-    pub root: LocationRoot,
-    /// This is set if the root is a text of YAML or JSON documents.
-    pub position: Option<Position>,
-    /// The index in `items`, if the object is part of a list.
-    pub item: Option<usize>,
-}
-
-/// The text is shared, because the location of every object in a source has the same root.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub enum LocationRoot {
-    /// The path of a field in a resource, such as `spec.manifests[2]`. It is empty for the whole resource.
-    Field(Arc<str>),
-    /// One key of a ConfigMap or a Secret.
-    SourceKey { kind: SourceKind, name: Arc<str>, key: Arc<str> },
-    /// A file that was given on the command line, was downloaded, or is part of a chart.
-    File(Arc<str>),
-}
-
-/// Both numbers start at 1, and lines are counted from the start of the whole text.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Position {
-    pub document: usize,
-    pub line: usize,
-}
-
-impl Location {
-    pub fn field(path: impl Into<Arc<str>>) -> Self {
-        LocationRoot::Field(path.into()).into()
-    }
-
-    /// The path of the field, unless the location is outside the resource.
-    pub fn field_path(&self) -> Option<&str> {
-        match &self.root {
-            LocationRoot::Field(path) => Some(path),
-            LocationRoot::SourceKey { .. } | LocationRoot::File(_) => None,
-        }
-    }
-
-    pub fn line(&self) -> Option<usize> {
-        self.position.map(|position| position.line)
-    }
-}
-
-impl From<LocationRoot> for Location {
-    fn from(root: LocationRoot) -> Self {
-        Self { root, position: None, item: None }
-    }
-}
-
-impl fmt::Display for Location {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match &self.root {
-            LocationRoot::Field(text) | LocationRoot::File(text) => f.write_str(text)?,
-            LocationRoot::SourceKey { kind, name, key } => write!(f, "{kind} {name}, key {key}")?,
-        }
-        if let Some(Position { document, line }) = self.position {
-            write!(f, ", document {document}, line {line}")?;
-        }
-        if let Some(index) = self.item {
-            write!(f, ", items[{index}]")?;
-        }
-        Ok(())
-    }
-}
-
-/// A [`Blocker`] and its location. They become one message only in the conversion to a `Blocker`.
-#[derive(Clone, Debug)]
-pub struct Problem {
-    pub location: Option<Location>,
-    pub cause: Blocker,
-    /// Whether the full message starts with the location.
-    is_prefixed: bool,
-}
-
-impl Problem {
-    /// The full message is `LOCATION: CAUSE`.
-    pub fn at(location: &Location, cause: Blocker) -> Self {
-        Self { location: Some(location.clone()), cause, is_prefixed: true }
-    }
-
-    /// The full message is the cause alone, because the cause names the field itself.
-    pub fn about(location: Location, cause: Blocker) -> Self {
-        Self { location: Some(location), cause, is_prefixed: false }
-    }
-
-    pub fn invalid(location: &Location, cause: impl fmt::Display) -> Self {
-        Self::at(location, Blocker::invalid(cause.to_string()))
-    }
-}
-
-impl From<Blocker> for Problem {
-    fn from(cause: Blocker) -> Self {
-        Self { location: None, cause, is_prefixed: false }
-    }
 }
 
 impl From<Problem> for Blocker {
@@ -304,7 +193,7 @@ impl<F: FnMut(Value, &Location, Provenance) -> Result<(), Problem>> Reader<F> {
                 key: key.into(),
             });
             let text =
-                text::decode(bytes, self.bytes_left).map_err(|error| Problem::invalid(&place, error))?;
+                documents::decode(bytes, self.bytes_left).map_err(|error| Problem::invalid(&place, error))?;
             self.text(
                 &text,
                 &place,
@@ -327,8 +216,8 @@ impl<F: FnMut(Value, &Location, Provenance) -> Result<(), Problem>> Reader<F> {
         for (path, bytes) in files {
             let name = if path.is_empty() { address.to_string() } else { format!("{address}, file {path}") };
             let place = LocationRoot::File(name.into()).into();
-            let text =
-                text::decode(&bytes, self.bytes_left).map_err(|error| Problem::invalid(&place, error))?;
+            let text = documents::decode(&bytes, self.bytes_left)
+                .map_err(|error| Problem::invalid(&place, error))?;
             self.text(&text, &place, Provenance::Fetched)?;
         }
         if self.seen == seen_before { Err(failed("it holds no objects at this path").into()) } else { Ok(()) }
@@ -336,7 +225,7 @@ impl<F: FnMut(Value, &Location, Provenance) -> Result<(), Problem>> Reader<F> {
 
     fn text(&mut self, text: &str, place: &Location, provenance: Provenance) -> Result<(), Problem> {
         let limit = self.bytes_left;
-        for (number, document) in (1..).zip(text::documents(text, limit)) {
+        for (number, document) in (1..).zip(documents::documents(text, limit)) {
             let at = |line| Location { position: Some(Position { document: number, line }), ..place.clone() };
             let document = document.map_err(|error| Problem::invalid(&at(error.line), &error))?;
             self.document(&document.json, &at(document.line), provenance)?;

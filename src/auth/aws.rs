@@ -15,8 +15,9 @@ use super::{
 };
 use crate::{
     api::Blocker,
-    credentials::{AWS_TIME_FORMAT, AwsKeys, AwsSettings, EKS_LIFETIME, EKS_PREFIX, SecretText},
+    credentials::{AWS_TIME_FORMAT, AwsKeys, AwsSettings, EKS_LIFETIME, EKS_PREFIX},
     object::digest::{hex, sha256_hex},
+    text::SecretText,
 };
 
 const STS: &str = "AWS STS";

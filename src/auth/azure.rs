@@ -53,7 +53,7 @@ fn authority(azure: &AzureSettings, environment: &Environment) -> Result<String,
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::credentials::SecretText;
+    use crate::text::SecretText;
 
     #[test]
     fn a_kubeconfig_chooses_the_cloud_for_its_own_secret_only() {

@@ -15,7 +15,8 @@ use super::{
 };
 use crate::{
     api::{Blocker, Reason},
-    credentials::{GcpKey, SecretText},
+    credentials::GcpKey,
+    text::SecretText,
 };
 
 const TOKEN_URL: &str = "https://oauth2.googleapis.com/token";

@@ -14,7 +14,8 @@ use super::Minted;
 use crate::{
     api::{Blocker, Key, Reason, condition::root_cause},
     credentials,
-    credentials::{Address, SecretText, Trust},
+    credentials::{Address, Trust},
+    text::SecretText,
 };
 
 const TOKEN_LIFETIME: Duration = Duration::from_hours(1);

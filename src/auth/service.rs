@@ -10,8 +10,8 @@ use tower::BoxError;
 use super::Minted;
 use crate::{
     api::{Blocker, Reason, condition::root_cause},
-    credentials::SecretText,
     https,
+    text::SecretText,
 };
 
 const DEADLINE: Duration = Duration::from_secs(8);

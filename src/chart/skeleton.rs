@@ -9,7 +9,7 @@ use super::{
     MAX_FILE_BYTES, MAX_SUBCHART_DEPTH, Role, archive,
     archive::{Error, Limits},
 };
-use crate::render::text;
+use crate::text::documents;
 
 /// `None` if the chart has neither a schema nor a `crds/` folder, so that the run would tell nothing.
 pub fn skeleton(chart: &[u8]) -> Result<Option<Vec<u8>>, Error> {
@@ -41,7 +41,7 @@ fn strip(chart: &[u8], depth: usize, limits: &Limits, is_needed: &mut bool) -> R
 
 /// The schema, unless it cannot be read or refers to anything outside itself.
 pub(super) fn self_contained_schema(content: &[u8]) -> Option<Value> {
-    let text = text::decode(content, MAX_FILE_BYTES).ok()?;
+    let text = documents::decode(content, MAX_FILE_BYTES).ok()?;
     // A parsed map takes about 600 bytes, however few it takes as text.
     let is_small = text.matches('{').count() <= 50_000 && text.matches([',', '[']).count() <= 500_000;
     let schema = serde_json::from_str(Some(&text).filter(|_| is_small)?).ok()?;

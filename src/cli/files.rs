@@ -13,7 +13,8 @@ use super::Error;
 use crate::{
     api::{Blocker, Key, manifest::source::SourceKind},
     render,
-    render::{Location, MAX_BYTES, SourceData, text},
+    render::SourceData,
+    text::{Location, MAX_BYTES, documents},
 };
 
 #[derive(clap::Args)]
@@ -61,7 +62,7 @@ impl FileArgs {
             let count_before = all.len();
             for path in &paths {
                 let bytes = read(path)?;
-                if text::decode(&bytes, MAX_BYTES).is_ok_and(|text| text.trim().is_empty()) {
+                if documents::decode(&bytes, MAX_BYTES).is_ok_and(|text| text.trim().is_empty()) {
                     return Err(is_empty(path));
                 }
                 all.extend(objects_of(path, &bytes)?);
@@ -122,7 +123,7 @@ fn display_name(path: &Path) -> String {
 fn objects_of(path: &Path, bytes: &[u8]) -> Result<Vec<Found>, Blocker> {
     let name = display_name(path);
     let text =
-        text::decode(bytes, MAX_BYTES).map_err(|error| Blocker::invalid(format!("{name}: {error}")))?;
+        documents::decode(bytes, MAX_BYTES).map_err(|error| Blocker::invalid(format!("{name}: {error}")))?;
     let file = Arc::new(File { name, text });
     let mut found = Vec::new();
     render::for_each_object(&file.text, &file.name, |object, place| {

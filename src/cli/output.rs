@@ -51,14 +51,14 @@ mod tests {
     use serde_json::json;
 
     use super::*;
-    use crate::render::{MAX_BYTES, text};
+    use crate::text::{MAX_BYTES, documents};
 
     proptest! {
         #[test]
         fn any_string_survives(string in "on|0644|1e3|~|(\\PC|[\n\t\x1b\u{85} :#-]|---){0,12}") {
             let value = json!({"a": string, "data": {&string: [string]}});
             let printed = yaml(&value);
-            let read: Vec<_> = text::documents(&printed, MAX_BYTES).map(|document| serde_json::from_str::<Value>(&document.unwrap().json).unwrap()).collect();
+            let read: Vec<_> = documents::documents(&printed, MAX_BYTES).map(|document| serde_json::from_str::<Value>(&document.unwrap().json).unwrap()).collect();
             prop_assert_eq!(read, [value]);
             prop_assert!(!printed.contains(|c: char| c.is_control() && !"\n\t".contains(c)), "{:?}", printed);
         }

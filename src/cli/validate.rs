@@ -22,7 +22,8 @@ use crate::{
     credentials::{Input, Policy},
     object::DigestKey,
     plan::Generator,
-    render::{Location, Problem, Provenance, Template},
+    render::{Provenance, Template},
+    text::{Location, Problem},
 };
 
 /// Check files offline, by the operator's own reading code

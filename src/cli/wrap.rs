@@ -16,7 +16,8 @@ use crate::{
     api::{Blocker, ManagedManifestSpec, condition::printable, manifest::source::SourceKind},
     chart::{HOOK_ANNOTATION, HookRules},
     object::{DigestKey, digest::sha256_hex},
-    render::{MAX_BYTES, Provenance, Template},
+    render::{Provenance, Template},
+    text::MAX_BYTES,
 };
 
 /// Plain `kubectl apply` copies each object into an annotation, which holds 256 KiB.

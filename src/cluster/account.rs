@@ -23,9 +23,10 @@ use super::{
     transport::{Call, Transport},
 };
 use crate::{
-    credentials::{SecretText, Validity},
+    credentials::Validity,
     object::{Live, live::items},
     plan::Cause,
+    text::SecretText,
 };
 
 const RBAC: &str = "rbac.authorization.k8s.io";

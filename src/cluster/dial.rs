@@ -20,10 +20,7 @@ use tokio::sync::Mutex;
 use tower::{BoxError, ServiceExt, util::BoxCloneSyncService};
 
 use super::tls;
-use crate::{
-    api::condition::root_cause,
-    credentials::{Address, SecretText},
-};
+use crate::{api::condition::root_cause, credentials::Address, text::SecretText};
 
 const KEEPALIVE: Duration = Duration::from_secs(10);
 

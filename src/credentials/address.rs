@@ -4,10 +4,8 @@ use http::Uri;
 use percent_encoding::percent_decode_str;
 use rustls::pki_types::{CertificateDer, ServerName};
 
-use super::{
-    Fields, Input, certificates, incomplete, invalid, not_allowed, policy::Caller, text::SecretText,
-};
-use crate::api::Blocker;
+use super::{Fields, Input, certificates, incomplete, invalid, not_allowed, policy::Caller};
+use crate::{api::Blocker, text::SecretText};
 
 #[derive(Clone, PartialEq)]
 pub struct Address {

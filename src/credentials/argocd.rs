@@ -5,9 +5,8 @@ use serde_json::Value;
 use super::{
     Fields,
     exec::{Arguments, Provider, Stanza},
-    text::SecretText,
 };
-use crate::{api::Blocker, render::SourceData};
+use crate::{api::Blocker, render::SourceData, text::SecretText};
 
 /// The key `config` alone does not identify Argo CD, because vcluster stores a kubeconfig under it.
 pub fn is_config(key: &str, config: &Value, secret: &SourceData) -> bool {

@@ -12,11 +12,11 @@ use super::{
     incomplete, invalid, loose, not_allowed,
     policy::Caller,
     private_key, text,
-    text::SecretText,
 };
 use crate::{
     api::{Blocker, Reason, auth, condition::some_of},
-    render::{Location, Problem, SourceData},
+    render::SourceData,
+    text::{Location, Problem, SecretText},
 };
 
 /// The application that all AKS API servers accept tokens for.

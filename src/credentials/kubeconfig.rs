@@ -6,12 +6,12 @@ use super::{
     Fields,
     exec::{Arguments, Provider, Stanza},
     incomplete, invalid, not_allowed,
-    text::SecretText,
 };
 use crate::{
     api::{Blocker, condition::some_of},
     object::live::items,
     render::SourceData,
+    text::SecretText,
 };
 
 pub fn fields(config: &Value, chosen: Option<&str>, secret: &SourceData) -> Result<Fields, Blocker> {

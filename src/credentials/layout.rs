@@ -2,8 +2,11 @@
 
 use serde_json::Value;
 
-use super::{Fields, Input, argocd, incomplete, invalid, kubeconfig, loose, text, text::SecretText};
-use crate::api::{Blocker, LooseKeys, condition::some_of};
+use super::{Fields, Input, argocd, incomplete, invalid, kubeconfig, loose, text};
+use crate::{
+    api::{Blocker, LooseKeys, condition::some_of},
+    text::SecretText,
+};
 
 /// These keys must hold a kubeconfig. A broken one is an error, even if other keys hold credentials.
 const KUBECONFIG_KEYS: [&str; 8] = [

@@ -1,9 +1,10 @@
 //! Loose fields, one to a key, as Terraform outputs and ServiceAccount token Secrets have them.
 
-use super::{Fields, incomplete, invalid, text::SecretText};
+use super::{Fields, incomplete, invalid};
 use crate::{
     api::{Blocker, LooseKeys, condition::some_of},
     render::SourceData,
+    text::SecretText,
 };
 
 // Spellings are compared without case, dots, dashes and underscores.

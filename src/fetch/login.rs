@@ -11,7 +11,7 @@ use rustls::{
 use serde_json::Value;
 
 use super::{Error, oci::registry_host};
-use crate::{credentials::SecretText, https::system_roots, render::SourceData};
+use crate::{https::system_roots, render::SourceData, text::SecretText};
 
 pub struct Credentials {
     /// The value of the `Authorization` header.

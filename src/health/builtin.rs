@@ -182,7 +182,7 @@ impl<'a> Object<'a> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::{health::ExpectedStatus, render::yaml};
+    use crate::{health::ExpectedStatus, text::yaml};
 
     /// One case a line: group and kind, the object at generation 2, and the expected status.
     const CASES: &str = "

@@ -17,7 +17,7 @@ use super::{Detail, Health};
 use crate::{
     api::HealthCheck,
     object::{Live, ObjectId},
-    render::{Location, Problem},
+    text::{Location, Problem},
 };
 
 const MAX_NESTING: usize = 32;

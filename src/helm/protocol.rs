@@ -13,7 +13,7 @@ use tokio_util::codec::{Framed, LengthDelimitedCodec};
 
 use crate::{
     chart::{Discovery, Document},
-    render::MAX_BYTES,
+    text::MAX_BYTES,
 };
 
 const MAX_MESSAGE_BYTES: usize = MAX_BYTES + (4 << 20);

@@ -6,7 +6,7 @@ use std::{
 
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
-use crate::render::MAX_BYTES;
+use crate::text::MAX_BYTES;
 
 const MAX_DATA_BYTES: u64 = 384 << 20;
 

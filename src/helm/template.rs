@@ -20,8 +20,8 @@ use super::{
 };
 use crate::{
     chart::{Document, skeleton::skeleton},
-    render::{MAX_BYTES, text},
     task::pool::run_blocking,
+    text::{MAX_BYTES, documents},
 };
 
 const MAX_ERROR_BYTES: u64 = 1 << 20;
@@ -191,7 +191,7 @@ impl Reader {
         let content = fs::read(file)?;
         // Helm writes a line of its own before a file of `crds/`, which may start with a byte-order mark.
         let content = String::from_utf8_lossy(&content).replace("\n\u{feff}", "\n");
-        for document in text::documents(&content, MAX_BYTES) {
+        for document in documents::documents(&content, MAX_BYTES) {
             let document = document
                 .map_err(|error| Failure::Other(format!("the output of {path} is invalid: {error}")))?;
             let size = document.json.len() + 2 * path.len() + DOCUMENT_OVERHEAD;

@@ -4,11 +4,11 @@ use std::{collections::BTreeMap, path::Path};
 
 use bytes::Bytes;
 
-use super::{MAX_BYTES, TOO_LARGE};
 use crate::{
     api::Remote,
     chart::{Limits, archive},
     object::digest::sha256_hex,
+    text::{MAX_BYTES, TOO_LARGE},
 };
 
 /// The downloads of a manifest that have succeeded.

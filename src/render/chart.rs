@@ -5,10 +5,7 @@ use std::{collections::BTreeSet, sync::Arc};
 use bytes::Bytes;
 use serde_json::{Map, Value, json};
 
-use super::{
-    Location, LocationRoot, MAX_OBJECT_BYTES, Position, Problem, Sources, artifact::Artifacts, parse,
-    patch::Patches, substitute, substitute::Variables, text,
-};
+use super::{Sources, artifact::Artifacts, parse, patch::Patches, substitute, substitute::Variables};
 use crate::{
     api::{
         Address, Blocker, CrdPolicy, DataRef, HelmSpec, Key, ManagedManifestSpec, Reason, ResolvedRange,
@@ -16,6 +13,7 @@ use crate::{
     },
     chart::{Chart, RenderOrigin, version},
     object::{Digest, encoding::escape_for_yaml},
+    text::{Location, LocationRoot, MAX_OBJECT_BYTES, Position, Problem, documents},
 };
 
 pub const DEFAULT_VALUES_KEY: &str = "values.yaml";
@@ -211,7 +209,8 @@ fn merge_values(helm: &HelmSpec, sources: &Sources) -> Result<Map<String, Value>
     };
     for reference in &helm.values_from {
         let (place, bytes) = select(reference, Some(DEFAULT_VALUES_KEY), None, sources)?;
-        let text = text::decode(bytes, MAX_OBJECT_BYTES).map_err(|error| Problem::invalid(&place, error))?;
+        let text =
+            documents::decode(bytes, MAX_OBJECT_BYTES).map_err(|error| Problem::invalid(&place, error))?;
         for_each_document(&text, &place, &mut add)?;
     }
     if let Some(values) = &helm.values {
@@ -230,7 +229,7 @@ fn for_each_document(
     place: &Location,
     mut visit: impl FnMut(&str, &Location) -> Result<(), Problem>,
 ) -> Result<(), Problem> {
-    let mut documents = text::documents(text, MAX_OBJECT_BYTES).peekable();
+    let mut documents = documents::documents(text, MAX_OBJECT_BYTES).peekable();
     // With the chart's defaults, whatever these values enable would be pruned.
     if documents.peek().is_none() {
         let message = "it is empty; write {} for no values";

@@ -6,7 +6,7 @@ use base64::{Engine, engine::general_purpose::STANDARD};
 use serde_json::{Value, json};
 
 use super::{
-    Location, MAX_BYTES, Problem, Sources, TOO_LARGE, filled_source, normalise,
+    Sources, filled_source, normalise,
     objects::{MAX_OBJECTS, Objects},
     patch::Patches,
     revision::{Revision, TargetFacts},
@@ -15,6 +15,7 @@ use super::{
 use crate::{
     api::{Key, ManagedManifestSpec, Selector, manifest::source::SourceKind},
     object::{Desired, ObjectId, RECREATE_ANNOTATION},
+    text::{Location, MAX_BYTES, Problem, TOO_LARGE},
 };
 
 pub struct CopyTemplate {

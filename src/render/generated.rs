@@ -19,11 +19,12 @@ use serde_json::{
 };
 
 use self::{fields::Field, values::KeptValues};
-use super::{Problem, release::for_each};
+use super::release::for_each;
 use crate::{
     api::{Blocker, Reason},
     chart::{Document, Found, HookRules},
     object::{DELETION_POLICY_ANNOTATION, has_keep_policy},
+    text::Problem,
 };
 
 /// One object of a render.

@@ -3,7 +3,6 @@
 use base64::{Engine, engine::general_purpose::STANDARD};
 use serde_json::{Map, Value};
 
-use super::{Location, MAX_DEPTH, TOO_DEEP};
 use crate::{
     api::{AdoptionPolicy, LAST_APPLIED_ANNOTATION, ManagedManifestSpec},
     object::{
@@ -11,6 +10,7 @@ use crate::{
         MODE_ANNOTATION, Mode, ObjectId, RECREATE_ANNOTATION, SUBSTITUTE_ANNOTATION, Stage, has_keep_policy,
         live::items,
     },
+    text::{Location, MAX_DEPTH, TOO_DEEP},
 };
 
 const SERVER_SET: [&str; 8] = [

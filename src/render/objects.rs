@@ -5,7 +5,7 @@ use std::{collections::BTreeSet, sync::Arc};
 use serde_json::Value;
 
 use super::{
-    Location, MAX_BYTES, Problem, Provenance, TOO_LARGE,
+    Provenance,
     chart::ChartTemplate,
     copy::CopyTemplate,
     id_patterns::IdPatterns,
@@ -22,6 +22,7 @@ use crate::{
     object::{
         DELETION_POLICY_ANNOTATION, Desired, DigestKey, MODE_ANNOTATION, Mode, ObjectId, has_keep_policy,
     },
+    text::{Location, MAX_BYTES, Problem, TOO_LARGE},
 };
 
 pub(super) const MAX_OBJECTS: usize = 5000;

@@ -4,11 +4,12 @@ use std::{collections::BTreeSet, sync::Arc};
 
 use serde_json::{Value, json};
 
-use super::{Location, Problem, normalise, substitute, substitute::Variables};
+use super::{normalise, substitute, substitute::Variables};
 use crate::{
     api::{ManagedManifestSpec, OutputRef, OutputSpec, is_resource_name, manifest::source::SourceKind},
     health::Query,
     object::ObjectId,
+    text::{Location, Problem},
 };
 
 /// Names are held in the shape of objects, so that the rules for placeholders in an identity apply to them.

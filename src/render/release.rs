@@ -5,7 +5,7 @@ use std::sync::Arc;
 use serde_json::{Value, json};
 
 use super::{
-    Location, LocationRoot, MAX_BYTES, Problem, Reader, TOO_LARGE,
+    Reader,
     chart::ChartInputs,
     normalise,
     objects::{MAX_OBJECTS, Objects},
@@ -16,6 +16,7 @@ use crate::{
     api::{Blocker, CrdPolicy, HookPolicy, ManagedManifestSpec, Reason},
     chart::{Document, Hook, HookRules, Render, hook},
     object::{Desired, Digest, DigestKey, ObjectId, Stage},
+    text::{Location, LocationRoot, MAX_BYTES, Problem, TOO_LARGE},
 };
 
 /// What a manifest with a chart wants on one target.

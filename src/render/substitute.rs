@@ -7,14 +7,14 @@ use kube::ResourceExt;
 use serde_json::{Map, Value};
 
 use super::{
-    Location, MAX_OBJECT_BYTES, Problem, Sources, TOO_DEEP, placeholder,
+    Sources, placeholder,
     placeholder::{Filter, Piece, Subject, split},
     source::SourceData,
-    text,
 };
 use crate::{
     api::{Blocker, ClusterTarget, ManagedManifestSpec, Reason, manifest::source::SourceKind},
     object::live::items,
+    text::{Location, MAX_OBJECT_BYTES, Problem, TOO_DEEP, documents},
 };
 
 /// The labels and variables of one ClusterTarget that a template refers to. Each is stored under the
@@ -285,7 +285,7 @@ impl Substituter<'_> {
     /// An empty text is refused, because it is more often a mistake than a wish for a null.
     fn parse_yaml(&mut self, text: &str, name: &str) -> Result<Value, Error> {
         let invalid = |cause: String| Error::NotYaml(name.to_owned(), cause);
-        let documents: Result<Vec<_>, _> = text::documents(text, self.bytes_left).take(2).collect();
+        let documents: Result<Vec<_>, _> = documents::documents(text, self.bytes_left).take(2).collect();
         let documents = documents.map_err(|error| invalid(format!("line {}: {error}", error.line)))?;
         let [document] = &documents[..] else {
             return Err(invalid(

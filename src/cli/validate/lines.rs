@@ -5,7 +5,7 @@ use granit_parser::{Event, Parser, ScalarStyle};
 use crate::{
     api::Blocker,
     cli::files::Found,
-    render::{Location, Problem},
+    text::{Location, Problem},
 };
 
 /// Puts `FILE:LINE` before the message of a problem with this object.

@@ -14,7 +14,8 @@ use crate::{
     object::DigestKey,
     plan::dependencies,
     render,
-    render::{Archive, Artifacts, Location, Problem, ReleaseContent, Revision, Sources, Template, Variables},
+    render::{Archive, Artifacts, ReleaseContent, Revision, Sources, Template, Variables},
+    text::{Location, Problem},
 };
 
 /// What is at hand of a manifest's content.

@@ -7,7 +7,7 @@ use crate::{
     cli::resource_name,
     health::cel,
     object::live::items,
-    render::{Location, Problem},
+    text::{Location, Problem},
 };
 
 pub struct Schemas([Value; 4]);

@@ -13,10 +13,11 @@ use crate::{
     cluster::{Account, Transport},
     controller::{Context, Error},
     credentials,
-    credentials::{Address, ConnectionSettings, Login, SecretText, Trust, Validity},
+    credentials::{Address, ConnectionSettings, Login, Trust, Validity},
     object::{Digest, digest::sha256_hex},
     plan::{Cause, RetryPolicy},
     task::{Backoff, Waker},
+    text::SecretText,
 };
 
 /// How long a new account's rights may take to come into force.

@@ -10,11 +10,7 @@ use kube::{
 use serde_json::{Value, json};
 
 use crate::{
-    api::Key,
-    cluster::Account,
-    controller::Error,
-    credentials::{SecretText, Validity},
-    object::Digest,
+    api::Key, cluster::Account, controller::Error, credentials::Validity, object::Digest, text::SecretText,
 };
 
 #[derive(Clone)]

@@ -10,7 +10,7 @@ use base64::{Engine, engine::general_purpose::STANDARD};
 use serde_json::Value;
 
 use super::fields::{Field, is_reordering};
-use crate::render::MAX_OBJECT_BYTES;
+use crate::text::MAX_OBJECT_BYTES;
 
 /// How much generated text is searched for in other fields. A certificate has 2 KiB.
 const MAX_SEARCHED_BYTES: usize = 1 << 20;

@@ -5,7 +5,7 @@ use std::{borrow::Cow, io::Read};
 use flate2::read::MultiGzDecoder;
 use serde_json::value::RawValue;
 
-use super::{TOO_LARGE, yaml};
+use super::{bounds::TOO_LARGE, yaml, yaml::Document};
 
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
 pub enum DecodeError {
@@ -34,12 +34,6 @@ pub fn decode(bytes: &[u8], limit: usize) -> Result<String, DecodeError> {
         (text, ..) if !text.contains('\n') => Ok(text.replace('\r', "\n")),
         (text, ..) => Ok(text.into_owned()),
     }
-}
-
-pub struct Document {
-    /// Where its content starts, from 1.
-    pub line: usize,
-    pub json: String,
 }
 
 /// The documents that are not empty. None is longer than `limit` bytes.

@@ -8,7 +8,10 @@ use std::collections::HashMap;
 use granit_parser::{ErrorKind, Event, Parser, ScalarStyle, StrInput};
 use serde_json::{Value, value::RawValue};
 
-use super::{MAX_DEPTH, TOO_DEEP, TOO_LARGE, scalar, text::Document};
+use super::{
+    bounds::{MAX_DEPTH, TOO_DEEP, TOO_LARGE},
+    scalar,
+};
 
 /// An error never quotes the text, because it may come from a Secret.
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
@@ -206,4 +209,10 @@ impl<'a> Writer<'a> {
         }
         Ok(())
     }
+}
+
+pub struct Document {
+    /// Where its content starts, from 1.
+    pub line: usize,
+    pub json: String,
 }
