@@ -49,13 +49,11 @@ pub use self::{
 };
 use crate::{
     api::{ClusterTarget, Delivery, Key, ManagedManifest, RemovalLimit, TargetGenerator},
-    auth::{Environment, LocalCluster},
-    cluster::{Fence, TransportOptions},
-    credentials::Policy,
     fetch::SourceHosts,
     helm::Renderer,
     object::{DigestKey, Manager},
     plan::Limits,
+    target::{Environment, Fence, LocalCluster, Policy, TransportOptions},
     task::{Waker, WatchMap},
     telemetry::{Events, Metrics, logs::cause},
 };

@@ -57,13 +57,13 @@ use self::{
 };
 use crate::{
     api::{Blocker, HeldRemoval, Key},
-    cluster::Cluster,
     object::{Live, Manager, ObjectId, Owner},
     plan::{
         Claim, Container, Findings, Inventory, ManagerState, ObjectLimit, Peer, RemovalPolicy, Retained,
         claim, hooks::has_lasting_workload, limit,
     },
     render::{Objects, Revision, Template},
+    target::Cluster,
     task::{Alarm, Waker},
 };
 

@@ -35,11 +35,10 @@ pub use self::{
 use crate::{
     api::{Blocker, Reason},
     chart::{Basis, Capabilities, Discovery, Found, Render},
-    cluster,
-    cluster::Cluster,
     object::live::items,
-    plan::Cause,
     render::ChartInputs,
+    target,
+    target::{Cause, Cluster},
     task::pool::run_blocking,
     text::MAX_OBJECT_BYTES,
 };
@@ -197,7 +196,7 @@ impl Lookups {
         }
         self.has_read_secret |= (&**api_version, &**plural) == ("v1", "secrets");
         let read = destination.cluster.read_any(api_version, plural, namespace, name);
-        let found = match timeout(LOOKUP_DEADLINE, read).await.unwrap_or(Err(cluster::Error::Timeout)) {
+        let found = match timeout(LOOKUP_DEADLINE, read).await.unwrap_or(Err(target::Error::Timeout)) {
             Ok(found) => found,
             Err(error) if error.cause() == Cause::Forbidden => {
                 let message = format!("it looks up {plural}, which the target's credentials may not read");

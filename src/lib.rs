@@ -17,16 +17,12 @@ mod api;
 
 // Layer: pure code, with no async and no client, and with time as an argument.
 mod chart;
-mod credentials;
 mod health;
 mod object;
 mod plan;
 mod render;
 
 // Layer: target clusters. Nothing here knows of the management cluster.
-mod auth;
-mod cluster;
-mod connect;
 mod engine;
 mod fetch;
 mod helm;
@@ -39,5 +35,7 @@ mod controller;
 mod telemetry;
 
 mod text;
+
+mod target;
 
 pub use cli::main;

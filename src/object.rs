@@ -7,7 +7,6 @@ pub mod fields;
 pub mod live;
 mod manager;
 pub mod merge;
-mod observed;
 pub mod stage;
 
 use std::{fmt, ops::Deref, sync::Arc};
@@ -17,7 +16,6 @@ pub use self::{
     digest::{Digest, DigestKey},
     live::{Live, Origin, Owner},
     manager::Manager,
-    observed::{JobOutcome, Observed},
     stage::Stage,
 };
 

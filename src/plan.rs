@@ -37,7 +37,7 @@ pub mod teardown;
 
 pub use self::{
     action::{Action, Presence},
-    apply::{ApplyPolicy, Assumption, Refusal, Remedy},
+    apply::{ApplyPolicy, Assumption, Remedy},
     claim::{Claim, Container, DesiredState, ManagerState, Peer, Rival},
     dependencies::{SAME_CHANGE_WITHIN, Sighting},
     drift::RepairBackoff,
@@ -49,7 +49,7 @@ pub use self::{
     removal::{GRACE, KeepReason, Removal, RemovalPolicy},
     report::{Findings, LISTED_OBJECTS, Report, Summary},
     retained::Retained,
-    retry::{Cause, FAST_RETRIES, FOLLOWER_DELAY, RetryPolicy, RetryRule, WakeOn},
+    retry::{FAST_RETRIES, FOLLOWER_DELAY, RetryRule, WakeOn},
     rollout::{
         UNKNOWN_REVISION,
         target::{Access, Progress, Target},

@@ -13,7 +13,7 @@ mod weak_map;
 
 pub use self::{
     alarm::Alarm,
-    backoff::Backoff,
+    backoff::{Backoff, RetryPolicy},
     pool::Batch,
     quota::Quota,
     rate_limit::RateLimit,

@@ -22,11 +22,8 @@ use tower::{
 
 use super::Error;
 use crate::{
-    auth::LocalCluster,
-    cluster::{Fence, dial::dialer},
-    credentials,
-    credentials::Address,
     https::USER_AGENT,
+    target::{Address, Fence, LocalCluster, credentials, dial::dialer},
 };
 
 /// This limits only the time until a response starts, so a watch can go on for longer.

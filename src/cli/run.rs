@@ -11,13 +11,12 @@ use tracing::level_filters::LevelFilter;
 use super::{Error, dns_label, duration, management, renderer::HelmArgs};
 use crate::{
     api::{Amount, RemovalLimit},
-    cluster::Fence,
     controller,
     controller::{Election, OperatorSettings, runtime::leader::delete_abandoned_lease},
-    credentials::{Caller, Policy},
     fetch::SourceHosts,
     helm::Renderer,
     object::Digest,
+    target::{Caller, Fence, Policy},
     task::Waker,
     telemetry::{Events, Metrics, logs, server},
 };

@@ -18,11 +18,10 @@ use crate::{
         condition::{counted, printable},
         manifest::source::SourceKind,
     },
-    connect, credentials,
-    credentials::{Input, Policy},
     object::DigestKey,
     plan::Generator,
     render::{Provenance, Template},
+    target::{Input, Policy, connect, credentials},
     text::{Location, Problem},
 };
 

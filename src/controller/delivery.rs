@@ -48,11 +48,11 @@ use super::{
 };
 use crate::{
     api::{Blocker, ClusterTarget, Delivery, FINALIZER, Key, Lifecycle, Reason},
-    cluster::{Cluster, Flow},
     engine::{Applier, ChangeSet, Convergence, Engine, InventoryStore, Session, TargetObjects},
     object::Manager,
     plan::{Findings, Inventory, LeaveReason, Patience, RemovalPolicy, Report},
     render::{Revision, TargetContent},
+    target::{Cluster, Flow},
     task::{Alarm, Waker},
 };
 

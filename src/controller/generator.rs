@@ -25,10 +25,10 @@ use crate::{
         TargetGeneratorStatus, condition::counted,
     },
     plan::{
-        Generator, Plan, RetryPolicy,
+        Generator, Plan,
         generator::{Step, owns},
     },
-    task::{Alarm, Backoff, Waker, pool::concurrently},
+    task::{Alarm, Backoff, RetryPolicy, Waker, pool::concurrently},
 };
 
 const PAUSE_PER_TARGET: Duration = Duration::from_micros(200);

@@ -23,13 +23,12 @@ use crate::{
         Blocker, ClusterTarget, ClusterTargetStatus, Condition, DEGRADED, FINALIZER, Key, Lifecycle, READY,
         Reason,
     },
-    cluster,
-    cluster::{Cluster, ClusterId, NOT_READY, STARTUP_TIMEOUT, Transport},
-    connect,
-    connect::check_cluster_id,
-    credentials::{Login, Validity},
-    plan::RetryPolicy,
-    task::{Alarm, Backoff, Waker},
+    target,
+    target::{
+        Cluster, ClusterId, Login, NOT_READY, STARTUP_TIMEOUT, Transport, Validity, connect,
+        connect::check_cluster_id,
+    },
+    task::{Alarm, Backoff, RetryPolicy, Waker},
 };
 
 /// With the probe's own deadline, this notices a silent cluster within 20 s.
@@ -376,10 +375,10 @@ impl Drop for Reconciler {
 }
 
 /// The ID of whatever answers at the address of a connected cluster.
-async fn confirm(cluster: &Cluster, transport: &Transport) -> Result<ClusterId, cluster::Error> {
+async fn confirm(cluster: &Cluster, transport: &Transport) -> Result<ClusterId, target::Error> {
     match transport.identify_again().await {
         // A cluster that throttles is alive, and nothing says that it is another one.
-        Err(cluster::Error::Throttled(_)) => Ok(cluster.id.clone()),
+        Err(target::Error::Throttled(_)) => Ok(cluster.id.clone()),
         result => result,
     }
 }

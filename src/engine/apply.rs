@@ -13,14 +13,11 @@ use super::{
 };
 use crate::{
     api::{ConflictPolicy, Reason, condition::some_of},
-    cluster,
-    cluster::{Guard, Propagation, ServedKind, Warnings, error::plain_path},
-    object::{Desired, Live, Manager, Mode, ObjectId, Observed, Origin},
-    plan::{
-        ApplyPolicy, Assumption, Cause, Entry, Remedy, RetryPolicy, Rival, apply, claim, ownership, recreate,
-        removal,
-    },
-    task::Waker,
+    object::{Desired, Live, Manager, Mode, ObjectId, Origin},
+    plan::{ApplyPolicy, Assumption, Entry, Remedy, Rival, apply, claim, ownership, recreate, removal},
+    target,
+    target::{Cause, Guard, Observed, Propagation, ServedKind, Warnings, error::plain_path},
+    task::{RetryPolicy, Waker},
 };
 
 /// Enough for every remedy in turn, and for an object that changes under us a few times.
@@ -39,7 +36,7 @@ pub struct Apply<'a> {
 }
 
 pub enum ApplyError {
-    Request(cluster::Error),
+    Request(target::Error),
     Blocked(Failure),
     /// The recorded object is gone. The inventory must say so before another is created.
     Gone,
@@ -49,8 +46,8 @@ pub enum ApplyError {
     WrongMode(Option<Live>),
 }
 
-impl From<cluster::Error> for ApplyError {
-    fn from(error: cluster::Error) -> Self {
+impl From<target::Error> for ApplyError {
+    fn from(error: target::Error) -> Self {
         Self::Request(error)
     }
 }
@@ -112,7 +109,7 @@ impl Apply<'_> {
     }
 
     /// The server and its webhooks quote the merged object, with what other manifests have put into it.
-    async fn may_quote_a_secret(&self, error: &cluster::Error, observed: Option<&Observed>) -> bool {
+    async fn may_quote_a_secret(&self, error: &target::Error, observed: Option<&Observed>) -> bool {
         let is_ours_alone =
             observed.is_some_and(|observed| !observed.has_other_manifest(&self.applier.manager));
         if is_ours_alone || !matches!(error.cause(), Cause::Invalid | Cause::Denied | Cause::Forbidden) {
@@ -124,13 +121,13 @@ impl Apply<'_> {
         }
     }
 
-    async fn claim(&self, live: &Live, patch: &Value, claims: &mut Claims) -> Result<Live, cluster::Error> {
+    async fn claim(&self, live: &Live, patch: &Value, claims: &mut Claims) -> Result<Live, target::Error> {
         let claimed = self.api.patch_metadata(patch).await?;
         claims.original.get_or_insert_with(|| live.clone().into_metadata());
         Ok(claimed)
     }
 
-    async fn give_back(&self, claims: &mut Claims) -> Result<(), cluster::Error> {
+    async fn give_back(&self, claims: &mut Claims) -> Result<(), target::Error> {
         let Some(original) = claims.original.take() else { return Ok(()) };
         for _ in 0..MAX_TRIES {
             let Some(live) = self.api.get().await?.filter(|live| live.uid() == original.uid()) else { break };
@@ -268,21 +265,21 @@ impl Apply<'_> {
 
     /// Checks the content before anything is taken over, in case the operator stops before it can give that
     /// back. It may be invalid only together with the tool's fields, so it is tried by itself too.
-    async fn require_valid(&self) -> Result<(), cluster::Error> {
+    async fn require_valid(&self) -> Result<(), target::Error> {
         match self.api.could_apply(self.object.body(Origin::Created), &self.applier.manager).await {
             Err(error) if error.cause() == Cause::Invalid => self.could_create().await.map_err(|_| error),
             result => result,
         }
     }
 
-    async fn could_create(&self) -> Result<(), cluster::Error> {
+    async fn could_create(&self) -> Result<(), target::Error> {
         let mut body = self.object.body(Origin::Created);
         body["metadata"]["namespace"] = json!(self.api.id().namespace);
         self.api.could_create(&body).await
     }
 
     /// Fails with `Conflict` unless the fields that `error` names may be taken by force.
-    fn require_uncontested(&self, error: &cluster::Error, live: &Live) -> Result<(), ApplyError> {
+    fn require_uncontested(&self, error: &target::Error, live: &Live) -> Result<(), ApplyError> {
         let id = self.api.id();
         let must_fail = self.policy.conflict == ConflictPolicy::Fail;
         let is_protected = self.policy.protects_adopted_values(self.entry, live, &self.applier.manager);
@@ -308,7 +305,7 @@ impl Apply<'_> {
     }
 
     /// Deletes an object that cannot be changed, if it asks for that and its replacement would be accepted.
-    async fn recreate(&self, error: cluster::Error, live: &Live) -> ApplyError {
+    async fn recreate(&self, error: target::Error, live: &Live) -> ApplyError {
         if !self.object.recreate || !error.is_only_about_immutability() {
             return error.into();
         }
@@ -338,7 +335,7 @@ impl Apply<'_> {
     }
 
     /// The garbage collector edits the pod at the same time, to take `owner` off it.
-    async fn delete_stranded_pod(&self, pod: &ObjectId, owner: &Live) -> Result<(), cluster::Error> {
+    async fn delete_stranded_pod(&self, pod: &ObjectId, owner: &Live) -> Result<(), target::Error> {
         let kind = ServedKind::of::<Pod>();
         let api = self.session.object(&kind, pod);
         for _ in 0..MAX_TRIES {

@@ -7,8 +7,8 @@ use tokio::time::Instant;
 use super::session::Session;
 use crate::{
     chart::{Capabilities, Discovery},
-    cluster::{ServedKind, Watch, WatchScope},
     object::stage::is_custom_group,
+    target::{ServedKind, Watch, WatchScope},
     task::{Alarm, Waker},
 };
 

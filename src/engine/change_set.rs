@@ -4,8 +4,9 @@ use std::fmt;
 
 use crate::{
     api::{Blocker, Key, condition::some_of},
-    object::{Live, ObjectId, Observed},
+    object::{Live, ObjectId},
     plan::KeepReason,
+    target::Observed,
 };
 
 /// In the order in which they happened. Objects that needed nothing are not in it.

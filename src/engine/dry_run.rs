@@ -12,9 +12,8 @@ use serde_json::{Value, json};
 
 use super::change_set::Preview;
 use crate::{
-    cluster::{Error, Guard, ObjectApi, ServedKind, Watch},
     object::{Gvk, Live, Manager, ObjectId, merge},
-    plan::Cause,
+    target::{Cause, Error, Guard, ObjectApi, ServedKind, Watch},
 };
 
 pub struct DryRun {

@@ -6,8 +6,8 @@ use tokio::time::Instant;
 
 use super::{kinds::KindResolver, retry::Retries, session::Session};
 use crate::{
-    cluster::{ServedKind, Watch, WatchScope},
     object::{Live, ObjectId},
+    target::{ServedKind, Watch, WatchScope},
     task::{Alarm, Waker},
 };
 

@@ -7,10 +7,11 @@ use tokio::{sync::Semaphore, time::Instant};
 use super::session::ObjectSession;
 use crate::{
     api::{Blocker, Reason},
-    cluster, health,
+    health,
     health::{CelCheck, ExpectedStatus, Health},
     object::{Live, ObjectId},
-    plan::Cause,
+    target,
+    target::Cause,
     task::{Quota, pool::run_blocking},
 };
 
@@ -23,7 +24,7 @@ pub async fn assess(
     check: Option<&Arc<CelCheck>>,
     live: Live,
     sensitive: bool,
-) -> Result<ObjectStatus, cluster::Error> {
+) -> Result<ObjectStatus, target::Error> {
     let health = match check {
         Some(check) => check.assess_if_cheap(&live).ok_or(check),
         None => Ok(health::assess(&api.id().group, &api.id().kind, &live)),
@@ -45,7 +46,7 @@ pub async fn assess(
 async fn assess_in_turn(
     api: ObjectSession<'_>,
     check: Arc<CelCheck>,
-) -> Result<Option<Health>, cluster::Error> {
+) -> Result<Option<Health>, target::Error> {
     static BY_RULE_AND_TARGET: LazyLock<Quota<(usize, String)>> = LazyLock::new(|| Quota::new(1));
     static BY_RULE: LazyLock<Quota<usize>> = LazyLock::new(|| Quota::new(1));
     static TURN: Semaphore = Semaphore::const_new(1);
@@ -71,7 +72,7 @@ pub async fn status_of(
     api: ObjectSession<'_>,
     health: &Health,
     sensitive: bool,
-) -> Result<ObjectStatus, cluster::Error> {
+) -> Result<ObjectStatus, target::Error> {
     if let Health::Unbound { class } = health {
         return Box::pin(status_of_unbound_claim(api, class)).await;
     }
@@ -82,10 +83,7 @@ pub async fn status_of(
     Ok(health.status(expected, sensitive))
 }
 
-async fn status_of_unbound_claim(
-    api: ObjectSession<'_>,
-    class: &str,
-) -> Result<ObjectStatus, cluster::Error> {
+async fn status_of_unbound_claim(api: ObjectSession<'_>, class: &str) -> Result<ObjectStatus, target::Error> {
     let message = match api.storage_class(class).await {
         Ok(Some(class)) if class.json()["volumeBindingMode"] == "WaitForFirstConsumer" => return Ok(Ok(())),
         Ok(Some(_)) => "not bound",

@@ -16,13 +16,13 @@ use super::{
 };
 use crate::{
     api::{Blocker, Reason},
-    cluster,
-    cluster::{Cached, Guard, Propagation, Watch, WatchScope},
     health,
     health::ExpectedStatus,
-    object::{Desired, JobOutcome, Live, ObjectId, Origin},
-    plan::{HookAction, OVERDUE_AFTER, RUN_ANNOTATION, RetryPolicy, hooks, hooks::Step},
-    task::Alarm,
+    object::{Desired, Live, ObjectId, Origin},
+    plan::{HookAction, OVERDUE_AFTER, RUN_ANNOTATION, hooks, hooks::Step},
+    target,
+    target::{Cached, Guard, JobOutcome, Propagation, Watch, WatchScope},
+    task::{Alarm, RetryPolicy},
 };
 
 /// Enough to delete, create and look, with room for an object that changes in between.
@@ -119,7 +119,7 @@ impl Try<'_> {
         }
         let api = self.session.object(&kind, &id);
         let failed =
-            |error: cluster::Error| Failure::of_request(&error, &id, &object.version, object.sensitive);
+            |error: target::Error| Failure::of_request(&error, &id, &object.version, object.sensitive);
         let waiting = |message: &str| Failure::new(Reason::Progressing, message, RetryPolicy::Fast);
         let mut live = api.get().await.map_err(failed)?;
         for _ in 0..MAX_TRIES {
@@ -167,7 +167,7 @@ impl Try<'_> {
         object: &Desired,
         origin: Origin,
         live: Option<&Live>,
-    ) -> Result<Live, cluster::Error> {
+    ) -> Result<Live, target::Error> {
         let mut body = object.body(origin);
         body["metadata"]["annotations"][RUN_ANNOTATION] = json!(self.run);
         let guard = live.map_or(Guard::Absent, |live| Guard::Uid(live.uid()));

@@ -8,8 +8,8 @@ use super::{
 };
 use crate::{
     api::Blocker,
-    cluster::{KindState, ServedKind, Watch},
     object::{Desired, Gvk, Mode},
+    target::{KindState, ServedKind, Watch},
 };
 
 /// The kinds that were not served when they were last asked for.

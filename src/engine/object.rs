@@ -21,12 +21,12 @@ use super::{
 };
 use crate::{
     api::{Blocker, DriftPolicy, Reason},
-    cluster,
-    cluster::{Cached, Warnings},
-    object::{Desired, Live, Mode, ObjectId, Observed},
-    plan::{Action, ApplyPolicy, Entry, Presence, RetryPolicy, action},
+    object::{Desired, Live, Mode, ObjectId},
+    plan::{Action, ApplyPolicy, Entry, Presence, action},
     render::Revision,
-    task::{Alarm, Waker},
+    target,
+    target::{Cached, Observed, Warnings},
+    task::{Alarm, RetryPolicy, Waker},
 };
 
 /// How often an object that no watch shows is read.
@@ -233,7 +233,7 @@ impl ObjectJob {
         self.fail(attempt, failure)
     }
 
-    async fn decide(&mut self, resync: bool) -> Result<Decision, cluster::Error> {
+    async fn decide(&mut self, resync: bool) -> Result<Decision, target::Error> {
         let found = self.latest_observation().await?;
         if let Some(decision) = self.decide_by_mode(found.as_ref()).await? {
             return Ok(decision);
@@ -286,7 +286,7 @@ impl ObjectJob {
     }
 
     /// The latest that is known of whatever has the object's name.
-    async fn latest_observation(&mut self) -> Result<Option<Observed>, cluster::Error> {
+    async fn latest_observation(&mut self) -> Result<Option<Observed>, target::Error> {
         if self.entry.uid.is_some() || self.object.mode != Mode::Apply {
             self.kind.watch.synced().await;
         }
@@ -349,7 +349,7 @@ impl ObjectJob {
         &mut self,
         observed: &Observed,
         report_drift: bool,
-    ) -> Result<ObjectStatus, cluster::Error> {
+    ) -> Result<ObjectStatus, target::Error> {
         match self.state.repairs.as_ref().and_then(|repairs| repairs.backoff.active_until(Instant::now())) {
             Some(end) => self.alarm.set(end),
             None => self.state.repairs = None,
@@ -370,7 +370,7 @@ impl ObjectJob {
         &mut self,
         observed: &Observed,
         report_drift: bool,
-    ) -> Result<ObjectStatus, cluster::Error> {
+    ) -> Result<ObjectStatus, target::Error> {
         let check = self.context.revision.checks.get(&self.id);
         // Whether another manifest has put a Secret's value into the object shows only in the whole object.
         let may_quote_others =
@@ -456,7 +456,7 @@ impl ObjectJob {
         Observed::of(&self.id.group, &self.id.kind, live)
     }
 
-    fn failure(&self, error: &cluster::Error) -> Failure {
+    fn failure(&self, error: &target::Error) -> Failure {
         Failure::of_request(error, &self.id, &self.object.version, self.entry.sensitive)
     }
 }

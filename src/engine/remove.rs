@@ -17,14 +17,11 @@ use crate::{
         Blocker, Key, Reason,
         condition::{counted, some_of},
     },
-    cluster,
-    cluster::{Guard, KindState, Propagation},
     object::{Live, ObjectId},
-    plan::{
-        Cause, Entry, Findings, Inventory, KeepReason, Removal, RemovalPolicy, RetryPolicy, ownership,
-        removal,
-    },
-    task::pool::concurrently,
+    plan::{Entry, Findings, Inventory, KeepReason, Removal, RemovalPolicy, ownership, removal},
+    target,
+    target::{Cause, Guard, KindState, Propagation},
+    task::{RetryPolicy, pool::concurrently},
 };
 
 /// Enough to read, act and read again, with room for an object that changes in between.
@@ -247,11 +244,11 @@ impl Remover<'_> {
         &self,
         id: &ObjectId,
         entry: &Entry,
-        kind: &Result<KindState, cluster::Error>,
+        kind: &Result<KindState, target::Error>,
         wanted_uids: &HashSet<String>,
     ) -> Result<Outcome, Failure> {
         let waiting = |message: String| Failure::new(Reason::Deleting, message, RetryPolicy::Normal);
-        let refused = |error: &cluster::Error, sensitive| {
+        let refused = |error: &target::Error, sensitive| {
             waiting(format!("cannot be removed: {}", error.describe(sensitive)))
         };
         let kind = match kind {
@@ -336,7 +333,7 @@ impl Remover<'_> {
         api: ObjectSession<'_>,
         live: &Live,
         mark_sensitive: bool,
-    ) -> Result<Live, cluster::Error> {
+    ) -> Result<Live, target::Error> {
         let manager = &self.applier.manager;
         let gvk = api.gvk();
         let nothing =

@@ -13,11 +13,11 @@ use tokio::time::Instant;
 use super::session::Session;
 use crate::{
     api::{Blocker, Reason},
-    cluster,
-    cluster::{ServedKind, Watch, WatchScope},
     object::{Gvk, ObjectId},
-    plan::{Cause, FAST_RETRIES, FOLLOWER_DELAY, RetryPolicy, RetryRule, WakeOn},
-    task::{Alarm, Backoff, Signal, Waker},
+    plan::{FAST_RETRIES, FOLLOWER_DELAY, RetryRule, WakeOn},
+    target,
+    target::{Cause, ServedKind, Watch, WatchScope},
+    task::{Alarm, Backoff, RetryPolicy, Signal, Waker},
 };
 
 pub struct Failure {
@@ -43,12 +43,12 @@ impl Failure {
         Self::by_rule(RetryRule::for_cause(Cause::KindMissing, true), message, &gvk.group)
     }
 
-    pub fn of_discovery(error: &cluster::Error, gvk: &Gvk) -> Self {
+    pub fn of_discovery(error: &target::Error, gvk: &Gvk) -> Self {
         Self { message: format!("cannot discover {}: {error}", gvk.api_version()), ..Self::not_served(gvk) }
     }
 
     /// A request about the object `id` failed.
-    pub fn of_request(error: &cluster::Error, id: &ObjectId, version: &str, sensitive: bool) -> Self {
+    pub fn of_request(error: &target::Error, id: &ObjectId, version: &str, sensitive: bool) -> Self {
         let message = match error.cause() {
             Cause::KindMissing => return Self::not_served(&id.at_version(version)),
             Cause::NamespaceMissing if error.code() == Some(404) => {

@@ -6,12 +6,12 @@ use serde_json::Value;
 
 use super::{change_set::Preview, dry_run::DryRun};
 use crate::{
-    cluster::{
+    health::ExpectedStatus,
+    object::{Gvk, Live, Manager, ObjectId},
+    target::{
         Cluster, Error, Flow, Guard, KindState, ObjectApi, Propagation, ServedKind, Warnings, Watch,
         WatchScope,
     },
-    health::ExpectedStatus,
-    object::{Gvk, Live, Manager, ObjectId},
 };
 
 #[derive(Clone)]

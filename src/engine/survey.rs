@@ -6,9 +6,9 @@ use futures::StreamExt;
 
 use super::{Applier, session::Session};
 use crate::{
-    cluster::KindState,
     object::{Live, ObjectId},
     plan::{Claim, Inventory, Removal, RemovalPolicy, removal},
+    target::KindState,
     task::pool::concurrently,
 };
 

@@ -12,10 +12,9 @@ use tokio::time::Instant;
 use super::{follow::RETRY_INTERVAL, object::POLL_INTERVAL, session::Session};
 use crate::{
     api::{Blocker, ManagedManifestSpec, Reason, condition::root_cause, manifest::source::SourceKind},
-    cluster::{ServedKind, Watch, WatchScope},
     object::{Digest, ObjectId},
-    plan::Cause,
     render::{Revision, SourceData, TargetContent, TargetFacts, TargetValues},
+    target::{Cause, ServedKind, Watch, WatchScope},
     task::{Alarm, Quota, Waker, pool::run_blocking},
 };
 

@@ -9,12 +9,12 @@ use super::{Destination, Rendered, Renderer, record, release::new_run};
 use crate::{
     api::{Blocker, HookEvent, Reason, ReleaseStatus, ResolvedRange, manifest::source::SourceKind},
     chart::{Basis, Discovery, Found, Render, RenderOrigin},
-    cluster,
-    cluster::KindState,
     engine::Session,
     object::{Live, Manager, ObjectId},
-    plan::{Cause, Evidence, Inventory, Purpose, release},
+    plan::{Evidence, Inventory, Purpose, release},
     render::{Allowance, ChartInputs, Comparison, Object, Objects, SourceData, generated},
+    target,
+    target::{Cause, KindState},
     task::pool::{concurrently, run_blocking},
 };
 
@@ -133,7 +133,7 @@ impl Job<'_> {
         Ok(Outcome { render, purpose, status })
     }
 
-    async fn known(&self) -> Result<Known, cluster::Error> {
+    async fn known(&self) -> Result<Known, target::Error> {
         let name = self.inputs.release();
         let status = self.status.filter(|status| status.release == name && !self.is_behind_record).cloned();
         if status.is_some() && self.origin.is_some() {
@@ -352,7 +352,7 @@ fn as_rendered(live: &Live) -> Value {
 }
 
 #[expect(clippy::needless_pass_by_value, reason = "it is made for `map_err`")]
-pub fn unreadable(error: cluster::Error) -> Blocker {
+pub fn unreadable(error: target::Error) -> Blocker {
     Blocker::new(Reason::RenderFailed, format!("cannot read the target's APIs and releases: {error}"))
         .transient_if(error.is_transient())
 }

@@ -10,11 +10,10 @@ use tokio::time::{Instant, timeout};
 use super::release::Release;
 use crate::{
     chart::Record,
-    cluster::{Error, Guard, Propagation, ServedKind},
     engine::Session,
     object::{Live, Manager},
-    plan::{Cause, RetryPolicy},
-    task::{Alarm, Backoff},
+    target::{Cause, Error, Guard, Propagation, ServedKind},
+    task::{Alarm, Backoff, RetryPolicy},
 };
 
 /// A webhook on Secrets may hang.

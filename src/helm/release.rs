@@ -11,9 +11,9 @@ use crate::{
     api::{Blocker, HookEvent, HookProgress, Nature, Reason, ReleaseStatus},
     chart::{Basis, Capabilities, Hook, Record, RenderOrigin},
     object::Digest,
-    plan::{RetryPolicy, hooks},
+    plan::hooks,
     render::{ChartInputs, ReleaseContent},
-    task::Backoff,
+    task::{Backoff, RetryPolicy},
 };
 
 /// It is empty for a manifest without a chart.

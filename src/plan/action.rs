@@ -3,7 +3,8 @@
 use super::inventory::Entry;
 use crate::{
     api::{Blocker, ClusterTarget, DriftPolicy, Lifecycle, ManagedManifest, Reason},
-    object::{Desired, Digest, JobOutcome, Manager, ObjectId, Observed},
+    object::{Desired, Digest, Manager, ObjectId},
+    target::{JobOutcome, Observed},
 };
 
 /// What became of the object that an inventory entry records.

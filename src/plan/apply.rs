@@ -8,7 +8,8 @@ use serde_json::Value;
 use super::{ignore, inventory::Entry};
 use crate::{
     api::{AdoptionPolicy, ConflictPolicy, DriftPolicy, ManagedManifestSpec},
-    object::{Desired, Live, Manager, Mode, Observed, Origin},
+    object::{Desired, Live, Manager, Mode, Origin},
+    target::{Observed, Refusal},
 };
 
 /// The settings of a manifest that decide how its objects are applied.
@@ -85,24 +86,6 @@ pub enum Assumption {
     Read(Live),
     /// It was read, and the fields that made the apply invalid are now ours to drop.
     BlockingFieldsClaimed(Live),
-}
-
-/// Why the API server refused an apply, as far as that decides what comes next.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Refusal {
-    /// The live object is not the one that was assumed.
-    Outdated,
-    /// Only field managers that are not whenready's own the fields in conflict.
-    ConflictWithOthers,
-    /// Another manifest's field manager owns one of the fields in conflict.
-    ConflictWithManifest,
-    /// The merged object fails validation.
-    Invalid {
-        mentions_resource_version: bool,
-    },
-    /// Some aggregated API servers refuse a resource version in an apply that creates.
-    ResourceVersion,
-    Other,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

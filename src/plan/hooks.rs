@@ -19,8 +19,9 @@ use super::{
 use crate::{
     api::{HookEvent, HookProgress, ReleaseStatus},
     chart::{HOOK_ANNOTATION, Hook},
-    object::{Digest, JobOutcome, Live, Manager, ObjectId, Observed, Origin, Stage},
+    object::{Digest, Live, Manager, ObjectId, Origin, Stage},
     render::ReleaseContent,
+    target::{JobOutcome, Observed},
 };
 
 pub const RUN_ANNOTATION: &str = "whenready.dev/hook-run";

@@ -8,7 +8,10 @@ mod line;
 
 use std::collections::{BTreeMap, HashSet};
 
-use crate::object::{Desired, Digest, JobOutcome, Mode, ObjectId, Origin};
+use crate::{
+    object::{Desired, Digest, Mode, ObjectId, Origin},
+    target::JobOutcome,
+};
 
 /// What fits into a Delivery beside the rest of its status.
 const MAX_BYTES: usize = 1_350_000;

@@ -1,8 +1,8 @@
 //! Counts failures in a row, and turns them into the time of the next try.
 
-use tokio::time::Instant;
+use std::time::Duration;
 
-use crate::plan::RetryPolicy;
+use tokio::time::Instant;
 
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Backoff {
@@ -28,11 +28,52 @@ impl Backoff {
     }
 }
 
+/// Jitter shortens a pause by up to this fraction. It never lengthens one, so the limits hold.
+const JITTER: f64 = 0.2;
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum RetryPolicy {
+    /// For what may come up at any moment and cannot be watched, such as an API server or a webhook.
+    Fast,
+    /// For errors that may pass.
+    Normal,
+    /// For a kind, which an API server starts to serve a moment after its watches have announced it.
+    Announced,
+    /// For what only a watched change can fix. The retries are a safety net.
+    Slow,
+    /// For what is much work each time: a download, a run of Helm, or a hook.
+    Costly,
+    /// For such work after a transient failure. A rollout must see that end before it gives up on the target.
+    CostlyButTransient,
+}
+
+impl RetryPolicy {
+    /// The pause after `failures` in a row, the first of which was `waited` ago. `random` is in `0.0..1.0`.
+    pub fn delay(self, failures: u32, waited: Duration, random: f64) -> Duration {
+        let (first, limit) = match self {
+            Self::Fast if waited < Duration::from_mins(15) => {
+                (Duration::from_millis(25), Duration::from_secs(2))
+            }
+            Self::Fast | Self::Normal => (Duration::from_millis(10), Duration::from_secs(30)),
+            Self::Announced => (Duration::from_millis(1), Duration::from_secs(30)),
+            Self::Slow => (Duration::from_secs(30), Duration::from_mins(5)),
+            Self::CostlyButTransient if waited < Duration::from_secs(30) => {
+                (Duration::from_millis(500), Duration::from_secs(2))
+            }
+            Self::Costly | Self::CostlyButTransient => (Duration::from_secs(2), Duration::from_mins(5)),
+        };
+        let pause = first.saturating_mul(2u32.saturating_pow(failures.saturating_sub(1))).min(limit);
+        pause.mul_f64(1.0 - JITTER * random)
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use std::{collections::HashSet, time::Duration};
 
-    use super::*;
+    use super::{
+        RetryPolicy::{Announced, Fast, Normal, Slow},
+        *,
+    };
 
     #[tokio::test(start_paused = true)]
     async fn a_server_is_asked_every_two_seconds_and_every_thirty_after_a_quarter_hour() {
@@ -49,5 +90,25 @@ mod tests {
     async fn tasks_that_fail_together_do_not_retry_together() {
         let times: HashSet<_> = (0..100).map(|_| Backoff::default().next_try(RetryPolicy::Slow)).collect();
         assert!(times.len() > 90);
+    }
+
+    #[test]
+    fn pauses_double_up_to_a_limit_and_jitter_only_shortens_them() {
+        for (policy, failures, minutes_waited, random, milliseconds) in [
+            (Fast, 1, 0, 0.0, 25),
+            (Fast, 3, 0, 0.0, 100),
+            (Fast, u32::MAX, 14, 0.0, 2000),
+            (Fast, u32::MAX, 14, 0.5, 1800),
+            (Fast, 500, 15, 0.0, 30_000),
+            (Normal, 1, 0, 0.0, 10),
+            (Normal, 99, 0, 0.0, 30_000),
+            (Announced, 1, 0, 0.0, 1),
+            (Announced, 99, 0, 0.0, 30_000),
+            (Slow, 1, 0, 0.0, 30_000),
+            (Slow, 99, 0, 1.0, 240_000),
+        ] {
+            let delay = policy.delay(failures, Duration::from_mins(minutes_waited), random);
+            assert_eq!(delay.as_millis(), milliseconds, "{policy:?} after {failures}");
+        }
     }
 }

@@ -17,7 +17,7 @@ use prometheus_client::{
 use super::target_metrics::TargetMetrics;
 use crate::{
     api::{Key, Outcome, Reason, RolloutStatus},
-    credentials::Validity,
+    target::Validity,
 };
 
 /// What happened to an object on a target.

@@ -18,8 +18,8 @@ use crate::{
         CLUSTER_API_GROUP, Query,
         generator::sources::{discover_clusters, no_cluster_api},
     },
-    credentials::{Caller, Policy},
     plan::{Generator, Plan, Source, generator::Step},
+    target::{Caller, Policy},
     telemetry::logs::cause,
 };
 

@@ -16,7 +16,6 @@ use crate::{
         Blocker, ClusterTarget, Delivery, Key, ManagedManifest, RECONCILE_ANNOTATION, RENDER_ANNOTATION,
         ReleaseStatus, TargetGenerator, manifest::source::SourceKind,
     },
-    auth::LocalCluster,
     chart::{Hook, Render},
     cli::{Error, dns_label, downloads::download_all, files, files::Found, resource_name, status::snapshot},
     controller,
@@ -26,6 +25,7 @@ use crate::{
     plan::dependencies,
     render,
     render::{Artifacts, Revision, SourceData, Sources},
+    target::LocalCluster,
 };
 
 pub struct ProposedState<'a> {

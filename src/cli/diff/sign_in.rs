@@ -8,13 +8,12 @@ use kube::{Api, ResourceExt};
 use super::inputs::ProposedState;
 use crate::{
     api::{Blocker, ClusterTarget, Origin, Reason, manifest::source::SourceKind},
-    auth::Environment,
     cli::Error,
-    cluster::{Cluster, Fence, TransportOptions},
-    connect,
-    connect::Secrets,
-    controller, credentials,
-    credentials::{Caller, ConnectionSettings, Login, Policy},
+    controller,
+    target::{
+        Caller, Cluster, ConnectionSettings, Environment, Fence, Login, Policy, Secrets, TransportOptions,
+        connect, credentials,
+    },
     task::Waker,
 };
 

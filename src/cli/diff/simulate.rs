@@ -14,7 +14,6 @@ use parking_lot::Mutex;
 
 use crate::{
     api::{Blocker, Key},
-    cluster::Cluster,
     engine::{Applier, ChangeKind, ChangeSet, Convergence, Engine, Goal, InventoryStore, Peers, Session},
     object::{Manager, ObjectId},
     plan::{
@@ -22,6 +21,7 @@ use crate::{
         Retained, claim,
     },
     render::{Objects, Revision},
+    target::Cluster,
     task::{Alarm, Waker},
 };
 

@@ -19,7 +19,6 @@ use super::{
 use crate::{
     api::{Blocker, Key, Reason, ReleaseStatus},
     chart::{Discovery, Render},
-    cluster::Cluster,
     controller::{
         Error,
         runtime::{blobs::Lease, store::IndexKey},
@@ -32,6 +31,7 @@ use crate::{
     object::Manager,
     plan::{Purpose, action::reconcile_request},
     render::{ChartInputs, Objects, ReleaseContent, Revision, revision::render_request},
+    target::Cluster,
     task::{Quota, Waker, pool::run_blocking},
 };
 

@@ -16,12 +16,12 @@ use parking_lot::Mutex;
 
 use crate::{
     api::{Delivery, Key},
-    cluster::Cluster,
     controller::{Context, runtime::store::IndexKey},
     engine::Peers,
     object::{Digest, Manager, ObjectId},
     plan::{Container, DesiredState, Inventory, ManagerState, Peer, claim},
     render::{Objects, Revision},
+    target::Cluster,
     task::{Waker, WakerSet},
 };
 

@@ -13,12 +13,12 @@ use crate::{
         ManagedManifest, Nature, OutputRef, Readiness, Reason, TakenRevision, UNDO_ANNOTATION,
         condition::counted,
     },
-    cluster::Cluster,
     controller::{Context, Error, manifest::resolved::ResolvedManifest, runtime::store::StoredKind},
     engine::{Engine, InventoryStore},
     helm::Release,
     plan::{Inventory, Report, action::reconcile_request, inventory::stored_bytes, rollout::target},
     render::{Revision, TargetValues},
+    target::Cluster,
     task::clock,
 };
 

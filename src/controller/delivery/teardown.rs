@@ -15,7 +15,6 @@ use crate::{
         ClusterTarget, Delivery, FINALIZER, Key, Lifecycle, ManagedManifest, ManagedManifestSpec,
         ReleaseStatus, crd,
     },
-    cluster::Cluster,
     controller::{
         Context, Error,
         manifest::{is_owned_by, new_delivery, resolved::ResolvedManifest},
@@ -24,6 +23,7 @@ use crate::{
     engine::Session,
     object::Manager,
     plan::{DeletionCause, LeaveReason, ManifestState, Report, TargetAccess, TeardownStep, teardown},
+    target::Cluster,
     task::{Alarm, Waker},
 };
 

@@ -21,8 +21,8 @@ use crate::{
             namespaces,
         },
     },
-    plan::{Generator, RetryPolicy, Source},
-    task::{Alarm, Backoff, Waker},
+    plan::{Generator, Source},
+    task::{Alarm, Backoff, RetryPolicy, Waker},
     telemetry::logs::cause,
 };
 

@@ -23,9 +23,8 @@ use crate::{
     fetch,
     fetch::{Download, Fetch},
     object::{Digest, DigestKey},
-    plan::RetryPolicy,
     render::{Artifact, Artifacts, MAX_SOURCE_BYTES, SourceData, Sources, stored},
-    task::{Alarm, Backoff, Waker},
+    task::{Alarm, Backoff, RetryPolicy, Waker},
 };
 
 /// Clusters hold it, so it only ever gains fields.

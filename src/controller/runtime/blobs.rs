@@ -19,8 +19,7 @@ use crate::{
     api::Key,
     controller::{Error, OperatorSettings},
     object::Digest,
-    plan::RetryPolicy,
-    task::{Backoff, pool::run_blocking},
+    task::{Backoff, RetryPolicy, pool::run_blocking},
     telemetry::logs::cause,
 };
 

@@ -9,7 +9,11 @@ use kube::{
 };
 use serde_json::json;
 
-use crate::{object::DigestKey, plan::RetryPolicy, task::Backoff, telemetry::logs::cause};
+use crate::{
+    object::DigestKey,
+    task::{Backoff, RetryPolicy},
+    telemetry::logs::cause,
+};
 
 /// In the operator's own namespace.
 const SECRET: &str = "whenready-digest-key";

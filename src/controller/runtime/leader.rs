@@ -16,7 +16,7 @@ use kube::{
 };
 use tokio::time::{Instant, sleep, timeout, timeout_at};
 
-use crate::{cluster::Fence, task::Waker, telemetry::logs::cause};
+use crate::{target::Fence, task::Waker, telemetry::logs::cause};
 
 /// The command line finds the Leases by this label, to tell whether an operator runs.
 pub const LEASE_LABEL: &str = "whenready.dev/operator";

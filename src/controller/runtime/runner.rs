@@ -11,8 +11,7 @@ use super::store::{LifecycleEvents, Store, StoredKind};
 use crate::{
     api::Key,
     controller::{Context, Error},
-    plan::RetryPolicy,
-    task::{Alarm, Backoff, Waker},
+    task::{Alarm, Backoff, RetryPolicy, Waker},
 };
 
 /// Looks after one resource. What it remembers is only ever a shortcut: a new one, after a restart,

@@ -16,7 +16,10 @@ use super::{
     namespaces,
     namespaces::{CacheState, ServedNamespaces},
 };
-use crate::{plan::RetryPolicy, task::Backoff, telemetry::logs::cause};
+use crate::{
+    task::{Backoff, RetryPolicy},
+    telemetry::logs::cause,
+};
 
 /// A watch is renewed this often, which also bounds how long a silent server or a lost right goes unnoticed.
 pub(super) const RENEWAL_SECONDS: u32 = 60;

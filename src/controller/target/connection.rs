@@ -8,7 +8,7 @@ use tokio::time::Instant;
 
 use crate::{
     api::{Blocker, ClusterTarget, Key, Lifecycle, Reason},
-    cluster::Cluster,
+    target::Cluster,
     task::WatchMap,
 };
 

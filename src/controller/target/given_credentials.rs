@@ -7,15 +7,12 @@ use kube::api::ObjectMeta;
 
 use crate::{
     api::{Blocker, ClusterTarget, Key, Lifecycle, Origin, Reason, manifest::source::SourceKind},
-    cluster::Transport,
-    connect,
-    connect::Secrets,
     controller::{
         Context, Error,
         runtime::metadata::{MetadataWatch, Query},
     },
-    credentials::ConnectionSettings,
     render::SourceData,
+    target::{ConnectionSettings, Secrets, Transport, connect},
     task::Waker,
 };
 

@@ -9,14 +9,11 @@ use tokio::time::Instant;
 use super::token_store::{Record, TokenStore};
 use crate::{
     api::{Blocker, ClusterTarget, Key, Reason, ServiceAccount},
-    cluster,
-    cluster::{Account, Transport},
     controller::{Context, Error},
-    credentials,
-    credentials::{Address, ConnectionSettings, Login, Trust, Validity},
     object::{Digest, digest::sha256_hex},
-    plan::{Cause, RetryPolicy},
-    task::{Backoff, Waker},
+    target,
+    target::{Account, Address, Cause, ConnectionSettings, Login, Transport, Trust, Validity, credentials},
+    task::{Backoff, RetryPolicy, Waker},
     text::SecretText,
 };
 
@@ -137,7 +134,7 @@ impl ServiceAccountAuth {
             from_secret.create_account(&account).await?;
             let (token, validity) = from_secret.request_token(&account, lifetime).await?;
             let record = Record { account, binding_digest: binding_digest(target, address), token, validity };
-            let transport = self.sign_in(address, &record).ok_or(cluster::Error::NotKubernetes)?;
+            let transport = self.sign_in(address, &record).ok_or(target::Error::NotKubernetes)?;
             wait_until_usable(&transport, &record.account, lifetime).await.map(|()| (record, transport))
         };
         let (record, transport) = setup.await.map_err(|error| refusal(&error))?;
@@ -189,7 +186,8 @@ impl ServiceAccountAuth {
         for transport in from_secret.into_iter().chain(&as_account).filter(|_| !target.spec.suspended()) {
             let removal = async {
                 let id = transport.identify().await.map_err(|error| error.describe(false))?;
-                crate::connect::check_cluster_id(target, id.as_deref()).map_err(|blocker| blocker.message)?;
+                crate::target::connect::check_cluster_id(target, id.as_deref())
+                    .map_err(|blocker| blocker.message)?;
                 transport.remove_account(&account).await.map_err(|error| error.describe(false))
             };
             outcome = tokio::time::timeout(REMOVAL_DEADLINE, removal)
@@ -232,7 +230,7 @@ async fn wait_until_usable(
     transport: &Transport,
     account: &Account,
     lifetime: Duration,
-) -> Result<(), cluster::Error> {
+) -> Result<(), target::Error> {
     let deadline = Instant::now() + RBAC_DEADLINE;
     let mut backoff = Backoff::default();
     loop {
@@ -245,7 +243,7 @@ async fn wait_until_usable(
     }
 }
 
-fn refusal(error: &cluster::Error) -> Blocker {
+fn refusal(error: &target::Error) -> Blocker {
     let is_refused = error.code() == Some(401)
         || matches!(error.cause(), Cause::Forbidden | Cause::Denied | Cause::Invalid);
     let reason = if is_refused { Reason::Unauthorized } else { Reason::Unreachable };

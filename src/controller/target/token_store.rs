@@ -10,7 +10,11 @@ use kube::{
 use serde_json::{Value, json};
 
 use crate::{
-    api::Key, cluster::Account, controller::Error, credentials::Validity, object::Digest, text::SecretText,
+    api::Key,
+    controller::Error,
+    object::Digest,
+    target::{Account, Validity},
+    text::SecretText,
 };
 
 #[derive(Clone)]

@@ -5,9 +5,10 @@ use tokio::time::Instant;
 use super::ObjectJob;
 use crate::{
     api::{Blocker, Reason},
-    cluster,
-    object::{Digest, Live, Observed, Origin},
+    object::{Digest, Live, Origin},
     plan::{RepairBackoff, drift, ignore},
+    target,
+    target::Observed,
 };
 
 impl ObjectJob {
@@ -16,7 +17,7 @@ impl ObjectJob {
     pub(super) async fn has_other_content_of_ours(
         &mut self,
         observed: &Observed,
-    ) -> Result<bool, cluster::Error> {
+    ) -> Result<bool, target::Error> {
         let differs = !self.state.is_verified
             && self.entry.values.is_some()
             && self.entry.values != self.values(observed);
@@ -33,7 +34,7 @@ impl ObjectJob {
     }
 
     /// Pauses the repairs of an object that another controller keeps changing back.
-    pub(super) async fn drift_backoff(&mut self) -> Result<Option<Blocker>, cluster::Error> {
+    pub(super) async fn drift_backoff(&mut self) -> Result<Option<Blocker>, target::Error> {
         let now = Instant::now();
         let fresh = || Box::new(Repairs { backoff: RepairBackoff::new(now), difference: None });
         let mut repairs = self.state.repairs.take().unwrap_or_else(fresh);

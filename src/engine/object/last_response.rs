@@ -6,8 +6,8 @@ use tokio::time::Instant;
 
 use super::POLL_INTERVAL;
 use crate::{
-    cluster::Cached,
-    object::{Observed, live::is_later},
+    object::live::is_later,
+    target::{Cached, Observed},
     task::Waker,
 };
 

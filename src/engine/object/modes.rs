@@ -7,15 +7,15 @@ use tokio::time::Instant;
 use super::{Decision, JobResult, ObjectJob, Purpose};
 use crate::{
     api::{Blocker, Reason},
-    cluster,
-    cluster::{Propagation, ServedKind, Watch, WatchScope},
     engine::{
         change_set::ChangeKind,
         retry::{Attempt, Failure},
     },
-    object::{Live, Mode, Observed, Owner},
-    plan::{Cause, Claim, Container, GRACE, RepairBackoff, RetryPolicy, claim},
-    task::Waker,
+    object::{Live, Mode, Owner},
+    plan::{Claim, Container, GRACE, RepairBackoff, claim},
+    target,
+    target::{Cause, Observed, Propagation, ServedKind, Watch, WatchScope},
+    task::{RetryPolicy, Waker},
 };
 
 pub struct ModeState {
@@ -53,7 +53,7 @@ impl ObjectJob {
     pub(super) async fn decide_by_mode(
         &mut self,
         found: Option<&Observed>,
-    ) -> Result<Option<Decision>, cluster::Error> {
+    ) -> Result<Option<Decision>, target::Error> {
         let status = match (self.object.mode, found) {
             (Mode::Patch, None) => {
                 self.entry.forget_object();

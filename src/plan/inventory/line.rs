@@ -5,7 +5,10 @@
 use percent_encoding::{AsciiSet, CONTROLS, percent_decode_str, utf8_percent_encode};
 
 use super::{Counted, Edit, Entry};
-use crate::object::{JobOutcome, Mode, ObjectId, Origin};
+use crate::{
+    object::{Mode, ObjectId, Origin},
+    target::JobOutcome,
+};
 
 /// What a line takes beside its identity and its version.
 pub const MAX_WORDS_BYTES: usize = 145;

@@ -14,16 +14,16 @@ use super::{
     cache::{Name, ObjectCache},
 };
 use crate::{
-    cluster::{
+    object::{Live, MANAGED_LABEL},
+    target::{
         collection::{Collection, WatchEvent},
         discovery::{ServedKind, group_of},
         error::Error,
         objects::escape,
+        observed::Observed,
         transport::Transport,
     },
-    object::{Live, MANAGED_LABEL, Observed},
-    plan::RetryPolicy,
-    task::Backoff,
+    task::{Backoff, RetryPolicy},
 };
 
 /// A watch that has run for this long starts its backoff over.

@@ -6,14 +6,14 @@ use k8s_openapi::api::core::v1::Namespace;
 use serde::de::IgnoredAny;
 
 use super::{
-    Cluster,
+    cluster::Cluster,
     collection::Collection,
+    credentials::{Login, address::Trust},
     error::Error,
     transport::{Call, Transport},
 };
 use crate::{
     api::{Blocker, Reason, condition::printable},
-    credentials::{Login, Trust},
     object::{Live, live::items},
 };
 

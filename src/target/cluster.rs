@@ -1,38 +1,11 @@
-//! One target cluster: connect, discover, apply, delete, watch.
-
-mod account;
-mod budget;
-mod capabilities;
-mod collection;
-pub mod dial;
-mod discovery;
-pub mod error;
-mod http2;
-mod objects;
-mod pool;
-mod probe;
-mod slots;
-mod tls;
-mod transport;
-mod warnings;
-mod watch;
+//! A cluster that has answered, with what is known about it.
 
 use std::sync::Arc;
 
 use tokio::sync::OnceCell;
 use tokio_util::sync::CancellationToken;
 
-pub use self::{
-    account::Account,
-    discovery::{KindState, ServedKind},
-    error::Error,
-    objects::{Guard, ObjectApi, Propagation},
-    probe::ClusterId,
-    slots::Flow,
-    transport::{Fence, NOT_READY, STARTUP_TIMEOUT, Transport, TransportOptions},
-    warnings::Warnings,
-    watch::{Cached, Watch, WatchScope},
-};
+use super::{discovery, transport::Transport, watch};
 
 /// A cluster, from the moment it answered until it stops answering or its credentials change.
 ///
@@ -42,10 +15,10 @@ pub struct Cluster {
     pub transport: Arc<Transport>,
     /// The UID of its `kube-system` namespace, if the credentials may read it.
     pub id: Option<String>,
-    is_management: OnceCell<bool>,
-    discovery: discovery::Cache,
-    watches: watch::Registry,
-    closed: CancellationToken,
+    pub is_management: OnceCell<bool>,
+    pub discovery: discovery::Cache,
+    pub watches: watch::Registry,
+    pub closed: CancellationToken,
 }
 
 impl Cluster {

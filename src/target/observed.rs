@@ -4,13 +4,11 @@ use std::collections::BTreeSet;
 
 use serde_json::Value;
 
-use super::{
-    digest::{Digest, DigestKey},
-    fields,
-    live::{Live, Origin, Owner, items},
-    manager::Manager,
+use crate::{
+    health,
+    health::Health,
+    object::{Digest, DigestKey, Live, Manager, Origin, Owner, fields, live::items},
 };
-use crate::{health, health::Health};
 
 /// How a Job ended.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -3,8 +3,8 @@
 mod aws;
 mod azure;
 mod gcp;
-mod local;
-mod service;
+pub mod local;
+pub mod service;
 
 use std::{sync::Arc, time::Duration};
 
@@ -12,13 +12,11 @@ use http::HeaderValue;
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
-pub use self::{local::LocalCluster, service::Environment};
+use self::{local::LocalCluster, service::Environment};
+use super::{credentials, credentials::cloud::Cloud};
 use crate::{
     api::{Blocker, Key, Reason},
-    credentials,
-    credentials::Cloud,
-    plan::RetryPolicy,
-    task::Backoff,
+    task::{Backoff, RetryPolicy},
     text,
 };
 

@@ -9,15 +9,15 @@
 //! make the operator run a program, read a local file or use its own credentials. No message
 //! quotes a value.
 
-mod address;
+pub mod address;
 mod argocd;
 pub mod cloud;
 mod exec;
-mod expiry;
+pub mod expiry;
 mod kubeconfig;
 mod layout;
 mod loose;
-mod policy;
+pub mod policy;
 mod text;
 
 use std::sync::Arc;
@@ -25,13 +25,7 @@ use std::sync::Arc;
 use http::HeaderValue;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer, pem::PemObject};
 
-use self::exec::Stanza;
-pub use self::{
-    address::{Address, Trust, proxy},
-    cloud::{AKS_SERVER_ID, AwsKeys, AwsSettings, AzureSettings, Cloud, GcpKey},
-    expiry::{AWS_TIME_FORMAT, EKS_LIFETIME, EKS_PREFIX, Validity},
-    policy::{Caller, Policy},
-};
+use self::{address::Address, cloud::Cloud, exec::Stanza, policy::Policy};
 use crate::{
     api::{Blocker, ClusterTargetSpec, CredentialsRef, Key, Reason},
     render::SourceData,
@@ -78,7 +72,7 @@ pub struct Input<'a> {
 
 /// The allowed fields, as a layout spells them. Empty values are absent.
 #[derive(Default)]
-struct Fields {
+pub struct Fields {
     server: Option<SecretText>,
     server_name: Option<SecretText>,
     proxy: Option<SecretText>,

@@ -8,7 +8,7 @@ use std::{
     },
 };
 
-use crate::{cluster::error::Error, object::Observed};
+use crate::target::{error::Error, observed::Observed};
 
 /// Enough for about 80,000 objects.
 const MAX_BYTES_PER_TARGET: usize = 32 << 20;

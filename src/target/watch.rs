@@ -17,9 +17,9 @@ use self::{
     cache::{Name, ObjectCache},
     task::WatchTask,
 };
-use super::{Cluster, discovery::ServedKind};
+use super::{cluster::Cluster, discovery::ServedKind, observed::Observed};
 use crate::{
-    object::{ObjectId, Observed, live::is_later},
+    object::{ObjectId, live::is_later},
     task::{Signal, Waker},
 };
 
@@ -78,7 +78,7 @@ enum Phase {
 }
 
 #[derive(Default)]
-pub(super) struct Registry {
+pub struct Registry {
     running: Mutex<HashMap<WatchKey, Weak<Watch>>>,
     cached_bytes: Arc<AtomicUsize>,
 }

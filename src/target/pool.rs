@@ -19,8 +19,13 @@ use tokio::{
 };
 use tower::ServiceExt;
 
-use super::{dial, dial::Dialer, error::Error, http2, tls};
-use crate::credentials::{Address, ClientCertificate};
+use super::{
+    credentials::{ClientCertificate, address::Address},
+    dial,
+    dial::Dialer,
+    error::Error,
+    http2, tls,
+};
 
 /// A port that drops packets must not delay the first connection once it opens.
 const CONNECT_DEADLINE: Duration = Duration::from_secs(3);
@@ -179,7 +184,7 @@ mod tests {
     use std::sync::atomic::{AtomicUsize, Ordering};
 
     use super::*;
-    use crate::credentials::Trust;
+    use crate::target::credentials::address::Trust;
 
     #[tokio::test(start_paused = true)]
     async fn requests_that_wait_for_a_handshake_share_its_failure_and_a_later_one_tries_again() {

@@ -9,17 +9,14 @@ use serde::{
 use serde_json::{Value, json};
 
 use super::{
-    Cluster,
+    cluster::Cluster,
     discovery::{ServedKind, base_path},
-    error::Error,
+    error::{Cause, Error},
     slots::Flow,
     transport::Call,
     warnings::Warnings,
 };
-use crate::{
-    object::{Live, Manager, ObjectId},
-    plan::Cause,
-};
+use crate::object::{Live, Manager, ObjectId};
 
 const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_');
 

@@ -15,7 +15,7 @@ use super::{
 };
 use crate::{
     api::{Blocker, Reason},
-    credentials::GcpKey,
+    target::credentials::cloud::GcpKey,
     text::SecretText,
 };
 

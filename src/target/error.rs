@@ -13,7 +13,6 @@ use crate::{
         condition::{root_cause, shorten, some_of},
     },
     object::Manager,
-    plan::{Cause, Refusal},
 };
 
 const MAX_MESSAGE_BYTES: usize = 8 << 10;
@@ -263,6 +262,48 @@ fn tls_problem(error: &rustls::Error) -> &'static str {
         }
         _ => "the address does not speak TLS",
     }
+}
+
+/// Why a request to a target failed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Cause {
+    /// The cluster does not answer, or not to these credentials.
+    Connection,
+    ObjectMissing,
+    NamespaceMissing,
+    /// The kind is not served at this URL, which says nothing about the object.
+    KindMissing,
+    WebhookDown,
+    /// Other field managers own fields with other values.
+    FieldConflict,
+    /// The object is not the one that the request was made for.
+    Outdated,
+    Forbidden,
+    /// An admission webhook or policy said no.
+    Denied,
+    Invalid,
+    /// The server throttles requests, or has failed to handle this one.
+    Unavailable,
+    /// May pass by itself.
+    Other,
+}
+
+/// Why the API server refused an apply, as far as that decides what comes next.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Refusal {
+    /// The live object is not the one that was assumed.
+    Outdated,
+    /// Only field managers that are not whenready's own the fields in conflict.
+    ConflictWithOthers,
+    /// Another manifest's field manager owns one of the fields in conflict.
+    ConflictWithManifest,
+    /// The merged object fails validation.
+    Invalid {
+        mentions_resource_version: bool,
+    },
+    /// Some aggregated API servers refuse a resource version in an apply that creates.
+    ResourceVersion,
+    Other,
 }
 
 #[cfg(test)]

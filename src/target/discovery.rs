@@ -15,9 +15,9 @@ use parking_lot::Mutex;
 use serde_json::Value;
 
 use super::{
-    Cluster,
+    cluster::Cluster,
     collection::Collection,
-    error::Error,
+    error::{Cause, Error},
     objects::{ObjectApi, escape},
     slots::Flow,
     transport::Call,
@@ -25,7 +25,6 @@ use super::{
 use crate::{
     health::ExpectedStatus,
     object::{Gvk, Live, ObjectId, live::items, stage::is_custom_group},
-    plan::Cause,
 };
 
 /// Far more than the largest real group has.
@@ -78,7 +77,7 @@ pub enum KindState {
 }
 
 #[derive(Default)]
-pub(super) struct Cache {
+pub struct Cache {
     /// By the path of their group version.
     resources: Mutex<HashMap<String, Box<[Resource]>>>,
     expected_status: Mutex<HashMap<Gvk, ExpectedStatus>>,

@@ -6,7 +6,7 @@ use super::{
 };
 use crate::{
     api::Blocker,
-    credentials::{AKS_SERVER_ID, AzureSettings, cloud::is_tenant},
+    target::credentials::cloud::{AKS_SERVER_ID, AzureSettings, is_tenant},
 };
 
 pub async fn mint(azure: &AzureSettings, environment: &Environment) -> Result<Minted, Blocker> {

@@ -13,8 +13,10 @@ use serde_json::json;
 use super::Minted;
 use crate::{
     api::{Blocker, Key, Reason, condition::root_cause},
-    credentials,
-    credentials::{Address, Trust},
+    target::credentials::{
+        address,
+        address::{Address, Trust},
+    },
     text::SecretText,
 };
 
@@ -39,7 +41,7 @@ impl LocalCluster {
             server: config.cluster_url.to_string().trim_end_matches('/').to_owned(),
             server_name: config.tls_server_name.clone().and_then(|name| ServerName::try_from(name).ok()),
             trust,
-            proxy: config.proxy_url.as_ref().and_then(|url| credentials::proxy(&url.to_string())),
+            proxy: config.proxy_url.as_ref().and_then(|url| address::proxy(&url.to_string())),
         }
     }
 

@@ -15,8 +15,11 @@ use super::{
 };
 use crate::{
     api::Blocker,
-    credentials::{AWS_TIME_FORMAT, AwsKeys, AwsSettings, EKS_LIFETIME, EKS_PREFIX},
     object::digest::{hex, sha256_hex},
+    target::credentials::{
+        cloud::{AwsKeys, AwsSettings},
+        expiry::{AWS_TIME_FORMAT, EKS_LIFETIME, EKS_PREFIX},
+    },
     text::SecretText,
 };
 

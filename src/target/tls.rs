@@ -17,10 +17,8 @@ use rustls::{
     sign::{CertifiedKey, SingleCertAndKey},
 };
 
-use crate::{
-    credentials::{ClientCertificate, Trust, Validity},
-    https::system_roots,
-};
+use super::credentials::{ClientCertificate, address::Trust, expiry::Validity};
+use crate::https::system_roots;
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {

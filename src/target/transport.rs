@@ -12,20 +12,16 @@ use serde::{Deserialize, de::DeserializeOwned};
 use tokio::time::{Instant, timeout};
 
 use super::{
+    auth::{Bearer, Issuer, Minter, local::LocalCluster, service::Environment},
     budget::{BudgetShare, Buffer},
+    credentials::{ConnectionSettings, Login, token_in},
     error::Error,
     pool::{Body, Connector, Pool},
     slots::{Flow, RequestSlots},
     tls,
     warnings::Warnings,
 };
-use crate::{
-    auth::{Bearer, Environment, Issuer, LocalCluster, Minter},
-    credentials::{ConnectionSettings, Login, token_in},
-    https::USER_AGENT,
-    object::encoding::escape_for_yaml,
-    task::Waker,
-};
+use crate::{https::USER_AGENT, object::encoding::escape_for_yaml, task::Waker};
 
 /// Above the 30 s that an API server gives a webhook, so that we hear which one it was.
 pub(super) const REQUEST_DEADLINE: Duration = Duration::from_secs(35);

@@ -9,17 +9,16 @@ use k8s_openapi::{
 use serde_json::{Value, value::RawValue};
 
 use super::{
-    Cluster,
+    cluster::Cluster,
     collection::Collection,
     discovery::{ServedKind, group_of, is_established},
-    error::Error,
+    error::{Cause, Error},
     objects::escape,
     transport::Call,
 };
 use crate::{
     chart::{Capabilities, Discovery, discovery::api_version_of},
     object::stage::is_custom_group,
-    plan::Cause,
 };
 
 /// Aggregated discovery gives all groups in one response. It is a beta in Kubernetes 1.29.

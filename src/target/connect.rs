@@ -2,12 +2,14 @@
 
 use std::sync::Arc;
 
+use super::{
+    auth::local::LocalCluster,
+    credentials,
+    credentials::{ConnectionSettings, Input, Login, NO_CREDENTIAL, policy::Policy},
+    transport::{Transport, TransportOptions},
+};
 use crate::{
     api::{Auth, Blocker, ClusterTarget, CredentialsRef, Key, Reason},
-    auth::LocalCluster,
-    cluster::{Transport, TransportOptions},
-    credentials,
-    credentials::{ConnectionSettings, Input, Login, NO_CREDENTIAL, Policy},
     render::SourceData,
     task::Waker,
 };

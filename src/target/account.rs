@@ -18,14 +18,13 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use super::{
-    error::Error,
+    credentials::expiry::Validity,
+    error::{Cause, Error},
     objects::escape,
     transport::{Call, Transport},
 };
 use crate::{
-    credentials::Validity,
     object::{Live, live::items},
-    plan::Cause,
     text::SecretText,
 };
 

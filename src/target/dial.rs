@@ -19,8 +19,8 @@ use hyper_util::client::legacy::connect::{
 use tokio::sync::Mutex;
 use tower::{BoxError, ServiceExt, util::BoxCloneSyncService};
 
-use super::tls;
-use crate::{api::condition::root_cause, credentials::Address, text::SecretText};
+use super::{credentials::address::Address, tls};
+use crate::{api::condition::root_cause, text::SecretText};
 
 const KEEPALIVE: Duration = Duration::from_secs(10);
 
