@@ -3,7 +3,6 @@
 //! It never evaluates a template. The real Helm does that, in [`crate::helm`].
 
 pub mod apis;
-pub mod archive;
 pub mod discovery;
 pub mod hook;
 pub mod index;
@@ -19,7 +18,6 @@ use serde::Deserialize;
 
 use self::apis::ApiQuestions;
 pub use self::{
-    archive::Limits,
     discovery::Discovery,
     hook::{HOOK_ANNOTATION, Hook, HookRules},
     index::Entry,
@@ -30,11 +28,10 @@ pub use self::{
 use crate::{
     api::condition::printable,
     object::{Digest, digest::sha256_hex},
+    source::tarball,
     text::{documents, yaml},
 };
 
-/// The limit on a chart, an artifact or a file, as it is downloaded.
-pub const MAX_DOWNLOAD_BYTES: usize = 10 << 20;
 /// Helm refuses a chart that has a larger file.
 const MAX_FILE_BYTES: usize = 5 << 20;
 const MAX_SUBCHART_DEPTH: usize = 8;
@@ -103,10 +100,10 @@ struct Survey {
 }
 
 impl Chart {
-    pub fn read(archive: Bytes) -> Result<Self, archive::Error> {
+    pub fn read(archive: Bytes) -> Result<Self, tarball::Error> {
         let mut survey = Survey::default();
-        survey.read(&archive, 0, &archive::Limits::new(MAX_FILE_BYTES))?;
-        let Metadata { name, version } = survey.metadata.ok_or(archive::Error::NotAChart)?;
+        survey.read(&archive, 0, &tarball::Limits::new(MAX_FILE_BYTES))?;
+        let Metadata { name, version } = survey.metadata.ok_or(tarball::Error::NotAChart)?;
         Ok(Self {
             sha256: sha256_hex([&*archive]),
             files_digest: Digest::of(survey.files.iter().map(Digest::to_string)),
@@ -120,11 +117,11 @@ impl Chart {
 }
 
 impl Survey {
-    fn read(&mut self, archive: &[u8], depth: usize, limits: &archive::Limits) -> Result<(), archive::Error> {
+    fn read(&mut self, archive: &[u8], depth: usize, limits: &tarball::Limits) -> Result<(), tarball::Error> {
         if depth > MAX_SUBCHART_DEPTH {
-            return Err(archive::Error::TooDeep);
+            return Err(tarball::Error::TooDeep);
         }
-        archive::for_each_file(archive, limits, |path, content| {
+        tarball::for_each_file(archive, limits, |path, content| {
             let role = Role::of(path);
             // The files of a packed dependency stand for it.
             let counted = if role == Role::Subchart { &[] } else { content };
@@ -156,11 +153,12 @@ fn metadata(content: &[u8]) -> Option<Metadata> {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::source::tarball;
 
     pub const CHART_YAML: &[u8] = b"apiVersion: v2\nname: web\nversion: 1.2.3\n";
 
     pub fn pack(files: &[(&str, &[u8])]) -> Vec<u8> {
-        archive::pack(files.iter().map(|(path, content)| (*path, *content))).unwrap()
+        tarball::pack(files.iter().map(|(path, content)| (*path, *content))).unwrap()
     }
 
     #[test]
@@ -197,13 +195,13 @@ mod tests {
         let zeros = vec![0; MAX_FILE_BYTES];
         let nested = (0..9).fold(whole.clone(), |inner, _| pack(&[("a/charts/a.tgz", &inner)]));
         for (archive, error) in [
-            (b"<html>".to_vec(), archive::Error::Damaged),
-            (whole[..whole.len() - 4].to_vec(), archive::Error::Damaged),
-            (pack(&[("web/values.yaml", b"")]), archive::Error::NotAChart),
-            (pack(&[("a/b", &*zeros); 21]), archive::Error::TooLarge),
-            (pack(&[("a/b", &[zeros, vec![0]].concat())]), archive::Error::FileTooLarge(5)),
-            (pack(&vec![("a/b", &b""[..]); 10_001]), archive::Error::TooManyFiles),
-            (nested, archive::Error::TooDeep),
+            (b"<html>".to_vec(), tarball::Error::Damaged),
+            (whole[..whole.len() - 4].to_vec(), tarball::Error::Damaged),
+            (pack(&[("web/values.yaml", b"")]), tarball::Error::NotAChart),
+            (pack(&[("a/b", &*zeros); 21]), tarball::Error::TooLarge),
+            (pack(&[("a/b", &[zeros, vec![0]].concat())]), tarball::Error::FileTooLarge(5)),
+            (pack(&vec![("a/b", &b""[..]); 10_001]), tarball::Error::TooManyFiles),
+            (nested, tarball::Error::TooDeep),
         ] {
             assert_eq!(Chart::read(archive.into()).err(), Some(error));
         }

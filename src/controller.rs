@@ -49,10 +49,10 @@ pub use self::{
 };
 use crate::{
     api::{ClusterTarget, Delivery, Key, ManagedManifest, RemovalLimit, TargetGenerator},
-    fetch::SourceHosts,
     helm::Renderer,
     object::{DigestKey, Manager},
     plan::Limits,
+    source::SourceHosts,
     target::{Environment, Fence, LocalCluster, Policy, TransportOptions},
     task::{Waker, WatchMap},
     telemetry::{Events, Metrics, logs::cause},

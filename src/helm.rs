@@ -13,6 +13,7 @@ pub mod job;
 mod protocol;
 pub mod record;
 pub mod release;
+pub mod repository;
 pub mod sandbox;
 pub mod server;
 mod stub;

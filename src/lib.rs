@@ -24,9 +24,7 @@ mod render;
 
 // Layer: target clusters. Nothing here knows of the management cluster.
 mod engine;
-mod fetch;
 mod helm;
-mod https;
 mod task;
 
 // Layer: the management cluster.
@@ -37,5 +35,7 @@ mod telemetry;
 mod text;
 
 mod target;
+
+mod source;
 
 pub use cli::main;

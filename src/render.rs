@@ -10,7 +10,6 @@
 //! No error quotes a value, because any source may be a Secret.
 
 mod archive;
-mod artifact;
 pub mod chart;
 mod copy;
 pub mod generated;
@@ -22,25 +21,21 @@ mod patch;
 mod placeholder;
 mod release;
 pub mod revision;
-mod source;
-pub mod stored;
 mod strategic_merge;
 mod substitute;
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::HashMap;
 
 use serde_json::{Value, value::RawValue};
 
 pub use self::{
     archive::Archive,
-    artifact::{Artifact, Artifacts},
     chart::ChartInputs,
     generated::{Allowance, Comparison, Object},
     objects::{Objects, Template},
     output::{OutputQuery, Outputs},
     release::{ReleaseContent, delete_hooks},
     revision::{MAX_SOURCE_BYTES, Revision, TargetContent, TargetFacts},
-    source::SourceData,
     substitute::{TargetValues, Variables},
 };
 use self::{chart::ChartTemplate, copy::CopyTemplate, output::OutputTemplate, patch::Patches};
@@ -50,14 +45,12 @@ use crate::{
         manifest::source::SourceKind,
     },
     object::{DigestKey, ObjectId},
+    source::{Artifact, Artifacts, SourceData, Sources},
     text::{
         Location, LocationRoot, MAX_BYTES, MAX_OBJECT_BYTES, Position, Problem, TOO_DEEP, TOO_LARGE,
         documents,
     },
 };
-
-/// The ConfigMaps and Secrets of a manifest that exist.
-pub type Sources = BTreeMap<(SourceKind, String), SourceData>;
 
 /// Where an object comes from, as far as that changes how it is treated.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -5,11 +5,11 @@
 
 use serde_json::Value;
 
-use super::{
-    MAX_FILE_BYTES, MAX_SUBCHART_DEPTH, Role, archive,
-    archive::{Error, Limits},
+use super::{MAX_FILE_BYTES, MAX_SUBCHART_DEPTH, Role};
+use crate::{
+    source::{Limits, tarball, tarball::Error},
+    text::documents,
 };
-use crate::text::documents;
 
 /// `None` if the chart has neither a schema nor a `crds/` folder, so that the run would tell nothing.
 pub fn skeleton(chart: &[u8]) -> Result<Option<Vec<u8>>, Error> {
@@ -23,7 +23,7 @@ fn strip(chart: &[u8], depth: usize, limits: &Limits, is_needed: &mut bool) -> R
         return Err(Error::TooDeep);
     }
     let mut files = Vec::new();
-    archive::for_each_file(chart, limits, |path, content| {
+    tarball::for_each_file(chart, limits, |path, content| {
         let role = Role::of(path);
         let kept = match role {
             Role::Template | Role::Other => None,
@@ -35,7 +35,7 @@ fn strip(chart: &[u8], depth: usize, limits: &Limits, is_needed: &mut bool) -> R
         files.extend(kept.map(|content| (path.to_owned(), content)));
         Ok(())
     })?;
-    archive::pack(files.iter().map(|(path, content)| (path.as_str(), content.as_slice())))
+    tarball::pack(files.iter().map(|(path, content)| (path.as_str(), content.as_slice())))
         .map_err(|_| Error::UnsafePath)
 }
 

@@ -2,8 +2,7 @@
 
 use crate::{
     api::{Address, Blocker, ManagedManifestSpec, Reason, manifest::source::SourceKind},
-    fetch::{Download, Fetch, SourceHosts},
-    render::{Artifacts, Sources},
+    source::{Artifacts, Download, Fetch, SourceHosts, Sources},
 };
 
 /// `secrets` has those of [`ManagedManifestSpec::credentials`] that exist. `stored_chart` is the operator's copy

@@ -13,7 +13,7 @@ use super::Error;
 use crate::{
     api::{Blocker, Key, manifest::source::SourceKind},
     render,
-    render::SourceData,
+    source::SourceData,
     text::{Location, MAX_BYTES, documents},
 };
 

@@ -22,7 +22,7 @@ use tower::{
 
 use super::Error;
 use crate::{
-    https::USER_AGENT,
+    source::USER_AGENT,
     target::{Address, Fence, LocalCluster, credentials, dial::dialer},
 };
 

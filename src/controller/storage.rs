@@ -12,9 +12,9 @@ use super::{
 use crate::{
     api::{Key, ManagedManifest, Remote, SourceType},
     chart::Render,
-    fetch::Download,
     object::{Digest, DigestKey},
-    render::{Archive, Revision, stored},
+    render::{Archive, Revision},
+    source::{Download, stored},
 };
 
 const RENDER: &str = "render";

@@ -12,7 +12,8 @@ use super::{
 use crate::{
     api::{Blocker, Reason, manifest::source::SourceKind},
     health::QueryError,
-    render::{OutputQuery, Outputs, SourceData},
+    render::{OutputQuery, Outputs},
+    source::SourceData,
     task::Alarm,
 };
 

@@ -13,7 +13,8 @@ use super::{follow::RETRY_INTERVAL, object::POLL_INTERVAL, session::Session};
 use crate::{
     api::{Blocker, ManagedManifestSpec, Reason, condition::root_cause, manifest::source::SourceKind},
     object::{Digest, ObjectId},
-    render::{Revision, SourceData, TargetContent, TargetFacts, TargetValues},
+    render::{Revision, TargetContent, TargetFacts, TargetValues},
+    source::SourceData,
     target::{Cause, ServedKind, Watch, WatchScope},
     task::{Alarm, Quota, Waker, pool::run_blocking},
 };

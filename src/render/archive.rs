@@ -5,15 +5,10 @@ use std::collections::BTreeMap;
 use k8s_openapi::ByteString;
 use serde::{Deserialize, Serialize};
 
-use super::{
-    Sources,
-    artifact::{Artifact, Artifacts},
-    source::SourceData,
-    stored,
-};
 use crate::{
     api::{Key, ManagedManifestSpec, Remote, manifest::source::SourceKind},
     object::{Digest, DigestKey},
+    source::{Artifact, Artifacts, SourceData, Sources, stored},
 };
 
 /// It may hold Secret values.

@@ -5,7 +5,7 @@ use std::{collections::BTreeSet, sync::Arc};
 use bytes::Bytes;
 use serde_json::{Map, Value, json};
 
-use super::{Sources, artifact::Artifacts, parse, patch::Patches, substitute, substitute::Variables};
+use super::{parse, patch::Patches, substitute, substitute::Variables};
 use crate::{
     api::{
         Address, Blocker, CrdPolicy, DataRef, HelmSpec, Key, ManagedManifestSpec, Reason, ResolvedRange,
@@ -13,6 +13,7 @@ use crate::{
     },
     chart::{Chart, RenderOrigin, version},
     object::{Digest, encoding::escape_for_yaml},
+    source::{Artifacts, Sources},
     text::{Location, LocationRoot, MAX_OBJECT_BYTES, Position, Problem, documents},
 };
 

@@ -6,15 +6,15 @@ use base64::{Engine, engine::general_purpose::STANDARD};
 use serde_json::{Value, json};
 
 use super::{
-    Sources, filled_source, normalise,
+    filled_source, normalise,
     objects::{MAX_OBJECTS, Objects},
     patch::Patches,
     revision::{Revision, TargetFacts},
-    source::SourceData,
 };
 use crate::{
     api::{Key, ManagedManifestSpec, Selector, manifest::source::SourceKind},
     object::{Desired, ObjectId, RECREATE_ANNOTATION},
+    source::{SourceData, Sources},
     text::{Location, MAX_BYTES, Problem, TOO_LARGE},
 };
 

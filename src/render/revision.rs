@@ -8,14 +8,11 @@ use std::{
 use parking_lot::Mutex;
 
 use super::{
-    Sources,
     archive::Archive,
-    artifact::Artifacts,
     chart::{ChartInputs, DEFAULT_VALUES_KEY},
     copy,
     objects::{Objects, Template},
     output::Outputs,
-    source::SourceData,
     substitute::{TargetValues, Variables},
 };
 use crate::{
@@ -25,6 +22,7 @@ use crate::{
     },
     health::CelChecks,
     object::{Content, Desired, Digest, DigestKey, ObjectId},
+    source::{Artifacts, SourceData, Sources},
 };
 
 /// A substituted object up to this size is kept for each target. A larger one is substituted again for each apply.

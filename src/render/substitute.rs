@@ -7,13 +7,13 @@ use kube::ResourceExt;
 use serde_json::{Map, Value};
 
 use super::{
-    Sources, placeholder,
+    placeholder,
     placeholder::{Filter, Piece, Subject, split},
-    source::SourceData,
 };
 use crate::{
     api::{Blocker, ClusterTarget, ManagedManifestSpec, Reason, manifest::source::SourceKind},
     object::live::items,
+    source::{SourceData, Sources},
     text::{Location, MAX_OBJECT_BYTES, Problem, TOO_DEEP, documents},
 };
 

@@ -10,7 +10,7 @@ use super::{
 };
 use crate::{
     api::{Auth, Blocker, ClusterTarget, CredentialsRef, Key, Reason},
-    render::SourceData,
+    source::SourceData,
     task::Waker,
 };
 

@@ -28,7 +28,7 @@ use rustls::pki_types::{CertificateDer, PrivateKeyDer, pem::PemObject};
 use self::{address::Address, cloud::Cloud, exec::Stanza, policy::Policy};
 use crate::{
     api::{Blocker, ClusterTargetSpec, CredentialsRef, Key, Reason},
-    render::SourceData,
+    source::SourceData,
     text::{Problem, SecretText},
 };
 

@@ -21,7 +21,7 @@ use super::{
     tls,
     warnings::Warnings,
 };
-use crate::{https::USER_AGENT, object::encoding::escape_for_yaml, task::Waker};
+use crate::{object::encoding::escape_for_yaml, source::USER_AGENT, task::Waker};
 
 /// Above the 30 s that an API server gives a webhook, so that we hear which one it was.
 pub(super) const REQUEST_DEADLINE: Duration = Duration::from_secs(35);

@@ -19,12 +19,12 @@ use crate::{
     chart::{Hook, Render},
     cli::{Error, dns_label, downloads::download_all, files, files::Found, resource_name, status::snapshot},
     controller,
-    fetch::Download,
     helm::Renderer,
     object::{Digest, DigestKey},
     plan::dependencies,
     render,
-    render::{Artifacts, Revision, SourceData, Sources},
+    render::Revision,
+    source::{Artifacts, Download, SourceData, Sources},
     target::LocalCluster,
 };
 

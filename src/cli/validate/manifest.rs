@@ -14,7 +14,8 @@ use crate::{
     object::DigestKey,
     plan::dependencies,
     render,
-    render::{Archive, Artifacts, ReleaseContent, Revision, Sources, Template, Variables},
+    render::{Archive, ReleaseContent, Revision, Template, Variables},
+    source::{Artifacts, Sources},
     text::{Location, Problem},
 };
 

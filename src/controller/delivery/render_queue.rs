@@ -18,7 +18,8 @@ use crate::{
     controller::{Context, Error, runtime::blobs::Lease},
     helm::{Destination, RenderSource, Rendered},
     object::Digest,
-    render::{ChartInputs, stored},
+    render::ChartInputs,
+    source::stored,
     task::pool::run_blocking,
 };
 

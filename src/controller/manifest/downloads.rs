@@ -20,10 +20,9 @@ use crate::{
         Context, Error,
         runtime::{blobs::Lease, sources::SourceCache},
     },
-    fetch,
-    fetch::{Download, Fetch},
     object::{Digest, DigestKey},
-    render::{Artifact, Artifacts, MAX_SOURCE_BYTES, SourceData, Sources, stored},
+    render::MAX_SOURCE_BYTES,
+    source::{Artifact, Artifacts, Download, Fetch, SourceData, Sources, fetch, stored},
     task::{Alarm, Backoff, RetryPolicy, Waker},
 };
 

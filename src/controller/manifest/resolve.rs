@@ -18,7 +18,8 @@ use crate::{
     controller::{Context, Error, runtime::sources::SourceCache},
     object::Digest,
     plan::dependencies,
-    render::{Artifacts, Revision, Sources, revision::annotation_digest},
+    render::{Revision, revision::annotation_digest},
+    source::{Artifacts, Sources},
     task::{Alarm, RateLimit, Waker, pool::run_blocking},
 };
 

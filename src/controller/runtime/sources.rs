@@ -22,8 +22,9 @@ use super::{changes::changes, watches::Watches};
 use crate::{
     api::{Key, SourceVersion, manifest::source::SourceKind},
     controller::Error,
-    render,
-    render::{MAX_SOURCE_BYTES, SourceData},
+    render::MAX_SOURCE_BYTES,
+    source,
+    source::SourceData,
     task::{Signal, Waker},
 };
 
@@ -51,7 +52,7 @@ impl SourceCache {
         owner: &Key,
         wanted: impl IntoIterator<Item = (SourceKind, &'a String)>,
         waker: &Waker,
-    ) -> Result<render::Sources, Error> {
+    ) -> Result<source::Sources, Error> {
         let wanted: BTreeSet<_> = wanted.into_iter().map(|(kind, name)| (kind, name.clone())).collect();
         self.0.retain(|source, cached| wanted.contains(source) && !cached.changed.has_fired());
         let mut bytes = 0;

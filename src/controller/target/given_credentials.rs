@@ -11,7 +11,7 @@ use crate::{
         Context, Error,
         runtime::metadata::{MetadataWatch, Query},
     },
-    render::SourceData,
+    source::SourceData,
     target::{ConnectionSettings, Secrets, Transport, connect},
     task::Waker,
 };

@@ -10,7 +10,7 @@ use tower::BoxError;
 use super::Minted;
 use crate::{
     api::{Blocker, Reason, condition::root_cause},
-    https,
+    source::https,
     text::SecretText,
 };
 

@@ -6,7 +6,7 @@ use super::{
     Fields,
     exec::{Arguments, Provider, Stanza},
 };
-use crate::{api::Blocker, render::SourceData, text::SecretText};
+use crate::{api::Blocker, source::SourceData, text::SecretText};
 
 /// The key `config` alone does not identify Argo CD, because vcluster stores a kubeconfig under it.
 pub fn is_config(key: &str, config: &Value, secret: &SourceData) -> bool {

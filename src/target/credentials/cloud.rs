@@ -15,7 +15,7 @@ use super::{
 };
 use crate::{
     api::{Blocker, Reason, auth, condition::some_of},
-    render::SourceData,
+    source::SourceData,
     text::{Location, Problem, SecretText},
 };
 

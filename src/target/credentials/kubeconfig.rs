@@ -10,7 +10,7 @@ use super::{
 use crate::{
     api::{Blocker, condition::some_of},
     object::live::items,
-    render::SourceData,
+    source::SourceData,
     text::SecretText,
 };
 

@@ -3,7 +3,7 @@
 use super::{Fields, incomplete, invalid};
 use crate::{
     api::{Blocker, LooseKeys, condition::some_of},
-    render::SourceData,
+    source::SourceData,
     text::SecretText,
 };
 

@@ -10,8 +10,8 @@ use rustls::{
 };
 use serde_json::Value;
 
-use super::{Error, oci::registry_host};
-use crate::{https::system_roots, render::SourceData, text::SecretText};
+use super::{address::registry_host, data::SourceData, error::Error, https::system_roots};
+use crate::text::SecretText;
 
 pub struct Credentials {
     /// The value of the `Authorization` header.

@@ -82,3 +82,6 @@ impl SourceData {
         Self::new("1".into(), values.iter().map(|(key, value)| ((*key).to_owned(), value.as_ref().to_vec())))
     }
 }
+
+/// The ConfigMaps and Secrets of a manifest that exist.
+pub type Sources = BTreeMap<(SourceKind, String), SourceData>;

@@ -4,16 +4,13 @@ use http::{HeaderName, HeaderValue, StatusCode, header};
 use serde::Deserialize;
 
 use super::{
-    Download, Error,
     address::Url,
+    artifact::{Artifact, Download, MAX_DOWNLOAD_BYTES, require_digest},
     client::{Client, Response},
+    error::Error,
     login::authorization,
-    require_digest,
 };
-use crate::{
-    chart::{Chooser, MAX_DOWNLOAD_BYTES, version},
-    render::Artifact,
-};
+use crate::chart::{Chooser, version};
 
 const MANIFEST_TYPES: &str =
     "application/vnd.oci.image.manifest.v1+json, application/vnd.docker.distribution.manifest.v2+json";
@@ -54,17 +51,6 @@ struct TagList {
 struct Token {
     token: Option<String>,
     access_token: Option<String>,
-}
-
-/// The registry's address for an `oci://` one. Any other address stays as it is.
-pub fn as_https(location: &str) -> String {
-    let Some(rest) = location.strip_prefix("oci://") else { return location.to_owned() };
-    format!("https://{}/", registry_host(rest.split('/').next().unwrap_or_default()))
-}
-
-/// Docker Hub is not at the host that its references name.
-pub fn registry_host(host: &str) -> &str {
-    if matches!(host, "docker.io" | "index.docker.io") { "registry-1.docker.io" } else { host }
 }
 
 /// Splits off the digest or, if there is none, the tag.
@@ -211,7 +197,7 @@ fn parameter<'a>(challenge: &'a str, name: &str) -> Option<&'a str> {
     Some(challenge.split_once(&format!("{name}=\""))?.1.split_once('"')?.0)
 }
 
-fn parse<'a, T: Deserialize<'a>>(json: &'a [u8]) -> Result<T, Error> {
+pub fn parse<'a, T: Deserialize<'a>>(json: &'a [u8]) -> Result<T, Error> {
     serde_json::from_slice(json).map_err(|_| NOT_A_REGISTRY)
 }
 

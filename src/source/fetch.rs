@@ -2,74 +2,30 @@
 //!
 //! No message quotes a response, because the address is the user's choice and the network is the operator's.
 
-mod address;
-mod client;
-mod login;
-mod oci;
-mod repository;
-
 use std::sync::LazyLock;
 
 use bytes::Bytes;
 
-pub use self::address::SourceHosts;
-use self::{client::Client, login::Credentials, oci::Repository};
+use super::{
+    address,
+    address::SourceHosts,
+    artifact::{Artifact, Download, MAX_DOWNLOAD_BYTES, require_digest},
+    client::Client,
+    data::SourceData,
+    error::Error,
+    login::Credentials,
+    oci,
+    oci::Repository,
+};
 use crate::{
     api::{Address, Blocker, Reason, Remote},
-    chart::{Chart, MAX_DOWNLOAD_BYTES, archive, index, version},
-    render::{Artifact, SourceData},
+    chart::{Chart, version},
+    helm::repository,
     task::{Quota, pool::run_blocking},
 };
 
 /// What the manifests of one namespace download from one host at a time.
 static DOWNLOADS: LazyLock<Quota<(String, String)>> = LazyLock::new(|| Quota::new(4));
-
-#[derive(Clone)]
-pub struct Download {
-    pub artifact: Artifact,
-    /// What the repository or the registry calls this content, so that it is not downloaded twice.
-    pub identity: String,
-    /// The `ETag` of the repository's index.
-    pub etag: Option<String>,
-}
-
-#[derive(Debug, thiserror::Error)]
-enum Error {
-    #[error(transparent)]
-    Address(#[from] address::Error),
-    #[error("the Secret {0}")]
-    Credentials(&'static str),
-    #[error("{0}: {1}")]
-    Unreachable(String, String),
-    #[error("{0} does not answer in time")]
-    Timeout(String),
-    #[error("{0} requires credentials, but none are configured for it")]
-    NoLogin(String),
-    #[error("{0} rejects the credentials")]
-    WrongLogin(String),
-    #[error("{0} answers HTTP {1}")]
-    Status(String, http::StatusCode),
-    #[error("{0}")]
-    NotFound(&'static str),
-    #[error("{0} is larger than {limit} MiB", limit = .1 >> 20)]
-    TooLarge(&'static str, usize),
-    #[error("{0}")]
-    Unexpected(&'static str),
-    #[error("its sha256 is {actual}, and not {wanted}")]
-    WrongDigest { wanted: String, actual: String },
-    #[error(
-        "its sha256 is {0}, but the repository's index has another digest; to accept this archive, set sha256"
-    )]
-    NotAsIndexed(String),
-    #[error("the highest version that matches is now {offered}, and a range never moves down from {known}")]
-    Downgrade { known: String, offered: String },
-    #[error(transparent)]
-    Index(#[from] index::Error),
-    #[error(transparent)]
-    Range(#[from] version::InvalidRange),
-    #[error(transparent)]
-    Archive(#[from] archive::Error),
-}
 
 /// Whether asking again could give other content.
 pub fn may_change(remote: &Remote) -> bool {
@@ -104,7 +60,7 @@ impl Fetch {
         let known = self.known.as_ref();
         let (Address::Chart { repo: location, .. } | Address::Url(location) | Address::Oci(location)) =
             &self.remote.address;
-        let origin = address::Url::parse(&oci::as_https(location))?;
+        let origin = address::Url::parse(&address::as_https(location))?;
         let credentials = Credentials::read(self.credentials.as_ref(), origin.host())?;
         let _turn = DOWNLOADS.acquire((self.namespace.clone(), origin.host().to_owned()), 1).await;
         let client = Client::new(origin, credentials, self.hosts.clone())?;
@@ -152,11 +108,4 @@ fn check_chart(archive: Bytes, known: Option<Bytes>) -> Result<(), Error> {
         }
         _ => Ok(()),
     }
-}
-
-fn require_digest(artifact: &Artifact, wanted: &str) -> Result<(), Error> {
-    if artifact.sha256.eq_ignore_ascii_case(wanted) {
-        return Ok(());
-    }
-    Err(Error::WrongDigest { wanted: wanted.to_owned(), actual: artifact.sha256.clone() })
 }

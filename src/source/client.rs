@@ -7,11 +7,14 @@ use http::{HeaderName, HeaderValue, StatusCode, header};
 use tokio::time::Instant;
 
 use super::{
-    Error, address,
+    address,
     address::{SourceHosts, Url},
+    error::Error,
+    https,
+    https::RefusingResolver,
     login::Credentials,
 };
-use crate::{api::condition::root_cause, https, https::RefusingResolver};
+use crate::api::condition::root_cause;
 
 /// For all requests of one download together.
 const DEADLINE: Duration = Duration::from_mins(2);
@@ -48,7 +51,7 @@ impl Client {
         &self.origin
     }
 
-    pub(super) async fn get(&self, url: &Url, headers: &[(HeaderName, &str)]) -> Result<Response, Error> {
+    pub async fn get(&self, url: &Url, headers: &[(HeaderName, &str)]) -> Result<Response, Error> {
         self.get_with_login(url, headers, self.login.as_ref().map(|login| (&self.origin, login))).await
     }
 
@@ -84,7 +87,7 @@ impl Response {
     }
 
     /// `not_found` is the message for HTTP 404.
-    pub(super) fn success(self, not_found: &'static str) -> Result<Self, Error> {
+    pub fn success(self, not_found: &'static str) -> Result<Self, Error> {
         let host = self.url.host().to_owned();
         match self.status {
             StatusCode::OK => Ok(self),
@@ -98,7 +101,7 @@ impl Response {
     }
 
     /// `what` names the content in the message for going over `limit`.
-    pub(super) async fn read(mut self, what: &'static str, limit: usize) -> Result<Bytes, Error> {
+    pub async fn read(mut self, what: &'static str, limit: usize) -> Result<Bytes, Error> {
         let mut bytes = Vec::new();
         while let Some(chunk) = self.inner.chunk().await.map_err(|error| broken(&self.url, &error))? {
             if bytes.len() + chunk.len() > limit {
@@ -112,7 +115,7 @@ impl Response {
 }
 
 /// A request, or the reading of its response, has failed.
-pub(super) fn broken(url: &Url, error: &(dyn StdError + 'static)) -> Error {
+pub fn broken(url: &Url, error: &(dyn StdError + 'static)) -> Error {
     match root_cause(error).to_string() {
         cause if cause.contains("timed out") => Error::Timeout(url.host().to_owned()),
         cause => Error::Unreachable(url.host().to_owned(), cause),

@@ -4,9 +4,9 @@ use std::{collections::BTreeMap, path::Path};
 
 use bytes::Bytes;
 
+use super::{error::Error, tarball, tarball::Limits};
 use crate::{
     api::Remote,
-    chart::{Limits, archive},
     object::digest::sha256_hex,
     text::{MAX_BYTES, TOO_LARGE},
 };
@@ -27,7 +27,7 @@ impl Artifact {
 
     /// If it is an archive: the file at `path`, or the YAML and JSON files below that folder, by their paths.
     pub fn files(&self, path: &str) -> Result<BTreeMap<String, Vec<u8>>, String> {
-        let wanted = archive::clean_path(path).ok_or("its path must not have .. in it")?;
+        let wanted = tarball::clean_path(path).ok_or("its path must not have .. in it")?;
         let mut files = BTreeMap::new();
         let mut bytes = 0;
         let keep = |name: &str, content: &[u8]| {
@@ -40,7 +40,7 @@ impl Artifact {
             }
             Ok(())
         };
-        archive::for_each_file(&self.bytes, &Limits::new(MAX_BYTES), keep)
+        tarball::for_each_file(&self.bytes, &Limits::new(MAX_BYTES), keep)
             .map_err(|error| error.to_string())?;
         if bytes > MAX_BYTES {
             return Err(TOO_LARGE.to_owned());
@@ -57,3 +57,22 @@ impl Artifact {
         }
     }
 }
+
+#[derive(Clone)]
+pub struct Download {
+    pub artifact: Artifact,
+    /// What the repository or the registry calls this content, so that it is not downloaded twice.
+    pub identity: String,
+    /// The `ETag` of the repository's index.
+    pub etag: Option<String>,
+}
+
+pub fn require_digest(artifact: &Artifact, wanted: &str) -> Result<(), Error> {
+    if artifact.sha256.eq_ignore_ascii_case(wanted) {
+        return Ok(());
+    }
+    Err(Error::WrongDigest { wanted: wanted.to_owned(), actual: artifact.sha256.clone() })
+}
+
+/// The limit on a chart, an artifact or a file, as it is downloaded.
+pub const MAX_DOWNLOAD_BYTES: usize = 10 << 20;

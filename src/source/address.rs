@@ -91,6 +91,17 @@ pub fn is_link_local(address: IpAddr) -> bool {
         }
 }
 
+/// The registry's address for an `oci://` one. Any other address stays as it is.
+pub fn as_https(location: &str) -> String {
+    let Some(rest) = location.strip_prefix("oci://") else { return location.to_owned() };
+    format!("https://{}/", registry_host(rest.split('/').next().unwrap_or_default()))
+}
+
+/// Docker Hub is not at the host that its references name.
+pub fn registry_host(host: &str) -> &str {
+    if matches!(host, "docker.io" | "index.docker.io") { "registry-1.docker.io" } else { host }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -8,20 +8,16 @@ use http::{StatusCode, header};
 use tokio_util::io::{StreamReader, SyncIoBridge};
 use utf8_chars::BufReadCharsExt;
 
-use super::{
-    Download, Error, client,
-    client::{Client, Response},
-};
 use crate::{
-    chart::{Chart, Entry, MAX_DOWNLOAD_BYTES, index},
-    render::Artifact,
+    chart::{Chart, Entry, index},
+    source::{Artifact, Client, Download, MAX_DOWNLOAD_BYTES, Response, client, error::Error},
     task::pool::run_blocking,
 };
 
 const MAX_INDEX_BYTES: usize = 64 << 20;
 
 /// If the manifest `is_pinned` to a checksum, that decides in place of the digest in the index.
-pub(super) async fn chart(
+pub async fn chart(
     client: &Client,
     name: &str,
     version: &str,

@@ -1,0 +1,44 @@
+//! Why a download failed.
+//!
+//! No message quotes a response, because the address is the user's choice and the network is the operator's.
+
+use super::{address, tarball};
+use crate::chart::{index, version};
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error(transparent)]
+    Address(#[from] address::Error),
+    #[error("the Secret {0}")]
+    Credentials(&'static str),
+    #[error("{0}: {1}")]
+    Unreachable(String, String),
+    #[error("{0} does not answer in time")]
+    Timeout(String),
+    #[error("{0} requires credentials, but none are configured for it")]
+    NoLogin(String),
+    #[error("{0} rejects the credentials")]
+    WrongLogin(String),
+    #[error("{0} answers HTTP {1}")]
+    Status(String, http::StatusCode),
+    #[error("{0}")]
+    NotFound(&'static str),
+    #[error("{0} is larger than {limit} MiB", limit = .1 >> 20)]
+    TooLarge(&'static str, usize),
+    #[error("{0}")]
+    Unexpected(&'static str),
+    #[error("its sha256 is {actual}, and not {wanted}")]
+    WrongDigest { wanted: String, actual: String },
+    #[error(
+        "its sha256 is {0}, but the repository's index has another digest; to accept this archive, set sha256"
+    )]
+    NotAsIndexed(String),
+    #[error("the highest version that matches is now {offered}, and a range never moves down from {known}")]
+    Downgrade { known: String, offered: String },
+    #[error(transparent)]
+    Index(#[from] index::Error),
+    #[error(transparent)]
+    Range(#[from] version::InvalidRange),
+    #[error(transparent)]
+    Archive(#[from] tarball::Error),
+}
