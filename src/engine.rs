@@ -14,13 +14,11 @@
 //! The inventory is stored before the applies that it covers, so any step may be cancelled at any instant.
 
 mod apply;
-mod capabilities;
 mod change_set;
 mod converge;
 mod dry_run;
 mod follow;
 mod health;
-mod hooks;
 mod kinds;
 mod object;
 mod outputs;
@@ -40,27 +38,27 @@ use std::{
 use tokio::time::Instant;
 
 pub use self::{
-    capabilities::CapabilityWatch,
     change_set::{Change, ChangeKind, ChangeSet, OverwrittenField, Preview},
     converge::Convergence,
-    hooks::{HookRunner, StepResult},
+    follow::RETRY_INTERVAL,
     outputs::{OutputReader, OutputValues},
-    session::Session,
+    retry::{Failure, Retries, Retry},
+    session::{ObjectSession, Session},
     variables::TargetObjects,
     wait_for::WaitFor,
 };
 use self::{
     converge::Converger,
     remove::Removals,
-    retry::Retries,
     survey::{Removable, Survey},
 };
 use crate::{
     api::{Blocker, HeldRemoval, Key},
+    helm::{HookRunner, hooks::steps::has_lasting_workload},
     object::{Live, Manager, ObjectId, Owner},
     plan::{
         Claim, Container, Findings, Inventory, ManagerState, ObjectLimit, Peer, RemovalPolicy, Retained,
-        claim, hooks::has_lasting_workload, limit,
+        claim, limit,
     },
     render::{Objects, Revision, Template},
     target::Cluster,

@@ -16,7 +16,6 @@
 mod api;
 
 // Layer: pure code, with no async and no client, and with time as an argument.
-mod chart;
 mod health;
 mod object;
 mod plan;
@@ -37,5 +36,7 @@ mod text;
 mod target;
 
 mod source;
+
+mod sandbox;
 
 pub use cli::main;

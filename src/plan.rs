@@ -20,13 +20,11 @@ pub mod claim;
 pub mod dependencies;
 pub mod drift;
 pub mod generator;
-pub mod hooks;
 pub mod ignore;
 pub mod inventory;
 pub mod limit;
 pub mod ownership;
 pub mod recreate;
-pub mod release;
 pub mod removal;
 pub mod report;
 mod retained;
@@ -42,10 +40,8 @@ pub use self::{
     dependencies::{SAME_CHANGE_WITHIN, Sighting},
     drift::RepairBackoff,
     generator::{Generator, Plan, Source},
-    hooks::{HookAction, OVERDUE_AFTER, RUN_ANNOTATION},
     inventory::{Entry, Inventory},
     limit::{Fleet, Limits, ObjectLimit},
-    release::{Evidence, Purpose},
     removal::{GRACE, KeepReason, Removal, RemovalPolicy},
     report::{Findings, LISTED_OBJECTS, Report, Summary},
     retained::Retained,

@@ -10,19 +10,16 @@
 //! No error quotes a value, because any source may be a Secret.
 
 mod archive;
-pub mod chart;
 mod copy;
-pub mod generated;
 mod id_patterns;
-mod normalise;
+pub mod normalise;
 pub mod objects;
 mod output;
 mod patch;
 mod placeholder;
-mod release;
 pub mod revision;
 mod strategic_merge;
-mod substitute;
+pub mod substitute;
 
 use std::collections::HashMap;
 
@@ -30,22 +27,21 @@ use serde_json::{Value, value::RawValue};
 
 pub use self::{
     archive::Archive,
-    chart::ChartInputs,
-    generated::{Allowance, Comparison, Object},
-    objects::{Objects, Template},
+    objects::{MAX_OBJECTS, Objects, Template},
     output::{OutputQuery, Outputs},
-    release::{ReleaseContent, delete_hooks},
+    patch::Patches,
     revision::{MAX_SOURCE_BYTES, Revision, TargetContent, TargetFacts},
     substitute::{TargetValues, Variables},
 };
-use self::{chart::ChartTemplate, copy::CopyTemplate, output::OutputTemplate, patch::Patches};
+use self::{copy::CopyTemplate, output::OutputTemplate};
 use crate::{
     api::{
         Blocker, Key, ManagedManifestSpec, ObjectRef, Reason, Remote, Source, VariableSource,
         manifest::source::SourceKind,
     },
+    helm::ChartTemplate,
     object::{DigestKey, ObjectId},
-    source::{Artifact, Artifacts, SourceData, Sources},
+    source::{Artifact, Artifacts, SourceData, Sources, artifact::downloaded},
     text::{
         Location, LocationRoot, MAX_BYTES, MAX_OBJECT_BYTES, Position, Problem, TOO_DEEP, TOO_LARGE,
         documents,
@@ -127,11 +123,6 @@ fn filled_source<'a>(sources: &'a Sources, kind: SourceKind, name: &str) -> Resu
     if data.is_empty() { Err(waiting("is empty")) } else { Ok(data) }
 }
 
-fn downloaded<'a>(artifacts: &'a Artifacts, remote: &Remote) -> Result<&'a Artifact, Blocker> {
-    let message = || format!("{} is not downloaded yet", remote.address);
-    artifacts.get(remote).ok_or_else(|| Blocker::new(Reason::WaitingForSource, message()))
-}
-
 /// Visits the objects of a file as they are written, each with its location.
 pub fn for_each_object(
     text: &str,
@@ -152,16 +143,16 @@ pub fn awaited(spec: &ManagedManifestSpec) -> Result<Vec<(ObjectId, String)>, Pr
     spec.wait_for.iter().enumerate().map(parse).collect()
 }
 
-struct Reader<F> {
+pub struct Reader<F> {
     /// Gets each object, its location, and where it comes from.
     visit: F,
     bytes_left: usize,
     /// Objects read so far, repeats included.
-    seen: usize,
+    pub seen: usize,
 }
 
 impl<F: FnMut(Value, &Location, Provenance) -> Result<(), Problem>> Reader<F> {
-    fn new(visit: F) -> Self {
+    pub fn new(visit: F) -> Self {
         Self { visit, bytes_left: MAX_BYTES, seen: 0 }
     }
 
@@ -229,7 +220,7 @@ impl<F: FnMut(Value, &Location, Provenance) -> Result<(), Problem>> Reader<F> {
     }
 
     /// One object, or a list of them.
-    fn document(&mut self, json: &str, place: &Location, provenance: Provenance) -> Result<(), Problem> {
+    pub fn document(&mut self, json: &str, place: &Location, provenance: Provenance) -> Result<(), Problem> {
         self.bytes_left =
             self.bytes_left.checked_sub(json.len()).ok_or_else(|| Problem::invalid(place, TOO_LARGE))?;
         let fields: HashMap<String, &RawValue> = serde_json::from_str(json)
@@ -261,7 +252,7 @@ impl<F: FnMut(Value, &Location, Provenance) -> Result<(), Problem>> Reader<F> {
     }
 }
 
-fn parse(json: &str, place: &Location) -> Result<Value, Problem> {
+pub fn parse(json: &str, place: &Location) -> Result<Value, Problem> {
     if json.len() > MAX_OBJECT_BYTES {
         return Err(Problem::invalid(
             place,

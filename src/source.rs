@@ -1,7 +1,7 @@
 //! Fetches, stores and unpacks whatever a manifest refers to.
 
 mod address;
-mod artifact;
+pub mod artifact;
 pub mod client;
 mod data;
 pub mod error;

@@ -7,16 +7,15 @@
 mod account;
 mod auth;
 mod budget;
-mod capabilities;
 mod cluster;
 mod collection;
 pub mod connect;
 pub mod credentials;
 pub mod dial;
-mod discovery;
+pub mod discovery;
 pub mod error;
 mod http2;
-mod objects;
+pub mod objects;
 mod observed;
 mod pool;
 mod probe;
@@ -30,6 +29,7 @@ pub use self::{
     account::Account,
     auth::{local::LocalCluster, service::Environment},
     cluster::Cluster,
+    collection::Collection,
     connect::Secrets,
     credentials::{
         ConnectionSettings, Input, Login,
@@ -43,7 +43,7 @@ pub use self::{
     observed::{JobOutcome, Observed},
     probe::ClusterId,
     slots::Flow,
-    transport::{Fence, NOT_READY, STARTUP_TIMEOUT, Transport, TransportOptions},
+    transport::{Call, Fence, NOT_READY, STARTUP_TIMEOUT, Transport, TransportOptions},
     warnings::Warnings,
     watch::{Cached, Watch, WatchScope},
 };

@@ -13,7 +13,7 @@ use tokio::{
 };
 
 use super::Error;
-use crate::helm::{sandbox, server};
+use crate::{helm::renderer::server, sandbox::restrict};
 
 #[derive(clap::Args)]
 pub struct HelmArgs {
@@ -61,7 +61,7 @@ pub async fn run(Args { helm: HelmArgs { helm }, socket }: Args) -> Result<(), E
 
 /// Returns only if it fails.
 pub fn run_sandboxed(SandboxArgs { port, program, arguments }: &SandboxArgs) -> Error {
-    let Err(error) = sandbox::exec(program, arguments, *port);
+    let Err(error) = restrict::exec(program, arguments, *port);
     Error::Io(format!("run {} in the sandbox", program.display()), error)
 }
 

@@ -14,7 +14,7 @@ use super::{
 };
 use crate::{
     api::{Blocker, ManagedManifestSpec, condition::printable, manifest::source::SourceKind},
-    chart::{HOOK_ANNOTATION, HookRules},
+    helm::{HOOK_ANNOTATION, HookRules},
     object::{DigestKey, digest::sha256_hex},
     render::{Provenance, Template},
     text::MAX_BYTES,

@@ -11,7 +11,7 @@ use super::{
 };
 use crate::{
     api::{Key, ManagedManifest, Remote, SourceType},
-    chart::Render,
+    helm::Render,
     object::{Digest, DigestKey},
     render::{Archive, Revision},
     source::{Download, stored},

@@ -84,7 +84,7 @@ impl Session {
         self.cluster.locate(gvk).await
     }
 
-    pub(super) fn watch(&self, kind: &Arc<ServedKind>, scope: WatchScope) -> Arc<Watch> {
+    pub fn watch(&self, kind: &Arc<ServedKind>, scope: WatchScope) -> Arc<Watch> {
         match self.overlay() {
             Some(overlay) => overlay.watch(),
             None => self.cluster.watch(kind, scope),

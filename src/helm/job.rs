@@ -1,18 +1,29 @@
-//! One render of a release for one target, as [`crate::plan::release`] decides. The operator and `diff` both run it.
+//! One render of a release for one target, as [`crate::helm::purpose`] decides. The operator and `diff` both run it.
 
 use std::{collections::HashSet, sync::Arc};
 
 use futures::{StreamExt, TryStreamExt};
 use serde_json::Value;
 
-use super::{Destination, Rendered, Renderer, record, release::new_run};
+use super::{
+    discovery::Discovery,
+    generated,
+    generated::{Allowance, Comparison, Object},
+    purpose,
+    purpose::{Evidence, Purpose},
+    record::RenderOrigin,
+    record_keeper,
+    release::new_run,
+    render::{Basis, Found, Render},
+    renderer::{Destination, Rendered, Renderer},
+    values::ChartInputs,
+};
 use crate::{
     api::{Blocker, HookEvent, Reason, ReleaseStatus, ResolvedRange, manifest::source::SourceKind},
-    chart::{Basis, Discovery, Found, Render, RenderOrigin},
     engine::Session,
     object::{Live, Manager, ObjectId},
-    plan::{Evidence, Inventory, Purpose, release},
-    render::{Allowance, ChartInputs, Comparison, Object, Objects, generated},
+    plan::Inventory,
+    render::Objects,
     source::SourceData,
     target,
     target::{Cause, KindState},
@@ -112,7 +123,7 @@ impl Job<'_> {
 
         let installed = known.status.as_ref().and_then(|status| status.range.as_ref());
         if let Some((installed, offered)) = installed.zip(self.range) {
-            release::require_no_downgrade(installed, offered)?;
+            purpose::require_no_downgrade(installed, offered)?;
         }
 
         let render = match purpose {
@@ -145,7 +156,7 @@ impl Job<'_> {
                 is_recovered: false,
             });
         }
-        let record = record::read(self.session, &name).await?;
+        let record = record_keeper::read(self.session, &name).await?;
         Ok(Known {
             is_recovered: status.is_none(),
             status: status.or_else(|| Some(record.as_ref()?.status(name))),
@@ -172,7 +183,7 @@ impl Job<'_> {
             is_edited,
             is_foreign,
         };
-        Ok(release::purpose(evidence, self.inputs, self.request))
+        Ok(purpose::purpose(evidence, self.inputs, self.request))
     }
 
     /// A refresh is rendered as what it replaces, because a chart may give other objects for an install.

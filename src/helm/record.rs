@@ -1,141 +1,130 @@
-//! Reads and writes the [`Record`] of a release on its target.
-//!
-//! A release works without its record, so no failure to write one holds anything up.
+//! The record of a release that is kept on the target, because what is installed belongs to the cluster.
 
-use std::time::Duration;
+use base64::{Engine, engine::general_purpose::STANDARD};
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
 
-use k8s_openapi::api::core::v1::Secret;
-use tokio::time::{Instant, timeout};
-
-use super::release::Release;
 use crate::{
-    chart::Record,
-    engine::Session,
-    object::{Live, Manager},
-    target::{Cause, Error, Guard, Propagation, ServedKind},
-    task::{Alarm, Backoff, RetryPolicy},
+    api::{HookProgress, ReleaseStatus, ResolvedRange},
+    object::{Live, ObjectId},
 };
 
-/// A webhook on Secrets may hang.
-const DEADLINE: Duration = Duration::from_secs(5);
-/// A record is not watched, so one that somebody has deleted is noticed after this long.
-const RECHECK_INTERVAL: Duration = Duration::from_hours(1);
+const SECRET_TYPE: &str = "whenready.dev/release";
+const DATA_KEY: &str = "record";
+/// A target is untrusted, and parts of the record go into a status.
+const MAX_BYTES: usize = 1000;
+const MAX_NUMBER: u32 = 1_000_000_000;
 
-/// `None` if there is none that the credentials may read.
-pub async fn read(session: &Session, release: &str) -> Result<Option<Record>, Error> {
-    match secret(session, release).await {
-        Err(error) if error.cause() == Cause::Forbidden => Ok(None),
-        result => Ok(result?.as_ref().and_then(Record::from_secret)),
+/// Targets hold it, so it only ever gains fields.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Record {
+    pub revision: u32,
+    #[serde(flatten)]
+    pub origin: RenderOrigin,
+    pub installed: bool,
+    pub applied: bool,
+    pub hooks: Option<HookProgress>,
+    pub webhook_uids: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub range: Option<ResolvedRange>,
+}
+
+/// What the user had asked for when a release was rendered.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct RenderOrigin {
+    /// A digest of the chart, the values and the release's name and namespace.
+    pub inputs: String,
+    /// The same, with the chart's files in place of its archive.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub content: Option<String>,
+    pub render_request: Option<String>,
+    pub is_upgrade: bool,
+}
+
+impl RenderOrigin {
+    pub fn has_carried_out(&self, request: Option<&str>) -> bool {
+        request.is_none() || request == self.render_request.as_deref()
     }
 }
 
-/// A record that stays behind does no harm, because it counts only while objects of its release exist.
-pub async fn delete(session: &Session, release: &str) {
-    let (kind, id) = (ServedKind::of::<Secret>(), Record::secret_id(release));
-    let deletion = async {
-        match secret(session, release).await?.filter(Record::is_record) {
-            Some(live) if session.confirm_cluster_id().await => {
-                session.object(&kind, &id).delete(&live, Propagation::Background).await
-            }
-            _ => Ok(()),
-        }
-    };
-    match timeout(DEADLINE, deletion).await.unwrap_or(Err(Error::Timeout)) {
-        Err(error) if error.cause() != Cause::Forbidden => tracing::warn!(%error, "cannot delete {id}"),
-        _ => {}
+impl Record {
+    /// The Secret for a release that is given as its namespace and name.
+    pub fn secret_id(release: &str) -> ObjectId {
+        let (namespace, name) = release.split_once('/').unwrap_or_default();
+        ObjectId::new("", "Secret", namespace, &format!("whenready.release.{name}"))
     }
-}
 
-async fn secret(session: &Session, release: &str) -> Result<Option<Live>, Error> {
-    session.object(&ServedKind::of::<Secret>(), &Record::secret_id(release)).get().await
-}
+    pub fn new(status: &ReleaseStatus, origin: RenderOrigin) -> Self {
+        let ReleaseStatus { revision, installed, applied, hooks, webhook_uids, range, .. } = status.clone();
+        Self { revision, origin, installed, applied, hooks, webhook_uids, range }
+    }
 
-/// Keeps the record of one release current, for one session.
-pub struct RecordKeeper {
-    session: Session,
-    release: String,
-    /// What the target is known to have.
-    stored: Option<Record>,
-    /// What the last try was for, with when to try that again.
-    tried: Option<(Option<Record>, Instant)>,
-    backoff: Backoff,
-    has_complained: bool,
-}
-
-enum Failure {
-    Request(Error),
-    NameTaken,
-}
-
-impl RecordKeeper {
-    pub fn new(session: Session, release: String) -> Self {
-        Self {
-            session,
+    /// The status that it was made from, without the render.
+    pub fn status(&self, release: String) -> ReleaseStatus {
+        let Self { revision, installed, applied, hooks, webhook_uids, range, .. } = self.clone();
+        ReleaseStatus {
             release,
-            stored: None,
-            tried: None,
-            backoff: Backoff::default(),
-            has_complained: false,
+            render: String::new(),
+            revision,
+            installed,
+            applied,
+            hooks,
+            webhook_uids,
+            range,
         }
     }
 
-    pub fn is_for(&self, session: &Session, release: &str) -> bool {
-        self.session.is_same(session) && self.release == release
+    /// A status that is older than the record comes from a backup. Format version 2 did not count revisions.
+    pub fn is_newer_than(&self, status: &ReleaseStatus) -> bool {
+        self.revision > status.revision.max(1)
     }
 
-    /// Sends no request if nothing has changed. Returns the first failure that the user should hear about.
-    pub async fn sync(&mut self, release: &mut Release, alarm: &Alarm) -> Option<String> {
-        if let Some((tried, again_at)) = &self.tried
-            && *tried == release.record(self.stored.as_ref())
-            && !alarm.is_due_or_set(*again_at)
+    /// Whether the Secret is a record, and not somebody else's of the same name.
+    pub fn is_record(secret: &Live) -> bool {
+        secret.json()["type"] == SECRET_TYPE
+    }
+
+    /// `None` if it is damaged.
+    pub fn from_secret(secret: &Live) -> Option<Self> {
+        let json = STANDARD.decode(secret.json()["data"][DATA_KEY].as_str()?).ok()?;
+        let record: Self = serde_json::from_slice(&json).ok()?;
+        let step = record.hooks.as_ref().map_or(0, |progress| progress.step);
+        let is_sane = json!(record).to_string().len() <= MAX_BYTES && record.revision.max(step) <= MAX_NUMBER;
+        (Self::is_record(secret) && is_sane).then_some(record)
+    }
+
+    pub fn to_secret(&self, id: &ObjectId) -> Value {
+        let data = json!({DATA_KEY: STANDARD.encode(json!(self).to_string())});
+        json!({"apiVersion": "v1", "kind": "Secret", "metadata": {"name": id.name}, "type": SECRET_TYPE, "data": data})
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const STORED: &str = r#"{"applied":true,"hooks":{"event":"post-upgrade","run":"0123456789abcdef","step":1},"inputs":"a4dc0eebf2ec45d6","installed":true,"isUpgrade":true,"renderRequest":null,"revision":3,"webhookUids":null}"#;
+
+    fn secret(json: &str) -> Live {
+        Live::of(json!({"type": "whenready.dev/release", "data": {"record": STANDARD.encode(json)}}))
+    }
+
+    #[test]
+    fn the_stored_form_does_not_change() {
+        let (record, id) = (Record::from_secret(&secret(STORED)).unwrap(), Record::secret_id("apps/web"));
+        assert_eq!(id.to_string(), "Secret apps/whenready.release.web");
+        assert_eq!(record.to_secret(&id)["data"], secret(STORED).json()["data"]);
+        assert_eq!(Record::new(&record.status("apps/web".to_owned()), record.origin.clone()), record);
+    }
+
+    #[test]
+    fn a_record_that_would_not_fit_into_a_status_counts_as_damaged() {
+        for json in
+            [&STORED[1..], &STORED.replace(":3", ":4000000000"), &STORED.replace("0123", &"x".repeat(1000))]
         {
-            return None;
+            assert_eq!(Record::from_secret(&secret(json)), None);
         }
-        let result =
-            timeout(DEADLINE, self.write(release)).await.unwrap_or(Err(Failure::Request(Error::Timeout)));
-        let again_at = if result.is_ok() {
-            self.backoff = Backoff::default();
-            Instant::now() + RECHECK_INTERVAL
-        } else {
-            self.backoff.next_try(RetryPolicy::Costly)
-        };
-        alarm.set(again_at);
-        self.tried = Some((release.record(self.stored.as_ref()), again_at));
-
-        let cause = match result.err()? {
-            Failure::NameTaken => "a Secret of another type has that name".to_owned(),
-            Failure::Request(error) if matches!(error.cause(), Cause::Forbidden | Cause::Denied) => {
-                error.describe(true)
-            }
-            // The namespace may be among the release's objects, and other failures pass.
-            Failure::Request(_) => return None,
-        };
-        let is_first = !std::mem::replace(&mut self.has_complained, true);
-        is_first.then(|| format!("cannot write {}: {cause}", Record::secret_id(&self.release)))
-    }
-
-    async fn write(&mut self, release: &mut Release) -> Result<(), Failure> {
-        let live = secret(&self.session, &self.release).await.map_err(Failure::Request)?;
-        if live.as_ref().is_some_and(|live| !Record::is_record(live)) {
-            return Err(Failure::NameTaken);
-        }
-        self.stored = live.as_ref().and_then(Record::from_secret);
-        self.stored.iter().for_each(|stored| release.count_after(stored));
-        let Some(record) =
-            release.record(self.stored.as_ref()).filter(|record| Some(record) != self.stored.as_ref())
-        else {
-            return Ok(());
-        };
-        if !self.session.confirm_cluster_id().await {
-            return Err(Failure::Request(Error::outdated()));
-        }
-        let (kind, id) = (ServedKind::of::<Secret>(), Record::secret_id(&self.release));
-        let guard = live.as_ref().map_or(Guard::Absent, |live| Guard::Uid(live.uid()));
-        let api = self.session.object(&kind, &id);
-        api.apply(record.to_secret(&id), &Manager::of_records(), guard, true)
-            .await
-            .map_err(Failure::Request)?;
-        self.stored = Some(record);
-        Ok(())
     }
 }

@@ -7,12 +7,16 @@ use std::sync::{Arc, Weak};
 
 use tokio::time::Instant;
 
+use super::{
+    content::ReleaseContent,
+    hooks::{annotations::Hook, steps},
+    record::{Record, RenderOrigin},
+    render::{Basis, Capabilities},
+    values::ChartInputs,
+};
 use crate::{
     api::{Blocker, HookEvent, HookProgress, Nature, Reason, ReleaseStatus},
-    chart::{Basis, Capabilities, Hook, Record, RenderOrigin},
     object::Digest,
-    plan::hooks,
-    render::{ChartInputs, ReleaseContent},
     task::{Backoff, RetryPolicy},
 };
 
@@ -229,7 +233,7 @@ impl Release {
     pub fn refreshed(&mut self, render: CurrentRender, status: ReleaseStatus) {
         let steps = |render: &CurrentRender| {
             let content = render.content.as_ref()?.as_ref().ok()?;
-            let steps = hooks::steps(&content.hooks, status.event()?);
+            let steps = steps::steps(&content.hooks, status.event()?);
             Some(steps.into_iter().map(|step| step.hook().object.id.clone()).collect::<Vec<_>>())
         };
         let has_other_steps =
@@ -410,7 +414,7 @@ mod tests {
     use std::time::Duration;
 
     use super::*;
-    use crate::render::chart::tests::inputs;
+    use crate::helm::values::tests::inputs;
 
     fn cluster(kubernetes: &str) -> Capabilities {
         Capabilities { kubernetes: kubernetes.to_owned(), ..Capabilities::default() }

@@ -1,5 +1,7 @@
 //! A Helm repository: an `index.yaml`, and the archives that it links to.
 
+pub mod index;
+
 use std::io::{BufReader, Read};
 
 use flate2::read::MultiGzDecoder;
@@ -8,8 +10,9 @@ use http::{StatusCode, header};
 use tokio_util::io::{StreamReader, SyncIoBridge};
 use utf8_chars::BufReadCharsExt;
 
+use self::index::Entry;
+use super::package::Chart;
 use crate::{
-    chart::{Chart, Entry, index},
     source::{Artifact, Client, Download, MAX_DOWNLOAD_BYTES, Response, client, error::Error},
     task::pool::run_blocking,
 };

@@ -6,7 +6,6 @@ use serde_json::Value;
 
 use super::{
     Provenance,
-    chart::ChartTemplate,
     copy::CopyTemplate,
     id_patterns::IdPatterns,
     normalise,
@@ -19,13 +18,14 @@ use super::{
 };
 use crate::{
     api::{Blocker, ClusterTarget, ManagedManifestSpec},
+    helm::ChartTemplate,
     object::{
         DELETION_POLICY_ANNOTATION, Desired, DigestKey, MODE_ANNOTATION, Mode, ObjectId, has_keep_policy,
     },
     text::{Location, MAX_BYTES, Problem, TOO_LARGE},
 };
 
-pub(super) const MAX_OBJECTS: usize = 5000;
+pub const MAX_OBJECTS: usize = 5000;
 
 /// Objects that are ready to be applied.
 #[derive(Clone, Default)]
@@ -58,7 +58,7 @@ impl Objects {
     }
 
     /// Returns the copy that it keeps.
-    pub(super) fn insert(&mut self, object: Arc<Desired>) -> Result<Arc<Desired>, Blocker> {
+    pub fn insert(&mut self, object: Arc<Desired>) -> Result<Arc<Desired>, Blocker> {
         match self.search(&object.id) {
             Ok(index) => {
                 let first = &self.list[self.sorted[index]];

@@ -9,7 +9,6 @@ use parking_lot::Mutex;
 
 use super::{
     archive::Archive,
-    chart::{ChartInputs, DEFAULT_VALUES_KEY},
     copy,
     objects::{Objects, Template},
     output::Outputs,
@@ -21,6 +20,7 @@ use crate::{
         RENDER_ANNOTATION, Source, manifest::source::SourceKind,
     },
     health::CelChecks,
+    helm::{ChartInputs, DEFAULT_VALUES_KEY},
     object::{Content, Desired, Digest, DigestKey, ObjectId},
     source::{Artifacts, SourceData, Sources},
 };
@@ -132,7 +132,7 @@ impl Revision {
     }
 
     /// Returns the copy of this object that another target has already, if there is one.
-    pub(super) fn intern(&self, object: Desired) -> Arc<Desired> {
+    pub fn intern(&self, object: Desired) -> Arc<Desired> {
         let mut interned = self.interned.lock();
         if interned.len() == interned.capacity() {
             interned.retain(|_, object| object.strong_count() > 0);

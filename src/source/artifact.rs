@@ -6,7 +6,7 @@ use bytes::Bytes;
 
 use super::{error::Error, tarball, tarball::Limits};
 use crate::{
-    api::Remote,
+    api::{Blocker, Reason, Remote},
     object::digest::sha256_hex,
     text::{MAX_BYTES, TOO_LARGE},
 };
@@ -76,3 +76,8 @@ pub fn require_digest(artifact: &Artifact, wanted: &str) -> Result<(), Error> {
 
 /// The limit on a chart, an artifact or a file, as it is downloaded.
 pub const MAX_DOWNLOAD_BYTES: usize = 10 << 20;
+
+pub fn downloaded<'a>(artifacts: &'a Artifacts, remote: &Remote) -> Result<&'a Artifact, Blocker> {
+    let message = || format!("{} is not downloaded yet", remote.address);
+    artifacts.get(remote).ok_or_else(|| Blocker::new(Reason::WaitingForSource, message()))
+}

@@ -3,7 +3,7 @@
 //! No message quotes a response, because the address is the user's choice and the network is the operator's.
 
 use super::{address, tarball};
-use crate::chart::{index, version};
+use crate::helm::{repository::index, version};
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {

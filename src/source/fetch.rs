@@ -19,8 +19,7 @@ use super::{
 };
 use crate::{
     api::{Address, Blocker, Reason, Remote},
-    chart::{Chart, version},
-    helm::repository,
+    helm::{Chart, repository, version},
     task::{Quota, pool::run_blocking},
 };
 

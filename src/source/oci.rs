@@ -10,7 +10,7 @@ use super::{
     error::Error,
     login::authorization,
 };
-use crate::chart::{Chooser, version};
+use crate::helm::{Chooser, version};
 
 const MANIFEST_TYPES: &str =
     "application/vnd.oci.image.manifest.v1+json, application/vnd.docker.distribution.manifest.v2+json";

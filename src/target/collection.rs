@@ -25,7 +25,7 @@ const MAX_PAGES: usize = 2000;
 const WATCH_DURATION: Duration = Duration::from_secs(290);
 
 /// The objects of one kind.
-pub(super) struct Collection {
+pub struct Collection {
     pub path: String,
     /// Selectors, each escaped and followed by `&`.
     pub query: String,
@@ -63,7 +63,7 @@ pub(super) enum WatchEvent {
 
 impl Transport {
     /// Visits the objects one at a time. Returns the resource version of the list.
-    pub(super) async fn list(
+    pub async fn list(
         &self,
         collection: &Collection,
         mut visit: impl FnMut(Live) -> Result<ControlFlow<()>, Error>,

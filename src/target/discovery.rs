@@ -195,14 +195,14 @@ impl Cluster {
     }
 
     /// Whether an APIService sends this API version to another server.
-    pub(super) async fn is_aggregated(&self, group: &str, version: &str) -> Result<bool, Error> {
+    pub async fn is_aggregated(&self, group: &str, version: &str) -> Result<bool, Error> {
         let id = ObjectId::new("apiregistration.k8s.io", "APIService", "", &format!("{version}.{group}"));
         let found = self.object(&ServedKind::of::<APIService>(), &id, &Flow::default()).get().await?;
         Ok(found.is_some_and(|service| service.json()["spec"]["service"].is_object()))
     }
 
     /// The names of the CRDs or the APIServices for which `is_wanted` holds.
-    pub(super) async fn names(
+    pub async fn names(
         &self,
         kind: &ServedKind,
         is_wanted: impl Fn(&str) -> bool,
@@ -223,7 +223,7 @@ impl Cluster {
         Ok(names)
     }
 
-    pub(super) async fn definition(&self, name: &str) -> Result<Option<Live>, Error> {
+    pub async fn definition(&self, name: &str) -> Result<Option<Live>, Error> {
         let id = ObjectId::new("apiextensions.k8s.io", "CustomResourceDefinition", "", name);
         self.object(&ServedKind::of::<CustomResourceDefinition>(), &id, &Flow::default()).get().await
     }
@@ -273,7 +273,7 @@ impl ObjectApi<'_> {
 }
 
 /// A CRD stays established once it is, so one that is not has never had an object.
-pub(super) fn is_established(crd: &Live) -> bool {
+pub fn is_established(crd: &Live) -> bool {
     let conditions = items(&crd.json()["status"]["conditions"]);
     conditions.iter().any(|condition| condition["type"] == "Established" && condition["status"] == "True")
 }
@@ -286,7 +286,7 @@ fn printed_status(crd: &Value, version: &str) -> ExpectedStatus {
 }
 
 /// The group in the name of a CRD or an APIService.
-pub(super) fn group_of(name: &str) -> &str {
+pub fn group_of(name: &str) -> &str {
     name.split_once('.').map_or("", |(_, group)| group)
 }
 

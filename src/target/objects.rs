@@ -177,6 +177,6 @@ impl<'a> ObjectApi<'a> {
     }
 }
 
-pub(super) fn escape(text: &str) -> impl std::fmt::Display {
+pub fn escape(text: &str) -> impl std::fmt::Display {
     utf8_percent_encode(text, ESCAPED)
 }

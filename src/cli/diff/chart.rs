@@ -5,12 +5,16 @@ use std::sync::Arc;
 use super::inputs::ProposedState;
 use crate::{
     api::{Blocker, DeliveryStatus, HookEvent, Key},
-    chart::Hook,
     engine::Session,
-    helm::{Job, Outcome, job::unreadable, record},
+    helm::{
+        ChartInputs, Hook, Job, Outcome, Purpose, ReleaseContent,
+        hooks::{steps, steps::Step},
+        job::unreadable,
+        record_keeper,
+    },
     object::Manager,
-    plan::{Inventory, Purpose, hooks, hooks::Step},
-    render::{ChartInputs, Objects, ReleaseContent, Revision},
+    plan::Inventory,
+    render::{Objects, Revision},
 };
 
 pub struct ProposedChart<'a> {
@@ -43,7 +47,7 @@ impl ProposedChart<'_> {
         };
         let (capabilities, request) =
             (discovery.capabilities(&inputs.asked_apis()), revision.render_request.as_deref());
-        let record = record::read(session, &inputs.release()).await.map_err(unreadable)?;
+        let record = record_keeper::read(session, &inputs.release()).await.map_err(unreadable)?;
         let is_behind_record =
             record.zip(release).is_some_and(|(record, release)| record.is_newer_than(release));
         let stands = stored.clone().filter(|stored| {
@@ -88,7 +92,7 @@ impl ProposedChart<'_> {
 
 pub fn describe(all: &[Hook], events: impl IntoIterator<Item = HookEvent>) -> Vec<String> {
     let run = events.into_iter().flat_map(|event| {
-        let steps = hooks::steps(all, event).into_iter().filter(|step| matches!(step, Step::Run(_)));
+        let steps = steps::steps(all, event).into_iter().filter(|step| matches!(step, Step::Run(_)));
         steps.map(move |step| (event, &step.hook().object.id))
     });
     run.map(|(event, id)| format!("{event} hook {} {}", id.kind, id.name)).collect()

@@ -16,13 +16,11 @@ use crate::{
         Blocker, ClusterTarget, Delivery, Key, ManagedManifest, RECONCILE_ANNOTATION, RENDER_ANNOTATION,
         ReleaseStatus, TargetGenerator, manifest::source::SourceKind,
     },
-    chart::{Hook, Render},
     cli::{Error, dns_label, downloads::download_all, files, files::Found, resource_name, status::snapshot},
-    controller,
-    helm::Renderer,
+    controller, helm,
+    helm::{Hook, Render, Renderer},
     object::{Digest, DigestKey},
     plan::dependencies,
-    render,
     render::Revision,
     source::{Artifacts, Download, SourceData, Sources},
     target::LocalCluster,
@@ -192,7 +190,7 @@ impl<'a> ProposedState<'a> {
         status: &ReleaseStatus,
     ) -> Option<Vec<Hook>> {
         let render = self.stored_render(&Key::of(manifest), status.render.parse().ok()?).await?;
-        render::delete_hooks(&render, &manifest.spec, None, &self.digest_key).ok()
+        helm::delete_hooks(&render, &manifest.spec, None, &self.digest_key).ok()
     }
 
     async fn sources(&self, owner: &Key, wanted: Vec<(SourceKind, &String)>) -> Result<Sources, Error> {

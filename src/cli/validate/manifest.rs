@@ -10,11 +10,11 @@ use crate::{
     },
     cli::{downloads::download_all, files},
     health::CelChecks,
-    helm::Renderer,
+    helm::{ReleaseContent, Renderer},
     object::DigestKey,
     plan::dependencies,
     render,
-    render::{Archive, ReleaseContent, Revision, Template, Variables},
+    render::{Archive, Revision, Template, Variables},
     source::{Artifacts, Sources},
     text::{Location, Problem},
 };

@@ -18,19 +18,20 @@ use super::{
 };
 use crate::{
     api::{Blocker, Key, Reason, ReleaseStatus},
-    chart::{Discovery, Render},
     controller::{
         Error,
         runtime::{blobs::Lease, store::IndexKey},
     },
-    engine::{CapabilityWatch, HookRunner},
     helm::{
-        CurrentRender, Job, Observation, Outcome, RecordKeeper, Release, RenderSource, Step, job::unreadable,
-        record, release::Request,
+        CapabilityWatch, ChartInputs, CurrentRender, Discovery, HookRunner, Job, Observation, Outcome,
+        Purpose, RecordKeeper, Release, ReleaseContent, Render, RenderSource,
+        job::unreadable,
+        record_keeper,
+        release::{Request, Step},
     },
     object::Manager,
-    plan::{Purpose, action::reconcile_request},
-    render::{ChartInputs, Objects, ReleaseContent, Revision, revision::render_request},
+    plan::action::reconcile_request,
+    render::{Objects, Revision, revision::render_request},
     target::Cluster,
     task::{Quota, Waker, pool::run_blocking},
 };
@@ -151,7 +152,7 @@ impl Reconciler {
     /// Compares a status that was read from the Delivery with the record on the target, once.
     async fn verify_release(&mut self, inputs: Inputs<'_>) -> Result<(), Blocker> {
         let Some(name) = self.record.release.unverified() else { return Ok(()) };
-        let found = record::read(inputs.session, name)
+        let found = record_keeper::read(inputs.session, name)
             .await
             .inspect_err(|_| inputs.alarm.set(Instant::now() + RETRY_INTERVAL));
         self.record.release.verify(

@@ -7,9 +7,10 @@ use crate::{
     api::{Blocker, HookEvent, Key, Reason},
     controller::{Error, manifest::resolved::Standing},
     engine::{Convergence, Goal},
+    helm::{ReleaseContent, hooks::steps},
     object::Stage,
-    plan::{Report, Retained, hooks},
-    render::{Objects, ReleaseContent, Revision, TargetContent},
+    plan::{Report, Retained},
+    render::{Objects, Revision, TargetContent},
 };
 
 pub(super) enum Outcome {
@@ -85,7 +86,7 @@ impl Reconciler {
         else {
             return Ok(None);
         };
-        if !hooks::steps(&release.hooks, event).is_empty() {
+        if !steps::steps(&release.hooks, event).is_empty() {
             let except = release.hooks.iter().map(|hook| hook.object.id.clone()).collect();
             prerequisites.retained = Retained { except, ..self.retained(inputs).await? };
             let outcome = self.converge_objects(inputs, prerequisites, gate).await?;

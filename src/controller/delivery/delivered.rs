@@ -12,8 +12,9 @@ use crate::{
     api::{Blocker, DeliveredContent, Key, ReleaseStatus},
     controller::Error,
     engine::{Goal, TargetObjects},
+    helm::ReleaseContent,
     plan::{RemovalPolicy, Retained},
-    render::{Objects, ReleaseContent, Revision, TargetContent},
+    render::{Objects, Revision, TargetContent},
     task::pool::run_blocking,
 };
 

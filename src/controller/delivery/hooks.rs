@@ -5,13 +5,14 @@ use tokio::time::Instant;
 use super::{Inputs, Reconciler, chart::LOADING, peers::ClusterPeers};
 use crate::{
     api::{Blocker, HookEvent, HookProgress, Key, ManagedManifestSpec, Reason, ReleaseStatus},
-    chart::Hook,
     controller::Error,
-    engine::StepResult,
-    helm::{Leaving, record},
-    plan::{RemovalPolicy, hooks, hooks::Step},
-    render,
-    render::ReleaseContent,
+    helm,
+    helm::{
+        Hook, Leaving, ReleaseContent, StepResult,
+        hooks::{steps, steps::Step},
+        record_keeper,
+    },
+    plan::RemovalPolicy,
     task::pool::run_blocking,
 };
 
@@ -24,7 +25,7 @@ impl Reconciler {
         gate: Option<&Blocker>,
     ) -> Result<Option<Blocker>, Error> {
         let inventory = self.engine.inventory();
-        let uids = hooks::webhook_uids(release, inventory);
+        let uids = steps::webhook_uids(release, inventory);
         let is_complete = self.record.release.is_complete(uids.as_ref());
         // An object that is not applied keeps the Delivery from being ready by itself.
         if is_complete || !release.chart_objects.iter().all(|object| inventory.has_applied(object)) {
@@ -130,7 +131,7 @@ impl Reconciler {
     /// The record stays for another manifest that wants the release.
     pub(super) async fn delete_release_record(&self, inputs: Inputs<'_>, release: &str) {
         if !self.has_release_successor(inputs, release) {
-            record::delete(inputs.session, release).await;
+            record_keeper::delete(inputs.session, release).await;
         }
     }
 
@@ -158,7 +159,7 @@ impl Reconciler {
             let spec = ManagedManifestSpec { default_namespace, ..resolved.manifest.spec.clone() };
             let (chart, key) =
                 (content.and_then(|(_, content)| content.chart), self.context.digest_key.clone());
-            match run_blocking(move || render::delete_hooks(&stored.render, &spec, chart.as_deref(), &key))
+            match run_blocking(move || helm::delete_hooks(&stored.render, &spec, chart.as_deref(), &key))
                 .await
             {
                 Ok(found) => hooks = found,
@@ -188,7 +189,7 @@ impl Reconciler {
         {
             return Ok(Some(blocker.clone()));
         }
-        let steps = hooks::steps(all, event);
+        let steps = steps::steps(all, event);
         for (index, &step) in (0..).zip(&steps).skip(done as usize) {
             // A retry is no reason to stop reporting the failure.
             let describe = |blocker: Blocker| match &failure {
@@ -215,7 +216,7 @@ impl Reconciler {
                 let blocker = about(event, step, Blocker::new(Reason::HookFailed, cause));
                 inputs.alarm.set(self.record.release.hook_failed(event, blocker.clone()));
                 self.record.save(self.engine.inventory(), gate.unwrap_or(&blocker).clone().into()).await?;
-                for deletion in hooks::cleanup(&steps[..=index as usize]) {
+                for deletion in steps::cleanup(&steps[..=index as usize]) {
                     self.engine.hook_runner().advance(inputs.session, deletion, &run, inputs.alarm).await;
                 }
                 return Ok(Some(blocker));

@@ -14,11 +14,9 @@ use tokio::time::Instant;
 
 use crate::{
     api::{Blocker, Key, Reason},
-    chart::Render,
     controller::{Context, Error, runtime::blobs::Lease},
-    helm::{Destination, RenderSource, Rendered},
+    helm::{ChartInputs, Destination, Render, RenderSource, Rendered},
     object::Digest,
-    render::ChartInputs,
     source::stored,
     task::pool::run_blocking,
 };

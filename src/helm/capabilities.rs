@@ -4,9 +4,9 @@ use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
 use tokio::time::Instant;
 
-use super::session::Session;
+use super::{discovery::Discovery, render::Capabilities};
 use crate::{
-    chart::{Capabilities, Discovery},
+    engine::Session,
     object::stage::is_custom_group,
     target::{ServedKind, Watch, WatchScope},
     task::{Alarm, Waker},

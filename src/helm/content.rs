@@ -5,17 +5,17 @@ use std::sync::Arc;
 use serde_json::{Value, json};
 
 use super::{
-    Reader,
-    chart::ChartInputs,
-    normalise,
-    objects::{MAX_OBJECTS, Objects},
-    patch::Patches,
-    revision::Revision,
+    hooks::{
+        annotations,
+        annotations::{Hook, HookRules},
+    },
+    render::{Document, Render},
+    values::ChartInputs,
 };
 use crate::{
     api::{Blocker, CrdPolicy, HookPolicy, ManagedManifestSpec, Reason},
-    chart::{Document, Hook, HookRules, Render, hook},
     object::{Desired, Digest, DigestKey, ObjectId, Stage},
+    render::{MAX_OBJECTS, Objects, Patches, Provenance, Reader, Revision, normalise},
     text::{Location, LocationRoot, MAX_BYTES, Problem, TOO_LARGE},
 };
 
@@ -94,7 +94,7 @@ impl ReleaseContent {
             prerequisites.insert(namespace)?;
         }
         hooks.retain(|_| helm.and_then(|helm| helm.hooks) != Some(HookPolicy::Skip));
-        hook::sort(&mut hooks);
+        annotations::sort(&mut hooks);
         Ok(Self { objects: Arc::new(objects), prerequisites: Arc::new(prerequisites), chart_objects, hooks })
     }
 }
@@ -127,7 +127,7 @@ pub fn delete_hooks(
         }
         Ok(())
     })?;
-    hook::sort(&mut hooks);
+    annotations::sort(&mut hooks);
     Ok(hooks)
 }
 
@@ -178,7 +178,7 @@ pub(super) fn for_each(
     let mut reader = Reader::new(|object, place: &Location, _| visit(object, place));
     for document in documents {
         let place = LocationRoot::File(document.path.as_str().into()).into();
-        reader.document(document.json.get(), &place, super::Provenance::Fetched)?;
+        reader.document(document.json.get(), &place, Provenance::Fetched)?;
         if reader.seen > MAX_OBJECTS {
             return Err(Blocker::invalid("the manifest has more than 5000 objects").into());
         }

@@ -5,7 +5,7 @@
 
 use serde_json::Value;
 
-use super::{MAX_FILE_BYTES, MAX_SUBCHART_DEPTH, Role};
+use super::layout::{MAX_FILE_BYTES, MAX_SUBCHART_DEPTH, Role};
 use crate::{
     source::{Limits, tarball, tarball::Error},
     text::documents,
@@ -67,7 +67,7 @@ fn is_self_contained(schema: &Value) -> bool {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::chart::tests::{CHART_YAML, pack};
+    use crate::helm::package::tests::{CHART_YAML, pack};
 
     #[test]
     fn a_schema_is_used_only_if_it_refers_to_nothing_else() {

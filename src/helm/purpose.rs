@@ -1,10 +1,7 @@
 //! Why a chart is rendered, which decides whether hooks run and whether generated values are kept.
 
-use crate::{
-    api::{Blocker, HookEvent, Reason, ReleaseStatus, ResolvedRange},
-    chart::{RenderOrigin, version},
-    render::ChartInputs,
-};
+use super::{record::RenderOrigin, values::ChartInputs, version};
+use crate::api::{Blocker, HookEvent, Reason, ReleaseStatus, ResolvedRange};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Purpose {
@@ -71,7 +68,7 @@ pub fn require_no_downgrade(installed: &ResolvedRange, offered: &ResolvedRange) 
 #[cfg(test)]
 mod tests {
     use super::{Purpose::*, *};
-    use crate::render::chart::tests::inputs as chart;
+    use crate::helm::values::tests::inputs as chart;
 
     fn status(installed: bool, applied: bool) -> ReleaseStatus {
         ReleaseStatus { installed, applied, ..ReleaseStatus::default() }

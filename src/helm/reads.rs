@@ -9,16 +9,16 @@ use k8s_openapi::{
 use serde_json::{Value, value::RawValue};
 
 use super::{
-    cluster::Cluster,
-    collection::Collection,
-    discovery::{ServedKind, group_of, is_established},
-    error::{Cause, Error},
-    objects::escape,
-    transport::Call,
+    discovery::{Discovery, api_version_of},
+    render::Capabilities,
 };
 use crate::{
-    chart::{Capabilities, Discovery, discovery::api_version_of},
     object::stage::is_custom_group,
+    target::{
+        Call, Cause, Cluster, Collection, Error, ServedKind,
+        discovery::{group_of, is_established},
+        objects::escape,
+    },
 };
 
 /// Aggregated discovery gives all groups in one response. It is a beta in Kubernetes 1.29.

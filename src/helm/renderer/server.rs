@@ -13,8 +13,7 @@ use tokio::{
 };
 
 use super::{
-    MAX_RENDERS,
-    protocol::{Answer, Channel, Failure, Reply, Request},
+    protocol::{Answer, Channel, Failure, MAX_RENDERS, Reply, Request},
     stub::PendingLookup,
     template,
 };

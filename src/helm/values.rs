@@ -5,15 +5,15 @@ use std::{collections::BTreeSet, sync::Arc};
 use bytes::Bytes;
 use serde_json::{Map, Value, json};
 
-use super::{parse, patch::Patches, substitute, substitute::Variables};
+use super::{package::Chart, record::RenderOrigin, version};
 use crate::{
     api::{
         Address, Blocker, CrdPolicy, DataRef, HelmSpec, Key, ManagedManifestSpec, Reason, ResolvedRange,
         manifest::source::SourceKind, remote::without_secrets,
     },
-    chart::{Chart, RenderOrigin, version},
     object::{Digest, encoding::escape_for_yaml},
-    source::{Artifacts, Sources},
+    render::{Patches, Variables, parse, substitute},
+    source::{Artifacts, Sources, artifact::downloaded},
     text::{Location, LocationRoot, MAX_OBJECT_BYTES, Position, Problem, documents},
 };
 
@@ -32,8 +32,8 @@ pub struct ChartTemplate {
     /// `{"values": …}` as JSON, so that the values are not taken for an object when placeholders are filled.
     wrapped_values: Arc<str>,
     pub placeholders: BTreeSet<String>,
-    pub(super) warnings: Vec<Problem>,
-    pub(super) near_miss: Option<Problem>,
+    pub warnings: Vec<Problem>,
+    pub near_miss: Option<Problem>,
     from_secret: bool,
 }
 
@@ -149,9 +149,7 @@ impl ChartInputs {
 
 fn read_chart(helm: &HelmSpec, sources: &Sources, artifacts: &Artifacts) -> Result<Chart, Problem> {
     let (archive, place) = match (helm.remote(), &helm.chart_from) {
-        (Some(remote), _) => {
-            (super::downloaded(artifacts, &remote)?.bytes.clone(), Location::field("spec.helm"))
-        }
+        (Some(remote), _) => (downloaded(artifacts, &remote)?.bytes.clone(), Location::field("spec.helm")),
         (None, Some(reference)) => {
             let (place, bytes) = select(reference, None, helm.sha256.as_deref(), sources)?;
             (Bytes::copy_from_slice(bytes), place)
@@ -257,7 +255,7 @@ fn merge(base: &mut Map<String, Value>, over: Map<String, Value>) {
 #[cfg(test)]
 pub mod tests {
     use super::*;
-    use crate::chart::apis::ApiQuestions;
+    use crate::helm::package::apis::ApiQuestions;
 
     /// The inputs of an empty chart, for the tests of other modules.
     pub fn inputs(digest: &str) -> Arc<ChartInputs> {

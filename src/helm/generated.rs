@@ -19,10 +19,13 @@ use serde_json::{
 };
 
 use self::{fields::Field, values::KeptValues};
-use super::release::for_each;
+use super::{
+    content::for_each,
+    hooks::annotations::HookRules,
+    render::{Document, Found},
+};
 use crate::{
     api::{Blocker, Reason},
-    chart::{Document, Found, HookRules},
     object::{DELETION_POLICY_ANNOTATION, has_keep_policy},
     text::Problem,
 };

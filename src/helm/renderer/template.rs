@@ -19,7 +19,7 @@ use super::{
     stub::{PendingLookup, Stub},
 };
 use crate::{
-    chart::{Document, skeleton::skeleton},
+    helm::{package::skeleton::skeleton, render::Document},
     task::pool::run_blocking,
     text::{MAX_BYTES, documents},
 };

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use super::output::Capabilities;
+use super::render::Capabilities;
 use crate::object::live::items;
 
 #[derive(Clone, Default, Serialize, Deserialize)]

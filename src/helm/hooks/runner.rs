@@ -1,4 +1,4 @@
-//! Carries out one step of a chart's hooks, as [`crate::plan::hooks`] decides.
+//! Carries out one step of a chart's hooks, as [`crate::helm::hooks::steps`] decides.
 //!
 //! As under Helm, a hook's object is not in the inventory. It is neither repaired nor pruned.
 
@@ -9,17 +9,15 @@ use serde_json::json;
 use tokio::time::Instant;
 
 use super::{
-    Applier,
-    follow::RETRY_INTERVAL,
-    retry::{Failure, Retries, Retry},
-    session::{ObjectSession, Session},
+    steps,
+    steps::{HookAction, OVERDUE_AFTER, RUN_ANNOTATION, Step},
 };
 use crate::{
     api::{Blocker, Reason},
+    engine::{Applier, Failure, ObjectSession, RETRY_INTERVAL, Retries, Retry, Session},
     health,
     health::ExpectedStatus,
     object::{Desired, Live, ObjectId, Origin},
-    plan::{HookAction, OVERDUE_AFTER, RUN_ANNOTATION, hooks, hooks::Step},
     target,
     target::{Cached, Guard, JobOutcome, Propagation, Watch, WatchScope},
     task::{Alarm, RetryPolicy},
@@ -56,7 +54,7 @@ struct JobWatch {
 }
 
 impl HookRunner {
-    pub(super) fn new(applier: Arc<Applier>) -> Self {
+    pub fn new(applier: Arc<Applier>) -> Self {
         Self { applier, retries: Retries::default(), retry: None, job: JobWatch::default() }
     }
 
@@ -109,7 +107,7 @@ impl Try<'_> {
         let kind = self.session.resolve(&gvk).await.map_err(|error| Failure::of_discovery(&error, &gvk))?;
         let kind = kind.ok_or_else(|| Failure::not_served(&gvk))?;
         let id = object.id.scoped(kind.namespaced);
-        if matches!(self.step, Step::Run(_)) && hooks::runs_to_completion(&id) {
+        if matches!(self.step, Step::Run(_)) && steps::runs_to_completion(&id) {
             let watch = self.job.watch.insert(self.session.watch(&kind, WatchScope::One(id.clone())));
             watch.synced().await;
             watch.subscribe(&id.namespace, &id.name, &self.applier.waker);
@@ -127,7 +125,7 @@ impl Try<'_> {
                 return Ok(result);
             }
             let action =
-                hooks::decide(self.step, live.as_ref(), self.run, &self.applier.manager, Timestamp::now());
+                steps::decide(self.step, live.as_ref(), self.run, &self.applier.manager, Timestamp::now());
             if matches!(action, HookAction::Apply(_) | HookAction::Delete) {
                 if self.applier.goal_changed.has_fired() {
                     return Ok(StepResult::Pending(Blocker::new(Reason::Progressing, "about to run")));

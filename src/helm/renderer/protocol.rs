@@ -12,7 +12,7 @@ use tokio::net::UnixStream;
 use tokio_util::codec::{Framed, LengthDelimitedCodec};
 
 use crate::{
-    chart::{Discovery, Document},
+    helm::{discovery::Discovery, render::Document},
     text::MAX_BYTES,
 };
 
@@ -85,3 +85,6 @@ impl Channel {
         serde_json::from_slice(&frame).map_err(|_| io::Error::other("its message cannot be read"))
     }
 }
+
+/// How many renders run at once. The renderer's memory limit in the chart is made for this.
+pub const MAX_RENDERS: usize = 2;

@@ -12,15 +12,12 @@ use std::time::Duration;
 
 use k8s_openapi::jiff::Timestamp;
 
-use super::{
-    claim::Claim,
-    inventory::{Entry, Inventory},
-};
+use super::annotations::{HOOK_ANNOTATION, Hook};
 use crate::{
     api::{HookEvent, HookProgress, ReleaseStatus},
-    chart::{HOOK_ANNOTATION, Hook},
+    helm::content::ReleaseContent,
     object::{Digest, Live, Manager, ObjectId, Origin, Stage},
-    render::ReleaseContent,
+    plan::{Claim, Entry, Inventory},
     target::{JobOutcome, Observed},
 };
 
@@ -221,7 +218,7 @@ mod tests {
     use serde_json::{Value, json};
 
     use super::*;
-    use crate::{api::Key, chart::HookRules, render::revision::tests::revision};
+    use crate::{api::Key, helm::hooks::annotations::HookRules, render::revision::tests::revision};
 
     fn hook(kind: &str, name: &str, policy: &str) -> Hook {
         let api_version = if kind == "Job" { "batch/v1" } else { "v1" };

@@ -1,29 +1,17 @@
-//! What whenready knows of Helm's formats: archives, version ranges, repository indexes and hooks.
-//!
-//! It never evaluates a template. The real Helm does that, in [`crate::helm`].
+//! A chart's archive, as far as whenready has to understand it. Only the real Helm evaluates a template.
 
 pub mod apis;
-pub mod discovery;
-pub mod hook;
-pub mod index;
-mod output;
-mod record;
+mod layout;
 pub mod skeleton;
-pub mod version;
 
 use std::collections::BTreeSet;
 
 use bytes::Bytes;
 use serde::Deserialize;
 
-use self::apis::ApiQuestions;
-pub use self::{
-    discovery::Discovery,
-    hook::{HOOK_ANNOTATION, Hook, HookRules},
-    index::Entry,
-    output::{Basis, Capabilities, Document, Found, Render},
-    record::{Record, RenderOrigin},
-    version::Chooser,
+use self::{
+    apis::ApiQuestions,
+    layout::{MAX_FILE_BYTES, MAX_SUBCHART_DEPTH, Role},
 };
 use crate::{
     api::condition::printable,
@@ -31,10 +19,6 @@ use crate::{
     source::tarball,
     text::{documents, yaml},
 };
-
-/// Helm refuses a chart that has a larger file.
-const MAX_FILE_BYTES: usize = 5 << 20;
-const MAX_SUBCHART_DEPTH: usize = 8;
 
 /// A chart's archive, which is whole and within the limits.
 pub struct Chart {
@@ -47,41 +31,6 @@ pub struct Chart {
     pub questions: ApiQuestions,
     /// The paths of the schemas that refer to other files or to URLs, and are therefore not used.
     pub unchecked_schemas: BTreeSet<String>,
-}
-
-/// What a file is to Helm, going by its path in the archive.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-enum Role {
-    Metadata,
-    Values,
-    Schema,
-    Template,
-    Crd,
-    /// A dependency that is an archive of its own.
-    Subchart,
-    Other,
-}
-
-impl Role {
-    #[expect(clippy::case_sensitive_file_extension_comparisons, reason = "Helm compares it this way")]
-    fn of(path: &str) -> Self {
-        let parts: Vec<_> = path.split('/').skip(1).collect();
-        let mut parts = parts.as_slice();
-        while let ["charts", _, inside @ ..] = parts
-            && !inside.is_empty()
-        {
-            parts = inside;
-        }
-        match parts {
-            ["Chart.yaml" | "requirements.yaml"] => Self::Metadata,
-            ["values.yaml"] => Self::Values,
-            ["values.schema.json"] => Self::Schema,
-            ["templates", ..] => Self::Template,
-            ["crds", ..] => Self::Crd,
-            ["charts", name] if name.ends_with(".tgz") => Self::Subchart,
-            _ => Self::Other,
-        }
-    }
 }
 
 #[derive(Deserialize)]

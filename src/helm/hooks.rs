@@ -1,0 +1,5 @@
+//! TODO
+
+pub mod annotations;
+pub mod runner;
+pub mod steps;
