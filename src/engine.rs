@@ -55,12 +55,12 @@ use self::{
 use crate::{
     api::{Blocker, HeldRemoval, Key},
     helm::{HookRunner, hooks::steps::has_lasting_workload},
+    manifest::{Objects, Revision, Template},
     object::{Live, Manager, ObjectId, Owner},
     plan::{
         Claim, Container, Findings, Inventory, ManagerState, ObjectLimit, Peer, RemovalPolicy, Retained,
         claim, limit,
     },
-    render::{Objects, Revision, Template},
     target::Cluster,
     task::{Alarm, Waker},
 };

@@ -19,7 +19,6 @@ mod api;
 mod health;
 mod object;
 mod plan;
-mod render;
 
 // Layer: target clusters. Nothing here knows of the management cluster.
 mod engine;
@@ -38,5 +37,7 @@ mod target;
 mod source;
 
 mod sandbox;
+
+mod manifest;
 
 pub use cli::main;

@@ -3,7 +3,7 @@
 mod address;
 pub mod artifact;
 pub mod client;
-mod data;
+pub mod data;
 pub mod error;
 pub mod fetch;
 pub mod https;

@@ -5,6 +5,7 @@
 mod bounds;
 pub mod documents;
 mod location;
+pub mod reader;
 mod scalar;
 mod secret;
 pub mod yaml;

@@ -12,7 +12,7 @@ use serde_json::Value;
 use super::Error;
 use crate::{
     api::{Blocker, Key, manifest::source::SourceKind},
-    render,
+    manifest,
     source::SourceData,
     text::{Location, MAX_BYTES, documents},
 };
@@ -126,7 +126,7 @@ fn objects_of(path: &Path, bytes: &[u8]) -> Result<Vec<Found>, Blocker> {
         documents::decode(bytes, MAX_BYTES).map_err(|error| Blocker::invalid(format!("{name}: {error}")))?;
     let file = Arc::new(File { name, text });
     let mut found = Vec::new();
-    render::for_each_object(&file.text, &file.name, |object, place| {
+    manifest::for_each_object(&file.text, &file.name, |object, place| {
         found.push(Found { file: file.clone(), place: place.clone(), object });
         Ok(())
     })?;

@@ -18,9 +18,9 @@ use crate::{
         condition::{counted, printable},
         manifest::source::SourceKind,
     },
+    manifest::{Provenance, Template},
     object::DigestKey,
     plan::Generator,
-    render::{Provenance, Template},
     target::{Input, Policy, connect, credentials},
     text::{Location, Problem},
 };

@@ -15,8 +15,8 @@ use super::{
 use crate::{
     api::{Blocker, ManagedManifestSpec, condition::printable, manifest::source::SourceKind},
     helm::{HOOK_ANNOTATION, HookRules},
+    manifest::{Provenance, Template},
     object::{DigestKey, digest::sha256_hex},
-    render::{Provenance, Template},
     text::MAX_BYTES,
 };
 

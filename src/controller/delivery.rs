@@ -49,9 +49,9 @@ use super::{
 use crate::{
     api::{Blocker, ClusterTarget, Delivery, FINALIZER, Key, Lifecycle, Reason},
     engine::{Applier, ChangeSet, Convergence, Engine, InventoryStore, Session, TargetObjects},
+    manifest::{Revision, TargetContent},
     object::Manager,
     plan::{Findings, Inventory, LeaveReason, Patience, RemovalPolicy, Report},
-    render::{Revision, TargetContent},
     target::{Cluster, Flow},
     task::{Alarm, Waker},
 };

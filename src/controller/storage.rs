@@ -12,8 +12,8 @@ use super::{
 use crate::{
     api::{Key, ManagedManifest, Remote, SourceType},
     helm::Render,
+    manifest::{Archive, Revision},
     object::{Digest, DigestKey},
-    render::{Archive, Revision},
     source::{Download, stored},
 };
 

@@ -29,12 +29,12 @@ use super::{
 };
 use crate::{
     api::{Blocker, Reason},
+    manifest::Objects,
     object::{Desired, Digest, Mode, ObjectId, Stage},
     plan::{
         Findings, Inventory, Lane, Retained, Round, SLOW_AFTER, Schedule, action,
         schedule::{Step, report_interval},
     },
-    render::Objects,
     task::{Alarm, Batch, Signal},
 };
 

@@ -21,9 +21,9 @@ use super::{
 };
 use crate::{
     api::{Blocker, DriftPolicy, Reason},
+    manifest::Revision,
     object::{Desired, Live, Mode, ObjectId},
     plan::{Action, ApplyPolicy, Entry, Presence, action},
-    render::Revision,
     target,
     target::{Cached, Observed, Warnings},
     task::{Alarm, RetryPolicy, Waker},

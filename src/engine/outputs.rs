@@ -12,7 +12,7 @@ use super::{
 use crate::{
     api::{Blocker, Reason, manifest::source::SourceKind},
     health::QueryError,
-    render::{OutputQuery, Outputs},
+    manifest::{OutputQuery, Outputs},
     source::SourceData,
     task::Alarm,
 };

@@ -12,8 +12,8 @@ use tokio::time::Instant;
 use super::{follow::RETRY_INTERVAL, object::POLL_INTERVAL, session::Session};
 use crate::{
     api::{Blocker, ManagedManifestSpec, Reason, condition::root_cause, manifest::source::SourceKind},
+    manifest::{Revision, TargetContent, TargetFacts, TargetValues},
     object::{Digest, ObjectId},
-    render::{Revision, TargetContent, TargetFacts, TargetValues},
     source::SourceData,
     target::{Cause, ServedKind, Watch, WatchScope},
     task::{Alarm, Quota, Waker, pool::run_blocking},

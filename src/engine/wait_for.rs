@@ -10,9 +10,9 @@ use super::{
 };
 use crate::{
     api::{Blocker, Reason},
+    manifest,
+    manifest::Revision,
     object::ObjectId,
-    render,
-    render::Revision,
     task::Alarm,
 };
 
@@ -38,7 +38,7 @@ impl WaitFor {
             return Err(blocker);
         }
         self.follower.start_round();
-        for (id, version) in render::awaited(&self.revision.spec)? {
+        for (id, version) in manifest::awaited(&self.revision.spec)? {
             if let Err(message) = self.check_object(&id, &version).await {
                 return Err(self
                     .follower

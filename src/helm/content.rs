@@ -14,8 +14,8 @@ use super::{
 };
 use crate::{
     api::{Blocker, CrdPolicy, HookPolicy, ManagedManifestSpec, Reason},
+    manifest::{MAX_OBJECTS, Objects, Patches, Provenance, Reader, Revision, normalise},
     object::{Desired, Digest, DigestKey, ObjectId, Stage},
-    render::{MAX_OBJECTS, Objects, Patches, Provenance, Reader, Revision, normalise},
     text::{Location, LocationRoot, MAX_BYTES, Problem, TOO_LARGE},
 };
 

@@ -21,9 +21,9 @@ use super::{
 use crate::{
     api::{Blocker, HookEvent, Reason, ReleaseStatus, ResolvedRange, manifest::source::SourceKind},
     engine::Session,
+    manifest::Objects,
     object::{Live, Manager, ObjectId},
     plan::Inventory,
-    render::Objects,
     source::SourceData,
     target,
     target::{Cause, KindState},

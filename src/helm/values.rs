@@ -11,10 +11,10 @@ use crate::{
         Address, Blocker, CrdPolicy, DataRef, HelmSpec, Key, ManagedManifestSpec, Reason, ResolvedRange,
         manifest::source::SourceKind, remote::without_secrets,
     },
+    manifest::{Patches, Variables, substitute},
     object::{Digest, encoding::escape_for_yaml},
-    render::{Patches, Variables, parse, substitute},
     source::{Artifacts, Sources, artifact::downloaded},
-    text::{Location, LocationRoot, MAX_OBJECT_BYTES, Position, Problem, documents},
+    text::{Location, LocationRoot, MAX_OBJECT_BYTES, Position, Problem, documents, reader::parse},
 };
 
 pub const DEFAULT_VALUES_KEY: &str = "values.yaml";

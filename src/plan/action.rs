@@ -110,7 +110,7 @@ mod tests {
     use serde_json::json;
 
     use super::*;
-    use crate::{object::Live, render::tests::objects};
+    use crate::{manifest::tests::objects, object::Live};
 
     /// The words say how the case differs from an applied Job without a TTL that is as we left it.
     fn action(words: &str, policy: DriftPolicy) -> Action {

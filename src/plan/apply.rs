@@ -196,7 +196,7 @@ mod tests {
     use serde_json::json;
 
     use super::*;
-    use crate::render::tests::objects;
+    use crate::manifest::tests::objects;
 
     fn live(label: Option<&str>) -> Live {
         Live::of(json!({"metadata": {"uid": "1", "labels": {"whenready.dev/managed": label}}}))

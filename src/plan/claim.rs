@@ -7,8 +7,8 @@ use serde_json::Value;
 use super::{ignore, inventory::Inventory};
 use crate::{
     api::{AdoptionPolicy, Key},
+    manifest::{Objects, Revision},
     object::{Desired, Live, Manager, Mode, ObjectId, fields},
-    render::{Objects, Revision},
 };
 
 /// What a manifest wants on one target.
@@ -253,7 +253,7 @@ mod tests {
     use serde_json::json;
 
     use super::*;
-    use crate::render::{revision::tests::revision, tests::objects};
+    use crate::manifest::{revision::tests::revision, tests::objects};
 
     fn spec(name: &str, value: &str) -> Value {
         let metadata = json!({"name": name});

@@ -357,7 +357,7 @@ mod tests {
     use serde_json::json;
 
     use super::*;
-    use crate::render::tests::objects;
+    use crate::manifest::tests::objects;
 
     fn id(name: &str) -> ObjectId {
         ObjectId::new("", "ConfigMap", "default", name)

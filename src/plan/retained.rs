@@ -4,8 +4,8 @@ use std::{collections::BTreeMap, sync::Arc};
 
 use super::inventory::Inventory;
 use crate::{
+    manifest::Objects,
     object::{Desired, Mode, ObjectId},
-    render::Objects,
 };
 
 /// The content that a cluster was given before the goal.
@@ -60,7 +60,7 @@ mod tests {
     use serde_json::json;
 
     use super::*;
-    use crate::render::tests::objects;
+    use crate::manifest::tests::objects;
 
     fn content(value: &str) -> Arc<Objects> {
         let object = json!({"apiVersion": "v1", "kind": "A", "metadata": {"name": "a"}, "value": value});

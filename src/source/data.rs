@@ -6,7 +6,10 @@ use base64::{Engine, engine::general_purpose::STANDARD};
 use secrecy::{ExposeSecret, SecretSlice};
 use serde_json::Value;
 
-use crate::{api::manifest::source::SourceKind, object::digest::sha256_hex};
+use crate::{
+    api::{Blocker, Reason, manifest::source::SourceKind},
+    object::digest::sha256_hex,
+};
 
 #[derive(Clone, Debug, Default)]
 pub struct SourceData {
@@ -85,3 +88,13 @@ impl SourceData {
 
 /// The ConfigMaps and Secrets of a manifest that exist.
 pub type Sources = BTreeMap<(SourceKind, String), SourceData>;
+
+pub fn filled_source<'a>(
+    sources: &'a Sources,
+    kind: SourceKind,
+    name: &str,
+) -> Result<&'a SourceData, Blocker> {
+    let waiting = |state: &str| Blocker::new(Reason::WaitingForSource, format!("{kind} {name} {state}"));
+    let data = sources.get(&(kind, name.to_owned())).ok_or_else(|| waiting("not found"))?;
+    if data.is_empty() { Err(waiting("is empty")) } else { Ok(data) }
+}

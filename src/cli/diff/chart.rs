@@ -12,9 +12,9 @@ use crate::{
         job::unreadable,
         record_keeper,
     },
+    manifest::{Objects, Revision},
     object::Manager,
     plan::Inventory,
-    render::{Objects, Revision},
 };
 
 pub struct ProposedChart<'a> {

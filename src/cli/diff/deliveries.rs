@@ -22,9 +22,9 @@ use crate::{
     },
     cli::Error,
     engine::{Session, TargetObjects},
+    manifest::{Outputs, Revision, TargetContent},
     object::Manager,
     plan::{DesiredState, Inventory, RemovalPolicy, action::reconcile_request, report::no_targets},
-    render::{Outputs, Revision, TargetContent},
     task::Alarm,
 };
 

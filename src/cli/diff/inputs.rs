@@ -19,9 +19,9 @@ use crate::{
     cli::{Error, dns_label, downloads::download_all, files, files::Found, resource_name, status::snapshot},
     controller, helm,
     helm::{Hook, Render, Renderer},
+    manifest::Revision,
     object::{Digest, DigestKey},
     plan::dependencies,
-    render::Revision,
     source::{Artifacts, Download, SourceData, Sources},
     target::LocalCluster,
 };

@@ -15,12 +15,12 @@ use parking_lot::Mutex;
 use crate::{
     api::{Blocker, Key},
     engine::{Applier, ChangeKind, ChangeSet, Convergence, Engine, Goal, InventoryStore, Peers, Session},
+    manifest::{Objects, Revision},
     object::{Manager, ObjectId},
     plan::{
         Container, DesiredState, Findings, Inventory, KeepReason, ManagerState, Peer, RemovalPolicy,
         Retained, claim,
     },
-    render::{Objects, Revision},
     target::Cluster,
     task::{Alarm, Waker},
 };

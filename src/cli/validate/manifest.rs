@@ -11,10 +11,10 @@ use crate::{
     cli::{downloads::download_all, files},
     health::CelChecks,
     helm::{ReleaseContent, Renderer},
+    manifest,
+    manifest::{Archive, Revision, Template, Variables, read},
     object::DigestKey,
     plan::dependencies,
-    render,
-    render::{Archive, Revision, Template, Variables},
     source::{Artifacts, Sources},
     text::{Location, Problem},
 };
@@ -49,7 +49,7 @@ impl Files<'_> {
             problems.push(Problem::about(Location::field("spec.dependsOn"), cycle));
         }
         problems.extend(CelChecks::compile(&spec.health_checks).err());
-        problems.extend(render::awaited(spec).err());
+        problems.extend(manifest::awaited(spec).err());
         let template = match content.read() {
             Ok(template) => template,
             Err(mut problem) => {
@@ -163,7 +163,7 @@ impl Files<'_> {
 
 impl Content {
     fn read(&self) -> Result<Template, Problem> {
-        render::read(&self.key, &self.spec, &self.sources, &self.artifacts, &DigestKey::new(b""))
+        read::template(&self.key, &self.spec, &self.sources, &self.artifacts, &DigestKey::new(b""))
     }
 }
 

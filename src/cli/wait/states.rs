@@ -16,7 +16,7 @@ use crate::{
         names::suggestion,
         status::{overview, overview::Node, snapshot},
     },
-    render::revision::annotation_digest,
+    manifest::revision::annotation_digest,
 };
 
 /// The reason of a manifest whose status is missing, or is not about the present.

@@ -29,9 +29,9 @@ use crate::{
         record_keeper,
         release::{Request, Step},
     },
+    manifest::{Objects, Revision, revision::render_request},
     object::Manager,
     plan::action::reconcile_request,
-    render::{Objects, Revision, revision::render_request},
     target::Cluster,
     task::{Quota, Waker, pool::run_blocking},
 };

@@ -8,9 +8,9 @@ use crate::{
     controller::{Error, manifest::resolved::Standing},
     engine::{Convergence, Goal},
     helm::{ReleaseContent, hooks::steps},
+    manifest::{Objects, Revision, TargetContent},
     object::Stage,
     plan::{Report, Retained},
-    render::{Objects, Revision, TargetContent},
 };
 
 pub(super) enum Outcome {

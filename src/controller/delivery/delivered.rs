@@ -13,8 +13,8 @@ use crate::{
     controller::Error,
     engine::{Goal, TargetObjects},
     helm::ReleaseContent,
+    manifest::{Objects, Revision, TargetContent},
     plan::{RemovalPolicy, Retained},
-    render::{Objects, Revision, TargetContent},
     task::pool::run_blocking,
 };
 

@@ -15,9 +15,9 @@ use crate::{
         runtime::store::{IndexKey, StoredKind},
     },
     engine::{Engine, WaitFor},
+    manifest::Revision,
     object::Manager,
     plan::dependencies,
-    render::Revision,
     task::Waker,
 };
 

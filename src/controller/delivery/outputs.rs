@@ -22,7 +22,7 @@ use crate::{
     },
     controller::{Error, runtime::sources::source_api},
     engine::{OutputReader, OutputValues},
-    render::{Outputs, Revision, TargetValues},
+    manifest::{Outputs, Revision, TargetValues},
     task::Waker,
 };
 

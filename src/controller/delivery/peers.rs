@@ -18,9 +18,9 @@ use crate::{
     api::{Delivery, Key},
     controller::{Context, runtime::store::IndexKey},
     engine::Peers,
+    manifest::{Objects, Revision},
     object::{Digest, Manager, ObjectId},
     plan::{Container, DesiredState, Inventory, ManagerState, Peer, claim},
-    render::{Objects, Revision},
     target::Cluster,
     task::{Waker, WakerSet},
 };

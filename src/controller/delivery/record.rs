@@ -16,8 +16,8 @@ use crate::{
     controller::{Context, Error, manifest::resolved::ResolvedManifest, runtime::store::StoredKind},
     engine::{Engine, InventoryStore},
     helm::Release,
+    manifest::{Revision, TargetValues},
     plan::{Inventory, Report, action::reconcile_request, inventory::stored_bytes, rollout::target},
-    render::{Revision, TargetValues},
     target::Cluster,
     task::clock,
 };

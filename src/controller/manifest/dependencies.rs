@@ -8,8 +8,8 @@ use super::{Deliveries, status::Observed};
 use crate::{
     api::{Key, Lifecycle, ManagedManifest, RolloutStatus, UNDO_ANNOTATION, rollout::Requirement},
     controller::Context,
+    manifest::Revision,
     plan::{SAME_CHANGE_WITHIN, Sighting, dependencies},
-    render::Revision,
     task::{Waker, clock},
 };
 

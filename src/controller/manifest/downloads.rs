@@ -20,8 +20,8 @@ use crate::{
         Context, Error,
         runtime::{blobs::Lease, sources::SourceCache},
     },
+    manifest::MAX_SOURCE_BYTES,
     object::{Digest, DigestKey},
-    render::MAX_SOURCE_BYTES,
     source::{Artifact, Artifacts, Download, Fetch, SourceData, Sources, fetch, stored},
     task::{Alarm, Backoff, RetryPolicy, Waker},
 };

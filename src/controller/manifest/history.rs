@@ -14,8 +14,8 @@ use tokio::time::Instant;
 use crate::{
     api::{Delivery, Key, RolloutStatus},
     controller::{Context, Error, delivery::finished_jobs},
+    manifest::Revision,
     object::Digest,
-    render::Revision,
     task::Alarm,
 };
 

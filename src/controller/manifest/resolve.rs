@@ -16,9 +16,9 @@ use crate::{
         SourceVersion, UNDO_ANNOTATION,
     },
     controller::{Context, Error, runtime::sources::SourceCache},
+    manifest::{Revision, revision::annotation_digest},
     object::Digest,
     plan::dependencies,
-    render::{Revision, revision::annotation_digest},
     source::{Artifacts, Sources},
     task::{Alarm, RateLimit, Waker, pool::run_blocking},
 };

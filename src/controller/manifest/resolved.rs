@@ -10,8 +10,8 @@ use crate::{
         Blocker, ClusterTarget, Delivery, Lifecycle, ManagedManifest, Readiness, RolloutSpec, SourceStatus,
         SourceType, SourceVersion,
     },
+    manifest::Revision,
     object::Digest,
-    render::Revision,
 };
 
 /// Deliveries follow this instead of the ManagedManifest, so that its status writes do not wake them.

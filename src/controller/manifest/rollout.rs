@@ -30,9 +30,9 @@ use crate::{
         UNDO_ANNOTATION, rollout::Requirement,
     },
     controller::Context,
+    manifest::Revision,
     object::Manager,
     plan::{rollout, rollout::history},
-    render::Revision,
     task::{Alarm, Waker, clock},
 };
 

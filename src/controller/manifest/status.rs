@@ -15,8 +15,8 @@ use crate::{
         Readiness, Reason, RemovalLimit, condition::counted, rollout::Requirement,
     },
     controller::{Context, runtime::store::StoredKind},
+    manifest::revision::annotation_digest,
     plan::{Summary, limit, report},
-    render::revision::annotation_digest,
     task::{Alarm, Waker},
 };
 

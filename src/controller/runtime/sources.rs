@@ -22,7 +22,7 @@ use super::{changes::changes, watches::Watches};
 use crate::{
     api::{Key, SourceVersion, manifest::source::SourceKind},
     controller::Error,
-    render::MAX_SOURCE_BYTES,
+    manifest::MAX_SOURCE_BYTES,
     source,
     source::SourceData,
     task::{Signal, Waker},

@@ -14,9 +14,9 @@ use crate::{
         object::{JobContext, ObjectState},
         tracker::Activity,
     },
+    manifest::{Objects, objects::require_same},
     object::{Desired, ObjectId},
     plan::{ApplyPolicy, Inventory},
-    render::{Objects, objects::require_same},
     task::Alarm,
 };
 

@@ -218,7 +218,7 @@ mod tests {
     use serde_json::{Value, json};
 
     use super::*;
-    use crate::{api::Key, helm::hooks::annotations::HookRules, render::revision::tests::revision};
+    use crate::{api::Key, helm::hooks::annotations::HookRules, manifest::revision::tests::revision};
 
     fn hook(kind: &str, name: &str, policy: &str) -> Hook {
         let api_version = if kind == "Job" { "batch/v1" } else { "v1" };

@@ -11,9 +11,9 @@ use crate::{
         manifest::{Deliveries, Targets, history::History, resolved::ResolvedManifest},
         runtime::store::{IndexKey, StoredKind},
     },
+    manifest::Revision,
     object::Digest,
     plan::{Access, Progress, Target, UNKNOWN_REVISION, rollout::history},
-    render::Revision,
     task::{Waker, clock},
 };
 

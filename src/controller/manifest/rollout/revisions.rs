@@ -19,8 +19,8 @@ use crate::{
         },
         runtime::sources::SourceCache,
     },
+    manifest::{Archive, Revision},
     object::Digest,
-    render::{Archive, Revision},
     task::{Alarm, Waker, pool::run_blocking},
 };
 

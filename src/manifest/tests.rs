@@ -5,13 +5,17 @@ use proptest::prelude::*;
 use serde_json::json;
 
 use super::*;
-use crate::object::{Desired, ObjectId};
+use crate::{
+    object::{Desired, DigestKey, ObjectId},
+    source::{Artifacts, SourceData},
+    text::TOO_DEEP,
+};
 
 const CONFIG_MAP: &str = "apiVersion: v1\nkind: ConfigMap\nmetadata: {name: a}\n";
 
 fn read_spec(mut spec: Value, sources: &Sources) -> Result<Objects, Blocker> {
     spec["targetRef"] = json!({"name": "t"});
-    read(
+    read::template(
         &revision::tests::key("m"),
         &serde_json::from_str(&spec.to_string()).unwrap(),
         sources,
@@ -204,7 +208,7 @@ fn only_an_empty_list_means_no_objects() {
 fn the_digest_of_secret_content_needs_the_key() {
     let digest = |kind: &str, key: &[u8]| {
         let spec = json!({"targetRef": {"name": "t"}, "yaml": CONFIG_MAP.replace("ConfigMap", kind)});
-        let objects = read(
+        let objects = read::template(
             &revision::tests::key("m"),
             &serde_json::from_value(spec).unwrap(),
             &Sources::new(),

@@ -1,13 +1,10 @@
-//! From a ManagedManifest and its sources to the objects that it wants.
+//! From a ManagedManifest and its sources to the objects that it wants on one target.
 //!
 //! ```text
-//! bytes ─text─▶ documents ─yaml─▶ JSON ─▶ List items ─substitute─▶ ─patch─▶ ─normalise─▶ Desired
+//! sources ─read─▶ Template ─substitute─▶ ─patch─▶ ─normalise─▶ Objects
 //! ```
 //!
-//! A chart and its values go to Helm instead, and `release.rs` takes the output through the last two steps.
-//!
-//! Reading is all or nothing: a manifest that is only partly understood would prune the rest.
-//! No error quotes a value, because any source may be a Secret.
+//! A [`Revision`] is a template with all that it was read from.
 
 mod archive;
 mod copy;
@@ -17,9 +14,11 @@ pub mod objects;
 mod output;
 mod patch;
 mod placeholder;
+pub mod read;
 pub mod revision;
 mod strategic_merge;
 pub mod substitute;
+mod template;
 
 use std::collections::HashMap;
 
@@ -27,36 +26,19 @@ use serde_json::{Value, value::RawValue};
 
 pub use self::{
     archive::Archive,
-    objects::{MAX_OBJECTS, Objects, Template},
+    objects::{MAX_OBJECTS, Objects},
     output::{OutputQuery, Outputs},
     patch::Patches,
+    read::{Reader, awaited, for_each_object},
     revision::{MAX_SOURCE_BYTES, Revision, TargetContent, TargetFacts},
     substitute::{TargetValues, Variables},
+    template::{Provenance, Template},
 };
-use self::{copy::CopyTemplate, output::OutputTemplate};
 use crate::{
-    api::{
-        Blocker, Key, ManagedManifestSpec, ObjectRef, Reason, Remote, Source, VariableSource,
-        manifest::source::SourceKind,
-    },
-    helm::ChartTemplate,
-    object::{DigestKey, ObjectId},
-    source::{Artifact, Artifacts, SourceData, Sources, artifact::downloaded},
-    text::{
-        Location, LocationRoot, MAX_BYTES, MAX_OBJECT_BYTES, Position, Problem, TOO_DEEP, TOO_LARGE,
-        documents,
-    },
+    api::{Blocker, Reason, Remote, Source, manifest::source::SourceKind},
+    source::{Artifact, Sources},
+    text::{Location, LocationRoot, MAX_BYTES, Position, Problem, TOO_LARGE, documents, reader::parse},
 };
-
-/// Where an object comes from, as far as that changes how it is treated.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Provenance {
-    Plain,
-    /// Nothing that might quote it may be shown.
-    Secret,
-    /// Somebody else wrote it, so what looks like a placeholder is only text.
-    Fetched,
-}
 
 impl From<Problem> for Blocker {
     fn from(problem: Problem) -> Self {
@@ -65,90 +47,6 @@ impl From<Problem> for Blocker {
             _ => problem.cause,
         }
     }
-}
-
-pub fn read(
-    manifest: &Key,
-    spec: &ManagedManifestSpec,
-    sources: &Sources,
-    artifacts: &Artifacts,
-    key: &DigestKey,
-) -> Result<Template, Problem> {
-    let mut template = Template::with_patches(Patches::read(spec)?);
-    let mut reader = Reader::new(|object, place: &Location, provenance| {
-        template.add(object, spec, key, place, provenance)
-    });
-    for (index, inline) in spec.manifests.iter().flatten().enumerate() {
-        reader.document(
-            inline.0.get(),
-            &Location::field(format!("spec.manifests[{index}]")),
-            Provenance::Plain,
-        )?;
-    }
-    if let Some(yaml) = &spec.yaml {
-        reader.text(yaml, &Location::field("spec.yaml"), Provenance::Plain)?;
-    }
-    for source in &spec.manifests_from {
-        match source.remote() {
-            Some(remote) => reader.download(source, &remote, downloaded(artifacts, &remote)?)?,
-            None => reader.source(source, sources)?,
-        }
-    }
-    // Text that came out empty is far more often a failed template than a wish to delete everything.
-    if reader.seen == 0
-        && spec.manifests.is_none()
-        && (spec.yaml.is_some() || (spec.helm.is_none() && spec.copy.is_empty()))
-    {
-        let message = "spec.yaml holds no objects; to deliver nothing, set manifests: []";
-        return Err(Problem::about(Location::field("spec"), Blocker::new(Reason::WaitingForSource, message)));
-    }
-    for (kind, name) in spec.variables_from.iter().filter_map(VariableSource::reference) {
-        filled_source(sources, kind, name)?;
-    }
-    for index in 0..spec.copy.len() {
-        template.add_copy(CopyTemplate::read(manifest, spec, index, sources)?);
-    }
-    if let Some(outputs) = &spec.outputs {
-        template.set_outputs(OutputTemplate::read(outputs)?);
-    }
-    if let Some(helm) = &spec.helm {
-        template.set_chart(ChartTemplate::read(manifest, spec, helm, sources, artifacts)?);
-    }
-    Ok(template)
-}
-
-fn filled_source<'a>(sources: &'a Sources, kind: SourceKind, name: &str) -> Result<&'a SourceData, Blocker> {
-    let waiting = |state: &str| Blocker::new(Reason::WaitingForSource, format!("{kind} {name} {state}"));
-    let data = sources.get(&(kind, name.to_owned())).ok_or_else(|| waiting("not found"))?;
-    if data.is_empty() { Err(waiting("is empty")) } else { Ok(data) }
-}
-
-/// Visits the objects of a file as they are written, each with its location.
-pub fn for_each_object(
-    text: &str,
-    name: &str,
-    mut visit: impl FnMut(Value, &Location) -> Result<(), Problem>,
-) -> Result<(), Problem> {
-    let file = LocationRoot::File(name.into()).into();
-    Reader::new(|object, place: &Location, _| visit(object, place)).text(text, &file, Provenance::Plain)
-}
-
-/// The objects of `waitFor`, each with its version.
-pub fn awaited(spec: &ManagedManifestSpec) -> Result<Vec<(ObjectId, String)>, Problem> {
-    let parse = |(index, object): (usize, &ObjectRef)| {
-        let namespace = object.namespace.as_deref().unwrap_or(spec.default_namespace());
-        ObjectId::parse(&object.api_version, &object.kind, namespace, &object.name)
-            .map_err(|error| Problem::invalid(&Location::field(format!("spec.waitFor[{index}]")), error))
-    };
-    spec.wait_for.iter().enumerate().map(parse).collect()
-}
-
-pub struct Reader<F> {
-    /// Gets each object, its location, and where it comes from.
-    visit: F,
-    bytes_left: usize,
-    /// Objects read so far, repeats included.
-    pub seen: usize,
 }
 
 impl<F: FnMut(Value, &Location, Provenance) -> Result<(), Problem>> Reader<F> {
@@ -250,20 +148,6 @@ impl<F: FnMut(Value, &Location, Provenance) -> Result<(), Problem>> Reader<F> {
         self.seen += 1;
         (self.visit)(object, place, provenance)
     }
-}
-
-pub fn parse(json: &str, place: &Location) -> Result<Value, Problem> {
-    if json.len() > MAX_OBJECT_BYTES {
-        return Err(Problem::invalid(
-            place,
-            "the object is larger than the 3 MiB that an API server accepts",
-        ));
-    }
-    // The text is well-formed by now. serde's messages for what is left quote no content.
-    serde_json::from_str(json).map_err(|error| match error.to_string() {
-        message if message.starts_with("recursion limit") => Problem::invalid(place, TOO_DEEP),
-        message => Problem::invalid(place, message),
-    })
 }
 
 #[cfg(test)]

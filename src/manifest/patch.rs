@@ -4,11 +4,11 @@ use std::{collections::BTreeSet, sync::Arc};
 
 use serde_json::{Value, json};
 
-use super::{normalise, parse, strategic_merge, substitute, substitute::Variables};
+use super::{normalise, strategic_merge, substitute, substitute::Variables};
 use crate::{
     api::{ManagedManifestSpec, PatchTarget},
     object::ObjectId,
-    text::{Location, MAX_OBJECT_BYTES, Problem, yaml},
+    text::{Location, MAX_OBJECT_BYTES, Problem, reader::parse, yaml},
 };
 
 /// An object is checked after each operation, because a few copies could make it huge. This limits that work.

@@ -6,7 +6,7 @@ use base64::{Engine, engine::general_purpose::STANDARD};
 use serde_json::{Value, json};
 
 use super::{
-    filled_source, normalise,
+    normalise,
     objects::{MAX_OBJECTS, Objects},
     patch::Patches,
     revision::{Revision, TargetFacts},
@@ -14,7 +14,7 @@ use super::{
 use crate::{
     api::{Key, ManagedManifestSpec, Selector, manifest::source::SourceKind},
     object::{Desired, ObjectId, RECREATE_ANNOTATION},
-    source::{SourceData, Sources},
+    source::{SourceData, Sources, data::filled_source},
     text::{Location, MAX_BYTES, Problem, TOO_LARGE},
 };
 

@@ -1,16 +1,15 @@
-//! The objects of a manifest: as they were read, and as they are for one target.
+//! A manifest's objects before substitution.
 
 use std::{collections::BTreeSet, sync::Arc};
 
 use serde_json::Value;
 
 use super::{
-    Provenance,
     copy::CopyTemplate,
     id_patterns::IdPatterns,
     normalise,
+    objects::{MAX_OBJECTS, Objects},
     output::OutputTemplate,
-    parse,
     patch::Patches,
     placeholder::{Piece, split},
     substitute,
@@ -22,77 +21,17 @@ use crate::{
     object::{
         DELETION_POLICY_ANNOTATION, Desired, DigestKey, MODE_ANNOTATION, Mode, ObjectId, has_keep_policy,
     },
-    text::{Location, MAX_BYTES, Problem, TOO_LARGE},
+    text::{Location, MAX_BYTES, Problem, TOO_LARGE, reader::parse},
 };
 
-pub const MAX_OBJECTS: usize = 5000;
-
-/// Objects that are ready to be applied.
-#[derive(Clone, Default)]
-pub struct Objects {
-    list: Vec<Arc<Desired>>,
-    /// Positions in `list`, sorted by [`sort_key`]. A map would take more memory than small objects do.
-    sorted: Vec<usize>,
-}
-
-impl Objects {
-    pub fn as_slice(&self) -> &[Arc<Desired>] {
-        &self.list
-    }
-
-    pub fn iter(&self) -> impl Iterator<Item = &Desired> {
-        self.list.iter().map(Arc::as_ref)
-    }
-
-    /// Finds an object by its identity on a target. Without a namespace, that is the first one of its name.
-    pub fn get(&self, id: &ObjectId) -> Option<&Desired> {
-        let position = match self.search(id) {
-            Ok(index) => self.sorted[index],
-            Err(index) if id.namespace.is_empty() => {
-                let has_name = |position: &&usize| sort_key(&self.list[**position].id).0 == sort_key(id).0;
-                *self.sorted[index..].iter().take_while(has_name).min()?
-            }
-            Err(_) => return None,
-        };
-        Some(&self.list[position])
-    }
-
-    /// Returns the copy that it keeps.
-    pub fn insert(&mut self, object: Arc<Desired>) -> Result<Arc<Desired>, Blocker> {
-        match self.search(&object.id) {
-            Ok(index) => {
-                let first = &self.list[self.sorted[index]];
-                require_same(first, &object).map(|()| first.clone())
-            }
-            Err(index) => {
-                self.sorted.insert(index, self.list.len());
-                self.list.push(object.clone());
-                Ok(object)
-            }
-        }
-    }
-
-    fn search(&self, id: &ObjectId) -> Result<usize, usize> {
-        self.sorted.binary_search_by_key(&sort_key(id), |position| sort_key(&self.list[*position].id))
-    }
-}
-
-/// The namespace comes last, so that objects that differ in nothing else are next to each other.
-fn sort_key(id: &ObjectId) -> ([&str; 3], &str) {
-    ([&id.name, &id.kind, &id.group], &id.namespace)
-}
-
-/// The same object may be listed twice, but only with the same content.
-pub fn require_same(first: &Desired, second: &Desired) -> Result<(), Blocker> {
-    if first.content() == second.content() {
-        return Ok(());
-    }
-    let kind = &first.id.kind;
-    let name = &first.id.name;
-    Err(Blocker::invalid(format!(
-        "{kind} {name} is listed twice with different content: {}; and {}",
-        first.place, second.place
-    )))
+/// Where an object comes from, as far as that changes how it is treated.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Provenance {
+    Plain,
+    /// Nothing that might quote it may be shown.
+    Secret,
+    /// Somebody else wrote it, so what looks like a placeholder is only text.
+    Fetched,
 }
 
 /// A manifest's objects before substitution. Those without placeholders are shared by all targets.
@@ -215,7 +154,7 @@ impl Template {
                 has_placeholders,
             });
         }
-        if self.fixed.list.len() + self.templated.len() > MAX_OBJECTS {
+        if self.fixed.as_slice().len() + self.templated.len() > MAX_OBJECTS {
             return Err(Blocker::invalid("the manifest has more than 5000 objects").into());
         }
         Ok(())

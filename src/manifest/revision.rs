@@ -10,9 +10,11 @@ use parking_lot::Mutex;
 use super::{
     archive::Archive,
     copy,
-    objects::{Objects, Template},
+    objects::Objects,
     output::Outputs,
+    read,
     substitute::{TargetValues, Variables},
+    template::Template,
 };
 use crate::{
     api::{
@@ -108,7 +110,7 @@ impl Revision {
         }
         let sources = used_keys(&spec, &sources);
         let checks = CelChecks::compile(&spec.health_checks)?;
-        let template = super::read(manifest, &spec, &sources, &artifacts, digest_key)?;
+        let template = read::template(manifest, &spec, &sources, &artifacts, digest_key)?;
         template.require_patches_match()?;
         let archive = Archive { spec, sources, artifacts, render_request };
         let id = archive.id(manifest, digest_key);
