@@ -49,9 +49,9 @@ pub use self::{
 };
 use crate::{
     api::{ClusterTarget, Delivery, Key, ManagedManifest, RemovalLimit, TargetGenerator},
+    engine::Limits,
     helm::Renderer,
     object::{DigestKey, Manager},
-    plan::Limits,
     source::SourceHosts,
     target::{Environment, Fence, LocalCluster, Policy, TransportOptions},
     task::{Waker, WatchMap},

@@ -13,35 +13,47 @@
 //!
 //! The inventory is stored before the applies that it covers, so any step may be cancelled at any instant.
 
+mod applier;
 mod apply;
 mod change_set;
+pub mod claim;
 mod converge;
+mod drift;
 mod dry_run;
 mod follow;
 mod health;
+pub mod inventory;
 mod kinds;
-mod object;
+pub mod limit;
+pub mod object;
 mod outputs;
-mod remove;
+mod ownership;
+mod prune;
+mod removal;
+pub mod report;
+mod retained;
 mod retry;
 mod session;
 mod survey;
-mod tracker;
 mod variables;
 mod wait_for;
 
-use std::{
-    sync::{Arc, LazyLock, Weak},
-    time::Duration,
-};
+use std::sync::{Arc, Weak};
 
 use tokio::time::Instant;
 
 pub use self::{
+    applier::{Applier, InventoryStore, Peers},
     change_set::{Change, ChangeKind, ChangeSet, OverwrittenField, Preview},
-    converge::Convergence,
+    claim::{Claim, Container, DesiredState, ManagerState, Peer},
+    converge::{Convergence, Goal, schedule::Patience},
     follow::RETRY_INTERVAL,
+    inventory::{Entry, Inventory},
+    limit::{Fleet, Limits},
     outputs::{OutputReader, OutputValues},
+    removal::{GRACE, KeepReason, RemovalPolicy},
+    report::{Findings, LISTED_OBJECTS, Report},
+    retained::Retained,
     retry::{Failure, Retries, Retry},
     session::{ObjectSession, Session},
     variables::TargetObjects,
@@ -49,103 +61,18 @@ pub use self::{
 };
 use self::{
     converge::Converger,
-    remove::Removals,
+    limit::ObjectLimit,
+    prune::Removals,
     survey::{Removable, Survey},
 };
 use crate::{
-    api::{Blocker, HeldRemoval, Key},
+    api::{Blocker, HeldRemoval},
     helm::{HookRunner, hooks::steps::has_lasting_workload},
     manifest::{Objects, Revision, Template},
-    object::{Live, Manager, ObjectId, Owner},
-    plan::{
-        Claim, Container, Findings, Inventory, ManagerState, ObjectLimit, Peer, RemovalPolicy, Retained,
-        claim, limit,
-    },
+    object::ObjectId,
     target::Cluster,
-    task::{Alarm, Waker},
+    task::Alarm,
 };
-
-/// Where the inventory outlasts the process.
-pub trait InventoryStore: Send {
-    type Error: Send;
-
-    /// Stores the inventory before applies go out. `applies` counts the queued ones, for a status message.
-    fn write_ahead(
-        &mut self,
-        inventory: &Inventory,
-        applies: usize,
-    ) -> impl Future<Output = Result<(), Self::Error>> + Send;
-
-    /// Whether the goal is still the newest one. This is asked before anything is removed, and the answer
-    /// must not come from a cache.
-    fn is_goal_current(&mut self) -> impl Future<Output = Result<bool, Self::Error>> + Send;
-}
-
-/// The other manifests on the same cluster, under any target name. `waker` fires when an answer changes.
-pub trait Peers: Send + Sync {
-    /// Who is behind a field manager of the object `id`.
-    fn manager_state(&self, manager: &Manager, id: &ObjectId, waker: &Waker) -> ManagerState;
-
-    /// All peers that may want the object `id`. It does no harm to return more.
-    fn interested_in(&self, cluster: &Cluster, id: &ObjectId, waker: &Waker) -> Vec<Peer>;
-
-    /// A manifest that has or wants an object that would be deleted together with `container`.
-    fn user_of(&self, cluster: &Cluster, container: &Container<'_>, waker: &Waker) -> Option<Key>;
-}
-
-/// On whose behalf an engine works.
-pub struct Applier {
-    pub manager: Manager,
-    pub peers: Box<dyn Peers>,
-    /// Fires when the engine has something to do.
-    pub waker: Waker,
-    /// The caller fires this when the goal may have changed. No new write starts after that, except as
-    /// [`Engine::keep_applying_until`] allows.
-    pub goal_changed: Waker,
-    /// How often all objects are applied again, to catch drift that no watch can see.
-    pub resync_interval: Duration,
-}
-
-impl Applier {
-    /// The interest of other manifests in an object that this one no longer wants.
-    fn claim(&self, cluster: &Cluster, id: &ObjectId, live: &Live) -> Claim {
-        let Self { manager, peers, waker, .. } = self;
-        let others = live.owners().filter_map(Owner::whenready).filter(|other| other != manager);
-        let managers = others.map(|other| peers.manager_state(&other, id, waker));
-        claim::claim(id, managers, peers.interested_in(cluster, id, waker))
-    }
-
-    /// Whether any manifest may have put a Secret's value into the live object.
-    fn is_sensitive(&self, id: &ObjectId, live: &Live) -> bool {
-        let managers = live.owners().filter_map(Owner::whenready);
-        id.is_secret()
-            || live.is_marked_sensitive()
-            || claim::is_sensitive(
-                managers.map(|manager| self.peers.manager_state(&manager, id, &Waker::default())),
-            )
-    }
-}
-
-/// What the cluster should hold.
-pub struct Goal {
-    pub revision: Arc<Revision>,
-    /// The revision's objects, with the variables of this target substituted.
-    pub objects: Arc<Objects>,
-    /// False if a newer revision is waiting, in which case its requests to keep objects still hold.
-    pub is_newest: bool,
-    /// These are only some of the objects, such as those that a chart's pre-hooks need. No other is removed.
-    pub is_partial: bool,
-    /// Where to find the objects that are not among these, and that still have to be repaired.
-    pub retained: Retained,
-}
-
-impl Goal {
-    /// Nothing is added, changed or removed. `revision` has the policies.
-    pub fn only_repairs(revision: Arc<Revision>, retained: Retained) -> Self {
-        static NOTHING: LazyLock<Arc<Objects>> = LazyLock::new(Arc::default);
-        Self { revision, objects: NOTHING.clone(), is_newest: false, is_partial: true, retained }
-    }
-}
 
 pub struct Engine {
     applier: Arc<Applier>,
@@ -264,7 +191,7 @@ impl Engine {
         alarm: &Alarm,
     ) -> Result<(), S::Error> {
         let retrier = self.retries.retrier(session, &self.applier.waker, alarm);
-        let remover = remove::Remover { applier: &self.applier, session, policy, retrier };
+        let remover = prune::Remover { applier: &self.applier, session, policy, retrier };
         self.removals.run(&remover, &mut self.inventory, store, changes, findings).await
     }
 

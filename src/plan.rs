@@ -14,42 +14,19 @@
 //! | Which targets does a generator create, update and delete? | [`generator`] |
 //! | When is a failed request tried again? | [`retry`] |
 
-pub mod action;
-pub mod apply;
-pub mod claim;
 pub mod dependencies;
-pub mod drift;
 pub mod generator;
-pub mod ignore;
-pub mod inventory;
-pub mod limit;
-pub mod ownership;
-pub mod recreate;
-pub mod removal;
-pub mod report;
-mod retained;
-mod retry;
 pub mod rollout;
-pub mod schedule;
+pub mod summary;
 pub mod teardown;
 
 pub use self::{
-    action::{Action, Presence},
-    apply::{ApplyPolicy, Assumption, Remedy},
-    claim::{Claim, Container, DesiredState, ManagerState, Peer, Rival},
     dependencies::{SAME_CHANGE_WITHIN, Sighting},
-    drift::RepairBackoff,
-    generator::{Generator, Plan, Source},
-    inventory::{Entry, Inventory},
-    limit::{Fleet, Limits, ObjectLimit},
-    removal::{GRACE, KeepReason, Removal, RemovalPolicy},
-    report::{Findings, LISTED_OBJECTS, Report, Summary},
-    retained::Retained,
-    retry::{FAST_RETRIES, FOLLOWER_DELAY, RetryRule, WakeOn},
+    generator::{Generator, Plan, Source, Step},
     rollout::{
         UNKNOWN_REVISION,
         target::{Access, Progress, Target},
     },
-    schedule::{Lane, Patience, Round, SLOW_AFTER, Schedule},
+    summary::Summary,
     teardown::{DeletionCause, LeaveReason, ManifestState, TargetAccess, TeardownStep},
 };

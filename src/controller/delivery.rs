@@ -48,10 +48,13 @@ use super::{
 };
 use crate::{
     api::{Blocker, ClusterTarget, Delivery, FINALIZER, Key, Lifecycle, Reason},
-    engine::{Applier, ChangeSet, Convergence, Engine, InventoryStore, Session, TargetObjects},
+    engine::{
+        Applier, ChangeSet, Convergence, Engine, Findings, Inventory, InventoryStore, Patience,
+        RemovalPolicy, Report, Session, TargetObjects,
+    },
     manifest::{Revision, TargetContent},
     object::Manager,
-    plan::{Findings, Inventory, LeaveReason, Patience, RemovalPolicy, Report},
+    plan::LeaveReason,
     target::{Cluster, Flow},
     task::{Alarm, Waker},
 };

@@ -24,10 +24,7 @@ use crate::{
         APPLIED, Blocker, ClusterTarget, FIELD_MANAGER, Key, Lifecycle, Readiness, Reason, TargetGenerator,
         TargetGeneratorStatus, condition::counted,
     },
-    plan::{
-        Generator, Plan,
-        generator::{Step, owns},
-    },
+    plan::{Generator, Plan, Step, generator::owns},
     task::{Alarm, Backoff, RetryPolicy, Waker, pool::concurrently},
 };
 

@@ -1,20 +1,28 @@
-//! Applies one object, and follows [`crate::plan::apply`] through each refusal.
+//! Applies one object, and follows [`crate::engine::apply::adoption`] through each refusal.
+
+pub mod adoption;
+pub mod ignore;
+mod recreate;
 
 use std::collections::BTreeSet;
 
 use k8s_openapi::api::core::v1::Pod;
 use serde_json::{Value, json};
 
+use self::adoption::{ApplyPolicy, Assumption, Remedy};
 use super::{
-    Applier,
+    applier::Applier,
     change_set::{ChangeKind, OverwrittenField},
+    claim,
+    claim::Rival,
+    inventory::Entry,
+    ownership, removal,
     retry::Failure,
     session::{ObjectSession, Session},
 };
 use crate::{
     api::{ConflictPolicy, Reason, condition::some_of},
     object::{Desired, Live, Manager, Mode, ObjectId, Origin},
-    plan::{ApplyPolicy, Assumption, Entry, Remedy, Rival, apply, claim, ownership, recreate, removal},
     target,
     target::{Cause, Guard, Observed, Propagation, ServedKind, Warnings, error::plain_path},
     task::{RetryPolicy, Waker},
@@ -254,7 +262,7 @@ impl Apply<'_> {
                 RetryPolicy::Fast,
             ));
         }
-        if self.policy.takes_over(apply::origin(self.entry, &live))
+        if self.policy.takes_over(adoption::origin(self.entry, &live))
             && let Some(patch) = ownership::take_over(&live, &self.applier.manager, &claims.left_with_tools)
         {
             self.require_valid().await?;

@@ -2,10 +2,10 @@
 
 use std::fmt;
 
+use super::removal::KeepReason;
 use crate::{
     api::{Blocker, Key, condition::some_of},
     object::{Live, ObjectId},
-    plan::KeepReason,
     target::Observed,
 };
 

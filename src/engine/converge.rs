@@ -4,10 +4,12 @@
 //! reports, prunes and repairs other objects.
 
 mod goal;
+pub mod schedule;
+mod tracker;
 
 use std::{
     collections::BTreeMap,
-    sync::{Arc, Weak},
+    sync::{Arc, LazyLock, Weak},
     time::Duration,
 };
 
@@ -18,23 +20,25 @@ use tokio::{
 };
 use tracing::Instrument;
 
+use self::{
+    schedule::{Lane, Round, SLOW_AFTER, Schedule, Step, report_interval},
+    tracker::{Activity, RunningJob, Tracker},
+};
 use super::{
-    Applier, InventoryStore,
+    applier::{Applier, InventoryStore},
     change_set::{Change, ChangeKind, ChangeSet},
+    inventory::Inventory,
     kinds::{ManifestKinds, WatchedKinds},
-    object::{JobContext, JobResult, ObjectJob},
+    object::{JobContext, JobResult, ObjectJob, action},
+    report::Findings,
+    retained::Retained,
     retry::Retries,
     session::Session,
-    tracker::{Activity, RunningJob, Tracker},
 };
 use crate::{
     api::{Blocker, Reason},
-    manifest::Objects,
+    manifest::{Objects, Revision},
     object::{Desired, Digest, Mode, ObjectId, Stage},
-    plan::{
-        Findings, Inventory, Lane, Retained, Round, SLOW_AFTER, Schedule, action,
-        schedule::{Step, report_interval},
-    },
     task::{Alarm, Batch, Signal},
 };
 
@@ -348,4 +352,25 @@ impl Converger {
 /// With jitter, so that a fleet that was delivered at once is not resynced at once.
 fn next_resync(interval: Duration) -> Instant {
     Instant::now() + interval.mul_f64(0.9 + fastrand::f64() / 5.0)
+}
+
+/// What the cluster should hold.
+pub struct Goal {
+    pub revision: Arc<Revision>,
+    /// The revision's objects, with the variables of this target substituted.
+    pub objects: Arc<Objects>,
+    /// False if a newer revision is waiting, in which case its requests to keep objects still hold.
+    pub is_newest: bool,
+    /// These are only some of the objects, such as those that a chart's pre-hooks need. No other is removed.
+    pub is_partial: bool,
+    /// Where to find the objects that are not among these, and that still have to be repaired.
+    pub retained: Retained,
+}
+
+impl Goal {
+    /// Nothing is added, changed or removed. `revision` has the policies.
+    pub fn only_repairs(revision: Arc<Revision>, retained: Retained) -> Self {
+        static NOTHING: LazyLock<Arc<Objects>> = LazyLock::new(Arc::default);
+        Self { revision, objects: NOTHING.clone(), is_newest: false, is_partial: true, retained }
+    }
 }

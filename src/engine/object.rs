@@ -1,20 +1,27 @@
 //! The two jobs on one wanted object: check what it needs, and apply it.
 
-mod drift;
+pub mod action;
 mod last_response;
 mod modes;
+mod repair;
 
 use std::{sync::Arc, time::Duration};
 
 use tokio::time::Instant;
 
-use self::{drift::Repairs, last_response::LastResponse, modes::ModeState};
+use self::{
+    action::{Action, Presence},
+    last_response::LastResponse,
+    modes::ModeState,
+    repair::Repairs,
+};
 use super::{
-    Applier,
-    apply::{Apply, ApplyError},
+    applier::Applier,
+    apply::{Apply, ApplyError, adoption::ApplyPolicy},
     change_set::{Change, ChangeKind, ChangeSet, Drift},
     health,
     health::ObjectStatus,
+    inventory::Entry,
     kinds::WatchedKind,
     retry::{Attempt, Failure, Retrier, Retries, Retry},
     session::{ObjectSession, Session},
@@ -23,7 +30,6 @@ use crate::{
     api::{Blocker, DriftPolicy, Reason},
     manifest::Revision,
     object::{Desired, Live, Mode, ObjectId},
-    plan::{Action, ApplyPolicy, Entry, Presence, action},
     target,
     target::{Cached, Observed, Warnings},
     task::{Alarm, RetryPolicy, Waker},

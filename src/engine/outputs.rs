@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, sync::Arc};
 use serde_json::Value;
 
 use super::{
-    Applier,
+    applier::Applier,
     follow::{Follower, Found},
     session::Session,
 };

@@ -1,6 +1,8 @@
 //! Remembers what has failed, and wakes it when it is worth another try.
 //!
-//! [`crate::plan::retry`] decides the pauses, and what to watch meanwhile.
+//! [`crate::engine::retry::rule`] decides the pauses, and what to watch meanwhile.
+
+mod rule;
 
 use std::sync::{
     Arc,
@@ -10,11 +12,11 @@ use std::sync::{
 use k8s_openapi::api::core::v1::Namespace;
 use tokio::time::Instant;
 
+use self::rule::{FAST_RETRIES, FOLLOWER_DELAY, RetryRule, WakeOn};
 use super::session::Session;
 use crate::{
     api::{Blocker, Reason},
     object::{Gvk, ObjectId},
-    plan::{FAST_RETRIES, FOLLOWER_DELAY, RetryRule, WakeOn},
     target,
     target::{Cause, ServedKind, Watch, WatchScope},
     task::{Alarm, Backoff, RetryPolicy, Signal, Waker},

@@ -4,10 +4,16 @@ use std::collections::HashMap;
 
 use futures::StreamExt;
 
-use super::{Applier, session::Session};
+use super::{
+    applier::Applier,
+    claim::Claim,
+    inventory::Inventory,
+    removal,
+    removal::{Removal, RemovalPolicy},
+    session::Session,
+};
 use crate::{
     object::{Live, ObjectId},
-    plan::{Claim, Inventory, Removal, RemovalPolicy, removal},
     target::KindState,
     task::pool::concurrently,
 };

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::{
-    Applier,
+    applier::Applier,
     follow::{Follower, Found},
     health,
     session::Session,

@@ -20,10 +20,9 @@ use super::{
 };
 use crate::{
     api::{Blocker, HookEvent, Reason, ReleaseStatus, ResolvedRange, manifest::source::SourceKind},
-    engine::Session,
+    engine::{Inventory, Session},
     manifest::Objects,
     object::{Live, Manager, ObjectId},
-    plan::Inventory,
     source::SourceData,
     target,
     target::{Cause, KindState},

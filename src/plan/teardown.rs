@@ -2,8 +2,10 @@
 
 use std::{fmt, time::Duration};
 
-use super::removal::{GRACE, KeepReason, RemovalPolicy};
-use crate::api::{Blocker, ManagedManifestSpec, Reason};
+use crate::{
+    api::{Blocker, ManagedManifestSpec, Reason},
+    engine::{GRACE, KeepReason, RemovalPolicy},
+};
 
 /// How long a teardown waits for another manifest to take an object over.
 const SUCCESSOR_TIMEOUT: Duration = Duration::from_secs(15);

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::inputs::ProposedState;
 use crate::{
     api::{Blocker, DeliveryStatus, HookEvent, Key},
-    engine::Session,
+    engine::{Inventory, Session},
     helm::{
         ChartInputs, Hook, Job, Outcome, Purpose, ReleaseContent,
         hooks::{steps, steps::Step},
@@ -14,7 +14,6 @@ use crate::{
     },
     manifest::{Objects, Revision},
     object::Manager,
-    plan::Inventory,
 };
 
 pub struct ProposedChart<'a> {

@@ -21,10 +21,12 @@ use crate::{
         condition::some_of,
     },
     cli::Error,
-    engine::{Session, TargetObjects},
+    engine::{
+        DesiredState, Inventory, RemovalPolicy, Session, TargetObjects, object::action::reconcile_request,
+    },
     manifest::{Outputs, Revision, TargetContent},
     object::Manager,
-    plan::{DesiredState, Inventory, RemovalPolicy, action::reconcile_request, report::no_targets},
+    plan::summary::no_targets,
     task::Alarm,
 };
 

@@ -18,7 +18,7 @@ use crate::{
         CLUSTER_API_GROUP, Query,
         generator::sources::{discover_clusters, no_cluster_api},
     },
-    plan::{Generator, Plan, Source, generator::Step},
+    plan::{Generator, Plan, Source, Step},
     target::{Caller, Policy},
     telemetry::logs::cause,
 };

@@ -7,8 +7,7 @@ use kube::ResourceExt;
 use super::{inputs::ProposedState, print::Subject, simulate::DryRunDelivery};
 use crate::{
     api::{Blocker, Delivery, Key, ManagedManifest, condition::some_of},
-    engine::{ChangeKind, ChangeSet},
-    plan::{Fleet, Inventory, Limits, limit},
+    engine::{ChangeKind, ChangeSet, Fleet, Inventory, Limits, limit},
     task::clock,
 };
 

@@ -14,13 +14,13 @@ use parking_lot::Mutex;
 
 use crate::{
     api::{Blocker, Key},
-    engine::{Applier, ChangeKind, ChangeSet, Convergence, Engine, Goal, InventoryStore, Peers, Session},
+    engine::{
+        Applier, ChangeKind, ChangeSet, Container, Convergence, DesiredState, Engine, Findings, Goal,
+        Inventory, InventoryStore, KeepReason, ManagerState, Peer, Peers, RemovalPolicy, Retained, Session,
+        claim,
+    },
     manifest::{Objects, Revision},
     object::{Manager, ObjectId},
-    plan::{
-        Container, DesiredState, Findings, Inventory, KeepReason, ManagerState, Peer, RemovalPolicy,
-        Retained, claim,
-    },
     target::Cluster,
     task::{Alarm, Waker},
 };

@@ -5,8 +5,8 @@ use std::collections::BTreeMap;
 use super::overview::Node;
 use crate::{
     api::{Delivery, DriftPolicy, Readiness, condition::printable},
+    engine::{Entry, Inventory, LISTED_OBJECTS},
     object::{Mode, ObjectId},
-    plan::{Entry, Inventory, LISTED_OBJECTS},
 };
 
 /// Those that are not ready come first.

@@ -12,7 +12,7 @@ use crate::{
         Readiness, Reason, TargetGenerator, condition::printable,
     },
     cli::output::{GREEN, RED, YELLOW, paint},
-    plan::report::summarise,
+    plan::summary::summarise,
 };
 
 /// At most this many objects are listed as causes for one target.

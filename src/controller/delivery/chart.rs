@@ -22,6 +22,7 @@ use crate::{
         Error,
         runtime::{blobs::Lease, store::IndexKey},
     },
+    engine::object::action::reconcile_request,
     helm::{
         CapabilityWatch, ChartInputs, CurrentRender, Discovery, HookRunner, Job, Observation, Outcome,
         Purpose, RecordKeeper, Release, ReleaseContent, Render, RenderSource,
@@ -31,7 +32,6 @@ use crate::{
     },
     manifest::{Objects, Revision, revision::render_request},
     object::Manager,
-    plan::action::reconcile_request,
     target::Cluster,
     task::{Quota, Waker, pool::run_blocking},
 };

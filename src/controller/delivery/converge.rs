@@ -6,11 +6,10 @@ use super::{Inputs, Reconciler, chart::ChartContent, peers::Substituted, record:
 use crate::{
     api::{Blocker, HookEvent, Key, Reason},
     controller::{Error, manifest::resolved::Standing},
-    engine::{Convergence, Goal},
+    engine::{Convergence, Goal, Report, Retained},
     helm::{ReleaseContent, hooks::steps},
     manifest::{Objects, Revision, TargetContent},
     object::Stage,
-    plan::{Report, Retained},
 };
 
 pub(super) enum Outcome {

@@ -11,10 +11,9 @@ use super::{Inputs, Reconciler, chart::LOADING, record::StatusStore, render_queu
 use crate::{
     api::{Blocker, DeliveredContent, Key, ReleaseStatus},
     controller::Error,
-    engine::{Goal, TargetObjects},
+    engine::{Goal, RemovalPolicy, Retained, TargetObjects},
     helm::ReleaseContent,
     manifest::{Objects, Revision, TargetContent},
-    plan::{RemovalPolicy, Retained},
     task::pool::run_blocking,
 };
 

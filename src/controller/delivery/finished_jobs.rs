@@ -10,7 +10,7 @@ use kube::ResourceExt;
 
 use crate::{
     api::{Delivery, DeliveryStatus},
-    plan::Inventory,
+    engine::Inventory,
 };
 
 pub const ANNOTATION: &str = "whenready.dev/finished-jobs";

@@ -6,13 +6,13 @@ use super::{Inputs, Reconciler, chart::LOADING, peers::ClusterPeers};
 use crate::{
     api::{Blocker, HookEvent, HookProgress, Key, ManagedManifestSpec, Reason, ReleaseStatus},
     controller::Error,
+    engine::RemovalPolicy,
     helm,
     helm::{
         Hook, Leaving, ReleaseContent, StepResult,
         hooks::{steps, steps::Step},
         record_keeper,
     },
-    plan::RemovalPolicy,
     task::pool::run_blocking,
 };
 

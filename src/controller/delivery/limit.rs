@@ -4,7 +4,7 @@ use super::{Inputs, Reconciler};
 use crate::{
     api::{APPROVE_REMOVAL_ANNOTATION, Blocker, HeldRemoval, Key, Lifecycle, Reason},
     controller::{Error, runtime::store::IndexKey},
-    plan::{Findings, RemovalPolicy, Report, limit},
+    engine::{Findings, RemovalPolicy, Report, limit},
 };
 
 impl Reconciler {

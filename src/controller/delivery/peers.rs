@@ -17,10 +17,9 @@ use parking_lot::Mutex;
 use crate::{
     api::{Delivery, Key},
     controller::{Context, runtime::store::IndexKey},
-    engine::Peers,
+    engine::{Container, DesiredState, Inventory, ManagerState, Peer, Peers, claim},
     manifest::{Objects, Revision},
     object::{Digest, Manager, ObjectId},
-    plan::{Container, DesiredState, Inventory, ManagerState, Peer, claim},
     target::Cluster,
     task::{Waker, WakerSet},
 };

@@ -14,10 +14,12 @@ use crate::{
         condition::counted,
     },
     controller::{Context, Error, manifest::resolved::ResolvedManifest, runtime::store::StoredKind},
-    engine::{Engine, InventoryStore},
+    engine::{
+        Engine, Inventory, InventoryStore, Report, inventory::stored_bytes, object::action::reconcile_request,
+    },
     helm::Release,
     manifest::{Revision, TargetValues},
-    plan::{Inventory, Report, action::reconcile_request, inventory::stored_bytes, rollout::target},
+    plan::rollout::target,
     target::Cluster,
     task::clock,
 };

@@ -20,9 +20,9 @@ use crate::{
         manifest::{is_owned_by, new_delivery, resolved::ResolvedManifest},
         runtime::store::{IndexKey, StoredKind},
     },
-    engine::Session,
+    engine::{Report, Session},
     object::Manager,
-    plan::{DeletionCause, LeaveReason, ManifestState, Report, TargetAccess, TeardownStep, teardown},
+    plan::{DeletionCause, LeaveReason, ManifestState, TargetAccess, TeardownStep, teardown},
     target::Cluster,
     task::{Alarm, Waker},
 };

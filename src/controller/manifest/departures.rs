@@ -5,7 +5,7 @@ use kube::ResourceExt;
 use super::status::Observed;
 use crate::{
     api::{APPROVE_REMOVAL_ANNOTATION, Departures, Key, Lifecycle},
-    plan::{Fleet, limit},
+    engine::{Fleet, limit},
     task::clock,
 };
 

@@ -15,8 +15,9 @@ use crate::{
         Readiness, Reason, RemovalLimit, condition::counted, rollout::Requirement,
     },
     controller::{Context, runtime::store::StoredKind},
+    engine::limit,
     manifest::revision::annotation_digest,
-    plan::{Summary, limit, report},
+    plan::{Summary, summary},
     task::{Alarm, Waker},
 };
 
@@ -41,7 +42,7 @@ impl Observed<'_> {
             rollout.is_none_or(|step| step.goal.manifest.spec.selects(name, target.map(ResourceExt::labels)))
         };
         let targets = self.targets.iter().filter(|(name, target)| is_counted(name, target.as_deref()));
-        let summary = report::summarise(
+        let summary = summary::summarise(
             targets.map(|(name, target)| (name.as_str(), self.readiness_on(name, target.as_deref()))),
         );
         let departures = departures::count(self);

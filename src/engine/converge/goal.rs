@@ -5,18 +5,17 @@ use std::{
     sync::{Arc, Weak},
 };
 
-use super::Converger;
+use super::{Converger, Goal, tracker::Activity};
 use crate::{
     api::Blocker,
     engine::{
-        Goal,
+        apply::adoption::ApplyPolicy,
+        inventory::Inventory,
         kinds::ManifestKinds,
         object::{JobContext, ObjectState},
-        tracker::Activity,
     },
     manifest::{Objects, objects::require_same},
     object::{Desired, ObjectId},
-    plan::{ApplyPolicy, Inventory},
     task::Alarm,
 };
 

@@ -15,9 +15,9 @@ use k8s_openapi::jiff::Timestamp;
 use super::annotations::{HOOK_ANNOTATION, Hook};
 use crate::{
     api::{HookEvent, HookProgress, ReleaseStatus},
+    engine::{Claim, Entry, Inventory},
     helm::content::ReleaseContent,
     object::{Digest, Live, Manager, ObjectId, Origin, Stage},
-    plan::{Claim, Entry, Inventory},
     target::{JobOutcome, Observed},
 };
 

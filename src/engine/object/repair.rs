@@ -5,8 +5,8 @@ use tokio::time::Instant;
 use super::ObjectJob;
 use crate::{
     api::{Blocker, Reason},
+    engine::{apply::ignore, drift, drift::RepairBackoff},
     object::{Digest, Live, Origin},
-    plan::{RepairBackoff, drift, ignore},
     target,
     target::Observed,
 };

@@ -2,14 +2,13 @@
 
 use crate::{
     api::{
-        Blocker, HeldRemoval, Nature, NotReadyObject, Rank, Readiness, Reason, TargetCounts, TargetState,
+        Blocker, HeldRemoval, Nature, NotReadyObject, Rank, Readiness, Reason,
         condition::{counted, printable},
     },
     object::ObjectId,
 };
 
 pub const LISTED_OBJECTS: usize = 20;
-const LISTED_TARGETS: usize = 10;
 
 /// What one reconcile found out about the objects of a Delivery.
 #[derive(Default)]
@@ -108,58 +107,7 @@ impl From<Blocker> for Report {
     }
 }
 
-/// What a ManagedManifest's status says.
-pub struct Summary {
-    pub readiness: Readiness,
-    pub counts: TargetCounts,
-    pub not_ready: Vec<TargetState>,
-}
-
-/// Each target comes with its Delivery's readiness, if that refers to the current revision.
-pub fn summarise<'a>(targets: impl IntoIterator<Item = (&'a str, Option<Readiness>)>) -> Summary {
-    let mut counts = TargetCounts::default();
-    let mut blocked = Vec::new();
-    let mut healthy = String::new();
-    for (name, readiness) in targets {
-        let readiness = readiness.unwrap_or_else(|| Blocker::new(Reason::Progressing, "applying").into());
-        counts.total += 1;
-        counts.applied += u32::from(readiness.applied);
-        counts.ready += u32::from(readiness.ready.is_ok());
-        match readiness.ready {
-            Ok(message) => healthy = format!("target {name}: {message}"),
-            Err(blocker) => blocked.push((name, blocker)),
-        }
-    }
-    blocked.sort_by_key(|(name, blocker)| (blocker.rank(), *name));
-    let ready = match blocked.split_first() {
-        None if counts.total == 0 => Err(no_targets()),
-        None if counts.total == 1 => Ok(healthy),
-        None => Ok(format!("{} ready", counted(counts.total as usize, "target"))),
-        Some(((name, first), rest)) => Err(and_more(on_target(first.clone(), name), rest.len(), "target")),
-    };
-    let listed = blocked.into_iter().take(LISTED_TARGETS).map(|(name, blocker)| TargetState {
-        name: name.to_owned(),
-        reason: blocker.reason.to_string(),
-        message: printable(&blocker.message),
-    });
-    Summary {
-        readiness: Readiness { applied: counts.applied == counts.total.max(1), ready },
-        counts,
-        not_ready: listed.collect(),
-    }
-}
-
-pub fn no_targets() -> Blocker {
-    Blocker::new(Reason::NoTargets, "no ClusterTarget matches spec.targetSelector")
-}
-
-/// Names the target, unless the message already starts with it.
-pub fn on_target(blocker: Blocker, name: &str) -> Blocker {
-    let subject = format!("target {name}");
-    if blocker.message.starts_with(&format!("{subject}:")) { blocker } else { blocker.within(subject) }
-}
-
-fn and_more(mut blocker: Blocker, others: usize, noun: &str) -> Blocker {
+pub fn and_more(mut blocker: Blocker, others: usize, noun: &str) -> Blocker {
     if others > 0 {
         blocker.message =
             format!("{} (and {} not ready)", blocker.message, counted(others, &format!("more {noun}")));
@@ -170,6 +118,7 @@ fn and_more(mut blocker: Blocker, others: usize, noun: &str) -> Blocker {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::{api::TargetCounts, plan::summary::summarise};
 
     #[test]
     fn a_fault_is_shown_before_a_wait_and_a_wait_before_its_effects() {

@@ -4,7 +4,7 @@
 
 use std::{fmt, time::Duration};
 
-use super::{apply::origin, claim::Claim, inventory::Entry};
+use super::{apply::adoption::origin, claim::Claim, inventory::Entry};
 use crate::{
     api::{DeletionPolicy, Key, ManagedManifestSpec},
     object::{

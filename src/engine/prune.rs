@@ -1,4 +1,4 @@
-//! Takes the objects that are no longer wanted off the cluster, as [`crate::plan::removal`] decides.
+//! Takes the objects that are no longer wanted off the cluster, as [`crate::engine::removal`] decides.
 
 use std::collections::{BTreeMap, HashMap, HashSet, hash_map};
 
@@ -7,8 +7,12 @@ use serde_json::json;
 use tokio::time::Instant;
 
 use super::{
-    Applier, InventoryStore,
+    applier::{Applier, InventoryStore},
     change_set::{Change, ChangeKind, ChangeSet},
+    inventory::{Entry, Inventory},
+    ownership, removal,
+    removal::{KeepReason, Removal, RemovalPolicy},
+    report::Findings,
     retry::{Failure, Retrier, Retry},
     session::{ObjectSession, Session},
 };
@@ -18,7 +22,6 @@ use crate::{
         condition::{counted, some_of},
     },
     object::{Live, ObjectId},
-    plan::{Entry, Findings, Inventory, KeepReason, Removal, RemovalPolicy, ownership, removal},
     target,
     target::{Cause, Guard, KindState, Propagation},
     task::{RetryPolicy, pool::concurrently},

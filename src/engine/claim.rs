@@ -4,7 +4,7 @@ use std::{fmt, sync::Arc};
 
 use serde_json::Value;
 
-use super::{ignore, inventory::Inventory};
+use super::{apply::ignore, inventory::Inventory};
 use crate::{
     api::{AdoptionPolicy, Key},
     manifest::{Objects, Revision},

@@ -5,9 +5,10 @@
 
 use serde_json::Value;
 
-use super::{ignore, inventory::Entry};
+use super::ignore;
 use crate::{
     api::{AdoptionPolicy, ConflictPolicy, DriftPolicy, ManagedManifestSpec},
+    engine::inventory::Entry,
     object::{Desired, Live, Manager, Mode, Origin},
     target::{Observed, Refusal},
 };

@@ -10,14 +10,15 @@ use std::{
 
 use tokio::{task::AbortHandle, time::Instant};
 
-use super::{
-    health::ObjectStatus,
-    object::{ObjectState, PendingApply, Purpose},
-};
+use super::schedule::Lane;
 use crate::{
     api::{Blocker, Rank, Reason},
+    engine::{
+        health::ObjectStatus,
+        object::{ObjectState, PendingApply, Purpose},
+        report::{Findings, LISTED_OBJECTS},
+    },
     object::{Desired, ObjectId, Stage},
-    plan::{Findings, LISTED_OBJECTS, Lane},
     task::{Waker, WakerSet},
 };
 

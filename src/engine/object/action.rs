@@ -1,8 +1,8 @@
 //! What a wanted object needs next: an apply, a repair, a health check, or nothing.
 
-use super::inventory::Entry;
 use crate::{
     api::{Blocker, ClusterTarget, DriftPolicy, Lifecycle, ManagedManifest, Reason},
+    engine::inventory::Entry,
     object::{Desired, Digest, Manager, ObjectId},
     target::{JobOutcome, Observed},
 };
