@@ -26,7 +26,7 @@ use self::{control::Action, output::print};
 use crate::{
     api::{Blocker, condition::printable},
     object::ObjectId,
-    telemetry::logs::cause,
+    operator::telemetry::logs::cause,
 };
 
 /// Threads need a large stack, because the CEL parser recurses once for each bracket, with large frames.
@@ -79,7 +79,7 @@ enum Error {
     #[error("cannot {0}: {1}")]
     Io(String, std::io::Error),
     #[error(transparent)]
-    Controller(#[from] crate::controller::Error),
+    Controller(#[from] crate::operator::error::Error),
     #[error("{0}")]
     Input(String),
 }

@@ -21,12 +21,11 @@ mod converge;
 mod drift;
 mod dry_run;
 mod follow;
-mod health;
+pub mod health;
 pub mod inventory;
 mod kinds;
 pub mod limit;
 pub mod object;
-mod outputs;
 mod ownership;
 mod prune;
 mod removal;
@@ -35,8 +34,6 @@ mod retained;
 mod retry;
 mod session;
 mod survey;
-mod variables;
-mod wait_for;
 
 use std::sync::{Arc, Weak};
 
@@ -47,17 +44,15 @@ pub use self::{
     change_set::{Change, ChangeKind, ChangeSet, OverwrittenField, Preview},
     claim::{Claim, Container, DesiredState, ManagerState, Peer},
     converge::{Convergence, Goal, schedule::Patience},
-    follow::RETRY_INTERVAL,
+    follow::{Follower, Found, RETRY_INTERVAL},
     inventory::{Entry, Inventory},
-    limit::{Fleet, Limits},
-    outputs::{OutputReader, OutputValues},
+    limit::RemovalLimits,
+    object::POLL_INTERVAL,
     removal::{GRACE, KeepReason, RemovalPolicy},
     report::{Findings, LISTED_OBJECTS, Report},
     retained::Retained,
     retry::{Failure, Retries, Retry},
     session::{ObjectSession, Session},
-    variables::TargetObjects,
-    wait_for::WaitFor,
 };
 use self::{
     converge::Converger,
@@ -67,6 +62,7 @@ use self::{
 };
 use crate::{
     api::{Blocker, HeldRemoval},
+    delivery::{OutputReader, WaitFor},
     helm::{HookRunner, hooks::steps::has_lasting_workload},
     manifest::{Objects, Revision, Template},
     object::ObjectId,

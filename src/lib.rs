@@ -18,7 +18,6 @@ mod api;
 // Layer: pure code, with no async and no client, and with time as an argument.
 mod health;
 mod object;
-mod plan;
 
 // Layer: target clusters. Nothing here knows of the management cluster.
 mod engine;
@@ -27,8 +26,6 @@ mod task;
 
 // Layer: the management cluster.
 mod cli;
-mod controller;
-mod telemetry;
 
 mod text;
 
@@ -39,5 +36,9 @@ mod source;
 mod sandbox;
 
 mod manifest;
+
+mod operator;
+
+mod delivery;
 
 pub use cli::main;

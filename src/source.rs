@@ -19,5 +19,5 @@ pub use self::{
     data::{SourceData, Sources},
     fetch::Fetch,
     https::USER_AGENT,
-    tarball::Limits,
+    tarball::Allowance,
 };

@@ -134,6 +134,14 @@ pub struct RolloutStatus {
 }
 
 impl RolloutStatus {
+    pub fn is_same_content(&self, one: u32, other: u32) -> bool {
+        self.record(one).zip(self.record(other)).is_some_and(|(one, other)| one.id == other.id)
+    }
+
+    pub fn oldest_with_id(&self, id: &str) -> Option<u32> {
+        self.history.iter().find(|record| record.id == id).map(|record| record.revision)
+    }
+
     pub fn record(&self, number: u32) -> Option<&RevisionRecord> {
         self.history.iter().find(|record| record.revision == number)
     }

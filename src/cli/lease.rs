@@ -13,7 +13,7 @@ use kube::{
 use super::dns_label;
 use crate::{
     api::{Key, condition::printable},
-    controller::{
+    operator::{
         LEASE_LABEL,
         runtime::leader::{is_held, serves},
     },

@@ -8,7 +8,7 @@ use kube::{Client, Resource, api::PartialObjectMeta};
 use super::{Error, lease::LeaseArgs, management, output::print, status::snapshot};
 use crate::{
     api::{ClusterTarget, Delivery, FINALIZER, Key, Lifecycle, ManagedManifest, condition::counted},
-    controller::runtime::writes::set_finalizer,
+    operator::runtime::writes::set_finalizer,
 };
 
 /// How long an operator gets to put a finalizer back.

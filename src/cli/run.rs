@@ -11,14 +11,17 @@ use tracing::level_filters::LevelFilter;
 use super::{Error, dns_label, duration, management, renderer::HelmArgs};
 use crate::{
     api::{Amount, RemovalLimit},
-    controller,
-    controller::{Election, OperatorSettings, runtime::leader::delete_abandoned_lease},
     helm::Renderer,
     object::Digest,
+    operator,
+    operator::{
+        Election, Metrics, OperatorSettings,
+        runtime::leader::delete_abandoned_lease,
+        telemetry::{events::Events, logs, server},
+    },
     source::SourceHosts,
     target::{Caller, Fence, Policy},
     task::Waker,
-    telemetry::{Events, Metrics, logs, server},
 };
 
 /// How long a shutdown waits for queued events.
@@ -130,7 +133,7 @@ pub async fn run(args: Args, cluster: &management::Connector) -> Result<(), Erro
     };
     let work = async || {
         loop {
-            let controllers = controller::start(
+            let controllers = operator::start(
                 management.clone(),
                 settings.clone(),
                 fence.clone(),

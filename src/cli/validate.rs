@@ -20,7 +20,7 @@ use crate::{
     },
     manifest::{Provenance, Template},
     object::DigestKey,
-    plan::Generator,
+    operator::Generator,
     target::{Input, Policy, connect, credentials},
     text::{Location, Problem},
 };

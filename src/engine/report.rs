@@ -118,7 +118,6 @@ pub fn and_more(mut blocker: Blocker, others: usize, noun: &str) -> Blocker {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::{api::TargetCounts, plan::summary::summarise};
 
     #[test]
     fn a_fault_is_shown_before_a_wait_and_a_wait_before_its_effects() {
@@ -133,13 +132,5 @@ mod tests {
         assert_eq!(order, ["Pod ns/c", "Pod ns/b", "Pod ns/a"]);
         let blocker = Blocker::new(Reason::ApplyFailed, "Pod ns/c: why (and 2 more objects not ready)");
         assert_eq!(report.readiness, blocker.into());
-    }
-
-    #[test]
-    fn a_target_that_has_not_reported_on_this_revision_is_not_ready() {
-        let summary =
-            summarise([("a", Some(Readiness { applied: true, ready: Ok(String::new()) })), ("b", None)]);
-        assert_eq!(summary.counts, TargetCounts { total: 2, applied: 1, ready: 1 });
-        assert_eq!(summary.readiness, Blocker::new(Reason::Progressing, "target b: applying").into());
     }
 }

@@ -51,7 +51,7 @@ struct Survey {
 impl Chart {
     pub fn read(archive: Bytes) -> Result<Self, tarball::Error> {
         let mut survey = Survey::default();
-        survey.read(&archive, 0, &tarball::Limits::new(MAX_FILE_BYTES))?;
+        survey.read(&archive, 0, &tarball::Allowance::new(MAX_FILE_BYTES))?;
         let Metadata { name, version } = survey.metadata.ok_or(tarball::Error::NotAChart)?;
         Ok(Self {
             sha256: sha256_hex([&*archive]),
@@ -66,7 +66,12 @@ impl Chart {
 }
 
 impl Survey {
-    fn read(&mut self, archive: &[u8], depth: usize, limits: &tarball::Limits) -> Result<(), tarball::Error> {
+    fn read(
+        &mut self,
+        archive: &[u8],
+        depth: usize,
+        limits: &tarball::Allowance,
+    ) -> Result<(), tarball::Error> {
         if depth > MAX_SUBCHART_DEPTH {
             return Err(tarball::Error::TooDeep);
         }

@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, path::Path};
 
 use bytes::Bytes;
 
-use super::{error::Error, tarball, tarball::Limits};
+use super::{error::Error, tarball, tarball::Allowance};
 use crate::{
     api::{Blocker, Reason, Remote},
     object::digest::sha256_hex,
@@ -40,7 +40,7 @@ impl Artifact {
             }
             Ok(())
         };
-        tarball::for_each_file(&self.bytes, &Limits::new(MAX_BYTES), keep)
+        tarball::for_each_file(&self.bytes, &Allowance::new(MAX_BYTES), keep)
             .map_err(|error| error.to_string())?;
         if bytes > MAX_BYTES {
             return Err(TOO_LARGE.to_owned());

@@ -28,13 +28,13 @@ pub enum Error {
 }
 
 /// What is left for an archive and all archives inside it.
-pub struct Limits {
+pub struct Allowance {
     file_bytes: usize,
     bytes_left: Cell<usize>,
     files_left: Cell<usize>,
 }
 
-impl Limits {
+impl Allowance {
     pub fn new(file_bytes: usize) -> Self {
         Self { file_bytes, bytes_left: MAX_UNPACKED_BYTES.into(), files_left: MAX_FILES.into() }
     }
@@ -58,7 +58,7 @@ impl<R: Read> Read for Metered<'_, R> {
 /// Visits each regular file with its path. Links are never followed, and nothing is written to disk.
 pub fn for_each_file(
     archive: &[u8],
-    limits: &Limits,
+    limits: &Allowance,
     mut visit: impl FnMut(&str, &[u8]) -> Result<(), Error>,
 ) -> Result<(), Error> {
     let failure = |_| if limits.bytes_left.get() == 0 { Error::TooLarge } else { Error::Damaged };

@@ -21,12 +21,11 @@ use crate::{
         condition::some_of,
     },
     cli::Error,
-    engine::{
-        DesiredState, Inventory, RemovalPolicy, Session, TargetObjects, object::action::reconcile_request,
-    },
+    delivery::TargetObjects,
+    engine::{DesiredState, Inventory, RemovalPolicy, Session, object::action::reconcile_request},
     manifest::{Outputs, Revision, TargetContent},
     object::Manager,
-    plan::summary::no_targets,
+    operator::manifest::summary::no_targets,
     task::Alarm,
 };
 

@@ -14,13 +14,15 @@ use crate::{
         Blocker, ClusterTarget, FIELD_MANAGER, Key, Reason, Selector, TargetGenerator, generator::SourceKind,
     },
     cli::files::Found,
-    controller::{
-        CLUSTER_API_GROUP, Query,
-        generator::sources::{discover_clusters, no_cluster_api},
+    operator::{
+        CLUSTER_API_GROUP, Generator, Plan, Query, Source,
+        generator::{
+            plan::Step,
+            sources::{discover_clusters, no_cluster_api},
+        },
+        telemetry::logs::cause,
     },
-    plan::{Generator, Plan, Source, Step},
     target::{Caller, Policy},
-    telemetry::logs::cause,
 };
 
 pub struct Inputs<'a> {

@@ -17,11 +17,12 @@ use crate::{
         ReleaseStatus, TargetGenerator, manifest::source::SourceKind,
     },
     cli::{Error, dns_label, downloads::download_all, files, files::Found, resource_name, status::snapshot},
-    controller, helm,
+    delivery::dependencies,
+    helm,
     helm::{Hook, Render, Renderer},
     manifest::Revision,
     object::{Digest, DigestKey},
-    plan::dependencies,
+    operator,
     source::{Artifacts, Download, SourceData, Sources},
     target::LocalCluster,
 };
@@ -94,7 +95,7 @@ impl<'a> ProposedState<'a> {
         }
         manifests.values_mut().for_each(ManagedManifest::restore_nulls);
         // Without the operator's key, every object that comes from a Secret counts as edited.
-        let digest_key = controller::stored_digest_key(&client, &args.operator_namespace).await;
+        let digest_key = operator::stored_digest_key(&client, &args.operator_namespace).await;
         let digest_key = digest_key.unwrap_or_else(|| DigestKey::new(b""));
         Ok(Self {
             management,
@@ -168,7 +169,7 @@ impl<'a> ProposedState<'a> {
 
     async fn stored_chart(&self, manifest: &ManagedManifest) -> Option<Download> {
         let (client, remote) = (&self.management.client, manifest.spec.helm.as_ref()?.remote()?);
-        controller::stored_chart(client, &self.args.operator_namespace, &self.digest_key, manifest, &remote)
+        operator::stored_chart(client, &self.args.operator_namespace, &self.digest_key, manifest, &remote)
             .await
     }
 
@@ -178,7 +179,7 @@ impl<'a> ProposedState<'a> {
 
     /// `None` also if the user may not read it.
     pub async fn stored_render(&self, manifest: &Key, id: Digest) -> Option<Render> {
-        controller::stored_render(&self.management.client, &self.args.operator_namespace, manifest, id)
+        operator::stored_render(&self.management.client, &self.args.operator_namespace, manifest, id)
             .await
             .ok()?
     }
@@ -210,7 +211,7 @@ impl<'a> ProposedState<'a> {
         let client = &self.management.client;
         match files::source(self.found, kind, key, client.default_namespace()) {
             Some(data) => Ok(Some(data)),
-            None => Ok(controller::read_source(client, kind, key).await?),
+            None => Ok(operator::read_source(client, kind, key).await?),
         }
     }
 }

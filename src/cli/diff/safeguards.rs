@@ -7,7 +7,8 @@ use kube::ResourceExt;
 use super::{inputs::ProposedState, print::Subject, simulate::DryRunDelivery};
 use crate::{
     api::{Blocker, Delivery, Key, ManagedManifest, condition::some_of},
-    engine::{ChangeKind, ChangeSet, Fleet, Inventory, Limits, limit},
+    engine::{ChangeKind, ChangeSet, Inventory, RemovalLimits, limit},
+    operator::{Membership, manifest::departures},
     task::clock,
 };
 
@@ -26,7 +27,7 @@ pub fn notes(
         let of_manifest = inputs.deliveries.iter().filter(|delivery| delivery.manifest_key() == *key);
         let deliveries = of_manifest.map(|delivery| (delivery.spec.target_name.as_str(), delivery)).collect();
         let default = manifest.status.as_ref().and_then(|status| status.default_removal_limit);
-        let limit = Limits::new(manifest.spec.removal_limit, default.unwrap_or_default());
+        let limit = RemovalLimits::new(manifest.spec.removal_limit, default.unwrap_or_default());
 
         let subject = Subject::new("manifest", &key.name);
         let held = |message| format!("the removal would be held until it is approved: it {message}");
@@ -71,7 +72,7 @@ fn held_targets(
     inputs: &ProposedState<'_>,
     manifest: &ManagedManifest,
     deliveries: &BTreeMap<&str, &Delivery>,
-    limit: Limits,
+    limit: RemovalLimits,
 ) -> Option<String> {
     let targets = deliveries.iter().map(|(name, delivery)| {
         (
@@ -80,9 +81,9 @@ fn held_targets(
             delivery.has_objects(),
         )
     });
-    let fleet = Fleet::of(&manifest.spec, targets);
+    let fleet = Membership::of(&manifest.spec, targets);
     Some(
-        limit::count_departures(manifest.departures(), limit.targets?, &fleet, None, clock::now())?
+        departures::count_departures(manifest.departures(), limit.targets?, &fleet, None, clock::now())?
             .held?
             .message,
     )
@@ -91,7 +92,7 @@ fn held_targets(
 fn held_objects(
     (run, changes): Run<'_>,
     deliveries: &BTreeMap<&str, &Delivery>,
-    limit: Limits,
+    limit: RemovalLimits,
 ) -> Option<String> {
     let limit = (run.objects.is_some() || limit.targets.is_none()).then_some(limit.objects)?;
     let inventory = Inventory::parse(deliveries.get(run.target.as_str())?.inventory());

@@ -9,7 +9,7 @@ use super::inputs::ProposedState;
 use crate::{
     api::{Blocker, ClusterTarget, Origin, Reason, manifest::source::SourceKind},
     cli::Error,
-    controller,
+    operator,
     target::{
         Caller, Cluster, ConnectionSettings, Environment, Fence, Login, Policy, Secrets, TransportOptions,
         connect, credentials,
@@ -71,7 +71,7 @@ async fn open(
     mut settings: ConnectionSettings,
 ) -> Result<Cluster, Blocker> {
     let client = &inputs.management.client;
-    match controller::stored_token(client, &inputs.args.operator_namespace, target, &settings.address).await {
+    match operator::stored_token(client, &inputs.args.operator_namespace, target, &settings.address).await {
         Some(token) => {
             settings.login = Login::Static { bearer: credentials::bearer(token.expose()), identity: None };
         }

@@ -17,7 +17,7 @@ use crate::{
         condition::{printable, some_of},
     },
     cli::{Error, output::print},
-    plan::rollout::history,
+    operator::rollout::plan::history,
 };
 
 /// How long to wait for a status that refers to the last edit.

@@ -12,7 +12,7 @@ use crate::{
         Readiness, Reason, TargetGenerator, condition::printable,
     },
     cli::output::{GREEN, RED, YELLOW, paint},
-    plan::summary::summarise,
+    operator::manifest::summary::summarise,
 };
 
 /// At most this many objects are listed as causes for one target.

@@ -9,12 +9,12 @@ use crate::{
         manifest::source::SourceKind,
     },
     cli::{downloads::download_all, files},
+    delivery::dependencies,
     health::CelChecks,
     helm::{ReleaseContent, Renderer},
     manifest,
     manifest::{Archive, Revision, Template, Variables, read},
     object::DigestKey,
-    plan::dependencies,
     source::{Artifacts, Sources},
     text::{Location, Problem},
 };

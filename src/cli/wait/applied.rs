@@ -13,7 +13,7 @@ use crate::{
         manifest::nulls::without_nulls,
     },
     cli::{Error, dns_label, files, files::Found, resource_name, status::snapshot},
-    controller::read_source,
+    operator::read_source,
 };
 
 /// Says which of whenready's resources in the files, or of their sources, is not in the cluster as it is written.

@@ -7,18 +7,18 @@ use serde_json::Value;
 
 use super::layout::{MAX_FILE_BYTES, MAX_SUBCHART_DEPTH, Role};
 use crate::{
-    source::{Limits, tarball, tarball::Error},
+    source::{Allowance, tarball, tarball::Error},
     text::documents,
 };
 
 /// `None` if the chart has neither a schema nor a `crds/` folder, so that the run would tell nothing.
 pub fn skeleton(chart: &[u8]) -> Result<Option<Vec<u8>>, Error> {
     let mut is_needed = false;
-    let skeleton = strip(chart, 0, &Limits::new(MAX_FILE_BYTES), &mut is_needed)?;
+    let skeleton = strip(chart, 0, &Allowance::new(MAX_FILE_BYTES), &mut is_needed)?;
     Ok(is_needed.then_some(skeleton))
 }
 
-fn strip(chart: &[u8], depth: usize, limits: &Limits, is_needed: &mut bool) -> Result<Vec<u8>, Error> {
+fn strip(chart: &[u8], depth: usize, limits: &Allowance, is_needed: &mut bool) -> Result<Vec<u8>, Error> {
     if depth > MAX_SUBCHART_DEPTH {
         return Err(Error::TooDeep);
     }

@@ -1,0 +1,57 @@
+//! `waitFor`: somebody else's objects that must exist and be healthy before a revision is applied.
+
+use std::sync::Arc;
+
+use crate::{
+    api::{Blocker, Reason},
+    engine::{Applier, Follower, Found, Session, health},
+    manifest,
+    manifest::Revision,
+    object::ObjectId,
+    task::Alarm,
+};
+
+/// One revision's wait on one cluster. Dropping it ends the watches.
+pub struct WaitFor {
+    revision: Arc<Revision>,
+    applier: Arc<Applier>,
+    follower: Follower<Blocker>,
+}
+
+impl WaitFor {
+    pub fn new(session: Session, revision: Arc<Revision>, applier: Arc<Applier>) -> Self {
+        Self { follower: Follower::new(session, &applier.waker), revision, applier }
+    }
+
+    pub fn is_for(&self, session: &Session, revision: &Arc<Revision>) -> bool {
+        self.follower.session.is_same(session) && Arc::ptr_eq(&self.revision, revision)
+    }
+
+    /// Sends no request while nothing has changed since the last check.
+    pub async fn check(&mut self, alarm: &Alarm) -> Result<(), Blocker> {
+        if let Some(blocker) = self.follower.current(alarm) {
+            return Err(blocker);
+        }
+        self.follower.start_round();
+        for (id, version) in manifest::awaited(&self.revision.spec)? {
+            if let Err(message) = self.check_object(&id, &version).await {
+                return Err(self
+                    .follower
+                    .finish_round(Blocker::new(Reason::WaitingForObject, message), alarm));
+            }
+        }
+        Ok(())
+    }
+
+    async fn check_object(&mut self, id: &ObjectId, version: &str) -> Result<(), String> {
+        let Found { kind, id, live } = self.follower.read(id, version).await?;
+        let sensitive = self.applier.is_sensitive(&id, &live);
+        let api = self.follower.session.object(&kind, &id);
+        let status = health::assess(api, self.revision.checks.get(&id), live, sensitive).await;
+        if status.as_ref().map_or(true, |status| health::needs_polling(&id, status)) {
+            self.follower.retry_soon();
+        }
+        let status = status.map_err(|error| format!("{id}: {}", error.describe(id.is_secret())))?;
+        status.map_err(|blocker| format!("{id}: {}", blocker.message))
+    }
+}

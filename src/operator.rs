@@ -1,0 +1,155 @@
+//! The four controllers, and what they share.
+//!
+//! Each resource has a task of its own, so none waits behind another. A reconcile gathers its input,
+//! decides, acts and writes the status. Whatever it read wakes it for the next one.
+//!
+//! ```text
+//! TargetGenerator task
+//!          ▼
+//! ClusterTarget task ─── Connection ───────┐
+//!                                          ├──▶ Delivery task ──▶ Engine ──▶ objects on the target
+//! ManagedManifest task ─ ResolvedManifest ─┘         │
+//!          ▲                                         │
+//!          └──────────── Delivery status ────────────┘
+//! ```
+
+mod context;
+mod delivery;
+pub mod error;
+pub mod generator;
+pub mod manifest;
+pub mod rollout;
+pub mod runtime;
+mod settings;
+mod storage;
+mod target;
+pub mod telemetry;
+
+use std::sync::Arc;
+
+use futures::{FutureExt, future::BoxFuture};
+use tokio_util::task::AbortOnDropHandle;
+
+use self::{
+    context::Context,
+    delivery::{peers, render_queue},
+    runtime::{
+        digest_key, namespaces::ServedNamespaces, runner, sources::SourceReader, store::Store,
+        watches::Watches,
+    },
+    storage::Storage,
+    telemetry::events::Events,
+};
+pub use self::{
+    generator::{
+        plan::{Generator, Plan, Source},
+        sources::CLUSTER_API_GROUP,
+    },
+    manifest::departures::Membership,
+    runtime::{
+        digest_key::stored_digest_key,
+        leader::{Election, LEASE_LABEL},
+        metadata::Query,
+        sources::read_source,
+    },
+    settings::OperatorSettings,
+    storage::{stored_chart, stored_render},
+    target::service_account::stored_token,
+    telemetry::metrics::Metrics,
+};
+use crate::{
+    target::{Environment, Fence, LocalCluster, TransportOptions},
+    task::{Waker, WatchMap},
+};
+
+/// The running controllers. Dropping this stops them.
+pub struct Controllers {
+    _watches: Watches,
+    _runners: Vec<AbortOnDropHandle<()>>,
+    restored: Waker,
+}
+
+impl Controllers {
+    /// Returns when the management cluster turns out to have been restored from a backup. Nothing that the
+    /// controllers remember can be trusted then, so they must be started anew.
+    pub async fn until_restored(self) {
+        self.restored.woken().await;
+    }
+}
+
+/// Returns once the caches are filled for every namespace that the operator may read.
+pub async fn start(
+    management: LocalCluster,
+    settings: OperatorSettings,
+    fence: Fence,
+    events: Events,
+    metrics: Arc<Metrics>,
+) -> Controllers {
+    let client = management.client.clone();
+    let namespaces = Arc::new(ServedNamespaces::new(metrics.clone()));
+    let restored = Waker::default();
+    let mut watches = Watches::new(client.clone(), settings.namespaces.clone(), namespaces.clone());
+    let (targets, target_events) = Store::new(client.clone(), restored.clone(), metrics.clone());
+    let (generators, generator_events) = Store::new(client.clone(), restored.clone(), metrics.clone());
+    let (manifests, manifest_events) = Store::new(client.clone(), restored.clone(), metrics.clone());
+    let (deliveries, delivery_events) = Store::new(client.clone(), restored.clone(), metrics.clone());
+    let sources = Arc::new(SourceReader::new(client.clone()));
+    targets.watch(&mut watches);
+    generators.watch(&mut watches);
+    manifests.watch(&mut watches);
+    deliveries.watch(&mut watches);
+    sources.watch(&mut watches);
+    // This comes first, because an API server that has just started refuses everybody. A refusal after it is final.
+    namespaces.settled().await;
+    let (digest_key, storage) = tokio::join!(digest_key::load(&client), Storage::open(&client, &settings));
+
+    let context = Arc::new(Context {
+        digest_key,
+        storage,
+        render_queues: render_queue::RenderQueues::default(),
+        transport_options: TransportOptions {
+            environment: Arc::new(Environment::of_process()),
+            local: management,
+            fence,
+        },
+        client,
+        settings,
+        namespaces,
+        targets,
+        generators,
+        manifests,
+        deliveries,
+        sources,
+        connections: Arc::default(),
+        resolved: WatchMap::default(),
+        assigned: WatchMap::default(),
+        checked: WatchMap::default(),
+        substituted: WatchMap::default(),
+        peer_indexes: peers::PeerIndexes::default(),
+        events,
+        metrics,
+    });
+    let runners: [BoxFuture<'static, ()>; 5] = [
+        delete_leftovers(context.clone()).boxed(),
+        runner::run::<target::Reconciler>(context.clone(), target_events).boxed(),
+        runner::run::<generator::Reconciler>(context.clone(), generator_events).boxed(),
+        runner::run::<manifest::Reconciler>(context.clone(), manifest_events).boxed(),
+        runner::run::<delivery::Reconciler>(context, delivery_events).boxed(),
+    ];
+    let runners = runners.into_iter().map(|runner| AbortOnDropHandle::new(tokio::spawn(runner)));
+    Controllers { _watches: watches, _runners: runners.collect(), restored }
+}
+
+/// Deletes what was stored for manifests that went away without the operator, as after `whenready release`.
+async fn delete_leftovers(context: Arc<Context>) {
+    let Storage { revisions, rollouts, downloads, renders } = &context.storage;
+    for manifest in
+        [revisions.manifests(), rollouts.manifests(), downloads.manifests(), renders.manifests()].concat()
+    {
+        if context.manifests.peek(&manifest).is_none()
+            && matches!(context.manifests.fetch(&manifest).await, Ok(None))
+        {
+            context.storage.delete_all(&manifest).await;
+        }
+    }
+}

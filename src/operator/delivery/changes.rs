@@ -1,0 +1,147 @@
+//! Turns what happened to objects into events and metrics.
+
+use std::{collections::BTreeMap, time::Duration};
+
+use super::{Reconciler, deletion::LeaveReason, delivered::Delivered};
+use crate::{
+    api::{
+        ManagedManifest, Reason,
+        condition::{counted, some_of},
+    },
+    engine::{Change, ChangeKind},
+    operator::telemetry::metrics::Operation,
+    task::RateLimit,
+};
+
+/// For one reconcile, so that a large manifest cannot fill the queue of events.
+const MAX_WARNING_EVENTS: usize = 20;
+
+/// Keeps a fight with another controller from flooding the management cluster with events.
+pub struct RepairEvents {
+    limit: RateLimit,
+    unreported: usize,
+}
+
+impl Default for RepairEvents {
+    fn default() -> Self {
+        Self { limit: RateLimit::new(Duration::from_mins(1), 5), unreported: 0 }
+    }
+}
+
+impl RepairEvents {
+    /// The message of the event about these repairs, unless there have been too many events.
+    fn message(&mut self, repairs: Vec<String>) -> Option<String> {
+        if !self.limit.is_ready() {
+            self.unreported += repairs.len();
+            return None;
+        }
+        self.limit.count();
+        let message = format!("repaired {}", some_of(repairs));
+        Some(match std::mem::take(&mut self.unreported) {
+            0 => message,
+            count => format!("{message}; {} had no event", counted(count, "earlier repair")),
+        })
+    }
+}
+
+impl Reconciler {
+    pub(super) fn publish_changes(&mut self, manifest: &ManagedManifest) {
+        let metrics = &self.context.metrics;
+        let publish = |reason, message: String| {
+            let target = &self.record.delivery().spec.target_name;
+            self.context.events.publish(manifest, reason, &format!("target {target}: {message}"));
+        };
+        let mut pruned = Vec::new();
+        let mut repairs = Vec::new();
+        let mut released = BTreeMap::<_, Vec<_>>::new();
+        let mut warned = BTreeMap::<_, Vec<_>>::new();
+        for Change { id, kind, .. } in std::mem::take(&mut self.changes) {
+            match kind {
+                ChangeKind::Applied(_) => metrics.count_objects(Operation::Applied, 1),
+                ChangeKind::Repaired(_) => metrics.count_objects(Operation::Repaired, 1),
+                ChangeKind::Drifted(drift) => repairs.push(format!("{id} ({drift})")),
+                ChangeKind::Overwrote(fields) => {
+                    publish(
+                        Reason::Overwritten,
+                        format!("{id} existed before; overwrote {}", some_of(fields)),
+                    );
+                }
+                ChangeKind::DeletedToRecreate => {
+                    metrics.count_objects(Operation::Deleted, 1);
+                    publish(Reason::Pruned, format!("deleted {id} to recreate it"));
+                }
+                ChangeKind::Warned(warning) => warned.entry(warning).or_default().push(id),
+                ChangeKind::Pruned => pruned.push(id),
+                ChangeKind::Released(reason) => released.entry(reason).or_default().push(id),
+                // The status shows these.
+                ChangeKind::AwaitsSuccessor(_) | ChangeKind::Blocked(_) => {}
+            }
+        }
+        for (warning, ids) in warned.into_iter().take(MAX_WARNING_EVENTS) {
+            publish(Reason::ServerWarning, format!("the API server warns about {}: {warning}", some_of(ids)));
+        }
+        if !repairs.is_empty()
+            && let Some(message) = self.repair_events.message(repairs)
+        {
+            publish(Reason::Repaired, message);
+        }
+        if !pruned.is_empty() {
+            metrics.count_objects(Operation::Deleted, pruned.len());
+            publish(Reason::Pruned, format!("deleted {}", some_of(pruned)));
+        }
+        for (reason, ids) in released {
+            metrics.count_objects(Operation::Kept, ids.len());
+            publish(Reason::Kept, format!("kept {}, because {reason}", some_of(ids)));
+        }
+    }
+
+    /// Forgets all objects without touching them, and records which ones stay on the target.
+    pub(super) fn forget_objects(&mut self, manifest: Option<&ManagedManifest>, cause: &LeaveReason) {
+        let left = self.engine.forget_all();
+        let release = self.forget_release();
+        self.record.delivered = Delivered::default();
+        if left.is_empty() {
+            if let Some(manifest) = manifest
+                .filter(|_| cause.is_failure() && release.is_some_and(|release| release.is_being_deleted()))
+            {
+                let target = &self.record.delivery().spec.target_name;
+                let message =
+                    format!("target {target}: the post-delete hooks have not finished, because {cause}");
+                self.context.events.publish(manifest, Reason::Abandoned, &message);
+            }
+            return;
+        }
+        let (reason, operation) = if cause.is_failure() {
+            (Reason::Abandoned, Operation::Abandoned)
+        } else {
+            (Reason::Kept, Operation::Kept)
+        };
+        self.context.metrics.count_objects(operation, left.len());
+        let delivery = self.record.delivery();
+        let target = delivery.spec.target_name.as_str();
+        let count = counted(left.len(), "object");
+        let message = format!("target {target}: left {count} there: {}; because {cause}", some_of(&left));
+        match manifest {
+            Some(manifest) => self.context.events.publish(manifest, reason, &message),
+            None => self.context.events.publish(&**delivery, reason, &message),
+        }
+        // An event has room for a few names only.
+        let objects: Vec<_> = left.iter().map(ToString::to_string).collect();
+        tracing::info!(target, ?objects, "left on the target");
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test(start_paused = true)]
+    async fn repairs_beyond_the_limit_are_counted_in_the_next_event() {
+        let mut events = RepairEvents::default();
+        let mut repair = || events.message(vec!["a".to_owned()]);
+        assert_eq!((0..8).filter_map(|_| repair()).collect::<Vec<_>>(), ["repaired a"; 5]);
+        tokio::time::sleep(Duration::from_mins(1)).await;
+        assert_eq!(repair().unwrap(), "repaired a; 3 earlier repairs had no event");
+        assert_eq!(repair(), None);
+    }
+}

@@ -1,0 +1,248 @@
+//! Takes a release through its hooks, and records each step in the Delivery before it starts.
+
+use tokio::time::Instant;
+
+use super::{Inputs, Reconciler, chart::LOADING, peers::ClusterPeers};
+use crate::{
+    api::{Blocker, HookEvent, HookProgress, Key, ManagedManifestSpec, Reason, ReleaseStatus},
+    engine::RemovalPolicy,
+    helm,
+    helm::{
+        Hook, Leaving, ReleaseContent, StepResult,
+        hooks::{steps, steps::Step},
+        record_keeper,
+    },
+    operator::error::Error,
+    task::pool::run_blocking,
+};
+
+impl Reconciler {
+    /// Runs the post-hooks once the chart's objects are applied. Returns what keeps the release from being complete.
+    pub(super) async fn run_post_hooks(
+        &mut self,
+        inputs: Inputs<'_>,
+        release: &ReleaseContent,
+        gate: Option<&Blocker>,
+    ) -> Result<Option<Blocker>, Error> {
+        let inventory = self.engine.inventory();
+        let uids = steps::webhook_uids(release, inventory);
+        let is_complete = self.record.release.is_complete(uids.as_ref());
+        // An object that is not applied keeps the Delivery from being ready by itself.
+        if is_complete || !release.chart_objects.iter().all(|object| inventory.has_applied(object)) {
+            return Ok(None);
+        }
+        let is_outdated = self.record.release.start_post_hooks(uids.as_ref());
+        let pending = self.run_hooks(inputs, &release.hooks, gate).await?;
+        if pending.is_none() && is_outdated {
+            self.waker.wake();
+            return Ok(Some(Blocker::new(Reason::Progressing, "about to run the post-upgrade hooks")));
+        }
+        Ok(pending)
+    }
+
+    /// Returns what the removal of the objects has to wait for.
+    pub(super) async fn run_pre_delete_hooks(
+        &mut self,
+        inputs: Inputs<'_>,
+        policy: RemovalPolicy,
+    ) -> Result<Option<Blocker>, Error> {
+        let Some(status) = self.record.release.status() else { return Ok(None) };
+        let has_begun = status.is_being_deleted();
+        // Until it has applied the chart's objects, the release on the cluster may be somebody else's.
+        let is_ours = status.applied && self.engine.inventory().has_sent();
+        if policy.keep_all.is_some() {
+            self.forget_release();
+            return Ok(None);
+        }
+        if !has_begun && !is_ours {
+            self.delete_release_record(inputs, &status.release).await;
+            self.forget_release();
+            return Ok(None);
+        }
+        let Leaving { hooks, since, .. } = match self.delete_hooks(inputs).await? {
+            Ok(found) => found,
+            Err(blocker) => return Ok(Some(Blocker::new(Reason::Deleting, blocker.message))),
+        };
+        if !has_begun {
+            if !inputs.alarm.is_due_or_set(since + policy.grace) || !self.is_goal_current(inputs).await? {
+                return Ok(Some(about_to_delete()));
+            }
+            // A delete hook may destroy the data of workloads that another manifest is about to take over.
+            let name = self.record.release.status().map(|status| status.release.clone()).unwrap_or_default();
+            let lasts = if self.has_release_successor(inputs, &name) {
+                Some(true)
+            } else if hooks.is_empty() {
+                Some(false)
+            } else {
+                self.engine.has_lasting_workload(inputs.session.cluster(), policy)
+            };
+            let Some(lasts) = lasts else { return Ok(Some(about_to_delete())) };
+            if lasts {
+                if !hooks.is_empty() {
+                    let target = Key::of(inputs.target).name;
+                    let message = format!(
+                        "target {target}: the delete hooks do not run, because some of the chart's workloads stay on the target"
+                    );
+                    self.context.events.publish(&*inputs.resolved.manifest, Reason::Kept, &message);
+                }
+                self.delete_release_record(inputs, &name).await;
+                self.forget_release();
+                return Ok(None);
+            }
+            self.record.release.start_event(HookEvent::PreDelete);
+            self.handles().runner = None;
+        }
+        if self.record.release.hook_event() != Some(HookEvent::PreDelete) {
+            return Ok(None);
+        }
+        let pending = self.run_hooks(inputs, &hooks, None).await?;
+        // Once objects are gone, a restart must not run these hooks again.
+        if pending.is_none() && !self.record.is_release_stored() {
+            self.record
+                .save(self.engine.inventory(), Blocker::new(Reason::Deleting, "cleaning up").into())
+                .await?;
+        }
+        self.sync_release_record(inputs).await;
+        Ok(pending)
+    }
+
+    /// Ends the release if its objects are gone. Returns what that has to wait for.
+    pub(super) async fn run_post_delete_hooks(
+        &mut self,
+        inputs: Inputs<'_>,
+    ) -> Result<Option<Blocker>, Error> {
+        if self.engine.inventory().has_sent() {
+            return Ok(None);
+        }
+        let leaving = self.record.release.leaving().cloned();
+        if let Some(Leaving { hooks, .. }) =
+            leaving.filter(|_| self.record.release.hook_event() == Some(HookEvent::PostDelete))
+            && let Some(blocker) = self.run_hooks(inputs, &hooks, None).await?
+        {
+            return Ok(Some(blocker));
+        }
+        if let Some(status) = self.record.release.status() {
+            self.delete_release_record(inputs, &status.release).await;
+        }
+        self.forget_release();
+        Ok(None)
+    }
+
+    /// The record stays for another manifest that wants the release.
+    pub(super) async fn delete_release_record(&self, inputs: Inputs<'_>, release: &str) {
+        if !self.has_release_successor(inputs, release) {
+            record_keeper::delete(inputs.session, release).await;
+        }
+    }
+
+    fn has_release_successor(&self, inputs: Inputs<'_>, release: &str) -> bool {
+        ClusterPeers::new(self.context.clone(), self.record.delivery())
+            .want_release(inputs.session.cluster(), release)
+    }
+
+    /// They come from the stored render, so they need neither Helm nor the registry.
+    async fn delete_hooks(&mut self, inputs: Inputs<'_>) -> Result<Result<Leaving, Blocker>, Error> {
+        let Inputs { resolved, target, session, alarm } = inputs;
+        let generation = resolved.manifest.metadata.generation;
+        let since = match self.record.release.leaving() {
+            Some(leaving) if leaving.generation == generation => return Ok(Ok(leaving.clone())),
+            Some(leaving) => leaving.since,
+            None => Instant::now(),
+        };
+        let content = self.substitute(resolved, target, Some(session), alarm).await.ok();
+        let _turn = LOADING.acquire(Key::of(&*resolved.manifest), 1).await;
+        let mut hooks = Vec::new();
+        if let Some(stored) = self.load_render(inputs, "its delete hooks do not run").await?
+            && let Some(ReleaseStatus { release, .. }) = self.record.release.status()
+        {
+            let default_namespace = release.split('/').next().map(str::to_owned);
+            let spec = ManagedManifestSpec { default_namespace, ..resolved.manifest.spec.clone() };
+            let (chart, key) =
+                (content.and_then(|(_, content)| content.chart), self.context.digest_key.clone());
+            match run_blocking(move || helm::delete_hooks(&stored.render, &spec, chart.as_deref(), &key))
+                .await
+            {
+                Ok(found) => hooks = found,
+                Err(blocker) => return Ok(Err(blocker)),
+            }
+        }
+        let leaving = Leaving { since, hooks: hooks.into(), generation };
+        self.record.release.leave(leaving.clone(), Instant::now());
+        Ok(Ok(leaving))
+    }
+
+    /// Goes on with the current event. Returns `None` when that is finished, and otherwise what it waits for.
+    /// While `gate` holds back a newer revision, the status goes on naming that.
+    pub(super) async fn run_hooks(
+        &mut self,
+        inputs: Inputs<'_>,
+        all: &[Hook],
+        gate: Option<&Blocker>,
+    ) -> Result<Option<Blocker>, Error> {
+        let Some(HookProgress { event, run, step: done }) = self.record.release.hook_progress().cloned()
+        else {
+            return Ok(None);
+        };
+        let failure = self.record.release.hook_failure();
+        if let Some((blocker, _)) =
+            failure.as_ref().filter(|(_, retry_at)| !inputs.alarm.is_due_or_set(*retry_at))
+        {
+            return Ok(Some(blocker.clone()));
+        }
+        let steps = steps::steps(all, event);
+        for (index, &step) in (0..).zip(&steps).skip(done as usize) {
+            // A retry is no reason to stop reporting the failure.
+            let describe = |blocker: Blocker| match &failure {
+                Some((failure, _)) if !blocker.reason.is_fault() => failure.clone(),
+                _ => about(event, step, blocker),
+            };
+            self.record.release.reach_hook_step(index);
+            if !self.record.is_release_stored() {
+                let running = || describe(Blocker::new(Reason::Progressing, "it is running"));
+                self.record
+                    .save(self.engine.inventory(), gate.cloned().unwrap_or_else(running).into())
+                    .await?;
+            }
+            self.sync_release_record(inputs).await;
+            let handles = self.chart.get_or_insert_default();
+            let runner = handles.runner.get_or_insert_with(|| Box::new(self.engine.hook_runner()));
+            let cause = match runner.advance(inputs.session, step, &run, inputs.alarm).await {
+                StepResult::Pending(blocker) => return Ok(Some(describe(blocker))),
+                StepResult::Done => None,
+                StepResult::Failed(cause) => Some(cause),
+            };
+            handles.runner = None;
+            if let Some(cause) = cause {
+                let blocker = about(event, step, Blocker::new(Reason::HookFailed, cause));
+                inputs.alarm.set(self.record.release.hook_failed(event, blocker.clone()));
+                self.record.save(self.engine.inventory(), gate.unwrap_or(&blocker).clone().into()).await?;
+                for deletion in steps::cleanup(&steps[..=index as usize]) {
+                    self.engine.hook_runner().advance(inputs.session, deletion, &run, inputs.alarm).await;
+                }
+                return Ok(Some(blocker));
+            }
+        }
+        self.handles().runner = None;
+        self.record.release.finish_event();
+        // A render may have been put off for them.
+        if !steps.is_empty() {
+            self.waker.wake();
+        }
+        Ok(None)
+    }
+}
+
+fn about_to_delete() -> Blocker {
+    Blocker::new(Reason::Deleting, "about to uninstall the chart")
+}
+
+/// Names the hook. Whatever is wrong with one is `HookFailed`, unless the manifest is being deleted.
+fn about(event: HookEvent, step: Step<'_>, blocker: Blocker) -> Blocker {
+    let reason = match blocker.reason {
+        _ if event.is_delete() => Reason::Deleting,
+        reason if reason.is_fault() => Reason::HookFailed,
+        reason => reason,
+    };
+    let id = &step.hook().object.id;
+    Blocker { reason, stalled: false, ..blocker }.within(format!("{event} hook {} {}", id.kind, id.name))
+}

@@ -1,0 +1,117 @@
+//! The revisions of one manifest that are still in use.
+//!
+//! While an edit is unreadable or is held back, Deliveries go on repairing an older revision, whose content is no
+//! longer in the manifest. So each revision is stored for as long as a Delivery refers to it.
+
+use std::{
+    collections::{HashMap, HashSet},
+    sync::{Arc, Weak},
+    time::Duration,
+};
+
+use tokio::time::Instant;
+
+use crate::{
+    api::{Delivery, Key, RolloutStatus},
+    manifest::Revision,
+    object::Digest,
+    operator::{context::Context, delivery::finished_jobs, error::Error},
+    task::Alarm,
+};
+
+const RETRY_INTERVAL: Duration = Duration::from_secs(30);
+
+pub struct History {
+    context: Arc<Context>,
+    manifest: Key,
+    /// The newest revision, and the older ones that a Delivery still holds.
+    in_memory: HashMap<Digest, Weak<Revision>>,
+    /// A failure of the store holds up neither delivery nor deletion. It is tried again at this time.
+    retry_at: Option<Instant>,
+}
+
+impl History {
+    pub fn new(context: Arc<Context>, manifest: Key) -> Self {
+        Self { context, manifest, in_memory: HashMap::new(), retry_at: None }
+    }
+
+    /// Returns the copy that is in use already, if there is one, so that Deliveries see no change.
+    pub fn insert(&mut self, revision: Revision) -> Arc<Revision> {
+        let known = self.in_memory.entry(revision.id).or_default();
+        let revision = known.upgrade().unwrap_or_else(|| Arc::new(revision));
+        *known = Arc::downgrade(&revision);
+        revision
+    }
+
+    /// A revision that a Delivery still holds.
+    pub fn get(&self, id: Digest) -> Option<Arc<Revision>> {
+        self.in_memory.get(&id)?.upgrade()
+    }
+
+    /// Stores the revisions that are in use, unless they are stored already.
+    pub async fn save(&mut self, alarm: &Alarm) {
+        if self.is_backing_off(alarm) {
+            return;
+        }
+        let in_use: Vec<_> = self.in_memory.values().filter_map(Weak::upgrade).collect();
+        for revision in in_use {
+            let store = &self.context.storage.revisions;
+            if let Err(error) =
+                store.save(&self.manifest, revision.id, move || revision.to_archive().encode()).await
+            {
+                return self.back_off(&error, alarm);
+            }
+        }
+    }
+
+    /// Deletes the stored revisions and renders that neither the operator, nor `rollout`, nor one of
+    /// `deliveries` refers to, and the downloads that are no longer wanted.
+    pub async fn collect_garbage<'a>(
+        &mut self,
+        deliveries: impl Iterator<Item = &'a Arc<Delivery>>,
+        rollout: Option<&RolloutStatus>,
+        alarm: &Alarm,
+    ) {
+        self.in_memory.retain(|_, revision| revision.strong_count() > 0);
+        if self.is_backing_off(alarm) {
+            return;
+        }
+        let mut used: HashSet<_> = self.in_memory.keys().copied().collect();
+        for delivery in deliveries {
+            let status = finished_jobs::initial_status(delivery);
+            used.extend(status.admitted_revision.as_deref().and_then(Revision::id_in));
+            for content in &status.delivered {
+                used.extend(Revision::id_in(&content.revision));
+                let renders =
+                    content.render.iter().chain(content.ended_release.iter().map(|release| &release.render));
+                used.extend(renders.filter_map(|id| id.parse::<Digest>().ok()));
+            }
+            used.extend(status.helm.as_ref().and_then(|release| release.render.parse::<Digest>().ok()));
+        }
+        let records = rollout.iter().flat_map(|rollout| &rollout.history);
+        let recorded: HashSet<Digest> = records.filter_map(|record| record.id.parse().ok()).collect();
+        let storage = &self.context.storage;
+        let results = [
+            storage.revisions.collect_garbage(&self.manifest, |id| used.contains(&id)).await,
+            storage.rollouts.collect_garbage(&self.manifest, |id| recorded.contains(&id)).await,
+            storage.renders.collect_garbage(&self.manifest, |id| used.contains(&id)).await,
+            storage.downloads.collect_garbage(&self.manifest, |_| false).await,
+        ];
+        if let Some(error) = results.into_iter().find_map(Result::err) {
+            self.back_off(&error, alarm);
+        }
+    }
+
+    fn is_backing_off(&self, alarm: &Alarm) -> bool {
+        self.retry_at.is_some_and(|at| !alarm.is_due_or_set(at))
+    }
+
+    fn back_off(&mut self, error: &Error, alarm: &Alarm) {
+        tracing::warn!(
+            %error,
+            "cannot save or clean up stored revisions, and will try again; if the operator restarts before then, \
+             drift may not be repaired on targets that an edit has not reached"
+        );
+        alarm.set(*self.retry_at.insert(Instant::now() + RETRY_INTERVAL));
+    }
+}

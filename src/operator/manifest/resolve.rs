@@ -1,0 +1,221 @@
+//! Reads a manifest and its sources into a [`Revision`], once for all of its Deliveries.
+
+use std::{sync::Arc, time::Duration};
+
+use kube::ResourceExt;
+use tokio::time::Instant;
+
+use super::{
+    downloads::{DownloadState, Downloads},
+    history::History,
+};
+use crate::{
+    api::{
+        APPROVE_REMOVAL_ANNOTATION, Blocker, Key, Lifecycle, ManagedManifest, RECONCILE_ANNOTATION, Reason,
+        SourceVersion, UNDO_ANNOTATION,
+    },
+    delivery::{ResolvedManifest, dependencies},
+    manifest::{Revision, revision::annotation_digest},
+    object::Digest,
+    operator::{context::Context, error::Error, runtime::sources::SourceCache},
+    source::{Artifacts, Sources},
+    task::{Alarm, RateLimit, Waker, pool::run_blocking},
+};
+
+/// How long a source may fail to be read before the manifest reports it.
+const SOURCE_TIMEOUT: Duration = Duration::from_secs(10);
+/// How long other manifests put off their deletions for what a download may turn out to hold.
+const DOWNLOAD_GRACE: Duration = Duration::from_secs(10);
+
+/// Each change costs several writes to the management cluster, which all manifests share. After this many in
+/// quick succession, a manifest's changes are taken in once a second.
+const CHANGES_AT_ONCE: u32 = 10;
+
+/// Deliveries read these, so a change of one is published.
+const FOLLOWED_ANNOTATIONS: [&str; 3] = [RECONCILE_ANNOTATION, UNDO_ANNOTATION, APPROVE_REMOVAL_ANNOTATION];
+
+/// Keeps one [`ResolvedManifest`] published. Dropping it withdraws that.
+pub struct Resolver {
+    context: Arc<Context>,
+    key: Key,
+    waker: Waker,
+    sources: SourceCache,
+    downloads: Downloads,
+    /// When reading a source began to fail.
+    failing_since: Option<Instant>,
+    downloading_since: Option<Instant>,
+    changes: RateLimit,
+    last: Option<Arc<ResolvedManifest>>,
+}
+
+enum SourceState {
+    Read(Sources, DownloadState),
+    Unreadable(Blocker),
+}
+
+impl Resolver {
+    pub fn new(context: Arc<Context>, key: Key, waker: Waker) -> Self {
+        Self {
+            downloads: Downloads::new(context.clone(), key.clone(), waker.clone()),
+            context,
+            key,
+            waker,
+            sources: SourceCache::default(),
+            failing_since: None,
+            downloading_since: None,
+            changes: RateLimit::new(Duration::from_secs(1), CHANGES_AT_ONCE),
+            last: None,
+        }
+    }
+
+    /// Waits if the manifest has been changing too often.
+    pub async fn pace(&self) {
+        self.changes.ready().await;
+    }
+
+    pub async fn stop_downloads(&mut self) {
+        self.downloads.stop().await;
+    }
+
+    /// Until then, a stored download that nothing holds may still be needed.
+    pub fn has_read_storage(&self) -> bool {
+        self.downloads.is_restored()
+    }
+
+    pub async fn refresh(
+        &mut self,
+        manifest: &Arc<ManagedManifest>,
+        history: &mut History,
+        alarm: &Alarm,
+    ) -> Result<Arc<ResolvedManifest>, Error> {
+        let (sources, downloads) = match self.read_sources(manifest, alarm).await? {
+            SourceState::Read(sources, downloads) => (sources, downloads),
+            SourceState::Unreadable(blocker) => (Sources::new(), DownloadState::Failed(blocker)),
+        };
+        self.downloading_since = matches!(downloads, DownloadState::Pending(_))
+            .then(|| self.downloading_since.unwrap_or_else(Instant::now));
+        let is_downloading =
+            self.downloading_since.is_some_and(|since| !alarm.is_due_or_set(since + DOWNLOAD_GRACE));
+        let (artifacts, unreadable) = match downloads {
+            DownloadState::Complete(artifacts) => (artifacts, None),
+            DownloadState::Pending(blocker) | DownloadState::Failed(blocker) => {
+                (Artifacts::new(), Some(blocker))
+            }
+        };
+        let cycle = self.cycle(manifest);
+        let blocker = cycle.clone().or(unreadable);
+        let versions = source_versions(&sources);
+        let input_versions = input_versions(manifest, &versions, &artifacts, blocker.as_ref());
+        let unchanged = self.last.as_ref().filter(|last| last.input_versions == input_versions);
+        let revision = match (unchanged, blocker) {
+            (Some(last), _) => last.revision.clone(),
+            (None, Some(blocker)) => Err(blocker),
+            (None, None) => {
+                let owned = manifest.clone();
+                let digest_key = self.context.digest_key.clone();
+                let revision =
+                    run_blocking(move || Revision::new(&owned, sources, artifacts, &digest_key)).await;
+                for warning in revision.iter().flat_map(|revision| revision.template.warnings()) {
+                    let Blocker { reason, message, .. } = warning.into();
+                    self.context.events.publish(&**manifest, reason, &message);
+                }
+                revision.map(|revision| history.insert(revision))
+            }
+        };
+        // This comes first, so that no Delivery admits a revision that a restart would lose.
+        if !manifest.is_deleting() {
+            history.save(alarm).await;
+        }
+        if let Some(last) = unchanged.filter(|last| {
+            FOLLOWED_ANNOTATIONS
+                .iter()
+                .all(|name| last.manifest.annotation(name) == manifest.annotation(name))
+                && last.is_downloading == is_downloading
+        }) {
+            return Ok(last.clone());
+        }
+        let resolved = Arc::new(ResolvedManifest {
+            manifest: manifest.clone(),
+            sources: versions,
+            revision,
+            is_downloading,
+            in_cycle: cycle.is_some(),
+            input_versions,
+            assignment: None,
+        });
+        self.changes.count();
+        self.context.resolved.set(&self.key, resolved.clone());
+        Ok(self.last.insert(resolved).clone())
+    }
+
+    /// A failure that lasts becomes the manifest's state, so that its status tells of it and other manifests
+    /// do not wait for it to be resolved.
+    async fn read_sources(
+        &mut self,
+        manifest: &ManagedManifest,
+        alarm: &Alarm,
+    ) -> Result<SourceState, Error> {
+        let read = async {
+            let wanted = manifest.spec.sources();
+            let sources = self.sources.refresh(&self.context.sources, &self.key, wanted, &self.waker).await?;
+            Ok::<_, Error>(SourceState::Read(sources, self.downloads.refresh(manifest, alarm).await?))
+        };
+        let error = match read.await {
+            Ok(state) => {
+                self.failing_since = None;
+                return Ok(state);
+            }
+            Err(error) => error,
+        };
+        // A deletion goes by the inventory, so it need not wait for a source.
+        if self.failing_since.get_or_insert_with(Instant::now).elapsed() < SOURCE_TIMEOUT
+            && !manifest.is_deleting()
+        {
+            return Err(error);
+        }
+        alarm.set(Instant::now() + SOURCE_TIMEOUT);
+        Ok(SourceState::Unreadable(Blocker::new(Reason::WaitingForSource, error.to_string())))
+    }
+
+    fn cycle(&self, manifest: &Arc<ManagedManifest>) -> Option<Blocker> {
+        let depends_on = |name: &str| {
+            let found = if name == self.key.name {
+                Some(manifest.clone())
+            } else {
+                self.context.manifests.get(&self.key.sibling(name), &self.waker)
+            };
+            found.iter().flat_map(|found| &found.spec.depends_on).map(|next| next.name.clone()).collect()
+        };
+        dependencies::check(&self.key.name, depends_on).err()
+    }
+}
+
+impl Drop for Resolver {
+    fn drop(&mut self) {
+        self.context.resolved.remove(&self.key);
+    }
+}
+
+pub fn source_versions(sources: &Sources) -> Vec<SourceVersion> {
+    let versions = sources.iter().map(|((kind, name), data)| SourceVersion {
+        kind: *kind,
+        name: name.clone(),
+        resource_version: data.resource_version.clone(),
+    });
+    versions.collect()
+}
+
+/// Format version 1 named revisions this way, so the construction must never change.
+fn input_versions(
+    manifest: &ManagedManifest,
+    sources: &[SourceVersion],
+    artifacts: &Artifacts,
+    blocker: Option<&Blocker>,
+) -> String {
+    let sources =
+        sources.iter().map(|source| format!("{}/{}@{}", source.kind, source.name, source.resource_version));
+    let parts = sources.chain(manifest.uid()).chain(blocker.map(|blocker| blocker.message.clone()));
+    let parts = parts.chain(artifacts.values().map(|artifact| artifact.sha256.clone()));
+    let parts = parts.chain(annotation_digest(manifest));
+    format!("{}-{}", manifest.generation(), Digest::of(parts))
+}

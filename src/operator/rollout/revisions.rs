@@ -1,0 +1,262 @@
+//! The content of a rollout's revisions: stored in Secrets, and resolved again for the targets that are on them.
+
+use std::{
+    collections::{BTreeMap, BTreeSet, HashMap},
+    sync::Arc,
+    time::Duration,
+};
+
+use tokio::time::Instant;
+
+use crate::{
+    api::{Blocker, Key, ManagedManifest, ManagedManifestSpec, Reason, RolloutStatus, SourceVersion},
+    delivery::{Assignment, ResolvedManifest, Standing},
+    manifest::{Archive, Revision},
+    object::Digest,
+    operator::{
+        context::Context,
+        error::Error,
+        manifest::{history::History, resolve::source_versions},
+        runtime::sources::SourceCache,
+    },
+    task::{Alarm, Waker, pool::run_blocking},
+};
+
+/// After a request to the store has failed.
+const RETRY_INTERVAL: Duration = Duration::from_secs(2);
+/// A missing revision may come back from a backup.
+const SEARCH_INTERVAL: Duration = Duration::from_secs(30);
+
+pub struct Revisions {
+    context: Arc<Context>,
+    manifest: Key,
+    waker: Waker,
+    /// By their IDs in the history.
+    loaded: HashMap<String, Loaded>,
+    /// When to look again for each revision that is missing.
+    missing: HashMap<String, Instant>,
+    /// By revision number. Deliveries are woken only when theirs is replaced.
+    resolved: BTreeMap<Option<u32>, Arc<ResolvedManifest>>,
+}
+
+struct Loaded {
+    archive: Arc<Archive>,
+    /// Its immediate sources.
+    sources: SourceCache,
+    /// What it came to with these versions of them.
+    parsed: Option<Parsed>,
+}
+
+#[derive(Clone)]
+struct Parsed {
+    sources: Vec<SourceVersion>,
+    revision: Result<Arc<Revision>, Blocker>,
+}
+
+impl Revisions {
+    pub fn new(context: Arc<Context>, manifest: Key, waker: Waker) -> Self {
+        Self {
+            context,
+            manifest,
+            waker,
+            loaded: HashMap::new(),
+            missing: HashMap::new(),
+            resolved: BTreeMap::new(),
+        }
+    }
+
+    pub async fn save(&mut self, revision: &Revision, alarm: &Alarm) -> Result<(), Blocker> {
+        let id = revision.rollout_id;
+        if !self.loaded.contains_key(&id.to_string()) {
+            // This finds a damaged copy, which is then replaced.
+            self.read(id).await.map_err(|error| store_failure(&error, alarm))?;
+        }
+        let archive = || Loaded::new(Arc::new(revision.to_archive().without_immediate_sources()));
+        let archive = self.loaded.entry(id.to_string()).or_insert_with(archive).archive.clone();
+        let saved =
+            self.context.storage.rollouts.save(&self.manifest, id, move || Archive::clone(&archive).encode());
+        saved.await.map(drop).map_err(|error| store_failure(&error, alarm))
+    }
+
+    /// Holds the `needed` revisions in memory, as far as they are stored, and no others.
+    pub async fn load(
+        &mut self,
+        status: &RolloutStatus,
+        needed: &BTreeSet<u32>,
+        alarm: &Alarm,
+    ) -> Result<(), Blocker> {
+        let ids: BTreeSet<_> = needed.iter().filter_map(|number| Some(&status.record(*number)?.id)).collect();
+        self.loaded.retain(|id, _| ids.contains(id));
+        self.missing.retain(|id, _| ids.contains(id));
+        for name in ids {
+            let is_put_off = self.missing.get(name).is_some_and(|at| !alarm.is_due_or_set(*at));
+            let (Ok(id), false) = (name.parse(), is_put_off || self.loaded.contains_key(name)) else {
+                continue;
+            };
+            if let Some(archive) = self.read(id).await.map_err(|error| store_failure(&error, alarm))? {
+                self.loaded.insert(name.clone(), Loaded::new(archive));
+            } else {
+                let next_search = Instant::now() + SEARCH_INTERVAL;
+                self.missing.insert(name.clone(), next_search);
+                alarm.set(next_search);
+            }
+        }
+        Ok(())
+    }
+
+    async fn read(&self, id: Digest) -> Result<Option<Arc<Archive>>, Error> {
+        let store = &self.context.storage.rollouts;
+        if self.missing.contains_key(&id.to_string()) {
+            store.look_for(&self.manifest, id).await?;
+        }
+        let (manifest, key) = (self.manifest.clone(), self.context.digest_key.clone());
+        let decode =
+            move |bytes: &[u8]| Archive::decode(bytes).filter(|archive| archive.id(&manifest, &key) == id);
+        store.load(&self.manifest, id, decode).await
+    }
+
+    /// The spec of each revision that is in memory.
+    pub fn specs(&self, status: &RolloutStatus) -> BTreeMap<u32, &ManagedManifestSpec> {
+        let records = status.history.iter();
+        records
+            .filter_map(|record| Some((record.revision, &self.loaded.get(&record.id)?.archive.spec)))
+            .collect()
+    }
+
+    /// The manifest as it applies to a target on each of these revisions. `None` is for targets that have none.
+    pub async fn resolve(
+        &mut self,
+        status: &RolloutStatus,
+        numbers: BTreeSet<Option<u32>>,
+        newest: &Arc<ResolvedManifest>,
+        in_memory: &mut History,
+        alarm: &Alarm,
+    ) -> BTreeMap<Option<u32>, Arc<ResolvedManifest>> {
+        self.resolved.retain(|_, resolved| std::ptr::eq(resolved.newest(), &raw const **newest));
+        let mut found = BTreeMap::new();
+        for number in numbers {
+            let record = number.and_then(|number| status.record(number));
+            let is_newest = (record.zip(newest.revision.as_ref().ok()))
+                .is_some_and(|(record, revision)| record.id == revision.rollout_id.to_string());
+            let parsed = match (number, record) {
+                _ if is_newest => Parsed { sources: Vec::new(), revision: newest.revision.clone() },
+                (None, _) => {
+                    Blocker::new(Reason::RollingOut, "the rollout has not reached this target yet").into()
+                }
+                (_, None) => missing("this target's revision").into(),
+                (_, Some(record)) => (self.parse(&record.id, &newest.manifest.spec, in_memory, alarm).await)
+                    .unwrap_or_else(|| missing(&format!("revision {}", record.revision)).into()),
+            };
+            let standing = match (is_newest, status.is_rolled_back()) {
+                (true, _) => Standing::Newest,
+                (false, true) => Standing::RolledBack,
+                (false, false) => Standing::Behind,
+            };
+            let is_current = |known: &&Arc<ResolvedManifest>| {
+                known.standing() == standing
+                    && known.sources[newest.sources.len()..] == parsed.sources
+                    && known.revision.as_ref().map(Arc::as_ptr) == parsed.revision.as_ref().map(Arc::as_ptr)
+            };
+            let resolved = self.resolved.get(&number).filter(is_current).cloned().unwrap_or_else(|| {
+                let spec =
+                    record.and_then(|record| self.loaded.get(&record.id)).map(|loaded| &loaded.archive.spec);
+                let record = record.map(|record| (record.revision, record.id.clone()));
+                let assignment = Assignment { record, newest: newest.clone(), standing };
+                Arc::new(with_revision(assignment, spec.filter(|_| !is_newest), parsed))
+            });
+            self.resolved.insert(number, resolved.clone());
+            found.insert(number, resolved);
+        }
+        found
+    }
+
+    /// Lets go of what was resolved for other revisions than these.
+    pub fn keep_only(&mut self, numbers: &BTreeSet<Option<u32>>) {
+        self.resolved.retain(|number, _| numbers.contains(number));
+    }
+
+    /// `None` if it is missing.
+    async fn parse(
+        &mut self,
+        id: &str,
+        newest: &ManagedManifestSpec,
+        in_memory: &mut History,
+        alarm: &Alarm,
+    ) -> Option<Parsed> {
+        let Loaded { archive, sources, parsed } = self.loaded.get_mut(id)?;
+        let wanted: Vec<_> = archive.live_sources(newest).collect();
+        let live =
+            match sources.refresh(&self.context.sources, &self.manifest, wanted.clone(), &self.waker).await {
+                Ok(live) => live,
+                Err(error) => {
+                    alarm.set(Instant::now() + RETRY_INTERVAL);
+                    return parsed
+                        .clone()
+                        .or_else(|| Some(Blocker::new(Reason::WaitingForSource, error.to_string()).into()));
+                }
+            };
+        let versions = source_versions(&live);
+        if parsed.as_ref().is_none_or(|parsed| parsed.sources != versions) {
+            let mut current = Archive::clone(archive);
+            current.sources.retain(|(kind, name), _| !wanted.contains(&(*kind, name)));
+            current.sources.extend(live);
+            let (manifest, key) = (self.manifest.clone(), self.context.digest_key.clone());
+            let revision = run_blocking(move || Revision::open(&manifest, current, &key));
+            let revision = revision.await.map(|revision| in_memory.insert(revision));
+            *parsed = Some(Parsed { sources: versions, revision });
+        }
+        parsed.clone()
+    }
+}
+
+impl Loaded {
+    fn new(archive: Arc<Archive>) -> Self {
+        Self { archive, sources: SourceCache::default(), parsed: None }
+    }
+}
+
+impl From<Blocker> for Parsed {
+    fn from(blocker: Blocker) -> Self {
+        Self { sources: Vec::new(), revision: Err(blocker) }
+    }
+}
+
+/// The newest manifest with another revision's content, and with its `spec` if that differs.
+fn with_revision(
+    assignment: Assignment,
+    spec: Option<&ManagedManifestSpec>,
+    parsed: Parsed,
+) -> ResolvedManifest {
+    let newest = &assignment.newest;
+    let manifest = spec.map(|spec| ManagedManifest {
+        metadata: newest.manifest.metadata.clone(),
+        spec: spec.with_settings_of(&newest.manifest.spec),
+        status: None,
+    });
+    // A status names a revision that cannot be read by its input versions, so they must tell these apart.
+    let cause = parsed.revision.as_ref().err().map(|blocker| &blocker.message);
+    ResolvedManifest {
+        manifest: manifest.map_or_else(|| newest.manifest.clone(), Arc::new),
+        sources: [newest.sources.clone(), parsed.sources].concat(),
+        input_versions: format!(
+            "{}-{}",
+            newest.manifest.metadata.generation.unwrap_or_default(),
+            Digest::of(cause)
+        ),
+        revision: parsed.revision,
+        is_downloading: false,
+        in_cycle: newest.in_cycle,
+        assignment: Some(assignment),
+    }
+}
+
+fn missing(revision: &str) -> Blocker {
+    let message =
+        format!("the stored content of {revision} is missing or damaged, so nothing is changed or deleted");
+    Blocker::new(Reason::RevisionMissing, message)
+}
+
+fn store_failure(error: &Error, alarm: &Alarm) -> Blocker {
+    alarm.set(Instant::now() + RETRY_INTERVAL);
+    Blocker::new(Reason::RevisionMissing, format!("cannot store or read the rollout's revisions: {error}"))
+}

@@ -1,0 +1,35 @@
+//! What the flags of `whenready run` set.
+
+use std::time::Duration;
+
+use crate::{
+    api::{ManagedManifest, RemovalLimit},
+    engine::RemovalLimits,
+    helm::Renderer,
+    source::SourceHosts,
+    target::Policy,
+};
+
+#[derive(Clone, Debug)]
+pub struct OperatorSettings {
+    pub credentials: Policy,
+    pub resync_interval: Duration,
+    /// How long a generated target outlasts its source.
+    pub source_grace: Duration,
+    /// Empty for all.
+    pub namespaces: Vec<String>,
+    pub renderer: Renderer,
+    pub source_hosts: SourceHosts,
+    /// For manifests that do not set these fields.
+    pub removal_limit: RemovalLimit,
+}
+
+impl OperatorSettings {
+    pub fn limits_of(&self, manifest: &ManagedManifest) -> RemovalLimits {
+        RemovalLimits::new(manifest.spec.removal_limit, self.removal_limit)
+    }
+
+    pub fn serves(&self, namespace: &str) -> bool {
+        self.namespaces.is_empty() || self.namespaces.iter().any(|served| served == namespace)
+    }
+}

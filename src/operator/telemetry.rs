@@ -1,0 +1,7 @@
+//! What the operator tells the outside: logs, events, metrics and probes.
+
+pub mod events;
+pub mod logs;
+pub mod metrics;
+pub mod server;
+mod target_metrics;
