@@ -48,7 +48,7 @@ pub use self::{
     inventory::{Entry, Inventory},
     limit::RemovalLimits,
     object::POLL_INTERVAL,
-    removal::{GRACE, KeepReason, RemovalPolicy},
+    removal::{KeepReason, RemovalPolicy},
     report::{Findings, LISTED_OBJECTS, Report},
     retained::Retained,
     retry::{Failure, Retries, Retry},

@@ -40,7 +40,7 @@ pub use self::{
     record_keeper::RecordKeeper,
     release::{CurrentRender, Leaving, Observation, Release},
     render::Render,
-    renderer::{Destination, Rendered, Renderer},
+    renderer::{Destination, Helm, Rendered, Renderer},
     values::{ChartInputs, ChartTemplate, DEFAULT_VALUES_KEY},
     version::Chooser,
 };

@@ -104,10 +104,12 @@ pub async fn start(
     let (digest_key, storage) = tokio::join!(digest_key::load(&client), Storage::open(&client, &settings));
 
     let context = Arc::new(Context {
+        limits: settings.limits,
         digest_key,
         storage,
         render_queues: render_queue::RenderQueues::default(),
         transport_options: TransportOptions {
+            limits: settings.limits,
             environment: Arc::new(Environment::of_process()),
             local: management,
             fence,

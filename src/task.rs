@@ -4,8 +4,9 @@
 
 mod alarm;
 mod backoff;
+mod batch;
 pub mod clock;
-pub mod pool;
+mod limits;
 mod quota;
 mod rate_limit;
 mod wake;
@@ -14,8 +15,8 @@ mod weak_map;
 pub use self::{
     alarm::Alarm,
     backoff::{Backoff, RetryPolicy},
-    pool::Batch,
-    quota::Quota,
+    batch::Batch,
+    limits::{APPLYING_KIB, Limits, SLOW_APPLYING_KIB},
     rate_limit::RateLimit,
     wake::{Signal, Waker, WakerSet, WatchMap},
 };

@@ -3,6 +3,7 @@
 use crate::{
     api::{Address, Blocker, ManagedManifestSpec, Reason, manifest::source::SourceKind},
     source::{Artifacts, Download, Fetch, SourceHosts, Sources},
+    task::Limits,
 };
 
 /// `secrets` has those of [`ManagedManifestSpec::credentials`] that exist. `stored_chart` is the operator's copy
@@ -22,6 +23,7 @@ pub async fn download_all(
         let hosts = SourceHosts::default();
         let known = stored_chart.clone().filter(|_| matches!(remote.address, Address::Chart { .. }));
         let fetch = Fetch {
+            limits: Limits::without_grace(),
             namespace: String::new(),
             remote: remote.clone(),
             credentials,

@@ -13,13 +13,23 @@ use tokio::{
 };
 
 use super::Error;
-use crate::{helm::renderer::server, sandbox::restrict};
+use crate::{
+    helm::{Helm, Renderer, renderer::server},
+    sandbox::restrict,
+    task::Limits,
+};
 
 #[derive(clap::Args)]
 pub struct HelmArgs {
     /// The Helm 4 program that renders charts
     #[arg(long, env = "WHENREADY_HELM", value_name = "PATH", default_value = "helm")]
     pub helm: PathBuf,
+}
+
+impl HelmArgs {
+    pub fn renderer(&self, limits: &'static Limits) -> Renderer {
+        Renderer { helm: Helm::Child(self.helm.clone()), limits }
+    }
 }
 
 /// Render charts for an operator, in a container that has no credentials
@@ -44,7 +54,7 @@ pub struct SandboxArgs {
 
 pub async fn run(Args { helm: HelmArgs { helm }, socket }: Args) -> Result<(), Error> {
     let Some(socket) = socket else {
-        let serve = async { server::serve_one(standard_input()?, &helm).await };
+        let serve = async { server::serve_one(standard_input()?, &helm, Limits::without_grace()).await };
         return serve
             .await
             .map_err(|error| Error::Io("serve the socket that is standard input".to_owned(), error));
@@ -52,7 +62,7 @@ pub async fn run(Args { helm: HelmArgs { helm }, socket }: Args) -> Result<(), E
     let serve = async {
         let mut terminate = signal(SignalKind::terminate())?;
         tokio::select! {
-            result = server::serve(listen(&socket)?, helm) => result,
+            result = server::serve(listen(&socket)?, helm, Limits::without_grace()) => result,
             _ = terminate.recv() => Ok(()),
         }
     };

@@ -11,7 +11,7 @@ use tracing::level_filters::LevelFilter;
 use super::{Error, dns_label, duration, management, renderer::HelmArgs};
 use crate::{
     api::{Amount, RemovalLimit},
-    helm::Renderer,
+    helm::{Helm, Renderer},
     object::Digest,
     operator,
     operator::{
@@ -21,7 +21,7 @@ use crate::{
     },
     source::SourceHosts,
     target::{Caller, Fence, Policy},
-    task::Waker,
+    task::{Limits, Waker},
 };
 
 /// How long a shutdown waits for queued events.
@@ -51,6 +51,9 @@ pub struct Args {
     /// How often everything is applied again, to catch drift that watches cannot see
     #[arg(long, env = "WHENREADY_RESYNC_INTERVAL", value_name = "DURATION", default_value = "1h", value_parser = duration)]
     resync_interval: Duration,
+    /// How long an unwanted object stays before it is deleted. Tests shorten it
+    #[arg(long, env = "WHENREADY_GRACE", hide = true, default_value = "5s", value_parser = duration)]
+    grace: Duration,
     /// How long a generated target outlasts its source. Tests shorten it
     #[arg(long, env = "WHENREADY_SOURCE_GRACE", hide = true, default_value = "1m", value_parser = duration)]
     source_grace: Duration,
@@ -102,6 +105,7 @@ pub async fn run(args: Args, cluster: &management::Connector) -> Result<(), Erro
     let address = listener.local_addr().map_err(cannot_listen)?;
     tracing::info!(version = env!("CARGO_PKG_VERSION"), %address, "starting");
 
+    let limits = Limits::new(args.grace, args.source_grace);
     let settings = OperatorSettings {
         credentials: Policy {
             caller: Caller::Operator,
@@ -111,9 +115,12 @@ pub async fn run(args: Args, cluster: &management::Connector) -> Result<(), Erro
             local_target_namespaces: args.local_target_namespaces,
         },
         resync_interval: args.resync_interval.max(Duration::from_secs(1)),
-        source_grace: args.source_grace,
+        limits,
         namespaces: args.namespaces.into_iter().collect::<BTreeSet<_>>().into_iter().collect(),
-        renderer: args.renderer_socket.map_or(Renderer::Child(args.helm.helm), Renderer::Socket),
+        renderer: Renderer {
+            helm: args.renderer_socket.map_or(Helm::Child(args.helm.helm), Helm::Socket),
+            limits,
+        },
         source_hosts: SourceHosts(args.source_hosts),
         removal_limit: RemovalLimit {
             objects: args.removal_limit_objects,

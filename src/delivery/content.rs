@@ -3,7 +3,7 @@
 
 use std::{
     collections::BTreeMap,
-    sync::{Arc, LazyLock, Weak},
+    sync::{Arc, Weak},
 };
 
 use k8s_openapi::api::core::v1::{ConfigMap, Namespace};
@@ -13,18 +13,15 @@ use crate::{
     api::{Blocker, ManagedManifestSpec, Reason, condition::root_cause, manifest::source::SourceKind},
     engine::{POLL_INTERVAL, RETRY_INTERVAL, Session},
     manifest::{Revision, TargetContent, TargetFacts, TargetValues},
-    object::{Digest, ObjectId},
+    object::ObjectId,
     source::SourceData,
     target::{Cause, ServedKind, Watch, WatchScope},
-    task::{Alarm, Quota, Waker, pool::run_blocking},
+    task::{Alarm, Limits, Waker},
 };
 
-/// A revision for a whole fleet must not fill the queue for CPU work.
-static SUBSTITUTING: LazyLock<Quota<Digest>> = LazyLock::new(|| Quota::new(2));
-
 /// A revision's objects for one target. They are substituted again only when an input has changed.
-#[derive(Default)]
 pub struct TargetObjects {
+    limits: &'static Limits,
     last: Option<Box<Substitution>>,
     /// Fires when a ConfigMap on the target changes.
     goal_changed: Waker,
@@ -41,8 +38,8 @@ struct Substitution {
 }
 
 impl TargetObjects {
-    pub fn new(waker: &Waker, goal_changed: &Waker) -> Self {
-        Self { last: None, goal_changed: goal_changed.clone(), waker: waker.clone() }
+    pub fn new(limits: &'static Limits, waker: &Waker, goal_changed: &Waker) -> Self {
+        Self { limits, last: None, goal_changed: goal_changed.clone(), waker: waker.clone() }
     }
 
     /// Lets go of the objects and the watches.
@@ -99,8 +96,8 @@ impl TargetObjects {
                 let revision = revision.clone();
                 let target_name = target_name.to_owned();
                 let values = values.clone();
-                let _place = SUBSTITUTING.acquire(revision.id, 1).await;
-                run_blocking(move || revision.content_for(&target_name, &values, &content)).await
+                let _place = self.limits.substituting.acquire(revision.id, 1).await;
+                self.limits.run_blocking(move || revision.content_for(&target_name, &values, &content)).await
             }
         };
         let revision = Arc::downgrade(revision);

@@ -190,7 +190,7 @@ impl Converger {
 
     fn next_lane(&mut self) -> Option<Lane> {
         let revision = self.context.as_ref().filter(|_| !self.schedule.is_empty())?.revision.id;
-        let batch = self.batch.get_or_insert_with(|| Batch::for_revision(revision));
+        let batch = self.batch.get_or_insert_with(|| self.session.limits().batch(revision));
         self.schedule.next_lane(batch.width(), Instant::now())
     }
 

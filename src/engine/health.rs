@@ -1,8 +1,8 @@
 //! The health of a live object, with the requests and the CPU work that it takes.
 
-use std::sync::{Arc, LazyLock};
+use std::sync::Arc;
 
-use tokio::{sync::Semaphore, time::Instant};
+use tokio::time::Instant;
 
 use super::session::ObjectSession;
 use crate::{
@@ -12,7 +12,6 @@ use crate::{
     object::{Live, ObjectId},
     target,
     target::Cause,
-    task::{Quota, pool::run_blocking},
 };
 
 /// An object is ready, or this is why not.
@@ -47,17 +46,14 @@ async fn assess_in_turn(
     api: ObjectSession<'_>,
     check: Arc<CelCheck>,
 ) -> Result<Option<Health>, target::Error> {
-    static BY_RULE_AND_TARGET: LazyLock<Quota<(usize, String)>> = LazyLock::new(|| Quota::new(1));
-    static BY_RULE: LazyLock<Quota<usize>> = LazyLock::new(|| Quota::new(1));
-    static TURN: Semaphore = Semaphore::const_new(1);
-    let rule = Arc::as_ptr(&check).addr();
-    let _reading = BY_RULE_AND_TARGET.acquire((rule, api.server().to_owned()), 1).await;
+    let (limits, rule) = (api.limits(), check.digest);
+    let _reading = limits.checks_by_target.acquire((rule, api.server()), 1).await;
     let Some(text) = api.get().await?.map(|live| live.json().to_string()) else { return Ok(None) };
-    let _queued = BY_RULE.acquire(rule, 1).await;
-    let turn = TURN.acquire().await;
+    let _queued = limits.checks_by_rule.acquire(rule, 1).await;
+    let turn = limits.checks.acquire().await;
     let started = Instant::now();
     let assess = move || serde_json::from_str(&text).ok().map(|live| check.assess(&live));
-    let (health, turn) = run_blocking(move || (assess(), turn)).await;
+    let (health, turn) = limits.run_blocking(move || (assess(), turn)).await;
     let pause = started.elapsed();
     tokio::spawn(async move {
         tokio::time::sleep(pause).await;

@@ -24,7 +24,7 @@ use crate::{
     object::{Live, ObjectId},
     target,
     target::{Cause, Guard, KindState, Propagation},
-    task::{RetryPolicy, pool::concurrently},
+    task::RetryPolicy,
 };
 
 /// Enough to read, act and read again, with room for an object that changes in between.
@@ -144,8 +144,8 @@ impl Removals {
         }
         for (id, replacement) in inventory.removed() {
             let pending = &self.pending[id];
-            let grace = remover.policy.grace;
-            let due = pending.deleted_at.map_or(pending.since + grace, |at| at + grace / 2);
+            let RemovalPolicy { grace, recheck_after, .. } = remover.policy;
+            let due = pending.deleted_at.map_or(pending.since + grace, |at| at + recheck_after);
             if let Some(replacement) = replacement {
                 let blocker = deleting(format!("will not be removed until {replacement} is applied"));
                 report_blocked(id, blocker, changes, findings);
@@ -185,10 +185,11 @@ impl Removals {
             jobs.push((id, entry.clone(), remover.retrier.begin(pending.retry.take())));
         }
         let kinds = &kinds;
-        let mut results = concurrently(jobs.into_iter().map(|(id, entry, attempt)| async move {
-            let kind = &kinds[&id.at_version(&entry.version)];
-            (remover.remove(&id, &entry, kind, wanted_uids).await, id, entry.sensitive, attempt)
-        }));
+        let mut results =
+            remover.session.limits().concurrently(jobs.into_iter().map(|(id, entry, attempt)| async move {
+                let kind = &kinds[&id.at_version(&entry.version)];
+                (remover.remove(&id, &entry, kind, wanted_uids).await, id, entry.sensitive, attempt)
+            }));
         let mut handed_over = Vec::new();
         // Each result is recorded at once, so that a deadline finds only what is really left.
         while let Some((result, id, sensitive, attempt)) = results.next().await {
@@ -206,10 +207,10 @@ impl Removals {
                     findings.is_superseded = true;
                     findings.not_ready(&id, about_to_be_removed());
                 }
-                Ok(Outcome::DeletedForNow) if !remover.policy.grace.is_zero() => {
+                Ok(Outcome::DeletedForNow) if !remover.session.is_dry_run() => {
                     report(ChangeKind::Pruned);
                     findings.not_ready(&id, about_to_be_removed());
-                    remover.retrier.alarm.set(Instant::now() + remover.policy.grace / 2);
+                    remover.retrier.alarm.set(Instant::now() + remover.policy.recheck_after);
                     self.pending.entry(id).and_modify(|pending| pending.deleted_at = Some(Instant::now()));
                 }
                 Ok(outcome) => {

@@ -13,8 +13,8 @@ use crate::{
     },
 };
 
-/// How long an object stays after it stops being wanted, so that another manifest can claim it.
-pub const GRACE: Duration = Duration::from_secs(5);
+/// See [`may_come_back`].
+const RECHECK_AFTER: Duration = Duration::from_secs(5);
 
 /// Why an object that is no longer wanted stays on the target.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -54,6 +54,8 @@ pub struct RemovalPolicy {
     /// The manifest's setting that keeps all of them, if it has one.
     pub keep_all: Option<KeepReason>,
     pub grace: Duration,
+    /// When an object that [may come back](may_come_back) is looked at again after its deletion.
+    pub recheck_after: Duration,
     /// Whether there is time to wait until a manifest that wants an object has applied it.
     pub awaits_successor: bool,
     /// Whether there is time to wait for the render of a chart that may turn out to have an object.
@@ -64,15 +66,22 @@ pub struct RemovalPolicy {
 
 impl RemovalPolicy {
     /// For objects that were taken out of the manifest.
-    pub fn for_prune(spec: &ManagedManifestSpec) -> Self {
+    pub fn for_prune(spec: &ManagedManifestSpec, grace: Duration) -> Self {
         let keep_all = (spec.prune == Some(false)).then_some(KeepReason::PruneDisabled);
-        Self { keep_all, grace: GRACE, awaits_successor: true, awaits_renders: true, has_deadline: false }
+        Self {
+            keep_all,
+            grace,
+            recheck_after: RECHECK_AFTER,
+            awaits_successor: true,
+            awaits_renders: true,
+            has_deadline: false,
+        }
     }
 
     /// For all objects, when the manifest no longer selects the target.
-    pub fn for_leaving(spec: &ManagedManifestSpec) -> Self {
+    pub fn for_leaving(spec: &ManagedManifestSpec, grace: Duration) -> Self {
         let orphans = spec.deletion_policy == Some(DeletionPolicy::Orphan);
-        Self { keep_all: orphans.then_some(KeepReason::OrphanPolicy), ..Self::for_prune(spec) }
+        Self { keep_all: orphans.then_some(KeepReason::OrphanPolicy), ..Self::for_prune(spec, grace) }
     }
 }
 
@@ -224,7 +233,7 @@ mod tests {
         let policy = RemovalPolicy {
             keep_all: has("policy").then_some(KeepReason::PruneDisabled),
             awaits_successor: !has("hurried"),
-            ..RemovalPolicy::for_prune(&ManagedManifestSpec::default())
+            ..RemovalPolicy::for_prune(&ManagedManifestSpec::default(), Duration::ZERO)
         };
         decide(&ObjectId::new("", kind, "", "a"), &entry, &live, &manager, claim, policy)
     }
@@ -255,7 +264,7 @@ mod tests {
             let live = Live::of(json!({"metadata": {"uid": "2", "managedFields": owners}, "rules": [{}]}));
             let entry = Entry { uid: Some("1".to_owned()), origin: Some(origin), ..Entry::default() };
             let id = ObjectId::new("rbac.authorization.k8s.io", kind, "", "a");
-            let policy = RemovalPolicy::for_prune(&ManagedManifestSpec::default());
+            let policy = RemovalPolicy::for_prune(&ManagedManifestSpec::default(), Duration::ZERO);
             decide(&id, &entry, &live, &Manager::new("a", "b", "c"), Claim::None, policy)
         };
         let controller = "clusterrole-aggregation-controller";

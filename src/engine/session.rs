@@ -12,6 +12,7 @@ use crate::{
         Cluster, Error, Flow, Guard, KindState, ObjectApi, Propagation, ServedKind, Warnings, Watch,
         WatchScope,
     },
+    task::Limits,
 };
 
 #[derive(Clone)]
@@ -52,6 +53,10 @@ impl Session {
 
     pub fn cluster(&self) -> &Cluster {
         &self.cluster
+    }
+
+    pub fn limits(&self) -> &'static Limits {
+        self.cluster.transport.budget.limits
     }
 
     pub fn is_same(&self, other: &Self) -> bool {
@@ -130,6 +135,10 @@ impl<'a> ObjectSession<'a> {
 
     pub fn server(self) -> &'a str {
         self.api.cluster.transport.server()
+    }
+
+    pub fn limits(self) -> &'static Limits {
+        self.api.cluster.transport.budget.limits
     }
 
     pub fn gvk(self) -> &'a Gvk {

@@ -15,7 +15,6 @@ use super::{
 use crate::{
     object::{Live, ObjectId},
     target::KindState,
-    task::pool::concurrently,
 };
 
 /// The unwanted objects as they were read, or `None` for those that are gone. Each is read again only when a repair
@@ -52,7 +51,7 @@ impl Survey {
         let unread = inventory.unapproved_removals().filter(|(id, _)| !self.0.contains_key(*id));
         let reads: Vec<_> =
             unread.map(|(id, entry)| read(session, id.clone(), entry.version.clone())).collect();
-        let results: Vec<_> = concurrently(reads.into_iter()).collect().await;
+        let results: Vec<_> = session.limits().concurrently(reads.into_iter()).collect().await;
         self.0.extend(results.into_iter().flatten());
         self.0.retain(|id, live| live.is_some() || keeps_in_place(id) != Some(true));
 

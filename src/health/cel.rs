@@ -16,7 +16,7 @@ use self::cost::Meter;
 use super::{Detail, Health};
 use crate::{
     api::HealthCheck,
-    object::{Live, ObjectId},
+    object::{Digest, Live, ObjectId},
     text::{Location, Problem},
 };
 
@@ -33,6 +33,8 @@ const SMALL_COST: usize = 256 << 10;
 pub struct CelChecks(Vec<Arc<CelCheck>>);
 
 pub struct CelCheck {
+    /// Of its expressions.
+    pub digest: Digest,
     group: String,
     kind: String,
     name: Option<String>,
@@ -50,6 +52,7 @@ impl CelChecks {
                 })
             };
             Ok(Arc::new(CelCheck {
+                digest: Digest::of(std::iter::once(&check.ready).chain(&check.failed)),
                 group: check.group.clone().unwrap_or_default(),
                 kind: check.kind.clone(),
                 name: check.name.clone(),
@@ -196,6 +199,7 @@ mod tests {
     fn reason(ready: &str, status: &serde_json::Value) -> Option<Reason> {
         let failed = Some(compile("self.status.phase == 'Broken'").unwrap());
         let check = CelCheck {
+            digest: Digest::of([""]),
             group: String::new(),
             kind: String::new(),
             name: None,

@@ -26,7 +26,6 @@ use crate::{
     source::SourceData,
     target,
     target::{Cause, KindState},
-    task::pool::{concurrently, run_blocking},
 };
 
 /// How many objects are read to see whether a release without a record is installed. Every install pays for this.
@@ -44,12 +43,14 @@ pub trait RenderSource: Sync {
     fn in_turn<T: Send + 'static>(
         &self,
         work: impl FnOnce() -> T + Send + 'static,
-    ) -> impl Future<Output = T> + Send {
-        run_blocking(work)
-    }
+    ) -> impl Future<Output = T> + Send;
 }
 
 impl RenderSource for Renderer {
+    async fn in_turn<T: Send + 'static>(&self, work: impl FnOnce() -> T + Send + 'static) -> T {
+        self.limits.run_blocking(work).await
+    }
+
     async fn render_for(
         &self,
         inputs: &ChartInputs,
@@ -263,9 +264,16 @@ impl Job<'_> {
     ) -> Result<Arc<Render>, Blocker> {
         let (render, found) = (first.render, first.found.unwrap_or_default());
         let owned = render.clone();
-        let comparison = run_blocking(move || Comparison::new(&owned.templates, &second.templates)).await?;
+        let comparison = self
+            .session
+            .limits()
+            .run_blocking(move || Comparison::new(&owned.templates, &second.templates))
+            .await?;
         let kept = if let Some(stored) = known.stored.clone().filter(|_| purpose == Purpose::Refresh) {
-            run_blocking(move || comparison.keep_stored(&stored.templates, &found)).await?
+            self.session
+                .limits()
+                .run_blocking(move || comparison.keep_stored(&stored.templates, &found))
+                .await?
         } else {
             if let Some(id) = self.left_out(&comparison, &found).filter(|_| purpose == Purpose::Refresh) {
                 return Err(generated::refusal(&format!(
@@ -282,7 +290,7 @@ impl Job<'_> {
             let is_unfinished = known.status.as_ref().is_none_or(|status| status.hooks.is_some());
             let allowance = Allowance { values: is_unfinished, names: purpose == Purpose::TakeOver };
             let earlier = live.into_iter().map(|live| live.as_ref().map(as_rendered)).collect();
-            run_blocking(move || comparison.keep(earlier, allowance)).await?
+            self.session.limits().run_blocking(move || comparison.keep(earlier, allowance)).await?
         };
         let Some(templates) = kept else { return Ok(render) };
         let is_sensitive =
@@ -322,7 +330,7 @@ impl Job<'_> {
         ids: Vec<Option<(ObjectId, String)>>,
         holds: impl Fn(&Live) -> bool,
     ) -> Result<bool, Blocker> {
-        let mut reads = concurrently(ids.into_iter().map(|found| self.read(found)));
+        let mut reads = self.session.limits().concurrently(ids.into_iter().map(|found| self.read(found)));
         while let Some(live) = reads.try_next().await? {
             if live.as_ref().is_some_and(&holds) {
                 return Ok(true);

@@ -20,9 +20,9 @@ use std::{
 
 use k8s_openapi::ByteString;
 use serde_json::{Value, value::RawValue};
-use tokio::{net::UnixStream, process::Command, sync::Semaphore, time::timeout};
+use tokio::{net::UnixStream, process::Command, time::timeout};
 
-use self::protocol::{Answer, Channel, Failure, Lookup, MAX_RENDERS, Output, Reply, Request};
+use self::protocol::{Answer, Channel, Failure, Lookup, Output, Reply, Request};
 use super::{
     discovery::Discovery,
     render::{Basis, Capabilities, Found, Render},
@@ -33,7 +33,7 @@ use crate::{
     object::live::items,
     target,
     target::{Cause, Cluster},
-    task::pool::run_blocking,
+    task::Limits,
     text::MAX_OBJECT_BYTES,
 };
 
@@ -42,8 +42,15 @@ const DEADLINE: Duration = Duration::from_secs(70);
 const LOOKUP_DEADLINE: Duration = Duration::from_secs(10);
 const MAX_LOOKUPS: usize = 100;
 const MAX_LOOKUP_BYTES: usize = 8 << 20;
-#[derive(Clone, Debug)]
-pub enum Renderer {
+#[derive(Clone)]
+pub struct Renderer {
+    pub helm: Helm,
+    pub limits: &'static Limits,
+}
+
+/// Where Helm runs.
+#[derive(Clone)]
+pub enum Helm {
     /// A `whenready renderer` that listens on this socket.
     Socket(PathBuf),
     /// A child process for each render, which runs this program as Helm.
@@ -76,9 +83,9 @@ struct Lookups {
 impl Renderer {
     /// Whether there is a Helm to run, as far as that can be told without running it.
     pub fn is_available(&self) -> bool {
-        match self {
-            Self::Socket(_) => true,
-            Self::Child(helm) => template::find_program(helm).is_some(),
+        match &self.helm {
+            Helm::Socket(_) => true,
+            Helm::Child(helm) => template::find_program(helm).is_some(),
         }
     }
 
@@ -88,8 +95,7 @@ impl Renderer {
         inputs: &ChartInputs,
         destination: Option<Destination<'_>>,
     ) -> Result<Rendered, Blocker> {
-        static RUNNING: Semaphore = Semaphore::const_new(MAX_RENDERS);
-        let _turn = RUNNING.acquire().await;
+        let _turn = self.limits.renders.acquire().await;
         let mut lookups = Lookups::default();
         let result = timeout(DEADLINE, self.exchange(inputs, destination.as_ref(), &mut lookups)).await;
         let is_sensitive = inputs.is_sensitive || lookups.has_read_secret;
@@ -110,11 +116,16 @@ impl Renderer {
         let mut render = Render { basis, crds, templates };
         if let Some(Destination { discovery, is_upgrade, render_request, .. }) = destination {
             let (discovery, asked) = (discovery.clone(), inputs.asked_apis());
-            render = run_blocking(move || {
-                let capabilities = capabilities_after(&render, discovery, &asked);
-                Render { basis: Basis { capabilities, render_request, is_upgrade, ..render.basis }, ..render }
-            })
-            .await;
+            render = self
+                .limits
+                .run_blocking(move || {
+                    let capabilities = capabilities_after(&render, discovery, &asked);
+                    Render {
+                        basis: Basis { capabilities, render_request, is_upgrade, ..render.basis },
+                        ..render
+                    }
+                })
+                .await;
         }
         Ok(Rendered { render: Arc::new(render), found: (lookups.count > 0).then_some(lookups.found) })
     }
@@ -153,9 +164,9 @@ impl Renderer {
     }
 
     async fn connect(&self) -> io::Result<UnixStream> {
-        match self {
-            Self::Socket(path) => UnixStream::connect(path).await,
-            Self::Child(helm) => {
+        match &self.helm {
+            Helm::Socket(path) => UnixStream::connect(path).await,
+            Helm::Child(helm) => {
                 let (ours, theirs) = std::os::unix::net::UnixStream::pair()?;
                 ours.set_nonblocking(true)?;
                 let mut child = Command::new(std::env::current_exe()?);

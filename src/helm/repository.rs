@@ -14,13 +14,14 @@ use self::index::Entry;
 use super::package::Chart;
 use crate::{
     source::{Artifact, Client, Download, MAX_DOWNLOAD_BYTES, Response, client, error::Error},
-    task::pool::run_blocking,
+    task::Limits,
 };
 
 const MAX_INDEX_BYTES: usize = 64 << 20;
 
 /// If the manifest `is_pinned` to a checksum, that decides in place of the digest in the index.
 pub async fn chart(
+    limits: &'static Limits,
     client: &Client,
     name: &str,
     version: &str,
@@ -60,7 +61,7 @@ pub async fn chart(
     if !is_pinned && !digest.is_empty() && !digest.eq_ignore_ascii_case(&artifact.sha256) {
         // A download that was cut short has a better explanation.
         let bytes = artifact.bytes.clone();
-        run_blocking(move || Chart::read(bytes).map(drop)).await?;
+        limits.run_blocking(move || Chart::read(bytes).map(drop)).await?;
         return Err(Error::NotAsIndexed(artifact.sha256));
     }
     Ok(Download { artifact, identity, etag })

@@ -22,10 +22,11 @@ use crate::{
     delivery::ResolvedManifest,
     object::{DigestKey, Manager},
     target::TransportOptions,
-    task::{Waker, WatchMap},
+    task::{Limits, Waker, WatchMap},
 };
 
 pub struct Context {
+    pub limits: &'static Limits,
     pub client: Client,
     pub settings: OperatorSettings,
     pub namespaces: Arc<ServedNamespaces>,

@@ -112,8 +112,8 @@ impl Reconcile for Reconciler {
             changes: ChangeSet::new(),
             repair_events: RepairEvents::default(),
             gates: Gates::default(),
-            newest_objects: TargetObjects::new(&waker, &goal_changed),
-            admitted_objects: TargetObjects::new(&waker, &goal_changed),
+            newest_objects: TargetObjects::new(context.limits, &waker, &goal_changed),
+            admitted_objects: TargetObjects::new(context.limits, &waker, &goal_changed),
             patience: Patience::default(),
             publisher: SubstitutedPublisher::new(context.clone(), Key::of(&**delivery)),
             chart: None,
@@ -288,7 +288,7 @@ impl Reconciler {
             let missing = missing.filter(|missing| findings.is_ready() || missing.reason.is_fault());
             findings.obstacle = findings.obstacle.or(missing);
         }
-        let policy = RemovalPolicy::for_prune(&resolved.manifest.spec);
+        let policy = RemovalPolicy::for_prune(&resolved.manifest.spec, self.context.limits.grace);
         findings.held_removal = self.held_objects(inputs, policy).await;
         if findings.held_removal.is_none() {
             let mut store = StatusStore::new(&mut self.record, resolved, target);
@@ -335,7 +335,7 @@ impl Reconciler {
         if let Err(blocker) = &inputs.resolved.revision {
             return self.only_repair(inputs, blocker.clone()).await;
         }
-        let policy = RemovalPolicy::for_leaving(&inputs.resolved.manifest.spec);
+        let policy = RemovalPolicy::for_leaving(&inputs.resolved.manifest.spec, self.context.limits.grace);
         if let Some(report) = self.held_departure(inputs, policy).await? {
             return Ok(Some(report));
         }

@@ -29,7 +29,7 @@ use crate::{
         APPLIED, Blocker, ClusterTarget, FIELD_MANAGER, Key, Lifecycle, Readiness, Reason, TargetGenerator,
         TargetGeneratorStatus, condition::counted,
     },
-    task::{Alarm, Backoff, RetryPolicy, Waker, pool::concurrently},
+    task::{Alarm, Backoff, RetryPolicy, Waker},
 };
 
 const PAUSE_PER_TARGET: Duration = Duration::from_micros(200);
@@ -126,7 +126,7 @@ impl Reconciler {
         blockers.extend(sources.missing_kind());
 
         let jobs: Vec<_> = steps.iter().map(|step| self.take(step, resource)).collect();
-        let results: Vec<_> = concurrently(jobs.into_iter()).collect().await;
+        let results: Vec<_> = self.context.limits.concurrently(jobs.into_iter()).collect().await;
         let mut was_refused = false;
         for result in results {
             match result? {
@@ -153,7 +153,7 @@ impl Reconciler {
             let uid = target.uid().unwrap_or_default();
             let since = known.get(&uid).copied().unwrap_or_else(Instant::now);
             self.unwanted_since.insert(uid, since);
-            alarm.is_due_or_set(since + self.context.settings.source_grace)
+            alarm.is_due_or_set(since + self.context.limits.source_grace)
         });
     }
 

@@ -31,7 +31,7 @@ use crate::{
     api::{Delivery, DeliverySpec, FINALIZER, Key, Lifecycle, ManagedManifest},
     delivery::ResolvedManifest,
     object::Digest,
-    task::{Alarm, Waker, pool::concurrently},
+    task::{Alarm, Waker},
 };
 
 const PAUSE_PER_TARGET: Duration = Duration::from_micros(500);
@@ -162,8 +162,12 @@ impl Reconciler {
         targets: &Targets,
         deliveries: &Deliveries,
     ) -> Result<(), Error> {
-        let results: Vec<_> =
-            concurrently(self.jobs(resolved, targets, deliveries).into_iter()).collect().await;
+        let results: Vec<_> = self
+            .context
+            .limits
+            .concurrently(self.jobs(resolved, targets, deliveries).into_iter())
+            .collect()
+            .await;
         results.into_iter().collect()
     }
 

@@ -8,14 +8,14 @@ use crate::{
     helm::Renderer,
     source::SourceHosts,
     target::Policy,
+    task::Limits,
 };
 
-#[derive(Clone, Debug)]
+#[derive(Clone)]
 pub struct OperatorSettings {
+    pub limits: &'static Limits,
     pub credentials: Policy,
     pub resync_interval: Duration,
-    /// How long a generated target outlasts its source.
-    pub source_grace: Duration,
     /// Empty for all.
     pub namespaces: Vec<String>,
     pub renderer: Renderer,

@@ -2,8 +2,6 @@
 //!
 //! No message quotes a response, because the address is the user's choice and the network is the operator's.
 
-use std::sync::LazyLock;
-
 use bytes::Bytes;
 
 use super::{
@@ -20,11 +18,8 @@ use super::{
 use crate::{
     api::{Address, Blocker, Reason, Remote},
     helm::{Chart, repository, version},
-    task::{Quota, pool::run_blocking},
+    task::Limits,
 };
-
-/// What the manifests of one namespace download from one host at a time.
-static DOWNLOADS: LazyLock<Quota<(String, String)>> = LazyLock::new(|| Quota::new(4));
 
 /// Whether asking again could give other content.
 pub fn may_change(remote: &Remote) -> bool {
@@ -38,6 +33,7 @@ pub fn may_change(remote: &Remote) -> bool {
 
 /// One download, for a manifest in `namespace`.
 pub struct Fetch {
+    pub limits: &'static Limits,
     pub namespace: String,
     pub remote: Remote,
     /// The content of the Secret that `remote` names.
@@ -61,7 +57,7 @@ impl Fetch {
             &self.remote.address;
         let origin = address::Url::parse(&address::as_https(location))?;
         let credentials = Credentials::read(self.credentials.as_ref(), origin.host())?;
-        let _turn = DOWNLOADS.acquire((self.namespace.clone(), origin.host().to_owned()), 1).await;
+        let _turn = self.limits.downloads.acquire((&self.namespace, origin.host()), 1).await;
         let client = Client::new(origin, credentials, self.hosts.clone())?;
         let download = match &self.remote.address {
             Address::Chart { repo, chart, version } if repo.starts_with("oci://") => {
@@ -70,7 +66,8 @@ impl Fetch {
                     .await?
             }
             Address::Chart { chart, version, .. } => {
-                repository::chart(&client, chart, version, known, self.remote.sha256.is_some()).await?
+                repository::chart(self.limits, &client, chart, version, known, self.remote.sha256.is_some())
+                    .await?
             }
             Address::Oci(reference) => {
                 let (name, tag) = oci::split_reference(reference)?;
@@ -91,7 +88,7 @@ impl Fetch {
             let archive = download.artifact.bytes.clone();
             let known =
                 known.filter(|_| !version::is_exact(version)).map(|known| known.artifact.bytes.clone());
-            run_blocking(move || check_chart(archive, known)).await?;
+            self.limits.run_blocking(move || check_chart(archive, known)).await?;
         }
         Ok(download)
     }

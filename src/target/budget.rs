@@ -5,12 +5,13 @@
 //! size. Each target gets only a share of each part, and small objects need none of it. So a target that
 //! stalls while it holds its share stops nobody else.
 
-use std::sync::LazyLock;
-
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, SemaphorePermit};
 
 use super::{error::Error, slots::run_and_if_slow};
-use crate::{object::Digest, task::Quota};
+use crate::{
+    object::Digest,
+    task::{APPLYING_KIB, Limits, SLOW_APPLYING_KIB},
+};
 
 /// The limit on a response and on a watch event. etcd stores no object that comes near it.
 pub const MAX_RESPONSE_BYTES: usize = 8 << 20;
@@ -22,34 +23,14 @@ const SMALL_OBJECT_BYTES: usize = 16 << 10;
 const MAX_MAPS: usize = 150_000;
 const MAX_VALUES: usize = 1_000_000;
 
-/// In KiB of JSON. An apply that reads the live object holds about eight times as much.
-const APPLYING_KIB: u32 = 8 << 10;
 const APPLYING_SHARE_KIB: u32 = APPLYING_KIB / 8;
-const SLOW_APPLYING_KIB: usize = 10 << 10;
-
-static APPLYING: Semaphore = Semaphore::const_new(APPLYING_KIB as usize);
-static APPLYING_BY_REVISION: LazyLock<Quota<Digest>> = LazyLock::new(|| Quota::new(APPLYING_KIB / 2));
-/// For applies that hang, as they do on a dead webhook.
-static SLOW_APPLYING: Semaphore = Semaphore::const_new(SLOW_APPLYING_KIB);
-/// For each of [`RESPONSE_SIZES`].
-static RESPONSES: [Semaphore; 3] =
-    [Semaphore::const_new(64), Semaphore::const_new(16), Semaphore::const_new(4)];
 
 /// One target's share of each part.
 pub struct BudgetShare {
+    pub limits: &'static Limits,
     applying: Semaphore,
     slow_applying: Semaphore,
     responses: [Semaphore; 3],
-}
-
-impl Default for BudgetShare {
-    fn default() -> Self {
-        Self {
-            applying: Semaphore::new(APPLYING_SHARE_KIB as usize),
-            slow_applying: Semaphore::new(SLOW_APPLYING_KIB / 2),
-            responses: [4, 1, 1].map(Semaphore::new),
-        }
-    }
 }
 
 /// Returns its bytes to the budget when it is dropped.
@@ -60,6 +41,15 @@ struct Reservation<'a> {
 }
 
 impl BudgetShare {
+    pub fn new(limits: &'static Limits) -> Self {
+        Self {
+            limits,
+            applying: Semaphore::new(APPLYING_SHARE_KIB as usize),
+            slow_applying: Semaphore::new(SLOW_APPLYING_KIB / 2),
+            responses: [4, 1, 1].map(Semaphore::new),
+        }
+    }
+
     /// Runs `apply` when there is room for an object of `bytes`.
     pub async fn run_apply<T>(&self, bytes: usize, revision: Digest, apply: impl Future<Output = T>) -> T {
         if bytes <= SMALL_OBJECT_BYTES {
@@ -68,7 +58,10 @@ impl BudgetShare {
         let kib = u32::try_from(bytes >> 10).unwrap_or(u32::MAX).min(APPLYING_KIB / 2);
         let mut held = Some(Box::pin(self.reserve(kib, revision)).await);
         let become_slow = async {
-            let permits = [self.slow_applying.acquire_many(kib).await, SLOW_APPLYING.acquire_many(kib).await];
+            let permits = [
+                self.slow_applying.acquire_many(kib).await,
+                self.limits.slow_applying.acquire_many(kib).await,
+            ];
             held.replace(Reservation { permits: permits.into_iter().flatten().collect(), _revision: None });
         };
         run_and_if_slow(apply, become_slow).await
@@ -77,8 +70,8 @@ impl BudgetShare {
     /// One revision takes at most half, on however many targets.
     async fn reserve(&self, kib: u32, revision: Digest) -> Reservation<'_> {
         let share = self.applying.acquire_many(kib.min(APPLYING_SHARE_KIB)).await;
-        let revision = APPLYING_BY_REVISION.acquire(revision, kib).await;
-        let permits = [share, APPLYING.acquire_many(kib).await].into_iter().flatten().collect();
+        let revision = self.limits.applying_by_revision.acquire(revision, kib).await;
+        let permits = [share, self.limits.applying.acquire_many(kib).await].into_iter().flatten().collect();
         Reservation { permits, _revision: revision }
     }
 
@@ -103,7 +96,7 @@ impl Buffer<'_> {
         }
         for (index, size) in RESPONSE_SIZES.iter().enumerate() {
             if (self.bytes.len()..length).contains(size) {
-                for semaphore in [&self.share.responses[index], &RESPONSES[index]] {
+                for semaphore in [&self.share.responses[index], &self.share.limits.responses[index]] {
                     self.reservation.permits.extend(semaphore.acquire().await);
                 }
             }
@@ -133,10 +126,11 @@ mod tests {
     use futures::FutureExt;
 
     use super::*;
+    use crate::task::Limits;
 
     #[test]
     fn a_target_that_holds_its_share_keeps_only_itself_waiting() {
-        let (stalled, other) = (BudgetShare::default(), BudgetShare::default());
+        let [stalled, other] = [Limits::without_grace(); 2].map(BudgetShare::new);
         let large = vec![b' '; 1 << 20];
         let mut held = stalled.buffer();
         held.push(&large).now_or_never().unwrap().unwrap();
@@ -147,7 +141,7 @@ mod tests {
 
     #[tokio::test(start_paused = true)]
     async fn large_applies_queue_by_target_and_by_revision_until_those_ahead_turn_out_to_hang() {
-        let (hanging, other) = (BudgetShare::default(), BudgetShare::default());
+        let [hanging, other] = [Limits::without_grace(); 2].map(BudgetShare::new);
         let starts = |share: &BudgetShare, bytes, revision| {
             share.run_apply(bytes, Digest::of([revision]), async {}).now_or_never().is_some()
         };
@@ -163,7 +157,7 @@ mod tests {
 
     #[test]
     fn a_short_text_that_would_parse_into_a_huge_tree_is_refused() {
-        let share = BudgetShare::default();
+        let share = BudgetShare::new(Limits::without_grace());
         let mut buffer = share.buffer();
         buffer.push(r#"{"":0},"#.repeat(200_000).as_bytes()).now_or_never().unwrap().unwrap();
         assert!(matches!(buffer.json(), Err(Error::TooLarge(_))));

@@ -99,7 +99,7 @@ mod tests {
     use futures::FutureExt;
 
     use super::*;
-    use crate::task::pool::run_blocking;
+    use crate::task::Limits;
 
     #[tokio::test]
     async fn hanging_lookups_take_one_thread_for_each_target_and_none_that_other_work_needs() {
@@ -118,7 +118,7 @@ mod tests {
                 assert!(attempt.now_or_never().is_none());
             }
         }
-        run_blocking(|| ANSWER.wait()).await;
+        Limits::without_grace().run_blocking(|| ANSWER.wait()).await;
         assert_eq!(STARTED.load(Ordering::Relaxed), TARGETS);
     }
 }

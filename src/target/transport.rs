@@ -21,7 +21,11 @@ use super::{
     tls,
     warnings::Warnings,
 };
-use crate::{object::encoding::escape_for_yaml, source::USER_AGENT, task::Waker};
+use crate::{
+    object::encoding::escape_for_yaml,
+    source::USER_AGENT,
+    task::{Limits, Waker},
+};
 
 /// Above the 30 s that an API server gives a webhook, so that we hear which one it was.
 pub(super) const REQUEST_DEADLINE: Duration = Duration::from_secs(35);
@@ -52,6 +56,7 @@ pub struct Transport {
 
 /// What all transports of the operator share.
 pub struct TransportOptions {
+    pub limits: &'static Limits,
     pub environment: Arc<Environment>,
     pub local: LocalCluster,
     pub fence: Fence,
@@ -134,7 +139,7 @@ impl Transport {
             connector,
             pools: Mutex::default(),
             slots: RequestSlots::default(),
-            budget: BudgetShare::default(),
+            budget: BudgetShare::new(transport_options.limits),
             oversized: Mutex::default(),
             on_trouble,
         })

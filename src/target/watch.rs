@@ -62,7 +62,8 @@ struct Shared {
 #[derive(Default)]
 struct WatchState {
     phase: Phase,
-    objects: ObjectCache,
+    /// `None` unless it is running.
+    objects: Option<ObjectCache>,
     /// Of the list, or of the last event since.
     resource_version: String,
     /// The last state of Jobs that left, by UID. A TTL may remove one before any reconcile has seen it end.
@@ -165,7 +166,12 @@ impl Watch {
         if state.phase != Phase::Running {
             return Cached::Unknown;
         }
-        state.objects.get(&name).cloned().map_or(Cached::Absent, Cached::Present)
+        state
+            .objects
+            .as_ref()
+            .and_then(|objects| objects.get(&name))
+            .cloned()
+            .map_or(Cached::Absent, Cached::Present)
     }
 
     /// Whether it is running, and has yet to get to the write that had this resource version.

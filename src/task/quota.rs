@@ -1,27 +1,31 @@
 //! A semaphore for each key, so that no one user of a shared resource can fill the queue for it.
 
-use std::hash::Hash;
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher, Hash};
 
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
 use super::weak_map::WeakMap;
 
-pub struct Quota<K> {
+pub struct Quota {
     permits: u32,
-    in_use: WeakMap<K, Semaphore>,
+    in_use: WeakMap<u64, Semaphore>,
 }
 
-impl<K: Hash + Eq> Quota<K> {
+impl Quota {
     /// Each key has this many permits.
     pub fn new(permits: u32) -> Self {
         Self { permits, in_use: WeakMap::default() }
     }
 
     /// A request for more permits than a key has takes all of them.
-    pub async fn acquire(&self, key: K, permits: u32) -> Option<OwnedSemaphorePermit> {
-        let semaphore = self.in_use.get_or_insert_with(key, || Semaphore::new(self.permits as usize));
+    pub async fn acquire(&self, key: impl Hash, permits: u32) -> Option<OwnedSemaphorePermit> {
+        let semaphore = self.in_use.get_or_insert_with(hash(key), || Semaphore::new(self.permits as usize));
         semaphore.acquire_many_owned(permits.min(self.permits)).await.ok()
     }
+}
+
+pub(super) fn hash(key: impl Hash) -> u64 {
+    BuildHasherDefault::<DefaultHasher>::new().hash_one(key)
 }
 
 #[cfg(test)]

@@ -26,7 +26,7 @@ use crate::{
     manifest::{Outputs, Revision, TargetContent},
     object::Manager,
     operator::manifest::summary::no_targets,
-    task::Alarm,
+    task::{Alarm, Limits, Waker},
 };
 
 pub struct Proposal {
@@ -195,7 +195,7 @@ impl Builder<'_> {
             self.stored.get(&(key.clone(), target.name_any())).and_then(|delivery| delivery.status.as_ref());
         let request = reconcile_request(manifest, target);
         let policy = if is_selected { RemovalPolicy::for_prune } else { RemovalPolicy::for_leaving };
-        let policy = policy(&manifest.spec);
+        let policy = policy(&manifest.spec, std::time::Duration::ZERO);
         // A release on a cluster that has since been replaced is forgotten.
         let status = stored.filter(|status| status.cluster_id == session.cluster().id);
         let manager = Manager::new(&key.namespace, &key.name, &target.name_any());
@@ -332,5 +332,7 @@ async fn substitute(
     session: Option<&Session>,
 ) -> Result<TargetContent, Blocker> {
     let values = revision.template.target_values(target);
-    TargetObjects::default().get(revision, &target.name_any(), &values, session, &Alarm::default()).await
+    TargetObjects::new(Limits::without_grace(), &Waker::default(), &Waker::default())
+        .get(revision, &target.name_any(), &values, session, &Alarm::default())
+        .await
 }

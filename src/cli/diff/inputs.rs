@@ -25,9 +25,11 @@ use crate::{
     operator,
     source::{Artifacts, Download, SourceData, Sources},
     target::LocalCluster,
+    task::Limits,
 };
 
 pub struct ProposedState<'a> {
+    pub limits: &'static Limits,
     pub management: LocalCluster,
     found: &'a [Found],
     pub args: &'a Args,
@@ -98,6 +100,7 @@ impl<'a> ProposedState<'a> {
         let digest_key = operator::stored_digest_key(&client, &args.operator_namespace).await;
         let digest_key = digest_key.unwrap_or_else(|| DigestKey::new(b""));
         Ok(Self {
+            limits: Limits::without_grace(),
             management,
             found,
             args,
@@ -174,7 +177,7 @@ impl<'a> ProposedState<'a> {
     }
 
     pub fn renderer(&self) -> Renderer {
-        Renderer::Child(self.args.helm.helm.clone())
+        self.args.helm.renderer(self.limits)
     }
 
     /// `None` also if the user may not read it.

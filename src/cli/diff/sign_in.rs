@@ -81,6 +81,7 @@ async fn open(
         None => {}
     }
     let options = TransportOptions {
+        limits: inputs.limits,
         environment: Arc::new(Environment::of_process()),
         local: inputs.management.clone(),
         fence: Fence::default(),

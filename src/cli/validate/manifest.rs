@@ -11,11 +11,12 @@ use crate::{
     cli::{downloads::download_all, files},
     delivery::dependencies,
     health::CelChecks,
-    helm::{ReleaseContent, Renderer},
+    helm::ReleaseContent,
     manifest,
     manifest::{Archive, Revision, Template, Variables, read},
     object::DigestKey,
     source::{Artifacts, Sources},
+    task::Limits,
     text::{Location, Problem},
 };
 
@@ -144,7 +145,7 @@ impl Files<'_> {
         }
         let Some(chart) = &template.chart else { return patches.require_matches() };
         let inputs = chart.fill(&variables, patches)?;
-        let renderer = Renderer::Child(self.args.helm.helm.clone());
+        let renderer = self.args.helm.renderer(Limits::without_grace());
         if !renderer.is_available() {
             return Err(note("Helm was not found, so the chart is not rendered"));
         }

@@ -12,7 +12,6 @@ use crate::{
         claim,
         claim::{Claim, Container},
         drift::RepairBackoff,
-        removal::GRACE,
         retry::{Attempt, Failure},
     },
     object::{Live, Mode, Owner},
@@ -110,7 +109,7 @@ impl ObjectJob {
         }
         let state = self.state.mode.as_mut().filter(|_| !self.context.session.is_dry_run())?;
         // As before a prune, other manifests get the time to say that they want it.
-        if !self.alarm.is_due_or_set(state.since + GRACE) {
+        if !self.alarm.is_due_or_set(state.since + self.context.session.limits().grace) {
             return Some(Blocker::new(Reason::Progressing, "about to be deleted"));
         }
         self.alarm.set(state.deletions.pause_until(Instant::now())?);

@@ -85,6 +85,3 @@ impl Channel {
         serde_json::from_slice(&frame).map_err(|_| io::Error::other("its message cannot be read"))
     }
 }
-
-/// How many renders run at once. The renderer's memory limit in the chart is made for this.
-pub const MAX_RENDERS: usize = 2;

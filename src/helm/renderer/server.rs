@@ -8,39 +8,39 @@ use std::{
 
 use tokio::{
     net::{UnixListener, UnixStream},
-    sync::{Semaphore, mpsc},
+    sync::mpsc,
     time::timeout,
 };
 
 use super::{
-    protocol::{Answer, Channel, Failure, MAX_RENDERS, Reply, Request},
+    protocol::{Answer, Channel, Failure, Reply, Request},
     stub::PendingLookup,
     template,
 };
+use crate::task::Limits;
 
 const DEADLINE: Duration = Duration::from_mins(1);
 
-pub async fn serve(listener: UnixListener, helm: PathBuf) -> io::Result<()> {
-    static RUNNING: Semaphore = Semaphore::const_new(MAX_RENDERS);
+pub async fn serve(listener: UnixListener, helm: PathBuf, limits: &'static Limits) -> io::Result<()> {
     loop {
-        let turn = RUNNING.acquire().await;
+        let turn = limits.renders.acquire().await;
         let (stream, _) = listener.accept().await?;
         let helm = helm.clone();
         tokio::spawn(async move {
             // The operator has gone, or has lost interest.
-            serve_one(stream, &helm).await.ok();
+            serve_one(stream, &helm, limits).await.ok();
             drop(turn);
         });
     }
 }
 
 /// Renders one chart. If the operator closes the connection, Helm is killed and its folder is removed.
-pub async fn serve_one(stream: UnixStream, helm: &Path) -> io::Result<()> {
+pub async fn serve_one(stream: UnixStream, helm: &Path, limits: &'static Limits) -> io::Result<()> {
     let mut channel = Channel::new(stream);
     let request: Request = timeout(DEADLINE, channel.receive()).await??;
     let (lookups, pending) = mpsc::channel(1);
     let result = tokio::select! {
-        result = timeout(DEADLINE, template::render(helm, request, lookups)) => result,
+        result = timeout(DEADLINE, template::render(helm, request, lookups, limits)) => result,
         error = forward_lookups(&mut channel, pending) => return Err(error),
     };
     let result = result.unwrap_or_else(|_| Err(Failure::Other("Helm takes more than 60 s".to_owned())));

@@ -20,7 +20,7 @@ use super::{
 };
 use crate::{
     helm::{package::skeleton::skeleton, render::Document},
-    task::pool::run_blocking,
+    task::Limits,
     text::{MAX_BYTES, documents},
 };
 
@@ -49,6 +49,7 @@ pub async fn render(
     helm: &Path,
     mut request: Request,
     lookups: mpsc::Sender<PendingLookup>,
+    limits: &'static Limits,
 ) -> Result<Output, Failure> {
     let helm = find_program(helm).ok_or_else(|| {
         Failure::Other(format!("{} was not found; install Helm 4, or set --helm to it", helm.display()))
@@ -59,13 +60,13 @@ pub async fn render(
     let mut output = Output::default();
 
     let whole = archive.clone();
-    let skeleton = run_blocking(move || skeleton(&whole)).await;
+    let skeleton = limits.run_blocking(move || skeleton(&whole)).await;
     if let Some(skeleton) = skeleton.map_err(|error| Failure::Other(error.to_string()))? {
         let mut run = Run::new(&helm, &skeleton, &request, None)?;
         run.command.args((!request.skips_crds).then_some("--include-crds"));
         run.command
             .args(discovery.as_ref().map(|found| format!("--kube-version={}", found.version.git_version)));
-        output.crds = run.finish(&mut bytes_left).await?;
+        output.crds = run.finish(limits, &mut bytes_left).await?;
     }
     if let Some(discovery) = &mut discovery {
         let definitions =
@@ -80,7 +81,7 @@ pub async fn render(
     let mut run = Run::new(&helm, &archive, &request, stub.as_ref())?;
     run.command.args(["--skip-tests", "--skip-schema-validation"]);
     run.command.args(request.is_upgrade.then_some("--is-upgrade"));
-    output.templates = run.finish(&mut bytes_left).await?;
+    output.templates = run.finish(limits, &mut bytes_left).await?;
     Ok(output)
 }
 
@@ -121,7 +122,11 @@ impl Run {
         Ok(Self { command, folder })
     }
 
-    async fn finish(mut self, bytes_left: &mut usize) -> Result<Vec<Document>, Failure> {
+    async fn finish(
+        mut self,
+        limits: &'static Limits,
+        bytes_left: &mut usize,
+    ) -> Result<Vec<Document>, Failure> {
         let status = self.command.status().await?;
         if !status.success() {
             let mut errors = Vec::new();
@@ -130,7 +135,7 @@ impl Run {
         }
         let mut reader = Reader { documents: Vec::new(), bytes_left: *bytes_left };
         let read = move || reader.read_all(&self.folder.path().join("out")).map(|()| reader);
-        let reader = run_blocking(read).await?;
+        let reader = limits.run_blocking(read).await?;
         *bytes_left = reader.bytes_left;
         Ok(reader.documents)
     }

@@ -4,7 +4,7 @@
 //! passwords stay as they are.
 
 use std::{
-    sync::{Arc, LazyLock, Weak},
+    sync::{Arc, Weak},
     time::Duration,
 };
 
@@ -33,13 +33,11 @@ use crate::{
         runtime::{blobs::Lease, store::IndexKey},
     },
     target::Cluster,
-    task::{Quota, Waker, pool::run_blocking},
+    task::Waker,
 };
 
 /// After the record of a release could not be read.
 const RETRY_INTERVAL: Duration = Duration::from_secs(2);
-/// After a restart, a whole fleet must not hold its renders in memory at once.
-pub(super) static LOADING: LazyLock<Quota<Key>> = LazyLock::new(|| Quota::new(2));
 
 /// What the work on a release holds open.
 #[derive(Default)]
@@ -165,17 +163,20 @@ impl Reconciler {
     }
 
     async fn load_current(&mut self, inputs: Inputs<'_>, chart: &ChartContent) -> Result<(), Error> {
-        let _turn = LOADING.acquire(self.record.delivery().manifest_key(), 1).await;
+        let _turn = self.context.limits.loading.acquire(self.record.delivery().manifest_key(), 1).await;
         let stored = self
             .load_render(inputs, "the chart is rendered again with the generated values that the target has")
             .await?;
         let mut current = None;
         if let Some(stored) = stored {
             let (render, owned) = (stored.render.clone(), chart.clone());
-            let content = run_blocking(move || {
-                (render.basis.inputs == owned.inputs.digest).then(|| owned.build(&render))
-            })
-            .await;
+            let content = self
+                .context
+                .limits
+                .run_blocking(move || {
+                    (render.basis.inputs == owned.inputs.digest).then(|| owned.build(&render))
+                })
+                .await;
             current = Some(self.keep(stored, chart, content));
         }
         self.record.release.loaded(current, Instant::now());

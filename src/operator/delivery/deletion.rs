@@ -3,8 +3,8 @@
 use std::{fmt, time::Duration};
 
 use crate::{
-    api::{Blocker, ManagedManifestSpec, Reason},
-    engine::{GRACE, KeepReason, RemovalPolicy},
+    api::{Blocker, DeletionPolicy, ManagedManifestSpec, Reason},
+    engine::{KeepReason, RemovalPolicy},
 };
 
 /// How long a teardown waits for another manifest to take an object over.
@@ -114,7 +114,7 @@ pub fn next_step<C>(spec: &ManagedManifestSpec, target: TargetAccess<C>) -> Tear
     if spec.suspended() {
         return TeardownStep::Leave(LeaveReason::ManifestSuspended);
     }
-    let orphans = RemovalPolicy::for_leaving(spec).keep_all.is_some();
+    let orphans = spec.deletion_policy == Some(DeletionPolicy::Orphan);
     match target {
         TargetAccess::Suspended => TeardownStep::Leave(LeaveReason::TargetSuspended),
         TargetAccess::Connecting => TeardownStep::Wait(None),
@@ -138,11 +138,17 @@ pub fn next_step<C>(spec: &ManagedManifestSpec, target: TargetAccess<C>) -> Tear
 
 /// No wait takes more than half of the deletion timeout, so that there is time left to delete. `has_passed` tells whether
 /// the teardown has been running for some time.
-pub fn removal_policy(spec: &ManagedManifestSpec, has_passed: impl Fn(Duration) -> bool) -> RemovalPolicy {
-    let (keep_all, half) = (RemovalPolicy::for_leaving(spec).keep_all, spec.deletion_timeout() / 2);
+pub fn removal_policy(
+    spec: &ManagedManifestSpec,
+    grace: Duration,
+    has_passed: impl Fn(Duration) -> bool,
+) -> RemovalPolicy {
+    let RemovalPolicy { keep_all, recheck_after, .. } = RemovalPolicy::for_leaving(spec, grace);
+    let half = spec.deletion_timeout() / 2;
     RemovalPolicy {
         keep_all,
-        grace: if keep_all.is_some() { Duration::ZERO } else { GRACE.min(half) },
+        grace: if keep_all.is_some() { Duration::ZERO } else { grace.min(half) },
+        recheck_after: recheck_after.min(half / 2),
         awaits_successor: !has_passed(SUCCESSOR_TIMEOUT.min(half)),
         awaits_renders: !has_passed(half),
         has_deadline: true,
@@ -201,7 +207,9 @@ mod tests {
             (json!({"deletionPolicy": "Orphan"}), 0, 15, 60),
         ] {
             let spec = spec(&fields);
-            let after = |seconds| removal_policy(&spec, |time| Duration::from_secs(seconds) >= time);
+            let after = |seconds| {
+                removal_policy(&spec, Duration::from_secs(5), |time| Duration::from_secs(seconds) >= time)
+            };
             let end_of = |waits: fn(RemovalPolicy) -> bool| (0..200).find(|seconds| !waits(after(*seconds)));
             assert_eq!(after(0).grace.as_secs(), grace);
             assert_eq!(end_of(|policy| policy.awaits_successor), Some(successor));

@@ -7,7 +7,7 @@ use std::{sync::Arc, time::Duration};
 
 use tokio::time::Instant;
 
-use super::{Inputs, Reconciler, chart::LOADING, record::StatusStore, render_queue};
+use super::{Inputs, Reconciler, record::StatusStore, render_queue};
 use crate::{
     api::{Blocker, DeliveredContent, Key, ReleaseStatus},
     delivery::TargetObjects,
@@ -15,7 +15,7 @@ use crate::{
     helm::ReleaseContent,
     manifest::{Objects, Revision, TargetContent},
     operator::error::Error,
-    task::pool::run_blocking,
+    task::Waker,
 };
 
 /// Each edit that removes something during a hold adds one.
@@ -161,7 +161,10 @@ impl Reconciler {
         let Some(values) = revision.values_named(&names.revision, &names.values, target) else {
             return Ok(Loaded::Lost);
         };
-        let (name, mut objects) = (Key::of(target).name, TargetObjects::default());
+        let (name, mut objects) = (
+            Key::of(target).name,
+            TargetObjects::new(self.context.limits, &Waker::default(), &Waker::default()),
+        );
         let content = objects.get(&revision, &name, &values, Some(session), alarm).await;
         let Ok(TargetContent { objects, chart }) = content else {
             // What it reads on the target may come back.
@@ -172,7 +175,7 @@ impl Reconciler {
             return Ok(Loaded::Objects(revision, objects));
         };
         let manifest = self.record.delivery().manifest_key();
-        let _turn = LOADING.acquire(manifest.clone(), 1).await;
+        let _turn = self.context.limits.loading.acquire(manifest.clone(), 1).await;
         let stored = render_queue::load(&self.context, &manifest, id).await?;
         let build = move || {
             let render =
@@ -181,6 +184,6 @@ impl Reconciler {
                 render.and_then(|render| ReleaseContent::new(&render, &revision, &objects, &chart).ok());
             Loaded::Objects(revision, content.map_or(objects, |content| content.objects))
         };
-        Ok(run_blocking(build).await)
+        Ok(self.context.limits.run_blocking(build).await)
     }
 }

@@ -2,7 +2,7 @@
 
 use tokio::time::Instant;
 
-use super::{Inputs, Reconciler, chart::LOADING, peers::ClusterPeers};
+use super::{Inputs, Reconciler, peers::ClusterPeers};
 use crate::{
     api::{Blocker, HookEvent, HookProgress, Key, ManagedManifestSpec, Reason, ReleaseStatus},
     engine::RemovalPolicy,
@@ -13,7 +13,6 @@ use crate::{
         record_keeper,
     },
     operator::error::Error,
-    task::pool::run_blocking,
 };
 
 impl Reconciler {
@@ -150,7 +149,7 @@ impl Reconciler {
             None => Instant::now(),
         };
         let content = self.substitute(resolved, target, Some(session), alarm).await.ok();
-        let _turn = LOADING.acquire(Key::of(&*resolved.manifest), 1).await;
+        let _turn = self.context.limits.loading.acquire(Key::of(&*resolved.manifest), 1).await;
         let mut hooks = Vec::new();
         if let Some(stored) = self.load_render(inputs, "its delete hooks do not run").await?
             && let Some(ReleaseStatus { release, .. }) = self.record.release.status()
@@ -159,7 +158,10 @@ impl Reconciler {
             let spec = ManagedManifestSpec { default_namespace, ..resolved.manifest.spec.clone() };
             let (chart, key) =
                 (content.and_then(|(_, content)| content.chart), self.context.digest_key.clone());
-            match run_blocking(move || helm::delete_hooks(&stored.render, &spec, chart.as_deref(), &key))
+            match self
+                .context
+                .limits
+                .run_blocking(move || helm::delete_hooks(&stored.render, &spec, chart.as_deref(), &key))
                 .await
             {
                 Ok(found) => hooks = found,

@@ -18,7 +18,6 @@ use crate::{
     object::Digest,
     operator::{context::Context, error::Error, runtime::blobs::Lease},
     source::stored,
-    task::pool::run_blocking,
 };
 
 /// Targets whose values differ never share, and must not make this grow for ever.
@@ -77,7 +76,7 @@ impl RenderQueues {
 impl RenderSource for ManifestQueue<'_> {
     async fn in_turn<T: Send + 'static>(&self, work: impl FnOnce() -> T + Send + 'static) -> T {
         let _turn = self.queue.parsing.lock().await;
-        run_blocking(work).await
+        self.context.limits.run_blocking(work).await
     }
     async fn render_for(
         &self,
@@ -111,7 +110,7 @@ impl RenderSource for ManifestQueue<'_> {
         let rendered = rendered?;
         if rendered.found.is_none() {
             let render = rendered.render.clone();
-            let content = run_blocking(move || render.content_digest()).await;
+            let content = self.context.limits.run_blocking(move || render.content_digest()).await;
             let mut outputs = queue.outputs.lock();
             if outputs.len() >= MAX_OUTPUTS {
                 outputs.clear();
@@ -147,7 +146,7 @@ impl ManifestQueue<'_> {
         let (id, lease) = if let Some(id) = known {
             (id, renders.save(manifest, id, encode).await)
         } else {
-            let bytes = run_blocking(encode).await;
+            let bytes = self.context.limits.run_blocking(encode).await;
             let id = context.digest_key.digest([manifest.to_string().as_bytes(), &bytes]);
             (id, renders.save(manifest, id, || bytes).await)
         };

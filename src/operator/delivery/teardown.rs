@@ -134,8 +134,9 @@ impl Reconciler {
         teardown.cluster = Some(cluster.clone());
         self.record.bind_to(&cluster, manifest, &mut self.engine);
 
-        let policy =
-            deletion::removal_policy(&manifest.spec, |time| alarm.is_due_or_set(teardown.started + time));
+        let policy = deletion::removal_policy(&manifest.spec, self.context.limits.grace, |time| {
+            alarm.is_due_or_set(teardown.started + time)
+        });
         let inputs = Inputs {
             resolved,
             target: &target,

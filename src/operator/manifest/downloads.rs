@@ -250,6 +250,7 @@ impl Downloads {
         let (context, manifest, waker) = (self.context.clone(), self.manifest.clone(), self.waker.clone());
         let hosts = context.settings.source_hosts.clone();
         let fetch = Fetch {
+            limits: context.limits,
             namespace: manifest.namespace.clone(),
             remote: remote.clone(),
             credentials,

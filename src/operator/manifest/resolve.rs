@@ -19,7 +19,7 @@ use crate::{
     object::Digest,
     operator::{context::Context, error::Error, runtime::sources::SourceCache},
     source::{Artifacts, Sources},
-    task::{Alarm, RateLimit, Waker, pool::run_blocking},
+    task::{Alarm, RateLimit, Waker},
 };
 
 /// How long a source may fail to be read before the manifest reports it.
@@ -113,8 +113,11 @@ impl Resolver {
             (None, None) => {
                 let owned = manifest.clone();
                 let digest_key = self.context.digest_key.clone();
-                let revision =
-                    run_blocking(move || Revision::new(&owned, sources, artifacts, &digest_key)).await;
+                let revision = self
+                    .context
+                    .limits
+                    .run_blocking(move || Revision::new(&owned, sources, artifacts, &digest_key))
+                    .await;
                 for warning in revision.iter().flat_map(|revision| revision.template.warnings()) {
                     let Blocker { reason, message, .. } = warning.into();
                     self.context.events.publish(&**manifest, reason, &message);

@@ -19,7 +19,7 @@ use crate::{
         manifest::{history::History, resolve::source_versions},
         runtime::sources::SourceCache,
     },
-    task::{Alarm, Waker, pool::run_blocking},
+    task::{Alarm, Waker},
 };
 
 /// After a request to the store has failed.
@@ -201,7 +201,7 @@ impl Revisions {
             current.sources.retain(|(kind, name), _| !wanted.contains(&(*kind, name)));
             current.sources.extend(live);
             let (manifest, key) = (self.manifest.clone(), self.context.digest_key.clone());
-            let revision = run_blocking(move || Revision::open(&manifest, current, &key));
+            let revision = self.context.limits.run_blocking(move || Revision::open(&manifest, current, &key));
             let revision = revision.await.map(|revision| in_memory.insert(revision));
             *parsed = Some(Parsed { sources: versions, revision });
         }

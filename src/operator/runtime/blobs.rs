@@ -19,7 +19,7 @@ use crate::{
     api::Key,
     object::Digest,
     operator::{error::Error, settings::OperatorSettings, telemetry::logs::cause},
-    task::{Backoff, RetryPolicy, pool::run_blocking},
+    task::{Backoff, Limits, RetryPolicy},
 };
 
 const MANIFEST_ANNOTATION: &str = "whenready.dev/manifest";
@@ -30,6 +30,7 @@ const PART_BYTES: usize = 1_000_000;
 
 /// The blobs of one kind, each of which is an encoded `T`.
 pub struct BlobStore<T> {
+    limits: &'static Limits,
     api: Api<Secret>,
     kind: &'static str,
     blobs: Mutex<HashMap<Key, HashMap<Digest, Lease<T>>>>,
@@ -91,7 +92,7 @@ impl<T: Send + Sync + 'static> BlobStore<T> {
             let is_whole = secrets.len() == parts;
             blobs.entry(manifest).or_default().insert(id, Lease::new(secrets, is_whole));
         }
-        Self { api, kind, blobs: Mutex::new(blobs) }
+        Self { limits: settings.limits, api, kind, blobs: Mutex::new(blobs) }
     }
 
     pub fn manifests(&self) -> Vec<Key> {
@@ -120,7 +121,7 @@ impl<T: Send + Sync + 'static> BlobStore<T> {
         if blob.is_whole {
             return Ok(lease);
         }
-        let secrets = self.secrets(manifest, id, &run_blocking(encode).await);
+        let secrets = self.secrets(manifest, id, &self.limits.run_blocking(encode).await);
         let api = self.api.clone();
         // A write that is cancelled may still land, even after the blob was deleted. So it goes on, and keeps the lock.
         let writing = tokio::spawn(async move {
@@ -191,7 +192,7 @@ impl<T: Send + Sync + 'static> BlobStore<T> {
             return Ok(Some(loaded));
         }
         let bytes = read_blob(&self.api, self.kind, manifest, id).await?;
-        let loaded = run_blocking(move || decode(&bytes)).await.map(Arc::new);
+        let loaded = self.limits.run_blocking(move || decode(&bytes)).await.map(Arc::new);
         if let Some(loaded) = &loaded {
             blob.loaded = Arc::downgrade(loaded);
         } else {

@@ -8,7 +8,10 @@ use std::{
     },
 };
 
-use crate::target::{error::Error, observed::Observed};
+use crate::{
+    target::{error::Error, observed::Observed},
+    task::Limits,
+};
 
 /// Enough for about 80,000 objects.
 const MAX_BYTES_PER_TARGET: usize = 32 << 20;
@@ -17,22 +20,20 @@ const GUARANTEED_BYTES: usize = 4 << 20;
 /// What all targets together may use beyond that.
 const MAX_SHARED_BYTES: usize = 64 << 20;
 
-static SHARED_BYTES: AtomicUsize = AtomicUsize::new(0);
-
 /// Namespace and name.
 pub type Name = (String, String);
 
-#[derive(Default)]
 pub struct ObjectCache {
     objects: HashMap<Name, Box<Observed>>,
     bytes: usize,
     /// Of all caches of the target.
     total_bytes: Arc<AtomicUsize>,
+    limits: &'static Limits,
 }
 
 impl ObjectCache {
-    pub fn new(total_bytes: Arc<AtomicUsize>) -> Self {
-        Self { objects: HashMap::new(), bytes: 0, total_bytes }
+    pub fn new(total_bytes: Arc<AtomicUsize>, limits: &'static Limits) -> Self {
+        Self { objects: HashMap::new(), bytes: 0, total_bytes, limits }
     }
 
     pub fn get(&self, name: &Name) -> Option<&Observed> {
@@ -46,7 +47,7 @@ impl ObjectCache {
         self.objects.insert(name, Box::new(observed));
         let total = self.total_bytes.fetch_add(bytes, Ordering::Relaxed) + bytes;
         let shared = shared_part(total, bytes);
-        let all_shared = SHARED_BYTES.fetch_add(shared, Ordering::Relaxed).wrapping_add(shared);
+        let all_shared = self.limits.watched_bytes.fetch_add(shared, Ordering::Relaxed).wrapping_add(shared);
         if total > MAX_BYTES_PER_TARGET || (shared > 0 && all_shared > MAX_SHARED_BYTES) {
             return Err(Error::TooLarge("there are too many objects to watch on this target"));
         }
@@ -62,7 +63,7 @@ impl ObjectCache {
     fn release(&mut self, bytes: usize) {
         self.bytes -= bytes;
         let total = self.total_bytes.fetch_sub(bytes, Ordering::Relaxed);
-        SHARED_BYTES.fetch_sub(shared_part(total, bytes), Ordering::Relaxed);
+        self.limits.watched_bytes.fetch_sub(shared_part(total, bytes), Ordering::Relaxed);
     }
 }
 

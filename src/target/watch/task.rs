@@ -85,14 +85,14 @@ impl WatchTask {
     }
 
     async fn list(&self, collection: &Collection) -> Result<String, Error> {
-        let mut listed = ObjectCache::new(self.cached_bytes.clone());
+        let mut listed = ObjectCache::new(self.cached_bytes.clone(), self.transport.budget.limits);
         let insert = |object: Live| {
             listed.insert(self.name_of(&object), self.observe(&object)).map(ControlFlow::Continue)
         };
         let version = self.transport.list(collection, insert).await?;
         let mut state = self.shared.state.lock();
         state.phase = Phase::Running;
-        state.objects = listed;
+        state.objects = Some(listed);
         state.resource_version.clone_from(&version);
         drop(state);
         self.shared.changes.notify_all();
@@ -105,11 +105,12 @@ impl WatchTask {
         let observed = matches!(event, WatchEvent::Changed(_)).then(|| self.observe(object));
         let mut state = self.shared.state.lock();
         object.resource_version().clone_into(&mut state.resource_version);
+        let Some(objects) = &mut state.objects else { return Ok(()) };
         let is_selectable = |observed: Option<&Observed>| observed.is_some_and(|observed| !observed.deleting);
-        let changes_selection = is_selectable(state.objects.get(&name)) != is_selectable(observed.as_ref());
+        let changes_selection = is_selectable(objects.get(&name)) != is_selectable(observed.as_ref());
         match observed {
-            Some(observed) => state.objects.insert(name.clone(), observed)?,
-            None => self.record_deletion(&mut state, &name),
+            Some(observed) => objects.insert(name.clone(), observed)?,
+            None => self.record_deletion(objects.remove(&name), &mut state),
         }
         drop(state);
         match self.scope {
@@ -120,8 +121,8 @@ impl WatchTask {
         Ok(())
     }
 
-    fn record_deletion(&self, state: &mut WatchState, name: &Name) {
-        let Some(last) = state.objects.remove(name).filter(|_| self.served.gvk.kind == "Job") else { return };
+    fn record_deletion(&self, last: Option<Observed>, state: &mut WatchState) {
+        let Some(last) = last.filter(|_| self.served.gvk.kind == "Job") else { return };
         state.deleted_jobs.retain(|_, (_, at)| at.elapsed() < DELETED_JOBS_KEPT);
         if state.deleted_jobs.len() < MAX_DELETED_JOBS {
             state.deleted_jobs.insert(last.uid.clone(), (last, Instant::now()));
@@ -130,7 +131,7 @@ impl WatchTask {
 
     fn mark_failed(&self) {
         let mut state = self.shared.state.lock();
-        state.objects = ObjectCache::default();
+        state.objects = None;
         let was_failed = std::mem::replace(&mut state.phase, Phase::Failed) == Phase::Failed;
         drop(state);
         if !was_failed {
