@@ -1,9 +1,11 @@
 //! The command line. It works as `kubectl whenready` too.
 
+mod arguments;
 mod control;
 mod crds;
 mod diff;
 mod downloads;
+mod error;
 mod files;
 mod lease;
 mod management;
@@ -18,16 +20,12 @@ mod validate;
 mod wait;
 mod wrap;
 
-use std::{process::ExitCode, time::Duration};
+use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser, Subcommand};
 
-use self::{control::Action, output::print};
-use crate::{
-    api::{Blocker, condition::printable},
-    object::ObjectId,
-    operator::telemetry::logs::cause,
-};
+use self::{control::Action, error::Error, output::print};
+use crate::api::condition::printable;
 
 /// Threads need a large stack, because the CEL parser recurses once for each bracket, with large frames.
 pub(crate) const THREAD_STACK_BYTES: usize = 16 << 20;
@@ -66,34 +64,6 @@ enum Command {
     Completions {
         shell: clap_complete::Shell,
     },
-}
-
-#[derive(Debug, thiserror::Error)]
-enum Error {
-    #[error("cannot find the management cluster: {0}")]
-    Config(String),
-    #[error("whenready's CRDs are not installed in this cluster")]
-    NotInstalled,
-    #[error("cannot {0}: {cause}", cause = cause(&**.1))]
-    Api(String, Box<kube::Error>),
-    #[error("cannot {0}: {1}")]
-    Io(String, std::io::Error),
-    #[error(transparent)]
-    Controller(#[from] crate::operator::error::Error),
-    #[error("{0}")]
-    Input(String),
-}
-
-impl Error {
-    fn is_forbidden(&self) -> bool {
-        matches!(self, Self::Api(_, error) if matches!(&**error, kube::Error::Api(status) if status.code == 403))
-    }
-}
-
-impl From<Blocker> for Error {
-    fn from(blocker: Blocker) -> Self {
-        Self::Input(blocker.message)
-    }
 }
 
 /// Runs the `whenready` command with the process's arguments.
@@ -144,31 +114,4 @@ async fn execute(Cli { command, cluster }: Cli) -> Result<ExitCode, Error> {
         }
     }
     Ok(ExitCode::SUCCESS)
-}
-
-fn duration(text: &str) -> Result<Duration, &'static str> {
-    let parsed = text.parse::<kube::core::Duration>().ok().filter(|duration| !duration.is_negative());
-    let sane = parsed.map(Duration::from).filter(|duration| *duration <= Duration::from_hours(24 * 365));
-    sane.ok_or("expected a duration such as 30s or 1h30m")
-}
-
-fn dns_label(text: &str) -> Result<String, &'static str> {
-    let text = text.trim();
-    let is_valid = ObjectId::parse("v1", "Namespace", text, text).is_ok() && text.trim_matches('-') == text;
-    is_valid.then(|| text.to_owned()).ok_or("expected at most 63 lower-case letters, digits and dashes")
-}
-
-fn resource_name(text: &str) -> Result<String, &'static str> {
-    let is_valid =
-        text.len() <= 253 && text.split('.').all(|part| dns_label(part).is_ok_and(|label| label == part));
-    is_valid.then(|| text.to_owned()).ok_or("expected a name of lower-case letters, digits, dashes and dots")
-}
-
-/// Also takes what `kubectl get -o name` prints.
-fn manifest_name(text: &str) -> Result<String, &'static str> {
-    resource_name(
-        text.split_once('/')
-            .filter(|(kind, _)| kind.to_lowercase().starts_with("managedmanifest"))
-            .map_or(text, |(_, name)| name),
-    )
 }

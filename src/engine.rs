@@ -1,4 +1,4 @@
-//! Makes one cluster hold the objects of one manifest. The operator and `whenready diff` both run on this.
+//! Makes one cluster hold the objects of one manifest.
 //!
 //! ```text
 //! Revision ──▶ prepare ──▶ converge ──▶ prune ──▶ ChangeSet
@@ -9,7 +9,7 @@
 //!
 //! The engine knows nothing of the management cluster. It writes to the target only through a
 //! [`Session`], stores its inventory through an [`InventoryStore`], and learns of other manifests from
-//! [`Peers`]. The rules that it follows are in [`crate::plan`].
+//! [`Peers`]. Its rules are pure functions in files of their own, such as `removal.rs` beside `prune.rs`.
 //!
 //! The inventory is stored before the applies that it covers, so any step may be cancelled at any instant.
 
@@ -35,7 +35,7 @@ mod retry;
 mod session;
 mod survey;
 
-use std::sync::{Arc, Weak};
+use std::sync::Arc;
 
 use tokio::time::Instant;
 
@@ -47,7 +47,6 @@ pub use self::{
     follow::{Follower, Found, RETRY_INTERVAL},
     inventory::{Entry, Inventory},
     limit::RemovalLimits,
-    object::POLL_INTERVAL,
     removal::{KeepReason, RemovalPolicy},
     report::{Findings, LISTED_OBJECTS, Report},
     retained::Retained,
@@ -62,10 +61,8 @@ use self::{
 };
 use crate::{
     api::{Blocker, HeldRemoval},
-    delivery::{OutputReader, WaitFor},
-    helm::{HookRunner, hooks::steps::has_lasting_workload},
-    manifest::{Objects, Revision, Template},
-    object::ObjectId,
+    manifest::Template,
+    object::{Digest, ObjectId},
     target::Cluster,
     task::Alarm,
 };
@@ -78,15 +75,15 @@ pub struct Engine {
     converger: Option<Converger>,
     removals: Removals,
     survey: Survey,
-    /// The objects of a goal that could not be prepared. Trying again would interrupt the repairs that follow.
-    rejected: Option<Box<(Weak<Objects>, Blocker)>>,
+    /// The ID of a goal that could not be prepared. Trying again would interrupt the repairs that follow.
+    rejected: Option<Box<([Digest; 2], Blocker)>>,
     protected_until: Instant,
 }
 
 impl Engine {
-    pub fn new(applier: Applier, inventory: Inventory) -> Self {
+    pub fn new(applier: Arc<Applier>, inventory: Inventory) -> Self {
         Self {
-            applier: Arc::new(applier),
+            applier,
             retries: Arc::default(),
             inventory,
             converger: None,
@@ -97,27 +94,13 @@ impl Engine {
         }
     }
 
-    /// Starts to wait for the objects in the revision's `waitFor`.
-    pub fn wait_for(&self, session: Session, revision: Arc<Revision>) -> WaitFor {
-        WaitFor::new(session, revision, self.applier.clone())
+    pub fn applier(&self) -> &Arc<Applier> {
+        &self.applier
     }
 
-    pub fn output_reader(&self, session: Session) -> OutputReader {
-        OutputReader::new(session, self.applier.clone())
-    }
-
-    pub fn hook_runner(&self) -> HookRunner {
-        HookRunner::new(self.applier.clone())
-    }
-
-    /// Whether a workload in the inventory is to outlast this manifest. `None` while that depends on a manifest
-    /// whose objects are not known yet.
-    pub fn has_lasting_workload(&self, cluster: &Cluster, policy: RemovalPolicy) -> Option<bool> {
-        let Applier { peers, waker, .. } = &*self.applier;
-        let claim = |id: &ObjectId| {
-            claim::claim(id, [], peers.interested_in(cluster, id, waker)).given_time(policy.awaits_renders)
-        };
-        has_lasting_workload(self.inventory.iter(), claim)
+    /// The interest of other manifests in an object, as far as that is known without reading it.
+    pub fn claim_on(&self, cluster: &Cluster, id: &ObjectId) -> Claim {
+        claim::claim(id, [], self.applier.peers.interested_in(cluster, id, &self.applier.waker))
     }
 
     pub fn inventory(&self) -> &Inventory {
@@ -127,9 +110,8 @@ impl Engine {
     /// Finds where the goal's kinds are served, and brings the inventory in line with the goal. Applies of
     /// content that is no longer wanted are cancelled.
     pub async fn prepare(&mut self, session: &Session, goal: Goal, alarm: &Alarm) -> Result<(), Blocker> {
-        let objects = Arc::downgrade(&goal.objects);
-        if let Some((_, blocker)) = self.rejected.as_deref().filter(|(rejected, _)| rejected.ptr_eq(&objects))
-        {
+        let id = goal.id();
+        if let Some((_, blocker)) = self.rejected.as_deref().filter(|(rejected, _)| *rejected == id) {
             return Err(blocker.clone());
         }
         self.converger.take_if(|converger| !converger.session().is_same(session));
@@ -137,7 +119,7 @@ impl Engine {
             Converger::new(session.clone(), self.applier.clone(), self.retries.clone())
         });
         if let Err(blocker) = converger.prepare(goal, &mut self.inventory, alarm).await {
-            (self.converger, self.rejected) = (None, Some(Box::new((objects, blocker.clone()))));
+            (self.converger, self.rejected) = (None, Some(Box::new((id, blocker.clone()))));
             return Err(blocker);
         }
         self.removals.sync_pending(&self.inventory);

@@ -24,7 +24,6 @@ mod render;
 pub mod renderer;
 pub mod repository;
 mod values;
-pub mod version;
 
 pub use self::{
     capabilities::CapabilityWatch,
@@ -35,12 +34,10 @@ pub use self::{
         runner::{HookRunner, StepResult},
     },
     job::{Job, Outcome, RenderSource},
-    package::Chart,
     purpose::Purpose,
     record_keeper::RecordKeeper,
     release::{CurrentRender, Leaving, Observation, Release},
     render::Render,
     renderer::{Destination, Helm, Rendered, Renderer},
-    values::{ChartInputs, ChartTemplate, DEFAULT_VALUES_KEY},
-    version::Chooser,
+    values::{ChartInputs, ChartTemplate},
 };

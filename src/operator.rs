@@ -15,9 +15,9 @@
 
 mod context;
 mod delivery;
-pub mod error;
 pub mod generator;
 pub mod manifest;
+mod render_queue;
 pub mod rollout;
 pub mod runtime;
 mod settings;
@@ -32,7 +32,6 @@ use tokio_util::task::AbortOnDropHandle;
 
 use self::{
     context::Context,
-    delivery::{peers, render_queue},
     runtime::{
         digest_key, namespaces::ServedNamespaces, runner, sources::SourceReader, store::Store,
         watches::Watches,
@@ -41,11 +40,12 @@ use self::{
     telemetry::events::Events,
 };
 pub use self::{
+    delivery::finished_jobs::initial_status,
     generator::{
         plan::{Generator, Plan, Source},
         sources::CLUSTER_API_GROUP,
     },
-    manifest::departures::Membership,
+    manifest::{departures::Membership, new_delivery},
     runtime::{
         digest_key::stored_digest_key,
         leader::{Election, LEASE_LABEL},
@@ -58,8 +58,9 @@ pub use self::{
     telemetry::metrics::Metrics,
 };
 use crate::{
+    delivery::{Fleet, PeerIndexes, Shared},
     target::{Environment, Fence, LocalCluster, TransportOptions},
-    task::{Waker, WatchMap},
+    task::{Waker, WatchMap, WeakMap},
 };
 
 /// The running controllers. Dropping this stops them.
@@ -86,13 +87,18 @@ pub async fn start(
     metrics: Arc<Metrics>,
 ) -> Controllers {
     let client = management.client.clone();
-    let namespaces = Arc::new(ServedNamespaces::new(metrics.clone()));
+    let fleet = Arc::<Fleet>::default();
+    let namespaces = Arc::new(ServedNamespaces::new(fleet.clone(), metrics.clone()));
     let restored = Waker::default();
     let mut watches = Watches::new(client.clone(), settings.namespaces.clone(), namespaces.clone());
-    let (targets, target_events) = Store::new(client.clone(), restored.clone(), metrics.clone());
-    let (generators, generator_events) = Store::new(client.clone(), restored.clone(), metrics.clone());
-    let (manifests, manifest_events) = Store::new(client.clone(), restored.clone(), metrics.clone());
-    let (deliveries, delivery_events) = Store::new(client.clone(), restored.clone(), metrics.clone());
+    let (targets, target_events) =
+        Store::new(client.clone(), fleet.targets.clone(), restored.clone(), metrics.clone());
+    let (generators, generator_events) =
+        Store::new(client.clone(), Arc::default(), restored.clone(), metrics.clone());
+    let (manifests, manifest_events) =
+        Store::new(client.clone(), fleet.manifests.clone(), restored.clone(), metrics.clone());
+    let (deliveries, delivery_events) =
+        Store::new(client.clone(), fleet.deliveries.clone(), restored.clone(), metrics.clone());
     let sources = Arc::new(SourceReader::new(client.clone()));
     targets.watch(&mut watches);
     generators.watch(&mut watches);
@@ -101,13 +107,21 @@ pub async fn start(
     sources.watch(&mut watches);
     // This comes first, because an API server that has just started refuses everybody. A refusal after it is final.
     namespaces.settled().await;
-    let (digest_key, storage) = tokio::join!(digest_key::load(&client), Storage::open(&client, &settings));
+    let digest_key = digest_key::load(&client).await;
+    let shared = Shared {
+        limits: settings.limits,
+        peers: Arc::new(PeerIndexes::new(fleet.clone())),
+        digest_key: digest_key.clone(),
+        resync_interval: settings.resync_interval,
+        removal_limit: settings.removal_limit,
+    };
 
     let context = Arc::new(Context {
         limits: settings.limits,
-        digest_key,
-        storage,
-        render_queues: render_queue::RenderQueues::default(),
+        fleet,
+        shared: Arc::new(shared),
+        storage: Arc::new(Storage::open(&client, &settings, digest_key).await),
+        render_queues: WeakMap::default(),
         transport_options: TransportOptions {
             limits: settings.limits,
             environment: Arc::new(Environment::of_process()),
@@ -116,18 +130,13 @@ pub async fn start(
         },
         client,
         settings,
-        namespaces,
         targets,
         generators,
         manifests,
         deliveries,
         sources,
         connections: Arc::default(),
-        resolved: WatchMap::default(),
-        assigned: WatchMap::default(),
         checked: WatchMap::default(),
-        substituted: WatchMap::default(),
-        peer_indexes: peers::PeerIndexes::default(),
         events,
         metrics,
     });
@@ -144,7 +153,7 @@ pub async fn start(
 
 /// Deletes what was stored for manifests that went away without the operator, as after `whenready release`.
 async fn delete_leftovers(context: Arc<Context>) {
-    let Storage { revisions, rollouts, downloads, renders } = &context.storage;
+    let Storage { revisions, rollouts, downloads, renders, .. } = &*context.storage;
     for manifest in
         [revisions.manifests(), rollouts.manifests(), downloads.manifests(), renders.manifests()].concat()
     {

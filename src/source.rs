@@ -6,18 +6,26 @@ pub mod client;
 pub mod data;
 pub mod error;
 pub mod fetch;
+pub mod files;
+pub mod gather;
 pub mod https;
 mod login;
 mod oci;
 pub mod stored;
 pub mod tarball;
+pub mod version;
 
 pub use self::{
     address::SourceHosts,
     artifact::{Artifact, Artifacts, Download, MAX_DOWNLOAD_BYTES},
     client::{Client, Response},
-    data::{SourceData, Sources},
+    data::{MAX_SOURCE_BYTES, SourceData, Sources, with_string_data},
     fetch::Fetch,
+    files::{File, Files, Handling},
+    gather::{Downloader, Gathered, Siblings},
     https::USER_AGENT,
+    oci::Repository,
+    stored::StoredDownload,
     tarball::Allowance,
+    version::{Chooser, InvalidRange},
 };

@@ -19,4 +19,5 @@ pub use self::{
     limits::{APPLYING_KIB, Limits, SLOW_APPLYING_KIB},
     rate_limit::RateLimit,
     wake::{Signal, Waker, WakerSet, WatchMap},
+    weak_map::WeakMap,
 };

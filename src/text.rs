@@ -3,6 +3,7 @@
 //! No error quotes a value, because any text may come from a Secret.
 
 mod bounds;
+pub mod canonical;
 pub mod documents;
 mod location;
 pub mod reader;
@@ -13,5 +14,6 @@ pub mod yaml;
 pub use self::{
     bounds::{MAX_BYTES, MAX_DEPTH, MAX_OBJECT_BYTES, TOO_DEEP, TOO_LARGE},
     location::{Location, LocationRoot, Position, Problem},
+    reader::Reader,
     secret::SecretText,
 };

@@ -358,6 +358,14 @@ pub fn counted(count: usize, noun: &str) -> String {
     format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
 }
 
+pub trait HasConditions {
+    fn conditions(&self) -> &[Condition];
+
+    fn ready(&self) -> Option<&Condition> {
+        Condition::find(self.conditions(), READY)
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

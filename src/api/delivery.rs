@@ -8,7 +8,12 @@ use serde::{Deserialize, Serialize};
 use serde_with::skip_serializing_none;
 
 use super::{
-    Key, NAME_PATTERN, condition::Condition, helm::ReleaseStatus, output::OutputRef, removal::HeldRemoval,
+    condition::{Condition, HasConditions},
+    helm::ReleaseStatus,
+    output::OutputRef,
+    patterns::NAME_PATTERN,
+    removal::HeldRemoval,
+    resource::Key,
     rollout::TakenRevision,
 };
 
@@ -169,4 +174,10 @@ pub struct NotReadyObject {
     pub reason: String,
     /// Why the object is not ready, as a human-readable message.
     pub message: String,
+}
+
+impl HasConditions for Delivery {
+    fn conditions(&self) -> &[Condition] {
+        self.status.as_ref().map_or(&[], |status| &status.conditions)
+    }
 }

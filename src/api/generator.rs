@@ -7,7 +7,11 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_with::skip_serializing_none;
 
-use super::{condition::Condition, selector::Selector, target::ClusterTargetSpec};
+use super::{
+    condition::{Condition, HasConditions},
+    selector::Selector,
+    target::ClusterTargetSpec,
+};
 
 /// On a generated ClusterTarget, the name of its generator.
 pub const GENERATOR_LABEL: &str = "whenready.dev/generator";
@@ -100,5 +104,11 @@ impl TargetGenerator {
             (None, Some(clusters)) => Ok((SourceKind::Cluster, &clusters.selector)),
             _ => Err(ONE_SOURCE),
         }
+    }
+}
+
+impl HasConditions for TargetGenerator {
+    fn conditions(&self) -> &[Condition] {
+        self.status.as_ref().map_or(&[], |status| &status.conditions)
     }
 }

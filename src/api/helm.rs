@@ -9,16 +9,14 @@ use serde_json::value::RawValue;
 use serde_with::skip_serializing_none;
 
 use super::{
-    DURATION_PATTERN, SHA256_PATTERN, duration_or,
-    manifest::{
-        NameRef, any_value,
-        source::{KeyRef, SourceKind},
-    },
+    manifest::source::{KeyRef, NameRef, SourceKind},
+    patterns::{DURATION_PATTERN, NAME_PATTERN, SHA256_PATTERN, any_value, duration_or},
 };
 
 /// Changing this annotation on a manifest upgrades its release, as an edit of the values would.
 pub const RENDER_ANNOTATION: &str = "whenready.dev/render";
 pub const DEFAULT_INTERVAL: Duration = Duration::from_mins(10);
+pub const DEFAULT_VALUES_KEY: &str = "values.yaml";
 
 #[skip_serializing_none]
 #[derive(Clone, Debug, Serialize, Deserialize, KubeSchema)]
@@ -56,7 +54,7 @@ pub struct HelmSpec {
     pub secret_ref: Option<NameRef>,
     /// The name of the Helm release. The release's namespace is `defaultNamespace`. Default: the manifest's
     /// name.
-    #[schemars(length(max = 53), pattern(super::NAME_PATTERN))]
+    #[schemars(length(max = 53), pattern(NAME_PATTERN))]
     pub release_name: Option<String>,
     /// If true, the release's namespace is created if it does not exist. Like any Namespace, it is kept when
     /// the manifest is deleted. Default: false.

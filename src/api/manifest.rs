@@ -13,13 +13,14 @@ use serde_json::value::RawValue;
 use serde_with::skip_serializing_none;
 
 use self::{
-    source::{CopySpec, Source, SourceKind, TargetConfigMapRef, VariableSource},
+    source::{CopySpec, NameRef, ObjectRef, Source, SourceKind, TargetConfigMapRef, VariableSource},
     status::ManagedManifestStatus,
 };
 use super::{
-    DURATION_PATTERN, NAME_PATTERN, NAMESPACE_PATTERN, duration_or,
+    condition::{Condition, HasConditions},
     helm::HelmSpec,
     output::OutputSpec,
+    patterns::{DURATION_PATTERN, NAMESPACE_PATTERN, any_value, duration_or},
     removal::{Departures, RemovalLimit},
     rollout::{Requirement, RolloutSpec, RolloutStatus},
     selector::Selector,
@@ -248,13 +249,6 @@ impl JsonSchema for InlineObject {
     }
 }
 
-#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
-pub struct NameRef {
-    /// The name of the referenced object.
-    #[schemars(length(max = 253), pattern(NAME_PATTERN))]
-    pub name: String,
-}
-
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Patch {
     /// Selects the objects to patch. `{}` selects all of them.
@@ -263,10 +257,6 @@ pub struct Patch {
     /// write either as a YAML string, which prevents Helm and Terraform from dropping `null` values.
     #[schemars(schema_with = "any_value")]
     pub patch: Box<RawValue>,
-}
-
-pub(super) fn any_value(_: &mut SchemaGenerator) -> Schema {
-    json_schema!({"x-kubernetes-preserve-unknown-fields": true})
 }
 
 #[skip_serializing_none]
@@ -279,20 +269,6 @@ pub struct PatchTarget {
     /// The object name to match. Default: any name.
     pub name: Option<String>,
     /// The namespace to match. Default: any namespace.
-    pub namespace: Option<String>,
-}
-
-#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "camelCase")]
-pub struct ObjectRef {
-    /// The object's API version, such as `apps/v1`.
-    pub api_version: String,
-    /// The object's kind, such as `Deployment`.
-    pub kind: String,
-    /// The object's name.
-    pub name: String,
-    /// The object's namespace. Default: `defaultNamespace`.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub namespace: Option<String>,
 }
 
@@ -357,4 +333,10 @@ pub enum AdoptionPolicy {
     #[default]
     Merge,
     TakeOver,
+}
+
+impl HasConditions for ManagedManifest {
+    fn conditions(&self) -> &[Condition] {
+        self.status.as_ref().map_or(&[], |status| &status.conditions)
+    }
 }

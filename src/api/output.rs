@@ -6,8 +6,8 @@ use serde::{Deserialize, Serialize};
 use serde_with::skip_serializing_none;
 
 use super::{
-    DATA_KEY_PATTERN,
-    manifest::{ObjectRef, source::SourceKind},
+    manifest::source::{ObjectRef, SourceKind},
+    patterns::DATA_KEY_PATTERN,
 };
 
 /// Marks a ConfigMap or a Secret as the output of one manifest on one target, as `MANIFEST/TARGET`.

@@ -8,7 +8,12 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_with::skip_serializing_none;
 
-use super::{DURATION_PATTERN, NAMESPACE_PATTERN, amount, amount::Amount, duration_or, selector::Selector};
+use super::{
+    amount,
+    amount::Amount,
+    patterns::{DURATION_PATTERN, NAMESPACE_PATTERN, duration_or},
+    selector::Selector,
+};
 
 /// Approves one stage of one revision. [`RevisionRecord::request`] makes its value.
 pub const APPROVE_ANNOTATION: &str = "whenready.dev/approve";

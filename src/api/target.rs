@@ -8,9 +8,9 @@ use serde::{Deserialize, Serialize};
 use serde_with::skip_serializing_none;
 
 use super::{
-    DATA_KEY_PATTERN, NAME_PATTERN, NAMESPACE_PATTERN,
     auth::Auth,
-    condition::{Condition, READY},
+    condition::{Condition, HasConditions, READY},
+    patterns::{DATA_KEY_PATTERN, NAME_PATTERN, NAMESPACE_PATTERN},
 };
 
 const ONE_ORIGIN: &str = "set exactly one of secretRef and local";
@@ -206,5 +206,11 @@ impl ClusterTarget {
             .flatten()
             .cloned()
             .collect()
+    }
+}
+
+impl HasConditions for ClusterTarget {
+    fn conditions(&self) -> &[Condition] {
+        self.status.as_ref().map_or(&[], |status| &status.conditions)
     }
 }

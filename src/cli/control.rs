@@ -11,7 +11,12 @@ use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
 use super::{
-    Error, management, manifest_name, names::suggestion, output::print, resource_name, status::snapshot,
+    arguments::{manifest_name, resource_name},
+    error::Error,
+    management,
+    names::suggestion,
+    output::print,
+    status::snapshot,
 };
 use crate::api::{ClusterTarget, ManagedManifest, RECONCILE_ANNOTATION, RENDER_ANNOTATION};
 

@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use super::{
-    Error,
+    error::Error,
     output::{print, yaml},
 };
 use crate::api::{crd, reference};

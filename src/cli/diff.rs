@@ -1,11 +1,10 @@
-//! `whenready diff` runs the operator's engine as a dry run.
+//! `whenready diff` delivers as the operator does, but as a dry run.
 //!
 //! ```text
 //! files over the management cluster ─▶ Deliveries as they would be ─▶ dry run ─▶ text
 //! (inputs.rs)                          (deliveries.rs)                (simulate.rs) (print.rs)
 //! ```
 
-mod chart;
 mod deliveries;
 mod generators;
 mod inputs;
@@ -18,11 +17,13 @@ mod text;
 use std::process::ExitCode;
 
 use self::{
-    deliveries::{Proposal, Section},
+    deliveries::Proposal,
     inputs::ProposedState,
-    print::Printer,
+    print::{Printer, Section},
 };
-use super::{Error, dns_label, files, management, renderer::HelmArgs, validate::schema::Schemas};
+use super::{
+    arguments::dns_label, error::Error, files, management, renderer::HelmArgs, validate::schema::Schemas,
+};
 use crate::api::Blocker;
 
 /// Show what each target would create, change and prune, by server dry run
@@ -61,23 +62,18 @@ pub async fn run(args: Args, cluster: &management::Connector) -> Result<ExitCode
     }
     let mut inputs = ProposedState::read(cluster.connect_as_user().await?, &found, &args).await?;
     let generated = inputs.run_generators().await?;
-    let Proposal { sections, dry_runs, peers } = Proposal::build(&inputs).await?;
-    let mut changes = simulate::run(&dry_runs, &peers).await;
-
-    let safeguards = safeguards::notes(&inputs, &dry_runs, &changes);
+    let mut proposal = Proposal::build(&inputs).await?;
+    simulate::run(&mut proposal.dry_runs).await?;
+    let safeguards = safeguards::notes(&inputs, &proposal.dry_runs);
 
     let mut printer = Printer::default();
-    for (subject, outcome) in generated.into_iter().chain(sections) {
+    for (subject, outcome) in generated.into_iter().chain(proposal.sections) {
         match outcome {
             Section::Suspended => printer.note(&subject, "suspended, so nothing changes"),
             Section::Warning(message) => printer.note(&subject, &format!("warning: {message}")),
             Section::Change(headline) => printer.other_change(&subject, headline),
-            Section::Hooks(hooks) => printer.hooks(&subject, &hooks),
             Section::Blocked(blocker) => printer.blocker(&subject, &blocker),
-            Section::DryRun(index) => match std::mem::replace(&mut changes[index], Ok(Vec::new())) {
-                Ok(changes) => printer.changes(&subject, &dry_runs[index].manager, changes),
-                Err(blocker) => printer.blocker(&subject, &blocker),
-            },
+            Section::DryRun(index) => printer.dry_run(&subject, &mut proposal.dry_runs[index]),
         }
     }
     safeguards.iter().for_each(|(subject, note)| printer.note(subject, note));

@@ -1,36 +1,59 @@
-//! Downloads a manifest's chart, URLs and OCI artifacts from the user's machine.
+//! Where the commands find a manifest's sources: among the files, in the management cluster, or by a download.
 
+use kube::Client;
+
+use super::{arguments::resource_name, error::Error, files, files::Found};
 use crate::{
-    api::{Address, Blocker, ManagedManifestSpec, Reason, manifest::source::SourceKind},
-    source::{Artifacts, Download, Fetch, SourceHosts, Sources},
+    api::{Address, Blocker, Key, Reason, Remote, manifest::source::SourceKind},
+    helm::repository,
+    operator,
+    source::{Artifact, Download, Downloader, Fetch, Siblings, SourceData},
     task::Limits,
 };
 
-/// `secrets` has those of [`ManagedManifestSpec::credentials`] that exist. `stored_chart` is the operator's copy
-/// of the chart, which stays in use if the download fails or offers a lower version.
-pub async fn download_all(
-    spec: &ManagedManifestSpec,
-    secrets: &Sources,
-    stored_chart: Option<Download>,
-) -> Result<Artifacts, Blocker> {
-    let mut artifacts = Artifacts::new();
-    for remote in spec.remotes() {
-        let secret = |name: &String| {
-            let not_found = || Blocker::new(Reason::WaitingForSource, format!("Secret {name} not found"));
-            secrets.get(&(SourceKind::Secret, name.clone())).cloned().ok_or_else(not_found)
-        };
-        let credentials = remote.credentials.as_ref().map(secret).transpose()?;
-        let hosts = SourceHosts::default();
-        let known = stored_chart.clone().filter(|_| matches!(remote.address, Address::Chart { .. }));
-        let fetch = Fetch {
-            limits: Limits::without_grace(),
-            namespace: String::new(),
-            remote: remote.clone(),
-            credentials,
-            hosts,
-            known: known.clone(),
-        };
-        artifacts.insert(remote, fetch.run().await.or_else(|blocker| known.ok_or(blocker))?.artifact);
+/// The ConfigMaps and Secrets of one namespace. Those among the files stand in for those in the cluster.
+#[derive(Clone, Copy)]
+pub struct LocalSiblings<'a> {
+    pub namespace: &'a str,
+    pub files: &'a [Found],
+    pub cluster: Option<&'a Client>,
+}
+
+impl Siblings for LocalSiblings<'_> {
+    type Error = Error;
+
+    async fn read(&mut self, kind: SourceKind, name: &str) -> Result<Option<SourceData>, Error> {
+        let key = Key { namespace: self.namespace.to_owned(), name: name.to_owned() };
+        let found = files::source(self.files, kind, &key, self.cluster.map_or("", Client::default_namespace));
+        let Some(client) = self.cluster.filter(|_| found.is_none()) else { return Ok(found) };
+        // No API server has checked this name yet, and it is about to go into a URL.
+        resource_name(name).map_err(|problem| Error::Input(format!("{kind} {name}: {problem}")))?;
+        Ok(operator::read_source(client, kind, &key).await?)
     }
-    Ok(artifacts)
+}
+
+/// Downloads from the user's machine.
+pub struct Downloads {
+    /// `None` if nothing may be downloaded.
+    pub limits: Option<&'static Limits>,
+    /// The operator's copy of the chart, which stays in use if the download fails or offers a lower version.
+    pub stored_chart: Option<Download>,
+}
+
+impl Downloader for Downloads {
+    async fn download(
+        &mut self,
+        remote: &Remote,
+        credentials: Result<Option<SourceData>, Blocker>,
+    ) -> Result<Artifact, Blocker> {
+        let Some(limits) = self.limits else {
+            let message = format!("{} is only downloaded with --fetch, so it is not checked", remote.address);
+            return Err(Blocker::new(Reason::WaitingForSource, message));
+        };
+        let known = self.stored_chart.take_if(|_| matches!(remote.address, Address::Chart { .. }));
+        let (namespace, hosts) = Default::default();
+        let fetch =
+            Fetch { limits, namespace, remote: remote.clone(), credentials: credentials?, hosts, known };
+        Ok(fetch.run(repository::chart).await.or_else(|blocker| fetch.known.clone().ok_or(blocker))?.artifact)
+    }
 }

@@ -9,12 +9,11 @@ use std::{
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
-use super::Error;
+use super::error::Error;
 use crate::{
     api::{Blocker, Key, manifest::source::SourceKind},
-    manifest,
     source::SourceData,
-    text::{Location, MAX_BYTES, documents},
+    text::{Location, LocationRoot, MAX_BYTES, Reader, documents},
 };
 
 #[derive(clap::Args)]
@@ -126,10 +125,14 @@ fn objects_of(path: &Path, bytes: &[u8]) -> Result<Vec<Found>, Blocker> {
         documents::decode(bytes, MAX_BYTES).map_err(|error| Blocker::invalid(format!("{name}: {error}")))?;
     let file = Arc::new(File { name, text });
     let mut found = Vec::new();
-    manifest::for_each_object(&file.text, &file.name, |object, place| {
-        found.push(Found { file: file.clone(), place: place.clone(), object });
-        Ok(())
-    })?;
+    Reader::new().text(
+        &file.text,
+        &LocationRoot::File(file.name.as_str().into()).into(),
+        &mut |object, place| {
+            found.push(Found { file: file.clone(), place: place.clone(), object });
+            Ok(())
+        },
+    )?;
     Ok(found)
 }
 

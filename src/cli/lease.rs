@@ -10,7 +10,7 @@ use kube::{
     client::Body,
 };
 
-use super::dns_label;
+use super::arguments::dns_label;
 use crate::{
     api::{Key, condition::printable},
     operator::{

@@ -20,7 +20,7 @@ use tower::{
     timeout::TimeoutLayer, util::BoxService,
 };
 
-use super::Error;
+use super::{arguments::dns_label, error::Error};
 use crate::{
     source::USER_AGENT,
     target::{Address, Fence, LocalCluster, credentials, dial::dialer},
@@ -45,7 +45,7 @@ pub struct Connector {
     #[arg(long, global = true, env = "WHENREADY_CONTEXT", value_name = "NAME")]
     context: Option<String>,
     /// The namespace. Default: the context's. For `run`, the operator's own
-    #[arg(short, long, global = true, value_parser = super::dns_label)]
+    #[arg(short, long, global = true, value_parser = dns_label)]
     pub namespace: Option<String>,
 }
 

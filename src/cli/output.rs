@@ -5,7 +5,7 @@ use std::{collections::HashMap, hash::Hash, io::Write};
 use anstyle::{AnsiColor, Style};
 use serde_json::Value;
 
-use super::Error;
+use super::error::Error;
 
 /// Prints to standard output. A closed pipe is not an error, because readers such as `head` stop early.
 pub fn print(text: &str) -> Result<(), Error> {

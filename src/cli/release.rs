@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, fmt::Debug, time::Duration};
 use k8s_openapi::NamespaceResourceScope;
 use kube::{Client, Resource, api::PartialObjectMeta};
 
-use super::{Error, lease::LeaseArgs, management, output::print, status::snapshot};
+use super::{error::Error, lease::LeaseArgs, management, output::print, status::snapshot};
 use crate::{
     api::{ClusterTarget, Delivery, FINALIZER, Key, Lifecycle, ManagedManifest, condition::counted},
     operator::runtime::writes::set_finalizer,

@@ -12,7 +12,7 @@ use tokio::{
     signal::unix::{SignalKind, signal},
 };
 
-use super::Error;
+use super::error::Error;
 use crate::{
     helm::{Helm, Renderer, renderer::server},
     sandbox::restrict,

@@ -8,7 +8,9 @@ use std::{io::IsTerminal, process::ExitCode};
 use kube::Api;
 
 use super::{
-    Error, management, manifest_name,
+    arguments::manifest_name,
+    error::Error,
+    management,
     output::print,
     status::snapshot::{ChangeWatcher, deliveries_of},
 };

@@ -8,7 +8,12 @@ use tokio::{
 };
 use tracing::level_filters::LevelFilter;
 
-use super::{Error, dns_label, duration, management, renderer::HelmArgs};
+use super::{
+    arguments::{dns_label, duration},
+    error::Error,
+    management,
+    renderer::HelmArgs,
+};
 use crate::{
     api::{Amount, RemovalLimit},
     helm::{Helm, Renderer},

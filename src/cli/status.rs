@@ -18,11 +18,11 @@ use self::{
     snapshot::{ChangeWatcher, Snapshot, labelled},
 };
 use super::{
-    Error,
+    arguments::{manifest_name, resource_name},
+    error::Error,
     lease::LeaseArgs,
-    management, manifest_name,
+    management,
     output::{RED, paint, print},
-    resource_name,
 };
 use crate::api::{ClusterTarget, Key, ManagedManifest, condition::printable};
 

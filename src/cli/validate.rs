@@ -7,7 +7,8 @@ pub mod schema;
 use std::process::ExitCode;
 
 use super::{
-    Error, files,
+    error::Error,
+    files,
     files::Found,
     output::{RED, YELLOW, paint, print},
     renderer::HelmArgs,
@@ -18,10 +19,13 @@ use crate::{
         condition::{counted, printable},
         manifest::source::SourceKind,
     },
-    manifest::{Provenance, Template},
+    helm::Renderer,
+    manifest::Template,
     object::DigestKey,
     operator::Generator,
+    source::Handling,
     target::{Input, Policy, connect, credentials},
+    task::Limits,
     text::{Location, Problem},
 };
 
@@ -56,7 +60,7 @@ pub async fn run(args: &Args) -> Result<ExitCode, Error> {
     let files = Files::new(&all, args);
     for found in &all {
         problems.extend(
-            files.check(found, &schemas).await.into_iter().map(|problem| lines::locate(found, problem)),
+            files.check(found, &schemas).await?.into_iter().map(|problem| lines::locate(found, problem)),
         );
     }
     for problem in &problems {
@@ -80,6 +84,7 @@ fn is_error(blocker: &Blocker) -> bool {
 struct Files<'a> {
     all: &'a [Found],
     args: &'a Args,
+    renderer: Renderer,
     targets: Vec<ClusterTarget>,
     manifests: Vec<ManagedManifest>,
 }
@@ -90,24 +95,20 @@ impl<'a> Files<'a> {
         Self {
             all,
             args,
+            renderer: args.helm.renderer(Limits::without_grace()),
             targets,
             manifests: all.iter().filter_map(|found| found.resource()?.ok()).collect(),
         }
     }
 
-    async fn check(&self, found: &Found, schemas: &schema::Schemas) -> Vec<Problem> {
+    async fn check(&self, found: &Found, schemas: &schema::Schemas) -> Result<Vec<Problem>, Error> {
         let spec = &ManagedManifestSpec::default();
         let whole = &Location::field("");
-        let as_object = Template::default().add(
-            found.object.clone(),
-            spec,
-            &DigestKey::new(b""),
-            whole,
-            Provenance::Plain,
-        );
+        let as_object =
+            Template::default().add(found.object.clone(), spec, &DigestKey::new(b""), whole, Handling::PLAIN);
         let problems: Vec<_> = as_object.err().into_iter().chain(schemas.check(&found.object)).collect();
         if !problems.is_empty() {
-            return problems;
+            return Ok(problems);
         }
         let result = if let Some(manifest) = found.resource::<ManagedManifest>() {
             match manifest {
@@ -121,7 +122,7 @@ impl<'a> Files<'a> {
         } else {
             Ok(())
         };
-        result.err().into_iter().collect()
+        Ok(result.err().into_iter().collect())
     }
 
     fn check_target(&self, target: &ClusterTarget) -> Result<(), Problem> {

@@ -17,9 +17,10 @@ use self::{
     states::{ManifestState, States},
 };
 use super::{
-    Error, dns_label, duration,
+    arguments::{dns_label, duration, resource_name},
+    error::Error,
     lease::LeaseArgs,
-    management, resource_name,
+    management,
     status::{
         overview::Fleet,
         scope::Scope,

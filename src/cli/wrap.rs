@@ -7,16 +7,18 @@ use flate2::{Compression, write::GzEncoder};
 use serde_json::{Value, json};
 
 use super::{
-    Error, dns_label, files,
+    arguments::{dns_label, resource_name},
+    error::Error,
+    files,
     files::Found,
     output::{print, yaml},
-    resource_name,
 };
 use crate::{
     api::{Blocker, ManagedManifestSpec, condition::printable, manifest::source::SourceKind},
     helm::{HOOK_ANNOTATION, HookRules},
-    manifest::{Provenance, Template},
+    manifest::Template,
     object::{DigestKey, digest::sha256_hex},
+    source::Handling,
     text::MAX_BYTES,
 };
 
@@ -125,7 +127,7 @@ pub fn run(args: &Args, namespace: Option<&str>) -> Result<(), Error> {
         if found.is("v1", "Secret") { &mut secrets } else { &mut others }
             .push(format!("---\n{}", yaml(&found.object)));
         template
-            .add(found.object, &settings, &DigestKey::new(b""), &found.place, Provenance::Plain)
+            .add(found.object, &settings, &DigestKey::new(b""), &found.place, Handling::PLAIN)
             .map_err(Blocker::from)?;
     }
     template.require_valid_placeholders().map_err(Blocker::from)?;

@@ -2,12 +2,15 @@
 
 use std::{
     collections::{HashMap, VecDeque},
+    ops::Deref,
     time::Duration,
 };
 
 use k8s_openapi::jiff::Timestamp;
 
-use crate::api::{Blocker, Outcome, Reason, RolloutStatus, StageState, rollout::Requirement};
+use crate::api::{
+    Blocker, ManagedManifest, Outcome, Reason, RolloutStatus, StageState, rollout::Requirement,
+};
 
 /// Adds a requirement for each of the `dependencies` of the newest revision, which has this `id`. Those of revisions that
 /// `rollout` no longer has are dropped. A revision that `is_admitted` has passed its gates without one.
@@ -122,7 +125,14 @@ pub fn waiting(dependency: &str, state: &str, rollout: &RolloutStatus) -> Blocke
         .awaiting_rollout()
 }
 
-pub fn check(start: &str, depends_on: impl FnMut(&str) -> Vec<String>) -> Result<(), Blocker> {
+/// Fails if the manifest `start` depends on itself. `find` looks up the manifests of its namespace.
+pub fn check<M: Deref<Target = ManagedManifest>>(
+    start: &str,
+    find: impl Fn(&str) -> Option<M>,
+) -> Result<(), Blocker> {
+    let depends_on = |name: &str| {
+        find(name).iter().flat_map(|found| &found.spec.depends_on).map(|next| next.name.clone()).collect()
+    };
     cycle(start, depends_on).map_or(Ok(()), |path| {
         Err(Blocker::invalid(format!("spec.dependsOn: a cycle: {}", path.join(" → "))))
     })

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use kube::ResourceExt;
 
+use super::bundle::Bundle;
 use crate::{
     api::{
         Blocker, ClusterTarget, Delivery, Lifecycle, ManagedManifest, Readiness, Reason, RolloutSpec,
@@ -18,7 +19,7 @@ pub struct ResolvedManifest {
     pub manifest: Arc<ManagedManifest>,
     pub sources: Vec<SourceVersion>,
     /// The newest revision, or why there is none.
-    pub revision: Result<Arc<Revision>, Blocker>,
+    pub revision: Result<Arc<Bundle>, Blocker>,
     /// There is no revision only because a first download has just begun.
     pub is_downloading: bool,
     /// Its `dependsOn` leads back to it.
@@ -47,6 +48,20 @@ pub enum Standing {
 }
 
 impl ResolvedManifest {
+    /// For a manifest whose sources are not followed.
+    pub fn new(manifest: Arc<ManagedManifest>, revision: Result<Arc<Bundle>, Blocker>) -> Self {
+        let (sources, input_versions) = Default::default();
+        Self {
+            manifest,
+            sources,
+            revision,
+            is_downloading: false,
+            in_cycle: false,
+            input_versions,
+            assignment: None,
+        }
+    }
+
     /// Deleting a manifest is not staged.
     pub fn rollout(&self) -> Option<&RolloutSpec> {
         self.manifest.spec.rollout.as_deref().filter(|_| !self.manifest.is_deleting())
@@ -64,6 +79,12 @@ impl ResolvedManifest {
     /// The number and the ID of the revision that a rollout has given to the target.
     pub fn assigned_record(&self) -> Option<&(u32, String)> {
         self.assignment.as_ref()?.record.as_ref()
+    }
+
+    /// Whether the Delivery's status says that the content of this revision of a rollout is wanted on the target.
+    pub fn is_taken_by(&self, delivery: &Delivery) -> bool {
+        self.assigned_record().zip(delivery.taken_revision()).is_some_and(|((_, id), taken)| taken.id == *id)
+            && delivery.status.as_ref().is_some_and(|status| status.revision.is_some())
     }
 
     /// What the target is going to get when its turn comes.
@@ -107,7 +128,7 @@ impl ResolvedManifest {
         };
         let mut statuses: Vec<_> = self.sources.iter().map(SourceStatus::from).collect();
         let Ok(revision) = &self.revision else { return statuses };
-        if let Some(chart) = revision.template.chart.as_ref().map(|template| &template.chart) {
+        if let Some(chart) = revision.chart.as_ref().map(|template| &template.chart) {
             let is_downloaded = revision.spec.helm.as_ref().is_some_and(|helm| helm.repo.is_some());
             let sha256 = is_downloaded.then_some(&chart.sha256);
             statuses.push(status(

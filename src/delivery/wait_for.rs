@@ -23,8 +23,8 @@ impl WaitFor {
         Self { follower: Follower::new(session, &applier.waker), revision, applier }
     }
 
-    pub fn is_for(&self, session: &Session, revision: &Arc<Revision>) -> bool {
-        self.follower.session.is_same(session) && Arc::ptr_eq(&self.revision, revision)
+    pub fn is_for(&self, session: &Session, revision: &Revision) -> bool {
+        self.follower.is_for(session) && self.revision.id == revision.id
     }
 
     /// Sends no request while nothing has changed since the last check.

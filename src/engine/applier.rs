@@ -1,6 +1,6 @@
 //! On whose behalf an engine works, and what it needs from its caller.
 
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
 use super::{
     claim,
@@ -45,7 +45,7 @@ pub trait Peers: Send + Sync {
 /// On whose behalf an engine works.
 pub struct Applier {
     pub manager: Manager,
-    pub peers: Box<dyn Peers>,
+    pub peers: Arc<dyn Peers>,
     /// Fires when the engine has something to do.
     pub waker: Waker,
     /// The caller fires this when the goal may have changed. No new write starts after that, except as

@@ -282,7 +282,7 @@ mod tests {
     #[test]
     fn an_object_is_claimed_by_who_applied_it_or_may_still_want_it() {
         let id = ObjectId::new("", "ConfigMap", "default", "a-1");
-        let templated = |name| DesiredState::Unsubstituted(Arc::new(revision(spec(name, ""))));
+        let templated = |name| DesiredState::Unsubstituted(Arc::new(revision(&spec(name, ""))));
         let active =
             |has_in_inventory| Some(ManagerState::Active(peer(DesiredState::Nothing, has_in_inventory)));
         let wanted = || Claim::Wanted(other());

@@ -7,11 +7,7 @@ mod goal;
 pub mod schedule;
 mod tracker;
 
-use std::{
-    collections::BTreeMap,
-    sync::{Arc, LazyLock, Weak},
-    time::Duration,
-};
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use tokio::{
     task,
@@ -67,7 +63,8 @@ pub struct Converger {
     retries: Arc<Retries>,
     /// `None` until a goal has been prepared.
     context: Option<Arc<JobContext>>,
-    objects: Weak<Objects>,
+    /// The [`Goal::id`] that `kinds` and `tracker` are for.
+    goal: Option<[Digest; 2]>,
     is_partial: bool,
     retained: Retained,
     /// What [`Retained::select`] has made of that.
@@ -98,7 +95,7 @@ impl Converger {
             applier,
             retries,
             context: None,
-            objects: Weak::new(),
+            goal: None,
             is_partial: false,
             retained: Retained::default(),
             repaired: BTreeMap::new(),
@@ -361,16 +358,19 @@ pub struct Goal {
     pub objects: Arc<Objects>,
     /// False if a newer revision is waiting, in which case its requests to keep objects still hold.
     pub is_newest: bool,
-    /// These are only some of the objects, such as those that a chart's pre-hooks need. No other is removed.
+    /// These are only some of the objects, which others have to wait for. No other is removed.
     pub is_partial: bool,
     /// Where to find the objects that are not among these, and that still have to be repaired.
     pub retained: Retained,
 }
 
 impl Goal {
+    pub fn id(&self) -> [Digest; 2] {
+        [self.revision.id, self.objects.digest()]
+    }
+
     /// Nothing is added, changed or removed. `revision` has the policies.
     pub fn only_repairs(revision: Arc<Revision>, retained: Retained) -> Self {
-        static NOTHING: LazyLock<Arc<Objects>> = LazyLock::new(Arc::default);
-        Self { revision, objects: NOTHING.clone(), is_newest: false, is_partial: true, retained }
+        Self { revision, objects: Arc::default(), is_newest: false, is_partial: true, retained }
     }
 }

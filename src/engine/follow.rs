@@ -1,12 +1,14 @@
-//! Reads objects by name, and remembers what came of that until one of them changes.
+//! Reads and watches objects, or else polls them, and remembers what came of that until one of them changes.
 
 use std::{sync::Arc, time::Duration};
 
+use k8s_openapi::api::core::v1::Namespace;
 use tokio::time::Instant;
 
 use super::{kinds::KindResolver, retry::Retries, session::Session};
 use crate::{
     object::{Live, ObjectId},
+    target,
     target::{ServedKind, Watch, WatchScope},
     task::{Alarm, Waker},
 };
@@ -50,6 +52,10 @@ impl<T: Clone> Follower<T> {
         }
     }
 
+    pub fn is_for(&self, session: &Session) -> bool {
+        self.session.is_same(session)
+    }
+
     /// The result of the last round, unless another is due.
     pub fn current(&self, alarm: &Alarm) -> Option<T> {
         let (result, retry_at) = self.last.as_ref()?;
@@ -71,18 +77,40 @@ impl<T: Clone> Follower<T> {
         let kind = kind.map_err(|blocker| format!("{}: {}", id.scoped(false), blocker.message))?;
         let id = id.scoped(kind.namespaced);
 
-        // The watch only wakes us. The object is read, because the watch does not keep its content.
-        let watch = self.watches.push_mut(self.session.watch(&kind, WatchScope::One(id.clone())));
-        watch.subscribe(&id.namespace, &id.name, &self.changed);
-        let live = self.session.object(&kind, &id).get().await;
-        if live.is_err() || watch.has_failed() {
-            self.retry_soon();
-        }
-        match live {
+        match self.get(&kind, &id).await {
             Ok(Some(live)) => Ok(Found { kind, id, live }),
             Ok(None) => Err(format!("{id}: not found")),
             Err(error) => Err(format!("{id}: {}", error.describe(id.is_secret()))),
         }
+    }
+
+    pub async fn get(
+        &mut self,
+        kind: &Arc<ServedKind>,
+        id: &ObjectId,
+    ) -> Result<Option<Live>, target::Error> {
+        let watch = self.session.watch(kind, WatchScope::One(id.clone()));
+        watch.subscribe(&id.namespace, &id.name, &self.changed);
+        let live = self.session.object(kind, id).get().await;
+        self.hold(watch, live)
+    }
+
+    /// The names of the namespaces that match a label selector.
+    pub async fn namespaces(&mut self, query: &str) -> Result<Vec<String>, target::Error> {
+        let watch =
+            self.session.watch(&ServedKind::of::<Namespace>(), WatchScope::Selected(query.to_owned()));
+        watch.subscribe_to_all(&self.changed);
+        let names = self.session.cluster().namespaces(query).await;
+        self.hold(watch, names)
+    }
+
+    /// The watch only wakes us, because it keeps no content. If it or the read beside it has failed, this polls.
+    fn hold<V>(&mut self, watch: Arc<Watch>, read: Result<V, target::Error>) -> Result<V, target::Error> {
+        if (read.is_err() || watch.has_failed()) && !self.session.is_dry_run() {
+            self.retry_soon();
+        }
+        self.watches.push(watch);
+        read
     }
 
     /// For a result that may change although no object does.

@@ -29,7 +29,7 @@ impl Retained {
 
     pub fn is_same(&self, other: &Self) -> bool {
         let contents = |retained: &Self| {
-            retained.last.iter().chain(&retained.earlier).map(Arc::as_ptr).collect::<Vec<_>>()
+            retained.last.iter().chain(&retained.earlier).map(|objects| objects.digest()).collect::<Vec<_>>()
         };
         contents(self) == contents(other) && self.except == other.except
     }

@@ -37,18 +37,11 @@ impl Session {
         Self { cluster, flow, mode: if is_pinned { Mode::WritePinned } else { Mode::Write } }
     }
 
-    /// A session that changes nothing and watches nothing.
-    pub fn dry_run(cluster: Arc<Cluster>) -> Self {
-        Self { cluster, flow: Flow::default(), mode: Mode::DryRun(Arc::default()) }
-    }
-
-    /// The dry run of `other`, continued over another connection to the same cluster.
-    pub fn dry_run_beside(cluster: Arc<Cluster>, other: &Self) -> Self {
-        Self {
-            cluster,
-            flow: Flow::default(),
-            mode: Mode::DryRun(other.overlay().cloned().unwrap_or_default()),
-        }
+    /// A session that changes nothing and watches nothing. It continues the dry run of a session `beside` it, which has
+    /// another connection to the same cluster.
+    pub fn dry_run(cluster: Arc<Cluster>, beside: Option<&Self>) -> Self {
+        let overlay = beside.and_then(Self::overlay).cloned().unwrap_or_default();
+        Self { cluster, flow: Flow::default(), mode: Mode::DryRun(overlay) }
     }
 
     pub fn cluster(&self) -> &Cluster {
@@ -64,7 +57,7 @@ impl Session {
             && std::mem::discriminant(&self.mode) == std::mem::discriminant(&other.mode)
     }
 
-    pub(super) fn is_dry_run(&self) -> bool {
+    pub fn is_dry_run(&self) -> bool {
         self.overlay().is_some()
     }
 

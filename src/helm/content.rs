@@ -14,9 +14,9 @@ use super::{
 };
 use crate::{
     api::{Blocker, CrdPolicy, HookPolicy, ManagedManifestSpec, Reason},
-    manifest::{MAX_OBJECTS, Objects, Patches, Provenance, Reader, Revision, normalise},
+    manifest::{MAX_OBJECTS, Objects, Patches, Revision, normalise},
     object::{Desired, Digest, DigestKey, ObjectId, Stage},
-    text::{Location, LocationRoot, MAX_BYTES, Problem, TOO_LARGE},
+    text::{Location, LocationRoot, MAX_BYTES, Problem, Reader, TOO_LARGE},
 };
 
 /// What a manifest with a chart wants on one target.
@@ -175,10 +175,10 @@ pub(super) fn for_each(
     documents: &[Document],
     mut visit: impl FnMut(Value, &Location) -> Result<(), Problem>,
 ) -> Result<(), Problem> {
-    let mut reader = Reader::new(|object, place: &Location, _| visit(object, place));
+    let mut reader = Reader::new();
     for document in documents {
         let place = LocationRoot::File(document.path.as_str().into()).into();
-        reader.document(document.json.get(), &place, Provenance::Fetched)?;
+        reader.document(document.json.get(), &place, &mut visit)?;
         if reader.seen > MAX_OBJECTS {
             return Err(Blocker::invalid("the manifest has more than 5000 objects").into());
         }

@@ -3,7 +3,6 @@
 use std::{collections::HashSet, sync::Arc};
 
 use futures::{StreamExt, TryStreamExt};
-use serde_json::Value;
 
 use super::{
     discovery::Discovery,
@@ -19,12 +18,11 @@ use super::{
     values::ChartInputs,
 };
 use crate::{
-    api::{Blocker, HookEvent, Reason, ReleaseStatus, ResolvedRange, manifest::source::SourceKind},
+    api::{Blocker, HookEvent, Reason, ReleaseStatus, ResolvedRange},
     engine::{Inventory, Session},
     manifest::Objects,
     object::{Live, Manager, ObjectId},
-    source::SourceData,
-    target,
+    source, target,
     target::{Cause, KindState},
 };
 
@@ -289,7 +287,7 @@ impl Job<'_> {
             let live: Vec<_> = futures::stream::iter(reads).buffered(SAMPLE_SIZE).try_collect().await?;
             let is_unfinished = known.status.as_ref().is_none_or(|status| status.hooks.is_some());
             let allowance = Allowance { values: is_unfinished, names: purpose == Purpose::TakeOver };
-            let earlier = live.into_iter().map(|live| live.as_ref().map(as_rendered)).collect();
+            let earlier = live.into_iter().map(|live| live.as_ref().map(source::with_string_data)).collect();
             self.session.limits().run_blocking(move || comparison.keep(earlier, allowance)).await?
         };
         let Some(templates) = kept else { return Ok(render) };
@@ -357,17 +355,6 @@ impl Job<'_> {
             result => result.map_err(unreadable),
         }
     }
-}
-
-/// A chart can write a Secret's values in `stringData`, which a server never returns.
-fn as_rendered(live: &Live) -> Value {
-    let mut object = live.json().clone();
-    if object["kind"] == "Secret" {
-        let data = SourceData::of_object(SourceKind::Secret, &object);
-        object["stringData"] =
-            data.iter().filter_map(|(key, bytes)| Some((key, str::from_utf8(bytes).ok()?))).collect();
-    }
-    object
 }
 
 #[expect(clippy::needless_pass_by_value, reason = "it is made for `map_err`")]

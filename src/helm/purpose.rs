@@ -1,7 +1,10 @@
 //! Why a chart is rendered, which decides whether hooks run and whether generated values are kept.
 
-use super::{record::RenderOrigin, values::ChartInputs, version};
-use crate::api::{Blocker, HookEvent, Reason, ReleaseStatus, ResolvedRange};
+use super::{record::RenderOrigin, values::ChartInputs};
+use crate::{
+    api::{Blocker, HookEvent, Reason, ReleaseStatus, ResolvedRange},
+    source::version,
+};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Purpose {

@@ -3,7 +3,7 @@
 //! Nothing here makes a request. The caller observes, asks for the [next step](Release::next_step), takes it, and
 //! reports how it went.
 
-use std::sync::{Arc, Weak};
+use std::sync::Arc;
 
 use tokio::time::Instant;
 
@@ -46,13 +46,14 @@ enum Standing {
 pub struct CurrentRender {
     pub id: Digest,
     pub basis: Basis,
-    pub built_for: Weak<ChartInputs>,
+    /// The ID of the inputs that `content` was built for.
+    pub built_for: Digest,
     /// `None` if it was rendered from other inputs than those.
     pub content: Option<Result<Arc<ReleaseContent>, Blocker>>,
 }
 
 struct RenderFailure {
-    inputs: Weak<ChartInputs>,
+    inputs: Digest,
     render_request: Option<String>,
     reconcile_request: Option<String>,
     /// With all APIs that the chart mentions. `None` if the cluster could not be asked.
@@ -81,7 +82,7 @@ pub struct Leaving {
 /// What the manifest asks of the release.
 #[derive(Clone, Copy)]
 pub struct Request<'a> {
-    pub inputs: &'a Arc<ChartInputs>,
+    pub inputs: &'a ChartInputs,
     /// A digest of the annotation `whenready.dev/render`.
     pub render: Option<&'a str>,
     /// A digest of the `whenready.dev/reconcile` annotations. A new one only ends the wait after a failure.
@@ -139,9 +140,9 @@ impl Release {
     }
 
     /// Whether the stored render has to be read and built for these inputs before the next step.
-    pub fn needs_loading(&self, inputs: &Arc<ChartInputs>) -> bool {
+    pub fn needs_loading(&self, inputs: &ChartInputs) -> bool {
         match &self.render {
-            Some(render) => Some(render.id) != self.render_id() || !is_same(&render.built_for, inputs),
+            Some(render) => Some(render.id) != self.render_id() || render.built_for != inputs.id,
             // After a failure, it is known to be missing.
             None => self.render_id().is_some() && self.render_failure.is_none(),
         }
@@ -196,7 +197,7 @@ impl Release {
     /// Forgets a failure to render something else than this. Returns whether there was one.
     pub fn drop_outdated_failure(&mut self, request: Request<'_>) -> bool {
         let is_outdated = |failure: &mut Box<RenderFailure>| {
-            !is_same(&failure.inputs, request.inputs)
+            failure.inputs != request.inputs.id
                 || failure.render_request.as_deref() != request.render
                 || failure.reconcile_request.as_deref() != request.reconcile
         };
@@ -277,7 +278,7 @@ impl Release {
             RetryPolicy::Costly
         });
         self.render_failure = Some(Box::new(RenderFailure {
-            inputs: Arc::downgrade(request.inputs),
+            inputs: request.inputs.id,
             render_request: request.render.map(str::to_owned),
             reconcile_request: request.reconcile.map(str::to_owned),
             capabilities,
@@ -405,10 +406,6 @@ pub fn new_run() -> String {
     format!("{:016x}", fastrand::u64(..))
 }
 
-fn is_same(known: &Weak<ChartInputs>, inputs: &Arc<ChartInputs>) -> bool {
-    known.as_ptr() == Arc::as_ptr(inputs)
-}
-
 #[cfg(test)]
 mod tests {
     use std::time::Duration;
@@ -427,8 +424,7 @@ mod tests {
     fn rendered(inputs: &Arc<ChartInputs>) -> Release {
         let basis =
             Basis { inputs: inputs.digest.clone(), capabilities: cluster("1.34"), ..Basis::default() };
-        let render =
-            CurrentRender { id: Digest::of(["a"]), basis, built_for: Arc::downgrade(inputs), content: None };
+        let render = CurrentRender { id: Digest::of(["a"]), basis, built_for: inputs.id, content: None };
         let mut release = Release::default();
         release.rendered(render, ReleaseStatus::new(inputs.release(), false, new_run(), None));
         release

@@ -20,8 +20,13 @@ pub struct Render {
 
 impl Render {
     /// It is not keyed, so it must not be stored or shown.
-    pub fn content_digest(&self) -> Digest {
-        Digest::of(self.crds.iter().chain(&self.templates).map(|document| document.json.get()))
+    pub fn digest(&self) -> Digest {
+        let documents = self
+            .crds
+            .iter()
+            .chain(&self.templates)
+            .flat_map(|document| [&document.path, document.json.get()]);
+        Digest::of(documents.chain([&*format!("{:?} {}", self.basis, self.crds.len())]))
     }
 }
 

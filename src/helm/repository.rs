@@ -1,9 +1,10 @@
 //! A Helm repository: an `index.yaml`, and the archives that it links to.
 
-pub mod index;
+mod index;
 
 use std::io::{BufReader, Read};
 
+use bytes::Bytes;
 use flate2::read::MultiGzDecoder;
 use futures::TryStreamExt;
 use http::{StatusCode, header};
@@ -12,22 +13,50 @@ use utf8_chars::BufReadCharsExt;
 
 use self::index::Entry;
 use super::package::Chart;
-use crate::{
-    source::{Artifact, Client, Download, MAX_DOWNLOAD_BYTES, Response, client, error::Error},
-    task::Limits,
+use crate::source::{
+    Artifact, Client, Download, Fetch, MAX_DOWNLOAD_BYTES, Repository, Response, client, error::Error,
+    version,
 };
 
 const MAX_INDEX_BYTES: usize = 64 << 20;
 
-/// If the manifest `is_pinned` to a checksum, that decides in place of the digest in the index.
+/// Downloads a chart from a Helm repository or an OCI registry. It is made for [`Fetch::run`].
 pub async fn chart(
-    limits: &'static Limits,
-    client: &Client,
-    name: &str,
-    version: &str,
-    known: Option<&Download>,
-    is_pinned: bool,
+    fetch: &Fetch,
+    client: Client,
+    [repo, name, version]: [&str; 3],
 ) -> Result<Download, Error> {
+    let known = fetch.known.as_ref();
+    let download = if repo.starts_with("oci://") {
+        Repository::new(client, &format!("{}/{name}", repo.trim_end_matches('/')))?
+            .chart(version, known)
+            .await?
+    } else {
+        from_index(fetch, &client, name, version).await?
+    };
+    let download = fetch.verified(download)?;
+    if known.is_none_or(|known| known.artifact.sha256 != download.artifact.sha256) {
+        let archive = download.artifact.bytes.clone();
+        let known = known.filter(|_| !version::is_exact(version)).map(|known| known.artifact.bytes.clone());
+        fetch.limits.run_blocking(move || check_chart(archive, known)).await?;
+    }
+    Ok(download)
+}
+
+/// `known` is what the same range has led to before. An index can lose a version by accident, and a downgrade
+/// would prune what that version added.
+fn check_chart(archive: Bytes, known: Option<Bytes>) -> Result<(), Error> {
+    let offered = Chart::read(archive)?.version;
+    match known.and_then(|known| Chart::read(known).ok()).map(|chart| chart.version) {
+        Some(known) if version::parse(&offered) < version::parse(&known) => Err(Error::Chart(format!(
+            "the highest version that matches is now {offered}, and a range never moves down from {known}"
+        ))),
+        _ => Ok(()),
+    }
+}
+
+async fn from_index(fetch: &Fetch, client: &Client, name: &str, version: &str) -> Result<Download, Error> {
+    let known = fetch.known.as_ref();
     let repository = client.origin().get();
     let query = repository.query().map(|query| format!("?{query}")).unwrap_or_default();
     let index =
@@ -58,13 +87,23 @@ pub async fn chart(
         response.success("its archive was not found")?.read("the chart", MAX_DOWNLOAD_BYTES).await?;
     let artifact = Artifact::new(archive);
     let digest = entry.digest.trim_start_matches("sha256:");
-    if !is_pinned && !digest.is_empty() && !digest.eq_ignore_ascii_case(&artifact.sha256) {
+    // A checksum in the manifest decides in place of the one in the index.
+    if fetch.remote.sha256.is_none() && !digest.is_empty() && !digest.eq_ignore_ascii_case(&artifact.sha256) {
         // A download that was cut short has a better explanation.
         let bytes = artifact.bytes.clone();
-        limits.run_blocking(move || Chart::read(bytes).map(drop)).await?;
-        return Err(Error::NotAsIndexed(artifact.sha256));
+        fetch.limits.run_blocking(move || Chart::read(bytes).map(drop)).await?;
+        return Err(Error::Chart(format!(
+            "its sha256 is {}, but the repository's index has another digest; to accept this archive, set sha256",
+            artifact.sha256
+        )));
     }
     Ok(Download { artifact, identity, etag })
+}
+
+impl From<index::Error> for Error {
+    fn from(error: index::Error) -> Self {
+        Self::Chart(error.to_string())
+    }
 }
 
 fn find(response: Response, name: &str, version: &str) -> Result<Entry, Error> {

@@ -5,19 +5,18 @@ use std::{collections::BTreeSet, sync::Arc};
 use bytes::Bytes;
 use serde_json::{Map, Value, json};
 
-use super::{package::Chart, record::RenderOrigin, version};
+use super::{package::Chart, record::RenderOrigin};
 use crate::{
     api::{
-        Address, Blocker, CrdPolicy, DataRef, HelmSpec, Key, ManagedManifestSpec, Reason, ResolvedRange,
+        Address, Blocker, CrdPolicy, DEFAULT_VALUES_KEY, DataRef, HelmSpec, Key, Reason, ResolvedRange,
         manifest::source::SourceKind, remote::without_secrets,
     },
-    manifest::{Patches, Variables, substitute},
+    manifest::{Patches, Revision, Variables, substitute},
     object::{Digest, encoding::escape_for_yaml},
-    source::{Artifacts, Sources, artifact::downloaded},
-    text::{Location, LocationRoot, MAX_OBJECT_BYTES, Position, Problem, documents, reader::parse},
+    source::{Artifacts, File, Sources, artifact::downloaded, data::waiting, files, version},
+    text::{Location, MAX_OBJECT_BYTES, Position, Problem, documents, reader::parse},
 };
 
-pub const DEFAULT_VALUES_KEY: &str = "values.yaml";
 const MAX_RELEASE_NAME_BYTES: usize = 53;
 /// The length of an OCI tag. A longer version would not fit into the record of a release.
 const MAX_VERSION_BYTES: usize = 128;
@@ -39,6 +38,8 @@ pub struct ChartTemplate {
 
 /// All that a render for one target takes from the manifest. It may hold Secret values.
 pub struct ChartInputs {
+    /// Changes with anything that goes into the objects of a render, such as a patch. It must not be stored or shown.
+    pub id: Digest,
     pub chart: Arc<Chart>,
     /// `None` if the manifest names one version or one archive.
     pub range: Option<ResolvedRange>,
@@ -56,13 +57,8 @@ pub struct ChartInputs {
 }
 
 impl ChartTemplate {
-    pub fn read(
-        manifest: &Key,
-        spec: &ManagedManifestSpec,
-        helm: &HelmSpec,
-        sources: &Sources,
-        artifacts: &Artifacts,
-    ) -> Result<Self, Problem> {
+    pub fn read(manifest: &Key, revision: &Revision, helm: &HelmSpec) -> Result<Self, Problem> {
+        let Revision { spec, sources, artifacts, .. } = revision;
         let release_name = helm.release_name.as_ref().unwrap_or(&manifest.name).clone();
         if release_name.len() > MAX_RELEASE_NAME_BYTES {
             let message = "the manifest's name is longer than the 53 characters that a Helm release name may have; set releaseName";
@@ -91,7 +87,12 @@ impl ChartTemplate {
         })
     }
 
-    pub fn fill(&self, variables: &Variables<'_>, patches: Patches) -> Result<ChartInputs, Problem> {
+    pub fn fill(
+        &self,
+        id: Digest,
+        variables: &Variables<'_>,
+        patches: Patches,
+    ) -> Result<ChartInputs, Problem> {
         let place = Location::field("spec.helm");
         let (wrapped_values, used_secret) = if self.placeholders.is_empty() {
             (self.wrapped_values.clone(), false)
@@ -107,6 +108,7 @@ impl ChartTemplate {
                 Digest::of([&**chart, &self.release_name, &self.namespace, crds, &wrapped_values]).to_string()
             });
         Ok(ChartInputs {
+            id,
             chart: self.chart.clone(),
             range: self.range.clone(),
             release_name: self.release_name.clone(),
@@ -151,8 +153,8 @@ fn read_chart(helm: &HelmSpec, sources: &Sources, artifacts: &Artifacts) -> Resu
     let (archive, place) = match (helm.remote(), &helm.chart_from) {
         (Some(remote), _) => (downloaded(artifacts, &remote)?.bytes.clone(), Location::field("spec.helm")),
         (None, Some(reference)) => {
-            let (place, bytes) = select(reference, None, helm.sha256.as_deref(), sources)?;
-            (Bytes::copy_from_slice(bytes), place)
+            let File { place, bytes, .. } = select(reference, None, helm.sha256.as_deref(), sources)?;
+            (Bytes::copy_from_slice(&bytes), place)
         }
         (None, None) => {
             return Err(Blocker::invalid("spec.helm needs repo, chart and version, or chartFrom").into());
@@ -176,22 +178,18 @@ fn select<'a>(
     default_key: Option<&str>,
     sha256: Option<&str>,
     sources: &'a Sources,
-) -> Result<(Location, &'a [u8]), Problem> {
+) -> Result<File<'a>, Blocker> {
     let (kind, reference) =
         reference.reference().ok_or_else(|| Blocker::invalid("spec.helm needs configMapRef or secretRef"))?;
-    let waiting =
-        |state: &str| Blocker::new(Reason::WaitingForSource, format!("{kind} {} {state}", reference.name));
-    let data = sources.get(&(kind, reference.name.clone())).ok_or_else(|| waiting("not found"))?;
-    match data.select(reference.key.as_deref().or(default_key), sha256).map_err(|state| waiting(&state))?[..]
-    {
-        [(key, bytes)] => {
-            let root =
-                LocationRoot::SourceKey { kind, name: reference.name.as_str().into(), key: key.into() };
-            Ok((root.into(), bytes))
-        }
-        [] => Err(waiting("is empty").into()),
-        _ => Err(waiting("has several keys; set key to the one that holds the chart").into()),
+    let mut found = files::select(sources, kind, reference, default_key, sha256)?;
+    if found.len() > 1 {
+        return Err(waiting(
+            kind,
+            &reference.name,
+            "has several keys; set key to the one that holds the chart",
+        ));
     }
+    found.pop().ok_or_else(|| waiting(kind, &reference.name, "is empty"))
 }
 
 fn merge_values(helm: &HelmSpec, sources: &Sources) -> Result<Map<String, Value>, Problem> {
@@ -207,9 +205,9 @@ fn merge_values(helm: &HelmSpec, sources: &Sources) -> Result<Map<String, Value>
         Ok(())
     };
     for reference in &helm.values_from {
-        let (place, bytes) = select(reference, Some(DEFAULT_VALUES_KEY), None, sources)?;
+        let File { place, bytes, .. } = select(reference, Some(DEFAULT_VALUES_KEY), None, sources)?;
         let text =
-            documents::decode(bytes, MAX_OBJECT_BYTES).map_err(|error| Problem::invalid(&place, error))?;
+            documents::decode(&bytes, MAX_OBJECT_BYTES).map_err(|error| Problem::invalid(&place, error))?;
         for_each_document(&text, &place, &mut add)?;
     }
     if let Some(values) = &helm.values {
@@ -269,6 +267,7 @@ pub mod tests {
             unchecked_schemas: BTreeSet::new(),
         };
         Arc::new(ChartInputs {
+            id: Digest::of([digest]),
             chart: Arc::new(chart),
             range: None,
             release_name: "web".to_owned(),

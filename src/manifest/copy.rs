@@ -1,6 +1,6 @@
 //! `spec.copy`: Secrets and ConfigMaps of the management cluster, as objects in chosen namespaces of a target.
 
-use std::collections::BTreeSet;
+use std::{collections::BTreeSet, sync::Arc};
 
 use base64::{Engine, engine::general_purpose::STANDARD};
 use serde_json::{Value, json};
@@ -9,7 +9,7 @@ use super::{
     normalise,
     objects::{MAX_OBJECTS, Objects},
     patch::Patches,
-    revision::{Revision, TargetFacts},
+    substitute::TargetFacts,
 };
 use crate::{
     api::{Key, ManagedManifestSpec, Selector, manifest::source::SourceKind},
@@ -119,36 +119,37 @@ impl CopyTemplate {
         }
         object
     }
-}
 
-/// Adds the revision's copies to its other objects for one target. No placeholder in their data is replaced.
-pub(super) fn add_all(
-    revision: &Revision,
-    facts: &TargetFacts,
-    patches: &mut Patches,
-    objects: &mut Objects,
-) -> Result<(), Problem> {
-    let mut bytes: usize = objects.iter().map(|object| object.size).sum();
-    for copy in &revision.template.copies {
-        let invalid = |cause: &dyn std::fmt::Display| Problem::invalid(&copy.place, cause);
-        for namespace in copy.namespaces_on(facts, objects) {
-            let mut object = copy.object_in(&namespace);
-            let uses_secret = patches.apply(&copy.id_in(&namespace), &mut object)?;
+    /// Adds the copies to a target's other objects. No placeholder in their data is replaced. `finish` is told
+    /// whether a patch has used a Secret.
+    pub(super) fn add_to(
+        &self,
+        objects: &mut Objects,
+        facts: &TargetFacts,
+        patches: &mut Patches,
+        finish: impl Fn(Value, &Location, bool) -> Result<Arc<Desired>, normalise::Error>,
+    ) -> Result<(), Problem> {
+        let mut bytes: usize = objects.iter().map(|object| object.size).sum();
+        for namespace in self.namespaces_on(facts, objects) {
+            let mut object = self.object_in(&namespace);
+            let uses_secret = patches.apply(&self.id_in(&namespace), &mut object)?;
             if object.is_null() {
                 continue;
             }
-            let desired =
-                normalise::desired(object, &revision.spec, &revision.digest_key, &copy.place, uses_secret);
-            let desired = desired.map_err(|error| invalid(&error))?;
+            let desired = finish(object, &self.place, uses_secret)
+                .map_err(|error| Problem::invalid(&self.place, error))?;
             bytes += desired.size;
-            objects.insert(revision.intern(desired))?;
+            objects.insert(desired)?;
             if bytes > MAX_BYTES {
-                return Err(invalid(&TOO_LARGE));
+                return Err(Problem::invalid(&self.place, TOO_LARGE));
             }
             if objects.as_slice().len() > MAX_OBJECTS {
-                return Err(invalid(&"with its copies, the manifest has more than 5000 objects"));
+                return Err(Problem::invalid(
+                    &self.place,
+                    "with its copies, the manifest has more than 5000 objects",
+                ));
             }
         }
+        Ok(())
     }
-    Ok(())
 }

@@ -1,10 +1,10 @@
 //! The objects that a manifest wants on one target.
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use crate::{
     api::Blocker,
-    object::{Desired, ObjectId},
+    object::{Desired, Digest, ObjectId},
 };
 
 pub const MAX_OBJECTS: usize = 5000;
@@ -15,11 +15,18 @@ pub struct Objects {
     list: Vec<Arc<Desired>>,
     /// Positions in `list`, sorted by [`sort_key`]. A map would take more memory than small objects do.
     sorted: Vec<usize>,
+    digest: OnceLock<Digest>,
 }
 
 impl Objects {
     pub fn as_slice(&self) -> &[Arc<Desired>] {
         &self.list
+    }
+
+    /// Tells two sets of one revision apart. It is not keyed, so it must not be stored or shown.
+    pub fn digest(&self) -> Digest {
+        let describe = |object: &Desired| format!("{} {} {}", object.digest, object.sensitive, object.orphan);
+        *self.digest.get_or_init(|| Digest::of(self.iter().map(describe)))
     }
 
     pub fn iter(&self) -> impl Iterator<Item = &Desired> {
@@ -49,6 +56,7 @@ impl Objects {
             Err(index) => {
                 self.sorted.insert(index, self.list.len());
                 self.list.push(object.clone());
+                self.digest.take();
                 Ok(object)
             }
         }

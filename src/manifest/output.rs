@@ -6,7 +6,9 @@ use serde_json::{Value, json};
 
 use super::{normalise, substitute, substitute::Variables};
 use crate::{
-    api::{ManagedManifestSpec, OutputRef, OutputSpec, is_resource_name, manifest::source::SourceKind},
+    api::{
+        ManagedManifestSpec, OutputRef, OutputSpec, manifest::source::SourceKind, patterns::is_resource_name,
+    },
     health::Query,
     object::ObjectId,
     text::{Location, Problem},

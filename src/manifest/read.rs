@@ -2,20 +2,12 @@
 //!
 //! Reading is all or nothing: a manifest that is only partly understood would prune the rest.
 
-use serde_json::Value;
-
-use super::{
-    copy::CopyTemplate,
-    output::OutputTemplate,
-    patch::Patches,
-    template::{Provenance, Template},
-};
+use super::{copy::CopyTemplate, output::OutputTemplate, patch::Patches, template::Template};
 use crate::{
     api::{Blocker, Key, ManagedManifestSpec, ObjectRef, Reason, VariableSource},
-    helm::ChartTemplate,
     object::{DigestKey, ObjectId},
-    source::{Artifacts, Sources, artifact::downloaded, data::filled_source},
-    text::{Location, LocationRoot, Problem},
+    source::{Artifacts, File, Files, Handling, Sources, data::filled_source},
+    text::{Location, Problem, Reader},
 };
 
 pub fn template(
@@ -26,23 +18,23 @@ pub fn template(
     key: &DigestKey,
 ) -> Result<Template, Problem> {
     let mut template = Template::with_patches(Patches::read(spec)?);
-    let mut reader = Reader::new(|object, place: &Location, provenance| {
-        template.add(object, spec, key, place, provenance)
-    });
+    let mut reader = Reader::new();
+    let mut add = |object, place: &Location| template.add(object, spec, key, place, Handling::PLAIN);
     for (index, inline) in spec.manifests.iter().flatten().enumerate() {
-        reader.document(
-            inline.0.get(),
-            &Location::field(format!("spec.manifests[{index}]")),
-            Provenance::Plain,
-        )?;
+        reader.document(inline.0.get(), &Location::field(format!("spec.manifests[{index}]")), &mut add)?;
     }
     if let Some(yaml) = &spec.yaml {
-        reader.text(yaml, &Location::field("spec.yaml"), Provenance::Plain)?;
+        reader.text(yaml, &Location::field("spec.yaml"), &mut add)?;
     }
     for source in &spec.manifests_from {
-        match source.remote() {
-            Some(remote) => reader.download(source, &remote, downloaded(artifacts, &remote)?)?,
-            None => reader.source(source, sources)?,
+        let (Files { files, if_empty }, seen_before) = (Files::of(source, sources, artifacts)?, reader.seen);
+        for File { place, bytes, handling } in files {
+            reader.bytes(&bytes, &place, &mut |object, place| {
+                template.add(object, spec, key, place, handling)
+            })?;
+        }
+        if reader.seen == seen_before {
+            return Err(if_empty.into());
         }
     }
     // Text that came out empty is far more often a failed template than a wish to delete everything.
@@ -62,20 +54,8 @@ pub fn template(
     if let Some(outputs) = &spec.outputs {
         template.set_outputs(OutputTemplate::read(outputs)?);
     }
-    if let Some(helm) = &spec.helm {
-        template.set_chart(ChartTemplate::read(manifest, spec, helm, sources, artifacts)?);
-    }
+    template.has_chart = spec.helm.is_some();
     Ok(template)
-}
-
-/// Visits the objects of a file as they are written, each with its location.
-pub fn for_each_object(
-    text: &str,
-    name: &str,
-    mut visit: impl FnMut(Value, &Location) -> Result<(), Problem>,
-) -> Result<(), Problem> {
-    let file = LocationRoot::File(name.into()).into();
-    Reader::new(|object, place: &Location, _| visit(object, place)).text(text, &file, Provenance::Plain)
 }
 
 /// The objects of `waitFor`, each with its version.
@@ -86,12 +66,4 @@ pub fn awaited(spec: &ManagedManifestSpec) -> Result<Vec<(ObjectId, String)>, Pr
             .map_err(|error| Problem::invalid(&Location::field(format!("spec.waitFor[{index}]")), error))
     };
     spec.wait_for.iter().enumerate().map(parse).collect()
-}
-
-pub struct Reader<F> {
-    /// Gets each object, its location, and where it comes from.
-    pub visit: F,
-    pub bytes_left: usize,
-    /// Objects read so far, repeats included.
-    pub seen: usize,
 }

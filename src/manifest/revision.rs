@@ -1,38 +1,33 @@
 //! A Revision: everything that a manifest says at one time, with its sources resolved.
 
-use std::{
-    collections::{BTreeMap, HashMap},
-    sync::{Arc, Weak},
-};
-
-use parking_lot::Mutex;
+use std::sync::Arc;
 
 use super::{
     archive::Archive,
-    copy,
+    normalise,
     objects::Objects,
     output::Outputs,
+    patch::Patches,
     read,
-    substitute::{TargetValues, Variables},
+    substitute::{TargetFacts, TargetValues, Variables},
     template::Template,
 };
 use crate::{
     api::{
-        Blocker, ClusterTarget, DataRef, Key, Lifecycle, ManagedManifest, ManagedManifestSpec,
-        RENDER_ANNOTATION, Source, manifest::source::SourceKind,
+        Blocker, ClusterTarget, DEFAULT_VALUES_KEY, DataRef, Key, ManagedManifestSpec, Source,
+        manifest::source::SourceKind,
     },
     health::CelChecks,
-    helm::{ChartInputs, DEFAULT_VALUES_KEY},
     object::{Content, Desired, Digest, DigestKey, ObjectId},
-    source::{Artifacts, SourceData, Sources},
+    source::{Artifacts, MAX_SOURCE_BYTES, SourceData, Sources},
+    task::WeakMap,
+    text::Problem,
 };
 
 /// A substituted object up to this size is kept for each target. A larger one is substituted again for each apply.
 const MAX_COPIED_BYTES: usize = 2 << 10;
 /// How often a manifest may change its own variables before they have to stay the same.
 const MAX_FEEDBACK_ROUNDS: usize = 5;
-/// The limit on all sources of a manifest together, with the keys that it does not use.
-pub const MAX_SOURCE_BYTES: usize = 48 << 20;
 
 /// It never changes. An edit of the manifest or of a source makes a new one.
 pub struct Revision {
@@ -45,60 +40,23 @@ pub struct Revision {
     pub template: Template,
     pub checks: CelChecks,
     /// Only the keys that the spec uses.
-    sources: Sources,
+    pub sources: Sources,
     pub artifacts: Artifacts,
     /// See [`render_request`].
     pub render_request: Option<String>,
     pub digest_key: DigestKey,
     /// The objects of its chart that some target has. Most are the same for all.
-    interned: Mutex<HashMap<(ObjectId, Digest), Weak<Desired>>>,
-}
-
-/// What a revision needs to have read on one target.
-#[derive(Clone, Default)]
-pub struct TargetFacts {
-    /// The content of each `targetConfigMapRef`, in order.
-    pub config_maps: Vec<SourceData>,
-    /// The namespaces that each `namespaceSelector` of `copy` matches, by its query.
-    pub namespaces: BTreeMap<String, Vec<String>>,
-    /// Whether the target is the cluster that the manifest and its sources are in.
-    pub is_management: bool,
-}
-
-/// What a revision comes to on one target, before Helm has run.
-#[derive(Clone)]
-pub struct TargetContent {
-    /// All objects but those of the chart.
-    pub objects: Arc<Objects>,
-    pub chart: Option<Arc<ChartInputs>>,
+    interned: WeakMap<(ObjectId, Digest), Desired>,
 }
 
 impl Revision {
-    /// The revision of a manifest as it is now.
-    pub fn new(
-        manifest: &ManagedManifest,
-        sources: Sources,
-        artifacts: Artifacts,
-        digest_key: &DigestKey,
-    ) -> Result<Self, Blocker> {
-        let archive = Archive {
-            spec: manifest.spec.clone(),
-            sources,
-            artifacts,
-            render_request: render_request(manifest),
-        };
-        let revision = Self::open(&Key::of(manifest), archive, digest_key)?;
-        revision.template.require_valid_placeholders()?;
-        Ok(revision)
-    }
-
-    /// A revision that was accepted before. Targets may have it, so a near miss in it is only text.
-    pub fn open(manifest: &Key, archive: Archive, digest_key: &DigestKey) -> Result<Self, Blocker> {
+    pub fn open(manifest: &Key, archive: Archive, digest_key: &DigestKey) -> Result<Self, Problem> {
         let Archive { spec, sources, artifacts, render_request } = archive;
         if sources.values().map(SourceData::size).sum::<usize>() > MAX_SOURCE_BYTES {
             return Err(Blocker::invalid(
                 "the ConfigMaps and Secrets of the manifest are larger than 48 MiB together",
-            ));
+            )
+            .into());
         }
         let spec = spec.with_settings_of(&ManagedManifestSpec::default());
         if let Some((kind, name)) =
@@ -106,12 +64,11 @@ impl Revision {
         {
             return Err(Blocker::invalid(format!(
                 "{kind} {name} is used with immediate: true, so it cannot also hold objects, a chart or values"
-            )));
+            )).into());
         }
         let sources = used_keys(&spec, &sources);
         let checks = CelChecks::compile(&spec.health_checks)?;
         let template = read::template(manifest, &spec, &sources, &artifacts, digest_key)?;
-        template.require_patches_match()?;
         let archive = Archive { spec, sources, artifacts, render_request };
         let id = archive.id(manifest, digest_key);
         let rollout_id = match archive.spec.immediate_sources().next() {
@@ -123,7 +80,7 @@ impl Revision {
             id,
             rollout_id,
             digest_key: digest_key.clone(),
-            interned: Mutex::default(),
+            interned: WeakMap::default(),
             checks,
             template,
             spec,
@@ -135,21 +92,14 @@ impl Revision {
 
     /// Returns the copy of this object that another target has already, if there is one.
     pub fn intern(&self, object: Desired) -> Arc<Desired> {
-        let mut interned = self.interned.lock();
-        if interned.len() == interned.capacity() {
-            interned.retain(|_, object| object.strong_count() > 0);
-        }
-        let known = interned.entry((object.id.clone(), object.digest)).or_default();
-        let object = known.upgrade().unwrap_or_else(|| Arc::new(object));
-        *known = Arc::downgrade(&object);
-        object
+        self.interned.get_or_insert_with((object.id.clone(), object.digest), || object)
     }
 
     /// Whether it creates this object, as far as that is known without a target. A chart's objects are known once
     /// it has been rendered for any target.
     pub fn names(&self, id: &ObjectId) -> bool {
         let is_it = |(known, _): &(ObjectId, Digest)| known == id || known.scoped(false) == *id;
-        self.template.names(id) || self.interned.lock().keys().any(is_it)
+        self.template.names(id) || self.interned.any_key(is_it)
     }
 
     /// Names this revision on a target that has these values, as a Delivery's status does.
@@ -215,7 +165,7 @@ impl Revision {
             if changed.is_none() {
                 break;
             }
-            let variables = Variables::of(&self.spec, &self.sources, target_name, values, &config_maps);
+            let variables = self.variables(target_name, values, &config_maps);
             let fill = |mut patches| {
                 self.template.fill(&variables, &mut patches, &self.spec, &self.digest_key, |_, _| {})
             };
@@ -227,18 +177,24 @@ impl Revision {
         })
     }
 
-    /// The content for one target.
-    pub fn content_for(
+    pub fn variables<'a>(
+        &'a self,
+        target_name: &'a str,
+        values: &'a TargetValues,
+        config_maps: &'a [SourceData],
+    ) -> Variables<'a> {
+        Variables::of(&self.spec, &self.sources, target_name, values, config_maps)
+    }
+
+    /// The objects for one target, with the patches, which know what they have matched so far.
+    pub fn objects_for(
         self: &Arc<Self>,
         target_name: &str,
         values: &TargetValues,
         facts: &TargetFacts,
-    ) -> Result<TargetContent, Blocker> {
+    ) -> Result<(Objects, Patches), Problem> {
         let config_maps = &facts.config_maps;
-        if let Some(objects) = self.template.fixed() {
-            return Ok(TargetContent { objects: objects.clone(), chart: None });
-        }
-        let variables = Variables::of(&self.spec, &self.sources, target_name, values, config_maps);
+        let variables = self.variables(target_name, values, config_maps);
         let inputs = Arc::new((self.clone(), target_name.to_owned(), values.clone(), config_maps.clone()));
         let drop_large_text = |index, object: &mut Desired| {
             if object.size <= MAX_COPIED_BYTES {
@@ -247,8 +203,8 @@ impl Revision {
             let inputs = inputs.clone();
             object.content = Content::Generated(Arc::new(move || {
                 let (revision, target_name, values, config_maps) = &*inputs;
-                let Self { spec, sources, template, digest_key, .. } = &**revision;
-                let variables = Variables::of(spec, sources, target_name, values, config_maps);
+                let Self { spec, template, digest_key, .. } = &**revision;
+                let variables = revision.variables(target_name, values, config_maps);
                 // The same inputs have given this object before, so this cannot fail.
                 template
                     .patches_for(&variables)
@@ -264,19 +220,20 @@ impl Revision {
         let mut patches = self.template.patches_for(&variables)?;
         let mut objects =
             self.template.fill(&variables, &mut patches, &self.spec, &self.digest_key, drop_large_text)?;
-        copy::add_all(self, facts, &mut patches, &mut objects)?;
+        for copy in &self.template.copies {
+            copy.add_to(&mut objects, facts, &mut patches, |object, place, uses_secret| {
+                normalise::desired(object, &self.spec, &self.digest_key, place, uses_secret)
+                    .map(|desired| self.intern(desired))
+            })?;
+        }
         self.require_fixed_point(&objects, target_name, values, config_maps)?;
-        let chart = match &self.template.chart {
-            Some(chart) => Some(Arc::new(chart.fill(&variables, patches)?)),
-            None => patches.require_matches().map(|()| None)?,
-        };
-        Ok(TargetContent { objects: Arc::new(objects), chart })
+        Ok((objects, patches))
     }
 
     /// The variables of `targetConfigMapRef` play no part here.
-    pub fn outputs_for(&self, target_name: &str, values: &TargetValues) -> Result<Option<Outputs>, Blocker> {
-        let variables = Variables::of(&self.spec, &self.sources, target_name, values, &[]);
-        Ok(self.template.outputs.as_ref().map(|outputs| outputs.fill(&variables, &self.spec)).transpose()?)
+    pub fn outputs_for(&self, target_name: &str, values: &TargetValues) -> Result<Option<Outputs>, Problem> {
+        let variables = self.variables(target_name, values, &[]);
+        self.template.outputs.as_ref().map(|outputs| outputs.fill(&variables, &self.spec)).transpose()
     }
 
     /// What it was made from.
@@ -288,24 +245,6 @@ impl Revision {
             render_request: self.render_request.clone(),
         }
     }
-
-    /// `None` unless the archive is whole, and is the revision `id` of this manifest.
-    pub fn from_archive(manifest: &Key, id: Digest, bytes: &[u8], digest_key: &DigestKey) -> Option<Self> {
-        Self::open(manifest, Archive::decode(bytes)?, digest_key).ok().filter(|revision| revision.id == id)
-    }
-}
-
-/// A digest of the annotation `whenready.dev/render`, if the manifest has a chart.
-pub fn render_request(manifest: &ManagedManifest) -> Option<String> {
-    let request = manifest.annotation(RENDER_ANNOTATION).filter(|_| manifest.spec.helm.is_some())?;
-    Some(Digest::of([request]).to_string())
-}
-
-/// A digest of what an annotation can change in a manifest's revision, because the generation does not show that.
-pub fn annotation_digest(manifest: &ManagedManifest) -> Option<String> {
-    let request = render_request(manifest);
-    let mut parts = manifest.spec.with_nulls().chain(request.as_deref()).peekable();
-    parts.peek().is_some().then(|| Digest::of(parts).to_string())
 }
 
 fn used_keys(spec: &ManagedManifestSpec, sources: &Sources) -> Sources {
@@ -342,6 +281,7 @@ pub mod tests {
     use serde_json::{Value, json};
 
     use super::*;
+    use crate::api::ManagedManifest;
 
     const OBJECT: &str = "{apiVersion: v1, kind: ConfigMap, metadata: {name: a}, data: {a: '<< var.a >>'}}";
 
@@ -351,19 +291,23 @@ pub mod tests {
 
     fn build(name: &str, spec: &Value, source: SourceData) -> Revision {
         let sources = Sources::from([((SourceKind::Secret, "s".to_owned()), source)]);
-        Revision::new(&manifest(name, spec), sources, Artifacts::new(), &DigestKey::new(b"key")).unwrap()
+        Revision::open(
+            &key(name),
+            Archive::new(&manifest(name, spec), sources, Artifacts::new()),
+            &DigestKey::new(b"key"),
+        )
+        .unwrap()
     }
 
-    fn manifest(name: &str, spec: &Value) -> ManagedManifest {
+    pub fn manifest(name: &str, spec: &Value) -> ManagedManifest {
         let metadata = json!({"namespace": "ns", "name": name});
         let manifest = json!({"apiVersion": "whenready.dev/v1alpha1", "kind": "ManagedManifest", "metadata": metadata, "spec": spec});
         serde_json::from_str(&manifest.to_string()).unwrap()
     }
 
     /// The revision of a valid spec without sources, for the tests of other modules.
-    pub fn revision(spec: Value) -> Revision {
-        let spec = serde_json::from_value(spec).unwrap();
-        let archive = Archive::new(spec, Sources::new(), Artifacts::new());
+    pub fn revision(spec: &Value) -> Revision {
+        let archive = Archive::new(&manifest("m", &spec), Sources::new(), Artifacts::new());
         Revision::open(&key("m"), archive, &DigestKey::new(b"key")).unwrap()
     }
 
@@ -411,55 +355,21 @@ pub mod tests {
     }
 
     #[test]
-    fn an_archive_opens_only_whole_and_for_its_own_manifest() {
-        let inline = json!([{"apiVersion": "v1", "kind": "A", "metadata": {"name": "<< target.name >>"}}]);
-        let original = build("m", &spec_with("manifests", inline), SourceData::of(&[("k", OBJECT)]));
-        let archive = original.to_archive().encode();
-        let open =
-            |name, bytes| Revision::from_archive(&key(name), original.id, bytes, &DigestKey::new(b"key"));
-        let digests = |revision: Revision| {
-            let values = TargetValues::from([("var.a".to_owned(), "1".to_owned())]);
-            Arc::new(revision)
-                .content_for("prod", &values, &TargetFacts::default())
-                .unwrap()
-                .objects
-                .iter()
-                .map(|object| object.digest)
-                .collect::<Vec<_>>()
-        };
-        assert!(open("other", &archive).is_none());
-        assert!(open("m", &archive[..archive.len() - 20]).is_none());
-        assert_eq!(digests(open("m", &archive).unwrap()), digests(original));
-    }
-
-    #[test]
     fn a_large_object_is_not_kept_for_each_target_and_is_the_same_when_made_again() {
         let metadata = json!({"name": "a", "labels": {"target": "<< target.name >>"}});
         let object = json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata, "data": {"a": "x".repeat(5000)}});
-        let objects = Arc::new(revision(json!({"manifests": [object]})))
-            .content_for("prod", &TargetValues::new(), &TargetFacts::default())
+        let objects = Arc::new(revision(&json!({"manifests": [object]})))
+            .objects_for("prod", &TargetValues::new(), &TargetFacts::default())
             .unwrap()
-            .objects;
+            .0;
         let desired = objects.iter().next().unwrap();
         assert!(matches!(desired.content, Content::Generated(_)));
         assert_eq!(desired.content().to_string(), object.to_string().replace("<< target.name >>", "prod"));
     }
 
     #[test]
-    fn a_near_miss_is_refused_in_an_edit_but_not_in_a_stored_revision() {
-        let (spec, digest_key) = (json!({"yaml": OBJECT.replace("var.", "vars.")}), DigestKey::new(b"key"));
-        let refusal = Revision::new(&manifest("m", &spec), Sources::new(), Artifacts::new(), &digest_key);
-        assert!(refusal.err().unwrap().message.contains("<< vars.a >> is not a valid placeholder"));
-        let stored = revision(spec);
-        assert!(
-            Revision::from_archive(&key("m"), stored.id, &stored.to_archive().encode(), &digest_key)
-                .is_some()
-        );
-    }
-
-    #[test]
     fn a_name_gives_back_its_id() {
-        let revision = revision(json!({"manifests": []}));
+        let revision = revision(&json!({"manifests": []}));
         for values in [TargetValues::new(), TargetValues::from([("var.a".to_owned(), String::new())])] {
             assert_eq!(Revision::id_in(&revision.name_for(&values)), Some(revision.id));
         }

@@ -12,7 +12,7 @@ use super::{
 };
 use crate::{
     api::{Blocker, ClusterTarget, ManagedManifestSpec, Reason, manifest::source::SourceKind},
-    object::live::items,
+    object::{Digest, live::items},
     source::{SourceData, Sources},
     text::{Location, MAX_OBJECT_BYTES, Problem, TOO_DEEP, documents},
 };
@@ -312,6 +312,34 @@ impl Substituter<'_> {
                 Layer::Secret(data) => Some((data.get(name)?, true)),
             }),
         }
+    }
+}
+
+/// What a revision needs to have read on one target.
+#[derive(Clone, Default)]
+pub struct TargetFacts {
+    /// The content of each `targetConfigMapRef`, in order.
+    pub config_maps: Vec<SourceData>,
+    /// The namespaces that each `namespaceSelector` of `copy` matches, by its query.
+    pub namespaces: BTreeMap<String, Vec<String>>,
+    /// Whether the target is the cluster that the manifest and its sources are in.
+    pub is_management: bool,
+    /// Some objects are not known, as in `validate`, so a patch that matches nothing is no mistake.
+    pub is_incomplete: bool,
+}
+
+impl TargetFacts {
+    /// It is not keyed, so it must not be stored or shown.
+    pub fn digest(&self) -> Digest {
+        let content = |map: &SourceData| {
+            Digest::of(map.iter().flat_map(|(key, bytes)| [key.as_bytes(), bytes])).to_string()
+        };
+        Digest::of(
+            self.config_maps
+                .iter()
+                .map(content)
+                .chain([format!("{:?} {}", self.namespaces, self.is_management)]),
+        )
     }
 }
 

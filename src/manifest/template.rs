@@ -17,29 +17,19 @@ use super::{
 };
 use crate::{
     api::{Blocker, ClusterTarget, ManagedManifestSpec},
-    helm::ChartTemplate,
     object::{
         DELETION_POLICY_ANNOTATION, Desired, DigestKey, MODE_ANNOTATION, Mode, ObjectId, has_keep_policy,
     },
+    source::Handling,
     text::{Location, MAX_BYTES, Problem, TOO_LARGE, reader::parse},
 };
-
-/// Where an object comes from, as far as that changes how it is treated.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Provenance {
-    Plain,
-    /// Nothing that might quote it may be shown.
-    Secret,
-    /// Somebody else wrote it, so what looks like a placeholder is only text.
-    Fetched,
-}
 
 /// A manifest's objects before substitution. Those without placeholders are shared by all targets.
 #[derive(Default)]
 pub struct Template {
     fixed: Arc<Objects>,
     templated: Vec<Templated>,
-    pub chart: Option<ChartTemplate>,
+    pub has_chart: bool,
     pub copies: Vec<CopyTemplate>,
     pub outputs: Option<OutputTemplate>,
     /// They have been applied to the objects in `fixed`.
@@ -59,7 +49,7 @@ pub struct Template {
 struct Templated {
     json: Box<str>,
     place: Location,
-    provenance: Provenance,
+    handling: Handling,
     /// Otherwise only its patches have some.
     has_placeholders: bool,
 }
@@ -74,15 +64,14 @@ impl Template {
         }
     }
 
-    pub fn set_chart(&mut self, chart: ChartTemplate) {
-        self.placeholders.extend(chart.placeholders.iter().cloned());
-        self.near_miss = self.near_miss.take().or(chart.near_miss.clone());
-        self.chart = Some(chart);
+    /// Takes in the placeholders of text that is filled elsewhere, such as a chart's values.
+    pub fn add_placeholders(&mut self, names: impl IntoIterator<Item = String>, near_miss: Option<Problem>) {
+        self.placeholders.extend(names);
+        self.near_miss = self.near_miss.take().or(near_miss);
     }
 
     pub(super) fn set_outputs(&mut self, outputs: OutputTemplate) {
-        self.placeholders.extend(outputs.placeholders());
-        self.near_miss = self.near_miss.take().or_else(|| outputs.near_miss());
+        self.add_placeholders(outputs.placeholders(), outputs.near_miss());
         self.outputs = Some(outputs);
     }
 
@@ -97,11 +86,11 @@ impl Template {
         spec: &ManagedManifestSpec,
         key: &DigestKey,
         place: &Location,
-        provenance: Provenance,
+        handling: Handling,
     ) -> Result<(), Problem> {
-        let from_secret = provenance == Provenance::Secret;
+        let from_secret = handling.is_sensitive;
         let mut placeholders = BTreeSet::new();
-        if provenance != Provenance::Fetched {
+        if handling.has_placeholders {
             placeholders = substitute::placeholders(&object);
             self.near_miss =
                 self.near_miss.take().or_else(|| substitute::near_miss(&object, place, from_secret));
@@ -150,7 +139,7 @@ impl Template {
             self.templated.push(Templated {
                 json: object.to_string().into(),
                 place: place.clone(),
-                provenance,
+                handling,
                 has_placeholders,
             });
         }
@@ -162,17 +151,12 @@ impl Template {
 
     /// The objects, if they are the same for every target.
     pub fn fixed(&self) -> Option<&Arc<Objects>> {
-        (self.templated.is_empty() && self.chart.is_none() && self.copies.is_empty()).then_some(&self.fixed)
+        (self.templated.is_empty() && !self.has_chart && self.copies.is_empty()).then_some(&self.fixed)
     }
 
     /// Fails if some text looks like a placeholder, but is not one.
     pub fn require_valid_placeholders(&self) -> Result<(), Problem> {
         self.near_miss.clone().map_or(Ok(()), Err)
-    }
-
-    /// What is accepted, although the user should hear about it.
-    pub fn warnings(&self) -> impl Iterator<Item = Problem> {
-        self.chart.iter().flat_map(|chart| &chart.warnings).cloned()
     }
 
     /// Fails if a patch matches no object, as far as that is known without a target.
@@ -232,9 +216,9 @@ impl Template {
         spec: &ManagedManifestSpec,
         key: &DigestKey,
     ) -> Result<Option<Desired>, Problem> {
-        let Templated { json, place, provenance, has_placeholders } = &self.templated[index];
+        let Templated { json, place, handling, has_placeholders } = &self.templated[index];
         let invalid = |error| Problem::invalid(place, error);
-        let (mut object, mut used_secret) = (parse(json, place)?, *provenance == Provenance::Secret);
+        let (mut object, mut used_secret) = (parse(json, place)?, handling.is_sensitive);
         if *has_placeholders {
             let filled = substitute::fill(object, variables).map_err(|error| error.at(place))?;
             (object, used_secret) = (filled.0, used_secret || filled.1);

@@ -2,13 +2,14 @@ use std::io::Write;
 
 use flate2::{Compression, write::GzEncoder};
 use proptest::prelude::*;
-use serde_json::json;
+use serde_json::{Value, json};
 
 use super::*;
 use crate::{
+    api::{Reason, manifest::source::SourceKind},
     object::{Desired, DigestKey, ObjectId},
-    source::{Artifacts, SourceData},
-    text::TOO_DEEP,
+    source::{Artifacts, SourceData, Sources},
+    text::{TOO_DEEP, TOO_LARGE},
 };
 
 const CONFIG_MAP: &str = "apiVersion: v1\nkind: ConfigMap\nmetadata: {name: a}\n";

@@ -18,17 +18,14 @@ use self::{
 };
 use super::{
     context::Context,
-    error::Error,
-    runtime::{
-        runner::Reconcile,
-        store::{IndexKey, Store, StoredKind},
-    },
+    runtime::{runner::Reconcile, store::Store},
 };
 use crate::{
     api::{
-        APPLIED, Blocker, ClusterTarget, FIELD_MANAGER, Key, Lifecycle, Readiness, Reason, TargetGenerator,
-        TargetGeneratorStatus, condition::counted,
+        APPLIED, Blocker, ClusterTarget, FIELD_MANAGER, HasConditions, Key, Lifecycle, Readiness, Reason,
+        TargetGenerator, TargetGeneratorStatus, condition::counted,
     },
+    delivery::{Error, IndexKey},
     task::{Alarm, Backoff, RetryPolicy, Waker},
 };
 

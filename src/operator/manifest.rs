@@ -2,7 +2,7 @@
 
 pub mod departures;
 pub mod dependencies;
-pub mod downloads;
+mod downloads;
 pub mod history;
 mod progress;
 pub mod resolve;
@@ -19,17 +19,13 @@ use serde_json::json;
 use self::{history::History, progress::ProgressDelay, resolve::Resolver, status::Observed};
 use super::{
     context::{Context, Deliveries, Targets},
-    error::Error,
     rollout,
     rollout::Rollout,
-    runtime::{
-        runner::Reconcile,
-        store::{IndexKey, Store},
-    },
+    runtime::{runner::Reconcile, store::Store},
 };
 use crate::{
     api::{Delivery, DeliverySpec, FINALIZER, Key, Lifecycle, ManagedManifest},
-    delivery::ResolvedManifest,
+    delivery::{Error, IndexKey, ResolvedManifest},
     object::Digest,
     task::{Alarm, Waker},
 };

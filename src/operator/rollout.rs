@@ -33,8 +33,7 @@ use crate::{
         APPROVE_ANNOTATION, Blocker, Key, Lifecycle, ManagedManifest, Outcome, RolloutSpec, RolloutStatus,
         UNDO_ANNOTATION, rollout::Requirement,
     },
-    delivery::{ResolvedManifest, Standing},
-    manifest::Revision,
+    delivery::{Bundle, ResolvedManifest, Standing},
     object::Manager,
     task::{Alarm, Waker, clock},
 };
@@ -184,12 +183,12 @@ impl Rollout {
     async fn begin(
         &mut self,
         status: &mut RolloutStatus,
-        revision: &Revision,
+        revision: &Bundle,
         now: Timestamp,
         alarm: &Alarm,
     ) -> Result<(), Blocker> {
         self.revisions.save(revision, alarm).await?;
-        let chart_version = revision.template.chart.as_ref().map(|template| template.chart.version.clone());
+        let chart_version = revision.chart.as_ref().map(|template| template.chart.version.clone());
         history::begin(status, revision.rollout_id.to_string(), chart_version, now);
         Ok(())
     }
@@ -200,11 +199,11 @@ impl Rollout {
         for (target, new) in &assigned {
             let old = self.published.remove(target);
             if !old.is_some_and(|old| Arc::ptr_eq(&old.resolved, &new.resolved)) {
-                self.context.assigned.set(&manager(target), new.resolved.clone());
+                self.context.fleet.assigned.set(&manager(target), new.resolved.clone());
             }
         }
         let gone = std::mem::replace(&mut self.published, assigned);
-        gone.keys().for_each(|target| self.context.assigned.remove(&manager(target)));
+        gone.keys().for_each(|target| self.context.fleet.assigned.remove(&manager(target)));
     }
 }
 

@@ -13,17 +13,14 @@ use tokio::time::Instant;
 use self::{connection::Slot, given_credentials::GivenCredentials, service_account::ServiceAccountAuth};
 use super::{
     context::Context,
-    error::Error,
-    runtime::{
-        runner::Reconcile,
-        store::{IndexKey, Store, StoredKind},
-    },
+    runtime::{runner::Reconcile, store::Store},
 };
 use crate::{
     api::{
-        Blocker, ClusterTarget, ClusterTargetStatus, Condition, DEGRADED, FINALIZER, Key, Lifecycle, READY,
-        Reason,
+        Blocker, ClusterTarget, ClusterTargetStatus, Condition, DEGRADED, FINALIZER, HasConditions, Key,
+        Lifecycle, READY, Reason,
     },
+    delivery::{Error, IndexKey},
     target,
     target::{
         Cluster, ClusterId, Login, NOT_READY, STARTUP_TIMEOUT, Transport, Validity, connect,

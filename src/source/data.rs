@@ -8,7 +8,7 @@ use serde_json::Value;
 
 use crate::{
     api::{Blocker, Reason, manifest::source::SourceKind},
-    object::digest::sha256_hex,
+    object::{Live, digest::sha256_hex},
 };
 
 #[derive(Clone, Debug, Default)]
@@ -94,7 +94,24 @@ pub fn filled_source<'a>(
     kind: SourceKind,
     name: &str,
 ) -> Result<&'a SourceData, Blocker> {
-    let waiting = |state: &str| Blocker::new(Reason::WaitingForSource, format!("{kind} {name} {state}"));
-    let data = sources.get(&(kind, name.to_owned())).ok_or_else(|| waiting("not found"))?;
-    if data.is_empty() { Err(waiting("is empty")) } else { Ok(data) }
+    let data = sources.get(&(kind, name.to_owned())).ok_or_else(|| waiting(kind, name, "not found"))?;
+    if data.is_empty() { Err(waiting(kind, name, "is empty")) } else { Ok(data) }
 }
+
+pub fn waiting(kind: SourceKind, name: &str, state: &str) -> Blocker {
+    Blocker::new(Reason::WaitingForSource, format!("{kind} {name} {state}"))
+}
+
+/// A Secret can be written with `stringData`, which a server never returns.
+pub fn with_string_data(live: &Live) -> Value {
+    let mut object = live.json().clone();
+    if object["apiVersion"] == "v1" && object["kind"] == "Secret" {
+        let data = SourceData::of_object(SourceKind::Secret, &object);
+        object["stringData"] =
+            data.iter().filter_map(|(key, bytes)| Some((key, str::from_utf8(bytes).ok()?))).collect();
+    }
+    object
+}
+
+/// The limit on all sources of a manifest together, with the keys that it does not use.
+pub const MAX_SOURCE_BYTES: usize = 48 << 20;

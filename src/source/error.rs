@@ -2,8 +2,7 @@
 //!
 //! No message quotes a response, because the address is the user's choice and the network is the operator's.
 
-use super::{address, tarball};
-use crate::helm::{repository::index, version};
+use super::{address, tarball, version};
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
@@ -29,14 +28,9 @@ pub enum Error {
     Unexpected(&'static str),
     #[error("its sha256 is {actual}, and not {wanted}")]
     WrongDigest { wanted: String, actual: String },
-    #[error(
-        "its sha256 is {0}, but the repository's index has another digest; to accept this archive, set sha256"
-    )]
-    NotAsIndexed(String),
-    #[error("the highest version that matches is now {offered}, and a range never moves down from {known}")]
-    Downgrade { known: String, offered: String },
-    #[error(transparent)]
-    Index(#[from] index::Error),
+    /// Something is wrong with a chart or its repository.
+    #[error("{0}")]
+    Chart(String),
     #[error(transparent)]
     Range(#[from] version::InvalidRange),
     #[error(transparent)]

@@ -1,8 +1,4 @@
 //! Downloads charts, OCI artifacts and files. Every response has a size limit and a deadline.
-//!
-//! No message quotes a response, because the address is the user's choice and the network is the operator's.
-
-use bytes::Bytes;
 
 use super::{
     address,
@@ -14,10 +10,10 @@ use super::{
     login::Credentials,
     oci,
     oci::Repository,
+    version,
 };
 use crate::{
     api::{Address, Blocker, Reason, Remote},
-    helm::{Chart, repository, version},
     task::Limits,
 };
 
@@ -44,64 +40,42 @@ pub struct Fetch {
 }
 
 impl Fetch {
-    pub async fn run(self) -> Result<Download, Blocker> {
-        let result = Box::pin(self.download()).await;
-        result.map_err(|error| {
-            Blocker::new(Reason::FetchFailed, error.to_string()).within(&self.remote.address)
-        })
-    }
-
-    async fn download(&self) -> Result<Download, Error> {
-        let known = self.known.as_ref();
-        let (Address::Chart { repo: location, .. } | Address::Url(location) | Address::Oci(location)) =
-            &self.remote.address;
-        let origin = address::Url::parse(&address::as_https(location))?;
-        let credentials = Credentials::read(self.credentials.as_ref(), origin.host())?;
-        let _turn = self.limits.downloads.acquire((&self.namespace, origin.host()), 1).await;
-        let client = Client::new(origin, credentials, self.hosts.clone())?;
-        let download = match &self.remote.address {
-            Address::Chart { repo, chart, version } if repo.starts_with("oci://") => {
-                Repository::new(client, &format!("{}/{chart}", repo.trim_end_matches('/')))?
-                    .chart(version, known)
-                    .await?
-            }
-            Address::Chart { chart, version, .. } => {
-                repository::chart(self.limits, &client, chart, version, known, self.remote.sha256.is_some())
-                    .await?
-            }
-            Address::Oci(reference) => {
-                let (name, tag) = oci::split_reference(reference)?;
-                Repository::new(client, name)?.artifact(tag, known).await?
-            }
-            Address::Url(_) => {
-                let response = client.get(client.origin(), &[]).await?;
-                let bytes =
-                    response.success("the file was not found")?.read("the file", MAX_DOWNLOAD_BYTES).await?;
-                Download { artifact: Artifact::new(bytes), identity: String::new(), etag: None }
+    /// `chart` finds and downloads a chart, given its repository, name and version.
+    pub async fn run<'a, F: Future<Output = Result<Download, Error>>>(
+        &'a self,
+        chart: impl FnOnce(&'a Self, Client, [&'a str; 3]) -> F,
+    ) -> Result<Download, Blocker> {
+        let download = async {
+            let (Address::Chart { repo: location, .. } | Address::Url(location) | Address::Oci(location)) =
+                &self.remote.address;
+            let origin = address::Url::parse(&address::as_https(location))?;
+            let credentials = Credentials::read(self.credentials.as_ref(), origin.host())?;
+            let _turn = self.limits.downloads.acquire((&self.namespace, origin.host()), 1).await;
+            let client = Client::new(origin, credentials, self.hosts.clone())?;
+            match &self.remote.address {
+                Address::Chart { repo, chart: name, version } => {
+                    chart(self, client, [repo, name, version]).await
+                }
+                Address::Oci(reference) => {
+                    let (name, tag) = oci::split_reference(reference)?;
+                    self.verified(Repository::new(client, name)?.artifact(tag, self.known.as_ref()).await?)
+                }
+                Address::Url(_) => {
+                    let response =
+                        client.get(client.origin(), &[]).await?.success("the file was not found")?;
+                    let artifact = Artifact::new(response.read("the file", MAX_DOWNLOAD_BYTES).await?);
+                    self.verified(Download { artifact, identity: String::new(), etag: None })
+                }
             }
         };
-        if let Some(wanted) = &self.remote.sha256 {
-            require_digest(&download.artifact, wanted)?;
-        }
-        let is_new = known.is_none_or(|known| known.artifact.sha256 != download.artifact.sha256);
-        if let (true, Address::Chart { version, .. }) = (is_new, &self.remote.address) {
-            let archive = download.artifact.bytes.clone();
-            let known =
-                known.filter(|_| !version::is_exact(version)).map(|known| known.artifact.bytes.clone());
-            self.limits.run_blocking(move || check_chart(archive, known)).await?;
-        }
-        Ok(download)
+        let failed =
+            |error: Error| Blocker::new(Reason::FetchFailed, error.to_string()).within(&self.remote.address);
+        Box::pin(download).await.map_err(failed)
     }
-}
 
-/// `known` is what the same range has led to before. An index can lose a version by accident, and a downgrade
-/// would prune what that version added.
-fn check_chart(archive: Bytes, known: Option<Bytes>) -> Result<(), Error> {
-    let offered = Chart::read(archive)?.version;
-    match known.and_then(|known| Chart::read(known).ok()).map(|chart| chart.version) {
-        Some(known) if version::parse(&offered) < version::parse(&known) => {
-            Err(Error::Downgrade { known, offered })
-        }
-        _ => Ok(()),
+    /// Checks the checksum that the manifest has pinned, if any.
+    pub fn verified(&self, download: Download) -> Result<Download, Error> {
+        self.remote.sha256.iter().try_for_each(|wanted| require_digest(&download.artifact, wanted))?;
+        Ok(download)
     }
 }

@@ -9,8 +9,9 @@ use super::{
     client::{Client, Response},
     error::Error,
     login::authorization,
+    version,
+    version::Chooser,
 };
-use crate::helm::{Chooser, version};
 
 const MANIFEST_TYPES: &str =
     "application/vnd.oci.image.manifest.v1+json, application/vnd.docker.distribution.manifest.v2+json";
@@ -73,13 +74,13 @@ fn is_plain(part: &str) -> bool {
 
 impl Repository {
     /// `location` is `oci://HOST/NAME`.
-    pub(super) fn new(mut client: Client, location: &str) -> Result<Self, Error> {
+    pub fn new(mut client: Client, location: &str) -> Result<Self, Error> {
         let name = location.splitn(4, '/').nth(3).filter(|name| name.split('/').all(is_plain));
         let name = name.ok_or(Error::Unexpected("it is not a valid OCI reference"))?.to_owned();
         Ok(Self { login: client.login.take(), client, name })
     }
 
-    pub(super) async fn chart(mut self, wanted: &str, known: Option<&Download>) -> Result<Download, Error> {
+    pub async fn chart(mut self, wanted: &str, known: Option<&Download>) -> Result<Download, Error> {
         // As in Helm, whatever reads as a version is a tag, even `1.2`.
         let tag = match version::parse(wanted) {
             Some(_) => wanted.replace('+', "_"),

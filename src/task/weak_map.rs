@@ -29,4 +29,17 @@ impl<K: Hash + Eq, V> WeakMap<K, V> {
         values.insert(key, Arc::downgrade(&value));
         value
     }
+
+    pub fn get(&self, key: &K) -> Option<Arc<V>> {
+        self.0.lock().get(key)?.upgrade()
+    }
+
+    pub fn values(&self) -> Vec<Arc<V>> {
+        self.0.lock().values().filter_map(Weak::upgrade).collect()
+    }
+
+    /// A key may outlast its value for a while.
+    pub fn any_key(&self, holds: impl Fn(&K) -> bool) -> bool {
+        self.0.lock().keys().any(holds)
+    }
 }

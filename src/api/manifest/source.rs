@@ -5,8 +5,10 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_with::skip_serializing_none;
 
-use super::NameRef;
-use crate::api::{DATA_KEY_PATTERN, NAME_PATTERN, NAMESPACE_PATTERN, SHA256_PATTERN, selector::Selector};
+use crate::api::{
+    patterns::{DATA_KEY_PATTERN, NAME_PATTERN, NAMESPACE_PATTERN, SHA256_PATTERN},
+    selector::Selector,
+};
 
 #[skip_serializing_none]
 #[derive(Clone, Debug, Serialize, Deserialize, KubeSchema)]
@@ -157,4 +159,25 @@ pub struct SourceVersion {
     pub kind: SourceKind,
     pub name: String,
     pub resource_version: String,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
+pub struct NameRef {
+    /// The name of the referenced object.
+    #[schemars(length(max = 253), pattern(NAME_PATTERN))]
+    pub name: String,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct ObjectRef {
+    /// The object's API version, such as `apps/v1`.
+    pub api_version: String,
+    /// The object's kind, such as `Deployment`.
+    pub kind: String,
+    /// The object's name.
+    pub name: String,
+    /// The object's namespace. Default: `defaultNamespace`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub namespace: Option<String>,
 }

@@ -8,19 +8,19 @@ use kube::{
     api::{ApiResource, ListParams, ObjectMeta},
 };
 
-use super::{Args, deliveries::Section};
+use super::{Args, print::Section};
 use crate::{
     api::{
         Blocker, ClusterTarget, FIELD_MANAGER, Key, Reason, Selector, TargetGenerator, generator::SourceKind,
     },
     cli::files::Found,
+    delivery::error::cause,
     operator::{
         CLUSTER_API_GROUP, Generator, Plan, Query, Source,
         generator::{
             plan::Step,
             sources::{discover_clusters, no_cluster_api},
         },
-        telemetry::logs::cause,
     },
     target::{Caller, Policy},
 };

@@ -6,41 +6,50 @@ use std::{
     sync::Arc,
 };
 
-use k8s_openapi::NamespaceResourceScope;
-use kube::{Client, Resource, ResourceExt};
+use k8s_openapi::{NamespaceResourceScope, api::core::v1::Secret};
+use kube::{Api, Client, Resource, ResourceExt};
 use serde::de::DeserializeOwned;
 
-use super::{Args, deliveries::Section, generators, print::Subject};
+use super::{
+    Args, generators,
+    print::{Section, Subject},
+};
 use crate::{
     api::{
         Blocker, ClusterTarget, Delivery, Key, ManagedManifest, RECONCILE_ANNOTATION, RENDER_ANNOTATION,
-        ReleaseStatus, TargetGenerator, manifest::source::SourceKind,
+        TargetGenerator,
     },
-    cli::{Error, dns_label, downloads::download_all, files, files::Found, resource_name, status::snapshot},
-    delivery::dependencies,
-    helm,
-    helm::{Hook, Render, Renderer},
-    manifest::Revision,
-    object::{Digest, DigestKey},
+    cli::{
+        arguments::dns_label,
+        downloads::{Downloads, LocalSiblings},
+        error::Error,
+        files::Found,
+        status::snapshot,
+    },
+    delivery::{Bundle, dependencies},
+    helm::Renderer,
+    object::DigestKey,
     operator,
-    source::{Artifacts, Download, SourceData, Sources},
+    source::gather::gather,
     target::LocalCluster,
     task::Limits,
 };
 
 pub struct ProposedState<'a> {
-    pub limits: &'static Limits,
+    pub renderer: Renderer,
+    /// In the operator's namespace.
+    pub stored: Api<Secret>,
     pub management: LocalCluster,
     found: &'a [Found],
     pub args: &'a Args,
-    digest_key: DigestKey,
+    pub digest_key: DigestKey,
     /// The generators of the files.
     generators: Vec<TargetGenerator>,
     /// The manifests of the files, in their order.
     pub proposed: Vec<Key>,
     pub manifests: BTreeMap<Key, ManagedManifest>,
     pub targets: BTreeMap<Key, ClusterTarget>,
-    pub deliveries: Vec<Delivery>,
+    pub deliveries: Vec<Arc<Delivery>>,
     /// The namespaces that were read, unless the user may read them all.
     pub namespaces: Option<BTreeSet<String>>,
 }
@@ -100,7 +109,8 @@ impl<'a> ProposedState<'a> {
         let digest_key = operator::stored_digest_key(&client, &args.operator_namespace).await;
         let digest_key = digest_key.unwrap_or_else(|| DigestKey::new(b""));
         Ok(Self {
-            limits: Limits::without_grace(),
+            renderer: args.helm.renderer(Limits::without_grace()),
+            stored: Api::namespaced(client, &args.operator_namespace),
             management,
             found,
             args,
@@ -109,7 +119,7 @@ impl<'a> ProposedState<'a> {
             proposed: keys,
             manifests,
             targets,
-            deliveries,
+            deliveries: deliveries.into_iter().map(Arc::new).collect(),
             namespaces,
         })
     }
@@ -145,77 +155,26 @@ impl<'a> ProposedState<'a> {
     }
 
     /// The inner error is what the manifest's status would say.
-    pub async fn revision(
-        &self,
-        manifest: &ManagedManifest,
-    ) -> Result<Result<Arc<Revision>, Blocker>, Error> {
+    pub async fn bundle(&self, manifest: &ManagedManifest) -> Result<Result<Arc<Bundle>, Blocker>, Error> {
         let key = Key::of(manifest);
-        let depends_on = |name: &str| {
-            let dependencies =
-                self.manifests.get(&key.sibling(name)).into_iter().flat_map(|found| &found.spec.depends_on);
-            dependencies.map(|next| next.name.clone()).collect()
-        };
-        if let Err(cycle) = dependencies::check(&key.name, depends_on) {
+        if let Err(cycle) = dependencies::check(&key.name, |name| self.manifests.get(&key.sibling(name))) {
             return Ok(Err(cycle));
         }
-        let sources = self.sources(&key, manifest.spec.sources()).await?;
         // Other manifests may be anybody's, and must not make this machine download anything.
-        let artifacts = if self.proposed.contains(&key) {
-            let secrets = self.sources(&key, manifest.spec.credentials()).await?;
-            download_all(&manifest.spec, &secrets, self.stored_chart(manifest).await).await
-        } else {
-            Ok(Artifacts::new())
-        };
-        let new = |artifacts| Revision::new(manifest, sources, artifacts, &self.digest_key);
-        Ok(artifacts.and_then(new).map(Arc::new))
-    }
-
-    async fn stored_chart(&self, manifest: &ManagedManifest) -> Option<Download> {
-        let (client, remote) = (&self.management.client, manifest.spec.helm.as_ref()?.remote()?);
-        operator::stored_chart(client, &self.args.operator_namespace, &self.digest_key, manifest, &remote)
-            .await
-    }
-
-    pub fn renderer(&self) -> Renderer {
-        self.args.helm.renderer(self.limits)
-    }
-
-    /// `None` also if the user may not read it.
-    pub async fn stored_render(&self, manifest: &Key, id: Digest) -> Option<Render> {
-        operator::stored_render(&self.management.client, &self.args.operator_namespace, manifest, id)
-            .await
-            .ok()?
-    }
-
-    /// The hooks that would run when the manifest leaves a target, as far as they can be read.
-    pub async fn delete_hooks(
-        &self,
-        manifest: &ManagedManifest,
-        status: &ReleaseStatus,
-    ) -> Option<Vec<Hook>> {
-        let render = self.stored_render(&Key::of(manifest), status.render.parse().ok()?).await?;
-        helm::delete_hooks(&render, &manifest.spec, None, &self.digest_key).ok()
-    }
-
-    async fn sources(&self, owner: &Key, wanted: Vec<(SourceKind, &String)>) -> Result<Sources, Error> {
-        let mut sources = Sources::new();
-        for (kind, name) in wanted {
-            let data = self.source(kind, &owner.sibling(name)).await?;
-            sources.extend(data.map(|data| ((kind, name.clone()), data)));
+        let mut downloads = Downloads { limits: None, stored_chart: None };
+        if self.proposed.contains(&key) {
+            downloads.limits = Some(self.renderer.limits);
+            downloads.stored_chart = operator::stored_chart(&self.stored, &self.digest_key, manifest).await;
         }
-        Ok(sources)
+        let gathered = gather(&manifest.spec, &mut self.siblings(&key), &mut downloads).await?;
+        Ok(match gathered.missing.first() {
+            Some((_, blocker)) => Err(blocker.clone()),
+            None => Bundle::new(manifest, gathered, &self.digest_key).map(Arc::new),
+        })
     }
 
-    /// From the files, or else from the cluster.
-    pub async fn source(&self, kind: SourceKind, key: &Key) -> Result<Option<SourceData>, Error> {
-        // No API server has checked this name yet, and it is about to go into a URL.
-        resource_name(&key.name)
-            .map_err(|problem| Error::Input(format!("{kind} {}: {problem}", key.name)))?;
-        let client = &self.management.client;
-        match files::source(self.found, kind, key, client.default_namespace()) {
-            Some(data) => Ok(Some(data)),
-            None => Ok(operator::read_source(client, kind, key).await?),
-        }
+    pub fn siblings<'b>(&'b self, key: &'b Key) -> LocalSiblings<'b> {
+        LocalSiblings { namespace: &key.namespace, files: self.found, cluster: Some(&self.management.client) }
     }
 }
 

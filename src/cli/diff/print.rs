@@ -7,14 +7,14 @@ use std::{
 
 use serde_json::Value;
 
-use super::text;
+use super::{simulate::DryRun, text};
 use crate::{
     api::{
-        Blocker,
+        Blocker, Reason,
         condition::{counted, printable, some_of},
     },
     cli::{
-        Error,
+        error::Error,
         names::{generalised, targets},
         output::{BOLD, grouped, paint, print},
     },
@@ -120,12 +120,27 @@ impl Printer {
         self.difference(subject, headline, String::new());
     }
 
-    pub fn hooks(&mut self, subject: &Subject, hooks: &[String]) {
+    pub fn dry_run(&mut self, subject: &Subject, dry_run: &mut DryRun<'_>) {
+        let outputs = match dry_run.blocker.clone().map_or_else(|| dry_run.output_changes(), Err) {
+            Ok(outputs) => outputs,
+            Err(blocker) => return self.blocker(subject, &blocker),
+        };
+        let work = &mut dry_run.state.work;
+        self.hooks(subject, &work.planned_hooks);
+        work.notices
+            .iter()
+            .filter(|(reason, _)| *reason == Reason::Kept)
+            .for_each(|(_, note)| self.note(subject, note));
+        outputs.into_iter().for_each(|headline| self.other_change(subject, headline));
+        self.changes(subject, &Manager::of(&dry_run.before), std::mem::take(&mut work.changes));
+    }
+
+    fn hooks(&mut self, subject: &Subject, hooks: &[String]) {
         self.hooks += hooks.len();
         hooks.iter().for_each(|hook| self.difference(subject, format!("run the {hook}"), String::new()));
     }
 
-    pub fn changes(&mut self, subject: &Subject, manager: &Manager, changes: ChangeSet) {
+    fn changes(&mut self, subject: &Subject, manager: &Manager, changes: ChangeSet) {
         let mut objects = BTreeMap::<ObjectId, NetChange>::new();
         for Change { id, kind, sensitive } in changes {
             objects.entry(id).or_default().add(kind, sensitive);
@@ -216,4 +231,14 @@ impl Printer {
         ))?;
         Ok(ExitCode::from(if errors == 0 { 1 } else { 2 }))
     }
+}
+
+pub enum Section {
+    Suspended,
+    Warning(String),
+    /// A change on the management cluster.
+    Change(String),
+    Blocked(Blocker),
+    /// An index into `dry_runs`.
+    DryRun(usize),
 }

@@ -4,53 +4,40 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use kube::ResourceExt;
 
-use super::{inputs::ProposedState, print::Subject, simulate::DryRunDelivery};
+use super::{inputs::ProposedState, print::Subject, simulate::DryRun};
 use crate::{
-    api::{Blocker, Delivery, Key, ManagedManifest, condition::some_of},
-    engine::{ChangeKind, ChangeSet, Inventory, RemovalLimits, limit},
+    api::{Key, ManagedManifest, condition::some_of},
+    engine::{ChangeKind, Inventory, RemovalLimits, limit},
     operator::{Membership, manifest::departures},
     task::clock,
 };
 
-type Run<'a> = (&'a DryRunDelivery, &'a Result<ChangeSet, Blocker>);
-
 /// Each note comes with its subject.
-pub fn notes(
-    inputs: &ProposedState<'_>,
-    dry_runs: &[DryRunDelivery],
-    changes: &[Result<ChangeSet, Blocker>],
-) -> Vec<(Subject, String)> {
+pub fn notes(inputs: &ProposedState<'_>, dry_runs: &[DryRun<'_>]) -> Vec<(Subject, String)> {
     let mut notes = Vec::new();
     for key in &inputs.proposed {
         let manifest = &inputs.manifests[key];
-        let runs: Vec<_> = dry_runs.iter().zip(changes).filter(|(run, _)| run.manifest == *key).collect();
-        let of_manifest = inputs.deliveries.iter().filter(|delivery| delivery.manifest_key() == *key);
-        let deliveries = of_manifest.map(|delivery| (delivery.spec.target_name.as_str(), delivery)).collect();
+        let runs: Vec<_> = dry_runs.iter().filter(|run| run.before.manifest_key() == *key).collect();
         let default = manifest.status.as_ref().and_then(|status| status.default_removal_limit);
         let limit = RemovalLimits::new(manifest.spec.removal_limit, default.unwrap_or_default());
 
         let subject = Subject::new("manifest", &key.name);
         let held = |message| format!("the removal would be held until it is approved: it {message}");
-        notes.extend(first_stage(inputs, manifest, &runs).map(|note| (subject.clone(), note)));
-        notes.extend(
-            held_targets(inputs, manifest, &deliveries, limit).map(|why| (subject.clone(), held(why))),
-        );
+        notes.extend(first_stage(manifest, &runs).map(|note| (subject.clone(), note)));
+        notes.extend(held_targets(inputs, manifest, limit).map(|why| (subject.clone(), held(why))));
         for run in &runs {
-            let subject = subject.on(&run.0.target);
-            notes.extend(held_objects(*run, &deliveries, limit).map(|why| (subject, held(why))));
+            let subject = subject.on(&run.before.spec.target_name);
+            notes.extend(held_objects(run, limit).map(|why| (subject, held(why))));
         }
     }
     notes
 }
 
-fn first_stage(inputs: &ProposedState<'_>, manifest: &ManagedManifest, runs: &[Run<'_>]) -> Option<String> {
+fn first_stage(manifest: &ManagedManifest, runs: &[&DryRun<'_>]) -> Option<String> {
     let rollout = manifest.spec.rollout.as_ref()?;
     let mut stages = BTreeMap::<_, Vec<_>>::new();
-    for (run, _) in
-        runs.iter().filter(|(_, changes)| changes.as_ref().map_or(true, |changes| !changes.is_empty()))
-    {
-        let target = inputs.targets.get(&run.manifest.sibling(&run.target))?;
-        stages.entry(rollout.stage_of(target.labels())).or_default().push(&run.target);
+    for run in runs.iter().filter(|run| run.blocker.is_some() || !run.state.work.changes.is_empty()) {
+        stages.entry(rollout.stage_of(run.target.labels())).or_default().push(&run.before.spec.target_name);
     }
     let describe = |index: usize| {
         let is_manual = rollout.stages.get(index).is_some_and(crate::api::rollout::Stage::is_manual);
@@ -71,9 +58,12 @@ fn first_stage(inputs: &ProposedState<'_>, manifest: &ManagedManifest, runs: &[R
 fn held_targets(
     inputs: &ProposedState<'_>,
     manifest: &ManagedManifest,
-    deliveries: &BTreeMap<&str, &Delivery>,
     limit: RemovalLimits,
 ) -> Option<String> {
+    let of_manifest =
+        inputs.deliveries.iter().filter(|delivery| delivery.manifest_key() == Key::of(manifest));
+    let deliveries: BTreeMap<_, _> =
+        of_manifest.map(|delivery| (delivery.spec.target_name.as_str(), delivery)).collect();
     let targets = deliveries.iter().map(|(name, delivery)| {
         (
             *name,
@@ -89,15 +79,11 @@ fn held_targets(
     )
 }
 
-fn held_objects(
-    (run, changes): Run<'_>,
-    deliveries: &BTreeMap<&str, &Delivery>,
-    limit: RemovalLimits,
-) -> Option<String> {
-    let limit = (run.objects.is_some() || limit.targets.is_none()).then_some(limit.objects)?;
-    let inventory = Inventory::parse(deliveries.get(run.target.as_str())?.inventory());
-    let pruned = changes.iter().flatten().filter(|change| matches!(change.kind, ChangeKind::Pruned));
-    let is_listed = |id| run.objects.as_ref().is_some_and(|objects| objects.get(id).is_some());
+fn held_objects(run: &DryRun<'_>, limit: RemovalLimits) -> Option<String> {
+    let limit = (run.is_selected() || limit.targets.is_none()).then_some(limit.objects)?;
+    let inventory = Inventory::parse(run.before.inventory());
+    let pruned = run.state.work.changes.iter().filter(|change| matches!(change.kind, ChangeKind::Pruned));
+    let is_listed = |id| run.state.engine.inventory().get(id).is_some_and(|entry| !entry.is_removed());
     let doomed: BTreeSet<_> =
         pruned.filter(|change| !is_listed(&change.id)).map(|change| change.id.clone()).collect();
     limit::objection(limit, &Vec::from_iter(doomed), limit::objects_before(&inventory))

@@ -8,8 +8,9 @@ use kube::{Api, ResourceExt};
 use super::inputs::ProposedState;
 use crate::{
     api::{Blocker, ClusterTarget, Origin, Reason, manifest::source::SourceKind},
-    cli::Error,
+    cli::error::Error,
     operator,
+    source::Siblings,
     target::{
         Caller, Cluster, ConnectionSettings, Environment, Fence, Login, Policy, Secrets, TransportOptions,
         connect, credentials,
@@ -45,9 +46,9 @@ async fn settings(
     };
     Ok(match policy.locate(target) {
         Ok((Origin::Secret(reference), key)) => {
-            let credentials = inputs.source(SourceKind::Secret, &key).await?;
+            let credentials = inputs.siblings(&key).read(SourceKind::Secret, &key.name).await?;
             let cloud = match connect::cloud_secret(target) {
-                Some(key) => inputs.source(SourceKind::Secret, &key).await?,
+                Some(key) => inputs.siblings(&key).read(SourceKind::Secret, &key.name).await?,
                 None => None,
             };
             connect::settings(target, reference, &Secrets { credentials, cloud }, &policy)
@@ -81,7 +82,7 @@ async fn open(
         None => {}
     }
     let options = TransportOptions {
-        limits: inputs.limits,
+        limits: inputs.renderer.limits,
         environment: Arc::new(Environment::of_process()),
         local: inputs.management.clone(),
         fence: Fence::default(),

@@ -6,7 +6,7 @@ use super::rollout_of;
 use crate::{
     api::{ManagedManifest, RolloutStatus, StageState, StageStatus, condition::printable},
     cli::{
-        Error,
+        error::Error,
         output::{GREEN, RED, paint},
         status::overview,
     },

@@ -16,7 +16,7 @@ use crate::{
         RevisionRecord, RolloutStatus, StageState, UNDO_ANNOTATION,
         condition::{printable, some_of},
     },
-    cli::{Error, output::print},
+    cli::{error::Error, output::print},
     operator::rollout::plan::history,
 };
 

@@ -7,7 +7,7 @@ use kube::{Resource, ResourceExt};
 use super::snapshot::Snapshot;
 use crate::{
     api::Key,
-    cli::{Error, names::suggestion},
+    cli::{error::Error, names::suggestion},
 };
 
 /// `None` means that nothing was chosen in that way.

@@ -16,7 +16,7 @@ use serde::de::DeserializeOwned;
 
 use crate::{
     api::{ClusterTarget, Delivery, Key, Lifecycle, ManagedManifest, TargetGenerator},
-    cli::Error,
+    cli::error::Error,
 };
 
 /// Changes come in bursts, so a short wait lets them be shown together.

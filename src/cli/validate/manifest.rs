@@ -1,171 +1,121 @@
-//! Checks a ManagedManifest, as far as the files allow.
+//! Checks a ManagedManifest with the operator's own steps, as far as the files allow.
 
 use kube::ResourceExt;
 
 use super::Files;
 use crate::{
-    api::{
-        Blocker, ClusterTarget, ClusterTargetSpec, Key, ManagedManifest, ManagedManifestSpec, Reason,
-        manifest::source::SourceKind,
+    api::{Blocker, ClusterTarget, ClusterTargetSpec, Key, ManagedManifest, ManagedManifestSpec, Reason},
+    cli::{
+        downloads::{Downloads, LocalSiblings},
+        error::Error,
     },
-    cli::{downloads::download_all, files},
-    delivery::dependencies,
+    delivery::{Bundle, TargetContent, dependencies},
     health::CelChecks,
     helm::ReleaseContent,
     manifest,
-    manifest::{Archive, Revision, Template, Variables, read},
+    manifest::{Archive, TargetFacts},
     object::DigestKey,
-    source::{Artifacts, Sources},
-    task::Limits,
+    source::{Gathered, gather::gather},
     text::{Location, Problem},
 };
 
-/// What is at hand of a manifest's content.
-struct Content {
-    key: Key,
-    /// Without the sources that are not.
-    spec: ManagedManifestSpec,
-    sources: Sources,
-    artifacts: Artifacts,
-    /// Nothing had to be left out.
-    is_whole: bool,
-}
-
 impl Files<'_> {
-    pub(super) async fn check_manifest(&self, manifest: ManagedManifest) -> Vec<Problem> {
-        let mut problems = Vec::new();
-
-        let content = self.gather(manifest, &mut problems).await;
-
-        let Content { key, spec, .. } = &content;
-        let depends_on = |name: &str| {
-            let manifest = self.manifests.iter().find(|manifest| Key::of(*manifest) == key.sibling(name));
-            manifest
-                .iter()
-                .flat_map(|manifest| &manifest.spec.depends_on)
-                .map(|next| next.name.clone())
-                .collect()
+    pub(super) async fn check_manifest(&self, mut manifest: ManagedManifest) -> Result<Vec<Problem>, Error> {
+        let key = Key::of(&manifest);
+        let siblings = &mut LocalSiblings { namespace: &key.namespace, files: self.all, cluster: None };
+        let downloads =
+            &mut Downloads { limits: self.args.fetch.then_some(self.renderer.limits), stored_chart: None };
+        let gathered = gather(&manifest.spec, siblings, downloads).await?;
+        let spec = &mut manifest.spec;
+        let mut problems = leave_out_missing(spec, &gathered);
+        let facts = TargetFacts {
+            is_incomplete: !problems.is_empty() || !spec.copy.is_empty(),
+            ..TargetFacts::default()
         };
-        if let Err(cycle) = dependencies::check(&key.name, depends_on) {
+        let find =
+            |name: &str| self.manifests.iter().find(|manifest| Key::of(*manifest) == key.sibling(name));
+        if let Err(cycle) = dependencies::check(&key.name, find) {
             problems.push(Problem::about(Location::field("spec.dependsOn"), cycle));
         }
-        problems.extend(CelChecks::compile(&spec.health_checks).err());
+        // A mistake in these must not hide one in the objects.
+        problems.extend(CelChecks::compile(&std::mem::take(&mut spec.health_checks)).err());
         problems.extend(manifest::awaited(spec).err());
-        let template = match content.read() {
-            Ok(template) => template,
+        let archive = Archive::new(&manifest, gathered.sources, gathered.artifacts);
+        match Bundle::open(&key, archive, &DigestKey::new(b"")) {
+            Ok(bundle) => {
+                problems.extend(bundle.template.require_valid_placeholders().err());
+                problems.extend(bundle.warnings());
+                problems.extend(self.check_on_targets(&key, &bundle, &facts).await.err());
+            }
             Err(mut problem) => {
                 // The remaining sources are all among the files, so waiting would not help.
                 problem.cause = Blocker::invalid(problem.cause.message);
                 problems.push(problem);
-                return problems;
             }
-        };
-        problems.extend(template.require_valid_placeholders().err());
-        problems.extend(template.warnings());
+        }
+        Ok(problems)
+    }
+
+    async fn check_on_targets(&self, key: &Key, bundle: &Bundle, facts: &TargetFacts) -> Result<(), Problem> {
         let is_selected = |target: &&ClusterTarget| {
             Key::of(*target).namespace == key.namespace
-                && spec.selects(&target.name_any(), Some(target.labels()))
+                && bundle.spec.selects(&target.name_any(), Some(target.labels()))
         };
-        let default_target = ClusterTarget::new(
-            spec.target_ref.as_ref().map_or("target", |reference| &reference.name),
-            ClusterTargetSpec::default(),
-        );
+        let name = bundle.spec.target_ref.as_ref().map_or("target", |reference| &reference.name);
+        let default_target = ClusterTarget::new(name, ClusterTargetSpec::default());
         let mut targets: Vec<_> = self.targets.iter().filter(is_selected).collect();
         targets.extend(targets.is_empty().then_some(&default_target));
+        // Targets with the same values need only one run of Helm.
         let mut last_values = None;
         for target in targets {
-            if let Err(problem) = self.check_for_target(&content, &template, target, &mut last_values).await {
-                problems.push(problem);
-                break;
+            let (name, values) = (target.name_any(), bundle.template.target_values(target));
+            bundle.outputs_for(&name, &values)?;
+            let TargetContent { objects, chart } = bundle.content_for(&name, &values, facts)?;
+            let Some(inputs) = chart else { continue };
+            if !self.renderer.is_available() {
+                return Err(note("Helm was not found, so the chart is not rendered"));
             }
-        }
-        problems
-    }
-
-    async fn gather(&self, manifest: ManagedManifest, problems: &mut Vec<Problem>) -> Content {
-        let (key, mut spec) = (Key::of(&manifest), manifest.spec);
-        let unchecked = |what: String| note(format!("{what}, so it is not checked"));
-        let among_files = |(kind, name): (SourceKind, &String)| {
-            Some(((kind, name.clone()), files::source(self.all, kind, &key.sibling(name), "")?))
-        };
-        let sources: Sources = spec.sources().into_iter().filter_map(among_files).collect();
-        let has = |kind, name: &String| sources.contains_key(&(kind, name.clone()));
-        let missing = spec.sources().into_iter().filter(|(kind, name)| !has(*kind, name));
-        problems
-            .extend(missing.map(|(kind, name)| unchecked(format!("{kind} {name} is not among the files"))));
-        let mut artifacts = Artifacts::new();
-        if self.args.fetch {
-            let secrets = spec.credentials().into_iter().filter_map(among_files).collect();
-            match download_all(&spec, &secrets, None).await {
-                Ok(downloaded) => artifacts = downloaded,
-                Err(blocker) => problems.push(blocker.into()),
+            if last_values.replace(inputs.digest.clone()).as_ref() != Some(&inputs.digest) {
+                ReleaseContent::new(
+                    &self.renderer.render(&inputs, None).await?.render,
+                    bundle,
+                    &objects,
+                    &inputs,
+                )?;
             }
-        } else {
-            problems.extend(
-                spec.remotes()
-                    .map(|remote| unchecked(format!("{} is only downloaded with --fetch", remote.address))),
-            );
-        }
-        if !problems.is_empty() {
-            spec.manifests.get_or_insert_default();
-        }
-        spec.manifests_from.retain(|source| match source.remote() {
-            Some(remote) => artifacts.contains_key(&remote),
-            None => source.reference().is_some_and(|(kind, reference)| has(kind, &reference.name)),
-        });
-        spec.variables_from.retain(|source| source.reference().is_some_and(|(kind, name)| has(kind, name)));
-        spec.copy.retain(|copy| copy.reference().is_some_and(|(kind, name)| has(kind, name)));
-        let left_out = spec.helm.take_if(|helm| {
-            helm.remote().is_some_and(|remote| !artifacts.contains_key(&remote))
-                || helm.references().any(|(kind, reference)| !has(kind, &reference.name))
-        });
-        problems.extend(
-            left_out.map(|_| note("the chart is not rendered, because it or its values are not available")),
-        );
-        Content { key, spec, sources, artifacts, is_whole: problems.is_empty() }
-    }
-
-    /// `last_values` spares targets with the same values another run of Helm.
-    async fn check_for_target(
-        &self,
-        content: &Content,
-        template: &Template,
-        target: &ClusterTarget,
-        last_values: &mut Option<String>,
-    ) -> Result<(), Problem> {
-        let Content { key, spec, sources, artifacts, is_whole } = content;
-        let (name, values, digest_key) =
-            (target.name_any(), template.target_values(target), &DigestKey::new(b""));
-        let variables = Variables::of(spec, sources, &name, &values, &[]);
-        template.outputs.as_ref().map(|outputs| outputs.fill(&variables, spec)).transpose()?;
-        let mut patches = template.patches_for(&variables)?;
-        let others = template.fill(&variables, &mut patches, spec, digest_key, |_, _| {})?;
-        if !is_whole || !spec.copy.is_empty() {
-            patches.assume_matches();
-        }
-        let Some(chart) = &template.chart else { return patches.require_matches() };
-        let inputs = chart.fill(&variables, patches)?;
-        let renderer = self.args.helm.renderer(Limits::without_grace());
-        if !renderer.is_available() {
-            return Err(note("Helm was not found, so the chart is not rendered"));
-        }
-        if last_values.replace(inputs.digest.clone()).as_ref() != Some(&inputs.digest) {
-            let render = renderer.render(&inputs, None).await?.render;
-            let archive = Archive::new(spec.clone(), sources.clone(), artifacts.clone());
-            // A mistake that this would find has been reported already.
-            let Ok(revision) = Revision::open(key, archive, digest_key) else {
-                return Ok(());
-            };
-            ReleaseContent::new(&render, &revision, &others, &inputs)?;
         }
         Ok(())
     }
 }
 
-impl Content {
-    fn read(&self) -> Result<Template, Problem> {
-        read::template(&self.key, &self.spec, &self.sources, &self.artifacts, &DigestKey::new(b""))
+/// Takes what is not at hand out of the spec, and says so.
+fn leave_out_missing(
+    spec: &mut ManagedManifestSpec,
+    Gathered { sources, artifacts, missing }: &Gathered,
+) -> Vec<Problem> {
+    let has = |kind, name: &String| sources.contains_key(&(kind, name.clone()));
+    let absent = spec.sources().into_iter().filter(|(kind, name)| !has(*kind, name));
+    let absent = absent
+        .map(|(kind, name)| note(format!("{kind} {name} is not among the files, so it is not checked")));
+    let mut problems: Vec<_> =
+        absent.chain(missing.iter().map(|(_, blocker)| blocker.clone().into())).collect();
+    if !problems.is_empty() {
+        spec.manifests.get_or_insert_default();
     }
+    spec.manifests_from.retain(|source| match source.remote() {
+        Some(remote) => artifacts.contains_key(&remote),
+        None => source.reference().is_some_and(|(kind, reference)| has(kind, &reference.name)),
+    });
+    spec.variables_from.retain(|source| source.reference().is_some_and(|(kind, name)| has(kind, name)));
+    spec.copy.retain(|copy| copy.reference().is_some_and(|(kind, name)| has(kind, name)));
+    let left_out = spec.helm.take_if(|helm| {
+        helm.remote().is_some_and(|remote| !artifacts.contains_key(&remote))
+            || helm.references().any(|(kind, reference)| !has(kind, &reference.name))
+    });
+    problems.extend(
+        left_out.map(|_| note("the chart is not rendered, because it or its values are not available")),
+    );
+    problems
 }
 
 /// Something to tell that is not an error.

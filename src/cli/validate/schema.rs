@@ -4,7 +4,7 @@ use serde_json::Value;
 
 use crate::{
     api::crd,
-    cli::resource_name,
+    cli::arguments::resource_name,
     health::cel,
     object::live::items,
     text::{Location, Problem},

@@ -12,7 +12,13 @@ use crate::{
         ClusterTarget, Key, Lifecycle, ManagedManifest, RENDER_ANNOTATION, TargetGenerator,
         manifest::nulls::without_nulls,
     },
-    cli::{Error, dns_label, files, files::Found, resource_name, status::snapshot},
+    cli::{
+        arguments::{dns_label, resource_name},
+        error::Error,
+        files,
+        files::Found,
+        status::snapshot,
+    },
     operator::read_source,
 };
 

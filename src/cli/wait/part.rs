@@ -7,7 +7,7 @@ use kube::{Client, ResourceExt};
 use crate::{
     api::{Lifecycle, ManagedManifest, Readiness, Reason, StageState, condition::some_of},
     cli::{
-        Error,
+        error::Error,
         status::{overview::Node, snapshot::deliveries_of},
     },
 };

@@ -7,7 +7,7 @@ use indicatif::{ProgressBar, ProgressDrawTarget, ProgressFinish, ProgressStyle};
 use super::states::{ManifestState, States};
 use crate::{
     api::Key,
-    cli::{Error, output::print},
+    cli::{error::Error, output::print},
 };
 
 pub struct Progress {

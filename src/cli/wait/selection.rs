@@ -7,9 +7,9 @@ use kube::Client;
 use crate::{
     api::{Key, ManagedManifest, condition::printable},
     cli::{
-        Error, dns_label,
+        arguments::{dns_label, manifest_name, resource_name},
+        error::Error,
         files::{FileArgs, Found},
-        manifest_name, resource_name,
         status::snapshot::labelled,
     },
 };

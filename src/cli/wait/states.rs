@@ -11,12 +11,12 @@ use crate::{
         ClusterTarget, Key, Lifecycle, ManagedManifest, Readiness, TargetCounts, manifest::source::SourceKind,
     },
     cli::{
-        Error,
+        error::Error,
         files::Found,
         names::suggestion,
         status::{overview, overview::Node, snapshot},
     },
-    manifest::revision::annotation_digest,
+    manifest::archive::annotation_digest,
 };
 
 /// The reason of a manifest whose status is missing, or is not about the present.

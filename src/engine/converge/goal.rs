@@ -1,9 +1,6 @@
 //! Takes in a goal: which objects are tracked, under which identities, and what the inventory says of them.
 
-use std::{
-    collections::BTreeMap,
-    sync::{Arc, Weak},
-};
+use std::{collections::BTreeMap, sync::Arc};
 
 use super::{Converger, Goal, tracker::Activity};
 use crate::{
@@ -26,16 +23,15 @@ impl Converger {
         inventory: &mut Inventory,
         alarm: &Alarm,
     ) -> Result<(), Blocker> {
-        let is_new_goal = !self.objects.ptr_eq(&Arc::downgrade(&goal.objects))
+        let is_new_goal = self.goal != Some(goal.id())
             || self.is_partial != goal.is_partial
-            || !self.retained.is_same(&goal.retained)
-            || self.context.as_ref().is_none_or(|context| !Arc::ptr_eq(&context.revision, &goal.revision));
+            || !self.retained.is_same(&goal.retained);
         if is_new_goal {
             (self.is_partial, self.retained) = (goal.is_partial, goal.retained.clone());
             self.repaired = goal.retained.select(&goal.objects, inventory);
             self.kinds = ManifestKinds::of(goal.objects.as_slice().iter().chain(self.repaired.values()));
             // If this call is cancelled, the next one must not take the kinds for those of the old goal.
-            self.objects = Weak::new();
+            self.goal = None;
         }
         if !self.schedule.has_first_tries() {
             self.retries.start_round();
@@ -55,7 +51,7 @@ impl Converger {
         let policy = ApplyPolicy::of(&goal.revision.spec);
         let has_same_policy = self.context.as_ref().is_some_and(|context| context.policy == policy);
         if is_new_goal {
-            self.objects = Arc::downgrade(&goal.objects);
+            self.goal = Some(goal.id());
             self.batch = None;
             self.context = Some(Arc::new(JobContext {
                 session: self.session.clone(),
@@ -74,7 +70,7 @@ impl Converger {
 
     /// Makes the next [`Self::prepare`] select the retained objects again, because the inventory has changed.
     pub fn reselect(&mut self, inventory: &Inventory) {
-        self.objects = Weak::new();
+        self.goal = None;
         let has_left = |id: &ObjectId, _: &mut _| {
             inventory.get(id).is_none_or(|entry| entry.is_removed() && !entry.held)
         };

@@ -228,7 +228,7 @@ mod tests {
         }
         let object = json!({"apiVersion": api_version, "kind": kind, "metadata": {"name": name, "annotations": annotations}});
         let desired =
-            revision(json!({"manifests": [object]})).template.fixed().unwrap().as_slice()[0].clone();
+            revision(&json!({"manifests": [object]})).template.fixed().unwrap().as_slice()[0].clone();
         Hook { object: desired, rules: HookRules::of(&object).unwrap() }
     }
 

@@ -4,7 +4,7 @@ use std::cell::Cell;
 
 use granit_parser::{Event, Parser};
 
-use crate::helm::version::{Chooser, InvalidRange};
+use crate::source::{Chooser, InvalidRange};
 
 /// The parser holds what it has read since its last event, which may be all of a hostile index.
 const MAX_CHARS_PER_EVENT: usize = 1 << 20;

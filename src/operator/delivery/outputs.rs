@@ -2,10 +2,7 @@
 //!
 //! The Delivery owns that object, so Kubernetes deletes it with the Delivery.
 
-use std::{
-    sync::{Arc, Weak},
-    time::Duration,
-};
+use std::time::Duration;
 
 use base64::{Engine, engine::general_purpose::STANDARD};
 use kube::{
@@ -15,131 +12,87 @@ use kube::{
 use serde_json::{Map, Value, json};
 use tokio::time::Instant;
 
-use super::{Inputs, Reconciler};
 use crate::{
     api::{
         Blocker, Delivery, Key, Lifecycle, OUTPUT_ANNOTATION, OutputRef, Reason, manifest::source::SourceKind,
     },
-    delivery::{OutputReader, OutputValues},
-    manifest::{Outputs, Revision, TargetValues},
-    operator::{error::Error, runtime::sources::source_api},
-    task::Waker,
+    delivery::{Error, OutputValues},
+    operator::{context::Context, runtime::sources::source_api},
+    task::{Alarm, Waker},
 };
 
 /// After the API server has refused the write.
 const RETRY_INTERVAL: Duration = Duration::from_secs(10);
 
-pub struct OutputState {
-    revision: Weak<Revision>,
-    target_values: TargetValues,
-    outputs: Outputs,
-    reader: OutputReader,
-    last_write: Option<LastWrite>,
-}
+#[derive(Default)]
+pub struct OutputWriter(Option<Box<LastWrite>>);
 
 struct LastWrite {
+    destination: OutputRef,
     values: OutputValues,
-    result: Result<(), Blocker>,
+    refusal: Option<Blocker>,
     /// Fires when the ConfigMap or the Secret changes.
     changed: Waker,
     retry_at: Option<Instant>,
 }
 
-impl Reconciler {
-    /// Returns what keeps the outputs from being there. The last values stay while any is missing.
-    /// With `afresh`, the values are read even if no watch has reported a change.
-    pub(super) async fn sync_outputs(
+impl OutputWriter {
+    /// See [`Record::save_outputs`](crate::delivery::Record::save_outputs). It sends no request while nothing has changed.
+    pub async fn save(
         &mut self,
-        inputs: Inputs<'_>,
-        revision: &Arc<Revision>,
-        afresh: bool,
+        context: &Context,
+        delivery: &Delivery,
+        (old, new): (Option<&OutputRef>, Option<(&OutputRef, OutputValues)>),
+        waker: &Waker,
+        alarm: &Alarm,
     ) -> Result<Option<Blocker>, Error> {
-        let target_values = revision.template.target_values(inputs.target);
-        let kept = self.outputs.take().filter(|state| {
-            state.revision.as_ptr() == Arc::as_ptr(revision)
-                && state.target_values == target_values
-                && state.reader.is_for(inputs.session)
+        let api = |output: &OutputRef| source_api(&context.client, output.kind, &Key::of(delivery).namespace);
+        self.0.take_if(|last| {
+            new.as_ref().is_none_or(|(destination, values)| {
+                last.destination != **destination || last.values != *values
+            }) || last.changed.has_fired()
+                || last.retry_at.is_some_and(|at| alarm.is_due_or_set(at))
         });
-        let mut state = match kept {
-            Some(state) => state,
-            None => match revision.outputs_for(&inputs.target.name_any(), &target_values) {
-                Err(blocker) => return Ok(Some(blocker)),
-                Ok(None) => return self.replace_output(None).await.map(|()| None),
-                Ok(Some(outputs)) => Box::new(OutputState {
-                    revision: Arc::downgrade(revision),
-                    reader: self.engine.output_reader(inputs.session.clone()),
-                    last_write: None,
-                    target_values,
-                    outputs,
-                }),
-            },
-        };
-        let result = match state.reader.read(&state.outputs, afresh, inputs.alarm).await {
-            Ok(values) => self.write_if_due(&mut state, values, inputs).await?,
-            Err(blocker) => Err(blocker),
-        };
-        self.outputs = Some(state);
-        Ok(result.err())
-    }
-
-    async fn write_if_due(
-        &mut self,
-        state: &mut OutputState,
-        values: OutputValues,
-        inputs: Inputs<'_>,
-    ) -> Result<Result<(), Blocker>, Error> {
-        let is_current = |last: &&LastWrite| {
-            last.values == values
-                && !last.changed.has_fired()
-                && last.retry_at.is_none_or(|at| !inputs.alarm.is_due_or_set(at))
-        };
-        if let Some(last) = state.last_write.as_ref().filter(is_current) {
-            return Ok(last.result.clone());
-        }
-        let (destination, delivery) = (&state.outputs.destination, self.record.delivery().clone());
-        let changed = self.waker.child();
-        self.context.sources.subscribe(
-            destination.kind,
-            Key::of(&*delivery).sibling(&destination.name),
-            &changed,
-        );
-        let result = match write(&self.output_api(destination), destination, &delivery, &values).await {
-            Err(kube::Error::Api(status)) if matches!(status.code, 400 | 403 | 413 | 422) => {
-                Err(refusal(destination, status.code))
-            }
-            result => result.map_err(Error::during("write an output"))?,
-        };
-        if result.is_ok() {
-            self.replace_output(Some(destination.clone())).await?;
-        }
-        let is_refused = result.as_ref().is_err_and(|blocker| blocker.reason != Reason::Conflict);
-        let retry_at =
-            is_refused.then(|| Instant::now() + RETRY_INTERVAL).inspect(|at| inputs.alarm.set(*at));
-        state.last_write = Some(LastWrite { values, result: result.clone(), changed, retry_at });
-        Ok(result)
-    }
-
-    /// Records where the outputs are now, and deletes what they were written to before.
-    async fn replace_output(&mut self, new: Option<OutputRef>) -> Result<(), Error> {
-        if let Some(old) = self.record.output.as_ref().filter(|old| Some(*old) != new.as_ref()) {
-            let api = self.output_api(old);
-            let found = api.get_opt(&old.name).await.map_err(Error::during("read an output"))?;
-            if let Some(found) = found.filter(|found| is_output_of(found, self.record.delivery())) {
-                let preconditions =
-                    Preconditions { uid: found.uid(), resource_version: found.resource_version() };
-                match api.delete(&old.name, &DeleteParams::default().preconditions(preconditions)).await {
-                    // The permission has been withdrawn since. It still goes with the Delivery.
-                    Err(kube::Error::Api(status)) if status.code == 403 => {}
-                    result => drop(result.map_err(Error::during("delete an output"))?),
+        let old = old.filter(|old| new.as_ref().is_none_or(|(destination, _)| old != destination));
+        if let Some((destination, values)) = new.filter(|_| self.0.is_none()) {
+            let changed = waker.child();
+            context.sources.subscribe(
+                destination.kind,
+                Key::of(delivery).sibling(&destination.name),
+                &changed,
+            );
+            let refusal = match write(&api(destination), destination, delivery, &values).await {
+                Err(kube::Error::Api(status)) if matches!(status.code, 400 | 403 | 413 | 422) => {
+                    Some(refusal(destination, status.code))
                 }
-            }
+                result => result.map_err(Error::during("write an output"))?.err(),
+            };
+            let is_refused = refusal.as_ref().is_some_and(|blocker| blocker.reason != Reason::Conflict);
+            let retry_at = is_refused.then(|| Instant::now() + RETRY_INTERVAL).inspect(|at| alarm.set(*at));
+            self.0 = Some(Box::new(LastWrite {
+                destination: destination.clone(),
+                values,
+                refusal,
+                changed,
+                retry_at,
+            }));
         }
-        self.record.output = new;
-        Ok(())
+        let refusal = self.0.as_ref().and_then(|last| last.refusal.clone());
+        if let Some(old) = old.filter(|_| refusal.is_none()) {
+            delete(&api(old), old, delivery).await?;
+        }
+        Ok(refusal)
     }
+}
 
-    fn output_api(&self, output: &OutputRef) -> Api<DynamicObject> {
-        source_api(&self.context.client, output.kind, &Key::of(&**self.record.delivery()).namespace)
+async fn delete(api: &Api<DynamicObject>, output: &OutputRef, delivery: &Delivery) -> Result<(), Error> {
+    let found = api.get_opt(&output.name).await.map_err(Error::during("read an output"))?;
+    let Some(found) = found.filter(|found| is_output_of(found, delivery)) else { return Ok(()) };
+    let preconditions = Preconditions { uid: found.uid(), resource_version: found.resource_version() };
+    match api.delete(&output.name, &DeleteParams::default().preconditions(preconditions)).await {
+        // The permission has been withdrawn since. It still goes with the Delivery.
+        Err(kube::Error::Api(status)) if status.code == 403 => Ok(()),
+        result => result.map(drop).map_err(Error::during("delete an output")),
     }
 }
 

@@ -10,28 +10,27 @@ use kube::{Api, Resource, ResourceExt, api::PartialObjectMeta};
 use tokio::time::{Instant, timeout_at};
 
 use super::{
-    Inputs, Reconciler, deletion,
+    deletion,
     deletion::{DeletionCause, LeaveReason, ManifestState, TargetAccess, TeardownStep},
+    worker::Worker,
 };
 use crate::{
     api::{
-        ClusterTarget, Delivery, FINALIZER, Key, Lifecycle, ManagedManifest, ManagedManifestSpec,
-        ReleaseStatus, crd,
+        ClusterTarget, Delivery, FINALIZER, HasConditions, Key, Lifecycle, ManagedManifest,
+        ManagedManifestSpec, ReleaseStatus, crd,
     },
-    delivery::ResolvedManifest,
+    delivery,
+    delivery::{Error, Goal, IndexKey, Record, ResolvedManifest},
     engine::{Report, Session},
     object::Manager,
     operator::{
         context::Context,
-        error::Error,
         manifest::{is_owned_by, new_delivery},
-        runtime::store::{IndexKey, StoredKind},
     },
     target::Cluster,
     task::{Alarm, Waker},
 };
 
-#[derive(Clone)]
 pub struct Teardown {
     started: Instant,
     /// The manifest, once it is confirmed that its deletion is the cause.
@@ -40,27 +39,28 @@ pub struct Teardown {
     cluster: Option<Arc<Cluster>>,
 }
 
+impl Teardown {
+    pub fn start() -> Self {
+        Self { started: Instant::now(), confirmed: None, cluster: None }
+    }
+}
+
 enum Progress {
     Done,
     /// With what to report, if anything.
     Pending(Option<Report>),
 }
 
-impl Reconciler {
-    pub(super) async fn tear_down(&mut self, alarm: &Alarm) -> Result<(), Error> {
+impl Worker {
+    pub(super) async fn tear_down(&mut self, teardown: &mut Teardown, alarm: &Alarm) -> Result<(), Error> {
         if !self.record.delivery().has_finalizer(FINALIZER) {
             return Ok(());
         }
-        let start = Teardown { started: Instant::now(), confirmed: None, cluster: None };
-        let mut teardown = self.teardown.get_or_insert(start).clone();
-        let progress = Box::pin(self.advance(&mut teardown, alarm)).await;
-        self.teardown = Some(teardown);
-        match progress? {
+        match self.advance(teardown, alarm).await? {
             Progress::Done => {
                 self.context.deliveries.set_finalizer(self.record.delivery().clone(), false).await.map(drop)
             }
-            Progress::Pending(Some(report)) => self.record.save(self.engine.inventory(), report).await,
-            Progress::Pending(None) => Ok(()),
+            Progress::Pending(report) => self.save(report).await,
         }
     }
 
@@ -69,7 +69,8 @@ impl Reconciler {
             return Ok(Progress::Done);
         }
         // The policy and the timeout may be edited while the deletion runs.
-        let resolved = self.context.resolved.get(&self.record.delivery().manifest_key(), &self.goal_changed);
+        let resolved =
+            self.context.fleet.resolved.get(&self.record.delivery().manifest_key(), &self.goal_changed);
         let manifest =
             resolved.as_ref().map(|resolved| resolved.manifest.clone()).or(teardown.confirmed.clone());
         let timeout = manifest
@@ -122,7 +123,7 @@ impl Reconciler {
     ) -> Result<Progress, Error> {
         let manifest = &*resolved.manifest;
         let target = self.context.targets.get(&self.record.delivery().target_key(), &self.goal_changed);
-        self.record.set_newest_revision(resolved, target.as_deref(), true, &mut self.engine);
+        self.follow(resolved, target.as_deref(), true);
         let reconnected = Waker::default();
         let access = self.target_access(target.as_deref(), teardown, &reconnected);
         let (cluster, target) = match (deletion::next_step(&manifest.spec, access), target) {
@@ -132,19 +133,14 @@ impl Reconciler {
             (TeardownStep::Leave(reason), _) => return Ok(self.give_up(Some(manifest), &reason)),
         };
         teardown.cluster = Some(cluster.clone());
-        self.record.bind_to(&cluster, manifest, &mut self.engine);
 
         let policy = deletion::removal_policy(&manifest.spec, self.context.limits.grace, |time| {
             alarm.is_due_or_set(teardown.started + time)
         });
-        let inputs = Inputs {
-            resolved,
-            target: &target,
-            session: &Session::new(cluster, self.flow.clone(), false),
-            alarm,
-        };
+        let (goal, session) =
+            (Goal { resolved, target: &target }, Session::new(cluster, self.flow.clone(), false));
         let findings = tokio::select! {
-            findings = self.remove_all(inputs, policy) => findings?,
+            findings = delivery::remove(goal, policy, &session, &mut self.record, &mut self.state, alarm) => findings?,
             // Requests that hang on a dead connection must not keep the teardown from using a new one.
             () = reconnected.woken() => return Ok(Progress::Pending(None)),
         };
@@ -160,8 +156,8 @@ impl Reconciler {
     }
 
     fn has_cleanup_left(&self) -> bool {
-        self.engine.inventory().has_sent()
-            || self.record.release.status().is_some_and(ReleaseStatus::is_being_deleted)
+        self.state.engine.inventory().has_sent()
+            || self.state.progress.release.status().is_some_and(ReleaseStatus::is_being_deleted)
     }
 
     /// `reconnected` fires when the target's connection changes.
@@ -195,7 +191,7 @@ impl Reconciler {
         let delivery = self.record.delivery();
         let siblings = store.find(&IndexKey::ManagedAs(Manager::of(delivery)), &self.waker);
         if let Some(successor) = siblings.into_iter().find(|sibling| !sibling.is_deleting()) {
-            self.record.hand_over(self.engine.inventory(), successor).await?;
+            self.record.hand_over(&self.state, successor).await?;
             return Ok(Progress::Done);
         }
         if let Some(manifest) = manifest {

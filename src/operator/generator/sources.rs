@@ -15,13 +15,10 @@ use kube::{
 use super::plan::{Generator, Source};
 use crate::{
     api::{Blocker, Key, Reason, generator::SourceKind},
+    delivery::{ALL_NAMESPACES, error::cause},
     operator::{
         context::Context,
-        runtime::{
-            metadata::{MetadataWatch, Objects, Query},
-            namespaces,
-        },
-        telemetry::logs::cause,
+        runtime::metadata::{MetadataWatch, Objects, Query},
     },
     task::{Alarm, Backoff, RetryPolicy, Waker},
 };
@@ -90,7 +87,7 @@ impl SourceWatches {
                     .await?;
             // An operator that is confined to some namespaces has no permission to watch all of them.
             scopes = match &context.settings.namespaces[..] {
-                [] => vec![namespaces::ALL.to_owned()],
+                [] => vec![ALL_NAMESPACES.to_owned()],
                 served => served.iter().filter(|name| has_namespace(&selected, name)).cloned().collect(),
             };
             found.namespaces = Some(selected);

@@ -107,7 +107,7 @@ fn current_rollout<'a>(
     dependency: &'a ManagedManifest,
     waker: &Waker,
 ) -> Option<&'a RolloutStatus> {
-    let resolved = context.resolved.get(&Key::of(dependency), waker)?;
+    let resolved = context.fleet.resolved.get(&Key::of(dependency), waker)?;
     let (rollout, newest) = (dependency.rollout()?, resolved.revision.as_ref().ok()?);
     let is_current = resolved.manifest.metadata.generation == dependency.metadata.generation
         && rollout.history.last()?.id == newest.rollout_id.to_string();

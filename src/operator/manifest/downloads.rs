@@ -5,58 +5,24 @@
 
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
-use k8s_openapi::{ByteString, jiff::Timestamp};
-use serde::{Deserialize, Serialize};
+use k8s_openapi::jiff::Timestamp;
 use tokio::{sync::oneshot, time::Instant};
 use tokio_util::task::AbortOnDropHandle;
 use tracing::Instrument;
 
 use crate::{
-    api::{
-        Address, Blocker, DEFAULT_INTERVAL, Key, Lifecycle, ManagedManifest, Reason, Remote,
-        manifest::source::SourceKind,
-    },
-    manifest::MAX_SOURCE_BYTES,
-    object::{Digest, DigestKey},
-    operator::{
-        context::Context,
-        error::Error,
-        runtime::{blobs::Lease, sources::SourceCache},
-    },
-    source::{Artifact, Artifacts, Download, Fetch, SourceData, Sources, fetch, stored},
+    api::{Address, Blocker, DEFAULT_INTERVAL, Key, Lifecycle, ManagedManifest, Reason, Remote},
+    delivery::Error,
+    helm::repository,
+    operator::{context::Context, runtime::blobs::Lease},
+    source::{Artifact, Download, Downloader, Fetch, SourceData, StoredDownload, fetch, stored},
     task::{Alarm, Backoff, RetryPolicy, Waker},
 };
-
-/// Clusters hold it, so it only ever gains fields.
-#[derive(Serialize, Deserialize)]
-pub struct StoredDownload {
-    remote: Remote,
-    bytes: ByteString,
-    identity: String,
-    /// In milliseconds. If the operator stops before it has deleted the one before, the later one counts.
-    time: i64,
-}
-
-impl StoredDownload {
-    /// Stored downloads are named by this, so its construction must never change.
-    pub fn id(key: &DigestKey, manifest: &Key, remote: &Remote, sha256: &str) -> Digest {
-        key.digest([&manifest.to_string(), &serde_json::to_string(remote).unwrap_or_default(), sha256])
-    }
-
-    pub fn to_download(&self) -> Download {
-        Download {
-            artifact: Artifact::new(self.bytes.0.clone().into()),
-            identity: self.identity.clone(),
-            etag: None,
-        }
-    }
-}
 
 pub struct Downloads {
     context: Arc<Context>,
     manifest: Key,
     waker: Waker,
-    credentials: SourceCache,
     /// `None` until storage has been read.
     slots: Option<BTreeMap<Remote, Slot>>,
     /// One at a time, so that a manifest cannot take much more memory than its limit.
@@ -83,63 +49,72 @@ struct Running {
     task: AbortOnDropHandle<()>,
 }
 
-pub enum DownloadState {
-    Complete(Artifacts),
-    /// The first try is under way.
-    Pending(Blocker),
-    Failed(Blocker),
+/// The downloads during one reconcile. It starts what is due, and never waits for it. The waker fires when that has
+/// finished.
+pub struct Round<'a> {
+    downloads: &'a mut Downloads,
+    manifest: &'a ManagedManifest,
+    alarm: &'a Alarm,
+}
+
+impl Downloader for Round<'_> {
+    async fn download(
+        &mut self,
+        remote: &Remote,
+        credentials: Result<Option<SourceData>, Blocker>,
+    ) -> Result<Artifact, Blocker> {
+        let mut slot = self.downloads.slots.get_or_insert_default().remove(remote).unwrap_or_default();
+        match credentials {
+            _ if !is_active(self.manifest) => {}
+            Ok(credentials) => {
+                self.downloads.start_if_due(self.manifest, remote, &mut slot, credentials, self.alarm)
+            }
+            Err(missing) => slot.failure = Some(missing),
+        }
+        let waiting = || Blocker::new(Reason::WaitingForSource, format!("downloading {}", remote.address));
+        let artifact = slot.stored.as_ref().map(|(download, _)| download.artifact.clone());
+        let result = artifact.ok_or_else(|| slot.failure.clone().unwrap_or_else(waiting));
+        self.downloads.slots.get_or_insert_default().insert(remote.clone(), slot);
+        result
+    }
+}
+
+fn is_active(manifest: &ManagedManifest) -> bool {
+    !manifest.is_deleting() && !manifest.spec.suspended()
 }
 
 impl Downloads {
     pub fn new(context: Arc<Context>, manifest: Key, waker: Waker) -> Self {
-        Self { context, manifest, waker, credentials: SourceCache::default(), slots: None, running: None }
+        Self { context, manifest, waker, slots: None, running: None }
     }
 
-    /// Starts what is due, and never waits for it. The waker fires when it has finished.
-    pub async fn refresh(
-        &mut self,
-        manifest: &ManagedManifest,
-        alarm: &Alarm,
-    ) -> Result<DownloadState, Error> {
+    pub async fn round<'a>(
+        &'a mut self,
+        manifest: &'a ManagedManifest,
+        alarm: &'a Alarm,
+    ) -> Result<Round<'a>, Error> {
         let remotes: Vec<_> = manifest.spec.remotes().collect();
-        if self.slots.is_none() {
-            self.slots = Some(self.restore().await?);
-        }
-        let wanted = manifest.spec.credentials();
-        let secrets =
-            self.credentials.refresh(&self.context.sources, &self.manifest, wanted, &self.waker).await?;
-        let is_active = !manifest.is_deleting() && !manifest.spec.suspended();
-        if self.running.as_ref().is_some_and(|running| !is_active || !remotes.contains(&running.remote)) {
+        if self
+            .running
+            .as_ref()
+            .is_some_and(|running| !is_active(manifest) || !remotes.contains(&running.remote))
+        {
             self.cancel().await;
         }
-        let mut slots = self.slots.take().unwrap_or_default();
+        let mut slots = match self.slots.take() {
+            Some(slots) => slots,
+            None => self.restore(&remotes).await?,
+        };
         slots.retain(|remote, _| remotes.contains(remote));
         self.take_result(manifest, &mut slots);
-
-        let mut artifacts = Artifacts::new();
-        let mut obstacle = None;
-        for remote in remotes {
-            if artifacts.values().map(|artifact| artifact.bytes.len()).sum::<usize>() > MAX_SOURCE_BYTES {
-                obstacle = Some(DownloadState::Failed(Blocker::invalid(
-                    "the downloads are larger than 48 MiB together",
-                )));
-                break;
-            }
-            let slot = slots.entry(remote.clone()).or_default();
-            if is_active {
-                self.start_if_due(manifest, &remote, slot, &secrets, alarm);
-            }
-            let waiting = Blocker::new(Reason::WaitingForSource, format!("downloading {}", remote.address));
-            match (&slot.stored, slot.failure.clone()) {
-                (Some((download, _)), _) => _ = artifacts.insert(remote, download.artifact.clone()),
-                (None, None) if is_active => _ = obstacle.get_or_insert(DownloadState::Pending(waiting)),
-                (None, failure) => {
-                    _ = obstacle.get_or_insert(DownloadState::Failed(failure.unwrap_or(waiting)));
-                }
-            }
-        }
         self.slots = Some(slots);
-        Ok(obstacle.unwrap_or(DownloadState::Complete(artifacts)))
+        Ok(Round { downloads: self, manifest, alarm })
+    }
+
+    /// Whether the first try of this download is under way.
+    pub fn is_pending(&self, manifest: &ManagedManifest, remote: &Remote) -> bool {
+        let slot = self.slots.as_ref().and_then(|slots| slots.get(remote));
+        is_active(manifest) && slot.is_some_and(|slot| slot.stored.is_none() && slot.failure.is_none())
     }
 
     /// Afterwards, nothing more is handed to storage.
@@ -160,24 +135,21 @@ impl Downloads {
         self.slots.is_some()
     }
 
-    async fn restore(&self) -> Result<BTreeMap<Remote, Slot>, Error> {
+    async fn restore(&self, remotes: &[Remote]) -> Result<BTreeMap<Remote, Slot>, Error> {
         let store = &self.context.storage.downloads;
-        let mut found = Vec::new();
+        let mut latest = BTreeMap::<Remote, (i64, Stored)>::new();
         for id in store.ids(&self.manifest) {
             let lease = store.lease(&self.manifest, id);
-            found.extend(
-                store.load(&self.manifest, id, stored::decode).await?.map(|download| (download, lease)),
-            );
+            let found = store.load(&self.manifest, id).await?.filter(|found| remotes.contains(&found.remote));
+            if let Some(found) =
+                found.filter(|found| latest.get(&found.remote).is_none_or(|(time, _)| *time < found.time))
+            {
+                latest.insert(found.remote.clone(), (found.time, (found.to_download(), lease)));
+            }
         }
-        found.sort_by_key(|(download, _)| download.time);
-        let slots = found.into_iter().map(|(found, lease)| {
-            let download = found.to_download();
-            (
-                found.remote.clone(),
-                Slot { stored: Some((download, lease)), checked_at: Some(Instant::now()), ..Slot::default() },
-            )
-        });
-        Ok(slots.collect())
+        let slot =
+            |stored| Slot { stored: Some(stored), checked_at: Some(Instant::now()), ..Slot::default() };
+        Ok(latest.into_iter().map(|(remote, (_, stored))| (remote, slot(stored))).collect())
     }
 
     fn take_result(&mut self, manifest: &ManagedManifest, slots: &mut BTreeMap<Remote, Slot>) {
@@ -214,23 +186,11 @@ impl Downloads {
         manifest: &ManagedManifest,
         remote: &Remote,
         slot: &mut Slot,
-        secrets: &Sources,
+        credentials: Option<SourceData>,
         alarm: &Alarm,
     ) {
-        let credentials = remote
-            .credentials
-            .as_ref()
-            .map(|name| secrets.get(&(SourceKind::Secret, name.clone())).ok_or(name));
-        let credentials = match credentials.transpose() {
-            Ok(credentials) => credentials,
-            Err(name) => {
-                slot.failure =
-                    Some(Blocker::new(Reason::WaitingForSource, format!("Secret {name} not found")));
-                return;
-            }
-        };
         let trigger = (
-            credentials.map(|secret| secret.resource_version.clone()),
+            credentials.as_ref().map(|secret| secret.resource_version.clone()),
             manifest.reconcile_request().to_owned(),
         );
         let is_triggered = *slot.trigger.get_or_insert_with(|| trigger.clone()) != trigger;
@@ -242,7 +202,7 @@ impl Downloads {
         {
             slot.trigger = Some(trigger);
             let known = slot.stored.as_ref().map(|(download, _)| download.clone());
-            self.running = Some(self.start(remote, credentials.cloned(), known));
+            self.running = Some(self.start(remote, credentials, known));
         }
     }
 
@@ -276,14 +236,19 @@ fn interval(manifest: &ManagedManifest, remote: &Remote) -> Duration {
 }
 
 async fn fetch_and_store(context: &Context, manifest: &Key, fetch: Fetch) -> Result<Stored, Blocker> {
-    let remote = fetch.remote.clone();
-    let download = fetch.run().await?;
-    let id = StoredDownload::id(&context.digest_key, manifest, &remote, &download.artifact.sha256);
-    let Download { artifact, identity, .. } = download.clone();
+    let download = fetch.run(repository::chart).await?;
+    let (store, remote, Download { artifact, identity, .. }) =
+        (&context.storage.downloads, fetch.remote, download.clone());
+    let id = StoredDownload::id(&context.storage.digest_key, manifest, &remote, &artifact.sha256);
+    // An older revision may have kept this content, and a restart must find it to be the latest.
+    let is_new = fetch.known.is_none_or(|known| known.artifact.sha256 != artifact.sha256);
     let encode = move || {
-        let time = Timestamp::now().as_millisecond();
-        stored::encode(&StoredDownload { remote, bytes: ByteString(artifact.bytes.to_vec()), identity, time })
+        stored::encode(&StoredDownload::new(remote, &artifact, identity, Timestamp::now().as_millisecond()))
     };
-    let lease = context.storage.downloads.save(manifest, id, encode).await;
+    let lease = if is_new {
+        store.replace(manifest, id, encode).await
+    } else {
+        store.save(manifest, id, &[], encode).await
+    };
     Ok((download, lease.map_err(|error| Blocker::new(Reason::FetchFailed, error.to_string()))?))
 }

@@ -3,20 +3,17 @@
 //! While an edit is unreadable or is held back, Deliveries go on repairing an older revision, whose content is no
 //! longer in the manifest. So each revision is stored for as long as a Delivery refers to it.
 
-use std::{
-    collections::{HashMap, HashSet},
-    sync::{Arc, Weak},
-    time::Duration,
-};
+use std::{collections::HashSet, sync::Arc, time::Duration};
 
 use tokio::time::Instant;
 
 use crate::{
     api::{Delivery, Key, RolloutStatus},
+    delivery::{Bundle, Error},
     manifest::Revision,
     object::Digest,
-    operator::{context::Context, delivery::finished_jobs, error::Error},
-    task::Alarm,
+    operator::{context::Context, delivery::finished_jobs},
+    task::{Alarm, WeakMap},
 };
 
 const RETRY_INTERVAL: Duration = Duration::from_secs(30);
@@ -25,27 +22,24 @@ pub struct History {
     context: Arc<Context>,
     manifest: Key,
     /// The newest revision, and the older ones that a Delivery still holds.
-    in_memory: HashMap<Digest, Weak<Revision>>,
+    in_memory: WeakMap<Digest, Bundle>,
     /// A failure of the store holds up neither delivery nor deletion. It is tried again at this time.
     retry_at: Option<Instant>,
 }
 
 impl History {
     pub fn new(context: Arc<Context>, manifest: Key) -> Self {
-        Self { context, manifest, in_memory: HashMap::new(), retry_at: None }
+        Self { context, manifest, in_memory: WeakMap::default(), retry_at: None }
     }
 
     /// Returns the copy that is in use already, if there is one, so that Deliveries see no change.
-    pub fn insert(&mut self, revision: Revision) -> Arc<Revision> {
-        let known = self.in_memory.entry(revision.id).or_default();
-        let revision = known.upgrade().unwrap_or_else(|| Arc::new(revision));
-        *known = Arc::downgrade(&revision);
-        revision
+    pub fn insert(&mut self, bundle: Bundle) -> Arc<Bundle> {
+        self.in_memory.get_or_insert_with(bundle.id, || bundle)
     }
 
     /// A revision that a Delivery still holds.
-    pub fn get(&self, id: Digest) -> Option<Arc<Revision>> {
-        self.in_memory.get(&id)?.upgrade()
+    pub fn get(&self, id: Digest) -> Option<Arc<Bundle>> {
+        self.in_memory.get(&id)
     }
 
     /// Stores the revisions that are in use, unless they are stored already.
@@ -53,11 +47,11 @@ impl History {
         if self.is_backing_off(alarm) {
             return;
         }
-        let in_use: Vec<_> = self.in_memory.values().filter_map(Weak::upgrade).collect();
-        for revision in in_use {
-            let store = &self.context.storage.revisions;
-            if let Err(error) =
-                store.save(&self.manifest, revision.id, move || revision.to_archive().encode()).await
+        let storage = &self.context.storage;
+        for bundle in self.in_memory.values() {
+            if let Err(error) = storage
+                .save_archive(&storage.revisions, &self.manifest, bundle.id, || bundle.to_archive())
+                .await
             {
                 return self.back_off(&error, alarm);
             }
@@ -72,11 +66,10 @@ impl History {
         rollout: Option<&RolloutStatus>,
         alarm: &Alarm,
     ) {
-        self.in_memory.retain(|_, revision| revision.strong_count() > 0);
         if self.is_backing_off(alarm) {
             return;
         }
-        let mut used: HashSet<_> = self.in_memory.keys().copied().collect();
+        let mut used: HashSet<_> = self.in_memory.values().iter().map(|bundle| bundle.id).collect();
         for delivery in deliveries {
             let status = finished_jobs::initial_status(delivery);
             used.extend(status.admitted_revision.as_deref().and_then(Revision::id_in));
@@ -95,9 +88,14 @@ impl History {
             storage.revisions.collect_garbage(&self.manifest, |id| used.contains(&id)).await,
             storage.rollouts.collect_garbage(&self.manifest, |id| recorded.contains(&id)).await,
             storage.renders.collect_garbage(&self.manifest, |id| used.contains(&id)).await,
-            storage.downloads.collect_garbage(&self.manifest, |_| false).await,
         ];
-        if let Some(error) = results.into_iter().find_map(Result::err) {
+        let needed = [
+            storage.revisions.downloads(&self.manifest).await,
+            storage.rollouts.downloads(&self.manifest).await,
+        ]
+        .concat();
+        let downloads = storage.downloads.collect_garbage(&self.manifest, |id| needed.contains(&id)).await;
+        if let Some(error) = results.into_iter().chain([downloads]).find_map(Result::err) {
             self.back_off(&error, alarm);
         }
     }

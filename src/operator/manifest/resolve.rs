@@ -5,20 +5,17 @@ use std::{sync::Arc, time::Duration};
 use kube::ResourceExt;
 use tokio::time::Instant;
 
-use super::{
-    downloads::{DownloadState, Downloads},
-    history::History,
-};
+use super::{downloads::Downloads, history::History};
 use crate::{
     api::{
         APPROVE_REMOVAL_ANNOTATION, Blocker, Key, Lifecycle, ManagedManifest, RECONCILE_ANNOTATION, Reason,
         SourceVersion, UNDO_ANNOTATION,
     },
-    delivery::{ResolvedManifest, dependencies},
-    manifest::{Revision, revision::annotation_digest},
+    delivery::{Bundle, Error, ResolvedManifest, dependencies},
+    manifest::archive::annotation_digest,
     object::Digest,
-    operator::{context::Context, error::Error, runtime::sources::SourceCache},
-    source::{Artifacts, Sources},
+    operator::{context::Context, runtime::sources::SourceCache},
+    source::{Artifacts, Gathered, Sources, gather::gather},
     task::{Alarm, RateLimit, Waker},
 };
 
@@ -46,11 +43,6 @@ pub struct Resolver {
     downloading_since: Option<Instant>,
     changes: RateLimit,
     last: Option<Arc<ResolvedManifest>>,
-}
-
-enum SourceState {
-    Read(Sources, DownloadState),
-    Unreadable(Blocker),
 }
 
 impl Resolver {
@@ -88,37 +80,32 @@ impl Resolver {
         history: &mut History,
         alarm: &Alarm,
     ) -> Result<Arc<ResolvedManifest>, Error> {
-        let (sources, downloads) = match self.read_sources(manifest, alarm).await? {
-            SourceState::Read(sources, downloads) => (sources, downloads),
-            SourceState::Unreadable(blocker) => (Sources::new(), DownloadState::Failed(blocker)),
+        let (gathered, unreadable) = match self.gather(manifest, alarm).await? {
+            Ok(gathered) => (gathered, None),
+            Err(blocker) => (Gathered::default(), Some(blocker)),
         };
-        self.downloading_since = matches!(downloads, DownloadState::Pending(_))
-            .then(|| self.downloading_since.unwrap_or_else(Instant::now));
+        let missing = gathered.missing.first();
+        let is_pending = missing.is_some_and(|(remote, _)| self.downloads.is_pending(manifest, remote));
+        self.downloading_since = is_pending.then(|| self.downloading_since.unwrap_or_else(Instant::now));
         let is_downloading =
             self.downloading_since.is_some_and(|since| !alarm.is_due_or_set(since + DOWNLOAD_GRACE));
-        let (artifacts, unreadable) = match downloads {
-            DownloadState::Complete(artifacts) => (artifacts, None),
-            DownloadState::Pending(blocker) | DownloadState::Failed(blocker) => {
-                (Artifacts::new(), Some(blocker))
-            }
-        };
         let cycle = self.cycle(manifest);
-        let blocker = cycle.clone().or(unreadable);
-        let versions = source_versions(&sources);
-        let input_versions = input_versions(manifest, &versions, &artifacts, blocker.as_ref());
+        let blocker = cycle.clone().or(unreadable).or(missing.map(|(_, blocker)| blocker.clone()));
+        let versions = source_versions(&gathered.sources);
+        let input_versions = input_versions(manifest, &versions, &gathered.artifacts, blocker.as_ref());
         let unchanged = self.last.as_ref().filter(|last| last.input_versions == input_versions);
         let revision = match (unchanged, blocker) {
             (Some(last), _) => last.revision.clone(),
             (None, Some(blocker)) => Err(blocker),
             (None, None) => {
                 let owned = manifest.clone();
-                let digest_key = self.context.digest_key.clone();
+                let digest_key = self.context.storage.digest_key.clone();
                 let revision = self
                     .context
                     .limits
-                    .run_blocking(move || Revision::new(&owned, sources, artifacts, &digest_key))
+                    .run_blocking(move || Bundle::new(&owned, gathered, &digest_key))
                     .await;
-                for warning in revision.iter().flat_map(|revision| revision.template.warnings()) {
+                for warning in revision.iter().flat_map(Bundle::warnings) {
                     let Blocker { reason, message, .. } = warning.into();
                     self.context.events.publish(&**manifest, reason, &message);
                 }
@@ -147,26 +134,26 @@ impl Resolver {
             assignment: None,
         });
         self.changes.count();
-        self.context.resolved.set(&self.key, resolved.clone());
+        self.context.fleet.resolved.set(&self.key, resolved.clone());
         Ok(self.last.insert(resolved).clone())
     }
 
     /// A failure that lasts becomes the manifest's state, so that its status tells of it and other manifests
     /// do not wait for it to be resolved.
-    async fn read_sources(
+    async fn gather(
         &mut self,
         manifest: &ManagedManifest,
         alarm: &Alarm,
-    ) -> Result<SourceState, Error> {
+    ) -> Result<Result<Gathered, Blocker>, Error> {
         let read = async {
-            let wanted = manifest.spec.sources();
-            let sources = self.sources.refresh(&self.context.sources, &self.key, wanted, &self.waker).await?;
-            Ok::<_, Error>(SourceState::Read(sources, self.downloads.refresh(manifest, alarm).await?))
+            let wanted = [manifest.spec.sources(), manifest.spec.credentials()].concat();
+            let siblings = &mut self.sources.beside(&self.context.sources, &self.key, &wanted, &self.waker);
+            gather(&manifest.spec, siblings, &mut self.downloads.round(manifest, alarm).await?).await
         };
         let error = match read.await {
             Ok(state) => {
                 self.failing_since = None;
-                return Ok(state);
+                return Ok(Ok(state));
             }
             Err(error) => error,
         };
@@ -177,25 +164,24 @@ impl Resolver {
             return Err(error);
         }
         alarm.set(Instant::now() + SOURCE_TIMEOUT);
-        Ok(SourceState::Unreadable(Blocker::new(Reason::WaitingForSource, error.to_string())))
+        Ok(Err(Blocker::new(Reason::WaitingForSource, error.to_string())))
     }
 
     fn cycle(&self, manifest: &Arc<ManagedManifest>) -> Option<Blocker> {
-        let depends_on = |name: &str| {
-            let found = if name == self.key.name {
+        let find = |name: &str| {
+            if name == self.key.name {
                 Some(manifest.clone())
             } else {
                 self.context.manifests.get(&self.key.sibling(name), &self.waker)
-            };
-            found.iter().flat_map(|found| &found.spec.depends_on).map(|next| next.name.clone()).collect()
+            }
         };
-        dependencies::check(&self.key.name, depends_on).err()
+        dependencies::check(&self.key.name, find).err()
     }
 }
 
 impl Drop for Resolver {
     fn drop(&mut self) {
-        self.context.resolved.remove(&self.key);
+        self.context.fleet.resolved.remove(&self.key);
     }
 }
 

@@ -6,17 +6,16 @@ use kube::ResourceExt;
 use super::{departures, departures::Membership, summary, summary::Summary};
 use crate::{
     api::{
-        APPROVE_REMOVAL_ANNOTATION, Blocker, ClusterTarget, Departures, Key, Lifecycle, ManagedManifest,
-        ManagedManifestStatus, Rank, Readiness, Reason, RemovalLimit, condition::counted,
+        APPROVE_REMOVAL_ANNOTATION, Blocker, ClusterTarget, Departures, HasConditions, Key, Lifecycle,
+        ManagedManifest, ManagedManifestStatus, Rank, Readiness, Reason, RemovalLimit, condition::counted,
         rollout::Requirement,
     },
     delivery::{ResolvedManifest, Standing, resolved::suspension},
     engine::limit,
-    manifest::revision::annotation_digest,
+    manifest::archive::annotation_digest,
     operator::{
         context::{Context, Deliveries, Targets},
         rollout::Step,
-        runtime::store::StoredKind,
     },
     task::{Alarm, Waker, clock},
 };

@@ -9,14 +9,16 @@ use super::plan::{
     target::{Access, Progress, Target},
 };
 use crate::{
-    api::{ClusterTarget, Delivery, Key, Lifecycle, ManagedManifestSpec, Readiness, Reason, RolloutStatus},
-    delivery::ResolvedManifest,
+    api::{
+        ClusterTarget, Delivery, HasConditions, Key, Lifecycle, ManagedManifestSpec, Readiness, Reason,
+        RolloutStatus,
+    },
+    delivery::{Bundle, IndexKey, ResolvedManifest},
     manifest::Revision,
     object::Digest,
     operator::{
         context::{Context, Deliveries, Targets},
         manifest::history::History,
-        runtime::store::{IndexKey, StoredKind},
     },
     task::{Waker, clock},
 };
@@ -125,7 +127,7 @@ fn unstaged_id(delivery: &Delivery) -> Option<Digest> {
 }
 
 /// The revision that all Deliveries were working on before the manifest had a rollout, if it is still in memory.
-pub fn released_revision(deliveries: &Deliveries, in_memory: &History) -> Option<Arc<Revision>> {
+pub fn released_revision(deliveries: &Deliveries, in_memory: &History) -> Option<Arc<Bundle>> {
     let mut ids = deliveries.values().flatten().filter_map(|delivery| unstaged_id(delivery));
     let first = ids.next()?;
     in_memory.get(first).filter(|_| ids.all(|id| id == first))

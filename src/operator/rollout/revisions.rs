@@ -10,15 +10,15 @@ use tokio::time::Instant;
 
 use crate::{
     api::{Blocker, Key, ManagedManifest, ManagedManifestSpec, Reason, RolloutStatus, SourceVersion},
-    delivery::{Assignment, ResolvedManifest, Standing},
+    delivery::{Assignment, Bundle, Error, ResolvedManifest, Standing},
     manifest::{Archive, Revision},
     object::Digest,
     operator::{
         context::Context,
-        error::Error,
         manifest::{history::History, resolve::source_versions},
         runtime::sources::SourceCache,
     },
+    source::gather,
     task::{Alarm, Waker},
 };
 
@@ -50,7 +50,7 @@ struct Loaded {
 #[derive(Clone)]
 struct Parsed {
     sources: Vec<SourceVersion>,
-    revision: Result<Arc<Revision>, Blocker>,
+    revision: Result<Arc<Bundle>, Blocker>,
 }
 
 impl Revisions {
@@ -73,9 +73,11 @@ impl Revisions {
         }
         let archive = || Loaded::new(Arc::new(revision.to_archive().without_immediate_sources()));
         let archive = self.loaded.entry(id.to_string()).or_insert_with(archive).archive.clone();
-        let saved =
-            self.context.storage.rollouts.save(&self.manifest, id, move || Archive::clone(&archive).encode());
-        saved.await.map(drop).map_err(|error| store_failure(&error, alarm))
+        let storage = &self.context.storage;
+        storage
+            .save_archive(&storage.rollouts, &self.manifest, id, || Archive::clone(&archive))
+            .await
+            .map_err(|error| store_failure(&error, alarm))
     }
 
     /// Holds the `needed` revisions in memory, as far as they are stored, and no others.
@@ -109,10 +111,11 @@ impl Revisions {
         if self.missing.contains_key(&id.to_string()) {
             store.look_for(&self.manifest, id).await?;
         }
-        let (manifest, key) = (self.manifest.clone(), self.context.digest_key.clone());
-        let decode =
-            move |bytes: &[u8]| Archive::decode(bytes).filter(|archive| archive.id(&manifest, &key) == id);
-        store.load(&self.manifest, id, decode).await
+        store
+            .load_with(&self.manifest, id, |bytes| {
+                self.context.storage.open_archive(&self.manifest, id, bytes)
+            })
+            .await
     }
 
     /// The spec of each revision that is in memory.
@@ -155,7 +158,8 @@ impl Revisions {
             let is_current = |known: &&Arc<ResolvedManifest>| {
                 known.standing() == standing
                     && known.sources[newest.sources.len()..] == parsed.sources
-                    && known.revision.as_ref().map(Arc::as_ptr) == parsed.revision.as_ref().map(Arc::as_ptr)
+                    && known.revision.as_ref().map(|bundle| bundle.id)
+                        == parsed.revision.as_ref().map(|bundle| bundle.id)
             };
             let resolved = self.resolved.get(&number).filter(is_current).cloned().unwrap_or_else(|| {
                 let spec =
@@ -185,23 +189,30 @@ impl Revisions {
     ) -> Option<Parsed> {
         let Loaded { archive, sources, parsed } = self.loaded.get_mut(id)?;
         let wanted: Vec<_> = archive.live_sources(newest).collect();
-        let live =
-            match sources.refresh(&self.context.sources, &self.manifest, wanted.clone(), &self.waker).await {
-                Ok(live) => live,
-                Err(error) => {
-                    alarm.set(Instant::now() + RETRY_INTERVAL);
-                    return parsed
-                        .clone()
-                        .or_else(|| Some(Blocker::new(Reason::WaitingForSource, error.to_string()).into()));
-                }
-            };
+        let live = match gather::read_all(
+            wanted.clone(),
+            &mut sources.beside(&self.context.sources, &self.manifest, &wanted, &self.waker),
+        )
+        .await
+        {
+            Ok(live) => live,
+            Err(error) => {
+                alarm.set(Instant::now() + RETRY_INTERVAL);
+                return parsed
+                    .clone()
+                    .or_else(|| Some(Blocker::new(Reason::WaitingForSource, error.to_string()).into()));
+            }
+        };
         let versions = source_versions(&live);
         if parsed.as_ref().is_none_or(|parsed| parsed.sources != versions) {
             let mut current = Archive::clone(archive);
             current.sources.retain(|(kind, name), _| !wanted.contains(&(*kind, name)));
             current.sources.extend(live);
-            let (manifest, key) = (self.manifest.clone(), self.context.digest_key.clone());
-            let revision = self.context.limits.run_blocking(move || Revision::open(&manifest, current, &key));
+            let (manifest, key) = (self.manifest.clone(), self.context.storage.digest_key.clone());
+            let revision = self
+                .context
+                .limits
+                .run_blocking(move || Bundle::open(&manifest, current, &key).map_err(Blocker::from));
             let revision = revision.await.map(|revision| in_memory.insert(revision));
             *parsed = Some(Parsed { sources: versions, revision });
         }

@@ -14,16 +14,21 @@ use kube::{
     api::{DeleteParams, ListParams, ObjectMeta, Patch, PatchParams},
 };
 use parking_lot::Mutex;
+use serde::de::DeserializeOwned;
 
 use crate::{
     api::Key,
+    delivery::{Error, error::cause},
     object::Digest,
-    operator::{error::Error, settings::OperatorSettings, telemetry::logs::cause},
+    operator::settings::OperatorSettings,
+    source::stored,
     task::{Backoff, Limits, RetryPolicy},
 };
 
 const MANIFEST_ANNOTATION: &str = "whenready.dev/manifest";
 const PARTS_ANNOTATION: &str = "whenready.dev/parts";
+/// The IDs of the downloads that a revision needs, separated by commas.
+const DOWNLOADS_ANNOTATION: &str = "whenready.dev/downloads";
 const DATA_KEY: &str = "archive";
 /// A Secret holds up to 1 MiB.
 const PART_BYTES: usize = 1_000_000;
@@ -44,15 +49,23 @@ struct Blob<T> {
     secrets: BTreeSet<String>,
     /// False if writing it was interrupted, or if it turned out to be unreadable.
     is_whole: bool,
+    downloads: Vec<Digest>,
     /// Lets all Deliveries of the manifest share one read and one copy.
     loaded: Weak<T>,
 }
 
-impl<T> Lease<T> {
-    fn new(secrets: BTreeSet<String>, is_whole: bool) -> Self {
-        Self(Arc::new(Blob { secrets, is_whole, loaded: Weak::new() }.into()))
+impl<T> Blob<T> {
+    /// Takes in a Secret that is one of its `parts`.
+    fn add(&mut self, secret: &impl Resource, parts: usize) {
+        self.secrets.insert(secret.name_any());
+        self.is_whole = self.secrets.len() == parts;
+        let downloads =
+            secret.annotations().get(DOWNLOADS_ANNOTATION).into_iter().flat_map(|ids| ids.split(','));
+        self.downloads = downloads.filter_map(|id| id.parse().ok()).collect();
     }
+}
 
+impl<T> Lease<T> {
     /// Whether anybody has it beside the store and the caller.
     fn is_shared(&self) -> bool {
         Arc::strong_count(&self.0) > 2
@@ -79,20 +92,15 @@ impl<T: Send + Sync + 'static> BlobStore<T> {
             }
             backoff.wait(RetryPolicy::Fast).await;
         };
-        let mut found = HashMap::<_, BTreeSet<_>>::new();
+        let store = Self { limits: settings.limits, api, kind, blobs: Mutex::default() };
         for secret in &secrets {
-            if let Some(blob) =
+            if let Some((manifest, id, parts)) =
                 describe(secret, kind).filter(|(manifest, ..)| settings.serves(&manifest.namespace))
             {
-                found.entry(blob).or_default().insert(secret.name_any());
+                store.lease(&manifest, id).0.lock().await.add(secret, parts);
             }
         }
-        let mut blobs = HashMap::<Key, HashMap<_, _>>::new();
-        for ((manifest, id, parts), secrets) in found {
-            let is_whole = secrets.len() == parts;
-            blobs.entry(manifest).or_default().insert(id, Lease::new(secrets, is_whole));
-        }
-        Self { limits: settings.limits, api, kind, blobs: Mutex::new(blobs) }
+        store
     }
 
     pub fn manifests(&self) -> Vec<Key> {
@@ -106,7 +114,22 @@ impl<T: Send + Sync + 'static> BlobStore<T> {
     pub fn lease(&self, manifest: &Key, id: Digest) -> Lease<T> {
         let mut blobs = self.blobs.lock();
         let blob = blobs.entry(manifest.clone()).or_default().entry(id);
-        Lease(blob.or_insert_with(|| Lease::new(BTreeSet::new(), false)).0.clone())
+        let new =
+            || Blob { secrets: BTreeSet::new(), is_whole: false, downloads: Vec::new(), loaded: Weak::new() };
+        Lease(blob.or_insert_with(|| Lease(Arc::new(new().into()))).0.clone())
+    }
+
+    pub async fn has(&self, manifest: &Key, id: Digest) -> bool {
+        self.lease(manifest, id).0.lock().await.is_whole
+    }
+
+    /// The downloads that the manifest's blobs need.
+    pub async fn downloads(&self, manifest: &Key) -> Vec<Digest> {
+        let mut all = Vec::new();
+        for id in self.ids(manifest) {
+            all.extend(&self.lease(manifest, id).0.lock().await.downloads);
+        }
+        all
     }
 
     /// Sends no request if the blob is stored already. The ID must be a digest of the manifest and the content.
@@ -114,14 +137,37 @@ impl<T: Send + Sync + 'static> BlobStore<T> {
         &self,
         manifest: &Key,
         id: Digest,
+        downloads: &[Digest],
+        encode: impl FnOnce() -> Vec<u8> + Send + 'static,
+    ) -> Result<Lease<T>, Error> {
+        self.write(manifest, id, downloads, false, encode).await
+    }
+
+    /// Writes it again even if it is stored.
+    pub async fn replace(
+        &self,
+        manifest: &Key,
+        id: Digest,
+        encode: impl FnOnce() -> Vec<u8> + Send + 'static,
+    ) -> Result<Lease<T>, Error> {
+        self.write(manifest, id, &[], true, encode).await
+    }
+
+    async fn write(
+        &self,
+        manifest: &Key,
+        id: Digest,
+        downloads: &[Digest],
+        replaces: bool,
         encode: impl FnOnce() -> Vec<u8> + Send + 'static,
     ) -> Result<Lease<T>, Error> {
         let lease = self.lease(manifest, id);
         let mut blob = lease.0.clone().lock_owned().await;
-        if blob.is_whole {
+        if blob.is_whole && !replaces {
             return Ok(lease);
         }
-        let secrets = self.secrets(manifest, id, &self.limits.run_blocking(encode).await);
+        let secrets = self.secrets(manifest, id, downloads, &self.limits.run_blocking(encode).await);
+        (blob.is_whole, blob.downloads) = (false, downloads.to_vec());
         let api = self.api.clone();
         // A write that is cancelled may still land, even after the blob was deleted. So it goes on, and keeps the lock.
         let writing = tokio::spawn(async move {
@@ -138,17 +184,24 @@ impl<T: Send + Sync + 'static> BlobStore<T> {
         written.map(|()| lease).map_err(Error::during("write a Secret in the operator's namespace"))
     }
 
-    fn secrets(&self, manifest: &Key, id: Digest, bytes: &[u8]) -> Vec<Secret> {
+    fn secrets(&self, manifest: &Key, id: Digest, downloads: &[Digest], bytes: &[u8]) -> Vec<Secret> {
         let parts = bytes.chunks(PART_BYTES);
-        let annotations =
-            [(MANIFEST_ANNOTATION, manifest.to_string()), (PARTS_ANNOTATION, parts.len().to_string())];
-        let annotations = annotations.map(|(name, value)| (name.to_owned(), value));
+        let downloads = downloads.iter().map(Digest::to_string).collect::<Vec<_>>().join(",");
+        let annotations = [
+            (MANIFEST_ANNOTATION, manifest.to_string()),
+            (PARTS_ANNOTATION, parts.len().to_string()),
+            (DOWNLOADS_ANNOTATION, downloads),
+        ];
+        let annotations = annotations
+            .into_iter()
+            .filter(|(_, value)| !value.is_empty())
+            .map(|(name, value)| (name.to_owned(), value));
         let secret = |(index, part): (usize, &[u8])| Secret {
             type_: Some(id_label(self.kind)),
             metadata: ObjectMeta {
                 name: Some(secret_name(self.kind, id, index)),
                 labels: Some([(id_label(self.kind), id.to_string())].into()),
-                annotations: Some(annotations.clone().into()),
+                annotations: Some(annotations.clone().collect()),
                 ..ObjectMeta::default()
             },
             data: Some([(DATA_KEY.to_owned(), ByteString(part.to_vec()))].into()),
@@ -168,20 +221,30 @@ impl<T: Send + Sync + 'static> BlobStore<T> {
                 if let Some((_, _, parts)) =
                     describe(&secret, self.kind).filter(|(owner, ..)| owner == manifest)
                 {
-                    blob.secrets.insert(secret.name_any());
-                    blob.is_whole = blob.secrets.len() == parts;
+                    blob.add(&secret, parts);
                 }
             }
         }
         Ok(())
     }
 
-    /// `None` if it is not stored, or if `decode` cannot read it.
-    pub async fn load(
+    /// `None` if it is not stored, or is damaged.
+    pub async fn load(&self, manifest: &Key, id: Digest) -> Result<Option<Arc<T>>, Error>
+    where
+        T: DeserializeOwned,
+    {
+        let limits = self.limits;
+        self.load_with(manifest, id, |bytes| async move {
+            Ok(limits.run_blocking(move || stored::decode(&bytes)).await)
+        })
+        .await
+    }
+
+    pub async fn load_with<F: Future<Output = Result<Option<T>, Error>>>(
         &self,
         manifest: &Key,
         id: Digest,
-        decode: impl FnOnce(&[u8]) -> Option<T> + Send + 'static,
+        decode: impl FnOnce(Vec<u8>) -> F,
     ) -> Result<Option<Arc<T>>, Error> {
         let lease = self.lease(manifest, id);
         let mut blob = lease.0.lock().await;
@@ -192,7 +255,7 @@ impl<T: Send + Sync + 'static> BlobStore<T> {
             return Ok(Some(loaded));
         }
         let bytes = read_blob(&self.api, self.kind, manifest, id).await?;
-        let loaded = self.limits.run_blocking(move || decode(&bytes)).await.map(Arc::new);
+        let loaded = decode(bytes).await?.map(Arc::new);
         if let Some(loaded) = &loaded {
             blob.loaded = Arc::downgrade(loaded);
         } else {

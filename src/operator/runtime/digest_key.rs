@@ -10,8 +10,8 @@ use kube::{
 use serde_json::json;
 
 use crate::{
+    delivery::error::cause,
     object::DigestKey,
-    operator::telemetry::logs::cause,
     task::{Backoff, RetryPolicy},
 };
 

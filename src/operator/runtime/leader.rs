@@ -16,7 +16,7 @@ use kube::{
 };
 use tokio::time::{Instant, sleep, timeout, timeout_at};
 
-use crate::{operator::telemetry::logs::cause, target::Fence, task::Waker};
+use crate::{delivery::error::cause, target::Fence, task::Waker};
 
 /// The command line finds the Leases by this label, to tell whether an operator runs.
 pub const LEASE_LABEL: &str = "whenready.dev/operator";

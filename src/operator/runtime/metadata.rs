@@ -10,13 +10,10 @@ use kube::{
 use parking_lot::Mutex;
 use tokio_util::task::AbortOnDropHandle;
 
-use super::{
-    namespaces,
-    watches::{WatchState, list_and_watch, watch},
-};
+use super::watches::{WatchState, list_and_watch, watch};
 use crate::{
     api::{Blocker, Key, Reason},
-    operator::telemetry::logs::cause,
+    delivery::{ALL_NAMESPACES, error::cause},
     task::Waker,
 };
 
@@ -32,7 +29,7 @@ pub struct Query {
 impl Query {
     /// All objects of a kind, in all namespaces.
     pub fn new(resource: ApiResource) -> Self {
-        Self { resource, namespace: namespaces::ALL.to_owned(), labels: String::new(), name: None }
+        Self { resource, namespace: ALL_NAMESPACES.to_owned(), labels: String::new(), name: None }
     }
 
     pub fn of<K: Resource<DynamicType = ()>>() -> Self {
@@ -53,7 +50,7 @@ impl Query {
 
     pub fn api(&self, client: &Client) -> Api<PartialObjectMeta<DynamicObject>> {
         match self.namespace.as_str() {
-            namespaces::ALL => Api::all_with(client.clone(), &self.resource),
+            ALL_NAMESPACES => Api::all_with(client.clone(), &self.resource),
             namespace => Api::namespaced_with(client.clone(), namespace, &self.resource),
         }
     }

@@ -8,12 +8,10 @@ use std::{collections::HashMap, sync::Arc};
 use parking_lot::Mutex;
 
 use crate::{
+    delivery::Fleet,
     operator::telemetry::metrics::Metrics,
     task::{Signal, Waker},
 };
-
-/// Stands for all namespaces, as it does in Kubernetes.
-pub const ALL: &str = "";
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum CacheState {
@@ -27,12 +25,13 @@ pub struct ServedNamespaces {
     /// The state of each cache, by the namespace that it covers.
     caches: Mutex<HashMap<String, Vec<CacheState>>>,
     changes: Signal<()>,
+    fleet: Arc<Fleet>,
     metrics: Arc<Metrics>,
 }
 
 impl ServedNamespaces {
-    pub fn new(metrics: Arc<Metrics>) -> Self {
-        Self { caches: Mutex::default(), changes: Signal::default(), metrics }
+    pub fn new(fleet: Arc<Fleet>, metrics: Arc<Metrics>) -> Self {
+        Self { caches: Mutex::default(), changes: Signal::default(), fleet, metrics }
     }
 
     /// Returns the new cache's number for [`Self::set`].
@@ -40,6 +39,7 @@ impl ServedNamespaces {
         let mut caches = self.caches.lock();
         let states = caches.entry(namespace.to_owned()).or_default();
         states.push(CacheState::Filling);
+        self.fleet.served.remove(&namespace.to_owned());
         states.len() - 1
     }
 
@@ -48,15 +48,13 @@ impl ServedNamespaces {
         let Some(states) = caches.get_mut(namespace).filter(|states| states[cache] != state) else { return };
         states[cache] = state;
         self.metrics.note_namespace(namespace, are_current(states));
+        if are_current(states) {
+            self.fleet.served.set(&namespace.to_owned(), ());
+        } else {
+            self.fleet.served.remove(&namespace.to_owned());
+        }
         drop(caches);
         self.changes.notify(&());
-    }
-
-    /// `waker` fires when the answer may have changed.
-    pub fn is_served(&self, namespace: &str, waker: &Waker) -> bool {
-        self.changes.subscribe(&(), waker);
-        let caches = self.caches.lock();
-        caches.get(namespace).or(caches.get(ALL)).is_some_and(|states| are_current(states))
     }
 
     /// Waits until some namespace is served, and each of the others is either served or refused.

@@ -10,7 +10,8 @@ use tracing::Instrument;
 use super::store::{LifecycleEvents, Store, StoredKind};
 use crate::{
     api::Key,
-    operator::{context::Context, error::Error},
+    delivery::Error,
+    operator::context::Context,
     task::{Alarm, Backoff, RetryPolicy, Waker},
 };
 
@@ -58,7 +59,7 @@ async fn run_one<R: Reconcile>(context: Arc<Context>, key: Key) {
     let mut backoff = Backoff::default();
     loop {
         waker.reset();
-        if !context.namespaces.is_served(&key.namespace, &waker) {
+        if !context.fleet.is_served(&key.namespace, &waker) {
             state = None;
             waker.woken().await;
             continue;

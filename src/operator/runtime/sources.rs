@@ -3,7 +3,7 @@
 //! The watches see metadata only and keep nothing. Content is read, and held, by whoever refers to it.
 
 use std::{
-    collections::{BTreeMap, BTreeSet, btree_map::Entry},
+    collections::{BTreeMap, btree_map::Entry},
     fmt::Debug,
     sync::Arc,
 };
@@ -21,10 +21,8 @@ use kube::{
 use super::{changes::changes, watches::Watches};
 use crate::{
     api::{Key, SourceVersion, manifest::source::SourceKind},
-    manifest::MAX_SOURCE_BYTES,
-    operator::error::Error,
-    source,
-    source::SourceData,
+    delivery::Error,
+    source::{Siblings, SourceData},
     task::{Signal, Waker},
 };
 
@@ -41,46 +39,42 @@ struct CachedSource {
     changed: Waker,
     /// `None` if it did not exist.
     data: Option<SourceData>,
-    size: usize,
 }
 
 impl SourceCache {
-    /// Those of the `wanted` siblings of `owner` that exist. `waker` fires when any changes, appears or goes.
-    pub async fn refresh<'a>(
-        &mut self,
-        sources: &SourceReader,
-        owner: &Key,
-        wanted: impl IntoIterator<Item = (SourceKind, &'a String)>,
-        waker: &Waker,
-    ) -> Result<source::Sources, Error> {
-        let wanted: BTreeSet<_> = wanted.into_iter().map(|(kind, name)| (kind, name.clone())).collect();
-        self.0.retain(|source, cached| wanted.contains(source) && !cached.changed.has_fired());
-        let mut bytes = 0;
-        for source in wanted {
-            let cached = match self.0.entry(source) {
-                Entry::Occupied(cached) => cached.into_mut(),
-                Entry::Vacant(slot) => {
-                    let (kind, name) = slot.key();
-                    let changed = waker.child();
-                    let data = sources.read(*kind, owner.sibling(name), &changed).await?;
-                    slot.insert(CachedSource {
-                        size: data.as_ref().map_or(0, SourceData::size),
-                        data,
-                        changed,
-                    })
-                }
-            };
-            bytes += cached.size;
-            // What has been read is enough for the manifest to be refused.
-            if bytes > MAX_SOURCE_BYTES {
-                break;
+    /// Reads the siblings of `owner` through this cache, which keeps only the `wanted` ones. `waker` fires when one
+    /// that was read changes, appears or goes.
+    pub fn beside<'a>(
+        &'a mut self,
+        reader: &'a SourceReader,
+        owner: &'a Key,
+        wanted: &[(SourceKind, &String)],
+        waker: &'a Waker,
+    ) -> CachedSiblings<'a> {
+        self.0.retain(|(kind, name), cached| wanted.contains(&(*kind, name)) && !cached.changed.has_fired());
+        CachedSiblings { cache: self, reader, owner, waker }
+    }
+}
+
+pub struct CachedSiblings<'a> {
+    cache: &'a mut SourceCache,
+    reader: &'a SourceReader,
+    owner: &'a Key,
+    waker: &'a Waker,
+}
+
+impl Siblings for CachedSiblings<'_> {
+    type Error = Error;
+
+    async fn read(&mut self, kind: SourceKind, name: &str) -> Result<Option<SourceData>, Error> {
+        match self.cache.0.entry((kind, name.to_owned())) {
+            Entry::Occupied(cached) => Ok(cached.get().data.clone()),
+            Entry::Vacant(slot) => {
+                let changed = self.waker.child();
+                let data = self.reader.read(kind, self.owner.sibling(name), &changed).await?;
+                Ok(slot.insert(CachedSource { changed, data }).data.clone())
             }
         }
-        Ok(self
-            .0
-            .iter()
-            .filter_map(|(source, cached)| Some((source.clone(), cached.data.clone()?)))
-            .collect())
     }
 }
 

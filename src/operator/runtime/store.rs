@@ -1,9 +1,10 @@
-//! The cache of one of whenready's kinds, and its indexes.
+//! Keeps the cache of one of whenready's kinds in line with the management cluster.
 
 use std::{
     borrow::Cow,
-    collections::{BTreeSet, HashMap, HashSet},
+    collections::{HashMap, HashSet},
     fmt::Debug,
+    ops::Deref,
     sync::Arc,
 };
 
@@ -19,41 +20,23 @@ use serde::{Deserialize, Deserializer, Serialize, de::DeserializeOwned};
 use serde_json::value::RawValue;
 use tokio::{sync::mpsc, time::Instant};
 
-use super::{
-    namespaces,
-    watches::{Watches, list_and_watch},
-};
+use super::watches::{Watches, list_and_watch};
 use crate::{
     api::{
-        ClusterTarget, Condition, Delivery, Key, LAST_APPLIED_ANNOTATION, ManagedManifest, READY,
+        ClusterTarget, Condition, Delivery, HasConditions, Key, LAST_APPLIED_ANNOTATION, ManagedManifest,
         TargetGenerator,
     },
-    object::{Manager, live::is_later},
+    delivery::{ALL_NAMESPACES, Cache, Indexed, Replaced},
+    object::live::is_later,
     operator::telemetry::metrics::Metrics,
-    task::{Signal, Waker},
+    task::Waker,
 };
-
-/// Something that resources can be looked up by.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub enum IndexKey {
-    Named(Key),
-    /// The Deliveries of a manifest.
-    OfManifest(Key),
-    /// The Deliveries to a target.
-    ToTarget(Key),
-    /// The Delivery of one manifest to one target. While it is being replaced there are two.
-    ManagedAs(Manager),
-    /// The manifests that depend on one.
-    DependsOn(Key),
-    /// The targets in a namespace.
-    InNamespace(String),
-    /// The targets that last reached the cluster with this ID, or at this address.
-    OnCluster(String),
-}
 
 pub trait StoredKind:
     Resource<DynamicType = (), Scope = NamespaceResourceScope>
     + HasStatus<Status: Serialize + PartialEq + Send + Sync>
+    + Indexed
+    + HasConditions
     + Clone
     + Debug
     + DeserializeOwned
@@ -63,20 +46,12 @@ pub trait StoredKind:
 {
     const NAME: &str;
 
-    fn conditions(&self) -> &[Condition];
-
-    fn index_keys(&self) -> Vec<IndexKey>;
-
     /// Takes what it needs from kubectl's copy of the resource, which the store does not keep.
     fn use_last_applied(&mut self) {}
 
     /// The ClusterTarget whose metrics count it.
     fn metrics_target(&self) -> Option<Key> {
         None
-    }
-
-    fn ready(&self) -> Option<&Condition> {
-        Condition::find(self.conditions(), READY)
     }
 
     fn count_in(&self, metrics: &Metrics, change: i64) {
@@ -95,30 +70,10 @@ impl StoredKind for ClusterTarget {
     fn metrics_target(&self) -> Option<Key> {
         Some(Key::of(self))
     }
-
-    fn conditions(&self) -> &[Condition] {
-        self.status.as_ref().map_or(&[], |status| &status.conditions)
-    }
-
-    fn index_keys(&self) -> Vec<IndexKey> {
-        self.cluster_identifiers()
-            .into_iter()
-            .map(IndexKey::OnCluster)
-            .chain(self.namespace().map(IndexKey::InNamespace))
-            .collect()
-    }
 }
 
 impl StoredKind for TargetGenerator {
     const NAME: &str = "TargetGenerator";
-
-    fn conditions(&self) -> &[Condition] {
-        self.status.as_ref().map_or(&[], |status| &status.conditions)
-    }
-
-    fn index_keys(&self) -> Vec<IndexKey> {
-        Vec::new()
-    }
 }
 
 impl StoredKind for ManagedManifest {
@@ -126,15 +81,6 @@ impl StoredKind for ManagedManifest {
 
     fn use_last_applied(&mut self) {
         self.restore_nulls();
-    }
-
-    fn conditions(&self) -> &[Condition] {
-        self.status.as_ref().map_or(&[], |status| &status.conditions)
-    }
-
-    fn index_keys(&self) -> Vec<IndexKey> {
-        let key = Key::of(self);
-        self.spec.depends_on.iter().map(|other| IndexKey::DependsOn(key.sibling(&other.name))).collect()
     }
 }
 
@@ -144,18 +90,6 @@ impl StoredKind for Delivery {
     fn metrics_target(&self) -> Option<Key> {
         Some(self.target_key())
     }
-
-    fn conditions(&self) -> &[Condition] {
-        self.status.as_ref().map_or(&[], |status| &status.conditions)
-    }
-
-    fn index_keys(&self) -> Vec<IndexKey> {
-        vec![
-            IndexKey::OfManifest(self.manifest_key()),
-            IndexKey::ToTarget(self.target_key()),
-            IndexKey::ManagedAs(Manager::of(self)),
-        ]
-    }
 }
 
 /// The keys under which a resource appeared, went or was replaced.
@@ -163,72 +97,27 @@ pub type LifecycleEvents = mpsc::UnboundedReceiver<Key>;
 
 pub struct Store<K: StoredKind> {
     pub(super) client: Client,
-    state: Mutex<Indexed<K>>,
-    changes: Signal<IndexKey>,
-    /// Notified only when a resource is new under an index key.
-    additions: Signal<IndexKey>,
+    cache: Arc<Cache<K>>,
+    /// When the operator last wrote each resource.
+    written_at: Mutex<HashMap<Key, Instant>>,
     lifecycle: mpsc::UnboundedSender<Key>,
     /// Fires when a resource has gone back to an earlier state.
     restored: Waker,
     metrics: Arc<Metrics>,
 }
 
-struct Indexed<K> {
-    resources: HashMap<Key, Arc<K>>,
-    index: HashMap<IndexKey, BTreeSet<Key>>,
-    /// When the operator last wrote each resource.
-    written_at: HashMap<Key, Instant>,
-}
-
 impl<K: StoredKind> Store<K> {
-    pub fn new(client: Client, restored: Waker, metrics: Arc<Metrics>) -> (Arc<Self>, LifecycleEvents) {
+    pub fn new(
+        client: Client,
+        cache: Arc<Cache<K>>,
+        restored: Waker,
+        metrics: Arc<Metrics>,
+    ) -> (Arc<Self>, LifecycleEvents) {
         let (lifecycle, receiver) = mpsc::unbounded_channel();
-        let state = Mutex::new(Indexed {
-            resources: HashMap::new(),
-            index: HashMap::new(),
-            written_at: HashMap::new(),
-        });
         (
-            Arc::new(Self {
-                client,
-                state,
-                changes: Signal::default(),
-                additions: Signal::default(),
-                lifecycle,
-                restored,
-                metrics,
-            }),
+            Arc::new(Self { client, cache, written_at: Mutex::default(), lifecycle, restored, metrics }),
             receiver,
         )
-    }
-
-    pub fn get(&self, key: &Key, waker: &Waker) -> Option<Arc<K>> {
-        self.changes.subscribe(&IndexKey::Named(key.clone()), waker);
-        self.peek(key)
-    }
-
-    /// Reads without asking to be woken.
-    pub fn peek(&self, key: &Key) -> Option<Arc<K>> {
-        self.state.lock().resources.get(key).cloned()
-    }
-
-    /// In the order of their keys.
-    pub fn find(&self, index_key: &IndexKey, waker: &Waker) -> Vec<Arc<K>> {
-        self.changes.subscribe(index_key, waker);
-        let state = self.state.lock();
-        state
-            .index
-            .get(index_key)
-            .into_iter()
-            .flatten()
-            .filter_map(|key| state.resources.get(key).cloned())
-            .collect()
-    }
-
-    /// Unlike [`Self::find`], this fires `waker` only when there are more.
-    pub fn keys(&self, index_key: &IndexKey, waker: &Waker) -> Vec<Key> {
-        self.additions.subscribe(index_key, waker);
-        self.state.lock().index.get(index_key).into_iter().flatten().cloned().collect()
     }
 
     pub fn watch(self: &Arc<Self>, watches: &mut Watches) {
@@ -262,12 +151,11 @@ impl<K: StoredKind> Store<K> {
     /// list began, or if the management cluster was restored from a backup.
     fn has_gone_back(&self, listed: &Lenient<K>, list_started: Instant) -> bool {
         let key = Key::of(listed);
-        let state = self.state.lock();
-        let Some(cached) = state.resources.get(&key).filter(|cached| cached.uid() == listed.uid()) else {
+        let Some(cached) = self.peek(&key).filter(|cached| cached.uid() == listed.uid()) else {
             return false;
         };
-        let is_behind = follows(&**cached, listed) || listed.meta().generation < cached.meta().generation;
-        is_behind && state.written_at.get(&key).is_none_or(|at| *at < list_started)
+        let is_behind = follows(&*cached, listed) || listed.meta().generation < cached.meta().generation;
+        is_behind && self.written_at.lock().get(&key).is_none_or(|at| *at < list_started)
     }
 
     fn observe(&self, resource: Lenient<K>) {
@@ -294,65 +182,47 @@ impl<K: StoredKind> Store<K> {
         let is_news =
             |old: Option<&K>| old.is_some_and(|old| old.uid() == resource.uid() && follows(&*resource, old));
         let key = Key::of(&*resource);
-        let mut state = self.state.lock();
-        if state.resources.contains_key(&key) {
-            state.written_at.insert(key.clone(), Instant::now());
+        if self.peek(&key).is_some() {
+            self.written_at.lock().insert(key.clone(), Instant::now());
         }
-        drop(state);
         self.replace(&key, Some(resource.clone()), is_news);
         resource
     }
 
     fn retain(&self, namespace: &str, listed: &HashSet<Key>) {
         let is_gone =
-            |key: &&Key| [namespaces::ALL, &key.namespace].contains(&namespace) && !listed.contains(*key);
-        let gone: Vec<_> = self.state.lock().resources.keys().filter(is_gone).cloned().collect();
-        gone.iter().for_each(|key| self.replace(key, None, |_| true));
+            |key: &Key| [ALL_NAMESPACES, &key.namespace].contains(&namespace) && !listed.contains(key);
+        self.all()
+            .iter()
+            .map(|resource| Key::of(&**resource))
+            .filter(is_gone)
+            .for_each(|key| self.replace(&key, None, |_| true));
     }
 
     fn replace(&self, key: &Key, new: Option<Arc<K>>, is_news: impl FnOnce(Option<&K>) -> bool) {
-        let mut state = self.state.lock();
-        if !is_news(state.resources.get(key).map(Arc::as_ref)) {
-            return;
-        }
-        let old = state.resources.remove(key);
+        let Some(Replaced(old)) = self.cache.replace(key, new.clone(), is_news) else { return };
+        new.iter().for_each(|new| new.count_in(&self.metrics, 1));
+        old.iter().for_each(|old| old.count_in(&self.metrics, -1));
         if new.is_none() {
-            state.written_at.remove(key);
+            self.written_at.lock().remove(key);
         }
-        let mut touched = vec![IndexKey::Named(key.clone())];
-        for index_key in old.iter().flat_map(|old| old.index_keys()) {
-            if state.index.get_mut(&index_key).is_some_and(|keys| keys.remove(key) && keys.is_empty()) {
-                state.index.remove(&index_key);
-            }
-            touched.push(index_key);
-        }
-        let mut added = Vec::new();
-        for index_key in new.iter().flat_map(|new| new.index_keys()) {
-            state.index.entry(index_key.clone()).or_default().insert(key.clone());
-            if !touched.contains(&index_key) {
-                added.push(index_key);
-            }
-        }
-        for (resource, change) in [(&new, 1), (&old, -1)] {
-            if let Some(resource) = resource {
-                resource.count_in(&self.metrics, change);
-            }
-        }
-        let is_new_life = old.and_then(|old| old.uid()) != new.as_ref().and_then(|new| new.uid());
-        state.resources.extend(new.map(|new| (key.clone(), new)));
-        drop(state);
-
-        added.iter().for_each(|index_key| self.additions.notify(index_key));
-        touched.iter().chain(&added).for_each(|index_key| self.changes.notify(index_key));
-        if is_new_life {
+        if old.and_then(|old| old.uid()) != new.and_then(|new| new.uid()) {
             self.lifecycle.send(key.clone()).ok();
         }
     }
 }
 
+impl<K: StoredKind> Deref for Store<K> {
+    type Target = Cache<K>;
+
+    fn deref(&self) -> &Cache<K> {
+        &self.cache
+    }
+}
+
 impl<K: StoredKind> Drop for Store<K> {
     fn drop(&mut self) {
-        for resource in self.state.get_mut().resources.values() {
+        for resource in self.all() {
             resource.count_in(&self.metrics, -1);
         }
     }

@@ -12,12 +12,9 @@ use serde::de::DeserializeOwned;
 use tokio::time::Instant;
 use tokio_util::task::AbortOnDropHandle;
 
-use super::{
-    namespaces,
-    namespaces::{CacheState, ServedNamespaces},
-};
+use super::namespaces::{CacheState, ServedNamespaces};
 use crate::{
-    operator::telemetry::logs::cause,
+    delivery::{ALL_NAMESPACES, error::cause},
     task::{Backoff, RetryPolicy},
 };
 
@@ -41,7 +38,7 @@ impl Watches {
     /// Without `namespaces`, it watches all.
     pub fn new(client: Client, mut namespaces: Vec<String>, served: Arc<ServedNamespaces>) -> Self {
         if namespaces.is_empty() {
-            namespaces.push(namespaces::ALL.to_owned());
+            namespaces.push(ALL_NAMESPACES.to_owned());
         }
         Self { client, namespaces, served, tasks: Vec::new() }
     }
@@ -55,7 +52,7 @@ impl Watches {
     {
         for namespace in &self.namespaces {
             let api = match namespace.as_str() {
-                namespaces::ALL => Api::all(self.client.clone()),
+                ALL_NAMESPACES => Api::all(self.client.clone()),
                 namespace => Api::namespaced(self.client.clone(), namespace),
             };
             let cache = self.served.add_cache(namespace);

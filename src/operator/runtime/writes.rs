@@ -15,7 +15,7 @@ use serde_json::{Value, json};
 use super::store::{Store, StoredKind};
 use crate::{
     api::{FINALIZER, Key, Lifecycle},
-    operator::error::Error,
+    delivery::Error,
 };
 
 impl<K: StoredKind> Store<K> {

@@ -7,9 +7,9 @@ use kube::api::ObjectMeta;
 
 use crate::{
     api::{Blocker, ClusterTarget, Key, Lifecycle, Origin, Reason, manifest::source::SourceKind},
+    delivery::Error,
     operator::{
         context::Context,
-        error::Error,
         runtime::metadata::{MetadataWatch, Query},
     },
     source::SourceData,

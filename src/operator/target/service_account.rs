@@ -9,8 +9,9 @@ use tokio::time::Instant;
 use super::token_store::{Record, TokenStore};
 use crate::{
     api::{Blocker, ClusterTarget, Key, Reason, ServiceAccount},
+    delivery::Error,
     object::{Digest, digest::sha256_hex},
-    operator::{context::Context, error::Error},
+    operator::context::Context,
     target,
     target::{Account, Address, Cause, ConnectionSettings, Login, Transport, Trust, Validity, credentials},
     task::{Backoff, RetryPolicy, Waker},

@@ -11,8 +11,8 @@ use serde_json::{Value, json};
 
 use crate::{
     api::Key,
+    delivery::Error,
     object::Digest,
-    operator::error::Error,
     target::{Account, Validity},
     text::SecretText,
 };

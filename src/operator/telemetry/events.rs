@@ -11,7 +11,10 @@ use kube::{
 };
 use tokio::sync::mpsc;
 
-use crate::api::{Reason, condition::printable};
+use crate::{
+    api::{Reason, condition::printable},
+    delivery::error::cause,
+};
 
 /// Past this, a management cluster that takes no events costs events rather than memory.
 const QUEUE_LENGTH: usize = 2000;
@@ -29,7 +32,7 @@ impl Events {
                 let api = Api::<Event>::namespaced(client.clone(), &event.namespace().unwrap_or_default());
                 async move {
                     if let Err(error) = api.create(&PostParams::default(), &event).await {
-                        tracing::debug!(error = super::logs::cause(&error), "cannot record an event");
+                        tracing::debug!(error = cause(&error), "cannot record an event");
                     }
                 }
             },

@@ -1,12 +1,9 @@
 //! Logs, as text or JSON, on standard error.
 
-use std::{error::Error, io::IsTerminal};
+use std::io::IsTerminal;
 
-use kube::core::Status;
 use tracing::level_filters::LevelFilter;
 use tracing_subscriber::{Layer, filter::Targets, fmt, layer::SubscriberExt, util::SubscriberInitExt};
-
-use crate::api::condition::root_cause;
 
 #[derive(Clone, Copy, Debug, clap::ValueEnum)]
 pub enum Format {
@@ -23,10 +20,4 @@ pub fn init(format: Format, level: LevelFilter) {
     // Libraries log whole responses, which may hold Secrets, so their logs are dropped at every level.
     let ours = Targets::new().with_target(env!("CARGO_CRATE_NAME"), level);
     tracing_subscriber::registry().with(ours).with(layer).try_init().ok();
-}
-
-/// What went wrong with a request, in the API server's own words if it answered.
-pub fn cause(error: &(dyn Error + 'static)) -> String {
-    let root = root_cause(error);
-    root.downcast_ref::<Box<Status>>().map_or_else(|| root.to_string(), |status| status.message.clone())
 }

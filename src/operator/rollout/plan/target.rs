@@ -46,7 +46,7 @@ pub struct Progress {
 
 /// Where a target is on its way to one revision.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub(super) enum State {
+pub enum State {
     /// It is on another revision, and could take this one.
     Waiting,
     Connecting,

@@ -1,23 +1,25 @@
-//! Turns what happened to objects into events and metrics.
+//! What the operator holds for one Delivery, and how it turns what has happened into events and metrics.
 
-use std::{collections::BTreeMap, time::Duration};
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
-use super::{Reconciler, deletion::LeaveReason, delivered::Delivered};
+use super::{deletion::LeaveReason, finished_jobs, record::StatusRecord};
 use crate::{
     api::{
-        ManagedManifest, Reason,
+        ClusterTarget, Delivery, Key, ManagedManifest, Reason,
         condition::{counted, some_of},
     },
-    engine::{Change, ChangeKind},
-    operator::telemetry::metrics::Operation,
-    task::RateLimit,
+    delivery::{Error, Record, ResolvedManifest, State},
+    engine::{Change, ChangeKind, Report},
+    operator::{context::Context, telemetry::metrics::Operation},
+    target::Flow,
+    task::{RateLimit, Waker},
 };
 
 /// For one reconcile, so that a large manifest cannot fill the queue of events.
 const MAX_WARNING_EVENTS: usize = 20;
 
 /// Keeps a fight with another controller from flooding the management cluster with events.
-pub struct RepairEvents {
+struct RepairEvents {
     limit: RateLimit,
     unreported: usize,
 }
@@ -44,18 +46,68 @@ impl RepairEvents {
     }
 }
 
-impl Reconciler {
+pub struct Worker {
+    pub context: Arc<Context>,
+    pub waker: Waker,
+    /// Fires when something changes that decides which objects are wanted.
+    pub goal_changed: Waker,
+    pub record: StatusRecord,
+    pub state: State,
+    pub flow: Flow,
+    repair_events: RepairEvents,
+}
+
+impl Drop for Worker {
+    fn drop(&mut self) {
+        self.context.checked.remove(&Key::of(&**self.record.delivery()));
+    }
+}
+
+impl Worker {
+    pub fn new(context: Arc<Context>, delivery: &Arc<Delivery>, waker: Waker) -> Self {
+        let goal_changed = waker.child();
+        let state = State::new(
+            &context.shared,
+            delivery,
+            &finished_jobs::initial_status(delivery),
+            &waker,
+            &goal_changed,
+        );
+        let record = StatusRecord::open(context.clone(), delivery.clone(), waker.clone());
+        Self {
+            context,
+            waker,
+            goal_changed,
+            record,
+            state,
+            flow: Flow::default(),
+            repair_events: RepairEvents::default(),
+        }
+    }
+
+    pub fn follow(&mut self, resolved: &ResolvedManifest, target: Option<&ClusterTarget>, is_selected: bool) {
+        self.record.follow(resolved);
+        self.state.follow(resolved, target, is_selected, self.record.delivery());
+    }
+
+    /// Without a report, the stored status stays as it is.
+    pub async fn save(&mut self, report: Option<Report>) -> Result<(), Error> {
+        let Some(report) = report else { return Ok(()) };
+        self.record.save(&self.state.progress, self.state.engine.inventory(), report).await
+    }
+
     pub(super) fn publish_changes(&mut self, manifest: &ManagedManifest) {
         let metrics = &self.context.metrics;
         let publish = |reason, message: String| {
             let target = &self.record.delivery().spec.target_name;
             self.context.events.publish(manifest, reason, &format!("target {target}: {message}"));
         };
+        self.state.work.notices.drain(..).for_each(|(reason, message)| publish(reason, message));
         let mut pruned = Vec::new();
         let mut repairs = Vec::new();
         let mut released = BTreeMap::<_, Vec<_>>::new();
         let mut warned = BTreeMap::<_, Vec<_>>::new();
-        for Change { id, kind, .. } in std::mem::take(&mut self.changes) {
+        for Change { id, kind, .. } in std::mem::take(&mut self.state.work.changes) {
             match kind {
                 ChangeKind::Applied(_) => metrics.count_objects(Operation::Applied, 1),
                 ChangeKind::Repaired(_) => metrics.count_objects(Operation::Repaired, 1),
@@ -97,9 +149,7 @@ impl Reconciler {
 
     /// Forgets all objects without touching them, and records which ones stay on the target.
     pub(super) fn forget_objects(&mut self, manifest: Option<&ManagedManifest>, cause: &LeaveReason) {
-        let left = self.engine.forget_all();
-        let release = self.forget_release();
-        self.record.delivered = Delivered::default();
+        let (left, release) = self.state.forget();
         if left.is_empty() {
             if let Some(manifest) = manifest
                 .filter(|_| cause.is_failure() && release.is_some_and(|release| release.is_being_deleted()))

@@ -2,38 +2,37 @@
 
 use tokio::time::Instant;
 
-use super::{Inputs, Reconciler, peers::ClusterPeers};
+use super::{context::Run, error::Error, record::Record};
 use crate::{
     api::{Blocker, HookEvent, HookProgress, Key, ManagedManifestSpec, Reason, ReleaseStatus},
     engine::RemovalPolicy,
     helm,
     helm::{
-        Hook, Leaving, ReleaseContent, StepResult,
+        Hook, HookRunner, Leaving, ReleaseContent, StepResult,
         hooks::{steps, steps::Step},
         record_keeper,
     },
-    operator::error::Error,
+    object::ObjectId,
 };
 
-impl Reconciler {
+impl<R: Record> Run<'_, R> {
     /// Runs the post-hooks once the chart's objects are applied. Returns what keeps the release from being complete.
     pub(super) async fn run_post_hooks(
         &mut self,
-        inputs: Inputs<'_>,
         release: &ReleaseContent,
         gate: Option<&Blocker>,
     ) -> Result<Option<Blocker>, Error> {
         let inventory = self.engine.inventory();
         let uids = steps::webhook_uids(release, inventory);
-        let is_complete = self.record.release.is_complete(uids.as_ref());
+        let is_complete = self.progress.release.is_complete(uids.as_ref());
         // An object that is not applied keeps the Delivery from being ready by itself.
         if is_complete || !release.chart_objects.iter().all(|object| inventory.has_applied(object)) {
             return Ok(None);
         }
-        let is_outdated = self.record.release.start_post_hooks(uids.as_ref());
-        let pending = self.run_hooks(inputs, &release.hooks, gate).await?;
+        let is_outdated = self.progress.release.start_post_hooks(uids.as_ref());
+        let pending = self.run_hooks(&release.hooks, gate).await?;
         if pending.is_none() && is_outdated {
-            self.waker.wake();
+            self.waker().wake();
             return Ok(Some(Blocker::new(Reason::Progressing, "about to run the post-upgrade hooks")));
         }
         Ok(pending)
@@ -42,10 +41,9 @@ impl Reconciler {
     /// Returns what the removal of the objects has to wait for.
     pub(super) async fn run_pre_delete_hooks(
         &mut self,
-        inputs: Inputs<'_>,
         policy: RemovalPolicy,
     ) -> Result<Option<Blocker>, Error> {
-        let Some(status) = self.record.release.status() else { return Ok(None) };
+        let Some(status) = self.progress.release.status() else { return Ok(None) };
         let has_begun = status.is_being_deleted();
         // Until it has applied the chart's objects, the release on the cluster may be somebody else's.
         let is_ours = status.applied && self.engine.inventory().has_sent();
@@ -54,113 +52,106 @@ impl Reconciler {
             return Ok(None);
         }
         if !has_begun && !is_ours {
-            self.delete_release_record(inputs, &status.release).await;
+            self.delete_release_record(&status.release).await;
             self.forget_release();
             return Ok(None);
         }
-        let Leaving { hooks, since, .. } = match self.delete_hooks(inputs).await? {
+        let Leaving { hooks, since, .. } = match self.delete_hooks().await? {
             Ok(found) => found,
             Err(blocker) => return Ok(Some(Blocker::new(Reason::Deleting, blocker.message))),
         };
         if !has_begun {
-            if !inputs.alarm.is_due_or_set(since + policy.grace) || !self.is_goal_current(inputs).await? {
+            if !self.alarm.is_due_or_set(since + policy.grace)
+                || !self.record.is_current(self.resolved, self.target).await?
+            {
                 return Ok(Some(about_to_delete()));
             }
             // A delete hook may destroy the data of workloads that another manifest is about to take over.
-            let name = self.record.release.status().map(|status| status.release.clone()).unwrap_or_default();
-            let lasts = if self.has_release_successor(inputs, &name) {
+            let name =
+                self.progress.release.status().map(|status| status.release.clone()).unwrap_or_default();
+            let lasts = if self.work.peers.want_release(self.session.cluster(), &name) {
                 Some(true)
             } else if hooks.is_empty() {
                 Some(false)
             } else {
-                self.engine.has_lasting_workload(inputs.session.cluster(), policy)
+                let claim = |id: &ObjectId| {
+                    self.engine.claim_on(self.session.cluster(), id).given_time(policy.awaits_renders)
+                };
+                steps::has_lasting_workload(self.engine.inventory().iter(), claim)
             };
             let Some(lasts) = lasts else { return Ok(Some(about_to_delete())) };
             if lasts {
                 if !hooks.is_empty() {
-                    let target = Key::of(inputs.target).name;
-                    let message = format!(
-                        "target {target}: the delete hooks do not run, because some of the chart's workloads stay on the target"
-                    );
-                    self.context.events.publish(&*inputs.resolved.manifest, Reason::Kept, &message);
+                    let message = "the delete hooks do not run, because some of the chart's workloads stay on the target";
+                    self.work.notices.push((Reason::Kept, message.to_owned()));
                 }
-                self.delete_release_record(inputs, &name).await;
+                self.delete_release_record(&name).await;
                 self.forget_release();
                 return Ok(None);
             }
-            self.record.release.start_event(HookEvent::PreDelete);
-            self.handles().runner = None;
+            self.progress.release.start_event(HookEvent::PreDelete);
+            self.work.stop_hook();
         }
-        if self.record.release.hook_event() != Some(HookEvent::PreDelete) {
+        if self.progress.release.hook_event() != Some(HookEvent::PreDelete) {
             return Ok(None);
         }
-        let pending = self.run_hooks(inputs, &hooks, None).await?;
+        let pending = self.run_hooks(&hooks, None).await?;
         // Once objects are gone, a restart must not run these hooks again.
-        if pending.is_none() && !self.record.is_release_stored() {
-            self.record
-                .save(self.engine.inventory(), Blocker::new(Reason::Deleting, "cleaning up").into())
-                .await?;
+        if pending.is_none() && !self.is_release_stored() {
+            self.save(Blocker::new(Reason::Deleting, "cleaning up")).await?;
         }
-        self.sync_release_record(inputs).await;
+        self.sync_release_record().await;
         Ok(pending)
     }
 
     /// Ends the release if its objects are gone. Returns what that has to wait for.
-    pub(super) async fn run_post_delete_hooks(
-        &mut self,
-        inputs: Inputs<'_>,
-    ) -> Result<Option<Blocker>, Error> {
+    pub(super) async fn run_post_delete_hooks(&mut self) -> Result<Option<Blocker>, Error> {
         if self.engine.inventory().has_sent() {
             return Ok(None);
         }
-        let leaving = self.record.release.leaving().cloned();
+        let leaving = self.progress.release.leaving().cloned();
         if let Some(Leaving { hooks, .. }) =
-            leaving.filter(|_| self.record.release.hook_event() == Some(HookEvent::PostDelete))
-            && let Some(blocker) = self.run_hooks(inputs, &hooks, None).await?
+            leaving.filter(|_| self.progress.release.hook_event() == Some(HookEvent::PostDelete))
+            && let Some(blocker) = self.run_hooks(&hooks, None).await?
         {
             return Ok(Some(blocker));
         }
-        if let Some(status) = self.record.release.status() {
-            self.delete_release_record(inputs, &status.release).await;
+        if let Some(status) = self.progress.release.status() {
+            self.delete_release_record(&status.release).await;
         }
         self.forget_release();
         Ok(None)
     }
 
     /// The record stays for another manifest that wants the release.
-    pub(super) async fn delete_release_record(&self, inputs: Inputs<'_>, release: &str) {
-        if !self.has_release_successor(inputs, release) {
-            record_keeper::delete(inputs.session, release).await;
+    pub(super) async fn delete_release_record(&self, release: &str) {
+        if !self.work.peers.want_release(self.session.cluster(), release) {
+            record_keeper::delete(self.session, release).await;
         }
     }
 
-    fn has_release_successor(&self, inputs: Inputs<'_>, release: &str) -> bool {
-        ClusterPeers::new(self.context.clone(), self.record.delivery())
-            .want_release(inputs.session.cluster(), release)
-    }
-
     /// They come from the stored render, so they need neither Helm nor the registry.
-    async fn delete_hooks(&mut self, inputs: Inputs<'_>) -> Result<Result<Leaving, Blocker>, Error> {
-        let Inputs { resolved, target, session, alarm } = inputs;
+    async fn delete_hooks(&mut self) -> Result<Result<Leaving, Blocker>, Error> {
+        let Self { resolved, target, session, alarm, .. } = *self;
         let generation = resolved.manifest.metadata.generation;
-        let since = match self.record.release.leaving() {
+        let since = match self.progress.release.leaving() {
             Some(leaving) if leaving.generation == generation => return Ok(Ok(leaving.clone())),
             Some(leaving) => leaving.since,
             None => Instant::now(),
         };
-        let content = self.substitute(resolved, target, Some(session), alarm).await.ok();
-        let _turn = self.context.limits.loading.acquire(Key::of(&*resolved.manifest), 1).await;
+        let content = self.work.substitute(resolved, target, Some(session), alarm).await.ok();
+        let _turn = self.session.limits().loading.acquire(Key::of(&*resolved.manifest), 1).await;
         let mut hooks = Vec::new();
-        if let Some(stored) = self.load_render(inputs, "its delete hooks do not run").await?
-            && let Some(ReleaseStatus { release, .. }) = self.record.release.status()
+        if let Some(stored) = self.load_render("its delete hooks do not run").await?
+            && let Some(ReleaseStatus { release, .. }) = self.progress.release.status()
         {
             let default_namespace = release.split('/').next().map(str::to_owned);
             let spec = ManagedManifestSpec { default_namespace, ..resolved.manifest.spec.clone() };
             let (chart, key) =
-                (content.and_then(|(_, content)| content.chart), self.context.digest_key.clone());
+                (content.and_then(|(_, content)| content.chart), self.work.shared.digest_key.clone());
             match self
-                .context
-                .limits
+                .session
+                .limits()
                 .run_blocking(move || helm::delete_hooks(&stored.render, &spec, chart.as_deref(), &key))
                 .await
             {
@@ -169,7 +160,7 @@ impl Reconciler {
             }
         }
         let leaving = Leaving { since, hooks: hooks.into(), generation };
-        self.record.release.leave(leaving.clone(), Instant::now());
+        self.progress.release.leave(leaving.clone(), Instant::now());
         Ok(Ok(leaving))
     }
 
@@ -177,17 +168,25 @@ impl Reconciler {
     /// While `gate` holds back a newer revision, the status goes on naming that.
     pub(super) async fn run_hooks(
         &mut self,
-        inputs: Inputs<'_>,
         all: &[Hook],
         gate: Option<&Blocker>,
     ) -> Result<Option<Blocker>, Error> {
-        let Some(HookProgress { event, run, step: done }) = self.record.release.hook_progress().cloned()
+        let Some(HookProgress { event, run, step: done }) = self.progress.release.hook_progress().cloned()
         else {
             return Ok(None);
         };
-        let failure = self.record.release.hook_failure();
+        if self.session.is_dry_run() {
+            let runs = steps::steps(all, event)
+                .into_iter()
+                .skip(done as usize)
+                .filter(|step| matches!(step, Step::Run(_)));
+            self.work.planned_hooks.extend(runs.map(|step| name_of(event, step)));
+            self.progress.release.finish_event();
+            return Ok(None);
+        }
+        let failure = self.progress.release.hook_failure();
         if let Some((blocker, _)) =
-            failure.as_ref().filter(|(_, retry_at)| !inputs.alarm.is_due_or_set(*retry_at))
+            failure.as_ref().filter(|(_, retry_at)| !self.alarm.is_due_or_set(*retry_at))
         {
             return Ok(Some(blocker.clone()));
         }
@@ -198,17 +197,17 @@ impl Reconciler {
                 Some((failure, _)) if !blocker.reason.is_fault() => failure.clone(),
                 _ => about(event, step, blocker),
             };
-            self.record.release.reach_hook_step(index);
-            if !self.record.is_release_stored() {
+            self.progress.release.reach_hook_step(index);
+            if !self.is_release_stored() {
                 let running = || describe(Blocker::new(Reason::Progressing, "it is running"));
-                self.record
-                    .save(self.engine.inventory(), gate.cloned().unwrap_or_else(running).into())
-                    .await?;
+                self.save(gate.cloned().unwrap_or_else(running)).await?;
             }
-            self.sync_release_record(inputs).await;
-            let handles = self.chart.get_or_insert_default();
-            let runner = handles.runner.get_or_insert_with(|| Box::new(self.engine.hook_runner()));
-            let cause = match runner.advance(inputs.session, step, &run, inputs.alarm).await {
+            self.sync_release_record().await;
+            let handles = self.work.chart.get_or_insert_default();
+            let runner = handles
+                .runner
+                .get_or_insert_with(|| Box::new(HookRunner::new(self.engine.applier().clone())));
+            let cause = match runner.advance(self.session, step, &run, self.alarm).await {
                 StepResult::Pending(blocker) => return Ok(Some(describe(blocker))),
                 StepResult::Done => None,
                 StepResult::Failed(cause) => Some(cause),
@@ -216,19 +215,21 @@ impl Reconciler {
             handles.runner = None;
             if let Some(cause) = cause {
                 let blocker = about(event, step, Blocker::new(Reason::HookFailed, cause));
-                inputs.alarm.set(self.record.release.hook_failed(event, blocker.clone()));
-                self.record.save(self.engine.inventory(), gate.unwrap_or(&blocker).clone().into()).await?;
+                self.alarm.set(self.progress.release.hook_failed(event, blocker.clone()));
+                self.save(gate.unwrap_or(&blocker).clone()).await?;
                 for deletion in steps::cleanup(&steps[..=index as usize]) {
-                    self.engine.hook_runner().advance(inputs.session, deletion, &run, inputs.alarm).await;
+                    HookRunner::new(self.engine.applier().clone())
+                        .advance(self.session, deletion, &run, self.alarm)
+                        .await;
                 }
                 return Ok(Some(blocker));
             }
         }
-        self.handles().runner = None;
-        self.record.release.finish_event();
+        self.work.stop_hook();
+        self.progress.release.finish_event();
         // A render may have been put off for them.
         if !steps.is_empty() {
-            self.waker.wake();
+            self.waker().wake();
         }
         Ok(None)
     }
@@ -245,6 +246,9 @@ fn about(event: HookEvent, step: Step<'_>, blocker: Blocker) -> Blocker {
         reason if reason.is_fault() => Reason::HookFailed,
         reason => reason,
     };
-    let id = &step.hook().object.id;
-    Blocker { reason, stalled: false, ..blocker }.within(format!("{event} hook {} {}", id.kind, id.name))
+    Blocker { reason, stalled: false, ..blocker }.within(name_of(event, step))
+}
+
+fn name_of(event: HookEvent, step: Step<'_>) -> String {
+    format!("{event} hook {} {}", step.hook().object.id.kind, step.hook().object.id.name)
 }

@@ -1,6 +1,8 @@
-//! A failed request to the management cluster.
+//! A failed request to the cluster that holds the manifests and the records.
 
-use super::telemetry::logs::cause;
+use kube::core::Status;
+
+use crate::api::{Blocker, Reason, condition::root_cause};
 
 /// A failed request to the management cluster. The reconcile ends, and is tried again.
 #[derive(Debug, thiserror::Error)]
@@ -24,4 +26,15 @@ impl Error {
     pub fn is_outdated(&self) -> bool {
         matches!(&*self.source, kube::Error::Api(status) if matches!(status.code, 404 | 409))
     }
+}
+
+/// Even a refusal says nothing about a chart. A management cluster that is starting refuses everything.
+pub fn render_failure(error: &Error) -> Blocker {
+    Blocker::new(Reason::RenderFailed, error.to_string()).transient_if(true)
+}
+
+/// What went wrong with a request, in the API server's own words if it answered.
+pub fn cause(error: &(dyn std::error::Error + 'static)) -> String {
+    let root = root_cause(error);
+    root.downcast_ref::<Box<Status>>().map_or_else(|| root.to_string(), |status| status.message.clone())
 }

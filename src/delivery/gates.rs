@@ -1,90 +1,70 @@
-//! `dependsOn` and `waitFor`, together called gates: what must be ready before a revision is admitted to a
-//! cluster. On the way out, `dependsOn` gives the reverse order.
+//! `dependsOn`: which manifests must be ready before a revision is admitted to a cluster. On the way out, it gives the
+//! reverse order.
 
 use std::sync::Arc;
 
-use super::Inputs;
+use super::{
+    cache::IndexKey,
+    context::Goal,
+    dependencies,
+    fleet::Fleet,
+    resolved::{ResolvedManifest, Standing, suspension},
+};
 use crate::{
-    api::{Blocker, ClusterTarget, Condition, Delivery, Key, Lifecycle, Outcome, Reason, RolloutStatus},
-    delivery::{ResolvedManifest, Standing, WaitFor, dependencies, resolved::suspension},
-    engine::Engine,
-    manifest::Revision,
-    object::Manager,
-    operator::{
-        context::Context,
-        runtime::store::{IndexKey, StoredKind},
+    api::{
+        Blocker, ClusterTarget, Condition, Delivery, HasConditions, Key, Lifecycle, Outcome, Reason,
+        RolloutStatus,
     },
+    manifest::Revision,
     task::Waker,
 };
 
-/// Holds the watches of `waitFor` for as long as a revision waits.
-#[derive(Default)]
-pub struct Gates(Option<Box<WaitFor>>);
-
-impl Gates {
-    /// `waker` fires when the answer may have changed.
-    pub(super) async fn check(
-        &mut self,
-        context: &Context,
-        engine: &Engine,
-        revision: &Arc<Revision>,
-        inputs: Inputs<'_>,
-        waker: &Waker,
-    ) -> Result<(), Blocker> {
-        for dependency in &revision.spec.depends_on {
-            check_dependency(context, &dependency.name, revision, inputs, waker)?;
-        }
-        self.0.take_if(|wait| !wait.is_for(inputs.session, revision));
-        let start = || Box::new(engine.wait_for(inputs.session.clone(), revision.clone()));
-        self.0.get_or_insert_with(start).check(inputs.alarm).await
-    }
-}
-
-fn check_dependency(
-    context: &Context,
+/// Whether the manifest `name` is ready on the target, which has this cluster ID.
+pub fn check_dependency(
+    fleet: &Fleet,
     name: &str,
     revision: &Revision,
-    inputs: Inputs<'_>,
+    goal: Goal<'_>,
+    cluster_id: Option<&String>,
     waker: &Waker,
 ) -> Result<(), Blocker> {
     let subject = format!("ManagedManifest {name}");
     let waiting = |state: &str| Blocker::new(Reason::WaitingForDependency, format!("{subject} {state}"));
     let not_ready = |cause: &str| Blocker::new(Reason::WaitingForDependency, cause).within(&subject);
 
-    let target = Key::of(inputs.target);
+    let target = Key::of(goal.target);
     let key = target.sibling(name);
-    let dependency = context.resolved.get(&key, waker).ok_or_else(|| waiting("not found"))?;
+    let dependency = fleet.resolved.get(&key, waker).ok_or_else(|| waiting("not found"))?;
     if dependency.manifest.is_deleting() {
         return Err(waiting("is being deleted"));
     }
-    let assigned = context.resolved_on(&key, &target.name, waker);
-    if !assigned.as_ref().unwrap_or(&dependency).selects(&target.name, Some(inputs.target)) {
+    let assigned = fleet.resolved_on(&key, &target.name, waker);
+    if !assigned.as_ref().unwrap_or(&dependency).selects(&target.name, Some(goal.target)) {
         return Err(waiting("is not delivered to this target"));
     }
     if dependency.manifest.spec.suspended() {
         return Err(not_ready(&suspension().message));
     }
     let dependency = assigned.ok_or_else(|| not_ready("applying"))?;
-    let staged = dependency.assignment.as_ref().and_then(|_| context.manifests.get(&key, waker));
+    let staged = dependency.assignment.as_ref().and_then(|_| fleet.manifests.get(&key, waker));
     let rollout =
         staged.as_ref().map(|cached| cached.rollout().ok_or_else(|| not_ready("applying"))).transpose()?;
     if let Some(rollout) = rollout {
-        check_revision(context, (name, &dependency, rollout), revision, inputs.resolved, waker)?;
+        check_revision(fleet, (name, &dependency, rollout), revision, goal.resolved, waker)?;
     }
     // The cache may show an edit that has not been resolved yet.
-    let is_resolved = context
+    let is_resolved = fleet
         .manifests
         .peek(&key)
         .is_some_and(|cached| cached.generation() == dependency.manifest.generation());
     // A status may still refer to the cluster that this one has replaced.
-    let cluster_id = &inputs.session.cluster().id;
     let is_about_this_cluster = |delivery: &&Arc<Delivery>| {
         cluster_id.is_none()
-            || delivery.status.as_ref().is_some_and(|status| status.cluster_id == *cluster_id)
+            || delivery.status.as_ref().is_some_and(|status| status.cluster_id.as_ref() == cluster_id)
     };
-    let deliveries = deliveries_of(context, &key, &target.name, waker);
+    let deliveries = fleet.deliveries_of(&key, &target.name, waker);
     let mut deliveries = deliveries.iter().filter(is_about_this_cluster);
-    match deliveries.find_map(|delivery| dependency.readiness_of(delivery, Some(inputs.target))) {
+    match deliveries.find_map(|delivery| dependency.readiness_of(delivery, Some(goal.target))) {
         Some(readiness) if is_resolved => readiness.ready.map(drop).map_err(|blocker| {
             match rollout.filter(|rollout| rollout.outcome() == Some(Outcome::Halted)) {
                 Some(halted) => dependencies::waiting(name, &blocker.message, halted),
@@ -97,14 +77,14 @@ fn check_dependency(
 
 /// Whether a dependency with a rollout has given the target the revision that `revision` of `resolved` needs.
 fn check_revision(
-    context: &Context,
+    fleet: &Fleet,
     (name, dependency, rollout): (&str, &ResolvedManifest, &RolloutStatus),
     revision: &Revision,
     resolved: &ResolvedManifest,
     waker: &Waker,
 ) -> Result<(), Blocker> {
     let id = resolved.assigned_record().map_or_else(|| revision.rollout_id.to_string(), |(_, id)| id.clone());
-    let manifest = context.manifests.get(&Key::of(&*resolved.manifest), waker);
+    let manifest = fleet.manifests.get(&Key::of(&*resolved.manifest), waker);
     match manifest.as_ref().and_then(|manifest| dependencies::find(manifest.requirements(), &id, name)) {
         Some(requirement) if requirement.revision.is_some() => {
             dependencies::check_revision(requirement, rollout, dependency.assigned_record())
@@ -122,7 +102,7 @@ fn check_revision(
 
 /// A manifest that depends on this one and is leaving the target too, so its objects go first.
 pub fn leaving_dependent(
-    context: &Context,
+    fleet: &Fleet,
     resolved: &ResolvedManifest,
     target: &ClusterTarget,
     waker: &Waker,
@@ -131,11 +111,11 @@ pub fn leaving_dependent(
         return None;
     }
     let target_name = Key::of(target).name;
-    let dependents = context.manifests.find(&IndexKey::DependsOn(Key::of(&*resolved.manifest)), waker);
+    let dependents = fleet.manifests.find(&IndexKey::DependsOn(Key::of(&*resolved.manifest)), waker);
     dependents.iter().find_map(|dependent| {
         let key = Key::of(&**dependent);
         let is_leaving = dependent.is_deleting()
-            || context
+            || fleet
                 .resolved_on(&key, &target_name, waker)
                 .is_some_and(|resolved| !resolved.wants(&target_name, Some(target)));
         // A hold does not end by itself, and a deletion must.
@@ -145,13 +125,6 @@ pub fn leaving_dependent(
             delivery.has_objects()
                 && !(resolved.manifest.is_deleting() && !dependent.is_deleting() && is_held(delivery))
         };
-        (is_leaving && deliveries_of(context, &key, &target_name, waker).iter().any(has_objects))
-            .then_some(key)
+        (is_leaving && fleet.deliveries_of(&key, &target_name, waker).iter().any(has_objects)).then_some(key)
     })
-}
-
-fn deliveries_of(context: &Context, manifest: &Key, target: &str, waker: &Waker) -> Vec<Arc<Delivery>> {
-    context
-        .deliveries
-        .find(&IndexKey::ManagedAs(Manager::new(&manifest.namespace, &manifest.name, target)), waker)
 }

@@ -1,0 +1,32 @@
+//! Parsers for the values of flags.
+
+use std::time::Duration;
+
+use crate::object::ObjectId;
+
+pub fn duration(text: &str) -> Result<Duration, &'static str> {
+    let parsed = text.parse::<kube::core::Duration>().ok().filter(|duration| !duration.is_negative());
+    let sane = parsed.map(Duration::from).filter(|duration| *duration <= Duration::from_hours(24 * 365));
+    sane.ok_or("expected a duration such as 30s or 1h30m")
+}
+
+pub fn dns_label(text: &str) -> Result<String, &'static str> {
+    let text = text.trim();
+    let is_valid = ObjectId::parse("v1", "Namespace", text, text).is_ok() && text.trim_matches('-') == text;
+    is_valid.then(|| text.to_owned()).ok_or("expected at most 63 lower-case letters, digits and dashes")
+}
+
+pub fn resource_name(text: &str) -> Result<String, &'static str> {
+    let is_valid =
+        text.len() <= 253 && text.split('.').all(|part| dns_label(part).is_ok_and(|label| label == part));
+    is_valid.then(|| text.to_owned()).ok_or("expected a name of lower-case letters, digits, dashes and dots")
+}
+
+/// Also takes what `kubectl get -o name` prints.
+pub fn manifest_name(text: &str) -> Result<String, &'static str> {
+    resource_name(
+        text.split_once('/')
+            .filter(|(kind, _)| kind.to_lowercase().starts_with("managedmanifest"))
+            .map_or(text, |(_, name)| name),
+    )
+}

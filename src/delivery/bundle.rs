@@ -1,0 +1,117 @@
+//! A revision together with its chart, and what the two come to on one target.
+
+use std::{ops::Deref, sync::Arc};
+
+use crate::{
+    api::{Blocker, Key, ManagedManifest},
+    helm::{ChartInputs, ChartTemplate},
+    manifest::{Archive, Objects, Revision, TargetFacts, TargetValues},
+    object::{Digest, DigestKey},
+    source::Gathered,
+    text::Problem,
+};
+
+pub struct Bundle {
+    pub revision: Arc<Revision>,
+    pub chart: Option<ChartTemplate>,
+}
+
+/// What a bundle comes to on one target, before Helm has run.
+#[derive(Clone)]
+pub struct TargetContent {
+    /// All objects but those of the chart.
+    pub objects: Arc<Objects>,
+    pub chart: Option<Arc<ChartInputs>>,
+}
+
+impl Deref for Bundle {
+    type Target = Revision;
+
+    fn deref(&self) -> &Revision {
+        &self.revision
+    }
+}
+
+impl Bundle {
+    /// The bundle of a manifest as it is now.
+    pub fn new(
+        manifest: &ManagedManifest,
+        gathered: Gathered,
+        digest_key: &DigestKey,
+    ) -> Result<Self, Blocker> {
+        let archive = Archive::new(manifest, gathered.sources, gathered.artifacts);
+        let bundle = Self::open(&Key::of(manifest), archive, digest_key)?;
+        bundle.template.require_patches_match()?;
+        bundle.template.require_valid_placeholders()?;
+        Ok(bundle)
+    }
+
+    /// One that was accepted before. Targets may have it, so a near miss in it is only text.
+    pub fn open(manifest: &Key, archive: Archive, digest_key: &DigestKey) -> Result<Self, Problem> {
+        let mut revision = Revision::open(manifest, archive, digest_key)?;
+        let chart = revision
+            .spec
+            .helm
+            .as_ref()
+            .map(|helm| ChartTemplate::read(manifest, &revision, helm))
+            .transpose()?;
+        if let Some(chart) = &chart {
+            revision.template.add_placeholders(chart.placeholders.clone(), chart.near_miss.clone());
+        }
+        Ok(Self { revision: Arc::new(revision), chart })
+    }
+
+    /// What is accepted, although the user should hear about it.
+    pub fn warnings(&self) -> impl Iterator<Item = Problem> {
+        self.chart.iter().flat_map(|chart| &chart.warnings).cloned()
+    }
+
+    pub fn content_for(
+        &self,
+        target_name: &str,
+        values: &TargetValues,
+        facts: &TargetFacts,
+    ) -> Result<TargetContent, Problem> {
+        let (objects, mut patches) = self.revision.objects_for(target_name, values, facts)?;
+        if facts.is_incomplete {
+            patches.assume_matches();
+        }
+        let chart = match &self.chart {
+            Some(chart) => {
+                let id = Digest::of([&self.name_for(values), target_name, &facts.digest().to_string()]);
+                Some(Arc::new(chart.fill(
+                    id,
+                    &self.variables(target_name, values, &facts.config_maps),
+                    patches,
+                )?))
+            }
+            None => patches.require_matches().map(|()| None)?,
+        };
+        Ok(TargetContent { objects: Arc::new(objects), chart })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+    use crate::{
+        manifest::{
+            Archive,
+            revision::tests::{key, manifest},
+        },
+        object::DigestKey,
+        source::{Artifacts, Gathered, Sources},
+    };
+
+    #[test]
+    fn a_near_miss_is_refused_in_an_edit_but_not_in_what_was_stored() {
+        let yaml = "{apiVersion: v1, kind: ConfigMap, metadata: {name: a}, data: {a: '<< vars.a >>'}}";
+        let (manifest, digest_key) = (manifest("m", &json!({"yaml": yaml})), DigestKey::new(b"key"));
+        let refusal = Bundle::new(&manifest, Gathered::default(), &digest_key).err().unwrap();
+        assert!(refusal.message.contains("<< vars.a >> is not a valid placeholder"));
+        let archive = Archive::new(&manifest, Sources::new(), Artifacts::new());
+        assert!(Bundle::open(&key("m"), archive, &digest_key).is_ok());
+    }
+}

@@ -1,0 +1,140 @@
+//! Brings the target to one revision: its objects and, if it has a chart, the hooks around them.
+
+use std::{collections::HashSet, sync::Arc};
+
+use super::{
+    bundle::{Bundle, TargetContent},
+    context::{Run, Stop},
+    record::Record,
+    release::ChartContent,
+    resolved::Standing,
+};
+use crate::{
+    api::{Blocker, HookEvent, Key, Reason},
+    engine::{Convergence, Goal, Retained, object::action::reconcile_request},
+    helm::{ReleaseContent, hooks::steps},
+    manifest::Objects,
+    object::Stage,
+};
+
+impl<R: Record> Run<'_, R> {
+    /// `gate` is given if it holds back a newer revision than this one. Unless this stops, all objects are being worked
+    /// on, so others may be pruned. It returns what else keeps the Delivery from being ready.
+    pub(super) async fn converge(
+        &mut self,
+        bundle: &Arc<Bundle>,
+        content: TargetContent,
+        gate: Option<&Blocker>,
+    ) -> Result<(Convergence, Option<Blocker>), Stop> {
+        let TargetContent { objects, chart } = content;
+        let is_newest = gate.is_none() && self.resolved.standing() == Standing::Newest;
+        let goal = |objects: &Arc<Objects>, is_partial| Goal {
+            revision: bundle.revision.clone(),
+            objects: objects.clone(),
+            is_newest,
+            is_partial,
+            retained: Retained::default(),
+        };
+        self.switch_release(chart.as_deref());
+        let Some(inputs) = chart else {
+            return Ok((self.converge_objects(bundle, goal(&objects, false), gate).await?, None));
+        };
+        if self.progress.release.hook_event().is_some_and(HookEvent::is_delete) && self.work.is_hook_running()
+        {
+            let message = "waiting for a delete hook that has already started to finish";
+            return Err(Blocker::new(Reason::Progressing, message).into());
+        }
+        let chart = ChartContent { revision: bundle.revision.clone(), inputs, others: objects };
+        let release = Box::pin(self.release_content(&chart)).await?;
+        let objects = release.as_ref().ok().filter(|_| gate.is_none()).map(|release| release.objects.clone());
+        self.work.publish(self.resolved.revision_name(Some(self.target)), objects);
+        let release = match release {
+            Ok(release) => release,
+            Err(blocker) => return Err(self.blocked_by(blocker, gate).await),
+        };
+        Box::pin(self.run_pre_hooks(bundle, &release, goal(&release.prerequisites, true), gate)).await?;
+        self.sync_release_record().await;
+        let convergence = self.converge_objects(bundle, goal(&release.objects, false), gate).await?;
+        let hook = Box::pin(self.run_post_hooks(&release, gate)).await?;
+        self.sync_release_record().await;
+        Ok((convergence, self.progress.release.render_failure().cloned().or(hook)))
+    }
+
+    /// Stops while any are left to run.
+    async fn run_pre_hooks(
+        &mut self,
+        bundle: &Arc<Bundle>,
+        release: &ReleaseContent,
+        mut prerequisites: Goal,
+        gate: Option<&Blocker>,
+    ) -> Result<(), Stop> {
+        let Some(event @ (HookEvent::PreInstall | HookEvent::PreUpgrade)) =
+            self.progress.release.hook_event()
+        else {
+            return Ok(());
+        };
+        if !steps::steps(&release.hooks, event).is_empty() {
+            let except = release.hooks.iter().map(|hook| hook.object.id.clone()).collect();
+            prerequisites.retained = Retained { except, ..self.retained().await? };
+            let is_complete =
+                self.converge_objects(bundle, prerequisites, gate).await? == Convergence::Complete;
+            // A Secret may be for a namespace that the chart creates later, so only definitions must succeed.
+            let mut definitions =
+                release.prerequisites.iter().filter(|object| object.id.stage() == Stage::Definitions);
+            if !is_complete || !definitions.all(|object| self.engine.inventory().has_applied(object)) {
+                let mut findings = self.engine.findings();
+                findings.unapplied += 1;
+                let message = format!("applying the objects that the {event} hooks need");
+                findings.obstacle = Some(Blocker::new(Reason::Progressing, message));
+                let report = Box::new(findings.into_report());
+                return Err(if is_complete { Stop::Waiting(report) } else { Stop::Unfinished(Some(report)) });
+            }
+        }
+        self.run_hooks(&release.hooks, gate).await?.map_or(Ok(()), |pending| Err(pending.into()))
+    }
+
+    async fn converge_objects(
+        &mut self,
+        bundle: &Arc<Bundle>,
+        mut goal: Goal,
+        gate: Option<&Blocker>,
+    ) -> Result<Convergence, Stop> {
+        let is_whole = !goal.is_partial;
+        if is_whole && self.engine.has_held_removals() {
+            goal.retained = Box::pin(self.retained()).await?.without_last();
+        }
+        if let Err(blocker) = self.prepare(bundle, goal).await {
+            return Err(self.blocked_by(blocker, gate).await);
+        }
+        if is_whole
+            && gate.is_none()
+            && self.progress.take_reconcile_request(reconcile_request(&self.resolved.manifest, self.target))
+        {
+            self.engine.reapply_all();
+        }
+        match self.apply_objects(gate).await? {
+            Convergence::Superseded => Err(Stop::Unfinished(None)),
+            Convergence::ClusterIdUnconfirmed => {
+                let message =
+                    format!("target {}: its clusterID cannot be confirmed", Key::of(self.target).name);
+                Err(Blocker::new(Reason::WaitingForTarget, message).into())
+            }
+            convergence => Ok(convergence),
+        }
+    }
+
+    /// A whole goal that the engine accepts becomes the delivered content.
+    async fn prepare(&mut self, bundle: &Arc<Bundle>, goal: Goal) -> Result<(), Blocker> {
+        let is_new = |names: &_| !goal.is_partial && !self.progress.delivered.is_last(names, &goal.objects);
+        let Some(names) = self.progress.admitted_content().filter(is_new) else {
+            return self.engine.prepare(self.session, goal, self.alarm).await;
+        };
+        let removed_before: HashSet<_> =
+            self.engine.inventory().removed().map(|(id, _)| id.clone()).collect();
+        let objects = goal.objects.clone();
+        self.engine.prepare(self.session, goal, self.alarm).await?;
+        let has_leftovers = self.engine.inventory().removed().any(|(id, _)| !removed_before.contains(id));
+        self.progress.delivered.push(names, bundle.clone(), objects, has_leftovers);
+        Ok(())
+    }
+}

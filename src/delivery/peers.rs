@@ -1,0 +1,134 @@
+//! What other Deliveries want on the same cluster.
+//!
+//! ```text
+//! cluster ─▶ its ClusterTargets ─▶ their Deliveries ─▶ desired objects ─▶ PeerIndex: object ─▶ Deliveries
+//! ```
+//!
+//! The index only narrows down whom to ask. Each answer comes from the caches at the time of the question.
+
+use std::sync::Arc;
+
+use super::{
+    cache::IndexKey,
+    fleet::{desired_state, upcoming_revision},
+    peer_index::PeerIndexes,
+};
+use crate::{
+    api::{Delivery, Key},
+    engine::{Container, DesiredState, Inventory, ManagerState, Peer, Peers, claim},
+    object::{Manager, ObjectId},
+    target::Cluster,
+    task::Waker,
+};
+
+/// The peers of one Delivery.
+pub struct ClusterPeers {
+    all: Arc<PeerIndexes>,
+    manifest: Key,
+    target: Key,
+}
+
+impl ClusterPeers {
+    pub fn new(all: Arc<PeerIndexes>, delivery: &Delivery) -> Self {
+        Self { all, manifest: delivery.manifest_key(), target: delivery.target_key() }
+    }
+
+    fn peer(&self, delivery: &Delivery, id: &ObjectId, waker: &Waker) -> Peer {
+        let entry = Inventory::find(delivery.inventory(), id);
+        let desired = match desired_state(&self.all.fleet, delivery, waker) {
+            DesiredState::Unreadable | DesiredState::Unsubstituted(_) | DesiredState::Unrendered(_)
+                if self.leaves_release_to(delivery, waker) =>
+            {
+                DesiredState::WholeRelease
+            }
+            desired => desired,
+        };
+        Peer {
+            manifest: delivery.manifest_key(),
+            desired,
+            upcoming: upcoming_revision(&self.all.fleet, delivery, waker),
+            has_in_inventory: entry.is_some(),
+            mode: entry.as_ref().map(|entry| entry.mode).unwrap_or_default(),
+            may_be_sensitive: entry.is_none_or(|entry| entry.sensitive),
+        }
+    }
+
+    /// The Deliveries that have a say on the cluster and, with an `id`, may want that object.
+    fn on(&self, cluster: &Cluster, id: Option<&ObjectId>, waker: &Waker) -> Vec<Arc<Delivery>> {
+        let (fleet, names) = (&*self.all.fleet, &cluster.identifiers());
+        let is_peer = move |delivery: &Arc<Delivery>| {
+            let target = delivery.target_key();
+            if target == self.target {
+                return delivery.manifest_key() != self.manifest;
+            }
+            let is_same_namespace = target.namespace == self.target.namespace;
+            fleet.is_served(&target.namespace, waker)
+                && fleet.targets.get(&target, waker).is_some_and(|target| {
+                    claim::may_want(is_same_namespace, target.has_signed_in(names))
+                        && target.cluster_identifiers().iter().any(|name| names.contains(name))
+                })
+        };
+        self.all
+            .candidates(names, &self.target, id)
+            .iter()
+            .filter_map(|key| fleet.deliveries.get(key, waker))
+            .filter(is_peer)
+            .collect()
+    }
+
+    /// Whether another Delivery to the cluster wants the Helm release with this namespace and name.
+    pub fn want_release(&self, cluster: &Cluster, release: &str) -> bool {
+        let (fleet, waker) = (&self.all.fleet, &Waker::default());
+        self.on(cluster, None, waker).iter().any(|delivery| {
+            let (name, target) = (&delivery.spec.target_name, fleet.targets.peek(&delivery.target_key()));
+            fleet.resolved_on(&delivery.manifest_key(), name, waker).is_some_and(|theirs| {
+                theirs.wants(name, target.as_deref()) && theirs.helm_release() == release.split_once('/')
+            })
+        })
+    }
+
+    /// Whether another manifest has completed an install of the release on this target.
+    pub fn have_installed(&self, cluster: &Cluster, release: &str) -> bool {
+        let all = self.all.fleet.deliveries.find(&IndexKey::ToTarget(self.target.clone()), &Waker::default());
+        let others = all.iter().filter(|other| other.spec.manifest_name != self.manifest.name);
+        let statuses =
+            others.filter_map(|other| other.status.as_ref()).filter(|status| status.cluster_id == cluster.id);
+        statuses.filter_map(|status| status.helm.as_ref()).any(|status| status.has_installed(release))
+    }
+
+    /// Whether this manifest is leaving the target, and that Delivery's manifest names the same Helm release.
+    fn leaves_release_to(&self, delivery: &Delivery, waker: &Waker) -> bool {
+        let ours = self.all.fleet.resolved_on(&self.manifest, &self.target.name, waker);
+        let theirs = self.all.fleet.resolved_on(&delivery.manifest_key(), &delivery.spec.target_name, waker);
+        let target = self.all.fleet.targets.get(&self.target, waker);
+        ours.zip(theirs).is_some_and(|(ours, theirs)| {
+            !ours.wants(&self.target.name, target.as_deref())
+                && ours.helm_release().is_some_and(|release| theirs.helm_release() == Some(release))
+        })
+    }
+}
+
+impl Peers for ClusterPeers {
+    fn manager_state(&self, manager: &Manager, id: &ObjectId, waker: &Waker) -> ManagerState {
+        if !self.all.fleet.is_served(manager.namespace(), waker) {
+            return ManagerState::UnservedNamespace;
+        }
+        // While a Delivery is being replaced there are two, and either may have the inventory.
+        let deliveries = self.all.fleet.deliveries.find(&IndexKey::ManagedAs(manager.clone()), waker);
+        let peers = deliveries.iter().map(|delivery| self.peer(delivery, id, waker));
+        peers.max_by_key(|peer| peer.has_in_inventory).map_or(ManagerState::Gone, ManagerState::Active)
+    }
+
+    fn interested_in(&self, cluster: &Cluster, id: &ObjectId, waker: &Waker) -> Vec<Peer> {
+        self.on(cluster, Some(id), waker).iter().map(|delivery| self.peer(delivery, id, waker)).collect()
+    }
+
+    fn user_of(&self, cluster: &Cluster, container: &Container<'_>, waker: &Waker) -> Option<Key> {
+        let fleet = &self.all.fleet;
+        let uses = |delivery: &Arc<Delivery>| {
+            container
+                .is_used_by(&desired_state(fleet, delivery, waker), &Inventory::parse(delivery.inventory()))
+        };
+        self.on(cluster, None, waker).into_iter().filter(uses).map(|delivery| delivery.manifest_key()).min()
+    }
+}
