@@ -102,7 +102,7 @@ fn delete_hooks_do_not_run_against_a_release_that_was_never_taken_over() {
 
 #[test]
 fn a_release_stays_for_a_renamed_manifest_that_cannot_be_rendered_yet() {
-    let case = Case::new();
+    let case = Case::with_full_grace();
     with_delete_hook(&case);
     case.declare_chart("", "");
     let uid = case.away.until_exists("Deployment/app")["metadata"]["uid"].take();
@@ -116,7 +116,7 @@ fn a_release_stays_for_a_renamed_manifest_that_cannot_be_rendered_yet() {
 
 #[test]
 fn a_renamed_manifest_with_other_values_upgrades_the_release() {
-    let case = Case::new();
+    let case = Case::with_full_grace();
     case.store_chart(
         &web("1.0.0").file("templates/hook.yaml", hook(config_map("upgraded", ""), "pre-upgrade", 0, "")),
     );

@@ -64,7 +64,7 @@ fn a_finalizer_is_not_named_if_a_secret_may_be_in_its_name() {
     for (name, by, words) in
         [("hidden", "<< var.a >>", "held by 1 finalizer"), ("plain", "a", "example.test/a")]
     {
-        case.deliver(name, &[held(name, by)], json!({"deletionTimeout": "4s"}).with(FROM_SECRET));
+        case.deliver(name, &[held(name, by)], json!({"deletionTimeout": "8s"}).with(FROM_SECRET));
         case.remove(name);
         case.expect_event("Warning", "Abandoned", words);
     }

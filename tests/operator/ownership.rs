@@ -33,7 +33,7 @@ fn a_shared_object_that_all_drop_at_once_goes() {
 
 #[test]
 fn an_object_that_moves_between_manifests_keeps_its_uid_under_any_target_name() {
-    let case = Case::new();
+    let case = Case::with_full_grace();
     case.home.apply(credentials("alias", &AWAY.url()));
     case.home.apply(target("alias"));
     case.deliver("old", &[config_map("a", "1"), config_map("b", "1")], "");

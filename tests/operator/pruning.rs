@@ -226,7 +226,7 @@ fn an_object_that_is_wanted_again_during_a_slow_reconcile_is_not_deleted() {
 
 #[test]
 fn the_wish_to_keep_an_object_counts_before_it_reaches_the_target() {
-    let mut case = Case::new();
+    let mut case = Case::with_full_grace();
     let kept = |name| annotated(config_map(name, "1"), "deletion-policy", "Orphan");
     case.deliver("moved", &[config_map("<< target.name >>", "1")], "");
     case.deliver("dropped", &[config_map("b", "1")], "");

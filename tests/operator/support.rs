@@ -47,6 +47,11 @@ impl Case {
         Self::bare().connected()
     }
 
+    /// Like [`Self::new`], for a test that has to take its next step within the grace period before a prune.
+    pub fn with_full_grace() -> Self {
+        Self::custom(&AWAY, |command, _| _ = command.env_remove("WHENREADY_GRACE")).connected()
+    }
+
     pub fn bare() -> Self {
         Self::custom(&AWAY, |_, _| {})
     }
@@ -57,7 +62,8 @@ impl Case {
         let name = format!("case-{:03}", COUNT.fetch_add(1, Ordering::Relaxed));
         let (home, away) = (HOME.server.api().create_namespace(&name), cluster.api().create_namespace(&name));
         let mut command = HOME.command("whenready", &HOME.server.url());
-        command.env("WHENREADY_LEADER_ELECT", "false").env("WHENREADY_SOURCE_GRACE", "1s");
+        command.env("WHENREADY_LEADER_ELECT", "false");
+        command.env("WHENREADY_GRACE", "1s").env("WHENREADY_SOURCE_GRACE", "1s");
         configure(command.env("WHENREADY_NAMESPACES", &name).env("WHENREADY_LOG_LEVEL", "debug"), &name);
         let mut operator = Operator::spawn(command);
         operator.until_ready();

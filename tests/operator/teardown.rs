@@ -138,7 +138,7 @@ fn orphaning_leaves_the_objects_however_it_is_asked_for() {
 
 #[test]
 fn a_dependent_is_removed_before_what_it_depends_on() {
-    let case = Case::new();
+    let case = Case::with_full_grace();
     case.deliver("base", &[config_map("base", "")], "");
     case.deliver("app", &[config_map("app", "")], "dependsOn: [{name: base}]");
     case.away.patch("ConfigMap/app", "metadata: {finalizers: [example.test/slow]}");

@@ -78,7 +78,7 @@ fn a_variable_that_goes_away_prunes_nothing() {
 
 #[test]
 fn an_object_moves_to_a_manifest_with_variables_without_being_recreated() {
-    let case = Case::new();
+    let case = Case::with_full_grace();
     case.deliver("old", &[config_map("prod-a", "1")], "");
     let (uid, moved) =
         (case.away.uid("ConfigMap/prod-a"), [config_map("<< target.name >>-a", "<< var.later >>")]);
