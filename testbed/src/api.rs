@@ -278,8 +278,9 @@ pub fn documents(text: &str) -> Vec<Value> {
 /// Waits for the first event of a [`Api::watch`] whose object is as `wanted`, and returns when it arrived.
 #[track_caller]
 pub fn arrival(events: &mpsc::Receiver<(Instant, Value)>, wanted: impl Fn(&Value) -> bool) -> Instant {
+    let deadline = Instant::now() + Duration::from_mins(5);
     loop {
-        let (at, event) = events.recv_timeout(Duration::from_mins(5)).expect("the awaited event");
+        let (at, event) = events.recv_timeout(deadline - Instant::now()).expect("the awaited event");
         if wanted(&event["object"]) {
             return at;
         }

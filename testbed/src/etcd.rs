@@ -88,6 +88,7 @@ impl Etcd {
         let mut stream = until("etcd listens", || {
             TcpStream::connect(("127.0.0.1", self.port)).map_err(|error| error.to_string())
         });
+        stream.set_read_timeout(Some(crate::TIMEOUT)).unwrap();
         stream.write_all(request.as_bytes()).unwrap();
         stream
     }

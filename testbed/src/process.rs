@@ -143,6 +143,7 @@ impl Port {
     pub fn get(&self, path: &str) -> String {
         let mut answer = String::new();
         if let Ok(mut stream) = TcpStream::connect(("127.0.0.1", self.number)) {
+            stream.set_read_timeout(Some(crate::TIMEOUT)).unwrap();
             write!(stream, "GET {path} HTTP/1.0\r\n\r\n")
                 .and_then(|()| stream.read_to_string(&mut answer))
                 .ok();

@@ -6,9 +6,12 @@ use std::{
     io::Write,
     path::{Path, PathBuf},
     process::{Command, Stdio},
+    sync::mpsc,
+    time::Duration,
 };
 
 use parking_lot::Mutex;
+use rustix::process::{Pid, Signal, kill_process};
 
 use crate::scratch;
 
@@ -67,12 +70,21 @@ impl Output {
     }
 }
 
+/// Above any timeout that a test gives a command.
+const COMMAND_TIMEOUT: Duration = Duration::from_mins(20);
+
 pub fn run(command: &mut Command, input: impl AsRef<[u8]>) -> Output {
     let spawned = command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn();
     let mut child = spawned.unwrap_or_else(|error| panic!("cannot run {command:?}: {error}"));
     let (mut stdin, input) = (child.stdin.take().unwrap(), input.as_ref().to_vec());
     std::thread::spawn(move || stdin.write_all(&input).ok());
-    let output = child.wait_with_output().unwrap();
+    let (id, (finished, output)) = (Pid::from_child(&child), mpsc::channel());
+    std::thread::spawn(move || finished.send(child.wait_with_output()).ok());
+    let Ok(output) = output.recv_timeout(COMMAND_TIMEOUT) else {
+        kill_process(id, Signal::KILL).ok();
+        panic!("gave up waiting for {command:?}");
+    };
+    let output = output.unwrap();
     let text = |bytes| String::from_utf8_lossy(bytes).into_owned();
     Output {
         code: output.status.code().unwrap_or(-1),

@@ -1,5 +1,10 @@
 //! Two clusters that all tests share. Each test gets a namespace on both, and an operator of its own.
 
+pub mod charts;
+pub mod guide;
+pub mod rollouts;
+pub mod stand_ins;
+
 use std::{
     fmt::Display,
     process::Command,
@@ -378,4 +383,14 @@ pub fn command_behind(gateway: &Gateway, namespace: &str) -> Command {
 /// Several objects as one text.
 pub fn stream(objects: &[Value]) -> String {
     objects.iter().map(Value::to_string).collect::<Vec<_>>().join("\n---\n")
+}
+
+#[track_caller]
+pub fn diff(case: &Case, objects: &[Value], code: i32, expected: &[&str]) -> String {
+    let output = whenready(case, "diff -f -", stream(objects));
+    assert_eq!(output.code, code, "{output:?}");
+    for words in expected {
+        assert!(output.stdout.contains(&words.replace("NS", &case.name)), "{words} in\n{}", output.stdout);
+    }
+    output.stdout
 }

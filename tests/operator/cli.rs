@@ -1,0 +1,12 @@
+//! The commands, and what else users install and run.
+
+mod dashboard;
+mod diff;
+mod diff_agrees;
+mod examples;
+mod install;
+mod on_call;
+mod operator_chart;
+mod public_names;
+mod status_and_wait;
+mod validate_and_wrap;

@@ -1,0 +1,5 @@
+//! What is deleted, and what must not be.
+
+mod pruning;
+mod removal_limit;
+mod teardown;
