@@ -14,13 +14,13 @@ pub mod generator;
 mod helm;
 pub mod manifest;
 mod output;
-pub mod patterns;
+mod patterns;
 pub mod reference;
-pub mod remote;
+mod remote;
 mod removal;
 mod resource;
 pub mod rollout;
-pub mod selector;
+mod selector;
 mod target;
 
 use kube::Resource;
@@ -29,7 +29,8 @@ pub use self::{
     amount::Amount,
     auth::{Auth, ServiceAccount},
     condition::{
-        APPLIED, Blocker, Condition, DEGRADED, HasConditions, Nature, READY, Rank, Readiness, Reason, STALLED,
+        APPLIED, Blocker, Condition, DEGRADED, HasConditions, Nature, READY, Rank, Readiness, Reason,
+        STALLED, counted, printable, root_cause, some_of,
     },
     delivery::{DeliveredContent, Delivery, DeliverySpec, DeliveryStatus, NotReadyObject},
     generator::{
@@ -43,28 +44,21 @@ pub use self::{
     manifest::{
         AdoptionPolicy, ConflictPolicy, DeletionPolicy, DriftPolicy, HealthCheck, ManagedManifest,
         ManagedManifestSpec, PatchTarget,
+        nulls::without_nulls,
         source::{KeyRef, ObjectRef, Source, SourceVersion, VariableSource},
         status::{ManagedManifestStatus, SourceStatus, SourceType, TargetCounts, TargetState},
     },
     output::{OUTPUT_ANNOTATION, OutputRef, OutputSpec},
-    remote::{Address, Remote},
+    patterns::is_resource_name,
+    remote::{Address, Remote, without_secrets},
     removal::{APPROVE_REMOVAL_ANNOTATION, Departures, HeldRemoval, RemovalLimit},
-    resource::{Key, Lifecycle},
+    resource::{FINALIZER, Key, LAST_APPLIED_ANNOTATION, Lifecycle, Namespaced, RECONCILE_ANNOTATION},
     rollout::{
         APPROVE_ANNOTATION, FailurePolicy, Outcome, RevisionRecord, RolloutSpec, RolloutStatus, StageState,
         StageStatus, TakenRevision, UNDO_ANNOTATION,
     },
-    selector::Selector,
+    selector::{Selector, check_labels},
     target::{ClusterTarget, ClusterTargetSpec, ClusterTargetStatus, CredentialsRef, LooseKeys, Origin},
 };
-
-/// Holds a ClusterTarget, a ManagedManifest or a Delivery until the operator has finished with it.
-pub const FINALIZER: &str = "whenready.dev/finalizer";
-
-/// Changing this annotation on a manifest or a target forces a full pass.
-pub const RECONCILE_ANNOTATION: &str = "whenready.dev/reconcile";
-
-/// Where `kubectl apply` keeps the file that it has applied.
-pub const LAST_APPLIED_ANNOTATION: &str = "kubectl.kubernetes.io/last-applied-configuration";
 
 impl<K: Resource> Lifecycle for K {}

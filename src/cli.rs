@@ -25,7 +25,7 @@ use std::process::ExitCode;
 use clap::{CommandFactory, Parser, Subcommand};
 
 use self::{control::Action, error::Error, output::print};
-use crate::api::condition::printable;
+use crate::api::printable;
 
 /// Threads need a large stack, because the CEL parser recurses once for each bracket, with large frames.
 pub(crate) const THREAD_STACK_BYTES: usize = 16 << 20;

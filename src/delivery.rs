@@ -1,4 +1,11 @@
-//! One manifest on one target.
+//! One manifest on one target, from its gates to its outputs. The operator and `whenready diff` both call [`run`].
+//!
+//! ```text
+//! content ─▶ gates ─▶ release ─▶ pre-hooks ─▶ objects ─▶ post-hooks ─▶ outputs ─▶ limit ─▶ prune
+//! ```
+//!
+//! Nothing here has a client for the management cluster. Other manifests are read from a [`Fleet`], and what must
+//! outlast a run goes to a [`Record`].
 
 mod bundle;
 mod cache;
@@ -19,7 +26,7 @@ mod progress;
 mod record;
 mod release;
 mod repair;
-pub mod resolved;
+mod resolved;
 mod state;
 mod steps;
 mod wait_for;
@@ -29,13 +36,16 @@ pub use self::{
     cache::{Cache, IndexKey, Indexed, Replaced},
     context::{Goal, Stop},
     dependencies::{SAME_CHANGE_WITHIN, Sighting},
-    error::Error,
+    error::{Error, render_failure},
     fleet::{ALL_NAMESPACES, Fleet},
     outputs::OutputValues,
     peer_index::PeerIndexes,
     progress::Progress,
     record::{Record, StoredRender},
-    resolved::{Assignment, ResolvedManifest, Standing},
+    resolved::{Assignment, ResolvedManifest, Standing, suspension},
     state::{Shared, State},
     steps::{remove, run},
 };
+
+#[cfg(test)]
+mod tests;

@@ -22,14 +22,14 @@ mod drift;
 mod dry_run;
 mod follow;
 pub mod health;
-pub mod inventory;
+mod inventory;
 mod kinds;
 pub mod limit;
-pub mod object;
+mod object;
 mod ownership;
 mod prune;
 mod removal;
-pub mod report;
+mod report;
 mod retained;
 mod retry;
 mod session;
@@ -45,10 +45,10 @@ pub use self::{
     claim::{Claim, Container, DesiredState, ManagerState, Peer},
     converge::{Convergence, Goal, schedule::Patience},
     follow::{Follower, Found, RETRY_INTERVAL},
-    inventory::{Entry, Inventory},
+    inventory::{Inventory, entry::Entry, stored_bytes},
     limit::RemovalLimits,
     removal::{KeepReason, RemovalPolicy},
-    report::{Findings, LISTED_OBJECTS, Report},
+    report::{Findings, LISTED_OBJECTS, Report, and_more},
     retained::Retained,
     retry::{Failure, Retries, Retry},
     session::{ObjectSession, Session},

@@ -1,12 +1,10 @@
-//! Renders charts with the real Helm, in a process that has no credentials.
+//! All that whenready knows of Helm.
 //!
 //! ```text
-//! operator ──── socket ────▶ `whenready renderer` (server.rs)
-//!   chart, values, discovery    ├─ a stub API server on loopback (stub.rs)
-//!   ◀── lookups ──              └─ `whenready sandbox` (sandbox.rs) ─exec─▶ helm template (template.rs)
+//! repository ─▶ package ─▶ values ─▶ renderer ─▶ render ─▶ content ─▶ objects and hooks
 //! ```
 //!
-//! A chart is untrusted code, so this side does not trust the renderer either. It answers only a few reads.
+//! A [`Release`] holds the state of one release on one target, and a [`Job`] makes its next render.
 
 mod capabilities;
 mod content;

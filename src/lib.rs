@@ -9,36 +9,35 @@
 //!         └──── summary ───────┘
 //! ```
 //!
-//! Each group of modules imports only from the groups above it. `scripts/layers.sh` reads the groups from
-//! this file and checks that. `docs/architecture.md` follows one manifest through them.
+//! Each module imports only from those above it, which `scripts/layers.sh` checks. `docs/architecture.md` says what
+//! each is for, and follows one manifest through them.
 
-// Layer: the four kinds and their conditions.
 mod api;
-
-// Layer: pure code, with no async and no client, and with time as an argument.
-mod health;
-mod object;
-
-// Layer: target clusters. Nothing here knows of the management cluster.
-mod engine;
-mod helm;
-mod task;
-
-// Layer: the management cluster.
-mod cli;
 
 mod text;
 
-mod target;
+mod task;
 
-mod source;
+mod object;
+
+mod health;
 
 mod sandbox;
 
+mod source;
+
 mod manifest;
+
+mod target;
+
+mod engine;
+
+mod helm;
+
+mod delivery;
 
 mod operator;
 
-mod delivery;
+mod cli;
 
 pub use cli::main;

@@ -6,11 +6,11 @@
 //!
 //! A [`Revision`] is a template with all that it was read from.
 
-pub mod archive;
+mod archive;
 mod copy;
 mod id_patterns;
 pub mod normalise;
-pub mod objects;
+mod objects;
 mod output;
 mod patch;
 mod placeholder;
@@ -21,8 +21,8 @@ pub mod substitute;
 mod template;
 
 pub use self::{
-    archive::Archive,
-    objects::{MAX_OBJECTS, Objects},
+    archive::{Archive, annotation_digest, render_request},
+    objects::{MAX_OBJECTS, Objects, require_same},
     output::Outputs,
     patch::Patches,
     read::awaited,

@@ -1,151 +1,26 @@
 //! Objects on a target: their identity, what we want them to be, and what they are.
 
+mod annotations;
 mod desired;
-pub mod digest;
-pub mod encoding;
+mod digest;
+mod encoding;
 pub mod fields;
-pub mod live;
+mod id;
+mod live;
 mod manager;
 pub mod merge;
-pub mod stage;
-
-use std::{fmt, ops::Deref, sync::Arc};
+mod stage;
 
 pub use self::{
+    annotations::{
+        DELETION_POLICY_ANNOTATION, MANAGED_LABEL, MODE_ANNOTATION, RECREATE_ANNOTATION,
+        SENSITIVE_ANNOTATION, SUBSTITUTE_ANNOTATION, has_keep_policy,
+    },
     desired::{Content, Desired, Mode},
-    digest::{Digest, DigestKey},
-    live::{Live, Origin, Owner},
+    digest::{Digest, DigestKey, hex, sha256_hex},
+    encoding::escape_for_yaml,
+    id::{Gvk, InvalidId, ObjectId},
+    live::{Live, Origin, Owner, is_later, items},
     manager::Manager,
-    stage::Stage,
+    stage::{Stage, is_custom_group},
 };
-
-/// On every delivered object. Its value is an [`Origin`].
-pub const MANAGED_LABEL: &str = "whenready.dev/managed";
-pub const DELETION_POLICY_ANNOTATION: &str = "whenready.dev/deletion-policy";
-const RESOURCE_POLICY_ANNOTATION: &str = "helm.sh/resource-policy";
-pub const SUBSTITUTE_ANNOTATION: &str = "whenready.dev/substitute";
-/// Its value is a [`Mode`].
-pub const MODE_ANNOTATION: &str = "whenready.dev/mode";
-/// On an object that was kept with a value from a Secret in it, which no inventory tells any more.
-pub const SENSITIVE_ANNOTATION: &str = "whenready.dev/sensitive";
-pub const RECREATE_ANNOTATION: &str = "whenready.dev/recreate";
-
-/// Whether the object is annotated `helm.sh/resource-policy: keep`, in any spelling that Helm accepts.
-pub fn has_keep_policy(object: &serde_json::Value) -> bool {
-    let policy = object["metadata"]["annotations"][RESOURCE_POLICY_ANNOTATION].as_str();
-    policy.is_some_and(|policy| policy.trim().eq_ignore_ascii_case("keep"))
-}
-
-/// An object's identity. The version is no part of it. Clones share their text, because the manifest, the
-/// inventory and the engine each hold the identity of every object.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct ObjectId(Arc<IdParts>);
-
-#[derive(Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct IdParts {
-    pub group: String,
-    pub kind: String,
-    /// Empty for a cluster-scoped object.
-    pub namespace: String,
-    pub name: String,
-}
-
-impl Deref for ObjectId {
-    type Target = IdParts;
-
-    fn deref(&self) -> &IdParts {
-        &self.0
-    }
-}
-
-/// Why text does not name an object. Never quotes the text, which may come from a Secret.
-#[derive(Debug, PartialEq, Eq, thiserror::Error)]
-pub enum InvalidId {
-    #[error("apiVersion must look like v1 or apps/v1")]
-    ApiVersion,
-    #[error("kind must be one word")]
-    Kind,
-    #[error("metadata.namespace must be at most 63 lower-case letters, digits and dashes")]
-    Namespace,
-    #[error("metadata.name must be at most 1024 bytes, without / or %, and not . or ..")]
-    Name,
-}
-
-impl ObjectId {
-    /// Checks that every part is safe in a URL and in an inventory line. Also returns the version.
-    pub fn parse(
-        api_version: &str,
-        kind: &str,
-        namespace: &str,
-        name: &str,
-    ) -> Result<(Self, String), InvalidId> {
-        let is_word = |text: &str| {
-            (1..=63).contains(&text.len()) && text.bytes().all(|b| b.is_ascii_alphanumeric() || b == b'-')
-        };
-        let (group, version) = api_version.split_once('/').unwrap_or(("", api_version));
-        if !is_word(version) || group.len() > 253 || !(group.is_empty() || group.split('.').all(is_word)) {
-            return Err(InvalidId::ApiVersion);
-        }
-        if !is_word(kind) {
-            return Err(InvalidId::Kind);
-        }
-        if !is_word(namespace) || namespace.bytes().any(|b| b.is_ascii_uppercase()) {
-            return Err(InvalidId::Namespace);
-        }
-        if matches!(name, "" | "." | "..") || name.len() > 1024 || name.contains(['/', '%']) {
-            return Err(InvalidId::Name);
-        }
-        Ok((Self::new(group, kind, namespace, name), version.to_owned()))
-    }
-
-    pub fn new(group: &str, kind: &str, namespace: &str, name: &str) -> Self {
-        Self(Arc::new(IdParts {
-            group: group.into(),
-            kind: kind.into(),
-            namespace: namespace.into(),
-            name: name.into(),
-        }))
-    }
-
-    /// The identity once discovery has told the scope. Scope never comes from the text.
-    #[must_use]
-    pub fn scoped(&self, namespaced: bool) -> Self {
-        if namespaced { self.clone() } else { Self::new(&self.group, &self.kind, "", &self.name) }
-    }
-
-    pub fn group_kind(&self) -> (&str, &str) {
-        (&self.group, &self.kind)
-    }
-
-    pub fn at_version(&self, version: &str) -> Gvk {
-        Gvk::gvk(&self.group, version, &self.kind)
-    }
-}
-
-pub type Gvk = kube::core::GroupVersionKind;
-
-impl fmt::Display for ObjectId {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self.namespace.as_str() {
-            "" => write!(f, "{} {}", self.kind, self.name),
-            namespace => write!(f, "{} {namespace}/{}", self.kind, self.name),
-        }
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn no_part_of_an_identity_can_leave_its_place_in_a_url() {
-        let refusal = |v, k, ns, n| ObjectId::parse(v, k, ns, n).unwrap_err();
-        assert_eq!(refusal("../v1", "A", "ns", "a"), InvalidId::ApiVersion);
-        assert_eq!(refusal("a/v1/pods", "A", "ns", "a"), InvalidId::ApiVersion);
-        assert_eq!(refusal("v1", "A B", "ns", "a"), InvalidId::Kind);
-        assert_eq!(refusal("v1", "A", "ns/../x", "a"), InvalidId::Namespace);
-        assert_eq!(refusal("v1", "A", "ns", "a/status"), InvalidId::Name);
-        assert_eq!(refusal("v1", "A", "ns", ".."), InvalidId::Name);
-        assert!(ObjectId::parse("rbac.authorization.k8s.io/v1", "Role", "ns", "system:a b?").is_ok());
-    }
-}

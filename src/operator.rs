@@ -43,14 +43,19 @@ pub use self::{
     delivery::finished_jobs::initial_status,
     generator::{
         plan::{Generator, Plan, Source},
-        sources::CLUSTER_API_GROUP,
+        sources::{CLUSTER_API_GROUP, discover_clusters, no_cluster_api},
     },
-    manifest::{departures::Membership, new_delivery},
+    manifest::{
+        departures::Membership,
+        new_delivery,
+        summary::{no_targets, summarise},
+    },
     runtime::{
         digest_key::stored_digest_key,
-        leader::{Election, LEASE_LABEL},
+        leader::{Election, LEASE_LABEL, delete_abandoned_lease, is_held},
         metadata::Query,
-        sources::read_source,
+        sources::{read_source, source_api},
+        writes::set_finalizer,
     },
     settings::OperatorSettings,
     storage::{stored_chart, stored_render},

@@ -1,4 +1,8 @@
 //! Fetches, stores and unpacks whatever a manifest refers to.
+//!
+//! ```text
+//! gather ─▶ fetch and verify ─▶ files ─▶ the reader in `text`
+//! ```
 
 mod address;
 pub mod artifact;
@@ -19,11 +23,11 @@ pub use self::{
     address::SourceHosts,
     artifact::{Artifact, Artifacts, Download, MAX_DOWNLOAD_BYTES},
     client::{Client, Response},
-    data::{MAX_SOURCE_BYTES, SourceData, Sources, with_string_data},
+    data::{MAX_SOURCE_BYTES, SourceData, Sources, filled_source, with_string_data},
     fetch::Fetch,
     files::{File, Files, Handling},
     gather::{Downloader, Gathered, Siblings},
-    https::USER_AGENT,
+    https::{USER_AGENT, system_roots},
     oci::Repository,
     stored::StoredDownload,
     tarball::Allowance,

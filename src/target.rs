@@ -11,11 +11,12 @@ mod cluster;
 mod collection;
 pub mod connect;
 pub mod credentials;
-pub mod dial;
-pub mod discovery;
-pub mod error;
+mod dial;
+mod discovery;
+mod error;
 mod http2;
-pub mod objects;
+mod kind;
+mod objects;
 mod observed;
 mod pool;
 mod probe;
@@ -30,20 +31,23 @@ pub use self::{
     auth::{local::LocalCluster, service::Environment},
     cluster::Cluster,
     collection::Collection,
-    connect::Secrets,
+    connect::{Secrets, check_cluster_id},
     credentials::{
-        ConnectionSettings, Input, Login,
+        ConnectionSettings, Login,
         address::{Address, Trust},
         expiry::Validity,
+        input::Input,
         policy::{Caller, Policy},
     },
-    discovery::{KindState, ServedKind},
-    error::{Cause, Error, Refusal},
-    objects::{Guard, ObjectApi, Propagation},
+    dial::dialer,
+    discovery::{KindState, group_of, is_established},
+    error::{Cause, Error, Refusal, plain_path},
+    kind::ServedKind,
+    objects::{Guard, ObjectApi, Propagation, escape},
     observed::{JobOutcome, Observed},
     probe::ClusterId,
     slots::Flow,
     transport::{Call, Fence, NOT_READY, STARTUP_TIMEOUT, Transport, TransportOptions},
     warnings::Warnings,
-    watch::{Cached, Watch, WatchScope},
+    watch::{Cached, Watch, cache::WatchScope},
 };

@@ -147,7 +147,7 @@ pub struct ManagedManifestSpec {
     /// Rolls out each change to the targets in stages, and stops at the first stage that fails. If this is
     /// not set, a change is applied to all targets at once.
     pub rollout: Option<Box<RolloutSpec>>,
-    /// Allowance how much a single change may delete. If a change exceeds the limit, nothing is deleted until
+    /// Limits how much a single change may delete. If a change exceeds the limit, nothing is deleted until
     /// the change is undone or approved. The limit does not apply when the manifest itself is deleted.
     /// The operator's flags can replace the default of each field.
     pub removal_limit: Option<RemovalLimit>,

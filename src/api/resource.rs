@@ -2,9 +2,9 @@
 
 use std::fmt;
 
+use k8s_openapi::NamespaceResourceScope;
 use kube::{Resource, ResourceExt};
-
-use super::RECONCILE_ANNOTATION;
+use serde::de::DeserializeOwned;
 
 /// Names a resource of the management cluster.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -52,3 +52,21 @@ pub trait Lifecycle: Resource + Sized {
         self.annotation(RECONCILE_ANNOTATION).unwrap_or_default()
     }
 }
+
+/// A namespaced kind that a typed client can read.
+pub trait Namespaced:
+    Resource<DynamicType = (), Scope = NamespaceResourceScope> + Clone + fmt::Debug + DeserializeOwned
+{
+}
+
+impl<K: Resource<DynamicType = (), Scope = NamespaceResourceScope> + Clone + fmt::Debug + DeserializeOwned>
+    Namespaced for K
+{
+}
+
+/// Holds a ClusterTarget, a ManagedManifest or a Delivery until the operator has finished with it.
+pub const FINALIZER: &str = "whenready.dev/finalizer";
+/// Changing this annotation on a manifest or a target forces a full pass.
+pub const RECONCILE_ANNOTATION: &str = "whenready.dev/reconcile";
+/// Where `kubectl apply` keeps the file that it has applied.
+pub const LAST_APPLIED_ANNOTATION: &str = "kubectl.kubernetes.io/last-applied-configuration";

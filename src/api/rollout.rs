@@ -9,8 +9,7 @@ use serde::{Deserialize, Serialize};
 use serde_with::skip_serializing_none;
 
 use super::{
-    amount,
-    amount::Amount,
+    amount::{self, Amount},
     patterns::{DURATION_PATTERN, NAMESPACE_PATTERN, duration_or},
     selector::Selector,
 };

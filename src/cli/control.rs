@@ -1,13 +1,10 @@
 //! `whenready suspend`, `resume` and `reconcile`
 
-use std::fmt::Debug;
-
-use k8s_openapi::{NamespaceResourceScope, jiff::Timestamp};
+use k8s_openapi::jiff::Timestamp;
 use kube::{
-    Api, Client, Resource, ResourceExt,
+    Api, Client, ResourceExt,
     api::{Patch, PatchParams},
 };
-use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
 use super::{
@@ -18,7 +15,7 @@ use super::{
     output::print,
     status::snapshot,
 };
-use crate::api::{ClusterTarget, ManagedManifest, RECONCILE_ANNOTATION, RENDER_ANNOTATION};
+use crate::api::{ClusterTarget, ManagedManifest, Namespaced, RECONCILE_ANNOTATION, RENDER_ANNOTATION};
 
 #[derive(clap::Args)]
 #[group(required = true, multiple = false)]
@@ -104,15 +101,12 @@ pub async fn run(action: Action, args: &Args, cluster: &management::Connector) -
 }
 
 /// Nothing is changed unless all names exist.
-async fn change<K>(
+async fn change<K: Namespaced>(
     client: &Client,
     action: Action,
     names: &[String],
     is_suspended: fn(&K) -> bool,
-) -> Result<(), Error>
-where
-    K: Resource<DynamicType = (), Scope = NamespaceResourceScope> + Clone + Debug + DeserializeOwned,
-{
+) -> Result<(), Error> {
     let (kind, namespace) = (K::kind(&()), client.default_namespace());
     let all = snapshot::list::<K>(client, Some(namespace)).await?;
     let find = |name: &String| {

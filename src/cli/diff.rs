@@ -21,9 +21,7 @@ use self::{
     inputs::ProposedState,
     print::{Printer, Section},
 };
-use super::{
-    arguments::dns_label, error::Error, files, management, renderer::HelmArgs, validate::schema::Schemas,
-};
+use super::{error::Error, files, management, validate::schema::Schemas};
 use crate::api::Blocker;
 
 /// Show what each target would create, change and prune, by server dry run
@@ -35,21 +33,8 @@ use crate::api::Blocker;
 pub struct Args {
     #[command(flatten)]
     files: files::FileArgs,
-    /// Honour credentials that ask to skip TLS verification
-    #[arg(long)]
-    allow_insecure_tls: bool,
-    /// For targets that use the operator's cloud identity, use the one in this environment
-    #[arg(long)]
-    use_own_cloud_identity: bool,
-    /// The namespaces whose targets and generators may use Secrets of other namespaces, as on the operator
-    #[arg(long, env = "WHENREADY_FLEET_NAMESPACES")]
-    #[arg(value_name = "A,B", value_delimiter = ',', value_parser = dns_label)]
-    fleet_namespaces: Vec<String>,
-    /// Where the operator keeps its digest key, its renders of charts and the tokens of auth.serviceAccount
-    #[arg(long, value_name = "NAMESPACE", default_value = "whenready", value_parser = dns_label)]
-    operator_namespace: String,
     #[command(flatten)]
-    helm: HelmArgs,
+    inputs: inputs::Args,
 }
 
 pub async fn run(args: Args, cluster: &management::Connector) -> Result<ExitCode, Error> {
@@ -60,7 +45,7 @@ pub async fn run(args: Args, cluster: &management::Connector) -> Result<ExitCode
             return Err(Blocker::from(problem).within(&object.place).into());
         }
     }
-    let mut inputs = ProposedState::read(cluster.connect_as_user().await?, &found, &args).await?;
+    let mut inputs = ProposedState::read(cluster.connect_as_user().await?, &found, &args.inputs).await?;
     let generated = inputs.run_generators().await?;
     let mut proposal = Proposal::build(&inputs).await?;
     simulate::run(&mut proposal.dry_runs).await?;

@@ -2,7 +2,11 @@
 
 use kube::Client;
 
-use super::{arguments::resource_name, error::Error, files, files::Found};
+use super::{
+    arguments::resource_name,
+    error::Error,
+    files::{self, Found},
+};
 use crate::{
     api::{Address, Blocker, Key, Reason, Remote, manifest::source::SourceKind},
     helm::repository,

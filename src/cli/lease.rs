@@ -12,11 +12,8 @@ use kube::{
 
 use super::arguments::dns_label;
 use crate::{
-    api::{Key, condition::printable},
-    operator::{
-        LEASE_LABEL,
-        runtime::leader::{is_held, serves},
-    },
+    api::{Key, printable},
+    operator::{LEASE_LABEL, is_held, runtime::leader::serves},
 };
 
 #[derive(clap::Args)]

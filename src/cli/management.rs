@@ -23,7 +23,7 @@ use tower::{
 use super::{arguments::dns_label, error::Error};
 use crate::{
     source::USER_AGENT,
-    target::{Address, Fence, LocalCluster, credentials, dial::dialer},
+    target::{Address, Fence, LocalCluster, credentials, dialer},
 };
 
 /// This limits only the time until a response starts, so a watch can go on for longer.

@@ -26,7 +26,7 @@ pub const CYAN: Style = AnsiColor::Cyan.on_default();
 
 /// [`print`] takes the style off again unless it goes to a terminal.
 pub fn paint(style: Style, text: &str) -> String {
-    if text.is_empty() { String::new() } else { format!("{style}{text}{style:#}") }
+    format!("{style}{text}{style:#}")
 }
 
 /// Collects the values under each key. The keys stay in the order in which they first came.

@@ -1,14 +1,13 @@
 //! `whenready release`
 
-use std::{collections::BTreeMap, fmt::Debug, time::Duration};
+use std::{collections::BTreeMap, time::Duration};
 
-use k8s_openapi::NamespaceResourceScope;
-use kube::{Client, Resource, api::PartialObjectMeta};
+use kube::{Client, api::PartialObjectMeta};
 
 use super::{error::Error, lease::LeaseArgs, management, output::print, status::snapshot};
 use crate::{
-    api::{ClusterTarget, Delivery, FINALIZER, Key, Lifecycle, ManagedManifest, condition::counted},
-    operator::runtime::writes::set_finalizer,
+    api::{ClusterTarget, Delivery, FINALIZER, Key, Lifecycle, ManagedManifest, Namespaced, counted},
+    operator::set_finalizer,
 };
 
 /// How long an operator gets to put a finalizer back.
@@ -88,20 +87,21 @@ async fn probe(client: &Client, namespace: Option<&str>) -> Result<Vec<Key>, Err
 }
 
 /// Empty if the CRD is gone.
-async fn list<K>(client: &Client, namespace: Option<&str>) -> Result<Vec<PartialObjectMeta<K>>, Error>
-where
-    K: Resource<DynamicType = (), Scope = NamespaceResourceScope> + Clone + Debug,
-{
+async fn list<K: Namespaced>(
+    client: &Client,
+    namespace: Option<&str>,
+) -> Result<Vec<PartialObjectMeta<K>>, Error> {
     match snapshot::list(client, namespace).await {
         Err(Error::NotInstalled) => Ok(Vec::new()),
         result => result,
     }
 }
 
-async fn release<K>(client: &Client, namespace: Option<&str>, is_dry_run: bool) -> Result<usize, Error>
-where
-    K: Resource<DynamicType = (), Scope = NamespaceResourceScope> + Clone + Debug,
-{
+async fn release<K: Namespaced>(
+    client: &Client,
+    namespace: Option<&str>,
+    is_dry_run: bool,
+) -> Result<usize, Error> {
     let api = |namespace: Option<&str>| snapshot::api::<PartialObjectMeta<K>>(client, namespace);
     let mut released = 0;
     // Whatever changes between the list and its patch is caught by the next round.

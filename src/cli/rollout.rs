@@ -7,6 +7,7 @@ use std::{io::IsTerminal, process::ExitCode};
 
 use kube::Api;
 
+use self::request::{is_current, read, rollout_of};
 use super::{
     arguments::manifest_name,
     error::Error,
@@ -14,7 +15,7 @@ use super::{
     output::print,
     status::snapshot::{ChangeWatcher, deliveries_of},
 };
-use crate::api::{Lifecycle, ManagedManifest, Readiness, RolloutStatus};
+use crate::api::{ManagedManifest, Readiness};
 
 /// Follow and steer the rollout of a manifest
 ///
@@ -111,33 +112,4 @@ async fn watch(
         }
         changes.changed().await;
     }
-}
-
-async fn read(api: &Api<ManagedManifest>, name: &str) -> Result<ManagedManifest, Error> {
-    let found = api
-        .get_opt(name)
-        .await
-        .map_err(|error| Error::Api(format!("read ManagedManifest {name}"), error.into()))?;
-    found.ok_or_else(|| {
-        Error::Input(format!(
-            "ManagedManifest {name} not found in the namespace {}",
-            api.namespace().unwrap_or_default()
-        ))
-    })
-}
-
-/// Whether the operator has seen the last edit.
-fn is_current(manifest: &ManagedManifest) -> bool {
-    manifest.status.as_ref().is_some_and(|status| status.observed_generation == manifest.generation())
-}
-
-fn rollout_of(manifest: &ManagedManifest) -> Result<&RolloutStatus, Error> {
-    if manifest.spec.rollout.is_none() {
-        return Err(Error::Input(
-            "this manifest has no spec.rollout, so its changes go to all targets at once".to_owned(),
-        ));
-    }
-    manifest
-        .rollout()
-        .ok_or_else(|| Error::Input("the operator has not reconciled this rollout yet".to_owned()))
 }

@@ -18,10 +18,8 @@ use crate::{
     api::{Amount, RemovalLimit},
     helm::{Helm, Renderer},
     object::Digest,
-    operator,
     operator::{
-        Election, Metrics, OperatorSettings,
-        runtime::leader::delete_abandoned_lease,
+        self, Election, Metrics, OperatorSettings, delete_abandoned_lease,
         telemetry::{events::Events, logs, server},
     },
     source::SourceHosts,

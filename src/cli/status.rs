@@ -2,6 +2,7 @@
 
 mod advice;
 mod matrix;
+pub mod node;
 mod objects;
 pub mod overview;
 pub mod scope;
@@ -24,7 +25,7 @@ use super::{
     management,
     output::{RED, paint, print},
 };
-use crate::api::{ClusterTarget, Key, ManagedManifest, condition::printable};
+use crate::api::{ClusterTarget, Key, ManagedManifest, printable};
 
 /// Show targets and manifests, and for each that is not ready, the root cause and what to do
 ///

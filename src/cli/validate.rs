@@ -8,16 +8,14 @@ use std::process::ExitCode;
 
 use super::{
     error::Error,
-    files,
-    files::Found,
+    files::{self, Found},
     output::{RED, YELLOW, paint, print},
     renderer::HelmArgs,
 };
 use crate::{
     api::{
         Blocker, ClusterTarget, Key, ManagedManifest, ManagedManifestSpec, Origin, Reason, TargetGenerator,
-        condition::{counted, printable},
-        manifest::source::SourceKind,
+        counted, manifest::source::SourceKind, printable,
     },
     helm::Renderer,
     manifest::Template,

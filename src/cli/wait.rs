@@ -17,9 +17,8 @@ use self::{
     states::{ManifestState, States},
 };
 use super::{
-    arguments::{dns_label, duration, resource_name},
+    arguments::duration,
     error::Error,
-    lease::LeaseArgs,
     management,
     status::{
         overview::Fleet,
@@ -46,14 +45,8 @@ pub struct Args {
     /// How long to wait. With 0, look once
     #[arg(long, value_name = "DURATION", default_value = "5m", value_parser = duration)]
     timeout: Duration,
-    /// Wait only until this stage of the rollout has passed, with all its targets Ready
-    #[arg(long, value_name = "STAGE", requires = "manifests", value_parser = dns_label)]
-    stage: Option<String>,
-    /// Wait only until this target is Ready on the newest revision
-    #[arg(long, value_name = "TARGET", requires = "manifests", conflicts_with = "stage", value_parser = resource_name)]
-    target: Option<String>,
     #[command(flatten)]
-    lease: LeaseArgs,
+    states: states::Args,
 }
 
 pub async fn run(args: Args, cluster: &management::Connector) -> Result<ExitCode, Error> {
@@ -69,7 +62,7 @@ pub async fn run(args: Args, cluster: &management::Connector) -> Result<ExitCode
     let outcome = loop {
         let read_deadline =
             if states.is_empty() { deadline.max(Instant::now() + READ_DEADLINE) } else { deadline };
-        match timeout_at(read_deadline, states::read(&client, &selection, &files, &args)).await {
+        match timeout_at(read_deadline, states::read(&client, &selection, &files, &args.states)).await {
             Ok(Ok(current)) => {
                 states = current;
                 last_error = None;

@@ -9,15 +9,14 @@ use serde_json::{Value, json};
 use super::{
     arguments::{dns_label, resource_name},
     error::Error,
-    files,
-    files::Found,
+    files::{self, Found},
     output::{print, yaml},
 };
 use crate::{
-    api::{Blocker, ManagedManifestSpec, condition::printable, manifest::source::SourceKind},
+    api::{Blocker, ManagedManifestSpec, manifest::source::SourceKind, printable},
     helm::{HOOK_ANNOTATION, HookRules},
     manifest::Template,
-    object::{DigestKey, digest::sha256_hex},
+    object::{DigestKey, sha256_hex},
     source::Handling,
     text::MAX_BYTES,
 };

@@ -127,7 +127,7 @@ impl<K: Indexed + Resource> Cache<K> {
     }
 
     pub fn insert(&self, resource: Arc<K>) {
-        self.replace(&Key::of(&*resource), Some(resource.clone()), |_| true);
+        self.replace(&Key::of(&*resource), Some(resource), |_| true);
     }
 
     /// `None` unless the change `is_news` to what was there.

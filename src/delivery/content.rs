@@ -7,7 +7,7 @@ use k8s_openapi::api::core::v1::ConfigMap;
 
 use super::bundle::{Bundle, TargetContent};
 use crate::{
-    api::{Blocker, Reason, condition::root_cause, manifest::source::SourceKind},
+    api::{Blocker, Reason, manifest::source::SourceKind, root_cause},
     engine::{Follower, Session},
     manifest::{Revision, TargetFacts, TargetValues},
     object::{Digest, ObjectId},

@@ -9,7 +9,7 @@ use super::{
     state::{State, Work},
 };
 use crate::{
-    api::{Blocker, ClusterTarget, Reason, condition::counted},
+    api::{Blocker, ClusterTarget, Reason, counted},
     engine::{Convergence, Engine, Findings, Inventory, InventoryStore, RemovalPolicy, Report, Session},
     task::{Alarm, Waker},
 };

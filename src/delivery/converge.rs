@@ -5,13 +5,14 @@ use std::{collections::HashSet, sync::Arc};
 use super::{
     bundle::{Bundle, TargetContent},
     context::{Run, Stop},
+    progress::reconcile_request,
     record::Record,
     release::ChartContent,
     resolved::Standing,
 };
 use crate::{
     api::{Blocker, HookEvent, Key, Reason},
-    engine::{Convergence, Goal, Retained, object::action::reconcile_request},
+    engine::{Convergence, Goal, Retained},
     helm::{ReleaseContent, hooks::steps},
     manifest::Objects,
     object::Stage,

@@ -2,7 +2,7 @@
 
 use kube::core::Status;
 
-use crate::api::{Blocker, Reason, condition::root_cause};
+use crate::api::{Blocker, Reason, root_cause};
 
 /// A failed request to the management cluster. The reconcile ends, and is tried again.
 #[derive(Debug, thiserror::Error)]

@@ -6,10 +6,9 @@ use super::{context::Run, error::Error, record::Record};
 use crate::{
     api::{Blocker, HookEvent, HookProgress, Key, ManagedManifestSpec, Reason, ReleaseStatus},
     engine::RemovalPolicy,
-    helm,
     helm::{
-        Hook, HookRunner, Leaving, ReleaseContent, StepResult,
-        hooks::{steps, steps::Step},
+        self, Hook, HookRunner, Leaving, ReleaseContent, StepResult,
+        hooks::steps::{self, Step},
         record_keeper,
     },
     object::ObjectId,

@@ -7,12 +7,13 @@ use k8s_openapi::jiff::Timestamp;
 use super::{bundle::Bundle, delivered::Delivered, resolved::ResolvedManifest};
 use crate::{
     api::{
-        ClusterTarget, DeliveredContent, Delivery, DeliveryStatus, HasConditions, Lifecycle, Nature,
-        OutputRef, Reason,
+        ClusterTarget, DeliveredContent, Delivery, DeliveryStatus, HasConditions, Lifecycle, ManagedManifest,
+        Nature, OutputRef, Reason,
     },
-    engine::{Report, inventory::stored_bytes},
+    engine::{Report, stored_bytes},
     helm::Release,
     manifest::TargetValues,
+    object::Digest,
 };
 
 /// Twice this fits into a status beside the largest inventory.
@@ -190,4 +191,10 @@ fn within_budget(delivered: &Delivered) -> Vec<DeliveredContent> {
         }
     }
     all
+}
+
+/// A digest of the `whenready.dev/reconcile` annotations. Each new one makes every object due for an apply.
+pub fn reconcile_request(manifest: &ManagedManifest, target: &ClusterTarget) -> Option<String> {
+    let requests = [manifest.reconcile_request(), target.reconcile_request()];
+    (requests != ["", ""]).then(|| Digest::of(requests).to_string())
 }

@@ -11,12 +11,12 @@ use super::{
     context::Run,
     delivered::Delivered,
     error::{Error, render_failure},
+    progress::reconcile_request,
     record::{Record, StoredRender},
     state::ChartHandles,
 };
 use crate::{
     api::{Blocker, Reason, ReleaseStatus},
-    engine::object::action::reconcile_request,
     helm::{
         CapabilityWatch, ChartInputs, CurrentRender, Discovery, Job, Observation, Outcome, Purpose,
         RecordKeeper, Release, ReleaseContent, Render, RenderSource,
@@ -24,7 +24,7 @@ use crate::{
         record_keeper,
         release::{Request, Step},
     },
-    manifest::{Objects, Revision, archive::render_request},
+    manifest::{Objects, Revision, render_request},
     object::Manager,
 };
 

@@ -5,8 +5,7 @@ use std::sync::Arc;
 use crate::{
     api::{Blocker, Reason},
     engine::{Applier, Follower, Found, Session, health},
-    manifest,
-    manifest::Revision,
+    manifest::{self, Revision},
     object::ObjectId,
     task::Alarm,
 };

@@ -3,8 +3,7 @@
 use std::{sync::Arc, time::Duration};
 
 use super::{
-    claim,
-    claim::{Claim, Container, ManagerState, Peer},
+    claim::{self, Claim, Container, ManagerState, Peer},
     inventory::Inventory,
 };
 use crate::{

@@ -13,18 +13,16 @@ use self::adoption::{ApplyPolicy, Assumption, Remedy};
 use super::{
     applier::Applier,
     change_set::{ChangeKind, OverwrittenField},
-    claim,
-    claim::Rival,
-    inventory::Entry,
+    claim::{self, Rival},
+    inventory::entry::Entry,
     ownership, removal,
     retry::Failure,
     session::{ObjectSession, Session},
 };
 use crate::{
-    api::{ConflictPolicy, Reason, condition::some_of},
+    api::{ConflictPolicy, Reason, some_of},
     object::{Desired, Live, Manager, Mode, ObjectId, Origin},
-    target,
-    target::{Cause, Guard, Observed, Propagation, ServedKind, Warnings, error::plain_path},
+    target::{self, Cause, Guard, Observed, Propagation, ServedKind, Warnings, plain_path},
     task::{RetryPolicy, Waker},
 };
 

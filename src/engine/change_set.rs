@@ -4,7 +4,7 @@ use std::fmt;
 
 use super::removal::KeepReason;
 use crate::{
-    api::{Blocker, Key, condition::some_of},
+    api::{Blocker, Key, some_of},
     object::{Live, ObjectId},
     target::Observed,
 };

@@ -6,8 +6,8 @@ use serde_json::Value;
 use tokio::time::Instant;
 
 use crate::{
-    api::condition::some_of,
-    object::{Live, Manager, fields, live::items},
+    api::some_of,
+    object::{Live, Manager, fields, items},
 };
 
 /// Says which fields of `body` the live object no longer has, and who has them now. Names paths and

@@ -8,8 +8,7 @@ use tokio::time::Instant;
 use super::{kinds::KindResolver, retry::Retries, session::Session};
 use crate::{
     object::{Live, ObjectId},
-    target,
-    target::{ServedKind, Watch, WatchScope},
+    target::{self, ServedKind, Watch, WatchScope},
     task::{Alarm, Waker},
 };
 

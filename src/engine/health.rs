@@ -7,11 +7,9 @@ use tokio::time::Instant;
 use super::session::ObjectSession;
 use crate::{
     api::{Blocker, Reason},
-    health,
-    health::{CelCheck, ExpectedStatus, Health},
+    health::{self, CelCheck, ExpectedStatus, Health},
     object::{Live, ObjectId},
-    target,
-    target::Cause,
+    target::{self, Cause},
 };
 
 /// An object is ready, or this is why not.

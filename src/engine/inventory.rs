@@ -4,79 +4,15 @@
 //! no `digest`, before the apply that it covers goes out. And it leaves only when its object was
 //! seen gone or released.
 
-mod line;
+pub mod entry;
 
 use std::collections::{BTreeMap, HashSet};
 
-use crate::{
-    object::{Desired, Digest, Mode, ObjectId, Origin},
-    target::JobOutcome,
-};
+use self::entry::{Counted, Edit, Entry};
+use crate::object::{Desired, ObjectId};
 
 /// What fits into a Delivery beside the rest of its status.
 const MAX_BYTES: usize = 1_350_000;
-
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-#[expect(clippy::struct_excessive_bools, reason = "they are independent facts")]
-pub struct Entry {
-    pub version: String,
-    pub mode: Mode,
-    /// An apply may have reached the target. Otherwise the entry can be dropped unseen.
-    pub sent: bool,
-    /// The object that our last apply went to.
-    pub uid: Option<String>,
-    pub origin: Option<Origin>,
-    /// The content of our last apply, unless a later one may have gone out.
-    pub digest: Option<Digest>,
-    /// Our managed fields right after that apply.
-    pub fingerprint: Option<Digest>,
-    /// A keyed digest of the values that they had.
-    pub values: Option<Digest>,
-    pub edit: Option<Edit>,
-    /// How its removal counts against `removalLimit`.
-    pub counted: Option<Counted>,
-    /// That limit holds its removal, so it is repaired meanwhile.
-    pub held: bool,
-    /// The manifest last asked for this object to be kept, whether or not that reached the target.
-    pub orphan: bool,
-    /// Its content is a Secret's or came from one, so no refusal to remove it may be quoted.
-    pub sensitive: bool,
-    /// How a Job that its TTL removes was last seen.
-    pub outcome: Option<JobOutcome>,
-}
-
-/// An edit of the manifest that the target does not reflect yet. Later edits have higher numbers.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Edit {
-    Changed(u32),
-    Removed(u32),
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Counted {
-    /// So many objects had been sent before the edit that removed it.
-    Among(usize),
-    /// Its removal was held, and has been approved.
-    Approved,
-}
-
-impl Entry {
-    /// The object that we applied is gone. Whatever has its name now is not known to be ours.
-    pub fn forget_object(&mut self) {
-        (self.uid, self.origin, self.digest, self.fingerprint, self.values, self.outcome) =
-            Default::default();
-    }
-
-    /// It should be absent, and is.
-    pub fn note_absent(&mut self, digest: Digest) {
-        self.forget_object();
-        (self.sent, self.digest, self.edit) = (false, Some(digest), None);
-    }
-
-    pub fn is_removed(&self) -> bool {
-        matches!(self.edit, Some(Edit::Removed(_)))
-    }
-}
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Inventory {
@@ -91,7 +27,7 @@ impl Inventory {
     pub fn parse(lines: &[String]) -> Self {
         let mut inventory = Self::default();
         for line in lines {
-            match line::parse(line) {
+            match entry::parse(line) {
                 Some((id, entry)) => drop(inventory.entries.insert(id, Box::new(entry))),
                 None => inventory.unreadable.push(line.clone()),
             }
@@ -102,7 +38,7 @@ impl Inventory {
     pub fn lines(&self) -> Vec<String> {
         self.entries
             .iter()
-            .map(|(id, entry)| line::format(id, entry))
+            .map(|(id, entry)| entry::format(id, entry))
             .chain(self.unreadable.iter().cloned())
             .collect()
     }
@@ -111,7 +47,7 @@ impl Inventory {
     pub fn finished_job_lines(&self) -> impl Iterator<Item = String> {
         let finished =
             self.entries.iter().filter(|(_, entry)| entry.outcome.is_some() && !entry.is_removed());
-        finished.map(|(id, entry)| line::format(id, entry))
+        finished.map(|(id, entry)| entry::format(id, entry))
     }
 
     /// Rises whenever the inventory may have changed, so that nobody has to compare it to find out.
@@ -188,14 +124,14 @@ impl Inventory {
 
     /// The entry for `id` in stored lines, without parsing them all.
     pub fn find(lines: &[String], id: &ObjectId) -> Option<Entry> {
-        let prefix = line::identity(id) + " ";
-        Some(line::parse(lines.iter().find(|line| line.starts_with(&prefix))?)?.1)
+        let prefix = entry::identity(id) + " ";
+        Some(entry::parse(lines.iter().find(|line| line.starts_with(&prefix))?)?.1)
     }
 
     /// Whether it will still fit into its Delivery once everything is applied.
     pub fn fits(&self) -> bool {
         let size = |(id, entry): (&ObjectId, &Entry)| {
-            stored_bytes(&line::identity(id)) + entry.version.len() + line::MAX_WORDS_BYTES
+            stored_bytes(&entry::identity(id)) + entry.version.len() + entry::MAX_WORDS_BYTES
         };
         self.iter().map(size).sum::<usize>() <= MAX_BYTES
     }
@@ -332,13 +268,6 @@ impl Inventory {
         let new = predecessor.unreadable.iter().filter(|line| !self.unreadable.contains(line));
         self.unreadable.extend(new.cloned().collect::<Vec<_>>());
         self.generation += 1;
-    }
-}
-
-impl Edit {
-    fn number(self) -> u32 {
-        let (Self::Changed(number) | Self::Removed(number)) = self;
-        number
     }
 }
 

@@ -1,11 +1,8 @@
 //! `removalLimit`: whether a change would delete too many objects on a target, or clean too many targets.
 
-use super::inventory::{Counted, Inventory};
+use super::inventory::{Inventory, entry::Counted};
 use crate::{
-    api::{
-        Amount, Blocker, HeldRemoval, Key, Reason, RemovalLimit,
-        condition::{counted, printable, some_of},
-    },
+    api::{Amount, Blocker, HeldRemoval, Key, Reason, RemovalLimit, counted, printable, some_of},
     object::{Digest, ObjectId},
 };
 

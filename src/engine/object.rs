@@ -4,41 +4,34 @@ pub mod action;
 mod last_response;
 mod modes;
 mod repair;
+pub mod state;
 
-use std::{sync::Arc, time::Duration};
+use std::sync::Arc;
 
 use tokio::time::Instant;
 
 use self::{
     action::{Action, Presence},
-    last_response::LastResponse,
-    modes::ModeState,
-    repair::Repairs,
+    last_response::{LastResponse, POLL_INTERVAL},
+    state::ObjectState,
 };
 use super::{
     applier::Applier,
     apply::{Apply, ApplyError, adoption::ApplyPolicy},
     change_set::{Change, ChangeKind, ChangeSet, Drift},
-    health,
-    health::ObjectStatus,
-    inventory::Entry,
+    health::{self, ObjectStatus},
+    inventory::entry::Entry,
     kinds::WatchedKind,
-    retry::{Attempt, Failure, Retrier, Retries, Retry},
+    retry::{Attempt, Failure, Retrier, Retries},
     session::{ObjectSession, Session},
 };
 use crate::{
     api::{Blocker, DriftPolicy, Reason},
     manifest::Revision,
     object::{Desired, Live, Mode, ObjectId},
-    target,
-    target::{Cached, Observed, Warnings},
+    target::{self, Cached, Observed, Warnings},
     task::{Alarm, RetryPolicy, Waker},
 };
-
-/// How often an object that no watch shows is read.
-pub const POLL_INTERVAL: Duration = Duration::from_secs(10);
-/// No API server works on a request for longer.
-const REQUEST_LIFETIME: Duration = Duration::from_mins(1);
 
 /// What all jobs for one revision share.
 pub struct JobContext {
@@ -47,48 +40,6 @@ pub struct JobContext {
     pub retries: Arc<Retries>,
     pub revision: Arc<Revision>,
     pub policy: ApplyPolicy,
-}
-
-/// What one job leaves for the next on the same object. It is empty for an object that is in order.
-#[derive(Default)]
-pub struct ObjectState {
-    last_response: Option<Box<LastResponse>>,
-    retry: Option<Box<Retry>>,
-    repairs: Option<Box<Repairs>>,
-    /// A status that needed the whole object, with the resource version that it is for.
-    inspection: Option<Box<(String, ObjectStatus)>>,
-    cancelled_apply: Option<Box<CancelledApply>>,
-    mode: Option<Box<ModeState>>,
-    /// The values on the target are known to be those that the inventory records.
-    is_verified: bool,
-    /// The last check found it missing, and did not create it again.
-    pub is_left_absent: bool,
-}
-
-/// An apply of older content that may still land. It would carry our own field manager, so it would not
-/// look like drift. Until it cannot land any more, any write after our last one is therefore repaired.
-struct CancelledApply {
-    may_land_until: Instant,
-    our_resource_version: String,
-}
-
-impl ObjectState {
-    pub fn after_cancelled_apply() -> Self {
-        let may_land_until = Instant::now() + REQUEST_LIFETIME;
-        let cancelled = CancelledApply { may_land_until, our_resource_version: String::new() };
-        Self { cancelled_apply: Some(Box::new(cancelled)), ..Self::default() }
-    }
-
-    /// Drops what followed from an earlier revision.
-    pub fn clear_retry_and_health(&mut self) {
-        self.retry = None;
-        self.repairs = None;
-        self.inspection = None;
-    }
-
-    pub fn has_failed(&self) -> bool {
-        self.retry.is_some()
-    }
 }
 
 /// An apply that a check has found necessary.

@@ -7,7 +7,7 @@ use std::collections::BTreeSet;
 
 use serde_json::{Value, json};
 
-use crate::object::{Live, MANAGED_LABEL, Manager, Owner, SENSITIVE_ANNOTATION, fields, live::items};
+use crate::object::{Live, MANAGED_LABEL, Manager, Owner, SENSITIVE_ANNOTATION, fields, items};
 
 /// A merge patch that gives the fields of kubectl, Helm and Terraform to `manager`, if they have any. Those
 /// at or below the paths in `except`, such as `spec.selector`, stay with their owners.

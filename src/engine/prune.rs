@@ -9,21 +9,17 @@ use tokio::time::Instant;
 use super::{
     applier::{Applier, InventoryStore},
     change_set::{Change, ChangeKind, ChangeSet},
-    inventory::{Entry, Inventory},
-    ownership, removal,
-    removal::{KeepReason, Removal, RemovalPolicy},
+    inventory::{Inventory, entry::Entry},
+    ownership,
+    removal::{self, KeepReason, Removal, RemovalPolicy},
     report::Findings,
     retry::{Failure, Retrier, Retry},
     session::{ObjectSession, Session},
 };
 use crate::{
-    api::{
-        Blocker, Key, Reason,
-        condition::{counted, some_of},
-    },
+    api::{Blocker, Key, Reason, counted, some_of},
     object::{Live, ObjectId},
-    target,
-    target::{Cause, Guard, KindState, Propagation},
+    target::{self, Cause, Guard, KindState, Propagation},
     task::RetryPolicy,
 };
 

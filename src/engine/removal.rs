@@ -4,12 +4,12 @@
 
 use std::{fmt, time::Duration};
 
-use super::{apply::adoption::origin, claim::Claim, inventory::Entry};
+use super::{apply::adoption::origin, claim::Claim, inventory::entry::Entry};
 use crate::{
     api::{DeletionPolicy, Key, ManagedManifestSpec},
     object::{
         DELETION_POLICY_ANNOTATION, Live, Manager, Mode, ObjectId, Origin, Owner, Stage, has_keep_policy,
-        live::items,
+        items,
     },
 };
 

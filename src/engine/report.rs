@@ -1,10 +1,7 @@
 //! From the states of many objects, or of many targets, to one status.
 
 use crate::{
-    api::{
-        Blocker, HeldRemoval, Nature, NotReadyObject, Rank, Readiness, Reason,
-        condition::{counted, printable},
-    },
+    api::{Blocker, HeldRemoval, Nature, NotReadyObject, Rank, Readiness, Reason, counted, printable},
     object::ObjectId,
 };
 

@@ -17,8 +17,7 @@ use super::session::Session;
 use crate::{
     api::{Blocker, Reason},
     object::{Gvk, ObjectId},
-    target,
-    target::{Cause, ServedKind, Watch, WatchScope},
+    target::{self, Cause, ServedKind, Watch, WatchScope},
     task::{Alarm, Backoff, RetryPolicy, Signal, Waker},
 };
 

@@ -85,11 +85,11 @@ impl Session {
     pub fn watch(&self, kind: &Arc<ServedKind>, scope: WatchScope) -> Arc<Watch> {
         match self.overlay() {
             Some(overlay) => overlay.watch(),
-            None => self.cluster.watch(kind, scope),
+            None => self.cluster.watches.watch(kind, scope),
         }
     }
 
-    /// See [`Cluster::watch_managed`].
+    /// See [`Registry::watch_managed`](crate::target::watch::Registry::watch_managed).
     pub(super) fn watch_managed(
         &self,
         kind: &Arc<ServedKind>,
@@ -97,7 +97,7 @@ impl Session {
     ) -> (Arc<Watch>, Option<Arc<Watch>>) {
         match self.overlay() {
             Some(overlay) => (overlay.watch(), None),
-            None => self.cluster.watch_managed(kind, namespace),
+            None => self.cluster.watches.watch_managed(kind, namespace),
         }
     }
 

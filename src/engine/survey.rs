@@ -8,8 +8,7 @@ use super::{
     applier::Applier,
     claim::Claim,
     inventory::Inventory,
-    removal,
-    removal::{Removal, RemovalPolicy},
+    removal::{self, Removal, RemovalPolicy},
     session::Session,
 };
 use crate::{

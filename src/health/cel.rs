@@ -13,7 +13,7 @@ use cel::{
 };
 
 use self::cost::Meter;
-use super::{Detail, Health};
+use super::status::{Detail, Health};
 use crate::{
     api::HealthCheck,
     object::{Digest, Live, ObjectId},
@@ -209,7 +209,7 @@ mod tests {
         };
         check
             .assess(&Live::of(json!({"status": status})))
-            .status(crate::health::ExpectedStatus::None, false)
+            .status(crate::health::status::ExpectedStatus::None, false)
             .err()
             .map(|b| b.reason)
     }

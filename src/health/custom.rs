@@ -4,7 +4,6 @@
 //! its kind is known to report a status.
 
 mod conditions;
-mod counts;
 mod fields;
 mod kinds;
 
@@ -13,10 +12,10 @@ use std::collections::HashSet;
 use serde_json::Value;
 
 use super::{
-    Health,
-    builtin::{Assessment, Object},
+    status::Health,
+    subject::{Assessment, Object},
 };
-use crate::object::live::items;
+use crate::object::items;
 
 pub(super) fn assess(group: &str, kind: &str, object: Object<'_>) -> Assessment {
     // Flux has nothing to do for these, and never gives them a status.

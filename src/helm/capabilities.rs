@@ -7,7 +7,7 @@ use tokio::time::Instant;
 use super::{discovery::Discovery, render::Capabilities};
 use crate::{
     engine::Session,
-    object::stage::is_custom_group,
+    object::is_custom_group,
     target::{ServedKind, Watch, WatchScope},
     task::{Alarm, Waker},
 };

@@ -5,10 +5,7 @@ use std::sync::Arc;
 use serde_json::{Value, json};
 
 use super::{
-    hooks::{
-        annotations,
-        annotations::{Hook, HookRules},
-    },
+    hooks::annotations::{self, Hook, HookRules},
     render::{Document, Render},
     values::ChartInputs,
 };

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use super::render::Capabilities;
-use crate::object::live::items;
+use crate::object::items;
 
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub struct Discovery {

@@ -6,10 +6,8 @@ use futures::{StreamExt, TryStreamExt};
 
 use super::{
     discovery::Discovery,
-    generated,
-    generated::{Allowance, Comparison, Object},
-    purpose,
-    purpose::{Evidence, Purpose},
+    generated::{self, Allowance, Comparison, Object},
+    purpose::{self, Evidence, Purpose},
     record::RenderOrigin,
     record_keeper,
     release::new_run,
@@ -22,8 +20,8 @@ use crate::{
     engine::{Inventory, Session},
     manifest::Objects,
     object::{Live, Manager, ObjectId},
-    source, target,
-    target::{Cause, KindState},
+    source,
+    target::{self, Cause, KindState},
 };
 
 /// How many objects are read to see whether a release without a record is installed. Every install pays for this.

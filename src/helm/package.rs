@@ -14,8 +14,8 @@ use self::{
     layout::{MAX_FILE_BYTES, MAX_SUBCHART_DEPTH, Role},
 };
 use crate::{
-    api::condition::printable,
-    object::{Digest, digest::sha256_hex},
+    api::printable,
+    object::{Digest, sha256_hex},
     source::tarball,
     text::{documents, yaml},
 };

@@ -13,12 +13,8 @@ use super::{
     render::Capabilities,
 };
 use crate::{
-    object::stage::is_custom_group,
-    target::{
-        Call, Cause, Cluster, Collection, Error, ServedKind,
-        discovery::{group_of, is_established},
-        objects::escape,
-    },
+    object::is_custom_group,
+    target::{Call, Cause, Cluster, Collection, Error, ServedKind, escape, group_of, is_established},
 };
 
 /// Aggregated discovery gives all groups in one response. It is a beta in Kubernetes 1.29.

@@ -30,9 +30,9 @@ use super::{
 };
 use crate::{
     api::{Blocker, Reason},
-    object::live::items,
-    target,
-    target::{Cause, Cluster},
+    object::items,
+    sandbox::program,
+    target::{self, Cause, Cluster},
     task::Limits,
     text::MAX_OBJECT_BYTES,
 };
@@ -85,7 +85,7 @@ impl Renderer {
     pub fn is_available(&self) -> bool {
         match &self.helm {
             Helm::Socket(_) => true,
-            Helm::Child(helm) => template::find_program(helm).is_some(),
+            Helm::Child(helm) => program::find_program(helm).is_some(),
         }
     }
 

@@ -9,10 +9,10 @@ use super::{package::Chart, record::RenderOrigin};
 use crate::{
     api::{
         Address, Blocker, CrdPolicy, DEFAULT_VALUES_KEY, DataRef, HelmSpec, Key, Reason, ResolvedRange,
-        manifest::source::SourceKind, remote::without_secrets,
+        manifest::source::SourceKind, without_secrets,
     },
     manifest::{Patches, Revision, Variables, substitute},
-    object::{Digest, encoding::escape_for_yaml},
+    object::{Digest, escape_for_yaml},
     source::{Artifacts, File, Sources, artifact::downloaded, data::waiting, files, version},
     text::{Location, MAX_OBJECT_BYTES, Position, Problem, documents, reader::parse},
 };

@@ -14,7 +14,7 @@ use super::{
 use crate::{
     api::{Key, ManagedManifestSpec, Selector, manifest::source::SourceKind},
     object::{Desired, ObjectId, RECREATE_ANNOTATION},
-    source::{SourceData, Sources, data::filled_source},
+    source::{SourceData, Sources, filled_source},
     text::{Location, MAX_BYTES, Problem, TOO_LARGE},
 };
 

@@ -8,7 +8,7 @@ use crate::{
     object::{
         Content, DELETION_POLICY_ANNOTATION, Desired, Digest, DigestKey, InvalidId, MANAGED_LABEL,
         MODE_ANNOTATION, Mode, ObjectId, RECREATE_ANNOTATION, SUBSTITUTE_ANNOTATION, Stage, has_keep_policy,
-        live::items,
+        items,
     },
     text::{Location, MAX_DEPTH, TOO_DEEP},
 };

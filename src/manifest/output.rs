@@ -4,11 +4,12 @@ use std::{collections::BTreeSet, sync::Arc};
 
 use serde_json::{Value, json};
 
-use super::{normalise, substitute, substitute::Variables};
+use super::{
+    normalise,
+    substitute::{self, Variables},
+};
 use crate::{
-    api::{
-        ManagedManifestSpec, OutputRef, OutputSpec, manifest::source::SourceKind, patterns::is_resource_name,
-    },
+    api::{ManagedManifestSpec, OutputRef, OutputSpec, is_resource_name, manifest::source::SourceKind},
     health::Query,
     object::ObjectId,
     text::{Location, Problem},

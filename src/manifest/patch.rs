@@ -4,7 +4,10 @@ use std::{collections::BTreeSet, sync::Arc};
 
 use serde_json::{Value, json};
 
-use super::{normalise, strategic_merge, substitute, substitute::Variables};
+use super::{
+    normalise, strategic_merge,
+    substitute::{self, Variables},
+};
 use crate::{
     api::{ManagedManifestSpec, PatchTarget},
     object::ObjectId,

@@ -6,7 +6,7 @@ use super::{copy::CopyTemplate, output::OutputTemplate, patch::Patches, template
 use crate::{
     api::{Blocker, Key, ManagedManifestSpec, ObjectRef, Reason, VariableSource},
     object::{DigestKey, ObjectId},
-    source::{Artifacts, File, Files, Handling, Sources, data::filled_source},
+    source::{Artifacts, File, Files, Handling, Sources, filled_source},
     text::{Location, Problem, Reader},
 };
 

@@ -307,7 +307,7 @@ pub mod tests {
 
     /// The revision of a valid spec without sources, for the tests of other modules.
     pub fn revision(spec: &Value) -> Revision {
-        let archive = Archive::new(&manifest("m", &spec), Sources::new(), Artifacts::new());
+        let archive = Archive::new(&manifest("m", spec), Sources::new(), Artifacts::new());
         Revision::open(&key("m"), archive, &DigestKey::new(b"key")).unwrap()
     }
 

@@ -6,13 +6,10 @@ use base64::{Engine, engine::general_purpose::STANDARD};
 use kube::ResourceExt;
 use serde_json::{Map, Value};
 
-use super::{
-    placeholder,
-    placeholder::{Filter, Piece, Subject, split},
-};
+use super::placeholder::{self, Filter, Piece, Subject, split};
 use crate::{
     api::{Blocker, ClusterTarget, ManagedManifestSpec, Reason, manifest::source::SourceKind},
-    object::{Digest, live::items},
+    object::{Digest, items},
     source::{SourceData, Sources},
     text::{Location, MAX_OBJECT_BYTES, Problem, TOO_DEEP, documents},
 };

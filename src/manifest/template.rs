@@ -12,8 +12,7 @@ use super::{
     output::OutputTemplate,
     patch::Patches,
     placeholder::{Piece, split},
-    substitute,
-    substitute::{TargetValues, Variables},
+    substitute::{self, TargetValues, Variables},
 };
 use crate::{
     api::{Blocker, ClusterTarget, ManagedManifestSpec},

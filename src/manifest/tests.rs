@@ -193,7 +193,7 @@ fn a_source_that_is_not_there_yet_is_waited_for() {
     assert_eq!(wait(key("other")).unwrap(), "ConfigMap c has no key other");
     assert_eq!(wait(key("empty")).unwrap(), "ConfigMap c holds no objects");
     assert_eq!(wait(pinned("00")).unwrap(), "ConfigMap c does not have the content with sha256 00");
-    assert_eq!(wait(pinned(&crate::object::digest::sha256_hex([CONFIG_MAP.as_bytes()]))), None);
+    assert_eq!(wait(pinned(&crate::object::sha256_hex([CONFIG_MAP.as_bytes()]))), None);
 }
 
 #[test]

@@ -5,8 +5,9 @@ use std::sync::Arc;
 use serde_json::{Value, json};
 
 use super::{
-    Gvk, MANAGED_LABEL, ObjectId,
+    annotations::MANAGED_LABEL,
     digest::Digest,
+    id::{Gvk, ObjectId},
     live::{Origin, items},
     stage::Stage,
 };

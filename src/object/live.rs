@@ -3,7 +3,11 @@
 use serde::Deserialize;
 use serde_json::{Map, Value};
 
-use super::{MANAGED_LABEL, SENSITIVE_ANNOTATION, digest::Digest, manager::Manager};
+use super::{
+    annotations::{MANAGED_LABEL, SENSITIVE_ANNOTATION},
+    digest::Digest,
+    manager::Manager,
+};
 
 /// Whether whenready made the object or found it. Only `Created` objects are ever deleted.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

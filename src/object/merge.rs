@@ -5,7 +5,7 @@
 
 use serde_json::{Map, Value, json};
 
-use super::{ObjectId, fields, live::Live, manager::Manager};
+use super::{fields, id::ObjectId, live::Live, manager::Manager};
 
 /// The other managers that own a field to which `body` gives another value, each with that field's path.
 pub fn conflicts(live: &Live, body: &Value, manager: &Manager) -> Vec<(String, String)> {

@@ -1,6 +1,6 @@
 //! What a kind is for, and so when it is applied and removed.
 
-use super::ObjectId;
+use super::id::ObjectId;
 
 /// Objects are applied in this order, and removed in reverse.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]

@@ -51,7 +51,7 @@ pub type Deliveries = BTreeMap<String, Vec<Arc<Delivery>>>;
 pub type Targets = BTreeMap<String, Option<Arc<ClusterTarget>>>;
 
 impl Context {
-    pub fn render_queue(&self, manifest: Key) -> Arc<RenderQueue> {
+    pub fn render_queue(&self, manifest: &Key) -> Arc<RenderQueue> {
         let new = || {
             RenderQueue::new(
                 manifest.clone(),

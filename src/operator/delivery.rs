@@ -20,8 +20,7 @@ use super::{
 };
 use crate::{
     api::{Blocker, ClusterTarget, Delivery, FINALIZER, Key, Lifecycle, Reason},
-    delivery,
-    delivery::{Error, Fleet, Goal, Record, ResolvedManifest, Stop, resolved::suspension},
+    delivery::{self, Error, Fleet, Goal, Record, ResolvedManifest, Stop, suspension},
     engine::{Patience, Report, Session},
     target::Cluster,
     task::{Alarm, Waker},

@@ -23,7 +23,7 @@ use super::{
 use crate::{
     api::{
         APPLIED, Blocker, ClusterTarget, FIELD_MANAGER, HasConditions, Key, Lifecycle, Readiness, Reason,
-        TargetGenerator, TargetGeneratorStatus, condition::counted,
+        TargetGenerator, TargetGeneratorStatus, counted,
     },
     delivery::{Error, IndexKey},
     task::{Alarm, Backoff, RetryPolicy, Waker},

@@ -19,8 +19,7 @@ use serde_json::json;
 use self::{history::History, progress::ProgressDelay, resolve::Resolver, status::Observed};
 use super::{
     context::{Context, Deliveries, Targets},
-    rollout,
-    rollout::Rollout,
+    rollout::{self, Rollout},
     runtime::{runner::Reconcile, store::Store},
 };
 use crate::{

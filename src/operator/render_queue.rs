@@ -15,7 +15,7 @@ use tokio::time::Instant;
 use super::{storage::Storage, telemetry::metrics::Metrics};
 use crate::{
     api::{Blocker, Key},
-    delivery::{Error, StoredRender, error::render_failure},
+    delivery::{Error, StoredRender, render_failure},
     helm::{ChartInputs, Destination, Render, RenderSource, Rendered, Renderer},
     object::Digest,
     source::stored,

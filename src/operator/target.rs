@@ -21,10 +21,9 @@ use crate::{
         Lifecycle, READY, Reason,
     },
     delivery::{Error, IndexKey},
-    target,
     target::{
-        Cluster, ClusterId, Login, NOT_READY, STARTUP_TIMEOUT, Transport, Validity, connect,
-        connect::check_cluster_id,
+        self, Cluster, ClusterId, Login, NOT_READY, STARTUP_TIMEOUT, Transport, Validity, check_cluster_id,
+        connect,
     },
     task::{Alarm, Backoff, RetryPolicy, Waker},
 };

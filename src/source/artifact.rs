@@ -4,10 +4,13 @@ use std::{collections::BTreeMap, path::Path};
 
 use bytes::Bytes;
 
-use super::{error::Error, tarball, tarball::Allowance};
+use super::{
+    error::Error,
+    tarball::{self, Allowance},
+};
 use crate::{
     api::{Blocker, Reason, Remote},
-    object::digest::sha256_hex,
+    object::sha256_hex,
     text::{MAX_BYTES, TOO_LARGE},
 };
 

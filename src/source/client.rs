@@ -7,14 +7,12 @@ use http::{HeaderName, HeaderValue, StatusCode, header};
 use tokio::time::Instant;
 
 use super::{
-    address,
-    address::{SourceHosts, Url},
+    address::{self, SourceHosts, Url},
     error::Error,
-    https,
-    https::RefusingResolver,
+    https::{self, RefusingResolver},
     login::Credentials,
 };
-use crate::api::condition::root_cause;
+use crate::api::root_cause;
 
 /// For all requests of one download together.
 const DEADLINE: Duration = Duration::from_mins(2);

@@ -8,7 +8,7 @@ use serde_json::Value;
 
 use crate::{
     api::{Blocker, Reason, manifest::source::SourceKind},
-    object::{Live, digest::sha256_hex},
+    object::{Live, sha256_hex},
 };
 
 #[derive(Clone, Debug, Default)]

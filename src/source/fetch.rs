@@ -1,15 +1,13 @@
 //! Downloads charts, OCI artifacts and files. Every response has a size limit and a deadline.
 
 use super::{
-    address,
-    address::SourceHosts,
+    address::{self, SourceHosts},
     artifact::{Artifact, Download, MAX_DOWNLOAD_BYTES, require_digest},
     client::Client,
     data::SourceData,
     error::Error,
     login::Credentials,
-    oci,
-    oci::Repository,
+    oci::{self, Repository},
     version,
 };
 use crate::{

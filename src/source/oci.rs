@@ -9,8 +9,7 @@ use super::{
     client::{Client, Response},
     error::Error,
     login::authorization,
-    version,
-    version::Chooser,
+    version::{self, Chooser},
 };
 
 const MANIFEST_TYPES: &str =

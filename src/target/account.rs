@@ -24,7 +24,7 @@ use super::{
     transport::{Call, Transport},
 };
 use crate::{
-    object::{Live, live::items},
+    object::{Live, items},
     text::SecretText,
 };
 

@@ -13,11 +13,10 @@ use parking_lot::Mutex;
 use tokio::time::Instant;
 
 use self::{local::LocalCluster, service::Environment};
-use super::{credentials, credentials::cloud::Cloud};
+use super::credentials::{self, cloud::Cloud};
 use crate::{
     api::{Blocker, Key, Reason},
     task::{Backoff, RetryPolicy},
-    text,
 };
 
 /// The backoff starts again once a token has worked for this long, because minting is then not looping.
@@ -82,12 +81,6 @@ struct Token {
     header: HeaderValue,
     renew_at: Instant,
     expires: Instant,
-}
-
-/// A token service's answer.
-struct Minted {
-    token: text::SecretText,
-    lifetime: Duration,
 }
 
 impl Minter {

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use tokio::sync::OnceCell;
 use tokio_util::sync::CancellationToken;
 
-use super::{discovery, transport::Transport, watch};
+use super::{kind, transport::Transport, watch::Registry};
 
 /// A cluster, from the moment it answered until it stops answering or its credentials change.
 ///
@@ -16,20 +16,22 @@ pub struct Cluster {
     /// The UID of its `kube-system` namespace, if the credentials may read it.
     pub id: Option<String>,
     pub is_management: OnceCell<bool>,
-    pub discovery: discovery::Cache,
-    pub watches: watch::Registry,
+    pub discovery: kind::Cache,
+    pub watches: Registry,
     pub closed: CancellationToken,
 }
 
 impl Cluster {
     pub fn new(transport: Arc<Transport>, id: Option<String>) -> Self {
+        let closed = CancellationToken::new();
+        let watches = Registry::new(transport.clone(), closed.clone());
         Self {
             transport,
             id,
             is_management: OnceCell::new(),
-            discovery: discovery::Cache::default(),
-            watches: watch::Registry::default(),
-            closed: CancellationToken::new(),
+            discovery: kind::Cache::default(),
+            watches,
+            closed,
         }
     }
 

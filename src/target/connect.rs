@@ -4,8 +4,7 @@ use std::sync::Arc;
 
 use super::{
     auth::local::LocalCluster,
-    credentials,
-    credentials::{ConnectionSettings, Input, Login, NO_CREDENTIAL, policy::Policy},
+    credentials::{self, ConnectionSettings, Login, NO_CREDENTIAL, input::Input, policy::Policy},
     transport::{Transport, TransportOptions},
 };
 use crate::{

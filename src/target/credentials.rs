@@ -14,6 +14,7 @@ mod argocd;
 pub mod cloud;
 mod exec;
 pub mod expiry;
+pub mod input;
 mod kubeconfig;
 mod layout;
 mod loose;
@@ -23,13 +24,17 @@ mod text;
 use std::sync::Arc;
 
 use http::HeaderValue;
-use rustls::pki_types::{CertificateDer, PrivateKeyDer, pem::PemObject};
+use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 
-use self::{address::Address, cloud::Cloud, exec::Stanza, policy::Policy};
+use self::{
+    address::Address,
+    cloud::Cloud,
+    input::{Fields, Input},
+    text::{certificates, incomplete, invalid, private_key},
+};
 use crate::{
-    api::{Blocker, ClusterTargetSpec, CredentialsRef, Key, Reason},
-    source::SourceData,
-    text::{Problem, SecretText},
+    api::{Blocker, Key},
+    text::Problem,
 };
 
 /// Everything that a connection needs. Equal settings mean that the connection can stay.
@@ -57,33 +62,6 @@ pub enum Login {
 pub struct ClientCertificate {
     pub chain: Vec<CertificateDer<'static>>,
     pub key: PrivateKeyDer<'static>,
-}
-
-pub struct Input<'a> {
-    pub spec: &'a ClusterTargetSpec,
-    /// The namespace of the ClusterTarget.
-    pub namespace: &'a str,
-    pub reference: &'a CredentialsRef,
-    pub secret: &'a SourceData,
-    /// The Secret that a cloud block names, if it names one and that exists.
-    pub cloud_secret: Option<&'a SourceData>,
-    pub policy: &'a Policy,
-}
-
-/// The allowed fields, as a layout spells them. Empty values are absent.
-#[derive(Default)]
-pub struct Fields {
-    server: Option<SecretText>,
-    server_name: Option<SecretText>,
-    proxy: Option<SecretText>,
-    insecure: bool,
-    ca: Option<SecretText>,
-    token: Option<SecretText>,
-    /// AKS stores its token in this field. It is never sent as Basic authentication.
-    password: Option<SecretText>,
-    client_cert: Option<SecretText>,
-    client_key: Option<SecretText>,
-    stanza: Option<Stanza>,
 }
 
 pub const NO_CREDENTIAL: &str = "no token and no client certificate";
@@ -145,31 +123,6 @@ pub fn token_in(header: &HeaderValue) -> &str {
 /// The claims of a JWT, unverified.
 pub fn claims(token: &str) -> Option<serde_json::Value> {
     serde_json::from_slice(&text::unbase64(token.split('.').nth(1)?)?).ok()
-}
-
-fn private_key(text: &SecretText) -> Option<PrivateKeyDer<'static>> {
-    PrivateKeyDer::from_pem_slice(text::pem(text).expose().as_bytes()).ok()
-}
-
-fn certificates(text: &SecretText, what: &str) -> Result<Vec<CertificateDer<'static>>, Blocker> {
-    let chain =
-        CertificateDer::pem_slice_iter(text::pem(text).expose().as_bytes()).collect::<Result<Vec<_>, _>>();
-    chain
-        .ok()
-        .filter(|chain| !chain.is_empty())
-        .ok_or_else(|| invalid(format!("{what} is not a PEM certificate")))
-}
-
-fn incomplete(message: impl Into<String>) -> Blocker {
-    Blocker::new(Reason::CredentialsIncomplete, message)
-}
-
-fn invalid(message: impl Into<String>) -> Blocker {
-    Blocker::new(Reason::CredentialsInvalid, message)
-}
-
-fn not_allowed(message: impl Into<String>) -> Blocker {
-    Blocker::new(Reason::CredentialsNotAllowed, message)
 }
 
 #[cfg(test)]

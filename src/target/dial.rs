@@ -20,7 +20,7 @@ use tokio::sync::Mutex;
 use tower::{BoxError, ServiceExt, util::BoxCloneSyncService};
 
 use super::{credentials::address::Address, tls};
-use crate::{api::condition::root_cause, text::SecretText};
+use crate::{api::root_cause, text::SecretText};
 
 const KEEPALIVE: Duration = Duration::from_secs(10);
 

@@ -3,69 +3,33 @@
 //! One group version is asked at a time. That is a few hundred bytes, works on every Kubernetes
 //! version, and lets a broken APIService fail its own kinds only. Only hits are cached.
 
-use std::{any::TypeId, collections::HashMap, ops::ControlFlow, sync::Arc};
+use std::{ops::ControlFlow, sync::Arc};
 
 use k8s_openapi::{
-    NamespaceResourceScope,
     api::{core::v1::Namespace, storage::v1::StorageClass},
     apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition,
     kube_aggregator::pkg::apis::apiregistration::v1::APIService,
 };
-use parking_lot::Mutex;
 use serde_json::Value;
 
 use super::{
     cluster::Cluster,
     collection::Collection,
     error::{Cause, Error},
+    kind::{Resource, ServedKind, base_path, is_path_segment},
     objects::{ObjectApi, escape},
     slots::Flow,
     transport::Call,
 };
 use crate::{
     health::ExpectedStatus,
-    object::{Gvk, Live, ObjectId, live::items, stage::is_custom_group},
+    object::{Gvk, Live, ObjectId, is_custom_group, items},
 };
 
 /// Far more than the largest real group has.
 const MAX_KINDS_PER_GROUP: usize = 5000;
 /// No manifest can have a copy in more.
 const MAX_NAMESPACES: usize = 5000;
-
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub struct ServedKind {
-    pub gvk: Gvk,
-    pub plural: String,
-    pub namespaced: bool,
-}
-
-impl ServedKind {
-    /// A built-in kind that whenready reads for its own purposes.
-    pub fn of<K: kube::Resource<DynamicType = ()>>() -> Arc<Self>
-    where
-        K::Scope: 'static,
-    {
-        let gvk = Gvk::gvk(&K::group(&()), &K::version(&()), &K::kind(&()));
-        let namespaced = TypeId::of::<K::Scope>() == TypeId::of::<NamespaceResourceScope>();
-        Arc::new(Self { gvk, plural: K::plural(&()).into_owned(), namespaced })
-    }
-
-    /// CRDs and APIServices, which decide what a cluster serves.
-    pub fn registrations() -> [Arc<Self>; 2] {
-        [Self::of::<CustomResourceDefinition>(), Self::of::<APIService>()]
-    }
-    /// Where a CRD with this spec serves `gvk`, once it is established. `None` if it does not serve it.
-    pub fn defined_by(spec: &Value, gvk: &Gvk) -> Option<Self> {
-        let is_served = |version: &Value| version["name"] == *gvk.version && version["served"] == true;
-        let plural = spec["names"]["plural"].as_str()?.to_owned();
-        let kind = Self { gvk: gvk.clone(), plural, namespaced: spec["scope"] == "Namespaced" };
-        (spec["names"]["kind"] == *gvk.kind && items(&spec["versions"]).iter().any(is_served)).then_some(kind)
-    }
-}
-
-pub(super) fn base_path(gvk: &Gvk) -> String {
-    format!("/{}/{}", if gvk.group.is_empty() { "api" } else { "apis" }, gvk.api_version())
-}
 
 /// Where the objects of a kind are, for removing them.
 pub enum KindState {
@@ -74,28 +38,6 @@ pub enum KindState {
     NotServed,
     /// Its definition is gone, and so are its objects.
     Gone,
-}
-
-#[derive(Default)]
-pub struct Cache {
-    /// By the path of their group version.
-    resources: Mutex<HashMap<String, Box<[Resource]>>>,
-    expected_status: Mutex<HashMap<Gvk, ExpectedStatus>>,
-}
-
-/// One entry of a discovery document.
-struct Resource {
-    kind: Box<str>,
-    plural: Box<str>,
-    namespaced: bool,
-}
-
-impl Resource {
-    /// The plural goes into URLs, so it is checked. That also leaves out subresources.
-    fn parse(entry: &Value) -> Option<Self> {
-        let word = |field: &str| entry[field].as_str().filter(|text| is_path_segment(text)).map(Box::from);
-        Some(Self { kind: word("kind")?, plural: word("name")?, namespaced: entry["namespaced"] == true })
-    }
 }
 
 impl Cluster {
@@ -288,8 +230,4 @@ fn printed_status(crd: &Value, version: &str) -> ExpectedStatus {
 /// The group in the name of a CRD or an APIService.
 pub fn group_of(name: &str) -> &str {
     name.split_once('.').map_or("", |(_, group)| group)
-}
-
-fn is_path_segment(text: &str) -> bool {
-    (1..=253).contains(&text.len()) && text.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'-')
 }

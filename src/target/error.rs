@@ -8,10 +8,7 @@ use rustls::CertificateError;
 use serde_json::{Value, json};
 
 use crate::{
-    api::{
-        Blocker,
-        condition::{root_cause, shorten, some_of},
-    },
+    api::{Blocker, condition::shorten, root_cause, some_of},
     object::Manager,
 };
 

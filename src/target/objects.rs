@@ -10,8 +10,8 @@ use serde_json::{Value, json};
 
 use super::{
     cluster::Cluster,
-    discovery::{ServedKind, base_path},
     error::{Cause, Error},
+    kind::{ServedKind, base_path},
     slots::Flow,
     transport::Call,
     warnings::Warnings,

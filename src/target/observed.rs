@@ -5,9 +5,8 @@ use std::collections::BTreeSet;
 use serde_json::Value;
 
 use crate::{
-    health,
-    health::Health,
-    object::{Digest, DigestKey, Live, Manager, Origin, Owner, fields, live::items},
+    health::{self, Health},
+    object::{Digest, DigestKey, Live, Manager, Origin, Owner, fields, items},
 };
 
 /// How a Job ended.

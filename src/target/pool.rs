@@ -21,8 +21,7 @@ use tower::ServiceExt;
 
 use super::{
     credentials::{ClientCertificate, address::Address},
-    dial,
-    dial::Dialer,
+    dial::{self, Dialer},
     error::Error,
     http2, tls,
 };

@@ -13,8 +13,8 @@ use super::{
     transport::{Call, Transport},
 };
 use crate::{
-    api::{Blocker, Reason, condition::printable},
-    object::{Live, live::items},
+    api::{Blocker, Reason, printable},
+    object::{Live, items},
 };
 
 const DEADLINE: Duration = Duration::from_secs(10);

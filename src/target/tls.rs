@@ -18,7 +18,7 @@ use rustls::{
 };
 
 use super::credentials::{ClientCertificate, address::Trust, expiry::Validity};
-use crate::source::https::system_roots;
+use crate::source::system_roots;
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {

@@ -22,7 +22,7 @@ use super::{
     warnings::Warnings,
 };
 use crate::{
-    object::encoding::escape_for_yaml,
+    object::escape_for_yaml,
     source::USER_AGENT,
     task::{Limits, Waker},
 };

@@ -5,7 +5,7 @@ use std::{collections::BTreeSet, sync::Arc};
 use http::{HeaderMap, header};
 use parking_lot::Mutex;
 
-use crate::api::condition::printable;
+use crate::api::printable;
 
 const MAX_WARNINGS: usize = 8;
 

@@ -1,6 +1,6 @@
 //! Watches on a target. Each is shared by all who hold it, and ends with its last holder.
 
-mod cache;
+pub mod cache;
 mod task;
 
 use std::{
@@ -10,35 +10,17 @@ use std::{
 };
 
 use parking_lot::Mutex;
-use tokio::time::Instant;
 use tokio_util::sync::{CancellationToken, DropGuard};
 
 use self::{
-    cache::{Name, ObjectCache},
+    cache::{Name, Phase, Shared, WatchScope, WatchState},
     task::WatchTask,
 };
-use super::{cluster::Cluster, discovery::ServedKind, observed::Observed};
-use crate::{
-    object::{ObjectId, live::is_later},
-    task::{Signal, Waker},
-};
+use super::{kind::ServedKind, observed::Observed, transport::Transport};
+use crate::{object::is_later, task::Waker};
 
 /// How long a reconcile waits for a first list before it reads objects one by one.
 const SYNC_TIMEOUT: Duration = Duration::from_secs(5);
-
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub enum WatchScope {
-    /// The objects that carry whenready's label, in one namespace or in all.
-    Managed(Option<String>),
-    /// One object of somebody else's.
-    One(ObjectId),
-    /// All objects, as metadata.
-    Names,
-    /// The objects that match a label selector, as metadata. See [`Watch::subscribe_to_all`].
-    Selected(String),
-    /// All CRDs or APIServices, as metadata. Changes are signalled under the group that they serve.
-    Groups,
-}
 
 pub enum Cached {
     /// The watch is not running, so it knows nothing and will wake nobody. Ask the server.
@@ -53,40 +35,21 @@ pub struct Watch {
     _stop: DropGuard,
 }
 
-#[derive(Default)]
-struct Shared {
-    state: Mutex<WatchState>,
-    changes: Signal<Name>,
-}
-
-#[derive(Default)]
-struct WatchState {
-    phase: Phase,
-    /// `None` unless it is running.
-    objects: Option<ObjectCache>,
-    /// Of the list, or of the last event since.
-    resource_version: String,
-    /// The last state of Jobs that left, by UID. A TTL may remove one before any reconcile has seen it end.
-    deleted_jobs: HashMap<String, (Observed, Instant)>,
-}
-
-#[derive(Clone, Copy, Default, PartialEq)]
-enum Phase {
-    #[default]
-    Starting,
-    Running,
-    Failed,
-}
-
-#[derive(Default)]
+/// The watches of one cluster.
 pub struct Registry {
+    transport: Arc<Transport>,
+    closed: CancellationToken,
     running: Mutex<HashMap<WatchKey, Weak<Watch>>>,
     cached_bytes: Arc<AtomicUsize>,
 }
 
 type WatchKey = (Arc<ServedKind>, WatchScope);
 
-impl Cluster {
+impl Registry {
+    pub fn new(transport: Arc<Transport>, closed: CancellationToken) -> Self {
+        Self { transport, closed, running: Mutex::default(), cached_bytes: Arc::default() }
+    }
+
     /// The watch for our objects of a kind. `namespace` is given if the caller's are all in one. A wider
     /// watch that has failed comes along, to be held so that it is not started over and over.
     ///
@@ -98,7 +61,7 @@ impl Cluster {
         namespace: Option<&str>,
     ) -> (Arc<Watch>, Option<Arc<Watch>>) {
         let narrowest = WatchScope::Managed(namespace.map(str::to_owned));
-        let others: Vec<_> = (self.watches.running.lock().iter())
+        let others: Vec<_> = (self.running.lock().iter())
             .filter(|((kind, scope), _)| {
                 matches!(scope, WatchScope::Managed(_)) && *scope != narrowest && kind == served
             })
@@ -116,7 +79,7 @@ impl Cluster {
     }
 
     pub fn watch(&self, served: &Arc<ServedKind>, scope: WatchScope) -> Arc<Watch> {
-        let mut watches = self.watches.running.lock();
+        let mut watches = self.running.lock();
         let key = (served.clone(), scope);
         if let Some(watch) = watches.get(&key).and_then(Weak::upgrade) {
             return watch;
@@ -124,7 +87,7 @@ impl Cluster {
         let shared = Arc::<Shared>::default();
         let stop = self.closed.child_token();
         let task = WatchTask {
-            cached_bytes: self.watches.cached_bytes.clone(),
+            cached_bytes: self.cached_bytes.clone(),
             transport: self.transport.clone(),
             served: key.0.clone(),
             scope: key.1.clone(),

@@ -5,7 +5,10 @@ use std::{borrow::Cow, io::Read};
 use flate2::read::MultiGzDecoder;
 use serde_json::value::RawValue;
 
-use super::{bounds::TOO_LARGE, yaml, yaml::Document};
+use super::{
+    bounds::TOO_LARGE,
+    yaml::{self, Document},
+};
 
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
 pub enum DecodeError {

@@ -4,7 +4,7 @@ use serde::Deserialize;
 use serde_json::{Value, value::RawValue};
 
 use super::{ManagedManifest, ManagedManifestSpec};
-use crate::api::{LAST_APPLIED_ANNOTATION, resource::Lifecycle};
+use crate::api::resource::{LAST_APPLIED_ANNOTATION, Lifecycle};
 
 #[derive(Deserialize)]
 struct LastApplied {

@@ -22,8 +22,7 @@ use crate::{
     cli::error::Error,
     delivery::{ALL_NAMESPACES, Bundle, Fleet, IndexKey, PeerIndexes, ResolvedManifest, Shared, State},
     engine::Session,
-    operator,
-    operator::manifest::summary::no_targets,
+    operator::{self, no_targets},
     task::{Alarm, Waker},
 };
 

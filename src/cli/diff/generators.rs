@@ -8,7 +8,7 @@ use kube::{
     api::{ApiResource, ListParams, ObjectMeta},
 };
 
-use super::{Args, print::Section};
+use super::print::Section;
 use crate::{
     api::{
         Blocker, ClusterTarget, FIELD_MANAGER, Key, Reason, Selector, TargetGenerator, generator::SourceKind,
@@ -16,11 +16,8 @@ use crate::{
     cli::files::Found,
     delivery::error::cause,
     operator::{
-        CLUSTER_API_GROUP, Generator, Plan, Query, Source,
-        generator::{
-            plan::Step,
-            sources::{discover_clusters, no_cluster_api},
-        },
+        CLUSTER_API_GROUP, Generator, Plan, Query, Source, discover_clusters, generator::plan::Step,
+        no_cluster_api,
     },
     target::{Caller, Policy},
 };
@@ -28,7 +25,7 @@ use crate::{
 pub struct Inputs<'a> {
     pub client: &'a Client,
     pub found: &'a [Found],
-    pub args: &'a Args,
+    pub fleet_namespaces: &'a [String],
 }
 
 impl Inputs<'_> {
@@ -79,7 +76,7 @@ impl Inputs<'_> {
         let mut namespaces = BTreeSet::from([own.clone()]);
         let mut scope = own.as_str();
         if let Some(selector) = &generator.resource.spec.namespace_selector {
-            let fleet_namespaces = self.args.fleet_namespaces.clone();
+            let fleet_namespaces = self.fleet_namespaces.to_vec();
             let policy = Policy { caller: Caller::Diff, fleet_namespaces, ..Policy::default() };
             policy.check_fleet(&own, "spec.namespaceSelector")?;
             let listed =

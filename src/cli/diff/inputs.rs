@@ -2,28 +2,28 @@
 
 use std::{
     collections::{BTreeMap, BTreeSet},
-    fmt::Debug,
     sync::Arc,
 };
 
-use k8s_openapi::{NamespaceResourceScope, api::core::v1::Secret};
+use k8s_openapi::api::core::v1::Secret;
 use kube::{Api, Client, Resource, ResourceExt};
 use serde::de::DeserializeOwned;
 
 use super::{
-    Args, generators,
+    generators,
     print::{Section, Subject},
 };
 use crate::{
     api::{
-        Blocker, ClusterTarget, Delivery, Key, ManagedManifest, RECONCILE_ANNOTATION, RENDER_ANNOTATION,
-        TargetGenerator,
+        Blocker, ClusterTarget, Delivery, Key, ManagedManifest, Namespaced, RECONCILE_ANNOTATION,
+        RENDER_ANNOTATION, TargetGenerator,
     },
     cli::{
         arguments::dns_label,
         downloads::{Downloads, LocalSiblings},
         error::Error,
         files::Found,
+        renderer::HelmArgs,
         status::snapshot,
     },
     delivery::{Bundle, dependencies},
@@ -34,6 +34,26 @@ use crate::{
     target::LocalCluster,
     task::Limits,
 };
+
+#[derive(clap::Args)]
+#[group(skip)]
+pub struct Args {
+    /// Honour credentials that ask to skip TLS verification
+    #[arg(long)]
+    pub allow_insecure_tls: bool,
+    /// For targets that use the operator's cloud identity, use the one in this environment
+    #[arg(long)]
+    pub use_own_cloud_identity: bool,
+    /// The namespaces whose targets and generators may use Secrets of other namespaces, as on the operator
+    #[arg(long, env = "WHENREADY_FLEET_NAMESPACES")]
+    #[arg(value_name = "A,B", value_delimiter = ',', value_parser = dns_label)]
+    pub fleet_namespaces: Vec<String>,
+    /// Where the operator keeps its digest key, its renders of charts and the tokens of auth.serviceAccount
+    #[arg(long, value_name = "NAMESPACE", default_value = "whenready", value_parser = dns_label)]
+    pub operator_namespace: String,
+    #[command(flatten)]
+    helm: HelmArgs,
+}
 
 pub struct ProposedState<'a> {
     pub renderer: Renderer,
@@ -143,7 +163,8 @@ impl<'a> ProposedState<'a> {
             let uid = all.get(key).and_then(ResourceExt::uid);
             all.entry(key.clone()).insert_entry(generator.clone()).into_mut().metadata.uid = uid;
         }
-        let inputs = generators::Inputs { client, found: self.found, args: self.args };
+        let inputs =
+            generators::Inputs { client, found: self.found, fleet_namespaces: &self.args.fleet_namespaces };
         let mut sections = Vec::new();
         for (key, generator) in all {
             let mut found = inputs.generate(&generator, &mut self.targets).await;
@@ -202,10 +223,7 @@ fn keep_live_metadata<K: Resource>(proposed: &mut K, live: &K) {
     }
 }
 
-async fn list_in<K>(client: &Client, namespaces: &BTreeSet<String>) -> Result<Vec<K>, Error>
-where
-    K: Resource<DynamicType = (), Scope = NamespaceResourceScope> + Clone + Debug + DeserializeOwned,
-{
+async fn list_in<K: Namespaced>(client: &Client, namespaces: &BTreeSet<String>) -> Result<Vec<K>, Error> {
     let lists = namespaces.iter().map(|namespace| snapshot::list::<K>(client, Some(namespace)));
     Ok(futures::future::try_join_all(lists).await?.into_iter().flatten().collect())
 }

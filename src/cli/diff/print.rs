@@ -9,10 +9,7 @@ use serde_json::Value;
 
 use super::{simulate::DryRun, text};
 use crate::{
-    api::{
-        Blocker, Reason,
-        condition::{counted, printable, some_of},
-    },
+    api::{Blocker, Reason, counted, printable, some_of},
     cli::{
         error::Error,
         names::{generalised, targets},

@@ -6,7 +6,7 @@ use kube::ResourceExt;
 
 use super::{inputs::ProposedState, print::Subject, simulate::DryRun};
 use crate::{
-    api::{Key, ManagedManifest, condition::some_of},
+    api::{Key, ManagedManifest, some_of},
     engine::{ChangeKind, Inventory, RemovalLimits, limit},
     operator::{Membership, manifest::departures},
     task::clock,

@@ -9,10 +9,9 @@ use k8s_openapi::jiff::Timestamp;
 
 use super::inputs::ProposedState;
 use crate::{
-    api::{Blocker, ClusterTarget, Delivery, DeliveryStatus, OutputRef, condition::some_of},
-    delivery,
+    api::{Blocker, ClusterTarget, Delivery, DeliveryStatus, OutputRef, some_of},
     delivery::{
-        Bundle, Error, Fleet, Goal, OutputValues, Progress, Record, ResolvedManifest, State, Stop,
+        self, Bundle, Error, Fleet, Goal, OutputValues, Progress, Record, ResolvedManifest, State, Stop,
         StoredRender,
     },
     engine::{Change, ChangeKind, Inventory, KeepReason, Report, Session},

@@ -2,9 +2,9 @@
 
 use kube::ResourceExt;
 
-use super::rollout_of;
+use super::request::rollout_of;
 use crate::{
-    api::{ManagedManifest, RolloutStatus, StageState, StageStatus, condition::printable},
+    api::{ManagedManifest, RolloutStatus, StageState, StageStatus, printable},
     cli::{
         error::Error,
         output::{GREEN, RED, paint},

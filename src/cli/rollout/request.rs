@@ -9,12 +9,10 @@ use kube::{
 use serde_json::json;
 use tokio::time::Instant;
 
-use super::{is_current, read, rollout_of};
 use crate::{
     api::{
-        APPROVE_ANNOTATION, APPROVE_REMOVAL_ANNOTATION, Condition, Delivery, ManagedManifest, READY,
-        RevisionRecord, RolloutStatus, StageState, UNDO_ANNOTATION,
-        condition::{printable, some_of},
+        APPROVE_ANNOTATION, APPROVE_REMOVAL_ANNOTATION, Delivery, HasConditions, Lifecycle, ManagedManifest,
+        RevisionRecord, RolloutStatus, StageState, UNDO_ANNOTATION, printable, some_of,
     },
     cli::{error::Error, output::print},
     operator::rollout::plan::history,
@@ -68,8 +66,8 @@ pub fn approval(
         }
     }
     removal_approval(manifest, deliveries).or_else(|| stage_approval(manifest.rollout()?)).ok_or_else(|| {
-        let ready = manifest.status.as_ref().and_then(|status| Condition::find(&status.conditions, READY));
-        let state = ready.map(|ready| format!("; the manifest is {}: {}", ready.reason, ready.message));
+        let state =
+            manifest.ready().map(|ready| format!("; the manifest is {}: {}", ready.reason, ready.message));
         Error::Input(format!("nothing is waiting for approval{}", state.unwrap_or_default()))
     })
 }
@@ -120,4 +118,33 @@ pub fn undo(manifest: &ManagedManifest, to: Option<u32>) -> Result<Request, Erro
 
 fn newest(rollout: &RolloutStatus) -> Result<&RevisionRecord, Error> {
     rollout.history.last().ok_or_else(|| Error::Input("this manifest has no revision yet".to_owned()))
+}
+
+pub async fn read(api: &Api<ManagedManifest>, name: &str) -> Result<ManagedManifest, Error> {
+    let found = api
+        .get_opt(name)
+        .await
+        .map_err(|error| Error::Api(format!("read ManagedManifest {name}"), error.into()))?;
+    found.ok_or_else(|| {
+        Error::Input(format!(
+            "ManagedManifest {name} not found in the namespace {}",
+            api.namespace().unwrap_or_default()
+        ))
+    })
+}
+
+/// Whether the operator has seen the last edit.
+pub fn is_current(manifest: &ManagedManifest) -> bool {
+    manifest.status.as_ref().is_some_and(|status| status.observed_generation == manifest.generation())
+}
+
+pub fn rollout_of(manifest: &ManagedManifest) -> Result<&RolloutStatus, Error> {
+    if manifest.spec.rollout.is_none() {
+        return Err(Error::Input(
+            "this manifest has no spec.rollout, so its changes go to all targets at once".to_owned(),
+        ));
+    }
+    manifest
+        .rollout()
+        .ok_or_else(|| Error::Input("the operator has not reconciled this rollout yet".to_owned()))
 }

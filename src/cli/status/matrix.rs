@@ -2,7 +2,7 @@
 
 use kube::{Resource, ResourceExt};
 
-use super::{overview, overview::Fleet};
+use super::overview::{self, Fleet};
 use crate::{
     api::{Key, Readiness},
     cli::output::{GREEN, RED, YELLOW, paint},

@@ -2,9 +2,9 @@
 
 use std::collections::BTreeMap;
 
-use super::overview::Node;
+use super::node::Node;
 use crate::{
-    api::{Delivery, DriftPolicy, Readiness, condition::printable},
+    api::{Delivery, DriftPolicy, Readiness, printable},
     engine::{Entry, Inventory, LISTED_OBJECTS},
     object::{Mode, ObjectId},
 };

@@ -5,19 +5,23 @@ use std::collections::{HashMap, HashSet};
 use kube::ResourceExt;
 use serde::Serialize;
 
-use super::{advice, objects, scope::Scope, snapshot::Snapshot};
+use super::{
+    advice,
+    node::{DELIVERY, Node},
+    objects,
+    scope::Scope,
+    snapshot::Snapshot,
+};
 use crate::{
     api::{
-        Blocker, ClusterTarget, Condition, Delivery, Key, Lifecycle, ManagedManifest, NotReadyObject, READY,
-        Readiness, Reason, TargetGenerator, condition::printable,
+        Blocker, ClusterTarget, Delivery, Key, Lifecycle, ManagedManifest, NotReadyObject, Readiness, Reason,
+        TargetGenerator, printable,
     },
-    cli::output::{GREEN, RED, YELLOW, paint},
-    operator::manifest::summary::summarise,
+    operator::summarise,
 };
 
 /// At most this many objects are listed as causes for one target.
 const MAX_OBJECTS: usize = 3;
-const DELIVERY: &str = "Delivery";
 pub const CLUSTER_TARGET: &str = "ClusterTarget";
 
 #[derive(Serialize)]
@@ -32,28 +36,6 @@ pub struct Overview {
     /// Only for one manifest on one target.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub objects: Vec<Node>,
-}
-
-#[derive(Clone, Default, Serialize)]
-pub struct Node {
-    pub kind: String,
-    #[serde(skip_serializing_if = "String::is_empty")]
-    pub namespace: String,
-    pub name: String,
-    /// For a cause: the target that it is on.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub target: Option<String>,
-    pub ready: bool,
-    pub reason: String,
-    pub message: String,
-    /// The name and the version of a manifest's chart.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub chart: Option<String>,
-    #[serde(skip_serializing_if = "Vec::is_empty")]
-    pub causes: Vec<Self>,
-    /// This is `None` if another resource or an object is the cause.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub advice: Option<&'static str>,
 }
 
 /// A snapshot, indexed for the questions that the views ask.
@@ -262,79 +244,19 @@ fn selects(manifest: &ManagedManifest, target: &ClusterTarget) -> bool {
 
 /// What the manifest's own status says, without causes.
 pub fn manifest(manifest: &ManagedManifest) -> Node {
-    let conditions = manifest.status.as_ref().map_or(&[][..], |status| &status.conditions);
     let mut sources = manifest.status.iter().flat_map(|status| &status.sources);
     let chart =
         sources.find_map(|source| Some(printable(&format!("{} {}", source.name, source.version.as_ref()?))));
-    Node { chart, ..Node::of("ManagedManifest", manifest, conditions) }
+    Node { chart, ..Node::of("ManagedManifest", manifest) }
 }
 
 fn generator(generator: &TargetGenerator) -> Node {
-    let conditions = generator.status.as_ref().map_or(&[][..], |status| &status.conditions);
-    let node = Node::of("TargetGenerator", generator, conditions);
+    let node = Node::of("TargetGenerator", generator);
     Node { advice: Reason::parse(&node.reason).and_then(advice::on_generator).or(node.advice), ..node }
 }
 
 pub fn target(target: &ClusterTarget) -> Node {
-    Node::of(CLUSTER_TARGET, target, target.status.as_ref().map_or(&[], |status| &status.conditions))
-}
-
-impl Node {
-    pub fn new(kind: &str, name: &str, ready: bool, reason: &str, message: &str) -> Self {
-        let [kind, name, reason, message] = [kind, name, reason, message].map(printable);
-        Self {
-            advice: Reason::parse(&reason).and_then(advice::on),
-            kind,
-            name,
-            ready,
-            reason,
-            message,
-            ..Self::default()
-        }
-    }
-
-    fn of(kind: &str, resource: &impl Lifecycle, conditions: &[Condition]) -> Self {
-        let name = resource.name_any();
-        let node = match Condition::find(conditions, READY)
-            .filter(|ready| ready.observed_generation == resource.generation())
-        {
-            Some(ready) => Self::new(kind, &name, ready.holds(), &ready.reason, &ready.message),
-            None => Self {
-                advice: Some(advice::NOT_RECONCILED),
-                ..Self::new(kind, &name, false, "Pending", "no status for this generation yet")
-            },
-        };
-        Self { namespace: resource.namespace().unwrap_or_default(), ..node }
-    }
-
-    fn with_state(kind: &str, name: &str, ready: Result<String, Blocker>) -> Self {
-        match ready {
-            Ok(message) => Self::new(kind, name, true, &Reason::Ready.to_string(), &message),
-            Err(blocker) => Self::new(kind, name, false, &blocker.reason.to_string(), &blocker.message),
-        }
-    }
-
-    fn caused_by(self, causes: Vec<Self>) -> Self {
-        if causes.iter().all(|cause| cause.is_delivery() && self.message.contains(&cause.message)) {
-            return self;
-        }
-        Self { advice: self.advice.filter(|_| causes.iter().all(Self::is_delivery)), causes, ..self }
-    }
-
-    pub fn is_delivery(&self) -> bool {
-        self.kind == DELIVERY && self.target.is_some()
-    }
-
-    pub fn painted(&self, text: &str) -> String {
-        let colour = if self.ready {
-            GREEN
-        } else if Reason::parse(&self.reason).is_some_and(Reason::is_fault) {
-            RED
-        } else {
-            YELLOW
-        };
-        paint(colour, text)
-    }
+    Node::of(CLUSTER_TARGET, target)
 }
 
 impl Overview {

@@ -12,10 +12,9 @@ use kube::{
     api::{ListParams, PartialObjectMeta},
     runtime::{WatchStreamExt, watcher},
 };
-use serde::de::DeserializeOwned;
 
 use crate::{
-    api::{ClusterTarget, Delivery, Key, Lifecycle, ManagedManifest, TargetGenerator},
+    api::{ClusterTarget, Delivery, Key, Lifecycle, ManagedManifest, Namespaced, TargetGenerator},
     cli::error::Error,
 };
 
@@ -52,30 +51,25 @@ pub fn api<K: Resource<DynamicType = (), Scope = NamespaceResourceScope>>(
     namespace.map_or_else(|| Api::all(client.clone()), |namespace| Api::namespaced(client.clone(), namespace))
 }
 
-pub async fn list<K>(client: &Client, namespace: Option<&str>) -> Result<Vec<K>, Error>
-where
-    K: Resource<DynamicType = (), Scope = NamespaceResourceScope> + Clone + Debug + DeserializeOwned,
-{
+pub async fn list<K: Namespaced>(client: &Client, namespace: Option<&str>) -> Result<Vec<K>, Error> {
     list_with(client, namespace, &ListParams::default()).await
 }
 
 /// The server evaluates the selector, so it has kubectl's whole syntax.
-pub async fn labelled<K>(
+pub async fn labelled<K: Namespaced>(
     client: &Client,
     namespace: Option<&str>,
     selector: &str,
-) -> Result<BTreeSet<Key>, Error>
-where
-    K: Resource<DynamicType = (), Scope = NamespaceResourceScope> + Clone + Debug,
-{
+) -> Result<BTreeSet<Key>, Error> {
     let params = ListParams::default().labels(selector);
     Ok(list_with::<PartialObjectMeta<K>>(client, namespace, &params).await?.iter().map(Key::of).collect())
 }
 
-async fn list_with<K>(client: &Client, namespace: Option<&str>, params: &ListParams) -> Result<Vec<K>, Error>
-where
-    K: Resource<DynamicType = (), Scope = NamespaceResourceScope> + Clone + Debug + DeserializeOwned,
-{
+async fn list_with<K: Namespaced>(
+    client: &Client,
+    namespace: Option<&str>,
+    params: &ListParams,
+) -> Result<Vec<K>, Error> {
     match api(client, namespace).list(params).await {
         Ok(list) => Ok(list.items),
         Err(kube::Error::Api(status)) if status.code == 404 => Err(Error::NotInstalled),

@@ -1,6 +1,9 @@
 //! An [`Overview`] as tables, in which whatever is equal is shown once.
 
-use super::overview::{CLUSTER_TARGET, Node, Overview};
+use super::{
+    node::Node,
+    overview::{CLUSTER_TARGET, Overview},
+};
 use crate::{
     api::Reason,
     cli::{
@@ -48,14 +51,11 @@ pub fn render(overview: &Overview, with_namespaces: bool) -> String {
     let table = |(title, rows): &(&str, Vec<(String, Row)>)| {
         let head = format!("{title:name_width$}  READY  {:reason_width$}  MESSAGE", "REASON");
         let lines = rows.iter().map(|(name, row)| {
+            let ready = if row.ready { "True" } else { "False" };
             let state =
-                format!("{:5}  {:reason_width$}", if row.ready { "True" } else { "False" }, row.reason);
-            let state = Node::new("", "", row.ready, &row.reason, "").painted(&state);
-            format!(
-                "{}\n{}",
-                format!("{name:name_width$}  {state}  {}", row.message).trim_end(),
-                row.explanation
-            )
+                Node::new("", "", row.ready, &row.reason, "").painted(&format!("{ready:5}  {}", row.reason));
+            let rest = format!("{:1$}  {2}", "", reason_width - row.reason.len(), row.message);
+            format!("{name:name_width$}  {state}{}\n{}", rest.trim_end(), row.explanation)
         });
         format!("{}\n{}", paint(BOLD, &head), lines.collect::<String>())
     };

@@ -6,7 +6,7 @@ use crate::{
     api::crd,
     cli::arguments::resource_name,
     health::cel,
-    object::live::items,
+    object::items,
     text::{Location, Problem},
 };
 

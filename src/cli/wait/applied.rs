@@ -1,22 +1,18 @@
 //! Whether the cluster has what the files say. Until it does, a Ready status is about something else.
 
-use std::fmt::Debug;
-
-use k8s_openapi::NamespaceResourceScope;
-use kube::{Client, Resource, ResourceExt};
+use kube::{Client, ResourceExt};
 use serde::{Serialize, de::DeserializeOwned};
 use serde_json::{Value, json};
 
 use crate::{
     api::{
-        ClusterTarget, Key, Lifecycle, ManagedManifest, RENDER_ANNOTATION, TargetGenerator,
-        manifest::nulls::without_nulls,
+        ClusterTarget, Key, Lifecycle, ManagedManifest, Namespaced, RENDER_ANNOTATION, TargetGenerator,
+        without_nulls,
     },
     cli::{
         arguments::{dns_label, resource_name},
         error::Error,
-        files,
-        files::Found,
+        files::{self, Found},
         status::snapshot,
     },
     operator::read_source,
@@ -68,19 +64,12 @@ async fn of_manifest(
     Ok(None)
 }
 
-async fn of_resource<K>(
+async fn of_resource<K: Namespaced + Serialize + DeserializeOwned>(
     client: &Client,
     key: &Key,
     written: &K,
     prepare: fn(&mut K),
-) -> Result<Option<String>, Error>
-where
-    K: Resource<DynamicType = (), Scope = NamespaceResourceScope>
-        + Clone
-        + Debug
-        + Serialize
-        + DeserializeOwned,
-{
+) -> Result<Option<String>, Error> {
     let subject = format!("{} {}", K::kind(&()), key.name);
     let found = snapshot::api::<K>(client, Some(&checked(key)?.namespace)).get_opt(&key.name).await;
     let Some(mut live) = found.map_err(|error| Error::Api(format!("read {subject}"), error.into()))? else {

@@ -5,10 +5,10 @@
 use kube::{Client, ResourceExt};
 
 use crate::{
-    api::{Lifecycle, ManagedManifest, Readiness, Reason, StageState, condition::some_of},
+    api::{Lifecycle, ManagedManifest, Readiness, Reason, StageState, some_of},
     cli::{
         error::Error,
-        status::{overview::Node, snapshot::deliveries_of},
+        status::{node::Node, snapshot::deliveries_of},
     },
 };
 

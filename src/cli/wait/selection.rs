@@ -5,7 +5,7 @@ use std::{collections::BTreeSet, fmt, path::PathBuf};
 use kube::Client;
 
 use crate::{
-    api::{Key, ManagedManifest, condition::printable},
+    api::{Key, ManagedManifest, printable},
     cli::{
         arguments::{dns_label, manifest_name, resource_name},
         error::Error,

@@ -2,25 +2,38 @@
 
 use std::collections::BTreeMap;
 
-use k8s_openapi::api::core::v1::{ConfigMap, Secret};
-use kube::{Api, Client, ResourceExt, api::PartialObjectMeta};
+use kube::{Client, ResourceExt};
 
-use super::{Args, applied, part, selection::Selection};
+use super::{applied, part, selection::Selection};
 use crate::{
-    api::{
-        ClusterTarget, Key, Lifecycle, ManagedManifest, Readiness, TargetCounts, manifest::source::SourceKind,
-    },
+    api::{ClusterTarget, Key, Lifecycle, ManagedManifest, Readiness, TargetCounts},
     cli::{
+        arguments::{dns_label, resource_name},
         error::Error,
         files::Found,
+        lease::LeaseArgs,
         names::suggestion,
-        status::{overview, overview::Node, snapshot},
+        status::{node::Node, overview, snapshot},
     },
-    manifest::archive::annotation_digest,
+    manifest::annotation_digest,
+    operator,
 };
 
 /// The reason of a manifest whose status is missing, or is not about the present.
 pub const PENDING: &str = "Pending";
+
+#[derive(clap::Args)]
+#[group(skip)]
+pub struct Args {
+    /// Wait only until this stage of the rollout has passed, with all its targets Ready
+    #[arg(long, value_name = "STAGE", requires = "manifests", value_parser = dns_label)]
+    stage: Option<String>,
+    /// Wait only until this target is Ready on the newest revision
+    #[arg(long, value_name = "TARGET", requires = "manifests", conflicts_with = "stage", value_parser = resource_name)]
+    target: Option<String>,
+    #[command(flatten)]
+    lease: LeaseArgs,
+}
 
 pub type States = BTreeMap<Key, ManifestState>;
 
@@ -126,19 +139,9 @@ fn changed_target(
 async fn changed_source(client: &Client, manifest: &ManagedManifest) -> Result<Option<String>, Error> {
     let namespace = manifest.namespace().unwrap_or_default();
     for (kind, name) in manifest.spec.sources() {
-        let version = match kind {
-            SourceKind::ConfigMap => {
-                Api::<PartialObjectMeta<ConfigMap>>::namespaced(client.clone(), &namespace)
-                    .get_opt(name)
-                    .await
-                    .map(|source| source?.resource_version())
-            }
-            SourceKind::Secret => Api::<PartialObjectMeta<Secret>>::namespaced(client.clone(), &namespace)
-                .get_opt(name)
-                .await
-                .map(|source| source?.resource_version()),
-        };
-        let version = version
+        let found = operator::source_api(client, kind, &namespace).get_metadata_opt(name).await;
+        let version = found
+            .map(|source| source?.resource_version())
             .map_err(|error| Error::Api(format!("check the version of {kind} {name}"), error.into()))?;
         let seen = manifest
             .status

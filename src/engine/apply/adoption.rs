@@ -8,7 +8,7 @@ use serde_json::Value;
 use super::ignore;
 use crate::{
     api::{AdoptionPolicy, ConflictPolicy, DriftPolicy, ManagedManifestSpec},
-    engine::inventory::Entry,
+    engine::inventory::entry::Entry,
     object::{Desired, Live, Manager, Mode, Origin},
     target::{Observed, Refusal},
 };

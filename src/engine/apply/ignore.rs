@@ -5,7 +5,7 @@
 
 use serde_json::Value;
 
-use crate::object::{Live, Manager, fields, live::items};
+use crate::object::{Live, Manager, fields, items};
 
 /// Rewrites `body` for an apply that is guarded by `live`'s resource version.
 pub fn leave_to_others(body: &mut Value, pointers: &[String], live: &Live, manager: &Manager) {

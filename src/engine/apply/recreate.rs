@@ -7,7 +7,7 @@ use serde_json::Value;
 
 use crate::{
     api::Selector,
-    object::{Live, ObjectId, live::items},
+    object::{Live, ObjectId, items},
 };
 
 /// Kubernetes supports no more pods in a whole cluster.

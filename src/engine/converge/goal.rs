@@ -9,9 +9,9 @@ use crate::{
         apply::adoption::ApplyPolicy,
         inventory::Inventory,
         kinds::ManifestKinds,
-        object::{JobContext, ObjectState},
+        object::{JobContext, state::ObjectState},
     },
-    manifest::{Objects, objects::require_same},
+    manifest::{Objects, require_same},
     object::{Desired, ObjectId},
     task::Alarm,
 };

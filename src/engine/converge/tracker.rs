@@ -15,7 +15,7 @@ use crate::{
     api::{Blocker, Rank, Reason},
     engine::{
         health::ObjectStatus,
-        object::{ObjectState, PendingApply, Purpose},
+        object::{PendingApply, Purpose, state::ObjectState},
         report::{Findings, LISTED_OBJECTS},
     },
     object::{Desired, ObjectId, Stage},

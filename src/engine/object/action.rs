@@ -1,9 +1,9 @@
 //! What a wanted object needs next: an apply, a repair, a health check, or nothing.
 
 use crate::{
-    api::{Blocker, ClusterTarget, DriftPolicy, Lifecycle, ManagedManifest, Reason},
-    engine::inventory::Entry,
-    object::{Desired, Digest, Manager, ObjectId},
+    api::{Blocker, DriftPolicy, Reason},
+    engine::inventory::entry::Entry,
+    object::{Desired, Manager, ObjectId},
     target::{JobOutcome, Observed},
 };
 
@@ -71,12 +71,6 @@ pub fn decide(
             DriftPolicy::Ignore => Action::LeaveAbsent(Ok(())),
         },
     }
-}
-
-/// A digest of the `whenready.dev/reconcile` annotations. Each new one makes every object due for an apply.
-pub fn reconcile_request(manifest: &ManagedManifest, target: &ClusterTarget) -> Option<String> {
-    let requests = [manifest.reconcile_request(), target.reconcile_request()];
-    (requests != ["", ""]).then(|| Digest::of(requests).to_string())
 }
 
 /// The status of a Job that its TTL removed. It is ready only if it was seen to complete.

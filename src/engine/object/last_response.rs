@@ -4,9 +4,8 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
-use super::POLL_INTERVAL;
 use crate::{
-    object::live::is_later,
+    object::is_later,
     target::{Cached, Observed},
     task::Waker,
 };
@@ -52,6 +51,9 @@ impl LastResponse {
         self.observed.as_ref().is_some_and(|observed| observed.origin.is_some())
     }
 }
+
+/// How often an object that no watch shows is read.
+pub const POLL_INTERVAL: Duration = Duration::from_secs(10);
 
 #[cfg(test)]
 mod tests {

@@ -1,33 +1,20 @@
 //! What differs for the modes `Patch`, `CreateOnly` and `Absent`: objects that somebody else creates or changes.
 
-use std::sync::Arc;
-
 use tokio::time::Instant;
 
-use super::{Decision, JobResult, ObjectJob, Purpose};
+use super::{Decision, JobResult, ObjectJob, Purpose, state::ModeState};
 use crate::{
     api::{Blocker, Reason},
     engine::{
         change_set::ChangeKind,
-        claim,
-        claim::{Claim, Container},
+        claim::{self, Claim, Container},
         drift::RepairBackoff,
         retry::{Attempt, Failure},
     },
     object::{Live, Mode, Owner},
-    target,
-    target::{Cause, Observed, Propagation, ServedKind, Watch, WatchScope},
+    target::{self, Cause, Observed, Propagation, WatchScope},
     task::{RetryPolicy, Waker},
 };
-
-pub struct ModeState {
-    mode: Mode,
-    kind: Arc<ServedKind>,
-    watch: Arc<Watch>,
-    /// When this engine first saw the object in this mode.
-    since: Instant,
-    deletions: RepairBackoff,
-}
 
 impl ObjectJob {
     /// Such an object need not have our label, so the watch on our own objects may not show it.

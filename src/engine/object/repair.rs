@@ -2,13 +2,15 @@
 
 use tokio::time::Instant;
 
-use super::ObjectJob;
+use super::{ObjectJob, state::Repairs};
 use crate::{
     api::{Blocker, Reason},
-    engine::{apply::ignore, drift, drift::RepairBackoff},
+    engine::{
+        apply::ignore,
+        drift::{self, RepairBackoff},
+    },
     object::{Digest, Live, Origin},
-    target,
-    target::Observed,
+    target::{self, Observed},
 };
 
 impl ObjectJob {
@@ -64,10 +66,4 @@ impl ObjectJob {
         ignore::leave_to_others(&mut body, &self.object.ignored, live, manager);
         drift::explain(&body, live, manager)
     }
-}
-
-pub struct Repairs {
-    pub backoff: RepairBackoff,
-    /// What the other controller keeps changing, once the repairs have been slowed down.
-    difference: Option<String>,
 }

@@ -4,10 +4,10 @@ use serde_json::Value;
 
 use crate::{
     health::{
-        Detail, Health,
-        builtin::{Assessment, Object, require},
+        status::{Detail, Health},
+        subject::{Assessment, Object, require},
     },
-    object::live::items,
+    object::items,
 };
 
 /// These must be true if they are there. `Ready` comes last, because it seldom names the cause.

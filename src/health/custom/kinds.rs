@@ -8,8 +8,8 @@ use serde_json::Value;
 use self::Report::{Condition, Field, Filled, State, StateOrCondition, Status};
 use super::{conditions, fields};
 use crate::{
-    health::builtin::{Assessment, Object, require},
-    object::live::items,
+    health::subject::{Assessment, Object, require},
+    object::items,
 };
 
 #[derive(Clone, Copy)]

@@ -4,7 +4,7 @@ use std::collections::{HashMap, HashSet};
 
 use serde_json::Value;
 
-use crate::object::live::items;
+use crate::object::items;
 
 /// It may hold a password, so it has no `Debug`.
 pub struct Field {

@@ -87,7 +87,7 @@ fn a_checksum_is_kept_unless_the_secret_changes_beside_its_password() {
     for changes in [false, true] {
         let chart = |random: &str, is_new: bool| {
             let data = json!({"password": random, "metrics": (changes && is_new).to_string()});
-            let checksum = crate::object::digest::sha256_hex([data.to_string().as_bytes()]);
+            let checksum = crate::object::sha256_hex([data.to_string().as_bytes()]);
             let template = json!({"metadata": {"annotations": {"checksum/secret": checksum}}});
             vec![
                 json!({"kind": "Deployment", "spec": {"template": template}}),

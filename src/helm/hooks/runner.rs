@@ -8,18 +8,13 @@ use k8s_openapi::jiff::Timestamp;
 use serde_json::json;
 use tokio::time::Instant;
 
-use super::{
-    steps,
-    steps::{HookAction, OVERDUE_AFTER, RUN_ANNOTATION, Step},
-};
+use super::steps::{self, HookAction, OVERDUE_AFTER, RUN_ANNOTATION, Step};
 use crate::{
     api::{Blocker, Reason},
     engine::{Applier, Failure, ObjectSession, RETRY_INTERVAL, Retries, Retry, Session},
-    health,
-    health::ExpectedStatus,
+    health::{self, ExpectedStatus},
     object::{Desired, Live, ObjectId, Origin},
-    target,
-    target::{Cached, Guard, JobOutcome, Propagation, Watch, WatchScope},
+    target::{self, Cached, Guard, JobOutcome, Propagation, Watch, WatchScope},
     task::{Alarm, RetryPolicy},
 };
 

@@ -7,7 +7,10 @@ use serde_json::Value;
 
 use super::layout::{MAX_FILE_BYTES, MAX_SUBCHART_DEPTH, Role};
 use crate::{
-    source::{Allowance, tarball, tarball::Error},
+    source::{
+        Allowance,
+        tarball::{self, Error},
+    },
     text::documents,
 };
 

@@ -1,7 +1,7 @@
 //! Helm's errors, for people.
 
 use super::protocol::Failure;
-use crate::api::condition::some_of;
+use crate::api::some_of;
 
 const WITHHELD: &str = "(details withheld: they may quote Secret content)";
 

@@ -17,7 +17,7 @@ use tokio::{
 use tokio_util::task::AbortOnDropHandle;
 
 use super::protocol::{Answer, Lookup};
-use crate::{helm::discovery::Discovery, object::digest::hex};
+use crate::{helm::discovery::Discovery, object::hex};
 
 pub type PendingLookup = (Lookup, oneshot::Sender<Answer>);
 

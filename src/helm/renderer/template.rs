@@ -1,18 +1,9 @@
 //! Runs `helm template` in the sandbox, and reads what it has written.
 
-use std::{
-    fs,
-    fs::File,
-    io,
-    io::Read,
-    os::unix::process::ExitStatusExt,
-    path::{Path, PathBuf},
-    process::Stdio,
-};
+use std::{fs, io, path::Path};
 
 use serde_json::value::RawValue;
-use tempfile::TempDir;
-use tokio::{process::Command, sync::mpsc};
+use tokio::sync::mpsc;
 
 use super::{
     protocol::{Failure, Output, Request},
@@ -20,11 +11,11 @@ use super::{
 };
 use crate::{
     helm::{package::skeleton::skeleton, render::Document},
+    sandbox::{Sandbox, find_program},
     task::Limits,
     text::{MAX_BYTES, documents},
 };
 
-const MAX_ERROR_BYTES: u64 = 1 << 20;
 /// What a document adds to a message beside its path and its content.
 const DOCUMENT_OVERHEAD: usize = 32;
 
@@ -32,17 +23,6 @@ impl From<io::Error> for Failure {
     fn from(error: io::Error) -> Self {
         Self::Other(format!("cannot run Helm: {error}"))
     }
-}
-
-/// The real path of a program, which is looked for on `PATH` unless its name has a slash.
-pub fn find_program(program: &Path) -> Option<PathBuf> {
-    if program.components().count() > 1 {
-        return program.canonicalize().ok();
-    }
-    let found = std::env::split_paths(&std::env::var_os("PATH")?)
-        .map(|folder| folder.join(program))
-        .find(|path| path.is_file());
-    found?.canonicalize().ok()
 }
 
 pub async fn render(
@@ -62,11 +42,11 @@ pub async fn render(
     let whole = archive.clone();
     let skeleton = limits.run_blocking(move || skeleton(&whole)).await;
     if let Some(skeleton) = skeleton.map_err(|error| Failure::Other(error.to_string()))? {
-        let mut run = Run::new(&helm, &skeleton, &request, None)?;
+        let mut run = prepare(&helm, &skeleton, &request, None)?;
         run.command.args((!request.skips_crds).then_some("--include-crds"));
         run.command
             .args(discovery.as_ref().map(|found| format!("--kube-version={}", found.version.git_version)));
-        output.crds = run.finish(limits, &mut bytes_left).await?;
+        output.crds = finish(run, limits, &mut bytes_left).await?;
     }
     if let Some(discovery) = &mut discovery {
         let definitions =
@@ -78,67 +58,41 @@ pub async fn render(
         Some(discovery) => Some(Stub::start(discovery, lookups).await?),
         None => None,
     };
-    let mut run = Run::new(&helm, &archive, &request, stub.as_ref())?;
+    let mut run = prepare(&helm, &archive, &request, stub.as_ref())?;
     run.command.args(["--skip-tests", "--skip-schema-validation"]);
     run.command.args(request.is_upgrade.then_some("--is-upgrade"));
-    output.templates = run.finish(limits, &mut bytes_left).await?;
+    output.templates = finish(run, limits, &mut bytes_left).await?;
     Ok(output)
 }
 
-/// One run of Helm, in a folder of its own.
-struct Run {
-    command: Command,
-    folder: TempDir,
+/// One run of `helm template`.
+fn prepare(helm: &Path, archive: &[u8], request: &Request, stub: Option<&Stub>) -> io::Result<Sandbox> {
+    let mut run = Sandbox::new(helm, stub.map(|stub| stub.port))?;
+    // Unlike a folder, an archive cannot have links that lead out of it.
+    fs::write(run.path("chart.tgz"), archive)?;
+    fs::write(run.path("values.json"), &request.values)?;
+    run.command.args(["template", "--values=values.json", "--output-dir=out"]);
+    run.command.arg(format!("--name-template={}", request.release_name)).arg("./chart.tgz");
+    run.command.arg(format!("--namespace={}", request.namespace));
+    if let Some(stub) = stub {
+        fs::write(run.path("kubeconfig"), stub.kubeconfig().to_string())?;
+        // Together with `--output-dir`, this gives the cluster's capabilities and `lookup`, and does not ask
+        // the cluster about the objects. That is a side effect, which is one reason why Helm is pinned.
+        run.command.args(["--dry-run=server", "--kubeconfig=kubeconfig", "--burst-limit=1000"]);
+    }
+    Ok(run)
 }
 
-impl Run {
-    /// Without a stub, it can open no socket at all.
-    fn new(helm: &Path, archive: &[u8], request: &Request, stub: Option<&Stub>) -> io::Result<Self> {
-        let folder = tempfile::Builder::new().prefix("whenready-helm-").tempdir()?;
-        let path = folder.path();
-        // Unlike a folder, an archive cannot have links that lead out of it.
-        fs::write(path.join("chart.tgz"), archive)?;
-        fs::write(path.join("values.json"), &request.values)?;
-        let mut command = Command::new(std::env::current_exe()?);
-        command.arg("sandbox").args(stub.map(|stub| format!("--port={}", stub.port))).arg("--").arg(helm);
-        command.args(["template", "--values=values.json", "--output-dir=out"]);
-        command.arg(format!("--name-template={}", request.release_name)).arg("./chart.tgz");
-        command.arg(format!("--namespace={}", request.namespace));
-        if let Some(stub) = stub {
-            fs::write(path.join("kubeconfig"), stub.kubeconfig().to_string())?;
-            // Together with `--output-dir`, this gives the cluster's capabilities and `lookup`, and does not ask
-            // the cluster about the objects. That is a side effect, which is one reason why Helm is pinned.
-            command.args(["--dry-run=server", "--kubeconfig=kubeconfig", "--burst-limit=1000"]);
-        }
-        // Each of Go's threads takes memory, so their number must not follow the size of the node.
-        command
-            .current_dir(path)
-            .env_clear()
-            .env("HOME", path)
-            .env("GOMAXPROCS", "2")
-            .env("GOMEMLIMIT", "250MiB");
-        command.stdin(Stdio::null()).stdout(Stdio::null()).stderr(File::create(path.join("errors"))?);
-        command.kill_on_drop(true);
-        Ok(Self { command, folder })
-    }
-
-    async fn finish(
-        mut self,
-        limits: &'static Limits,
-        bytes_left: &mut usize,
-    ) -> Result<Vec<Document>, Failure> {
-        let status = self.command.status().await?;
-        if !status.success() {
-            let mut errors = Vec::new();
-            File::open(self.folder.path().join("errors"))?.take(MAX_ERROR_BYTES).read_to_end(&mut errors)?;
-            return Err(explain(&String::from_utf8_lossy(&errors), status.signal()));
-        }
-        let mut reader = Reader { documents: Vec::new(), bytes_left: *bytes_left };
-        let read = move || reader.read_all(&self.folder.path().join("out")).map(|()| reader);
-        let reader = limits.run_blocking(read).await?;
-        *bytes_left = reader.bytes_left;
-        Ok(reader.documents)
-    }
+async fn finish(
+    mut run: Sandbox,
+    limits: &'static Limits,
+    bytes_left: &mut usize,
+) -> Result<Vec<Document>, Failure> {
+    run.run().await?.map_err(|failed| explain(&failed.errors, failed.signal))?;
+    let mut reader = Reader { documents: Vec::new(), bytes_left: *bytes_left };
+    let reader = limits.run_blocking(move || reader.read_all(&run.path("out")).map(|()| reader)).await?;
+    *bytes_left = reader.bytes_left;
+    Ok(reader.documents)
 }
 
 fn explain(errors: &str, signal: Option<i32>) -> Failure {

@@ -102,7 +102,7 @@ impl StatusRecord {
     }
 
     fn queue(&self) -> &RenderQueue {
-        self.renders.get_or_init(|| self.context.render_queue(self.delivery.manifest_key()))
+        self.renders.get_or_init(|| self.context.render_queue(&self.delivery.manifest_key()))
     }
 }
 

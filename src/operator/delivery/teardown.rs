@@ -10,8 +10,7 @@ use kube::{Api, Resource, ResourceExt, api::PartialObjectMeta};
 use tokio::time::{Instant, timeout_at};
 
 use super::{
-    deletion,
-    deletion::{DeletionCause, LeaveReason, ManifestState, TargetAccess, TeardownStep},
+    deletion::{self, DeletionCause, LeaveReason, ManifestState, TargetAccess, TeardownStep},
     worker::Worker,
 };
 use crate::{
@@ -19,8 +18,7 @@ use crate::{
         ClusterTarget, Delivery, FINALIZER, HasConditions, Key, Lifecycle, ManagedManifest,
         ManagedManifestSpec, ReleaseStatus, crd,
     },
-    delivery,
-    delivery::{Error, Goal, IndexKey, Record, ResolvedManifest},
+    delivery::{self, Error, Goal, IndexKey, Record, ResolvedManifest},
     engine::{Report, Session},
     object::Manager,
     operator::{

@@ -4,10 +4,7 @@ use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use super::{deletion::LeaveReason, finished_jobs, record::StatusRecord};
 use crate::{
-    api::{
-        ClusterTarget, Delivery, Key, ManagedManifest, Reason,
-        condition::{counted, some_of},
-    },
+    api::{ClusterTarget, Delivery, Key, ManagedManifest, Reason, counted, some_of},
     delivery::{Error, Record, ResolvedManifest, State},
     engine::{Change, ChangeKind, Report},
     operator::{context::Context, telemetry::metrics::Operation},

@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 use crate::{
     api::{
         Blocker, ClusterTarget, FINALIZER, GENERATOR_LABEL, Key, Lifecycle, Reason, Selector,
-        TargetGenerator, TargetTemplate, VARIABLE_PREFIX, generator::SourceKind, selector::check_labels,
+        TargetGenerator, TargetTemplate, VARIABLE_PREFIX, check_labels, generator::SourceKind,
     },
     object::Digest,
 };

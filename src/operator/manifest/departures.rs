@@ -9,8 +9,7 @@ use k8s_openapi::{apimachinery::pkg::apis::meta::v1::MicroTime, jiff::Timestamp}
 
 use crate::{
     api::{
-        Amount, DeletionPolicy, Departures, HeldRemoval, ManagedManifestSpec,
-        condition::{counted, printable, some_of},
+        Amount, DeletionPolicy, Departures, HeldRemoval, ManagedManifestSpec, counted, printable, some_of,
     },
     object::Digest,
 };

@@ -67,7 +67,7 @@ impl Downloader for Round<'_> {
         match credentials {
             _ if !is_active(self.manifest) => {}
             Ok(credentials) => {
-                self.downloads.start_if_due(self.manifest, remote, &mut slot, credentials, self.alarm)
+                self.downloads.start_if_due(self.manifest, remote, &mut slot, credentials, self.alarm);
             }
             Err(missing) => slot.failure = Some(missing),
         }

@@ -12,7 +12,7 @@ use crate::{
         SourceVersion, UNDO_ANNOTATION,
     },
     delivery::{Bundle, Error, ResolvedManifest, dependencies},
-    manifest::archive::annotation_digest,
+    manifest::annotation_digest,
     object::Digest,
     operator::{context::Context, runtime::sources::SourceCache},
     source::{Artifacts, Gathered, Sources, gather::gather},

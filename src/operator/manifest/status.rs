@@ -3,16 +3,19 @@
 use k8s_openapi::jiff::Timestamp;
 use kube::ResourceExt;
 
-use super::{departures, departures::Membership, summary, summary::Summary};
+use super::{
+    departures::{self, Membership},
+    summary::{self, Summary},
+};
 use crate::{
     api::{
         APPROVE_REMOVAL_ANNOTATION, Blocker, ClusterTarget, Departures, HasConditions, Key, Lifecycle,
-        ManagedManifest, ManagedManifestStatus, Rank, Readiness, Reason, RemovalLimit, condition::counted,
+        ManagedManifest, ManagedManifestStatus, Rank, Readiness, Reason, RemovalLimit, counted,
         rollout::Requirement,
     },
-    delivery::{ResolvedManifest, Standing, resolved::suspension},
+    delivery::{ResolvedManifest, Standing, suspension},
     engine::limit,
-    manifest::archive::annotation_digest,
+    manifest::annotation_digest,
     operator::{
         context::{Context, Deliveries, Targets},
         rollout::Step,

@@ -1,11 +1,8 @@
 //! From the states of a manifest's targets to its status.
 
 use crate::{
-    api::{
-        Blocker, Readiness, Reason, TargetCounts, TargetState,
-        condition::{counted, printable},
-    },
-    engine::report::and_more,
+    api::{Blocker, Readiness, Reason, TargetCounts, TargetState, counted, printable},
+    engine::and_more,
 };
 
 const LISTED_TARGETS: usize = 10;

@@ -19,7 +19,7 @@ use self::{
     stage::{Inputs, Stage},
     target::State,
 };
-use crate::api::{Blocker, FailurePolicy, Outcome, Reason, RolloutStatus, StageState, condition::counted};
+use crate::api::{Blocker, FailurePolicy, Outcome, Reason, RolloutStatus, StageState, counted};
 
 #[derive(Debug, Default)]
 pub struct Decision<'a> {

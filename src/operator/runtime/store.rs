@@ -27,7 +27,7 @@ use crate::{
         TargetGenerator,
     },
     delivery::{ALL_NAMESPACES, Cache, Indexed, Replaced},
-    object::live::is_later,
+    object::is_later,
     operator::telemetry::metrics::Metrics,
     task::Waker,
 };

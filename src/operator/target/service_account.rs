@@ -10,10 +10,11 @@ use super::token_store::{Record, TokenStore};
 use crate::{
     api::{Blocker, ClusterTarget, Key, Reason, ServiceAccount},
     delivery::Error,
-    object::{Digest, digest::sha256_hex},
+    object::{Digest, sha256_hex},
     operator::context::Context,
-    target,
-    target::{Account, Address, Cause, ConnectionSettings, Login, Transport, Trust, Validity, credentials},
+    target::{
+        self, Account, Address, Cause, ConnectionSettings, Login, Transport, Trust, Validity, credentials,
+    },
     task::{Backoff, RetryPolicy, Waker},
     text::SecretText,
 };
@@ -187,8 +188,7 @@ impl ServiceAccountAuth {
         for transport in from_secret.into_iter().chain(&as_account).filter(|_| !target.spec.suspended()) {
             let removal = async {
                 let id = transport.identify().await.map_err(|error| error.describe(false))?;
-                crate::target::connect::check_cluster_id(target, id.as_deref())
-                    .map_err(|blocker| blocker.message)?;
+                crate::target::check_cluster_id(target, id.as_deref()).map_err(|blocker| blocker.message)?;
                 transport.remove_account(&account).await.map_err(|error| error.describe(false))
             };
             outcome = tokio::time::timeout(REMOVAL_DEADLINE, removal)

@@ -12,7 +12,7 @@ use kube::{
 use tokio::sync::mpsc;
 
 use crate::{
-    api::{Reason, condition::printable},
+    api::{Reason, printable},
     delivery::error::cause,
 };
 

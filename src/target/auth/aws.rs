@@ -9,13 +9,10 @@ use k8s_openapi::jiff::Timestamp;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use serde_json::Value;
 
-use super::{
-    Minted,
-    service::{Environment, element, exchange, form, malformed, no_identity, post_form},
-};
+use super::service::{Environment, Minted, element, exchange, form, malformed, no_identity, post_form};
 use crate::{
     api::Blocker,
-    object::digest::{hex, sha256_hex},
+    object::{hex, sha256_hex},
     target::credentials::{
         cloud::{AwsKeys, AwsSettings},
         expiry::{AWS_TIME_FORMAT, EKS_LIFETIME, EKS_PREFIX},

@@ -1,9 +1,6 @@
 //! AKS tokens: Entra access tokens for the AKS server application.
 
-use super::{
-    Minted,
-    service::{Environment, access_token, form, no_identity, post_form},
-};
+use super::service::{Environment, Minted, access_token, form, no_identity, post_form};
 use crate::{
     api::Blocker,
     target::credentials::cloud::{AKS_SERVER_ID, AzureSettings, is_tenant},

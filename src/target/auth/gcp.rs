@@ -9,10 +9,7 @@ use http::Request;
 use k8s_openapi::jiff::Timestamp;
 use serde_json::json;
 
-use super::{
-    Minted,
-    service::{Environment, access_token, form, post_form},
-};
+use super::service::{Environment, Minted, access_token, form, post_form};
 use crate::{
     api::{Blocker, Reason},
     target::credentials::cloud::GcpKey,

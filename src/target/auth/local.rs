@@ -10,13 +10,10 @@ use kube::{Api, Client, Config, api::PostParams};
 use rustls::pki_types::{CertificateDer, ServerName};
 use serde_json::json;
 
-use super::Minted;
+use super::service::Minted;
 use crate::{
-    api::{Blocker, Key, Reason, condition::root_cause},
-    target::credentials::{
-        address,
-        address::{Address, Trust},
-    },
+    api::{Blocker, Key, Reason, root_cause},
+    target::credentials::address::{self, Address, Trust},
     text::SecretText,
 };
 

@@ -7,11 +7,10 @@ use http_body_util::{BodyExt, Limited};
 use serde_json::Value;
 use tower::BoxError;
 
-use super::Minted;
 use crate::{
-    api::{Blocker, Reason, condition::root_cause},
+    api::{Blocker, Reason, root_cause},
     source::https,
-    text::SecretText,
+    text::{self, SecretText},
 };
 
 const DEADLINE: Duration = Duration::from_secs(8);
@@ -141,6 +140,12 @@ pub(super) fn malformed(service: &str) -> Blocker {
 /// The text of the first XML element of this name. The values read this way never contain XML escapes.
 pub(super) fn element<'a>(xml: &'a str, name: &str) -> Option<&'a str> {
     Some(xml.split_once(&format!("<{name}>"))?.1.split_once('<')?.0)
+}
+
+/// A token service's answer.
+pub struct Minted {
+    pub token: text::SecretText,
+    pub lifetime: Duration,
 }
 
 #[cfg(test)]

@@ -4,7 +4,11 @@ use http::Uri;
 use percent_encoding::percent_decode_str;
 use rustls::pki_types::{CertificateDer, ServerName};
 
-use super::{Fields, Input, certificates, incomplete, invalid, not_allowed, policy::Caller};
+use super::{
+    input::{Fields, Input},
+    policy::Caller,
+    text::{certificates, incomplete, invalid, not_allowed},
+};
 use crate::{api::Blocker, text::SecretText};
 
 #[derive(Clone, PartialEq)]

@@ -3,8 +3,8 @@
 use serde_json::Value;
 
 use super::{
-    Fields,
     exec::{Arguments, Provider, Stanza},
+    input::Fields,
 };
 use crate::{api::Blocker, source::SourceData, text::SecretText};
 

@@ -6,15 +6,15 @@
 use rustls::pki_types::PrivateKeyDer;
 
 use super::{
-    Input,
     address::Address,
     exec::{Arguments, Provider, Stanza},
-    incomplete, invalid, loose, not_allowed,
+    input::Input,
+    loose,
     policy::Caller,
-    private_key, text,
+    text::{self, incomplete, invalid, not_allowed, private_key},
 };
 use crate::{
-    api::{Blocker, Reason, auth, condition::some_of},
+    api::{Blocker, Reason, auth, some_of},
     source::SourceData,
     text::{Location, Problem, SecretText},
 };

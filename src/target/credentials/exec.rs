@@ -2,8 +2,8 @@
 
 use serde_json::Value;
 
-use super::not_allowed;
-use crate::{api::Blocker, object::live::items, text::SecretText};
+use super::text::not_allowed;
+use crate::{api::Blocker, object::items, text::SecretText};
 
 pub struct Stanza {
     pub provider: Provider,

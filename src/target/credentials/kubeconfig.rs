@@ -3,13 +3,13 @@
 use serde_json::Value;
 
 use super::{
-    Fields,
     exec::{Arguments, Provider, Stanza},
-    incomplete, invalid, not_allowed,
+    input::Fields,
+    text::{incomplete, invalid, not_allowed},
 };
 use crate::{
-    api::{Blocker, condition::some_of},
-    object::live::items,
+    api::{Blocker, some_of},
+    object::items,
     source::SourceData,
     text::SecretText,
 };

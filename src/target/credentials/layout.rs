@@ -2,9 +2,14 @@
 
 use serde_json::Value;
 
-use super::{Fields, Input, argocd, incomplete, invalid, kubeconfig, loose, text};
+use super::{
+    argocd,
+    input::{Fields, Input},
+    kubeconfig, loose,
+    text::{self, incomplete, invalid},
+};
 use crate::{
-    api::{Blocker, LooseKeys, condition::some_of},
+    api::{Blocker, LooseKeys, some_of},
     text::SecretText,
 };
 

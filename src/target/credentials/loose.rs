@@ -1,8 +1,11 @@
 //! Loose fields, one to a key, as Terraform outputs and ServiceAccount token Secrets have them.
 
-use super::{Fields, incomplete, invalid};
+use super::{
+    input::Fields,
+    text::{incomplete, invalid},
+};
 use crate::{
-    api::{Blocker, LooseKeys, condition::some_of},
+    api::{Blocker, LooseKeys, some_of},
     source::SourceData,
     text::SecretText,
 };

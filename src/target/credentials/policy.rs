@@ -1,6 +1,6 @@
 //! What the flags of a command allow a ClusterTarget to use.
 
-use super::not_allowed;
+use super::text::not_allowed;
 use crate::api::{Blocker, ClusterTarget, Key, Origin};
 
 /// The command that reads the credentials. An error message names the flags of that command.

@@ -2,7 +2,12 @@ use base64::{Engine, engine::general_purpose::STANDARD};
 use proptest::prelude::*;
 use serde_json::{Value, json};
 
-use super::*;
+use super::{policy::Policy, *};
+use crate::{
+    api::{ClusterTargetSpec, CredentialsRef, Reason},
+    source::SourceData,
+    text::SecretText,
+};
 
 fn kubeconfig(cluster: &Value, user: &Value) -> String {
     json!({

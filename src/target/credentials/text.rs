@@ -4,9 +4,13 @@ use base64::{
     Engine,
     engine::general_purpose::{STANDARD_NO_PAD, URL_SAFE_NO_PAD},
 };
+use rustls::pki_types::{CertificateDer, PrivateKeyDer, pem::PemObject};
 use serde_json::Value;
 
-use crate::text::{SecretText, documents};
+use crate::{
+    api::{Blocker, Reason},
+    text::{SecretText, documents},
+};
 
 /// The limit after decompression, which is four times the size limit of a Secret.
 const MAX_BYTES: usize = 4 << 20;
@@ -35,6 +39,30 @@ pub fn document(bytes: &[u8]) -> Result<Value, String> {
     let document = documents::documents(&text, MAX_BYTES).next().transpose();
     let document = document.map_err(|error| format!("line {}: {error}", error.line))?;
     Ok(document.and_then(|document| serde_json::from_str(&document.json).ok()).unwrap_or_default())
+}
+
+pub fn private_key(text: &SecretText) -> Option<PrivateKeyDer<'static>> {
+    PrivateKeyDer::from_pem_slice(pem(text).expose().as_bytes()).ok()
+}
+
+pub fn certificates(text: &SecretText, what: &str) -> Result<Vec<CertificateDer<'static>>, Blocker> {
+    let chain = CertificateDer::pem_slice_iter(pem(text).expose().as_bytes()).collect::<Result<Vec<_>, _>>();
+    chain
+        .ok()
+        .filter(|chain| !chain.is_empty())
+        .ok_or_else(|| invalid(format!("{what} is not a PEM certificate")))
+}
+
+pub fn incomplete(message: impl Into<String>) -> Blocker {
+    Blocker::new(Reason::CredentialsIncomplete, message)
+}
+
+pub fn invalid(message: impl Into<String>) -> Blocker {
+    Blocker::new(Reason::CredentialsInvalid, message)
+}
+
+pub fn not_allowed(message: impl Into<String>) -> Blocker {
+    Blocker::new(Reason::CredentialsNotAllowed, message)
 }
 
 #[cfg(test)]

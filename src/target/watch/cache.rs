@@ -8,9 +8,13 @@ use std::{
     },
 };
 
+use parking_lot::Mutex;
+use tokio::time::Instant;
+
 use crate::{
+    object::ObjectId,
     target::{error::Error, observed::Observed},
-    task::Limits,
+    task::{Limits, Signal},
 };
 
 /// Enough for about 80,000 objects.
@@ -82,4 +86,43 @@ fn size((namespace, name): &Name, observed: &Observed) -> usize {
     // The map is between half full and full.
     let slot = size_of::<(Name, Box<Observed>)>() * 3 / 2;
     slot + namespace.len() + name.len() + size_of::<Observed>() + observed.heap_bytes()
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum WatchScope {
+    /// The objects that carry whenready's label, in one namespace or in all.
+    Managed(Option<String>),
+    /// One object of somebody else's.
+    One(ObjectId),
+    /// All objects, as metadata.
+    Names,
+    /// The objects that match a label selector, as metadata. See [`Watch::subscribe_to_all`].
+    Selected(String),
+    /// All CRDs or APIServices, as metadata. Changes are signalled under the group that they serve.
+    Groups,
+}
+
+#[derive(Default)]
+pub struct Shared {
+    pub state: Mutex<WatchState>,
+    pub changes: Signal<Name>,
+}
+
+#[derive(Default)]
+pub struct WatchState {
+    pub phase: Phase,
+    /// `None` unless it is running.
+    pub objects: Option<ObjectCache>,
+    /// Of the list, or of the last event since.
+    pub resource_version: String,
+    /// The last state of Jobs that left, by UID. A TTL may remove one before any reconcile has seen it end.
+    pub deleted_jobs: HashMap<String, (Observed, Instant)>,
+}
+
+#[derive(Clone, Copy, Default, PartialEq)]
+pub enum Phase {
+    #[default]
+    Starting,
+    Running,
+    Failed,
 }

@@ -9,16 +9,14 @@ use std::{
 
 use tokio::time::{Instant, sleep_until};
 
-use super::{
-    Phase, Shared, WatchScope, WatchState,
-    cache::{Name, ObjectCache},
-};
+use super::cache::{Name, ObjectCache, Phase, Shared, WatchScope, WatchState};
 use crate::{
     object::{Live, MANAGED_LABEL},
     target::{
         collection::{Collection, WatchEvent},
-        discovery::{ServedKind, group_of},
+        discovery::group_of,
         error::Error,
+        kind::ServedKind,
         objects::escape,
         observed::Observed,
         transport::Transport,

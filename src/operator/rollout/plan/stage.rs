@@ -6,9 +6,8 @@ use k8s_openapi::{apimachinery::pkg::apis::meta::v1::MicroTime, jiff::Timestamp}
 
 use super::target::{Access, State, Target, after};
 use crate::api::{
-    ManagedManifestSpec, Outcome, RolloutSpec, RolloutStatus, StageState, StageStatus,
-    condition::{counted, printable, some_of},
-    rollout,
+    ManagedManifestSpec, Outcome, RolloutSpec, RolloutStatus, StageState, StageStatus, counted, printable,
+    rollout, some_of,
 };
 
 /// A stage that has lost its targets waits this long for them, because their registration may only be rewritten.

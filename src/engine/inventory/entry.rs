@@ -1,12 +1,11 @@
-//! How an entry is stored: one line of `GROUP/KIND/NAMESPACE/NAME VERSION`, then flags and `key=value` pairs.
+//! One entry of the inventory. It is stored as a line of `GROUP/KIND/NAMESPACE/NAME VERSION`, flags and `key=value` pairs.
 //!
 //! Users' clusters hold these lines, so the format only ever gains words.
 
 use percent_encoding::{AsciiSet, CONTROLS, percent_decode_str, utf8_percent_encode};
 
-use super::{Counted, Edit, Entry};
 use crate::{
-    object::{Mode, ObjectId, Origin},
+    object::{Digest, Mode, ObjectId, Origin},
     target::JobOutcome,
 };
 
@@ -90,4 +89,73 @@ pub fn parse(line: &str) -> Option<(ObjectId, Entry)> {
         }
     }
     Some((id.scoped(!namespace.is_empty()), entry))
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[expect(clippy::struct_excessive_bools, reason = "they are independent facts")]
+pub struct Entry {
+    pub version: String,
+    pub mode: Mode,
+    /// An apply may have reached the target. Otherwise the entry can be dropped unseen.
+    pub sent: bool,
+    /// The object that our last apply went to.
+    pub uid: Option<String>,
+    pub origin: Option<Origin>,
+    /// The content of our last apply, unless a later one may have gone out.
+    pub digest: Option<Digest>,
+    /// Our managed fields right after that apply.
+    pub fingerprint: Option<Digest>,
+    /// A keyed digest of the values that they had.
+    pub values: Option<Digest>,
+    pub edit: Option<Edit>,
+    /// How its removal counts against `removalLimit`.
+    pub counted: Option<Counted>,
+    /// That limit holds its removal, so it is repaired meanwhile.
+    pub held: bool,
+    /// The manifest last asked for this object to be kept, whether or not that reached the target.
+    pub orphan: bool,
+    /// Its content is a Secret's or came from one, so no refusal to remove it may be quoted.
+    pub sensitive: bool,
+    /// How a Job that its TTL removes was last seen.
+    pub outcome: Option<JobOutcome>,
+}
+
+/// An edit of the manifest that the target does not reflect yet. Later edits have higher numbers.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Edit {
+    Changed(u32),
+    Removed(u32),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Counted {
+    /// So many objects had been sent before the edit that removed it.
+    Among(usize),
+    /// Its removal was held, and has been approved.
+    Approved,
+}
+
+impl Entry {
+    /// The object that we applied is gone. Whatever has its name now is not known to be ours.
+    pub fn forget_object(&mut self) {
+        (self.uid, self.origin, self.digest, self.fingerprint, self.values, self.outcome) =
+            Default::default();
+    }
+
+    /// It should be absent, and is.
+    pub fn note_absent(&mut self, digest: Digest) {
+        self.forget_object();
+        (self.sent, self.digest, self.edit) = (false, Some(digest), None);
+    }
+
+    pub fn is_removed(&self) -> bool {
+        matches!(self.edit, Some(Edit::Removed(_)))
+    }
+}
+
+impl Edit {
+    pub fn number(self) -> u32 {
+        let (Self::Changed(number) | Self::Removed(number)) = self;
+        number
+    }
 }
