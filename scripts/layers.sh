@@ -1,16 +1,15 @@
 #!/usr/bin/env bash
-# Checks that each module imports only from its own layer and the layers above it, as src/lib.rs lists them.
+# Checks that each module imports only from those that src/lib.rs lists above it.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
-PURE_LAYER=2
 status=0
 
-# Prints "MODULE LAYER" for each module.
-layers() { awk '/^\/\/ Layer:/ { layer++ } /^mod / { sub(";", "", $2); print $2, layer }' src/lib.rs; }
-
-# Prints a file as one line, without its comments, its strings and its unit tests.
-code() { sed -e '/^#\[cfg(test)\]/,$d' -e 's|^ *//.*||' -e 's/"[^"]*"//g' "$1" | tr '\n' ' '; }
+# Prints a file as one line, without its comments, its strings and its test modules.
+code() {
+  sed -E -e '/^#\[cfg\(test\)\]$/ { N; /mod [a-z_]+ \{$/ { :test' -e 'N; /\n\}$/! b test' -e 'd; }; }' \
+    -e 's|^ *//.*||' -e 's/"[^"]*"//g' "$1" | tr '\n' ' '
+}
 
 # Prints the top-level modules that a file names: after `crate::`, or first in a branch of `use crate::{…}`.
 imports() {
@@ -25,21 +24,28 @@ forbid() {
   fi
 }
 
-while read -r module layer; do
+client='kube::(\{[^;]*\b)?(Api|Client)\b'
+allowed=" "
+while read -r module; do
+  allowed="$allowed$module "
   while read -r file; do
     for import in $(imports "$file" || true); do
-      if [ "$(layers | awk -v name="$import" '$1 == name { print $2 }')" -gt "$layer" ]; then
-        echo "$file: $module must not import $import, which is in a later layer" >&2
+      if [[ "$allowed" != *" $import "* ]]; then
+        echo "$file: $module must not import $import, which is below it" >&2
         status=1
       fi
     done
-    if [ "$layer" -le "$PURE_LAYER" ]; then
-      forbid "$file" '\basync\b|(Instant|Timestamp|SystemTime)::now|kube::[^;]*\b(Api|Client)\b' "pure code must not be async, read a clock or use a client"
-    fi
-    if [ "$module" = engine ]; then
-      forbid "$file" '\b(Delivery|ManagedManifest|ClusterTarget)\b' "the engine must not know the management cluster's resources"
-    fi
+    case "$module" in
+      api | text | object | health | manifest)
+        forbid "$file" "\\basync\\b|(Instant|Timestamp|SystemTime)::now|$client" "pure code must not be async, read a clock or use a client"
+        ;;
+      engine)
+        forbid "$file" '\b(Delivery|ManagedManifest|ClusterTarget)\b' "the engine must not know the management cluster's resources"
+        forbid "$file" '\b(Hook|hooks?\b|hook_)' "the engine must not know of hooks"
+        ;;
+      helm | delivery) forbid "$file" "$client" "$module must not have a client for the management cluster" ;;
+    esac
     forbid "$file" 'std::(time::Instant|(time::)?\{[^;]*Instant)' "use tokio's Instant, so that tests can run on virtual time"
   done < <(find src -path "src/$module.rs" -o -path "src/$module/*.rs" ! -name tests.rs)
-done < <(layers)
+done < <(sed -n 's/^mod \(.*\);$/\1/p' src/lib.rs)
 exit "$status"
