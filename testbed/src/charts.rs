@@ -128,7 +128,11 @@ impl ChartServer {
 
     /// Adds charts to the repository and its index.
     pub fn publish<'a>(&self, charts: impl IntoIterator<Item = &'a Chart>) {
-        for archive in charts.into_iter().map(Chart::package) {
+        self.publish_packages(charts.into_iter().map(Chart::package));
+    }
+
+    pub fn publish_packages(&self, archives: impl IntoIterator<Item = PathBuf>) {
+        for archive in archives {
             fs::copy(&archive, self.folder().join(archive.file_name().unwrap())).unwrap();
         }
         run(tool("helm").args(["repo", "index"]).arg(self.folder()), "").success();

@@ -278,14 +278,14 @@ fn files_and_artifacts_are_delivered_as_they_are() {
 #[test]
 fn a_download_that_comes_back_is_the_current_one_after_a_restart_although_the_history_has_a_later_one() {
     let (mut case, server) = start();
-    let publish = |value| {
-        server.publish([&web("1.0.0").file("templates/main.yaml", config_map_template("main", value))]);
-    };
-    publish("first");
+    let package =
+        |value| web("1.0.0").file("templates/main.yaml", config_map_template("main", value)).package();
+    let (first, second) = (package("first"), package("second"));
+    server.publish_packages([first.clone()]);
     case.declare_remote_chart(server.url(), "1.x", "interval: 1s");
     case.home.patch("ManagedManifest/web", "spec: {rollout: {}}");
-    for value in ["first", "second", "first"] {
-        publish(value);
+    for (archive, value) in [(&first, "first"), (&second, "second"), (&first, "first")] {
+        server.publish_packages([archive.clone()]);
         case.away.until("ConfigMap/main", |main| main["data"]["key"] == value);
     }
     case.expect("web", "Ready", "");
