@@ -3,7 +3,7 @@
 //! ```text
 //! operator ──── socket ────▶ `whenready renderer` (server.rs)
 //!   chart, values, discovery    ├─ a stub API server on loopback (stub.rs)
-//!   ◀── lookups ──              └─ `whenready sandbox` (sandbox.rs) ─exec─▶ helm template (template.rs)
+//!   ◀── lookups ──              └─ `whenready sandbox` (sandbox/) ─exec─▶ helm template (template.rs)
 //! ```
 //!
 //! A chart is untrusted code, so this side does not trust the renderer either. It answers only a few reads.
