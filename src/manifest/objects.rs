@@ -25,7 +25,10 @@ impl Objects {
 
     /// Tells two sets of one revision apart. It is not keyed, so it must not be stored or shown.
     pub fn digest(&self) -> Digest {
-        let describe = |object: &Desired| format!("{} {} {}", object.digest, object.sensitive, object.orphan);
+        // An object's own digest does not cover its namespace.
+        let describe = |Desired { id, digest, sensitive, orphan, mode, .. }: &Desired| {
+            format!("{id:?} {digest} {sensitive} {orphan} {mode:?}")
+        };
         *self.digest.get_or_init(|| Digest::of(self.iter().map(describe)))
     }
 

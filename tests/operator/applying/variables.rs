@@ -77,6 +77,20 @@ fn a_variable_that_goes_away_prunes_nothing() {
 }
 
 #[test]
+fn an_object_follows_a_variable_into_another_namespace() {
+    let case = Case::new();
+    let other = case.away.create_namespace(&format!("{}-other", case.name));
+    let set = |namespace: &str| {
+        case.home.patch("ClusterTarget/prod", json!({"spec": {"variables": {"ns": namespace}}}))
+    };
+    set(&case.name);
+    case.deliver("m", &[config_map("a", "1").with("metadata: {namespace: '<< var.ns >>'}")], "");
+    set(&format!("{}-other", case.name));
+    other.until("ConfigMap/a", |_| true);
+    case.away.until_gone("ConfigMap/a");
+}
+
+#[test]
 fn an_object_moves_to_a_manifest_with_variables_without_being_recreated() {
     let case = Case::with_full_grace();
     case.deliver("old", &[config_map("prod-a", "1")], "");
