@@ -110,7 +110,7 @@ impl Engine {
     /// Finds where the goal's kinds are served, and brings the inventory in line with the goal. Applies of
     /// content that is no longer wanted are cancelled.
     pub async fn prepare(&mut self, session: &Session, goal: Goal, alarm: &Alarm) -> Result<(), Blocker> {
-        let id = goal.id();
+        let (id, is_whole) = (goal.id(), !goal.is_partial);
         if let Some((_, blocker)) = self.rejected.as_deref().filter(|(rejected, _)| *rejected == id) {
             return Err(blocker.clone());
         }
@@ -122,6 +122,8 @@ impl Engine {
             (self.converger, self.rejected) = (None, Some(Box::new((id, blocker.clone()))));
             return Err(blocker);
         }
+        // This goal may make room for the one that was rejected.
+        self.rejected.take_if(|_| is_whole);
         self.removals.sync_pending(&self.inventory);
         Ok(())
     }
