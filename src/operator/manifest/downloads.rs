@@ -103,7 +103,7 @@ impl Downloads {
         }
         let mut slots = match self.slots.take() {
             Some(slots) => slots,
-            None => self.restore(&remotes).await?,
+            None => self.restore(manifest, &remotes).await?,
         };
         slots.retain(|remote, _| remotes.contains(remote));
         self.take_result(manifest, &mut slots);
@@ -135,7 +135,11 @@ impl Downloads {
         self.slots.is_some()
     }
 
-    async fn restore(&self, remotes: &[Remote]) -> Result<BTreeMap<Remote, Slot>, Error> {
+    async fn restore(
+        &self,
+        manifest: &ManagedManifest,
+        remotes: &[Remote],
+    ) -> Result<BTreeMap<Remote, Slot>, Error> {
         let store = &self.context.storage.downloads;
         let mut latest = BTreeMap::<Remote, (i64, Stored)>::new();
         for id in store.ids(&self.manifest) {
@@ -146,6 +150,19 @@ impl Downloads {
             {
                 latest.insert(found.remote.clone(), (found.time, (found.to_download(), lease)));
             }
+        }
+        // An edit may have gone back to an address whose old content only a rollout's history has kept.
+        if let Some(status) =
+            manifest.status.as_ref().filter(|status| status.observed_generation != manifest.generation())
+        {
+            let digests: Vec<_> = status
+                .sources
+                .iter()
+                .filter_map(|source| source.digest.as_ref()?.strip_prefix("sha256:"))
+                .collect();
+            latest.retain(|remote, (_, (download, _))| {
+                !fetch::may_change(remote) || digests.contains(&&*download.artifact.sha256)
+            });
         }
         let slot =
             |stored| Slot { stored: Some(stored), checked_at: Some(Instant::now()), ..Slot::default() };
