@@ -12,6 +12,9 @@
 //! Each module imports only from those above it, which `scripts/layers.sh` checks. `docs/architecture.md` says what
 //! each is for, and follows one manifest through them.
 
+// Proving that a reconcile is `Send` follows its futures down to the HTTP client.
+#![recursion_limit = "256"]
+
 mod api;
 
 mod text;

@@ -1,4 +1,4 @@
-//! All manifests, targets and Deliveries that one process knows. The operator fills this from its watches, and
+//! What one process knows of manifests, targets and Deliveries. The operator fills this from its watches, and
 //! `whenready diff` from lists and files.
 
 use std::sync::Arc;

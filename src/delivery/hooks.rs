@@ -25,7 +25,8 @@ impl<R: Record> Run<'_, R> {
         let uids = steps::webhook_uids(release, inventory);
         let is_complete = self.progress.release.is_complete(uids.as_ref());
         // An object that is not applied keeps the Delivery from being ready by itself.
-        if is_complete || !release.chart_objects.iter().all(|object| inventory.has_applied(object)) {
+        let is_applied = release.chart_objects.iter().all(|object| inventory.has_applied(object));
+        if is_complete || !(is_applied || self.session.is_dry_run()) {
             return Ok(None);
         }
         let is_outdated = self.progress.release.start_post_hooks(uids.as_ref());

@@ -3,7 +3,7 @@
 //! The stored render is used for as long as it stands. So a restart or a repair runs no Helm, and generated
 //! passwords stay as they are.
 
-use std::{sync::Arc, time::Duration};
+use std::sync::Arc;
 
 use tokio::time::Instant;
 
@@ -17,6 +17,7 @@ use super::{
 };
 use crate::{
     api::{Blocker, Reason, ReleaseStatus},
+    engine::RETRY_INTERVAL,
     helm::{
         CapabilityWatch, ChartInputs, CurrentRender, Discovery, Job, Observation, Outcome, Purpose,
         RecordKeeper, Release, ReleaseContent, Render, RenderSource,
@@ -27,9 +28,6 @@ use crate::{
     manifest::{Objects, Revision, render_request},
     object::Manager,
 };
-
-/// After the record of a release could not be read.
-const RETRY_INTERVAL: Duration = Duration::from_secs(2);
 
 /// A revision's chart, with the manifest's other objects, for one target.
 #[derive(Clone)]

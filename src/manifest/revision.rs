@@ -42,7 +42,7 @@ pub struct Revision {
     /// Only the keys that the spec uses.
     pub sources: Sources,
     pub artifacts: Artifacts,
-    /// See [`render_request`].
+    /// See [`Archive::render_request`].
     pub render_request: Option<String>,
     pub digest_key: DigestKey,
     /// The objects of its chart that some target has. Most are the same for all.

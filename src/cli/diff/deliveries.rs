@@ -58,7 +58,12 @@ impl<'a> Proposal<'a> {
             proposal.add_manifest(&inputs.manifests[key]).await?;
         }
         let running: BTreeSet<_> = proposal.dry_runs.iter().map(|run| Key::of(&*run.before)).collect();
-        for delivery in inputs.deliveries.iter().filter(|delivery| !running.contains(&Key::of(&***delivery)))
+        for delivery in proposal
+            .fleet
+            .deliveries
+            .all()
+            .iter()
+            .filter(|delivery| !running.contains(&Key::of(&***delivery)))
         {
             proposal.add_bystander(delivery).await;
         }
@@ -69,6 +74,19 @@ impl<'a> Proposal<'a> {
         let (key, spec) = (Key::of(manifest), &manifest.spec);
         let subject = Subject::new("manifest", &key.name);
         let resolved = self.resolve(manifest.clone(), self.inputs.bundle(manifest).await?);
+        let targets =
+            self.fleet.targets.find(&IndexKey::InNamespace(key.namespace.clone()), &Waker::default());
+        let selected =
+            targets.iter().filter(|target| spec.selects(&target.name_any(), Some(target.labels())));
+        let selected: BTreeSet<_> = selected
+            .map(|target| target.name_any())
+            .chain(spec.target_ref.clone().map(|it| it.name))
+            .collect();
+        for name in
+            selected.iter().filter(|name| self.fleet.deliveries_of(&key, name, &Waker::default()).is_empty())
+        {
+            self.fleet.deliveries.insert(Arc::new(operator::new_delivery(manifest, name, "")));
+        }
         let bundle = match &resolved.revision {
             Ok(bundle) if !spec.suspended() => bundle,
             stopped => {
@@ -79,14 +97,6 @@ impl<'a> Proposal<'a> {
         };
         let warnings = bundle.warnings().map(|warning| Section::Warning(Blocker::from(warning).message));
         self.sections.extend(warnings.map(|warning| (subject.clone(), warning)));
-        let targets =
-            self.fleet.targets.find(&IndexKey::InNamespace(key.namespace.clone()), &Waker::default());
-        let selected =
-            targets.iter().filter(|target| spec.selects(&target.name_any(), Some(target.labels())));
-        let selected: BTreeSet<_> = selected
-            .map(|target| target.name_any())
-            .chain(spec.target_ref.clone().map(|it| it.name))
-            .collect();
         if selected.is_empty() {
             self.sections.push((subject.clone(), Section::Blocked(no_targets())));
         }
@@ -95,19 +105,14 @@ impl<'a> Proposal<'a> {
         stored.sort_by_key(|delivery| delivery.is_deleting());
         let stored: BTreeMap<_, _> =
             stored.iter().map(|delivery| (&delivery.spec.target_name, delivery)).collect();
-        for name in selected.iter().chain(stored.keys().copied().filter(|name| !selected.contains(*name))) {
+        let (staying, leaving): (Vec<_>, Vec<_>) =
+            stored.into_iter().partition(|(name, _)| selected.contains(*name));
+        for (name, delivery) in staying.into_iter().chain(leaving) {
             let section = match self.fleet.targets.peek(&key.sibling(name)) {
                 Some(target) if target.spec.suspended() => Section::Suspended,
                 Some(target) => match self.connect(&target).await? {
                     Ok(session) => {
-                        let new = || Arc::new(operator::new_delivery(manifest, name, ""));
-                        self.add_dry_run(
-                            resolved.clone(),
-                            target,
-                            session,
-                            stored.get(name).copied().cloned().unwrap_or_else(new),
-                        )
-                        .await
+                        self.add_dry_run(resolved.clone(), target, session, delivery.clone()).await
                     }
                     Err(blocker) => Section::Blocked(blocker),
                 },
@@ -165,11 +170,19 @@ impl<'a> Proposal<'a> {
         session: Session,
         before: Arc<Delivery>,
     ) -> Section {
-        self.fleet.deliveries.insert(before.clone());
         let mut state = self.state_of(&before);
         state.work.substitute(&resolved, &target, Some(&session), &Alarm::default()).await.ok();
         let record = Memory { inputs: self.inputs, fleet: self.fleet.clone(), delivery: before.clone() };
-        self.dry_runs.push(DryRun { resolved, target, session, before, record, state, blocker: None });
+        self.dry_runs.push(DryRun {
+            resolved,
+            target,
+            session,
+            before,
+            record,
+            state,
+            blocker: None,
+            postponed: None,
+        });
         Section::DryRun(self.dry_runs.len() - 1)
     }
 

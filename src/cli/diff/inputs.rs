@@ -16,7 +16,7 @@ use super::{
 use crate::{
     api::{
         Blocker, ClusterTarget, Delivery, Key, ManagedManifest, Namespaced, RECONCILE_ANNOTATION,
-        RENDER_ANNOTATION, TargetGenerator,
+        RENDER_ANNOTATION, Reason, TargetGenerator,
     },
     cli::{
         arguments::dns_label,
@@ -182,11 +182,11 @@ impl<'a> ProposedState<'a> {
             return Ok(Err(cycle));
         }
         // Other manifests may be anybody's, and must not make this machine download anything.
-        let mut downloads = Downloads { limits: None, stored_chart: None };
-        if self.proposed.contains(&key) {
-            downloads.limits = Some(self.renderer.limits);
-            downloads.stored_chart = operator::stored_chart(&self.stored, &self.digest_key, manifest).await;
+        if !self.proposed.contains(&key) && manifest.spec.remotes().next().is_some() {
+            return Ok(Err(Blocker::new(Reason::WaitingForSource, "it is not downloaded")));
         }
+        let stored_chart = operator::stored_chart(&self.stored, &self.digest_key, manifest).await;
+        let mut downloads = Downloads { limits: Some(self.renderer.limits), stored_chart };
         let gathered = gather(&manifest.spec, &mut self.siblings(&key), &mut downloads).await?;
         Ok(match gathered.missing.first() {
             Some((_, blocker)) => Err(blocker.clone()),

@@ -118,7 +118,12 @@ impl Printer {
     }
 
     pub fn dry_run(&mut self, subject: &Subject, dry_run: &mut DryRun<'_>) {
-        let outputs = match dry_run.blocker.clone().map_or_else(|| dry_run.output_changes(), Err) {
+        let outputs = match dry_run
+            .blocker
+            .take()
+            .or(dry_run.postponed.take())
+            .map_or_else(|| dry_run.output_changes(), Err)
+        {
             Ok(outputs) => outputs,
             Err(blocker) => return self.blocker(subject, &blocker),
         };

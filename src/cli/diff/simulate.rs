@@ -35,6 +35,8 @@ pub struct DryRun<'a> {
     pub state: State,
     /// Why it could do nothing.
     pub blocker: Option<Blocker>,
+    /// Why it has not begun to leave the target. Another round may change that.
+    pub postponed: Option<Blocker>,
 }
 
 /// Afterwards, the state of each has what it would do.
@@ -115,6 +117,11 @@ impl DryRun<'_> {
                 Err(Stop::Failed(error)) => return Err(error),
             }
         };
+        // The operator would go on with the stored render, and try again.
+        self.blocker = self.blocker.take().or(self.state.progress.release.render_failure().cloned());
+        let has_not_begun = self.state.engine.inventory().has_sent() && self.state.work.changes.is_empty();
+        self.postponed =
+            report.readiness.ready.clone().err().filter(|_| has_not_begun && !self.is_selected());
         self.record.save(&self.state.progress, self.state.engine.inventory(), report).await
     }
 }

@@ -1,4 +1,4 @@
-//! Reads a manifest and its sources into a [`Revision`], once for all of its Deliveries.
+//! Reads a manifest and its sources into a [`Bundle`], once for all of its Deliveries.
 
 use std::{sync::Arc, time::Duration};
 

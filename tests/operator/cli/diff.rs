@@ -86,3 +86,12 @@ fn secret_values_are_masked_wherever_they_come_from() {
     let shown = shown + &diff(&case, &[sharer], 1, &["change ConfigMap"]);
     assert!(!shown.contains("hunter") && !shown.contains(&base64("hunter")), "{shown}");
 }
+
+#[test]
+fn an_object_that_moves_to_a_new_suspended_manifest_is_not_shown_as_pruned() {
+    let case = Case::new();
+    case.deliver("old", &[config_map("a", "1")], "");
+    let moved =
+        [case.manifest("old", &[], ""), case.manifest("new", &[config_map("a", "1")], "suspend: true")];
+    diff(&case, &moved, 1, &["the manifest new takes it over", "0 to prune"]);
+}

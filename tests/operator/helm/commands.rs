@@ -93,3 +93,14 @@ fn wrap_leaves_out_the_hooks_that_must_not_run_at_install() {
     let expected = "{targetRef: {name: prod}, dependsOn: [{name: a}, {name: b}], prune: false, deletionPolicy: Orphan, adoptionPolicy: TakeOver, yaml: null}";
     assert_eq!(spec, documents(expected)[0]);
 }
+
+#[test]
+fn diff_fails_if_a_render_is_due_and_helm_cannot_make_it() {
+    let case = Case::new();
+    case.store_chart(&web("1.0.0"));
+    case.declare_chart("", "");
+    case.expect("web", "Ready", "");
+    let requested = annotated(case.chart_manifest("", ""), "render", "now");
+    let output = whenready(&case, "diff --helm /missing/helm -f -", stream(&[requested]));
+    assert!(output.code == 2 && output.stdout.contains("/missing/helm was not found"), "{output:?}");
+}
