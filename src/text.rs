@@ -8,7 +8,7 @@ pub mod documents;
 mod lenient;
 mod location;
 pub mod reader;
-mod scalar;
+pub mod scalar;
 mod secret;
 pub mod yaml;
 

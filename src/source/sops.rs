@@ -4,6 +4,7 @@
 
 mod cipher;
 mod dotenv;
+mod file;
 mod keyring;
 mod tree;
 
@@ -73,6 +74,10 @@ enum Error {
     NotJson(String),
     #[error("the encrypted files of the source are larger than 8 MiB together")]
     TooLarge,
+    #[error("it is larger than 3 MiB once it is decrypted, and no object can hold that")]
+    FileTooLarge,
+    #[error("line {0} is not YAML or JSON as sops writes it")]
+    Syntax(usize),
     #[error("the keys that lead to a value are longer than 4 KiB together")]
     PathTooLong,
     #[error("{TOO_DEEP}")]
@@ -132,10 +137,10 @@ fn is_decrypted_by_target(kind: Option<&str>) -> bool {
 
 /// What Kustomize reads a file as.
 #[derive(Clone, Copy)]
-pub enum Format {
+pub enum Format<'a> {
     Objects,
-    /// The input of a generator, which may be any file.
-    Data,
+    /// The input of a generator, which may be any file, with its name.
+    Data(&'a str),
 }
 
 /// Decrypts the files of one source.
@@ -157,7 +162,7 @@ impl Decrypter {
     /// For a file that Kustomize is to read. `None` if it is not encrypted.
     pub fn open_input(
         &mut self,
-        format: Format,
+        format: Format<'_>,
         bytes: &[u8],
         place: &Location,
     ) -> Result<Option<Vec<u8>>, Problem> {
@@ -165,27 +170,29 @@ impl Decrypter {
         let has = |start: &str| text.contains(&format!("{start}{}", cipher::PREFIX));
         let fail = |error: Error| Problem::at(place, error.into());
         let has_section = ["mac: ", "mac\": \"", "mac\":\"", "mac: \"", "mac: '"].into_iter().any(has);
-        match (format, &self.keyring) {
+        let (name, keyring) = match (format, &self.keyring) {
             _ if !has("") => return Ok(None),
             (Format::Objects, None) => {
                 let parsed = documents_with(Merges::Resolve, &text, MAX_OBJECT_BYTES).map_while(Result::ok);
                 let mut objects = parsed.filter_map(|document| serde_json::from_str(&document.json).ok());
                 return objects.try_for_each(|fields| require_plain(&fields, place)).map(|()| None);
             }
-            (Format::Data, Some(keyring)) if has("sops_mac=") => {
-                self.bytes_left =
-                    self.bytes_left.checked_sub(text.len()).ok_or_else(|| fail(Error::TooLarge))?;
-                return dotenv::decrypt(&text, keyring).map(|plain| Some(plain.into_bytes())).map_err(fail);
+            (Format::Objects, Some(_)) => {
+                let file = File { place: place.clone(), bytes: bytes.into(), handling: Handling::PLAIN };
+                return Ok(Some(self.open(file)?.bytes.into_owned()));
             }
-            (Format::Data, _) if text.lines().any(|line| line.trim() == "[sops]") => {
-                return Err(fail(Error::Ini));
-            }
-            (Format::Data, None) if has_section || has("sops_mac=") => return Err(fail(Error::Encrypted)),
-            (Format::Data, _) if !has_section => return Ok(None),
-            (_, _) => {}
+            _ if text.lines().any(|line| line.trim() == "[sops]") => return Err(fail(Error::Ini)),
+            _ if !has_section && !has("sops_mac=") => return Ok(None),
+            (Format::Data(_), None) => return Err(fail(Error::Encrypted)),
+            (Format::Data(name), Some(keyring)) => (name, keyring),
+        };
+        self.bytes_left = self.bytes_left.checked_sub(text.len()).ok_or_else(|| fail(Error::TooLarge))?;
+        if has("sops_mac=") {
+            return dotenv::decrypt(&text, keyring).map(|plain| Some(plain.into_bytes())).map_err(fail);
         }
-        let file = File { place: place.clone(), bytes: bytes.into(), handling: Handling::PLAIN };
-        Ok(Some(self.open(file)?.bytes.into_owned()))
+        let first =
+            located(documents_with(Merges::Keep, &text, MAX_ENCRYPTED_BYTES), place).next().transpose()?;
+        first.map_or(Ok(None), |(first, _)| decrypt_file(name, &text, &first, keyring)).map_err(fail)
     }
 
     /// A file that is not encrypted stays as it is.
@@ -268,6 +275,21 @@ fn decrypt(documents: &[Document], keyring: &Keyring) -> Result<String, Error> {
         }
     }
     Ok(text)
+}
+
+/// `None` if it is for the target to decrypt.
+fn decrypt_file(
+    name: &str,
+    text: &str,
+    first: &Document,
+    keyring: &Keyring,
+) -> Result<Option<Vec<u8>>, Error> {
+    let first = Parts::of(first)?;
+    if first.stays_encrypted() {
+        return Ok(None);
+    }
+    let metadata = first.metadata.as_ref().ok_or(Error::Metadata)?;
+    file::decrypt(name, text, Decryption::new(&data_key(metadata, keyring)?, metadata)).map(Some)
 }
 
 /// The documents all have the same MAC, or none.

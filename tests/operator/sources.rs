@@ -1,5 +1,6 @@
 //! Git, Kustomize and signatures.
 
+mod encrypted_files;
 mod git;
 mod git_charts;
 mod git_fleets;

@@ -87,7 +87,7 @@ impl Inputs {
         let (mut files, mut is_sensitive) = (FileSet::new(), false);
         for (path, Input { bytes, role, origin }) in &self.files {
             let format = match role {
-                Role::Data { .. } | Role::Env { .. } => Format::Data,
+                Role::Data { .. } | Role::Env { .. } => Format::Data(path),
                 Role::Resource | Role::Plugin | Role::Document => Format::Objects,
             };
             let plain =

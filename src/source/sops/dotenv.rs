@@ -4,30 +4,38 @@ use std::collections::HashMap;
 
 use serde_json::{Value, json};
 
-use super::{
-    Error, Metadata, data_key,
-    keyring::Keyring,
-    tree::{Decryption, Entries},
-};
+use super::{Error, Metadata, cipher::is_ciphertext, data_key, keyring::Keyring, tree::Decryption};
 
-/// Comments are left out.
 pub fn decrypt(text: &str, keyring: &Keyring) -> Result<String, Error> {
-    let lines = text.lines().filter(|line| !line.starts_with('#')).filter_map(|line| line.split_once('='));
-    let (section, values): (Vec<_>, Vec<_>) = lines
-        .map(|(key, value)| (key, value.replace("\\n", "\n")))
-        .partition(|(key, _)| key.starts_with("sops_"));
-    let metadata = metadata(&section.into_iter().collect())?;
+    let (section, lines): (Vec<_>, Vec<_>) = text.lines().partition(|line| line.starts_with("sops_"));
+    let metadata = metadata(&section.into_iter().filter_map(entry).collect())?;
     let key = data_key(&metadata, keyring)?;
     let mut decryption = Decryption::new(&key, &metadata);
     let mut plain = String::new();
-    for (name, value) in values {
-        let entry = Value::from_iter([(name, value)]).to_string();
-        let entry = decryption.document(&Entries::parse(&entry).unwrap_or_default())?;
-        let entry: HashMap<String, String> =
-            serde_json::from_str(&entry).map_err(|_| Error::Value(name.to_owned()))?;
-        plain.extend(entry.values().map(|value| format!("{name}={}\n", value.replace('\n', "\\n"))));
+    for line in lines {
+        let line = match (line.strip_prefix('#'), entry(line)) {
+            (Some(comment), _) => {
+                format!("#{}", decryption.comment(comment, &[]).as_deref().unwrap_or(comment))
+            }
+            (None, Some((name, value))) if is_ciphertext(&value) => {
+                match decryption.value(&value, &[name])? {
+                    (Value::String(value), "str") => format!("{name}={value}"),
+                    _ => return Err(Error::Value(name.to_owned())),
+                }
+            }
+            (None, Some((_, value))) => {
+                decryption.readable(&value.into());
+                line.to_owned()
+            }
+            (None, None) => continue,
+        };
+        plain.extend([&line.replace('\n', "\\n"), "\n"]);
     }
     decryption.verify().map(|()| plain)
+}
+
+fn entry(line: &str) -> Option<(&str, String)> {
+    line.split_once('=').map(|(key, value)| (key, value.replace("\\n", "\n")))
 }
 
 fn metadata(section: &HashMap<&str, String>) -> Result<Metadata, Error> {

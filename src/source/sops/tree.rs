@@ -110,39 +110,60 @@ impl<'a> Decryption<'a> {
 
     pub fn document(&mut self, entries: &Entries<'_>) -> Result<String, Error> {
         rewrite_map(entries, &[], 0, &mut |scalar, path| match scalar {
-            Value::String(text) if is_ciphertext(&text) => self.decrypt(&text, path),
+            Value::String(text) if is_ciphertext(&text) => {
+                // A comment in a list is written as one of its items.
+                self.value(&text, path).map(|(value, kind)| (kind != "comment").then_some(value))
+            }
             plain => {
-                if !self.metadata.mac_only_encrypted {
-                    self.hash.update(as_hashed(&plain).as_bytes());
-                }
+                self.readable(&plain);
                 Ok(Some(plain))
             }
         })
     }
 
-    fn decrypt(&mut self, ciphertext: &str, path: &[&str]) -> Result<Option<Value>, Error> {
-        if path.iter().map(|key| key.len()).sum::<usize>() > MAX_PATH_BYTES {
-            return Err(Error::PathTooLong);
+    /// Takes note of a value that is not encrypted.
+    pub fn readable(&mut self, scalar: &Value) {
+        if !self.metadata.mac_only_encrypted {
+            self.hash.update(as_hashed(scalar).as_bytes());
         }
-        let (plain, kind) = self
-            .key
-            .decrypt(ciphertext, &(path.join(":") + ":"))
-            .ok_or_else(|| Error::Value(path.join(".")))?;
-        // A comment in a list is written as one of its items.
-        if kind == "comment" {
-            return Ok(None);
+    }
+
+    /// The plaintext with the name of its type. SOPS leaves an empty value as it is.
+    pub fn bytes<'c>(&mut self, ciphertext: &'c str, path: &[&str]) -> Result<(Vec<u8>, &'c str), Error> {
+        let (plain, kind) =
+            if ciphertext.is_empty() { (Vec::new(), "str") } else { self.open(ciphertext, path)? };
+        if kind != "comment" {
+            self.hash.update(&plain);
         }
-        self.hash.update(&plain);
+        Ok((plain, kind))
+    }
+
+    pub fn value<'c>(&mut self, ciphertext: &'c str, path: &[&str]) -> Result<(Value, &'c str), Error> {
+        let (plain, kind) = self.bytes(ciphertext, path)?;
         let not_json = || Error::NotJson(path.join("."));
         let text = String::from_utf8(plain).map_err(|_| not_json())?;
         // Neither the value's tag nor the MAC covers the type.
-        Ok(Some(match (kind, &*text) {
-            ("str" | "bytes" | "time", _) => text.into(),
+        let value = match (kind, &*text) {
+            ("str" | "bytes" | "comment", _) => text.into(),
+            ("time", _) if text.parse::<jiff::Timestamp>().is_ok() => text.into(),
             ("int" | "float", _) => Value::Number(text.parse::<Number>().map_err(|_| not_json())?),
             ("bool", "True" | "true") => true.into(),
             ("bool", "False" | "false") => false.into(),
             _ => return Err(Error::Value(path.join("."))),
-        }))
+        };
+        Ok((value, kind))
+    }
+
+    /// `None` unless it is encrypted for that place. No MAC covers a comment.
+    pub fn comment(&self, text: &str, path: &[&str]) -> Option<String> {
+        String::from_utf8(self.open(text, path).ok()?.0).ok()
+    }
+
+    fn open<'c>(&self, ciphertext: &'c str, path: &[&str]) -> Result<(Vec<u8>, &'c str), Error> {
+        if path.iter().map(|key| key.len()).sum::<usize>() > MAX_PATH_BYTES {
+            return Err(Error::PathTooLong);
+        }
+        self.key.decrypt(ciphertext, &(path.join(":") + ":")).ok_or_else(|| Error::Value(path.join(".")))
     }
 
     pub fn verify(self) -> Result<(), Error> {

@@ -16,9 +16,10 @@ replicas: [{name: web, count: 3}]
 configMapGenerator:
   - {name: settings, behavior: merge, files: [app.conf, renamed=data/blob.bin], envs: [plain.env]}
 secretGenerator:
-  - {name: generated, envs: [secret.env], files: [token.txt], literals: [a=b]}
+  - {name: generated, envs: [secret.env], files: [token.txt, secret.env, config.yaml, config.json], literals: [a=b]}
 patches:
   - path: patch.yaml
+  - path: secret-patch.yaml
   - target: {kind: ConfigMap, name: main}
     patch: '- {op: add, path: /data/patched, value: \"yes\"}'
 patchesStrategicMerge:
@@ -31,7 +32,7 @@ transformers: [transformer.yaml]
 ";
 
 /// Returns the files that are encrypted.
-fn write_overlay(repository: &Repository, key: &AgeKey) -> [(&'static str, String); 3] {
+fn write_overlay(repository: &Repository, key: &AgeKey) -> [(&'static str, String); 6] {
     let secrets =
         [secret("one", &[("password", "hunter2"), ("on", "on")]), secret("two", &[("a", "line\nline\n")])];
     let encrypted = [
@@ -41,6 +42,9 @@ fn write_overlay(repository: &Repository, key: &AgeKey) -> [(&'static str, Strin
             key.encrypt_as("a.env", &[], "# comment\nUSER=me\nEMPTY=\nPASSWORD=hunter2=\\n \"x\"\n"),
         ),
         ("token.txt", key.encrypt_as("a.txt", &[], "hunter2\n")),
+        ("config.yaml", key.encrypt_as("a.yaml", &[], "# The login.\ndb: {user: me, ports: [1, '2']}\n")),
+        ("config.json", key.encrypt_as("a.json", &[], r#"{"data": "a&b"}"#)),
+        ("secret-patch.yaml", key.encrypt(secret("two", &[("patched", "hunter2")]))),
     ];
     let env = "{name: a, envFrom: [{configMapRef: {name: settings}}, {secretRef: {name: generated}}]}";
     let replacement =

@@ -41,23 +41,27 @@ impl AgeKey {
 
     /// SOPS takes the format from the file's name.
     pub fn encrypt_as(&self, name: &str, arguments: &[&str], plain: impl Display) -> String {
-        self.sops(name, &[&["encrypt", "--age", &self.recipient], arguments].concat(), plain)
+        self.sops(name, &[&["encrypt", "--age", &self.recipient], arguments].concat(), plain.to_string())
+    }
+
+    pub fn encrypt_bytes(&self, plain: &[u8]) -> String {
+        self.sops("a.bin", &["encrypt", "--age", &self.recipient], plain)
     }
 
     /// The rules and the keys are those of a `.sops.yaml`.
     pub fn encrypt_with(&self, rules: &Value, plain: impl Display) -> String {
         let config = scratch("sops").join("config.yaml");
         std::fs::write(&config, json!({"creation_rules": [rules]}).to_string()).unwrap();
-        self.sops("a.yaml", &["--config", config.to_str().unwrap(), "encrypt"], plain)
+        self.sops("a.yaml", &["--config", config.to_str().unwrap(), "encrypt"], plain.to_string())
     }
 
     pub fn decrypt_as(&self, name: &str, encrypted: &str) -> String {
         self.sops(name, &["decrypt"], encrypted)
     }
 
-    fn sops(&self, name: &str, arguments: &[&str], input: impl Display) -> String {
+    fn sops(&self, name: &str, arguments: &[&str], input: impl AsRef<[u8]>) -> String {
         let mut sops = tool(program("sops"));
         sops.env("SOPS_AGE_KEY", &self.file).args(arguments).args(["--filename-override", name]);
-        run(&mut sops, input.to_string()).success()
+        run(&mut sops, input).success()
     }
 }
