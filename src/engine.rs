@@ -33,6 +33,7 @@ mod report;
 mod retained;
 mod retry;
 mod session;
+mod summary;
 mod survey;
 
 use std::sync::Arc;
@@ -67,6 +68,7 @@ pub use self::{
     retained::Retained,
     retry::{Failure, Retries, Retry},
     session::{ObjectSession, Session},
+    summary::Summary,
 };
 
 pub struct Engine {

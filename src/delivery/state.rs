@@ -164,6 +164,12 @@ impl State {
         self.work.publish_unrendered(resolved, target);
     }
 
+    /// Whether an object may be on the target, or a delete hook has yet to finish.
+    pub fn has_cleanup_left(&self) -> bool {
+        self.engine.inventory().has_sent()
+            || self.progress.release.status().is_some_and(ReleaseStatus::is_being_deleted)
+    }
+
     /// Forgets everything without touching the target. Returns the objects that may be there, and the release.
     pub fn forget(&mut self) -> (Vec<ObjectId>, Option<ReleaseStatus>) {
         (self.work.chart, self.progress.delivered) = Default::default();

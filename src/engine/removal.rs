@@ -15,6 +15,8 @@ use crate::{
 
 /// See [`may_come_back`].
 const RECHECK_AFTER: Duration = Duration::from_secs(5);
+/// How long a teardown waits for another manifest to take an object over.
+const SUCCESSOR_TIMEOUT: Duration = Duration::from_secs(15);
 
 /// Why an object that is no longer wanted stays on the target.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -82,6 +84,25 @@ impl RemovalPolicy {
     pub fn for_leaving(spec: &ManagedManifestSpec, grace: Duration) -> Self {
         let orphans = spec.deletion_policy == Some(DeletionPolicy::Orphan);
         Self { keep_all: orphans.then_some(KeepReason::OrphanPolicy), ..Self::for_prune(spec, grace) }
+    }
+
+    /// For all objects, when the manifest is deleted. No wait takes more than half of the deletion timeout, so that there is
+    /// time left to delete. `has_passed` tells whether the teardown has been running for some time.
+    pub fn for_deletion(
+        spec: &ManagedManifestSpec,
+        grace: Duration,
+        has_passed: impl Fn(Duration) -> bool,
+    ) -> Self {
+        let Self { keep_all, recheck_after, .. } = Self::for_leaving(spec, grace);
+        let half = spec.deletion_timeout() / 2;
+        Self {
+            keep_all,
+            grace: if keep_all.is_some() { Duration::ZERO } else { grace.min(half) },
+            recheck_after: recheck_after.min(half / 2),
+            awaits_successor: !has_passed(SUCCESSOR_TIMEOUT.min(half)),
+            awaits_renders: !has_passed(half),
+            has_deadline: true,
+        }
     }
 }
 
@@ -295,5 +316,25 @@ mod tests {
         assert_eq!(must_go_first(&config, &[&custom, &config]), None);
         assert_eq!(must_go_first(&id("", "Namespace"), &[&custom]), Some(&custom));
         assert_eq!(must_go_first(&config, &[&workload, &config]), None);
+    }
+
+    #[test]
+    fn the_waits_of_a_teardown_fit_into_half_of_its_timeout() {
+        for (fields, grace, successor, render) in [
+            (json!({}), 5, 15, 60),
+            (json!({"deletionTimeout": "4s"}), 2, 2, 2),
+            (json!({"deletionPolicy": "Orphan"}), 0, 15, 60),
+        ] {
+            let spec = serde_json::from_value(fields).unwrap();
+            let after = |seconds| {
+                RemovalPolicy::for_deletion(&spec, Duration::from_secs(5), |time| {
+                    Duration::from_secs(seconds) >= time
+                })
+            };
+            let end_of = |waits: fn(RemovalPolicy) -> bool| (0..200).find(|seconds| !waits(after(*seconds)));
+            assert_eq!(after(0).grace.as_secs(), grace);
+            assert_eq!(end_of(|policy| policy.awaits_successor), Some(successor));
+            assert_eq!(end_of(|policy| policy.awaits_renders), Some(render));
+        }
     }
 }

@@ -1,14 +1,11 @@
 //! What happens when a Delivery is deleted. Its objects are removed only if its manifest is going too.
 
-use std::{fmt, time::Duration};
+use std::fmt;
 
 use crate::{
     api::{Blocker, DeletionPolicy, Key, ManagedManifestSpec, Reason},
-    engine::{KeepReason, RemovalPolicy},
+    engine::KeepReason,
 };
-
-/// How long a teardown waits for another manifest to take an object over.
-const SUCCESSOR_TIMEOUT: Duration = Duration::from_secs(15);
 
 /// Why objects are left on a target without being touched.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -147,25 +144,6 @@ pub fn awaiting_confirmation(manifest: &Key) -> Blocker {
     Blocker::new(Reason::RemovalHeld, message)
 }
 
-/// No wait takes more than half of the deletion timeout, so that there is time left to delete. `has_passed` tells whether
-/// the teardown has been running for some time.
-pub fn removal_policy(
-    spec: &ManagedManifestSpec,
-    grace: Duration,
-    has_passed: impl Fn(Duration) -> bool,
-) -> RemovalPolicy {
-    let RemovalPolicy { keep_all, recheck_after, .. } = RemovalPolicy::for_leaving(spec, grace);
-    let half = spec.deletion_timeout() / 2;
-    RemovalPolicy {
-        keep_all,
-        grace: if keep_all.is_some() { Duration::ZERO } else { grace.min(half) },
-        recheck_after: recheck_after.min(half / 2),
-        awaits_successor: !has_passed(SUCCESSOR_TIMEOUT.min(half)),
-        awaits_renders: !has_passed(half),
-        has_deadline: true,
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use serde_json::{Value, json};
@@ -207,24 +185,6 @@ mod tests {
             assert_eq!(step(json!({})), under_delete, "{target:?}");
             assert_eq!(step(json!({"deletionPolicy": "Orphan"})), under_orphan, "{target:?}");
             assert_eq!(step(json!({"suspend": true})), Leave(ManifestSuspended), "{target:?}");
-        }
-    }
-
-    #[test]
-    fn the_waits_of_a_teardown_fit_into_half_of_its_timeout() {
-        for (fields, grace, successor, render) in [
-            (json!({}), 5, 15, 60),
-            (json!({"deletionTimeout": "4s"}), 2, 2, 2),
-            (json!({"deletionPolicy": "Orphan"}), 0, 15, 60),
-        ] {
-            let spec = spec(&fields);
-            let after = |seconds| {
-                removal_policy(&spec, Duration::from_secs(5), |time| Duration::from_secs(seconds) >= time)
-            };
-            let end_of = |waits: fn(RemovalPolicy) -> bool| (0..200).find(|seconds| !waits(after(*seconds)));
-            assert_eq!(after(0).grace.as_secs(), grace);
-            assert_eq!(end_of(|policy| policy.awaits_successor), Some(successor));
-            assert_eq!(end_of(|policy| policy.awaits_renders), Some(render));
         }
     }
 }

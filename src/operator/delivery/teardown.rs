@@ -16,10 +16,10 @@ use super::{
 use crate::{
     api::{
         ClusterTarget, Delivery, FINALIZER, HasConditions, Key, Lifecycle, ManagedManifest,
-        ManagedManifestSpec, ReleaseStatus, crd,
+        ManagedManifestSpec, crd,
     },
     delivery::{self, Error, Goal, IndexKey, Record, ResolvedManifest},
-    engine::{Report, Session},
+    engine::{RemovalPolicy, Report, Session},
     object::Manager,
     operator::{
         context::Context,
@@ -65,7 +65,7 @@ impl Worker {
     }
 
     async fn advance(&mut self, teardown: &mut Teardown, alarm: &Alarm) -> Result<Progress, Error> {
-        if !self.has_cleanup_left() {
+        if !self.state.has_cleanup_left() {
             return Ok(Progress::Done);
         }
         // The policy and the timeout may be edited while the deletion runs.
@@ -153,7 +153,7 @@ impl Worker {
         };
         teardown.cluster = target.owner().is_none().then(|| cluster.clone());
 
-        let policy = deletion::removal_policy(&manifest.spec, self.context.limits.grace, |time| {
+        let policy = RemovalPolicy::for_deletion(&manifest.spec, self.context.limits.grace, |time| {
             alarm.is_due_or_set(teardown.started + time)
         });
         let (goal, session) =
@@ -167,16 +167,11 @@ impl Worker {
             // What could not be released in one try stays as it is.
             return Ok(self.give_up(Some(manifest), &LeaveReason::OrphanPolicy));
         }
-        Ok(if self.has_cleanup_left() {
+        Ok(if self.state.has_cleanup_left() {
             Progress::Pending(Some(findings.into_teardown_report()))
         } else {
             Progress::Done
         })
-    }
-
-    fn has_cleanup_left(&self) -> bool {
-        self.state.engine.inventory().has_sent()
-            || self.state.progress.release.status().is_some_and(ReleaseStatus::is_being_deleted)
     }
 
     /// `reconnected` fires when the target's connection changes.

@@ -1,19 +1,16 @@
 //! What the operator holds for one Delivery, and how it turns what has happened into events and metrics.
 
-use std::{collections::BTreeMap, sync::Arc, time::Duration};
+use std::{sync::Arc, time::Duration};
 
 use super::{deletion::LeaveReason, finished_jobs, record::StatusRecord};
 use crate::{
     api::{ClusterTarget, Delivery, Key, ManagedManifest, Reason, counted, some_of},
     delivery::{Error, Record, ResolvedManifest, State},
-    engine::{Change, ChangeKind, Report},
+    engine::{Report, Summary},
     operator::{context::Context, telemetry::metrics::Operation},
     target::Flow,
     task::{RateLimit, Waker},
 };
-
-/// For one reconcile, so that a large manifest cannot fill the queue of events.
-const MAX_WARNING_EVENTS: usize = 20;
 
 /// Keeps a fight with another controller from flooding the management cluster with events.
 struct RepairEvents {
@@ -100,48 +97,22 @@ impl Worker {
             self.context.events.publish(manifest, reason, &format!("target {target}: {message}"));
         };
         self.state.work.notices.drain(..).for_each(|(reason, message)| publish(reason, message));
-        let mut pruned = Vec::new();
-        let mut repairs = Vec::new();
-        let mut released = BTreeMap::<_, Vec<_>>::new();
-        let mut warned = BTreeMap::<_, Vec<_>>::new();
-        for Change { id, kind, .. } in std::mem::take(&mut self.state.work.changes) {
-            match kind {
-                ChangeKind::Applied(_) => metrics.count_objects(Operation::Applied, 1),
-                ChangeKind::Repaired(_) => metrics.count_objects(Operation::Repaired, 1),
-                ChangeKind::Drifted(drift) => repairs.push(format!("{id} ({drift})")),
-                ChangeKind::Overwrote(fields) => {
-                    publish(
-                        Reason::Overwritten,
-                        format!("{id} existed before; overwrote {}", some_of(fields)),
-                    );
-                }
-                ChangeKind::DeletedToRecreate => {
-                    metrics.count_objects(Operation::Deleted, 1);
-                    publish(Reason::Pruned, format!("deleted {id} to recreate it"));
-                }
-                ChangeKind::Warned(warning) => warned.entry(warning).or_default().push(id),
-                ChangeKind::Pruned => pruned.push(id),
-                ChangeKind::Released(reason) => released.entry(reason).or_default().push(id),
-                // The status shows these.
-                ChangeKind::AwaitsSuccessor(_) | ChangeKind::Blocked(_) => {}
-            }
+        let summary = Summary::of(std::mem::take(&mut self.state.work.changes));
+        let counts = [
+            (Operation::Applied, summary.applied),
+            (Operation::Repaired, summary.repaired),
+            (Operation::Deleted, summary.deleted),
+            (Operation::Kept, summary.kept),
+        ];
+        for (operation, count) in counts.into_iter().filter(|(_, count)| *count > 0) {
+            metrics.count_objects(operation, count);
         }
-        for (warning, ids) in warned.into_iter().take(MAX_WARNING_EVENTS) {
-            publish(Reason::ServerWarning, format!("the API server warns about {}: {warning}", some_of(ids)));
-        }
-        if !repairs.is_empty()
-            && let Some(message) = self.repair_events.message(repairs)
+        if !summary.drifts.is_empty()
+            && let Some(message) = self.repair_events.message(summary.drifts)
         {
             publish(Reason::Repaired, message);
         }
-        if !pruned.is_empty() {
-            metrics.count_objects(Operation::Deleted, pruned.len());
-            publish(Reason::Pruned, format!("deleted {}", some_of(pruned)));
-        }
-        for (reason, ids) in released {
-            metrics.count_objects(Operation::Kept, ids.len());
-            publish(Reason::Kept, format!("kept {}, because {reason}", some_of(ids)));
-        }
+        summary.notices.into_iter().for_each(|(reason, message)| publish(reason, message));
     }
 
     /// Forgets all objects without touching them, and records which ones stay on the target.
