@@ -132,7 +132,7 @@ pub async fn start(
         transport_options: TransportOptions {
             limits: settings.limits,
             environment: Arc::new(Environment::of_process()),
-            local: management,
+            local: Some(management),
             fence,
         },
         client,

@@ -14,6 +14,7 @@ pub mod credentials;
 mod dial;
 mod discovery;
 mod error;
+mod fence;
 pub mod field_path;
 mod http2;
 mod kind;
@@ -48,12 +49,13 @@ pub use self::{
     dial::dialer,
     discovery::{KindState, group_of, is_established},
     error::{Cause, Error, IMMUTABLE, Refusal},
+    fence::Fence,
     kind::ServedKind,
     objects::{Guard, ObjectApi, Propagation, escape},
     observed::{JobOutcome, Observed},
     probe::ClusterId,
     slots::Flow,
-    transport::{Call, Fence, NOT_READY, STARTUP_TIMEOUT, Transport, TransportOptions},
+    transport::{Call, NOT_READY, STARTUP_TIMEOUT, Transport, TransportOptions},
     warnings::Warnings,
     watch::{Cached, Watch, cache::WatchScope},
 };

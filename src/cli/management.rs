@@ -36,20 +36,34 @@ const REQUESTS_IN_FLIGHT: usize = 24;
 type Service = BoxService<Request<Body>, Response<Incoming>, BoxError>;
 
 #[derive(clap::Args)]
-#[command(next_help_heading = "Management cluster")]
+#[command(next_help_heading = "Cluster")]
 pub struct Connector {
-    /// The kubeconfig file. Default: $KUBECONFIG, ~/.kube/config, or the pod's own account
+    /// The kubeconfig file. Default: $KUBECONFIG, ~/.kube/config, or the pod's own account. For `apply` and `delete`, - is standard input
     #[arg(long, global = true, env = "WHENREADY_KUBECONFIG", value_name = "FILE")]
     kubeconfig: Option<PathBuf>,
     /// The kubeconfig context. Default: the current one
     #[arg(long, global = true, env = "WHENREADY_CONTEXT", value_name = "NAME")]
-    context: Option<String>,
+    pub context: Option<String>,
     /// The namespace. Default: the context's. For `run`, the operator's own
     #[arg(short, long, global = true, value_parser = dns_label)]
     pub namespace: Option<String>,
 }
 
 impl Connector {
+    /// The files of the kubeconfig, as kubectl finds them. Only those that the user has named may be missing.
+    pub fn kubeconfig_paths(&self) -> Vec<PathBuf> {
+        let variable = std::env::var_os("KUBECONFIG").unwrap_or_default();
+        let listed: Vec<_> =
+            std::env::split_paths(&variable).filter(|path| !path.as_os_str().is_empty()).collect();
+        match &self.kubeconfig {
+            Some(path) => vec![path.clone()],
+            None if listed.is_empty() => Vec::from_iter(
+                std::env::home_dir().map(|home| home.join(".kube/config")).filter(|path| path.exists()),
+            ),
+            None => listed,
+        }
+    }
+
     pub async fn connect(&self) -> Result<Client, Error> {
         Ok(self.connect_as_user().await?.client)
     }
@@ -80,7 +94,7 @@ impl Connector {
         let address = LocalCluster::address_of(&config);
         let builder = ClientBuilder::new(service(&config, &address)?, config.default_namespace);
         let check_fence = move |request: Request<Body>| {
-            let is_allowed = request.method() == Method::GET || fence.is_open();
+            let is_allowed = request.method() == Method::GET || fence.admits_write();
             if is_allowed { Ok(request) } else { Err("this operator is no longer the leader") }
         };
         let builder = builder

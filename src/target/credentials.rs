@@ -18,6 +18,7 @@ pub mod input;
 mod kubeconfig;
 mod layout;
 mod loose;
+pub mod own;
 pub mod policy;
 pub mod restriction;
 mod text;
@@ -27,6 +28,7 @@ use std::sync::Arc;
 use http::HeaderValue;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 
+pub use self::text::document;
 use self::{
     address::Address,
     cloud::Cloud,

@@ -26,7 +26,8 @@ impl Cluster {
     /// Whether this is the management cluster. Unless the target is `local`, both sides must be able to read its ID.
     pub async fn is_management(&self) -> Result<bool, kube::Error> {
         let compare_ids = async || {
-            let namespaces = kube::Api::<Namespace>::all(self.transport.management.clone());
+            let Some(management) = self.transport.management.clone() else { return Ok(false) };
+            let namespaces = kube::Api::<Namespace>::all(management);
             match namespaces.get("kube-system").await {
                 Err(kube::Error::Api(status)) if status.code == 403 => Ok(false),
                 found => Ok(self.id.is_some() && found?.metadata.uid == self.id),

@@ -23,6 +23,7 @@ use super::{
     budget::{BudgetShare, Buffer},
     credentials::{ConnectionSettings, Login, expiry::Validity, token_in},
     error::Error,
+    fence::Fence,
     pool::{Body, Connector, Pool},
     slots::{Flow, RequestSlots},
     tls,
@@ -48,7 +49,7 @@ const WATCHES_PER_CONNECTION: usize = 75;
 pub struct Transport {
     pub settings: ConnectionSettings,
     pub budget: BudgetShare,
-    pub(super) management: kube::Client,
+    pub(super) management: Option<kube::Client>,
     bearer: Bearer,
     fence: Fence,
     connector: Arc<Connector>,
@@ -67,22 +68,9 @@ pub struct Transport {
 pub struct TransportOptions {
     pub limits: &'static Limits,
     pub environment: Arc<Environment>,
-    pub local: LocalCluster,
+    /// `None` without a management cluster.
+    pub local: Option<LocalCluster>,
     pub fence: Fence,
-}
-
-/// Keeps a leader whose term has ended from writing, even one that was frozen and has not noticed yet.
-#[derive(Clone, Default)]
-pub struct Fence(Arc<Mutex<Option<Instant>>>);
-
-impl Fence {
-    pub fn open_until(&self, end: Instant) {
-        *self.0.lock() = Some(end);
-    }
-
-    pub fn is_open(&self) -> bool {
-        self.0.lock().is_none_or(|end| Instant::now() < end)
-    }
 }
 
 /// One request. `path` is already escaped.
@@ -134,9 +122,10 @@ impl Transport {
             Login::Cloud(cloud) => {
                 minted(Issuer::Cloud(cloud.clone(), transport_options.environment.clone()))
             }
-            Login::Local(account) => {
-                minted(Issuer::Local(Box::new(transport_options.local.clone()), account.clone()))
-            }
+            Login::Local(account) => match transport_options.local.clone() {
+                Some(local) => minted(Issuer::Local(Box::new(local), account.clone())),
+                None => (None, Bearer::Held(Mutex::default())),
+            },
             Login::Shared(grant) => minted(Issuer::Shared(grant.clone())),
             Login::Missing => (None, Bearer::Held(Mutex::default())),
         };
@@ -144,7 +133,7 @@ impl Transport {
         Ok(Self {
             settings,
             bearer,
-            management: transport_options.local.client.clone(),
+            management: transport_options.local.as_ref().map(|local| local.client.clone()),
             fence: transport_options.fence.clone(),
             connector,
             pools: Mutex::default(),
@@ -307,7 +296,7 @@ impl Transport {
     }
 
     fn request(&self, call: &Call, token: Option<&HeaderValue>) -> Result<Request<Bytes>, Error> {
-        if call.method != Method::GET && !self.fence.is_open() {
+        if call.method != Method::GET && !self.fence.admits_write() {
             return Err(Error::Unreachable("this operator is no longer the leader".to_owned()));
         }
         let mut request = Request::builder()

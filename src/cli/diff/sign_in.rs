@@ -112,7 +112,7 @@ async fn open(
     let options = TransportOptions {
         limits: inputs.renderer.limits,
         environment: Arc::new(Environment::of_process()),
-        local: inputs.management.clone(),
+        local: Some(inputs.management.clone()),
         fence: Fence::default(),
     };
     let transport = connect::transport(target, settings, &options, Waker::default())?;

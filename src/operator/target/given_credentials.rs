@@ -97,7 +97,12 @@ impl GivenCredentials {
             Ok((Origin::Local(_), key)) => match self.account_uid(context, &key, waker).await {
                 Ok(uid) => (
                     Versions::Account(uid),
-                    Ok(connect::local_settings(&context.transport_options.local, key)),
+                    context
+                        .transport_options
+                        .local
+                        .as_ref()
+                        .map(|local| connect::local_settings(local, key.clone()))
+                        .ok_or_else(|| connect::no_account(&key)),
                 ),
                 Err(blocker) => (Versions::Unusable(blocker.clone()), Err(blocker)),
             },

@@ -73,7 +73,7 @@ pub fn read(fields: &Fields, input: &Input<'_>) -> Result<Address, Blocker> {
     })
 }
 
-fn server_url(text: &str) -> Result<String, Blocker> {
+pub(super) fn server_url(text: &str) -> Result<String, Blocker> {
     let url = if text.contains("://") { text.to_owned() } else { format!("https://{text}") };
     let uri: Uri = url.parse().map_err(|_| invalid("the server address is not a valid URL"))?;
     if uri.scheme_str() != Some("https") {
