@@ -1,4 +1,4 @@
-//! One manifest on one target, from its gates to its outputs. The operator and `whenready diff` both call [`run`].
+//! One manifest on one target, from its gates to its outputs. The operator, `whenready apply` and `whenready diff` all call [`run`].
 //!
 //! ```text
 //! content ─▶ gates ─▶ release ─▶ pre-hooks ─▶ objects ─▶ post-hooks ─▶ outputs ─▶ limit ─▶ prune
@@ -8,6 +8,7 @@
 //! outlast a run goes to a [`Record`].
 
 mod admission;
+pub mod apply_record;
 mod bundle;
 mod cache;
 mod content;
@@ -18,6 +19,7 @@ pub mod dependencies;
 pub mod error;
 mod fleet;
 mod gates;
+mod hand_over;
 mod hooks;
 mod limit;
 mod outputs;

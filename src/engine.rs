@@ -35,6 +35,7 @@ mod retry;
 mod session;
 mod summary;
 mod survey;
+mod transfer;
 
 use std::sync::Arc;
 
@@ -50,7 +51,7 @@ use self::{
 use crate::{
     api::{Blocker, HeldRemoval},
     manifest::Template,
-    object::{Desired, Digest, ObjectId},
+    object::{Desired, Digest, Manager, ObjectId},
     target::{self, Cluster},
     task::Alarm,
 };
@@ -182,6 +183,19 @@ impl Engine {
             self.converger.iter_mut().for_each(|converger| converger.reselect(&self.inventory));
         }
         is_removed
+    }
+
+    /// Makes the objects of another field manager ours, with their entries. It may be repeated after a failure.
+    pub async fn inherit(
+        &mut self,
+        session: &Session,
+        from: &Manager,
+        entries: &Inventory,
+    ) -> Result<(), target::Error> {
+        let transferred = transfer::run(session, from, &self.applier.manager, entries).await?;
+        self.stop();
+        self.inventory.inherit(&transferred);
+        Ok(())
     }
 
     /// Until then, applies go on although the goal has changed. Deletions and hooks do not.

@@ -5,6 +5,7 @@ use k8s_openapi::jiff::Timestamp;
 use super::{
     error::Error,
     fleet::Fleet,
+    hand_over::HandOver,
     progress::Progress,
     record::Record,
     resolved::ResolvedManifest,
@@ -85,6 +86,7 @@ impl<'a, R: Record> Run<'a, R> {
             && let Some(old) = progress.bind_to(id)
         {
             engine.forget_all();
+            work.hand_over = HandOver::default();
             work.notices.push((
                 Reason::ClusterReplaced,
                 format!("the cluster was replaced: its ID was {old}, and is {id}"),

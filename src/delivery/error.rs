@@ -2,9 +2,12 @@
 
 use kube::core::Status;
 
-use crate::api::{Blocker, Reason, root_cause};
+use crate::{
+    api::{Blocker, Reason, root_cause},
+    target,
+};
 
-/// A failed request to the management cluster. The reconcile ends, and is tried again.
+/// A failed request to the management cluster, or to the target if that holds the records. The reconcile ends, and is tried again.
 #[derive(Debug, thiserror::Error)]
 #[error("cannot {step}: {}", cause(&**.source))]
 pub struct Error {
@@ -15,6 +18,14 @@ pub struct Error {
 impl Error {
     pub fn during(step: &'static str) -> impl FnOnce(kube::Error) -> Self {
         move |source| Self { step, source: Box::new(source) }
+    }
+
+    pub fn on_target(step: &'static str) -> impl FnOnce(target::Error) -> Self {
+        move |error| {
+            let status =
+                Status::failure(&error.describe(true), "").with_code(error.code().unwrap_or_default());
+            Self::during(step)(kube::Error::Api(Box::new(status)))
+        }
     }
 
     /// The API server has understood the request, and will not do it.

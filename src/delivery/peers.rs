@@ -156,7 +156,14 @@ impl Peers for ClusterPeers {
         let deliveries = self.all.fleet.deliveries.find(&IndexKey::ManagedAs(manager.clone()), waker);
         let active = deliveries.iter().filter(|delivery| !self.has_lost_its_share(delivery, waker));
         let peers = active.map(|delivery| self.peer(delivery, id, waker));
-        peers.max_by_key(|peer| peer.has_in_inventory).map_or(ManagerState::Gone, ManagerState::Active)
+        let peer = peers.max_by_key(|peer| peer.has_in_inventory);
+        // No watch tells what another run of `whenready apply` does.
+        if manager.is_standalone()
+            && peer.as_ref().is_none_or(|peer| matches!(peer.desired, DesiredState::Unreadable))
+        {
+            return ManagerState::UnservedNamespace;
+        }
+        peer.map_or(ManagerState::Gone, ManagerState::Active)
     }
 
     fn interested_in(&self, cluster: &Cluster, id: &ObjectId, waker: &Waker) -> Vec<Peer> {

@@ -13,7 +13,8 @@ use crate::{
     task::Alarm,
 };
 
-/// The operator uses the Delivery's status and its own Secrets, and `whenready diff` uses memory.
+/// The operator uses the Delivery's status and its own Secrets, `whenready apply` uses Secrets on the target, and `whenready
+/// diff` uses memory.
 pub trait Record: Send + Sync {
     /// With the status that was last saved.
     fn delivery(&self) -> &Arc<Delivery>;

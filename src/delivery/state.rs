@@ -6,6 +6,7 @@ use super::{
     bundle::{Bundle, TargetContent},
     content::TargetObjects,
     fleet::Substituted,
+    hand_over::HandOver,
     outputs::OutputReader,
     peer_index::PeerIndexes,
     peers::ClusterPeers,
@@ -60,6 +61,7 @@ pub struct Work {
     pub(super) admitted_lease: Option<Box<dyn std::any::Any + Send + Sync>>,
     pub(super) chart: Option<Box<ChartHandles>>,
     pub(super) outputs: Option<Box<OutputReader>>,
+    pub(super) hand_over: HandOver,
 }
 
 /// What the work on a release holds open.
@@ -105,6 +107,7 @@ impl State {
             admitted_lease: None,
             chart: None,
             outputs: None,
+            hand_over: HandOver::default(),
         };
         let engine = Engine::new(Arc::new(applier), Inventory::parse(&status.inventory));
         Self { engine, progress: Progress::new(status), work, followed: None }
@@ -117,6 +120,7 @@ impl State {
         if let Some(known) = known.filter(|known| status.admitted_revision.as_ref() == Some(&known.name)) {
             self.progress.admitted = Some(known);
         }
+        self.work.hand_over = HandOver::default();
         self.restart_engine(Inventory::parse(&status.inventory));
     }
 

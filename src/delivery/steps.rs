@@ -56,6 +56,7 @@ impl<R: Record> Run<'_, R> {
             Err(blocker) => return Err(self.only_repair(blocker).await),
         };
         self.admit(&bundle, &content).await?;
+        Box::pin(self.take_over_from_apply(&content)).await?;
 
         let (convergence, obstacle) = self.converge(&bundle, content, None).await?;
         let mut findings = self.engine.findings();
@@ -160,6 +161,7 @@ impl<R: Record> Run<'_, R> {
             self.prune_objects(policy, &mut findings).await?;
             self.drop_earlier_content(policy).await;
             findings.obstacle = Box::pin(self.run_post_delete_hooks()).await?;
+            Box::pin(self.give_back_to_apply()).await;
         }
         Ok(findings)
     }

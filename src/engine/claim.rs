@@ -206,6 +206,9 @@ impl fmt::Display for Rival {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Manifest(key) => write!(f, "ManagedManifest {key}"),
+            Self::UnservedNamespace(manager) if manager.is_standalone() => {
+                write!(f, "{manager}, of `whenready apply`,")
+            }
             Self::UnservedNamespace(manager) => {
                 write!(f, "{manager}, of a namespace that this operator cannot see,")
             }

@@ -160,6 +160,15 @@ fn claim(live: &Live, manager: &Manager, set: &Value, gives_up: impl Fn(Owner<'_
     patch(live, others.chain([ours]).collect())
 }
 
+/// A merge patch that gives all fields of `from` to `to`. The entry keeps its time, so its fingerprint stays.
+pub fn transfer(live: &Live, from: Owner<'_>, to: &Manager) -> Value {
+    let mut entry = from.0.clone();
+    entry["manager"] = json!(to.as_str());
+    live.owner(to).into_iter().for_each(|ours| fields::add(&mut entry["fieldsV1"], ours.fields()));
+    let others = live.owners().filter(|owner| !owner.is(to) && owner.0 != from.0);
+    patch(live, others.map(|owner| owner.0.clone()).chain([entry]).collect())
+}
+
 /// A merge patch that ends `manager`'s ownership and leaves the values.
 pub fn disown(live: &Live, manager: &Manager, remove_label: bool, mark_sensitive: bool) -> Value {
     let mut patch =

@@ -86,6 +86,7 @@ impl Findings {
 }
 
 /// What a Delivery's status says, beside its inventory.
+#[derive(Clone)]
 pub struct Report {
     pub readiness: Readiness,
     pub not_ready: Vec<NotReadyObject>,

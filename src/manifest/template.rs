@@ -154,6 +154,14 @@ impl Template {
         (self.templated.is_empty() && !self.has_chart && self.copies.is_empty()).then_some(&self.fixed)
     }
 
+    pub fn variable_names(&self) -> impl Iterator<Item = &str> {
+        self.placeholders.iter().filter_map(|name| name.strip_prefix("var."))
+    }
+
+    pub fn uses_target_name(&self) -> bool {
+        self.placeholders.contains(&Subject::TargetName.to_string())
+    }
+
     /// Fails if some text looks like a placeholder, but is not one.
     pub fn require_valid_placeholders(&self) -> Result<(), Problem> {
         self.near_miss.clone().map_or(Ok(()), Err)

@@ -61,6 +61,10 @@ impl Choice {
         Self { is_leaving, overrides, target_name, values: substitute::target_values(target, &placeholders) }
     }
 
+    pub fn uses_target_name(&self) -> bool {
+        !self.target_name.is_empty()
+    }
+
     /// Those of the targets that the manifest selects, or `has_delivery` to. It is empty unless the manifest [`varies`].
     pub fn all<'a>(
         spec: &ManagedManifestSpec,

@@ -6,6 +6,8 @@ use super::digest::Digest;
 use crate::api::Delivery;
 
 const PREFIX: &str = "whenready/";
+/// No namespace has a colon in its name.
+const STANDALONE: &str = "apply:";
 const MAX_BYTES: usize = 128;
 
 /// The field manager of one Delivery.
@@ -17,6 +19,8 @@ pub struct Manager(String);
 
 impl Manager {
     pub fn new(namespace: &str, manifest: &str, target: &str) -> Self {
+        // `whenready apply` has one cluster, whatever a run calls it.
+        let target = if namespace.starts_with(STANDALONE) { "" } else { target };
         let hash = format!("-{}", Digest::of([namespace, manifest, target]));
         let mut name = format!("{PREFIX}{namespace}/{manifest}/{target}");
         name.truncate(name.floor_char_boundary(MAX_BYTES - hash.len()));
@@ -26,6 +30,16 @@ impl Manager {
     pub fn of(delivery: &Delivery) -> Self {
         let namespace = delivery.metadata.namespace.as_deref().unwrap_or_default();
         Self::new(namespace, &delivery.spec.manifest_name, &delivery.spec.target_name)
+    }
+
+    /// What stands for the namespace of the manifests whose records `whenready apply` keeps in this one.
+    pub fn standalone_namespace(record_namespace: &str) -> String {
+        format!("{STANDALONE}{record_namespace}")
+    }
+
+    /// Whether it belongs to `whenready apply`, and not to an operator.
+    pub fn is_standalone(&self) -> bool {
+        self.namespace().starts_with(STANDALONE)
     }
 
     /// Writes the records of releases, which belong to no Delivery.
@@ -64,6 +78,10 @@ mod tests {
             Manager::new("infra", "issuers", "prod").as_str(),
             "whenready/infra/issuers/prod-e14a691c355a5455"
         );
+        for target in ["prod", "other"] {
+            let manager = Manager::new(&Manager::standalone_namespace("kube-system"), "issuers", target);
+            assert_eq!(manager.as_str(), "whenready/apply:kube-system/issuers/-a6445260fb018850");
+        }
     }
 
     #[test]

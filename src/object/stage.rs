@@ -47,6 +47,28 @@ impl ObjectId {
             || matches!(self.group_kind(), ("", "PersistentVolume" | "PersistentVolumeClaim"))
     }
 
+    /// A guess, for when there is no cluster to ask. A custom kind counts if it is named as such kinds usually are.
+    pub fn seems_cluster_scoped(&self) -> bool {
+        const BUILT_IN: [&str; 12] = [
+            "CSIDriver",
+            "CSINode",
+            "CertificateSigningRequest",
+            "FlowSchema",
+            "IPAddress",
+            "Node",
+            "PersistentVolume",
+            "PriorityLevelConfiguration",
+            "ResourceSlice",
+            "ServiceCIDR",
+            "StorageVersion",
+            "VolumeAttachment",
+        ];
+        matches!(self.stage(), Stage::Definitions | Stage::Interceptors)
+            || (self.stage() == Stage::Configuration && self.kind.ends_with("Class"))
+            || (self.kind.starts_with("Cluster") && self.kind != "Cluster")
+            || (!self.is_custom() && BUILT_IN.contains(&&*self.kind))
+    }
+
     pub fn is_custom(&self) -> bool {
         is_custom_group(&self.group)
     }

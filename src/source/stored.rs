@@ -29,8 +29,13 @@ pub fn encode(value: &impl Serialize) -> Vec<u8> {
 
 /// `None` unless it is whole.
 pub fn decode<T: DeserializeOwned>(bytes: &[u8]) -> Option<T> {
+    decode_within(bytes, usize::MAX)
+}
+
+/// The same for what a target holds, which is untrusted. The `limit` is on the JSON.
+pub fn decode_within<T: DeserializeOwned>(bytes: &[u8], limit: usize) -> Option<T> {
     let mut json = Vec::new();
-    GzDecoder::new(bytes).read_to_end(&mut json).ok()?;
+    GzDecoder::new(bytes).take(limit as u64).read_to_end(&mut json).ok()?;
     serde_json::from_slice(&json).ok()
 }
 

@@ -58,7 +58,7 @@ pub async fn serve(mut channel: Channel, kustomize: &Path, limits: &'static Limi
 async fn build(kustomize: &Path, request: Request, limits: &'static Limits) -> Result<ByteString, Failure> {
     let kustomize = find_program(kustomize).ok_or_else(|| {
         Failure::Transient(format!(
-            "{} was not found; install Kustomize 5, or set --kustomize to it",
+            "{} was not found; install Kustomize 5 from https://kubectl.docs.kubernetes.io/installation/kustomize/, or set --kustomize to it",
             kustomize.display()
         ))
     })?;
