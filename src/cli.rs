@@ -1,5 +1,6 @@
 //! The command line. It works as `kubectl whenready` too.
 
+mod apply;
 mod arguments;
 mod control;
 mod crds;
@@ -11,11 +12,14 @@ mod lease;
 mod management;
 mod names;
 mod output;
+mod plain;
 mod release;
+mod render;
 mod renderer;
 mod rollout;
 mod run;
 mod status;
+mod target_values;
 mod validate;
 mod wait;
 mod wrap;
@@ -42,6 +46,8 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
+    Apply(apply::ApplyArgs),
+    Delete(apply::DeleteArgs),
     Status(status::Args),
     Wait(wait::Args),
     Rollout(rollout::Args),
@@ -56,6 +62,7 @@ enum Command {
     /// Apply everything again now, under any drift policy
     Reconcile(control::ReconcileArgs),
     Diff(diff::Args),
+    Render(render::Args),
     Validate(validate::Args),
     Wrap(wrap::Args),
     Run(run::Args),
@@ -97,6 +104,9 @@ pub fn main() -> ExitCode {
 
 async fn execute(Cli { command, cluster }: Cli) -> Result<ExitCode, Error> {
     match command {
+        Command::Apply(args) => return apply::apply(args, &cluster).await,
+        Command::Delete(args) => return apply::delete(args, &cluster).await,
+        Command::Render(args) => render::run(&args, &cluster).await?,
         Command::Wait(args) => return wait::run(args, &cluster).await,
         Command::Rollout(args) => return rollout::run(args, &cluster).await,
         Command::Diff(args) => return diff::run(args, &cluster).await,

@@ -41,6 +41,8 @@ mod delivery;
 
 mod operator;
 
+mod standalone;
+
 mod cli;
 
 pub use cli::main;

@@ -38,3 +38,16 @@ pub fn manifest_name(text: &str) -> Result<String, &'static str> {
             .map_or(text, |(_, name)| name),
     )
 }
+
+pub fn label(text: &str) -> Result<(String, String), &'static str> {
+    let is_plain = |part: &str| part.chars().all(|c| c.is_ascii_alphanumeric() || "-_./".contains(c));
+    let pair =
+        text.split_once('=').filter(|(key, value)| !key.is_empty() && is_plain(key) && is_plain(value));
+    pair.map(|(key, value)| (key.to_owned(), value.to_owned())).ok_or("expected KEY=VALUE")
+}
+
+pub fn variable(text: &str) -> Result<(String, String), &'static str> {
+    let (name, value) =
+        text.split_once('=').filter(|(name, _)| !name.is_empty()).ok_or("expected NAME=VALUE")?;
+    Ok((name.to_owned(), value.to_owned()))
+}

@@ -8,11 +8,11 @@
 mod deliveries;
 mod generators;
 mod inputs;
-mod print;
-mod safeguards;
+pub mod print;
+pub mod safeguards;
 mod sign_in;
-mod simulate;
-mod text;
+pub mod simulate;
+pub mod text;
 
 use std::process::ExitCode;
 
@@ -21,8 +21,7 @@ use self::{
     inputs::ProposedState,
     print::{Printer, Section},
 };
-use super::{error::Error, files, management, validate::schema::Schemas};
-use crate::api::Blocker;
+use super::{error::Error, files, management};
 
 /// Show what each target would create, change and prune, by server dry run
 ///
@@ -39,12 +38,7 @@ pub struct Args {
 
 pub async fn run(args: Args, cluster: &management::Connector) -> Result<ExitCode, Error> {
     let found = args.files.objects().await?;
-    let schemas = Schemas::default();
-    for object in &found {
-        if let Some(problem) = schemas.check(&object.object).pop() {
-            return Err(Blocker::from(problem).within(&object.place).into());
-        }
-    }
+    files::require_valid(&found)?;
     let mut inputs =
         ProposedState::read(cluster.connect_as_user().await?, &found, &args.inputs, &args.files.kustomize)
             .await?;
@@ -64,5 +58,5 @@ pub async fn run(args: Args, cluster: &management::Connector) -> Result<ExitCode
         }
     }
     safeguards.iter().for_each(|(subject, note)| printer.note(subject, note));
-    printer.finish()
+    Ok(ExitCode::from(printer.finish()? as u8))
 }

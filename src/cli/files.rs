@@ -9,7 +9,7 @@ use std::{
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
-use super::{error::Error, renderer::KustomizeArgs};
+use super::{error::Error, renderer::KustomizeArgs, validate::schema::Schemas};
 use crate::{
     api::{Blocker, Key, manifest::source::SourceKind},
     source::{
@@ -50,6 +50,14 @@ pub struct Found {
 impl FileArgs {
     pub fn new(files: Vec<PathBuf>, recursive: bool, kustomize: KustomizeArgs) -> Self {
         Self { files, recursive, kustomize }
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.files.is_empty()
+    }
+
+    pub fn reads_standard_input(&self) -> bool {
+        self.files.iter().any(|path| path == "-")
     }
 
     /// Returns the objects of all files, or an error if there are none.
@@ -138,7 +146,7 @@ pub fn nothing() -> Error {
     Error::Input("the input holds no objects".to_owned())
 }
 
-fn read(path: &Path) -> Result<Vec<u8>, Error> {
+pub fn read(path: &Path) -> Result<Vec<u8>, Error> {
     let mut bytes = Vec::new();
     let limit = MAX_BYTES as u64 + 1;
     let read = if path == "-" {
@@ -209,6 +217,25 @@ impl Found {
         };
         Some(serde_json::from_str(&object.to_string()).map_err(unreadable))
     }
+}
+
+pub fn set_default_namespace(all: &mut [Found], namespace: &str) {
+    for found in all.iter_mut().filter(|found| found.key("").namespace.is_empty()) {
+        if let Some(Value::Object(metadata)) = found.object.get_mut("metadata") {
+            metadata.insert("namespace".to_owned(), namespace.into());
+        }
+    }
+}
+
+/// Fails for the first of whenready's resources that an API server would refuse.
+pub fn require_valid(all: &[Found]) -> Result<(), Blocker> {
+    let schemas = Schemas::default();
+    all.iter().try_for_each(|found| {
+        schemas
+            .check(&found.object)
+            .pop()
+            .map_or(Ok(()), |problem| Err(Blocker::from(problem).within(&found.place)))
+    })
 }
 
 /// A ConfigMap or a Secret among the objects.

@@ -1,7 +1,7 @@
 //! `whenready validate`
 
 mod lines;
-mod manifest;
+pub mod manifest;
 pub mod schema;
 
 use std::process::ExitCode;

@@ -2,9 +2,9 @@
 
 mod applied;
 mod part;
-mod progress;
+pub mod progress;
 mod selection;
-mod states;
+pub mod states;
 
 use std::{process::ExitCode, time::Duration};
 

@@ -68,6 +68,16 @@ pub struct Rendered {
 }
 
 impl Renderer {
+    /// Fails if there is no program to run, as far as that can be told without running it.
+    pub fn require_helm(&self) -> Result<(), Blocker> {
+        match &self.helm {
+            Endpoint::Child(helm) if !self.helm.is_available() => {
+                Err(Blocker::new(Reason::RenderFailed, errors::not_found(helm)))
+            }
+            _ => Ok(()),
+        }
+    }
+
     /// Without a destination, Helm assumes its default capabilities, and `lookup` finds nothing.
     pub async fn render(
         &self,

@@ -12,12 +12,12 @@ use super::{
     inputs::ProposedState,
     print::{Section, Subject},
     sign_in,
-    simulate::{DryRun, Memory},
+    simulate::{DryRun, Memory, Renders},
 };
 use crate::{
     api::{
-        Blocker, ClusterTarget, Delivery, Key, Lifecycle, ManagedManifest, ManagedManifestSpec, Reason,
-        RemovalLimit, Selector,
+        Blocker, ClusterTarget, DeletionPolicy, Delivery, Key, Lifecycle, ManagedManifest,
+        ManagedManifestSpec, Reason, RemovalLimit, Selector,
     },
     cli::error::Error,
     delivery::{ALL_NAMESPACES, Fleet, IndexKey, PeerIndexes, ResolvedManifest, Shared, State, Variants},
@@ -56,6 +56,9 @@ impl<'a> Proposal<'a> {
         let mut proposal = Self { inputs, fleet, shared, sessions, sections, dry_runs, bystanders };
         for key in &inputs.proposed {
             proposal.add_manifest(&inputs.manifests[key]).await?;
+        }
+        for key in &inputs.pruned {
+            proposal.add_deletion(&inputs.manifests[key]).await?;
         }
         let running: BTreeSet<_> = proposal.dry_runs.iter().map(|run| Key::of(&*run.before)).collect();
         for delivery in proposal
@@ -109,13 +112,7 @@ impl<'a> Proposal<'a> {
             stored.into_iter().partition(|(name, _)| selected.contains(*name));
         for (name, delivery) in staying.into_iter().chain(leaving) {
             let section = match self.fleet.targets.peek(&key.sibling(name)) {
-                Some(target) if target.spec.suspended() => Section::Suspended,
-                Some(target) => match self.connect(&target).await? {
-                    Ok(session) => {
-                        self.add_dry_run(resolved.on(Some(&target)), target, session, delivery.clone()).await
-                    }
-                    Err(blocker) => Section::Blocked(blocker),
-                },
+                Some(target) => self.add_target(&resolved, target, delivery.clone()).await?,
                 None if selected.contains(name) => {
                     Section::Blocked(Blocker::new(Reason::WaitingForTarget, "ClusterTarget not found"))
                 }
@@ -124,6 +121,46 @@ impl<'a> Proposal<'a> {
             self.sections.push((subject.on(name), section));
         }
         Ok(())
+    }
+
+    async fn add_deletion(&mut self, manifest: &ManagedManifest) -> Result<(), Error> {
+        let (key, subject) = (Key::of(manifest), Subject::new("manifest", &manifest.name_any()));
+        let headline = match manifest.spec.deletion_policy {
+            _ if manifest.spec.suspended() => {
+                "delete the manifest, and leave its objects, because it is suspended"
+            }
+            Some(DeletionPolicy::Confirm) => {
+                "delete the manifest, and remove its objects once that is approved"
+            }
+            _ => "delete the manifest",
+        };
+        self.sections.push((subject.clone(), Section::Change(headline.to_owned())));
+        if manifest.spec.suspended() {
+            return Ok(());
+        }
+        let resolved = self.resolve(manifest.clone(), self.inputs.revision(manifest).await?);
+        for delivery in self.fleet.deliveries.find(&IndexKey::OfManifest(key), &Waker::default()) {
+            let Some(target) = self.fleet.targets.peek(&delivery.target_key()) else { continue };
+            let subject = subject.on(&delivery.spec.target_name);
+            let section = self.add_target(&resolved, target, delivery).await?;
+            self.sections.push((subject, section));
+        }
+        Ok(())
+    }
+
+    async fn add_target(
+        &mut self,
+        resolved: &Arc<ResolvedManifest>,
+        target: Arc<ClusterTarget>,
+        before: Arc<Delivery>,
+    ) -> Result<Section, Error> {
+        if target.spec.suspended() {
+            return Ok(Section::Suspended);
+        }
+        Ok(match self.connect(&target).await? {
+            Ok(session) => self.add_dry_run(resolved.on(Some(&target)), target, session, before).await,
+            Err(blocker) => Section::Blocked(blocker),
+        })
     }
 
     /// Every target is shown with the newest revision, whichever stage it is in.
@@ -172,7 +209,12 @@ impl<'a> Proposal<'a> {
     ) -> Section {
         let mut state = self.state_of(&before);
         state.work.substitute(&resolved, &target, Some(&session), &Alarm::default()).await.ok();
-        let record = Memory { inputs: self.inputs, fleet: self.fleet.clone(), delivery: before.clone() };
+        let record = Memory {
+            renderer: &self.inputs.renderer,
+            renders: Renders::OfOperator(&self.inputs.stored),
+            fleet: self.fleet.clone(),
+            delivery: before.clone(),
+        };
         self.dry_runs.push(DryRun {
             resolved,
             target,

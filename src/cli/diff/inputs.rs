@@ -5,8 +5,9 @@ use std::{
     sync::Arc,
 };
 
-use k8s_openapi::api::core::v1::Secret;
-use kube::{Api, Client, Resource, ResourceExt};
+use clap::builder::NonEmptyStringValueParser;
+use k8s_openapi::{api::core::v1::Secret, apimachinery::pkg::apis::meta::v1::Time};
+use kube::{Api, Client, Resource, ResourceExt, api::ListParams};
 use serde::de::DeserializeOwned;
 
 use super::{
@@ -33,12 +34,18 @@ use crate::{
     operator,
     source::{Fetcher, gather::gather},
     target::LocalCluster,
-    task::Limits,
+    task::{Limits, clock},
 };
 
 #[derive(clap::Args)]
 #[group(skip)]
 pub struct Args {
+    /// Also show what deleting the manifests would do that have the labels of -l, and are not in the files
+    #[arg(long, requires = "selector")]
+    prune: bool,
+    /// The labels for --prune, in kubectl's syntax
+    #[arg(short = 'l', long, value_name = "SELECTOR", requires = "prune", value_parser = NonEmptyStringValueParser::new())]
+    selector: Option<String>,
     /// Honour credentials that ask to skip TLS verification
     #[arg(long)]
     pub allow_insecure_tls: bool,
@@ -69,6 +76,8 @@ pub struct ProposedState<'a> {
     generators: Vec<TargetGenerator>,
     /// The manifests of the files, in their order.
     pub proposed: Vec<Key>,
+    /// Those that `--prune` would delete.
+    pub pruned: Vec<Key>,
     pub manifests: BTreeMap<Key, ManagedManifest>,
     pub targets: BTreeMap<Key, ClusterTarget>,
     pub deliveries: Vec<Arc<Delivery>>,
@@ -103,7 +112,7 @@ impl<'a> ProposedState<'a> {
             result => (result?, None),
         };
         let in_use = deliveries.iter().filter_map(ResourceExt::namespace);
-        let in_use = in_use.chain(named).collect();
+        let in_use = in_use.chain(named.clone()).collect();
         let mut targets = by_key(list_in::<ClusterTarget>(&client, &in_use).await?);
         // The operator delivers nothing more to those.
         targets.retain(|_, target| target.metadata.deletion_timestamp.is_none());
@@ -131,6 +140,13 @@ impl<'a> ProposedState<'a> {
                 keys.push(key);
             }
         }
+        let mut pruned = Vec::new();
+        for mut manifest in labelled(&client, &named, args.selector.as_deref()).await? {
+            if !seen.contains(&Key::of(&manifest)) {
+                manifest.metadata.deletion_timestamp = Some(Time(clock::now()));
+                manifests.insert(pruned.push_mut(Key::of(&manifest)).clone(), manifest);
+            }
+        }
         manifests.values_mut().for_each(ManagedManifest::restore_nulls);
         // Without the operator's key, every object that comes from a Secret counts as edited.
         let digest_key = operator::stored_digest_key(&client, &args.operator_namespace).await;
@@ -146,6 +162,7 @@ impl<'a> ProposedState<'a> {
             digest_key,
             generators,
             proposed: keys,
+            pruned,
             manifests,
             targets,
             deliveries: deliveries.into_iter().map(Arc::new).collect(),
@@ -244,6 +261,25 @@ fn keep_live_metadata<K: Resource>(proposed: &mut K, live: &K) {
             proposed.annotations_mut().entry(name.to_owned()).or_insert_with(|| request.clone());
         }
     }
+}
+
+/// Like kubectl, it prunes only in the namespaces that the files name.
+async fn labelled(
+    client: &Client,
+    namespaces: &BTreeSet<String>,
+    selector: Option<&str>,
+) -> Result<Vec<ManagedManifest>, Error> {
+    let mut all = Vec::new();
+    for (selector, namespace) in
+        selector.into_iter().flat_map(|selector| namespaces.iter().map(move |name| (selector, name)))
+    {
+        let listed =
+            snapshot::api(client, Some(namespace)).list(&ListParams::default().labels(selector)).await;
+        all.extend(
+            listed.map_err(|error| Error::Api("list the manifests for --prune".to_owned(), error.into()))?,
+        );
+    }
+    Ok(all)
 }
 
 async fn list_in<K: Namespaced>(client: &Client, namespaces: &BTreeSet<String>) -> Result<Vec<K>, Error> {

@@ -1,9 +1,6 @@
 //! Prints the [`ChangeSet`]s of the dry runs, with a change that is equal on several targets once, and a summary.
 
-use std::{
-    collections::{BTreeMap, BTreeSet, HashSet},
-    process::ExitCode,
-};
+use std::collections::{BTreeMap, BTreeSet, HashSet};
 
 use serde_json::Value;
 
@@ -222,7 +219,7 @@ impl Printer {
         self.difference(subject, headline, body);
     }
 
-    pub fn finish(self) -> Result<ExitCode, Error> {
+    pub fn finish(self) -> Result<Outcome, Error> {
         let Self { entries, created, changed, pruned, hooks, pending, errors, affected } = self;
         let keyed = entries.into_iter().map(|entry| {
             let target = entry.subject.target.as_deref();
@@ -239,7 +236,7 @@ impl Printer {
             print(&format!("{}\n{body}", paint(BOLD, &line)))?;
         }
         if created + changed + pruned + hooks + pending + errors == 0 {
-            return Ok(ExitCode::SUCCESS);
+            return Ok(Outcome::Same);
         }
         let hooks = if hooks == 0 { String::new() } else { format!("{} to run, ", counted(hooks, "hook")) };
         let errors_text = counted(errors, "error");
@@ -251,8 +248,16 @@ impl Printer {
         print(&format!(
             "\n{created} to create, {changed} to change, {pruned} to prune, {hooks}{pending} pending, {errors_text}{place}\n"
         ))?;
-        Ok(ExitCode::from(if errors == 0 { 1 } else { 2 }))
+        Ok(if errors == 0 { Outcome::Differs } else { Outcome::Fails })
     }
+}
+
+/// Its value is the exit code of `diff`.
+#[derive(PartialEq, Eq)]
+pub enum Outcome {
+    Same,
+    Differs,
+    Fails,
 }
 
 pub enum Section {

@@ -85,7 +85,7 @@ fn held_targets(
     )
 }
 
-fn held_objects(run: &DryRun<'_>, limit: RemovalLimits) -> Option<String> {
+pub fn held_objects(run: &DryRun<'_>, limit: RemovalLimits) -> Option<String> {
     let limit = (run.is_selected() || limit.targets.is_none()).then_some(limit.objects)?;
     let inventory = Inventory::parse(run.before.inventory());
     let pruned = run.state.work.changes.iter().filter(|change| matches!(change.kind, ChangeKind::Pruned));

@@ -3,19 +3,19 @@
 //! The operator waits for whatever is missing, and goes on when it appears. Here that becomes rounds: as
 //! long as one round has written something, whatever was blocked gets another try.
 
-use std::{any::Any, sync::Arc};
+use std::{any::Any, sync::Arc, time::Duration};
 
-use k8s_openapi::jiff::Timestamp;
+use k8s_openapi::{api::core::v1::Secret, jiff::Timestamp};
+use kube::Api;
 
-use super::inputs::ProposedState;
 use crate::{
-    api::{Blocker, ClusterTarget, Delivery, DeliveryStatus, OutputRef, some_of},
+    api::{Blocker, ClusterTarget, Delivery, DeliveryStatus, Lifecycle, OutputRef, some_of},
     delivery::{
         self, Bundle, Error, Fleet, Goal, OutputValues, Progress, Record, ResolvedManifest, State, Stop,
-        StoredRender,
+        StoredRender, apply_record::RecordStore,
     },
-    engine::{Change, ChangeKind, Inventory, KeepReason, Report, Session},
-    helm::{Render, RenderSource},
+    engine::{Change, ChangeKind, Inventory, KeepReason, RemovalPolicy, Report, Session},
+    helm::{Render, RenderSource, Renderer},
     manifest::Outputs,
     object::Digest,
     operator,
@@ -86,7 +86,7 @@ fn name_successors(all: &mut [DryRun<'_>]) {
 
 impl DryRun<'_> {
     pub fn is_selected(&self) -> bool {
-        self.resolved.selects(&self.before.spec.target_name, Some(&self.target))
+        self.resolved.wants(&self.before.spec.target_name, Some(&self.target))
     }
 
     /// What would happen to the ConfigMap or the Secret that holds the outputs.
@@ -109,6 +109,13 @@ impl DryRun<'_> {
         self.state.follow(&self.resolved, Some(&self.target), self.is_selected(), &self.before);
         let (goal, alarm) = (Goal { resolved: &self.resolved, target: &self.target }, Alarm::default());
         let report = loop {
+            if self.resolved.manifest.is_deleting() {
+                let policy =
+                    RemovalPolicy::for_deletion(&self.resolved.manifest.spec, Duration::ZERO, |_| false);
+                let removal =
+                    delivery::remove(goal, policy, &self.session, &mut self.record, &mut self.state, &alarm);
+                break removal.await?.into_report();
+            }
             match delivery::run(goal, &self.session, &mut self.record, &mut self.state, &alarm).await {
                 Ok(report) => break report,
                 Err(Stop::Waiting(report)) => break *report,
@@ -126,9 +133,18 @@ impl DryRun<'_> {
     }
 }
 
+/// Where the renders that statuses name are stored.
+#[derive(Clone, Copy)]
+pub enum Renders<'a> {
+    /// In its namespace.
+    OfOperator(&'a Api<Secret>),
+    OfApply(&'a RecordStore),
+}
+
 /// It shows what it saves to the other dry runs, and to nobody else.
 pub struct Memory<'a> {
-    pub inputs: &'a ProposedState<'a>,
+    pub renderer: &'a Renderer,
+    pub renders: Renders<'a>,
     pub fleet: Arc<Fleet>,
     pub delivery: Arc<Delivery>,
 }
@@ -172,8 +188,15 @@ impl Record for Memory<'_> {
 
     /// `None` also if the user may not read it.
     async fn load_render(&self, id: Digest) -> Result<Option<StoredRender>, Error> {
-        let stored = operator::stored_render(&self.inputs.stored, &self.delivery.manifest_key(), id).await;
-        Ok(stored.map(|render| StoredRender { id, render: Arc::new(render), lease: Box::new(()) }))
+        let stored = match self.renders {
+            Renders::OfOperator(secrets) => {
+                operator::stored_render(secrets, &self.delivery.manifest_key(), id).await.map(Arc::new)
+            }
+            Renders::OfApply(store) => {
+                store.load_render(id).await.map_err(Error::on_target("read the stored render"))?
+            }
+        };
+        Ok(stored.map(|render| StoredRender { id, render, lease: Box::new(()) }))
     }
 
     async fn save_render(&self, render: Arc<Render>) -> Result<StoredRender, Error> {
@@ -181,7 +204,7 @@ impl Record for Memory<'_> {
     }
 
     fn renderer(&self) -> &impl RenderSource {
-        &self.inputs.renderer
+        self.renderer
     }
 
     async fn save_outputs(

@@ -33,6 +33,11 @@ pub fn diff(before: &Value, after: &Value, public: Option<&HashSet<Digest>>) -> 
     Some(TextDiff::from_lines(&old, &new).unified_diff().to_string().lines().map(paint).collect())
 }
 
+/// The object with all values masked but the `public` lines.
+pub fn masked(object: &Value, public: &HashSet<Digest>) -> Value {
+    Mask { public, side: "" }.apply("", Place::of(object), object, &Value::Null)
+}
+
 /// Drops what the server keeps for itself.
 fn tidy(object: &Value) -> Value {
     let mut object = object.clone();

@@ -13,6 +13,7 @@ use crate::{
     cli::{
         downloads::{Downloads, LocalSiblings},
         error::Error,
+        names::suggestion,
     },
     delivery::{Bundle, TargetContent, dependencies},
     health::CelChecks,
@@ -32,6 +33,15 @@ impl Files<'_> {
         if let Err(cycle) = dependencies::check(&key.name, find) {
             problems.push(Problem::about(Location::field("spec.dependsOn"), cycle));
         }
+        let unknown = manifest.local_dependencies().filter(|name| find(name).is_none());
+        problems.extend(unknown.map(|name| {
+            let hint = suggestion(name, self.manifests.iter().map(ResourceExt::name_any));
+            let message = format!("ManagedManifest {name} is not among the files{hint}");
+            Problem::at(
+                &Location::field("spec.dependsOn"),
+                Blocker::new(Reason::WaitingForDependency, message),
+            )
+        }));
         // A mistake in these must not hide one in the objects.
         problems.extend(CelChecks::compile(&std::mem::take(&mut manifest.spec.health_checks)).err());
 
@@ -129,7 +139,7 @@ impl Files<'_> {
 }
 
 /// Takes what is not at hand out of the spec, and says so. Also returns whether objects may be missing for that.
-fn leave_out_missing(Archive { spec, sources, artifacts, .. }: &mut Archive) -> (Vec<Problem>, bool) {
+pub fn leave_out_missing(Archive { spec, sources, artifacts, .. }: &mut Archive) -> (Vec<Problem>, bool) {
     let has = |kind, name: &String| sources.contains_key(&(kind, name.clone()));
     let absent = spec.sources().into_iter().filter(|(kind, name)| !has(*kind, name));
     let absent = absent

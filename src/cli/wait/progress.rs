@@ -26,9 +26,12 @@ impl Progress {
         Self { namespace: namespace.to_owned(), lines: BTreeMap::new(), bar }
     }
 
+    /// A manifest without a message gets no line.
     pub fn show(&mut self, states: &States) -> Result<(), Error> {
         let mut text = String::new();
-        for (key, ManifestState { node, .. }) in states {
+        for (key, ManifestState { node, .. }) in
+            states.iter().filter(|(_, state)| !state.node.message.is_empty())
+        {
             let line =
                 format!("{}: {}: {}\n", name(key, &self.namespace), node.painted(&node.reason), node.message);
             if self.lines.insert(key.clone(), line.clone()).as_ref() != Some(&line) {
@@ -46,7 +49,11 @@ impl Progress {
             bar.set_pos(states.values().map(share).sum());
         });
         self.bar.set_message(format!("{ready}/{}", states.len()));
-        self.bar.suspend(|| print(&text))
+        self.print(&text)
+    }
+
+    pub fn print(&self, text: &str) -> Result<(), Error> {
+        self.bar.suspend(|| print(text))
     }
 }
 

@@ -1,5 +1,7 @@
 //! Helm's errors, for people.
 
+use std::path::Path;
+
 use std::collections::HashSet;
 
 use super::protocol::Failure;
@@ -58,6 +60,13 @@ fn words(text: &str) -> Vec<&str> {
 fn shared_ends(a: &[&str], b: &[&str]) -> (usize, usize) {
     let start = a.iter().zip(b).take_while(|(a, b)| a == b).count();
     (start, a[start..].iter().rev().zip(b[start..].iter().rev()).take_while(|(a, b)| a == b).count())
+}
+
+pub fn not_found(helm: &Path) -> String {
+    format!(
+        "{} was not found; install Helm 4 from https://helm.sh/docs/intro/install/, or set --helm to it",
+        helm.display()
+    )
 }
 
 #[cfg(test)]

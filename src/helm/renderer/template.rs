@@ -7,6 +7,7 @@ use serde_json::{Value, json, value::RawValue};
 use tokio::sync::mpsc;
 
 use super::{
+    errors::not_found,
     protocol::{Failure, Output, Request},
     stub::{PendingLookup, Stub},
 };
@@ -33,9 +34,7 @@ pub async fn render(
     lookups: mpsc::Sender<PendingLookup>,
     limits: &'static Limits,
 ) -> Result<Output, Failure> {
-    let helm = find_program(helm).ok_or_else(|| {
-        Failure::Other(format!("{} was not found; install Helm 4, or set --helm to it", helm.display()))
-    })?;
+    let helm = find_program(helm).ok_or_else(|| Failure::Other(not_found(helm)))?;
     let archive = bytes::Bytes::from(std::mem::take(&mut request.chart.0));
     let mut discovery = request.discovery.take();
     let mut bytes_left = MAX_BYTES;
