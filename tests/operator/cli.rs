@@ -8,5 +8,6 @@ mod install;
 mod on_call;
 mod operator_chart;
 mod public_names;
+mod render;
 mod status_and_wait;
 mod validate_and_wrap;

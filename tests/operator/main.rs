@@ -9,5 +9,6 @@ mod fleets;
 mod helm;
 mod resilience;
 mod sources;
+mod standalone;
 mod support;
 mod targets;

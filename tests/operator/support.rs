@@ -1,5 +1,6 @@
 //! Two clusters that all tests share. Each test gets a namespace on both, and an operator of its own.
 
+pub mod apply;
 pub mod charts;
 pub mod git;
 pub mod guide;
