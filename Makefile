@@ -1,14 +1,18 @@
-.PHONY: demo test e2e bench lint generate
+.PHONY: demo image test e2e bench lint generate
 
 # It uses the same build as the tests.
 demo:
 	@cargo build --locked --bin whenready --example demo
 	@"$${CARGO_TARGET_DIR:-target}/debug/examples/demo" $(if $(filter-out 0,$(KEEP)),--keep)
 
+# IMAGE=REGISTRY/whenready:TAG pushes it too.
+image:
+	scripts/image.sh
+
 test:
 	cargo test --locked
 
-# ONLY=single,helm,charts,terraform,argocd picks stories.
+# ONLY=image,apply,single,helm,charts,terraform,argocd picks stories.
 e2e:
 	scripts/e2e.sh $(ONLY)
 

@@ -8,7 +8,7 @@ prepare() {
     echo "A node needs root. Try: sudo --preserve-env env \"PATH=\$PATH\" make e2e" >&2
     exit 1
   fi
-  for set_name in test argocd e2e; do scripts/tools.sh "$set_name" >/dev/null; done
+  for set_name in test argocd e2e registry; do scripts/tools.sh "$set_name" >/dev/null; done
 
   command -v ip >/dev/null || { apt-get update -qq && apt-get install -y -qq iproute2; }
   # Unpacked, not installed: no service starts on this machine.
@@ -26,13 +26,8 @@ prepare() {
     (cd .tools/registry && apt-get download -qq docker-registry && dpkg --extract ./*.deb . && touch complete)
   fi
 
-  # What the Dockerfile's first stage leaves, but as a quick debug build.
-  mkdir -p .tools/image/etc/ssl/certs
-  cp /etc/ssl/certs/ca-certificates.crt .tools/image/etc/ssl/certs/
-  cp "$(scripts/tools.sh test)/helm" .tools/image/
-  scripts/copy-kustomize.sh .tools/image/with-kustomize
-  cargo rustc --locked --bin whenready -- -C target-feature=+crt-static
-  cp "${CARGO_TARGET_DIR:-target}/debug/whenready" .tools/image/
+  IMAGE='' scripts/image.sh
+  mkdir -p .tools/image
   echo 'fn main() { loop { std::thread::park() } }' | rustc -C target-feature=+crt-static -o .tools/image/pause -
   cargo test --locked --test e2e --no-run
 }

@@ -7,7 +7,7 @@ set_name=${1:-test}
 # The renderer relies on details of this version. The image gets it from here too.
 helm="kubernetes-helm=4.2.0"
 case $set_name in
-  helm) packages=("$helm") ;;
+  helm) packages=("$helm" ca-certificates) ;;
   # The image gets this one from here too.
   kustomize) packages=(kustomize=5.8.1) ;;
   git) packages=(git=2.51.0 openssh=10.2p1) ;;

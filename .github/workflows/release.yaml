@@ -9,7 +9,8 @@ permissions:
   contents: read
 
 env:
-  IMAGE: ${{ vars.REGISTRY }}/${{ github.repository }}
+  # Docker Hub allows only OWNER/NAME. A chart is pushed under its own name, so the image needs another.
+  OWNER: ${{ vars.REGISTRY }}/${{ github.repository_owner }}
 
 jobs:
   build:
@@ -28,21 +29,19 @@ jobs:
         run: |
           grep -qx "version = \"${GITHUB_REF_NAME#v}\"" Cargo.toml
           for chart in charts/*/Chart.yaml; do grep -qx "appVersion: ${GITHUB_REF_NAME#v}" "$chart"; done
+      - run: rustup toolchain install 1.95 --profile minimal && rustup default 1.95
       - name: Build and push the image, and take its binary
         if: matrix.os == 'linux'
         env:
           PASSWORD: ${{ secrets.REGISTRY_PASSWORD }}
         run: |
-          tag=${IMAGE,,}:${GITHUB_REF_NAME#v}-${{ matrix.arch }}
-          docker build --tag "$tag" .
           docker login "${{ vars.REGISTRY }}" --username "${{ vars.REGISTRY_USER }}" --password-stdin <<<"$PASSWORD"
-          docker push "$tag"
-          docker cp "$(docker create "$tag"):/whenready" whenready
+          IMAGE=${OWNER,,}/whenready-operator:${GITHUB_REF_NAME#v}-${{ matrix.arch }} scripts/image.sh
+          cp target/image/root/whenready .
       - name: Build the binary
         if: matrix.os != 'linux'
         run: |
-          rustup toolchain install 1.95 --profile minimal
-          cargo +1.95 build --release --locked --bin whenready
+          cargo build --release --locked --bin whenready
           cp target/release/whenready .
       - run: |
           ln -s whenready kubectl-whenready
@@ -66,15 +65,15 @@ jobs:
         with: {path: dist, merge-multiple: true}
       - name: Join the images
         run: |
-          tag=${IMAGE,,}:${GITHUB_REF_NAME#v}
+          tag=${OWNER,,}/whenready-operator:${GITHUB_REF_NAME#v}
           docker login "${{ vars.REGISTRY }}" --username "${{ vars.REGISTRY_USER }}" --password-stdin <<<"$PASSWORD"
           docker buildx imagetools create --tag "$tag" "$tag-amd64" "$tag-arm64"
       - name: Push the charts, pointed at that image
         run: |
-          sed -i "/No image is published/d; s|repository: whenready|repository: ${IMAGE,,}|" charts/whenready/values.yaml
-          sed -i "s|image: \"\"|image: ${IMAGE,,}:${GITHUB_REF_NAME#v}|" charts/whenready-resources/values.yaml
+          sed -i "/No image is published/d; s|repository: whenready|repository: ${OWNER,,}/whenready-operator|" charts/whenready/values.yaml
+          sed -i "s|image: \"\"|image: ${OWNER,,}/whenready-operator:${GITHUB_REF_NAME#v}|" charts/whenready-resources/values.yaml
           helm package charts/* --destination dist
-          for chart in dist/*.tgz; do helm push "$chart" "oci://${IMAGE,,}/charts"; done
+          for chart in dist/*.tgz; do helm push "$chart" "oci://${OWNER,,}"; done
       - name: Make the release
         run: |
           cat crds/*.yaml >dist/crds.yaml

@@ -5,14 +5,14 @@
 mod argocd;
 mod charts;
 mod helm;
+mod image;
 mod terraform;
 
-use std::{
-    path::{Path, PathBuf},
-    time::Instant,
-};
+use std::{path::Path, time::Instant};
 
-use testbed::{Node, installed, project_path, run, scratch, tool};
+use testbed::{Node, project_path, run, tool};
+
+use self::image::{image, pause_image};
 
 const IMAGE: &str = "localhost/whenready";
 
@@ -20,12 +20,14 @@ type Story = fn(&Node);
 
 fn main() {
     let only = std::env::args().nth(1);
-    let node = Node::start(&build_images());
+    let node = Node::start(&[image().join("whenready.tar"), pause_image()]);
     for name in ["default", "whenready"] {
         let restricted = "metadata: {labels: {pod-security.kubernetes.io/enforce: restricted}}";
         node.server.api().create_namespace(name).patch(&format!("Namespace/{name}"), restricted);
     }
-    let stories: [(&str, Story); 5] = [
+    let stories: [(&str, Story); _] = [
+        ("image", image::story),
+        ("apply", terraform::without_operator),
         ("single", terraform::single_cluster),
         ("helm", helm::story),
         ("charts", charts::story),
@@ -36,62 +38,12 @@ fn main() {
         .into_iter()
         .filter(|(name, _)| only.as_ref().is_none_or(|only| only.contains(name)))
         .collect();
-    assert!(!chosen.is_empty(), "the stories are single, helm, charts, terraform and argocd");
+    assert!(!chosen.is_empty(), "the stories are image, apply, single, helm, charts, terraform and argocd");
     for (name, story) in chosen {
         let started = Instant::now();
         story(&node);
         println!("{name}: ok, in {} s", started.elapsed().as_secs());
     }
-}
-
-/// The Dockerfile's last stage, over what `scripts/e2e.sh` built in place of its first.
-fn build_images() -> [PathBuf; 2] {
-    let (folder, built) = (scratch("images"), project_path(".tools/image"));
-    std::fs::write(folder.join("policy.json"), r#"{"default": [{"type": "insecureAcceptAnything"}]}"#)
-        .unwrap();
-    std::fs::write(
-        folder.join("pause"),
-        "FROM scratch\nCOPY --from=build /pause /pause\nENTRYPOINT [\"/pause\"]\n",
-    )
-    .unwrap();
-    // No step needs a network, but buildah looks for its network helper all the same.
-    let helpers =
-        format!("engine.helper_binaries_dir = ['{}']", project_path(".tools/node/usr/lib/podman").display());
-    std::fs::write(folder.join("containers.conf"), helpers).unwrap();
-    let buildah = |verb: &str, arguments: &[&str]| {
-        let mut command = tool(installed("e2e").join("buildah"));
-        command
-            .current_dir(&folder)
-            .env("TMPDIR", &folder)
-            .env("CONTAINERS_CONF", folder.join("containers.conf"))
-            .arg("--root")
-            .arg(folder.join("storage"));
-        run(
-            command.args(["--storage-driver=vfs", verb, "--signature-policy=policy.json"]).args(arguments),
-            "",
-        )
-        .success();
-    };
-    [(project_path("Dockerfile"), &*format!("{IMAGE}:0.1.0")), (folder.join("pause"), "localhost/pause:1")]
-        .map(|(file, tag)| {
-            let (archive, context) =
-                (scratch("image").join("image.tar"), format!("--build-context=build={}", built.display()));
-            buildah(
-                "build",
-                &[
-                    "--isolation=chroot",
-                    "--pull=never",
-                    &context,
-                    "--file",
-                    file.to_str().unwrap(),
-                    "--tag",
-                    tag,
-                    scratch("empty").to_str().unwrap(),
-                ],
-            );
-            buildah("push", &[tag, &format!("docker-archive:{}:{tag}", archive.display())]);
-            archive
-        })
 }
 
 /// Copies the contents of a folder of the project.

@@ -16,14 +16,13 @@ struct Example {
 }
 
 impl Example {
-    fn new(name: &str, mut variables: Value) -> Self {
+    fn new(name: &str, variables: &Value) -> Self {
         let root = scratch("terraform");
         copy("terraform", &root.join("terraform"));
         for name in ["charts", "scripts", ".tools"] {
             symlink(project_path(name), root.join(name)).unwrap();
         }
         let example = Self { folder: root.join("terraform/examples").join(name) };
-        variables["image_repository"] = json!(IMAGE);
         std::fs::write(example.folder.join("terraform.tfvars.json"), variables.to_string()).unwrap();
         let plugins = std::env::var_os("TERRAFORM_PLUGINS")
             .map_or(installed("e2e").with_file_name("plugins"), Into::into);
@@ -47,6 +46,36 @@ impl Example {
     }
 }
 
+pub fn without_operator(_: &Node) {
+    let example = Example::new("apply", &json!({"program": crate::image().join("root/whenready")}));
+    let kubectl = |arguments: &str| {
+        run(tool("kubectl").env("KUBECONFIG", example.output("kubeconfig")).args(arguments.split(' ')), "")
+    };
+
+    let printed = example.terraform("apply -auto-approve");
+    assert!(printed.contains("issuers: Ready: 2 objects applied and healthy"), "{printed}");
+    kubectl("get clusterissuer/selfsigned").success();
+    let kubeconfig = std::fs::read_to_string(example.output("kubeconfig")).unwrap();
+    let token = kubectl("config view --raw -o jsonpath={.users[0].user.token}").success();
+    let state = std::fs::read_to_string(example.folder.join("terraform.tfstate")).unwrap();
+    let encoded = base64::Engine::encode(&base64::engine::general_purpose::STANDARD, kubeconfig);
+    assert!([printed, state].iter().all(|text| !text.contains(&token) && !text.contains(&encoded[..100])));
+    example.terraform("plan -detailed-exitcode");
+
+    let issuer = example.folder.join("issuer.yaml");
+    std::fs::write(
+        &issuer,
+        std::fs::read_to_string(&issuer).unwrap().replace("name: selfsigned", "name: other"),
+    )
+    .unwrap();
+    example.terraform("apply -auto-approve");
+    assert_eq!(kubectl("get clusterissuers -o name").success(), "clusterissuer.cert-manager.io/other\n");
+
+    kubectl("config set-credentials admin --token=expired").success();
+    assert!(kubectl("get namespaces").stderr.contains("You must be logged in"));
+    assert!(example.terraform("destroy -auto-approve").contains("2 destroyed"));
+}
+
 /// The node is running already, but Terraform learns how to reach it only during the apply. It also outlives the
 /// destroy, so that the test can see what is left.
 pub fn single_cluster(node: &Node) {
@@ -54,7 +83,10 @@ pub fn single_cluster(node: &Node) {
         "create": format!(r#"cp '{}' "$KUBECONFIG""#, node.server.kubeconfig_path().display()),
         "delete": r#"rm "$KUBECONFIG""#,
     });
-    let (example, api) = (Example::new("single-cluster", json!({"commands": commands})), node.server.api());
+    let (example, api) = (
+        Example::new("single-cluster", &json!({"commands": commands, "image_repository": IMAGE})),
+        node.server.api(),
+    );
 
     example.terraform("apply -auto-approve");
     api.get("ClusterIssuer.cert-manager.io/selfsigned");
@@ -83,8 +115,10 @@ pub fn single_cluster(node: &Node) {
 }
 
 pub fn management_cluster(node: &Node) {
-    let example =
-        Example::new("local", json!({"address": NODE_ADDRESS, "kubeconfig": node.server.kubeconfig_path()}));
+    let example = Example::new(
+        "local",
+        &json!({"image_repository": IMAGE, "address": NODE_ADDRESS, "kubeconfig": node.server.kubeconfig_path()}),
+    );
     let terraform = |arguments: &str| example.terraform(arguments);
     let kubeconfig = || example.output("kubeconfig");
     let issuer = |kubeconfig: &str| {

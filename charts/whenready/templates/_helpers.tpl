@@ -50,3 +50,13 @@ subjects:
     name: {{ include "whenready.name" .root }}
     namespace: {{ .root.Release.Namespace | quote }}
 {{- end -}}
+
+{{/* GKE Autopilot lowers a limit to its request unless the cluster can burst, so there the request is raised instead. */}}
+{{- define "whenready.resources" -}}
+{{- $resources := deepCopy (last . | default dict) -}}
+{{- $limit := dig "memory" "" ($resources.limits | default dict) -}}
+{{- if and $limit ((first .).Capabilities.APIVersions.Has "auto.gke.io/v1") -}}
+{{- $_ := set $resources "requests" (merge (dict "memory" $limit) ($resources.requests | default dict)) -}}
+{{- end -}}
+{{- toYaml $resources -}}
+{{- end -}}

@@ -86,7 +86,7 @@ spec:
           readinessProbe:
             httpGet: {path: /readyz, port: http}
             periodSeconds: 2
-          resources: {{- toYaml .Values.resources | nindent 12 }}
+          resources: {{- include "whenready.resources" (list . .Values.resources) | nindent 12 }}
           securityContext: {{- toYaml .Values.securityContext | nindent 12 }}
           {{- with $mounts }}
           volumeMounts: {{- toYaml . | nindent 12 }}
@@ -96,7 +96,7 @@ spec:
           image: {{ $image | quote }}
           imagePullPolicy: {{ .Values.image.pullPolicy }}
           args: [renderer, --socket=/run/whenready/renderer.sock]
-          resources: {{- .Values.renderer.resources | toYaml | nindent 12 }}
+          resources: {{- include "whenready.resources" (list . .Values.renderer.resources) | nindent 12 }}
           securityContext: {{- toYaml .Values.securityContext | nindent 12 }}
           volumeMounts:
             - {name: socket, mountPath: /run/whenready}

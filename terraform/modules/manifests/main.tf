@@ -46,6 +46,12 @@ variable "wait_stage" {
   default     = null
 }
 
+variable "image_pull_secrets" {
+  description = "With `wait`: the names of the Secrets, in the manifests' namespace, that pull the operator's image."
+  type        = list(string)
+  default     = []
+}
+
 variable "timeout" {
   description = "How many seconds to wait, for Ready and for a deletion. Keep it above `deletionTimeout`."
   type        = number
@@ -76,6 +82,7 @@ resource "helm_release" "manifests" {
       timeout = "${var.timeout}s"
       image   = try(var.operator.image, var.target.operator.image, "")
 
+      imagePullSecrets  = [for name in var.image_pull_secrets : { name = name }]
       operatorNamespace = try(coalesce(var.operator.namespace), coalesce(var.target.operator.namespace), "")
     })
   })]

@@ -1,13 +1,13 @@
 //! A thousand objects on one target, and what they cost afterwards.
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use serde_json::json;
 use testbed::{Mode, Proxy, RUNTIME, Request, Server, Signal, objects::config_map, run as run_tool};
 
 use crate::{
     floor::Floor,
-    rig::{Rig, config_maps, cpu, in_turns, rounds},
+    rig::{Rig, config_maps, cpu, in_turns, rounds, timed},
     table::{Row, Table, Who, show},
 };
 
@@ -82,12 +82,6 @@ pub fn run(rig: &Rig, table: &mut Table) {
         Who::Whenready,
         format!("{} applies, {} status writes", writes(&away), writes(&home)),
     );
-}
-
-fn timed(work: impl FnOnce()) -> Duration {
-    let started = Instant::now();
-    work();
-    started.elapsed()
 }
 
 /// On the management cluster, and on the target.

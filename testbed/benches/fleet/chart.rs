@@ -64,7 +64,7 @@ fn serve(home: &Api) -> ChartServer {
     server
 }
 
-fn chart_manifest(name: &str, server: &ChartServer) -> Value {
+pub fn chart_manifest(name: &str, server: &ChartServer) -> Value {
     let helm =
         json!({"repo": server.url(), "chart": "large", "version": "1.0.0", "secretRef": {"name": "login"}});
     manifest(name, name, &[]).with(json!({"spec": {"helm": helm}}))

@@ -10,6 +10,7 @@ mod latency;
 mod rig;
 mod rollout;
 mod scale;
+mod standalone;
 mod table;
 
 use self::{rig::Rig, table::Table};
@@ -18,7 +19,7 @@ type Part = fn(&Rig, &mut Table);
 
 fn main() {
     let only: Vec<_> = std::env::args().skip(1).filter(|argument| !argument.starts_with('-')).collect();
-    let parts: [(&str, Part); 21] = [
+    let parts: [(&str, Part); _] = [
         ("latency", latency::run),
         ("bulk", bulk::run),
         ("memory", scale::memory),
@@ -30,6 +31,7 @@ fn main() {
         ("neighbours", isolation::bad_neighbours),
         ("chart", chart::one_target),
         ("chart-fleet", chart::many_targets),
+        ("apply", standalone::run_all),
         ("git", git::one_commit),
         ("git-large", git::large_repository),
         ("git-fleet", git::many_manifests),

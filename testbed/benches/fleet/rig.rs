@@ -1,7 +1,7 @@
 //! Fresh clusters for each part, and ways to measure.
 
 use std::{
-    path::Path,
+    path::{Path, PathBuf},
     time::{Duration, Instant},
 };
 
@@ -21,9 +21,7 @@ pub struct Rig {
 
 impl Rig {
     pub fn start() -> Self {
-        // `make bench` builds it first.
-        let operator = Path::new(env!("CARGO_TARGET_TMPDIR")).with_file_name("release").join("whenready");
-        let (management, mut cluster) = (Management::start(operator), Server::started());
+        let (management, mut cluster) = (Management::start(program()), Server::started());
         Self {
             home: management.server.api(),
             away: cluster.api(),
@@ -69,6 +67,17 @@ impl Rig {
         };
         arrival(&events, |object| is_this_generation(object) && has_reason(object, "Ready")) - started
     }
+}
+
+/// `make bench` builds it first.
+pub fn program() -> PathBuf {
+    Path::new(env!("CARGO_TARGET_TMPDIR")).with_file_name("release").join("whenready")
+}
+
+pub fn timed(work: impl FnOnce()) -> Duration {
+    let started = Instant::now();
+    work();
+    started.elapsed()
 }
 
 pub fn config_maps(count: usize) -> Vec<Value> {

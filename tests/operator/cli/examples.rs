@@ -114,19 +114,34 @@ fn the_resources_chart_keeps_values_as_they_are() {
     assert_eq!(case.home.get("ClusterTarget/prod")["metadata"]["labels"]["tier"], "gold");
 }
 
+/// Points the guide's copy of the example at it.
+fn use_stand_in(guide: &Guide) -> ChartServer {
+    let (repository, example) = (cert_manager_repository(), guide.folder.join("examples/cert-manager.yaml"));
+    let stand_in = format!("repo: {}\n    secretRef: {{name: login}}", repository.url());
+    let text =
+        std::fs::read_to_string(&example).unwrap().replace("repo: https://charts.jetstack.io", &stand_in);
+    std::fs::write(example, &text).unwrap();
+    repository
+}
+
+#[test]
+fn the_pages_on_apply_and_on_pull_requests_need_no_operator() {
+    let cluster = Server::started();
+    let guide = Guide::new(&cluster, "default", &[("prod", cluster.url())]);
+    let (_repository, example) = (use_stand_in(&guide), guide.folder.join("examples/cert-manager.yaml"));
+    let text = std::fs::read_to_string(&example).unwrap();
+    std::fs::write(example, format!("{text}---\n{}", ChartServer::credentials("login"))).unwrap();
+    guide.follow("docs/apply.md", |_| {});
+    assert!(cluster.api().list("ClusterIssuer.cert-manager.io").is_empty());
+    guide.follow("docs/check-pull-requests.md", |_| {});
+}
+
 #[test]
 fn getting_started_leads_from_an_empty_cluster_to_a_ready_cluster_issuer() {
     let (management, cluster) = (Management::installed(Server::started(), BINARY), Server::started());
     let guide = Guide::new(&management.server, "default", &[("prod", cluster.url())]);
-    let repository = cert_manager_repository();
+    let _repository = use_stand_in(&guide);
     management.server.api().apply(ChartServer::credentials("login"));
-    let example = guide.folder.join("examples/cert-manager.yaml");
-    let stand_in = format!("repo: {}\n    secretRef: {{name: login}}", repository.url());
-    std::fs::write(
-        &example,
-        std::fs::read_to_string(&example).unwrap().replace("repo: https://charts.jetstack.io", &stand_in),
-    )
-    .unwrap();
 
     // No pod runs here, so the operator starts beside the cluster, with the pod's account and settings.
     let mut operator = None;

@@ -99,3 +99,24 @@ fn extra_volumes_are_mounted_in_the_operator_and_never_in_the_renderer() {
         assert!(!names(&pod["containers"][1]["volumeMounts"]).contains(&json!("ca")));
     }
 }
+
+#[test]
+fn on_gke_autopilot_the_containers_request_the_memory_that_they_may_use() {
+    let requests = |arguments: &[&str]| {
+        let rendered =
+            run(tool("helm").args(["template", "a", "charts/whenready"]).args(arguments), "").success();
+        let deployment =
+            documents(&rendered).into_iter().find(|object| object["kind"] == "Deployment").unwrap();
+        json!([0, 1].map(
+            |index| &deployment["spec"]["template"]["spec"]["containers"][index]["resources"]["requests"]
+        ))
+    };
+    let with_memory =
+        |amounts: [&str; 2]| json!(amounts.map(|memory| json!({"cpu": "10m", "memory": memory})));
+    assert_eq!(requests(&[]), with_memory(["32Mi", "16Mi"]));
+    assert_eq!(requests(&["--api-versions=auto.gke.io/v1"]), with_memory(["512Mi", "1Gi"]));
+    assert_eq!(
+        requests(&["--api-versions=auto.gke.io/v1", "--set=resources.limits=null"]),
+        with_memory(["32Mi", "1Gi"])
+    );
+}
