@@ -59,7 +59,7 @@ struct Args {
     /// How long to wait
     #[arg(long, value_name = "DURATION", default_value = "5m", value_parser = duration)]
     timeout: Duration,
-    /// Allow a removal that is over removalLimit, or that deletionPolicy: Confirm would hold
+    /// Allow a removal that is over removalLimit, that deletionPolicy: Confirm would hold, or that follows from another -n or --target
     #[arg(long)]
     approve_removal: bool,
     /// The cluster's name, for placeholders and overrides. A ClusterTarget of this name in the files gives its labels and variables
@@ -98,7 +98,9 @@ enum Stop {
 
 async fn run(args: &Args, verb: Verb, is_dry_run: bool, cluster: &Connector) -> Result<ExitCode, Error> {
     let deadline = tokio::time::Instant::now() + args.timeout;
-    let kubeconfig = kubeconfig(cluster, &args.files)?;
+    let kubeconfig = tokio::time::timeout_at(deadline, kubeconfig(cluster, &args.files))
+        .await
+        .map_err(|_| Error::Input("timed out while reading the kubeconfig".to_owned()))??;
     let (mut plan, found) = inputs::read(args, verb, cluster.namespace.as_deref()).await?;
     let connection = Connection::new(kubeconfig, cluster.context.clone(), plan.renderer.limits);
     if is_dry_run {
@@ -140,7 +142,7 @@ fn lock(args: &Args) -> Lock {
 }
 
 /// A pipe can be read only once.
-fn kubeconfig(cluster: &Connector, files: &files::FileArgs) -> Result<Kubeconfig, Error> {
+async fn kubeconfig(cluster: &Connector, files: &files::FileArgs) -> Result<Kubeconfig, Error> {
     let paths = cluster.kubeconfig_paths();
     match &paths[..] {
         [] => Err(Error::Input("there is no kubeconfig; set --kubeconfig or KUBECONFIG".to_owned())),
@@ -148,7 +150,10 @@ fn kubeconfig(cluster: &Connector, files: &files::FileArgs) -> Result<Kubeconfig
             Err(Error::Input("standard input cannot hold both the files and the kubeconfig".to_owned()))
         }
         [path] if path == "-" || path.metadata().is_ok_and(|found| !found.is_file()) => {
-            files::read(path).map(Kubeconfig::Bytes)
+            let path = path.clone();
+            let read = tokio::task::spawn_blocking(move || files::read(&path)).await;
+            read.map_err(|error| Error::Io("read the kubeconfig".to_owned(), error.into()))?
+                .map(Kubeconfig::Bytes)
         }
         _ => Ok(Kubeconfig::Files(paths)),
     }

@@ -38,13 +38,13 @@ type Service = BoxService<Request<Body>, Response<Incoming>, BoxError>;
 #[derive(clap::Args)]
 #[command(next_help_heading = "Cluster")]
 pub struct Connector {
-    /// The kubeconfig file. Default: $KUBECONFIG, ~/.kube/config, or the pod's own account. For `apply` and `delete`, - is standard input
+    /// The kubeconfig file. Default: $KUBECONFIG, ~/.kube/config, or the pod's own account. `apply` and `delete` use no pod's account, and take - for standard input
     #[arg(long, global = true, env = "WHENREADY_KUBECONFIG", value_name = "FILE")]
     kubeconfig: Option<PathBuf>,
     /// The kubeconfig context. Default: the current one
     #[arg(long, global = true, env = "WHENREADY_CONTEXT", value_name = "NAME")]
     pub context: Option<String>,
-    /// The namespace. Default: the context's. For `run`, the operator's own
+    /// The namespace. Default: the context's. For `run`, the operator's own. `apply` and `delete` do not use the context's
     #[arg(short, long, global = true, value_parser = dns_label)]
     pub namespace: Option<String>,
 }

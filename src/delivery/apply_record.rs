@@ -35,6 +35,7 @@ pub struct ApplyRecord {
     pub name: String,
     /// The manifest's, if the files or `-n` have ever named one.
     pub namespace: Option<String>,
+    pub flags: Flags,
     /// For the digests of Secret content.
     pub digest_key: ByteString,
     /// The last that a run has had. It holds for a deletion that sets none.
@@ -45,6 +46,16 @@ pub struct ApplyRecord {
     pub is_ready: bool,
     /// The namespace and the name of an operator's manifest. From then on, no run may write.
     pub taken_over_by: Option<String>,
+}
+
+/// The flags of the last run that decide where objects go and which there are. No file holds them, so a run with
+/// others is more often a slip than a change.
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Flags {
+    /// The default namespace, if `--name` has made the manifest of plain objects.
+    pub plain_namespace: Option<String>,
+    pub target: Option<String>,
 }
 
 impl ApplyRecord {

@@ -14,9 +14,11 @@ use super::{
 };
 use crate::{
     api::{Blocker, DeliveryStatus, Lifecycle, Reason, ReleaseStatus},
+    engine::Entry,
     engine::{Inventory, RETRY_INTERVAL},
     helm::Release,
     object::Manager,
+    object::{Mode, ObjectId, Origin},
     target::{Cause, Error},
 };
 
@@ -31,12 +33,21 @@ pub enum HandOver {
     Done,
 }
 
-/// A name alone is too little evidence to prune by.
+/// A name alone is too little evidence to prune by, and so is an object that unrelated manifests often share.
 fn is_same_manifest(status: &DeliveryStatus, content: &TargetContent) -> bool {
     let inventory = Inventory::parse(&status.inventory);
     let release = content.chart.as_ref().map(|chart| chart.release());
+    let identities = content.objects.iter().map(|object| inventory.last_identity(object));
+    let common: Vec<_> = identities.filter_map(|id| Some((inventory.get(&id)?, id))).collect();
+    let is_its_own = |(entry, id): &(&Entry, ObjectId)| {
+        let is_often_shared = matches!(id.kind.as_str(), "Namespace" | "CustomResourceDefinition");
+        entry.mode == Mode::Apply && entry.origin == Some(Origin::Created) && !is_often_shared
+    };
+    let has_nothing_else =
+        status.helm.is_none() && !common.is_empty() && common.len() == status.inventory.len();
     status.helm.as_ref().is_some_and(|helm| Some(&helm.release) == release.as_ref())
-        || content.objects.iter().any(|object| inventory.get(&inventory.last_identity(object)).is_some())
+        || has_nothing_else
+        || common.iter().any(is_its_own)
 }
 
 impl<R: Record> Run<'_, R> {

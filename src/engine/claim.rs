@@ -210,7 +210,7 @@ impl fmt::Display for Rival {
                 write!(f, "{manager}, of `whenready apply`,")
             }
             Self::UnservedNamespace(manager) => {
-                write!(f, "{manager}, of a namespace that this operator cannot see,")
+                write!(f, "{manager}, of a manifest that cannot be seen from here,")
             }
             Self::Foreign(name) => write!(f, "the field manager {name}"),
         }

@@ -50,7 +50,7 @@ impl Locks<'_> {
                         Some(_) => Err(Error::outdated()),
                     }
                 }
-                None => self.store.create(&manifest.new_record(), self.lock).await,
+                None => self.store.create(&manifest.new_record(&plan.flags), self.lock).await,
                 Some(mut stored) => {
                     plan.check(manifest, &stored)?;
                     if let Some(holder) =

@@ -140,7 +140,7 @@ impl Worker<'_> {
             return Ok(findings.into_teardown_report());
         }
         let readiness = Readiness { applied: true, ready: Ok("it has left the cluster".to_owned()) };
-        Ok(Report { readiness, not_ready: Vec::new(), held_removal: None })
+        Ok(Report::from(readiness))
     }
 
     fn publish_changes(&mut self, name: &str) {

@@ -13,7 +13,7 @@ use crate::{
     },
     delivery::{
         Bundle, Fleet, Opener, PeerIndexes, ResolvedManifest, Shared, State,
-        apply_record::{ApplyRecord, StoredRecord},
+        apply_record::{ApplyRecord, Flags, StoredRecord},
     },
     helm::Renderer,
     manifest::{Archive, Choice},
@@ -35,6 +35,7 @@ pub struct Plan {
     /// Its name, its labels and its variables.
     pub target: ClusterTarget,
     pub record_namespace: String,
+    pub flags: Flags,
     pub approves_removal: bool,
     pub renderer: Renderer,
 }
@@ -74,10 +75,11 @@ impl Manifest {
         self.resource.name_any()
     }
 
-    pub fn new_record(&self) -> ApplyRecord {
+    pub fn new_record(&self, flags: &Flags) -> ApplyRecord {
         ApplyRecord {
             name: self.name(),
             namespace: self.resource.namespace(),
+            flags: flags.clone(),
             digest_key: ByteString(self.new_key.clone()),
             deletion_policy: self.resource.spec.deletion_policy,
             status: DeliveryStatus::default(),
@@ -118,7 +120,30 @@ impl Plan {
             _ if is_deletion && record.status.helm.is_some() && spec.helm.is_none() => refuse(
                 "it was applied with a chart, so name the file of that ManagedManifest with -f".to_owned(),
             ),
-            _ => Ok(()),
+            _ => self.changed_flag(record).map_or(Ok(()), |used| {
+                refuse(format!(
+                    "it was applied {used}; run it that way, give this one another name, or add --approve-removal to \
+                     {} what that run has delivered",
+                    if is_deletion { "delete" } else { "replace" }
+                ))
+            }),
+        }
+    }
+
+    /// How the last run was called, if this one is likely to mean something else by the manifest's name.
+    fn changed_flag(&self, record: &ApplyRecord) -> Option<String> {
+        let (last, is_apply) = (&record.flags, self.verb == Verb::Apply);
+        if self.approves_removal || (record.status.inventory.is_empty() && record.status.helm.is_none()) {
+            return None;
+        }
+        match (&last.plain_namespace, &self.flags.plain_namespace, &last.target) {
+            (Some(then), Some(now), _) if then != now => Some(format!("with -n {then}")),
+            (Some(_), None, _) if is_apply => Some("with --name, from plain objects".to_owned()),
+            (None, Some(_), _) if is_apply => Some("from a ManagedManifest, without --name".to_owned()),
+            (.., Some(target)) if is_apply && last.target != self.flags.target => {
+                Some(format!("with --target {target}"))
+            }
+            _ => None,
         }
     }
 
@@ -132,7 +157,7 @@ impl Plan {
 
     /// What the target gets of the manifest, as far as that is known without the cluster.
     pub fn bundle(&self, manifest: &Manifest) -> Result<Arc<Bundle>, Blocker> {
-        self.resolve(manifest, &manifest.new_record()).on(Some(&self.target)).revision.clone()
+        self.resolve(manifest, &manifest.new_record(&self.flags)).on(Some(&self.target)).revision.clone()
     }
 
     fn resolve(&self, manifest: &Manifest, record: &ApplyRecord) -> Arc<ResolvedManifest> {

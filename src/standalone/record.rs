@@ -9,7 +9,7 @@ use crate::{
     api::{Blocker, ClusterTarget, DeletionPolicy, Delivery, DeliveryStatus, OutputRef},
     delivery::{
         Bundle, Error, Fleet, OutputValues, Progress, Record, ResolvedManifest, StoredRender,
-        apply_record::{ApplyRecord, Lock, RecordStore},
+        apply_record::{ApplyRecord, Flags, Lock, RecordStore},
     },
     engine::{Inventory, Report},
     helm::{Render, RenderSource, Renderer},
@@ -31,6 +31,8 @@ pub struct Context<'a> {
 pub struct TargetRecord<'a> {
     pub context: Context<'a>,
     pub slot: Slot,
+    /// `None` for a deletion, which needs none.
+    pub flags: Option<&'a Flags>,
     /// The manifest's, here and below.
     pub namespace: Option<String>,
     pub deletion_policy: Option<DeletionPolicy>,
@@ -88,6 +90,7 @@ impl Record for TargetRecord<'_> {
                 status,
                 is_ready,
                 namespace,
+                flags: self.flags.unwrap_or(&last.flags).clone(),
                 deletion_policy: self.deletion_policy,
                 ..last.clone()
             };

@@ -115,12 +115,11 @@ impl<'a> Run<'a> {
         let work = async {
             for manifest in &self.plan.manifests {
                 if locks.acquire(self.plan, manifest, own.remove(&manifest.name())).await?.is_none() {
-                    let readiness =
-                        Readiness { applied: true, ready: Ok("the cluster has no record of it".to_owned()) };
-                    events.status(
-                        &manifest.name(),
-                        Report { readiness, not_ready: Vec::new(), held_removal: None },
-                    );
+                    let namespace = &self.plan.record_namespace;
+                    let message =
+                        format!("nothing was deleted, because the namespace {namespace} has no record of it");
+                    let readiness = Readiness { applied: true, ready: Ok(message) };
+                    events.status(&manifest.name(), Report::from(readiness));
                 }
             }
             let slots = locks.held.lock().clone();
@@ -147,6 +146,7 @@ impl<'a> Run<'a> {
             let record = TargetRecord {
                 context,
                 slot: slots[&member.manifest.name()].clone(),
+                flags: (self.plan.verb == Verb::Apply).then_some(&self.plan.flags),
                 namespace: member.manifest.resource.namespace(),
                 deletion_policy: member.resolved.manifest.spec.deletion_policy,
                 fleet: member.fleet.clone(),

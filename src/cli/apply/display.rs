@@ -113,7 +113,7 @@ impl Display {
                 let node =
                     without_operator(node.caused_by(objects.map(cause).map(without_operator).collect()));
                 let message = if node.message.is_empty() { "it was not started" } else { &node.message };
-                eprint!(
+                anstream::eprint!(
                     "error: {outcome}: {}: {}: {message}\n{}",
                     node.name,
                     node.reason,

@@ -27,7 +27,7 @@ pub async fn run(plan: &Plan, mut connection: Connection) -> Result<ExitCode, Er
         let id = ApplyRecord::secret_id(&plan.record_namespace, &manifest.name());
         match stored.iter().find(|stored| stored.id == id) {
             Some(stored) => plan.check(manifest, stored)?,
-            None => records.push(manifest.new_record()),
+            None => records.push(manifest.new_record(&plan.flags)),
         }
     }
     let mut dry_runs = Vec::new();

@@ -19,6 +19,7 @@ use crate::{
         plain,
         target_values::UNNAMED,
     },
+    delivery::apply_record::Flags,
     delivery::dependencies,
     manifest::{Archive, Choice, TargetFacts, has_name},
     source::gather::gather,
@@ -33,6 +34,13 @@ pub async fn read(args: &Args, verb: Verb, namespace: Option<&str>) -> Result<(P
         None => of_files(args, namespace).await?,
     };
     let target = target(args, &found)?;
+    if verb == Verb::Apply {
+        require_known_target(args, &target, &resources, &found)?;
+    }
+    let plain_namespace = args.name.as_ref().and_then(|_| {
+        let default = (verb == Verb::Apply).then(|| "default".to_owned());
+        resources.first()?.spec.default_namespace.clone().or(default)
+    });
     let mut by_name = BTreeMap::new();
     for resource in resources {
         if let Some(twin) = by_name.insert(resource.name_any(), resource) {
@@ -55,6 +63,7 @@ pub async fn read(args: &Args, verb: Verb, namespace: Option<&str>) -> Result<(P
             manifests,
             target,
             record_namespace: args.record_namespace.clone(),
+            flags: Flags { plain_namespace, target: args.target.clone() },
             approves_removal: args.approve_removal,
             renderer,
         },
@@ -91,6 +100,7 @@ async fn of_files(args: &Args, namespace: Option<&str>) -> Result<(Vec<ManagedMa
             "the files hold no ManagedManifest; for plain objects, add --name NAME".to_owned(),
         ));
     }
+    resources.iter().try_for_each(|manifest| require_same_namespace(manifest, &found))?;
     let unused: Vec<_> = found.iter().filter(|found| !is_used(found, &resources)).collect();
     if !unused.is_empty() {
         let names = unused.iter().map(|found| {
@@ -125,6 +135,43 @@ fn target(args: &Args, found: &[Found]) -> Result<ClusterTarget, Error> {
     }
     args.values.set_on(&mut target);
     Ok(target)
+}
+
+/// A mistyped name would switch the overrides off, and prune what they add.
+fn require_known_target(
+    args: &Args,
+    target: &ClusterTarget,
+    manifests: &[ManagedManifest],
+    found: &[Found],
+) -> Result<(), Error> {
+    let targets = found.iter().filter(|found| found.is("whenready.dev/v1alpha1", "ClusterTarget"));
+    let names: Vec<_> = targets.map(|found| found.key("").name).collect();
+    let is_described =
+        !target.labels().is_empty() || args.target.as_ref().is_some_and(|name| names.contains(name));
+    if is_described || names.is_empty() || manifests.iter().all(|manifest| manifest.spec.overrides.is_empty())
+    {
+        return Ok(());
+    }
+    Err(Error::Input(format!(
+        "spec.overrides needs to know the cluster; set --target to a ClusterTarget of the files ({}), or describe another with --label",
+        some_of(names.into_iter())
+    )))
+}
+
+/// An optional source that is absent is no error, so one in the wrong namespace would be dropped without a word.
+fn require_same_namespace(manifest: &ManagedManifest, found: &[Found]) -> Result<(), Error> {
+    let own = Key::of(manifest);
+    for (kind, name) in manifest.spec.optional_sources() {
+        let named = found.iter().filter(|found| found.is("v1", &kind.to_string())).map(|found| found.key(""));
+        let namespaces: Vec<_> = named.filter(|key| key.name == *name).map(|key| key.namespace).collect();
+        if !namespaces.is_empty() && !namespaces.contains(&own.namespace) {
+            return Err(Error::Input(format!(
+                "{}: it reads the {kind} {name}, which the files have in another namespace; give both the same one",
+                own.name
+            )));
+        }
+    }
+    Ok(())
 }
 
 /// Points the manifest at the one target, and takes out what needs an operator.

@@ -123,7 +123,7 @@ fn two_releases_with_roles_alone_run_side_by_side() {
     declare(&left, "1", "");
     expect(&left, "ManagedManifest/m", "Ready", "");
     declare(&right, "2", "");
-    expect(&right, "ManagedManifest/m", "Conflict", "a namespace that this operator cannot see");
+    expect(&right, "ManagedManifest/m", "Conflict", "a manifest that cannot be seen from here");
     declare(&right, "1", "");
     expect(&right, "ManagedManifest/m", "Ready", "");
     for (home, remains) in [(&left, true), (&right, false)] {

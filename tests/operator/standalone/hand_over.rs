@@ -89,7 +89,9 @@ fn it_waits_for_a_run_and_then_prunes_what_its_own_manifest_never_had() {
 fn a_name_alone_is_no_reason_to_take_over_and_a_shared_object_outlives_either() {
     let case = Case::new();
     let with = |names: &[&str]| {
-        [case.manifest(&case.name, &names.iter().map(|name| config_map(name, "")).collect::<Vec<_>>(), "")]
+        let objects =
+            names.iter().map(|name| config_map(name, "")).chain([object("v1", "Namespace", &case.name)]);
+        [case.manifest(&case.name, &objects.collect::<Vec<_>>(), "")]
     };
     run(&mut command("apply", &with(&["theirs", "shared"])), "").success();
     declare(&case, &with(&["ours"]));

@@ -72,7 +72,7 @@ fn delete_runs_the_hooks_and_leaves_no_record() {
     end_job(&site.api, "drain", true);
     assert!(running.ends_with(0).contains("web: Deleted"));
     assert!(site.names("ConfigMap").is_empty() && site.names("Secret").is_empty());
-    assert!(site.run("delete", &files).success().contains("the cluster has no record of it"));
+    assert!(site.run("delete", &files).success().contains("nothing was deleted"));
 }
 
 #[test]
@@ -107,4 +107,39 @@ fn a_damaged_record_or_that_of_another_manifest_deletes_nothing() {
     assert_eq!(site.names("ConfigMap"), ["n00", "n01"]);
     site.run("delete", &files).success();
     assert_eq!(site.names("ConfigMap"), ["n01"]);
+}
+
+#[test]
+fn a_name_that_is_used_again_with_other_flags_removes_nothing() {
+    let (site, other) = (Site::new(), Site::new());
+    let plain = |verb: &str, namespace: &str| {
+        site.run(&format!("{verb} --name m -n {namespace}"), &[config_map("a", "")])
+    };
+    plain("apply", &site.name).success();
+    for verb in ["apply", "delete"] {
+        fails(&plain(verb, &other.name), &format!("it was applied with -n {}", site.name));
+    }
+    let from_manifest = [site.manifest("m", &[config_map("b", "")], "")];
+    fails(&site.run("apply", &from_manifest), "it was applied with --name");
+    assert_eq!((site.names("ConfigMap"), other.names("ConfigMap")), (vec!["a".to_owned()], vec![]));
+
+    site.run("apply --approve-removal --target prod", &from_manifest).success();
+    fails(&plain("apply", &site.name), "it was applied from a ManagedManifest");
+    for arguments in ["apply", "apply --target prd"] {
+        fails(&site.run(arguments, &from_manifest), "it was applied with --target prod");
+    }
+    assert_eq!(site.names("ConfigMap"), ["b"]);
+}
+
+#[test]
+fn a_slip_that_would_switch_content_off_is_refused() {
+    let site = Site::new();
+    let manifest = site.manifest("m", &[], "overrides: [{targets: [prod], variables: {a: b}}]");
+    let target = object("whenready.dev/v1alpha1", "ClusterTarget", "prod")
+        .with("spec: {local: {serviceAccountName: a}}");
+    fails(&site.run("apply --target prd", &[manifest, target]), "a ClusterTarget of the files (prod)");
+
+    let manifest = site.manifest("m", &[], "manifestsFrom: [{configMapRef: {name: more}, optional: true}]");
+    let elsewhere = config_map("more", "").with("metadata: {namespace: elsewhere}");
+    fails(&site.run("apply", &[manifest, elsewhere]), "which the files have in another namespace");
 }
