@@ -448,6 +448,23 @@ spec:
                 - since
                 - wasReady
                 type: object
+              unknownHealth:
+                description: The objects whose health no rule can tell. They do not block `Ready`.
+                properties:
+                  kinds:
+                    description: The first ten of their kinds, each with its group.
+                    items:
+                      type: string
+                    type: array
+                  objects:
+                    description: How many objects there are.
+                    format: int32
+                    minimum: 0.0
+                    type: integer
+                required:
+                - kinds
+                - objects
+                type: object
               variantOf:
                 description: >-
                   The `status.revision` of the manifest, if `revision` is this target's variant

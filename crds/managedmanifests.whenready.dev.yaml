@@ -2372,6 +2372,25 @@ spec:
                 - ready
                 - total
                 type: object
+              unknownHealth:
+                description: >-
+                  The objects on all targets whose health no rule can tell. They do not block
+                  `Ready`.
+                properties:
+                  kinds:
+                    description: The first ten of their kinds, each with its group.
+                    items:
+                      type: string
+                    type: array
+                  objects:
+                    description: How many objects there are.
+                    format: int32
+                    minimum: 0.0
+                    type: integer
+                required:
+                - kinds
+                - objects
+                type: object
             type: object
         required:
         - spec

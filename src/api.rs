@@ -37,7 +37,10 @@ pub use self::{
         APPLIED, Blocker, Condition, DEGRADED, HasConditions, Nature, READY, Rank, Readiness, Reason, SHARED,
         STALLED, counted, printable, root_cause, some_of,
     },
-    delivery::{DeliveredContent, Delivery, DeliverySpec, DeliveryStatus, NotReadyObject, TargetVariables},
+    delivery::{
+        DeliveredContent, Delivery, DeliverySpec, DeliveryStatus, NotReadyObject, TargetVariables,
+        UnknownHealth,
+    },
     generator::{
         FIELD_MANAGER, GENERATOR_LABEL, TargetGenerator, TargetGeneratorStatus, TargetTemplate,
         VARIABLE_PREFIX,

@@ -8,6 +8,7 @@ mod diff;
 mod downloads;
 mod error;
 mod files;
+mod health;
 mod lease;
 mod management;
 mod names;
@@ -64,6 +65,7 @@ enum Command {
     Diff(diff::Args),
     Render(render::Args),
     Validate(validate::Args),
+    Health(health::Args),
     Wrap(wrap::Args),
     Run(run::Args),
     Renderer(renderer::Args),
@@ -111,6 +113,7 @@ async fn execute(Cli { command, cluster }: Cli) -> Result<ExitCode, Error> {
         Command::Rollout(args) => return rollout::run(args, &cluster).await,
         Command::Diff(args) => return diff::run(args, &cluster).await,
         Command::Validate(args) => return validate::run(&args).await,
+        Command::Health(args) => health::run(&args).await?,
         Command::Status(args) => status::run(args, &cluster).await?,
         Command::Suspend(args) => control::run(Action::Suspend, &args, &cluster).await?,
         Command::Resume(args) => control::run(Action::Resume, &args, &cluster).await?,

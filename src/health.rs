@@ -3,14 +3,63 @@
 mod builtin;
 pub mod cel;
 mod custom;
+mod definition;
+mod rules;
 mod status;
 mod subject;
+mod words;
 
+use jiff::Timestamp;
+
+use self::subject::{Object, require};
 pub use self::{
-    builtin::assess,
     cel::{
         CelCheck, CelChecks,
         query::{Query, QueryError},
     },
-    status::{ExpectedStatus, Health},
+    definition::Definition,
+    status::{Health, Passed, Report, Rule, Verdict},
 };
+use crate::object::{Live, is_custom_group};
+
+/// What the object says by itself. [`Health::Undecided`] leaves the last word to its kind's [`Definition`].
+pub fn assess(group: &str, kind: &str, live: &Live) -> Verdict {
+    let object = Object::new(live.json());
+    let is_workload = group == "apps" && kind != "ControllerRevision";
+    if let Err(health) = require(!live.is_deleting(), || "being deleted".into()) {
+        return health.by(Rule::Deletion);
+    }
+    let rule = is_custom_group(group).then(|| rules::find(group, kind)).flatten();
+    if let (Err(health), false) =
+        (object.is_observed(is_workload), rule.is_some_and(|rule| rule.ignores_generation))
+    {
+        return health.by(Rule::Generation);
+    }
+    if let Some(verdict) = builtin::assess(group, kind, object) {
+        return verdict;
+    }
+    if !is_custom_group(group) {
+        return Health::Healthy.by(Rule::Existence);
+    }
+    let conventions = custom::assess(kind, object);
+    match rule {
+        Some(rule) => rule.assess(live, conventions.health),
+        None => conventions,
+    }
+}
+
+/// Like [`assess`], but never [`Health::Undecided`].
+pub fn assess_with(group: &str, kind: &str, live: &Live, definition: &Definition, now: Timestamp) -> Verdict {
+    let verdict = assess(group, kind, live);
+    let Health::Undecided(report) = verdict.health else { return verdict };
+    if let Report::Missing { .. } = report {
+        return definition.decide(report, now).by(Rule::Definition);
+    }
+    match definition.check(Object::new(live.json())) {
+        Ok(()) => definition.decide(report, now).by(verdict.rule),
+        Err(health) => health.by(Rule::Definition),
+    }
+}
+
+#[cfg(test)]
+mod tests;

@@ -1,6 +1,9 @@
 //! Delivery: one manifest on one target.
 
-use std::collections::BTreeMap;
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    fmt,
+};
 
 use k8s_openapi::ByteString;
 use kube::{CustomResource, KubeSchema};
@@ -10,6 +13,7 @@ use serde_with::skip_serializing_none;
 
 use super::{
     condition::{Condition, HasConditions},
+    counted,
     helm::ReleaseStatus,
     output::OutputRef,
     patterns::NAME_PATTERN,
@@ -129,6 +133,8 @@ pub struct DeliveryStatus {
     /// The first twenty objects that are not ready or are waiting to be removed.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub not_ready: Vec<NotReadyObject>,
+    /// The objects whose health no rule can tell. They do not block `Ready`.
+    pub unknown_health: Option<UnknownHealth>,
     /// The deletions on this target that are waiting for approval because they exceed `removalLimit.objects`.
     pub held_removal: Option<HeldRemoval>,
     /// The ConfigMap or Secret that the manifest's `outputs` were last written to.
@@ -171,6 +177,7 @@ impl DeliveryStatus {
             first_number: self.first_number,
             delivered: self.delivered.clone(),
             not_ready: self.not_ready.clone(),
+            unknown_health: self.unknown_health.clone(),
             held_removal: self.held_removal.clone(),
             output: self.output.clone(),
             cluster_id: self.cluster_id.clone(),
@@ -208,6 +215,38 @@ pub struct NotReadyObject {
     pub reason: String,
     /// Why the object is not ready, as a human-readable message.
     pub message: String,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct UnknownHealth {
+    /// How many objects there are.
+    pub objects: u32,
+    /// The first ten of their kinds, each with its group.
+    pub kinds: Vec<String>,
+}
+
+impl UnknownHealth {
+    const LISTED_KINDS: usize = 10;
+
+    /// Returns `None` if there are no objects.
+    pub fn of(objects: u32, kinds: impl IntoIterator<Item = String>) -> Option<Self> {
+        let kinds: BTreeSet<_> = kinds.into_iter().collect();
+        (objects > 0).then(|| Self { objects, kinds: kinds.into_iter().take(Self::LISTED_KINDS).collect() })
+    }
+
+    pub fn may_include(&self, group: &str, kind: &str) -> bool {
+        let name = format!("{kind}.{group}");
+        let may_be_unlisted =
+            group.contains('.') && self.kinds.get(Self::LISTED_KINDS - 1).is_some_and(|last| *last < name);
+        may_be_unlisted || self.kinds.contains(&name)
+    }
+}
+
+impl fmt::Display for UnknownHealth {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let objects = counted(self.objects as usize, "object");
+        write!(f, "the health of {objects} is unknown ({})", self.kinds.join(", "))
+    }
 }
 
 impl HasConditions for Delivery {

@@ -112,6 +112,7 @@ impl Progress {
             first_number: self.first_number,
             delivered: within_budget(&self.delivered),
             not_ready: report.not_ready,
+            unknown_health: report.unknown_health,
             held_removal: report.held_removal,
             cluster_id: self.cluster_id.clone(),
             last_reconcile_request: self.reconcile_request.clone(),

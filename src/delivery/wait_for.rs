@@ -46,11 +46,11 @@ impl WaitFor {
         let Found { kind, id, live } = self.follower.read(id, version).await?;
         let sensitive = self.applier.is_sensitive(&id, &live);
         let api = self.follower.session.object(&kind, &id);
-        let status = health::assess(api, self.revision.checks.get(&id), live, sensitive).await;
-        if status.as_ref().map_or(true, |status| health::needs_polling(&id, status)) {
+        let assessment = health::assess(api, self.revision.checks.get(&id), live, sensitive).await;
+        if assessment.as_ref().map_or(true, |assessment| assessment.needs_polling) {
             self.follower.retry_soon();
         }
-        let status = status.map_err(|error| format!("{id}: {}", error.describe(id.is_secret())))?;
-        status.map_err(|blocker| format!("{id}: {}", blocker.message))
+        let assessment = assessment.map_err(|error| format!("{id}: {}", error.describe(id.is_secret())))?;
+        assessment.status.map(drop).map_err(|blocker| format!("{id}: {}", blocker.message))
     }
 }

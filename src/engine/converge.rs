@@ -33,6 +33,7 @@ use super::{
 };
 use crate::{
     api::{Blocker, Reason},
+    health::Passed,
     manifest::{Objects, Revision},
     object::{Desired, Digest, Mode, ObjectId, Stage},
     task::{Alarm, Batch, Signal},
@@ -217,7 +218,7 @@ impl Converger {
                     let mut entry = inventory.get(&id).cloned().unwrap_or_default();
                     entry.note_absent(object.desired.digest);
                     inventory.record(&id, entry);
-                    self.tracker.set_status(&id, Ok(()), true);
+                    self.tracker.set_status(&id, Ok(Passed::Healthy), true);
                 } else {
                     self.block(&id, blocker.clone(), inventory, changes);
                 }

@@ -2,18 +2,36 @@
 
 use std::sync::Arc;
 
+use jiff::Timestamp;
 use tokio::time::Instant;
 
 use super::session::ObjectSession;
 use crate::{
     api::{Blocker, Reason},
-    health::{self, CelCheck, ExpectedStatus, Health},
-    object::{Live, ObjectId},
+    health::{self, CelCheck, Health, Passed, Report},
+    object::Live,
     target::{self, Cause},
 };
 
 /// An object is ready, or this is why not.
-pub type ObjectStatus = Result<(), Blocker>;
+pub type ObjectStatus = Result<Passed, Blocker>;
+
+#[derive(Clone)]
+pub struct Assessment {
+    pub status: ObjectStatus,
+    /// The status may change though the object does not, so that no watch would tell.
+    pub needs_polling: bool,
+}
+
+impl Assessment {
+    fn of(health: &Health, sensitive: bool) -> Self {
+        Self { status: health.status(sensitive), needs_polling: *health == Health::Awaited }
+    }
+
+    pub fn blocked(reason: Reason, message: impl Into<String>) -> Self {
+        Self { status: Err(Blocker::new(reason, message)), needs_polling: false }
+    }
+}
 
 /// By the object's CEL rule if it has one, and otherwise by the built-in rules.
 pub async fn assess(
@@ -21,20 +39,29 @@ pub async fn assess(
     check: Option<&Arc<CelCheck>>,
     live: Live,
     sensitive: bool,
-) -> Result<ObjectStatus, target::Error> {
+) -> Result<Assessment, target::Error> {
+    let (group, kind) = api.id().group_kind();
     let health = match check {
         Some(check) => check.assess_if_cheap(&live).ok_or(check),
-        None => Ok(health::assess(&api.id().group, &api.id().kind, &live)),
+        None => Ok(match health::assess(group, kind, &live).health {
+            Health::Undecided(_) => {
+                health::assess_with(group, kind, &live, &*api.definition().await?, Timestamp::now()).health
+            }
+            decided => decided,
+        }),
     };
     drop(live);
     let health = match health {
         Ok(health) => health,
         Err(costly) => match Box::pin(assess_in_turn(api, costly.clone())).await? {
             Some(health) => health,
-            None => return Ok(Err(Blocker::new(Reason::Progressing, "not found"))),
+            None => return Ok(Assessment::blocked(Reason::Progressing, "not found")),
         },
     };
-    status_of(api, &health, sensitive).await
+    match health {
+        Health::Unbound { class } => Box::pin(assess_unbound_claim(api, &class)).await,
+        health => Ok(Assessment::of(&health, sensitive)),
+    }
 }
 
 /// Costly evaluations take turns on half a core, and each rule has one place in the queue. To keep the queue
@@ -60,26 +87,29 @@ async fn assess_in_turn(
     Ok(health)
 }
 
-/// Looks up what the object alone cannot tell: which status its kind gets, or whether its
-/// StorageClass waits for a consumer.
-pub async fn status_of(
+/// Looks up what a watch's summary of the object cannot tell: which status its kind gets, or whether its StorageClass
+/// waits for a consumer. Returns `None` if it takes the whole object.
+pub async fn assess_summary(
     api: ObjectSession<'_>,
     health: &Health,
     sensitive: bool,
-) -> Result<ObjectStatus, target::Error> {
-    if let Health::Unbound { class } = health {
-        return Box::pin(status_of_unbound_claim(api, class)).await;
+) -> Result<Option<Assessment>, target::Error> {
+    match health {
+        Health::Unbound { class } => Box::pin(assess_unbound_claim(api, class)).await.map(Some),
+        Health::Undecided(report) => {
+            let definition = api.definition().await?;
+            let is_enough = matches!(report, Report::Missing { .. }) || !definition.has_requirements();
+            Ok(is_enough.then(|| Assessment::of(&definition.decide(*report, Timestamp::now()), sensitive)))
+        }
+        _ => Ok(Some(Assessment::of(health, sensitive))),
     }
-    let expected = match health {
-        Health::Unreported { .. } => api.expected_status().await?,
-        _ => ExpectedStatus::None,
-    };
-    Ok(health.status(expected, sensitive))
 }
 
-async fn status_of_unbound_claim(api: ObjectSession<'_>, class: &str) -> Result<ObjectStatus, target::Error> {
+async fn assess_unbound_claim(api: ObjectSession<'_>, class: &str) -> Result<Assessment, target::Error> {
     let message = match api.storage_class(class).await {
-        Ok(Some(class)) if class.json()["volumeBindingMode"] == "WaitForFirstConsumer" => return Ok(Ok(())),
+        Ok(Some(class)) if class.json()["volumeBindingMode"] == "WaitForFirstConsumer" => {
+            return Ok(Assessment::of(&Health::Healthy, false));
+        }
         Ok(Some(_)) => "not bound",
         Ok(None) => "not bound, and its StorageClass does not exist",
         Err(error) if error.cause() == Cause::Forbidden => {
@@ -87,10 +117,5 @@ async fn status_of_unbound_claim(api: ObjectSession<'_>, class: &str) -> Result<
         }
         Err(error) => return Err(error),
     };
-    Ok(Err(Blocker::new(Reason::Progressing, message)))
-}
-
-/// Whether the object may become ready without a change of its own, so that no watch on it would tell.
-pub fn needs_polling(id: &ObjectId, status: &ObjectStatus) -> bool {
-    status.is_err() && id.group_kind() == ("", "PersistentVolumeClaim")
+    Ok(Assessment { needs_polling: true, ..Assessment::blocked(Reason::Progressing, message) })
 }

@@ -19,7 +19,7 @@ use super::{
     applier::Applier,
     apply::{Apply, ApplyError, adoption::ApplyPolicy},
     change_set::{Change, ChangeKind, ChangeSet, Drift},
-    health::{self, ObjectStatus},
+    health::{self, Assessment, ObjectStatus},
     inventory::entry::Entry,
     kinds::WatchedKind,
     retry::{Attempt, Failure, Retrier, Retries, object_suspension},
@@ -27,6 +27,7 @@ use super::{
 };
 use crate::{
     api::{Blocker, DriftPolicy, Reason},
+    health::Passed,
     manifest::Revision,
     object::{Desired, Live, Mode, ObjectId},
     target::{self, Cached, Observed, Warnings},
@@ -222,7 +223,9 @@ impl ObjectJob {
         }
         self.state.is_left_absent = matches!(action, Action::LeaveAbsent(_));
         let purpose = match (action, recorded) {
-            (Action::LeaveAbsent(status), _) => return Ok(Decision::Settled(status)),
+            (Action::LeaveAbsent(status), _) => {
+                return Ok(Decision::Settled(status.map(|()| Passed::Healthy)));
+            }
             (Action::AwaitDeletion, _) => {
                 let blocker =
                     Blocker::new(Reason::Progressing, "waiting for the object's deletion to finish");
@@ -322,8 +325,8 @@ impl ObjectJob {
         if let Some(blocker) = self.slowed_repairs() {
             return Ok(Err(blocker));
         }
-        let status = self.inspect(observed, report_drift).await?;
-        if health::needs_polling(&self.id, &status) {
+        let Assessment { status, needs_polling } = self.inspect(observed, report_drift).await?;
+        if needs_polling {
             self.state.inspection = None;
             self.alarm.set(Instant::now() + POLL_INTERVAL);
         }
@@ -335,13 +338,18 @@ impl ObjectJob {
         &mut self,
         observed: &Observed,
         report_drift: bool,
-    ) -> Result<ObjectStatus, target::Error> {
+    ) -> Result<Assessment, target::Error> {
         let check = self.context.revision.checks.get(&self.id);
         // Whether another manifest has put a Secret's value into the object shows only in the whole object.
         let may_quote_others =
             observed.health.has_quote() && observed.has_other_manifest(&self.context.applier.manager);
-        if !report_drift && check.is_none() && !may_quote_others {
-            return health::status_of(self.api(), &observed.health, self.entry.sensitive).await;
+        if !report_drift
+            && check.is_none()
+            && !may_quote_others
+            && let Some(assessment) =
+                health::assess_summary(self.api(), &observed.health, self.entry.sensitive).await?
+        {
+            return Ok(assessment);
         }
         if let Some((version, status)) = self.state.inspection.as_deref()
             && *version == observed.resource_version
@@ -349,10 +357,10 @@ impl ObjectJob {
             return Ok(status.clone());
         }
         let status = match self.api().get().await? {
-            None => Err(Blocker::new(Reason::Progressing, "not found")),
+            None => Assessment::blocked(Reason::Progressing, "not found"),
             Some(live) => {
                 if let Some(difference) = report_drift.then(|| self.differences(&live)).flatten() {
-                    Err(Blocker::new(Reason::Drifted, difference))
+                    Assessment::blocked(Reason::Drifted, difference)
                 } else {
                     let sensitive =
                         self.entry.sensitive || self.context.applier.is_sensitive(&self.id, &live);

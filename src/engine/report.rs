@@ -1,7 +1,10 @@
 //! From the states of many objects, or of many targets, to one status.
 
 use crate::{
-    api::{Blocker, HeldRemoval, Nature, NotReadyObject, Rank, Readiness, Reason, counted, printable},
+    api::{
+        Blocker, HeldRemoval, Nature, NotReadyObject, Rank, Readiness, Reason, UnknownHealth, counted,
+        printable,
+    },
     object::ObjectId,
 };
 
@@ -16,6 +19,7 @@ pub struct Findings {
     pub unapplied: usize,
     /// How many are not ready, and rank too low to be in `blockers`.
     pub unlisted: usize,
+    pub unknown_health: Option<UnknownHealth>,
     /// Some removals were not tried, because the goal has changed.
     pub is_superseded: bool,
     /// What stands in the way beside the objects: a hook, or a render that is due.
@@ -59,7 +63,10 @@ impl Findings {
         let urgency = |blocker: &Blocker| (blocker.rank(), blocker.nature == Nature::Transient);
         self.blockers.sort_by(|(a, x), (b, y)| (urgency(x), a.stage(), a).cmp(&(urgency(y), b.stage(), b)));
         let ready = match self.blockers.split_first() {
-            None => Ok(format!("{} applied and healthy", counted(self.wanted, "object"))),
+            None => Ok(match &self.unknown_health {
+                None => format!("{} applied and healthy", counted(self.wanted, "object")),
+                Some(unknown) => format!("{} applied; {unknown}", counted(self.wanted, "object")),
+            }),
             Some(((id, first), rest)) => {
                 Err(and_more(first.clone().within(id), rest.len() + self.unlisted, "object"))
             }
@@ -80,6 +87,7 @@ impl Findings {
         Report {
             readiness: Readiness { applied: self.unapplied == 0, ready },
             not_ready: listed.collect(),
+            unknown_health: self.unknown_health,
             held_removal: self.held_removal.map(|(held, _)| held),
         }
     }
@@ -90,6 +98,7 @@ impl Findings {
 pub struct Report {
     pub readiness: Readiness,
     pub not_ready: Vec<NotReadyObject>,
+    pub unknown_health: Option<UnknownHealth>,
     pub held_removal: Option<HeldRemoval>,
 }
 
@@ -101,7 +110,13 @@ impl Report {
 
 impl From<Blocker> for Report {
     fn from(blocker: Blocker) -> Self {
-        Self { readiness: blocker.into(), not_ready: Vec::new(), held_removal: None }
+        Readiness::from(blocker).into()
+    }
+}
+
+impl From<Readiness> for Report {
+    fn from(readiness: Readiness) -> Self {
+        Self { readiness, not_ready: Vec::new(), unknown_health: None, held_removal: None }
     }
 }
 

@@ -6,7 +6,7 @@ use serde_json::Value;
 
 use super::{change_set::Preview, dry_run::DryRun};
 use crate::{
-    health::ExpectedStatus,
+    health::Definition,
     object::{Gvk, Live, Manager, ObjectId},
     target::{
         Cluster, Error, Flow, Guard, KindState, ObjectApi, Propagation, ServedKind, Warnings, Watch,
@@ -183,8 +183,8 @@ impl<'a> ObjectSession<'a> {
         self.api.could_create(body).await
     }
 
-    pub async fn expected_status(self) -> Result<ExpectedStatus, Error> {
-        self.api.expected_status().await
+    pub async fn definition(self) -> Result<Arc<Definition>, Error> {
+        self.api.definition().await
     }
 
     pub async fn storage_class(self, name: &str) -> Result<Option<Live>, Error> {

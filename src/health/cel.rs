@@ -46,20 +46,9 @@ pub struct CelCheck {
 impl CelChecks {
     pub fn compile(checks: &[HealthCheck]) -> Result<Self, Problem> {
         let compile_one = |(index, check): (usize, &HealthCheck)| {
-            let compile = |field, text: &str| {
-                compile(text).map_err(|problem| {
-                    Problem::invalid(&Location::field(format!("spec.healthChecks[{index}].{field}")), problem)
-                })
-            };
-            Ok(Arc::new(CelCheck {
-                digest: Digest::of(std::iter::once(&check.ready).chain(&check.failed)),
-                group: check.group.clone().unwrap_or_default(),
-                kind: check.kind.clone(),
-                name: check.name.clone(),
-                namespace: check.namespace.clone(),
-                ready: compile("ready", &check.ready)?,
-                failed: check.failed.as_ref().map(|text| compile("failed", text)).transpose()?,
-            }))
+            CelCheck::compile(check).map(Arc::new).map_err(|(field, problem)| {
+                Problem::invalid(&Location::field(format!("spec.healthChecks[{index}].{field}")), problem)
+            })
         };
         checks.iter().enumerate().map(compile_one).collect::<Result<_, _>>().map(Self)
     }
@@ -123,6 +112,20 @@ fn limit(node: &IdedExpr, depth: usize, enclosing_loops: usize, loops: &mut usiz
 }
 
 impl CelCheck {
+    /// The error has the field that is wrong, and what is wrong with it.
+    pub(super) fn compile(check: &HealthCheck) -> Result<Self, (&'static str, String)> {
+        let compile = |field, text: &str| compile(text).map_err(|problem| (field, problem));
+        Ok(Self {
+            digest: Digest::of(std::iter::once(&check.ready).chain(&check.failed)),
+            group: check.group.clone().unwrap_or_default(),
+            kind: check.kind.clone(),
+            name: check.name.clone(),
+            namespace: check.namespace.clone(),
+            ready: compile("ready", &check.ready)?,
+            failed: check.failed.as_ref().map(|text| compile("failed", text)).transpose()?,
+        })
+    }
+
     pub fn assess(&self, live: &Live) -> Health {
         let message =
             "its health check goes over the cost limit; simplify the expression in spec.healthChecks";
@@ -207,11 +210,7 @@ mod tests {
             ready: compile(ready).unwrap(),
             failed,
         };
-        check
-            .assess(&Live::of(json!({"status": status})))
-            .status(crate::health::status::ExpectedStatus::None, false)
-            .err()
-            .map(|b| b.reason)
+        check.assess(&Live::of(json!({"status": status}))).status(false).err().map(|b| b.reason)
     }
 
     #[test]

@@ -1,56 +1,43 @@
 //! The health of a custom resource, by the conventions that most controllers follow.
 //!
-//! Each convention can only speak against an object. So one that follows none of them is healthy, unless
-//! its kind is known to report a status.
+//! Each convention speaks against an object, for it, or not at all. One voice against it is enough.
 
-mod conditions;
-mod fields;
-mod kinds;
-
-use std::collections::HashSet;
-
-use serde_json::Value;
+pub(super) mod conditions;
+pub(super) mod containers;
+pub(super) mod counts;
+pub(super) mod flags;
+pub(super) mod states;
 
 use super::{
-    status::Health,
-    subject::{Assessment, Object},
+    status::{Health, Report, Rule, Verdict},
+    subject::{Evidence, Object, is_filled},
 };
-use crate::object::items;
 
-pub(super) fn assess(group: &str, kind: &str, object: Object<'_>) -> Assessment {
-    // Flux has nothing to do for these, and never gives them a status.
-    if (group, kind) == ("source.toolkit.fluxcd.io", "HelmRepository") && object.0["spec"]["type"] == "oci" {
-        return Ok(());
+pub(super) fn assess(kind: &str, object: Object<'_>) -> Verdict {
+    if !is_filled(object.1) {
+        let created = object.0["metadata"]["creationTimestamp"].as_str().and_then(|time| time.parse().ok());
+        return Health::Undecided(Report::Missing { created }).by(Rule::None);
     }
-    conditions::assess(object)?;
-    let parts = current_parts(object);
-    parts.iter().copied().try_for_each(conditions::assess)?;
-    fields::assess(kind, object)?;
-    kinds::assess(group, kind, object, &parts)?;
-    if !object.condition("Ready").is_null() {
-        return Ok(());
-    }
-    let has_status = object.0["status"].as_object().is_some_and(|fields| !fields.is_empty());
-    Err(Health::Unreported { has_status })
-}
-
-/// The Gateway API reports for each parent, ancestor and listener, and OpenShift for each router.
-fn current_parts(object: Object<'_>) -> Vec<Object<'_>> {
-    let is_current = |part: &&Value| {
-        items(&part["conditions"]).iter().all(|condition| object.is_current(&condition["observedGeneration"]))
+    // A controller that says Ready has its own idea of which parts and how many replicas are enough.
+    let is_ready = conditions::is_true(object, "Ready");
+    let findings = [
+        (conditions::assess(object), Rule::Conditions),
+        (containers::assess(object, is_ready), Rule::Containers),
+        (states::assess(kind, object, is_ready), Rule::States),
+        (flags::assess(kind, object, is_ready), Rule::Flags),
+        (if is_ready { Ok(Evidence::None) } else { counts::assess(object) }, Rule::Counts),
+    ];
+    let weight = |finding: &Result<Evidence, Health>| match finding {
+        Ok(evidence) => (0, *evidence),
+        Err(Health::Failed(_)) => (2, Evidence::None),
+        Err(_) => (1, Evidence::None),
     };
-    // The entry of a former parent may stay behind, so an outdated one counts only for a parent that has yet
-    // to report on this generation.
-    let parents = items(object.status("parents"));
-    let mut awaited: HashSet<_> =
-        items(&object.0["spec"]["parentRefs"]).iter().map(|parent| parent["name"].as_str()).collect();
-    for part in parents.iter().filter(is_current) {
-        awaited.remove(&part["parentRef"]["name"].as_str());
+    let weightier =
+        |first: (_, _), second: (_, _)| if weight(&second.0) > weight(&first.0) { second } else { first };
+    match findings.into_iter().fold((Ok(Evidence::None), Rule::None), weightier) {
+        (Ok(Evidence::None), rule) => Health::Undecided(Report::NotUnderstood).by(rule),
+        (Ok(Evidence::Good), rule) => Health::Undecided(Report::Good).by(rule),
+        (Ok(Evidence::Ready), rule) => Health::Healthy.by(rule),
+        (Err(health), rule) => health.by(rule),
     }
-    let parents = parents
-        .iter()
-        .filter(|part| is_current(part) || awaited.contains(&part["parentRef"]["name"].as_str()));
-    let others =
-        ["ancestors", "listeners", "ingress"].into_iter().flat_map(|field| items(object.status(field)));
-    parents.chain(others).map(|part| object.with_status(part)).collect()
 }

@@ -12,11 +12,30 @@ pub(super) fn require(holds: bool, otherwise: impl FnOnce() -> String) -> Assess
     if holds { Ok(()) } else { Err(Health::Progressing(Detail::new(otherwise()))) }
 }
 
+/// What a convention makes of an object that it has nothing against.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Evidence {
+    None,
+    Good,
+    /// The controller says that the object as a whole is ready.
+    Ready,
+}
+
+impl Evidence {
+    pub fn good_if(holds: bool) -> Self {
+        if holds { Self::Good } else { Self::None }
+    }
+}
+
 /// An object, and the status or the part of it that is looked at.
 #[derive(Clone, Copy)]
 pub(super) struct Object<'a>(pub &'a Value, pub &'a Value);
 
 impl<'a> Object<'a> {
+    pub fn new(object: &'a Value) -> Self {
+        Self(object, &object["status"])
+    }
+
     pub fn with_status(self, status: &'a Value) -> Self {
         Self(self.0, status)
     }
@@ -25,16 +44,8 @@ impl<'a> Object<'a> {
         &self.1[field]
     }
 
-    fn count(self, field: &str) -> i64 {
-        self.status(field).as_i64().unwrap_or(0)
-    }
-
-    pub fn replicas(self) -> i64 {
-        self.0["spec"]["replicas"].as_i64().unwrap_or(1)
-    }
-
     pub fn is_current(self, observed: &Value) -> bool {
-        // Argo Rollouts writes the number as a string.
+        // Some controllers write the number as a string.
         let observed = observed.as_i64().or_else(|| observed.as_str()?.parse().ok());
         match (observed, self.0["metadata"]["generation"].as_i64()) {
             (Some(observed), Some(generation)) => observed >= generation,
@@ -44,10 +55,6 @@ impl<'a> Object<'a> {
 
     pub fn condition(self, kind: &str) -> &'a Value {
         items(self.status("conditions")).iter().find(|c| c["type"] == kind).unwrap_or(&Value::Null)
-    }
-
-    fn detail(self, kind: &str, state: &str) -> Detail {
-        Self::describe(self.condition(kind), kind, state)
     }
 
     pub fn describe(condition: &Value, kind: &str, state: &str) -> Detail {
@@ -61,97 +68,34 @@ impl<'a> Object<'a> {
         let holds = self.is_current(observed) && (observed.is_number() || !must_report);
         require(holds, || "its controller has not seen this generation yet".into())
     }
+}
 
-    pub fn has(self, kind: &str) -> Assessment {
-        let condition = self.condition(kind);
-        let current = self.is_current(&condition["observedGeneration"]);
-        require(current, || format!("its {kind} condition is for an older generation"))?;
-        if condition["status"] == "True" {
-            Ok(())
-        } else {
-            Err(Health::Progressing(self.detail(kind, "not True")))
-        }
-    }
+/// A summary must be safe to show, so a name from the object is repeated only if it is a plain one.
+pub(super) fn shown_name<'a>(name: &'a str, otherwise: &'a str) -> &'a str {
+    let is_plain = |byte: u8| byte.is_ascii_alphanumeric() || byte == b'.';
+    if name.len() <= 64 && name.bytes().all(is_plain) { name } else { otherwise }
+}
 
-    pub fn has_condition(self, kind: &str, status: &str) -> bool {
-        let condition = self.condition(kind);
-        condition["status"] == status && self.is_current(&condition["observedGeneration"])
-    }
+/// The items of a list, or the values of a map.
+pub(super) fn entries(value: &Value) -> impl Iterator<Item = &Value> {
+    items(value).iter().chain(value.as_object().into_iter().flat_map(|map| map.values()))
+}
 
-    fn fails_on(self, kind: &str, status: &str) -> Assessment {
-        if self.has_condition(kind, status) { Err(Health::Failed(self.detail(kind, status))) } else { Ok(()) }
-    }
+pub(super) fn fields(value: &Value) -> impl Iterator<Item = (&str, &Value)> + Clone {
+    value.as_object().into_iter().flatten().map(|(name, value)| (name.as_str(), value))
+}
 
-    pub fn reaches(self, field: &str, wanted: i64, what: &str) -> Assessment {
-        require(self.count(field) >= wanted, || format!("{} of {wanted} {what}", self.count(field)))
-    }
+/// Controllers write `true`, `"True"` and `"true"`.
+pub(super) fn truth(value: &Value) -> Option<bool> {
+    value.as_bool().or_else(|| value.as_str().filter(|text| text.len() <= 5)?.to_lowercase().parse().ok())
+}
 
-    fn has_no_surplus(self) -> Assessment {
-        require(self.count("replicas") <= self.replicas(), || "old replicas are still running".into())
-    }
-
-    pub fn deployment(self) -> Assessment {
-        self.fails_on("ReplicaFailure", "True")?;
-        if self.condition("Progressing")["reason"] == "ProgressDeadlineExceeded" {
-            return Err(Health::Failed(self.detail("Progressing", "False")));
-        }
-        self.reaches("updatedReplicas", self.replicas(), "replicas updated")?;
-        self.has_no_surplus()?;
-        self.reaches("availableReplicas", self.replicas(), "replicas available")
-    }
-
-    pub fn stateful_set(self) -> Assessment {
-        self.reaches("readyReplicas", self.replicas(), "replicas ready")?;
-        self.has_no_surplus()?;
-        let strategy = &self.0["spec"]["updateStrategy"];
-        if strategy["type"] == "OnDelete" {
-            return Ok(());
-        }
-        let partition = strategy["rollingUpdate"]["partition"].as_i64().unwrap_or(0);
-        self.reaches("updatedReplicas", self.replicas().saturating_sub(partition), "replicas updated")
-    }
-
-    pub fn daemon_set(self) -> Assessment {
-        let wanted = self.count("desiredNumberScheduled");
-        if self.0["spec"]["updateStrategy"]["type"] != "OnDelete" {
-            self.reaches("updatedNumberScheduled", wanted, "pods updated")?;
-        }
-        self.reaches("numberAvailable", wanted, "pods available")
-    }
-
-    pub fn job(self) -> Assessment {
-        self.fails_on("Failed", "True")?;
-        if self.0["spec"]["suspend"] == true { Ok(()) } else { self.has("Complete") }
-    }
-
-    pub fn claim(self) -> Assessment {
-        let spec = &self.0["spec"];
-        // The scheduler sets this annotation when it has found a node for the first consumer.
-        let is_unused = self.status("phase") == "Pending"
-            && spec["volumeName"].is_null()
-            && self.0["metadata"]["annotations"]["volume.kubernetes.io/selected-node"].is_null();
-        match spec["storageClassName"].as_str().filter(|class| (1..=253).contains(&class.len())) {
-            Some(class) if is_unused => Err(Health::Unbound { class: class.to_owned() }),
-            _ => require(self.status("phase") == "Bound", || "not bound".into()),
-        }
-    }
-
-    pub fn pod(self) -> Assessment {
-        let crashing = |container: &Value| container["state"]["waiting"]["reason"] == "CrashLoopBackOff";
-        match self.status("phase").as_str() {
-            Some("Succeeded") => Ok(()),
-            Some("Failed") => Err(Health::Failed(Detail::new("the pod failed"))),
-            _ => {
-                if items(self.status("containerStatuses")).iter().any(crashing) {
-                    return Err(Health::Failed(Detail::new("a container keeps crashing")));
-                }
-                self.has("Ready")
-            }
-        }
-    }
-
-    pub fn definition(self) -> Assessment {
-        self.fails_on("NamesAccepted", "False")?;
-        self.has("Established")
+/// A client that writes the whole object leaves empty values in the status, which say nothing.
+pub(super) fn is_filled(value: &Value) -> bool {
+    match value {
+        Value::Null => false,
+        Value::String(text) => !text.is_empty(),
+        Value::Bool(_) | Value::Number(_) => true,
+        Value::Array(_) | Value::Object(_) => entries(value).any(is_filled),
     }
 }

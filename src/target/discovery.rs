@@ -22,8 +22,8 @@ use super::{
     transport::Call,
 };
 use crate::{
-    health::ExpectedStatus,
-    object::{Gvk, Live, ObjectId, is_custom_group, items},
+    health::Definition,
+    object::{Gvk, Live, ObjectId, items},
 };
 
 /// Far more than the largest real group has.
@@ -74,7 +74,7 @@ impl Cluster {
         if let Some(known) = self.discovery.resources.lock().get_mut(&base_path(gvk)) {
             *known = std::mem::take(known).into_iter().filter(|known| *known.kind != gvk.kind).collect();
         }
-        self.discovery.expected_status.lock().remove(gvk);
+        self.discovery.definitions.lock().remove(gvk);
     }
 
     /// Finds a kind at any version. A failed request is an error, and never means "gone".
@@ -187,32 +187,26 @@ impl ObjectApi<'_> {
         self.cluster.object(&kind, &id, &Flow::default()).get().await
     }
 
-    /// What the kind prints of its status. An object without that is not ready yet.
-    pub async fn expected_status(&self) -> Result<ExpectedStatus, Error> {
-        let cluster = self.cluster;
-        let gvk = &self.kind.gvk;
-        if !is_custom_group(&gvk.group) {
-            return Ok(ExpectedStatus::None);
+    /// What the kind's CRD says about the status of its objects.
+    pub async fn definition(&self) -> Result<Arc<Definition>, Error> {
+        let (cluster, gvk) = (self.cluster, &self.kind.gvk);
+        if let Some(known) = cluster.discovery.definitions.lock().get(gvk) {
+            return Ok(known.clone());
         }
-        if let Some(known) = cluster.discovery.expected_status.lock().get(gvk) {
-            return Ok(*known);
-        }
-        let expects = match cluster.definition(&format!("{}.{}", self.kind.plural, gvk.group)).await {
-            Ok(definition) => {
-                definition.map_or(ExpectedStatus::None, |crd| printed_status(crd.json(), &gvk.version))
-            }
-            // Whoever may read the object may read its table, which has the columns' names at least.
+        let definition = match cluster.definition(&format!("{}.{}", self.kind.plural, gvk.group)).await {
+            Ok(crd) => crd.map(|crd| Definition::of_crd(crd.json(), &gvk.version)).unwrap_or_default(),
+            // Whoever may read the object may read its table.
             Err(error) if error.cause() == Cause::Forbidden => {
                 let accept = "application/json;as=Table;g=meta.k8s.io;v=v1";
-                let table: Value = cluster.transport.call(&Call { accept, ..Call::get(self.path()) }).await?;
-                let is_ready = |column: &Value| column["name"] == "Ready" && column["type"] == "string";
-                let prints_ready = items(&table["columnDefinitions"]).iter().any(is_ready);
-                if prints_ready { ExpectedStatus::ReadyCondition } else { ExpectedStatus::None }
+                Definition::of_table(
+                    &cluster.transport.call(&Call { accept, ..Call::get(self.path()) }).await?,
+                )
             }
             Err(error) => return Err(error),
         };
-        cluster.discovery.expected_status.lock().insert(gvk.clone(), expects);
-        Ok(expects)
+        let definition = Arc::new(definition);
+        cluster.discovery.definitions.lock().insert(gvk.clone(), definition.clone());
+        Ok(definition)
     }
 }
 
@@ -220,13 +214,6 @@ impl ObjectApi<'_> {
 pub fn is_established(crd: &Live) -> bool {
     let conditions = items(&crd.json()["status"]["conditions"]);
     conditions.iter().any(|condition| condition["type"] == "Established" && condition["status"] == "True")
-}
-
-fn printed_status(crd: &Value, version: &str) -> ExpectedStatus {
-    let versions = items(&crd["spec"]["versions"]).iter().filter(|entry| entry["name"] == version);
-    let columns = versions.flat_map(|entry| items(&entry["additionalPrinterColumns"]));
-    let paths = columns.filter_map(|column| column["jsonPath"].as_str());
-    paths.map(ExpectedStatus::of_column).max().unwrap_or(ExpectedStatus::None)
 }
 
 /// The group in the name of a CRD or an APIService.

@@ -10,7 +10,7 @@ use parking_lot::Mutex;
 use serde_json::Value;
 
 use crate::{
-    health::ExpectedStatus,
+    health::Definition,
     object::{Gvk, items},
 };
 
@@ -53,7 +53,7 @@ pub(super) fn base_path(gvk: &Gvk) -> String {
 pub struct Cache {
     /// By the path of their group version.
     pub resources: Mutex<HashMap<String, Box<[Resource]>>>,
-    pub expected_status: Mutex<HashMap<Gvk, ExpectedStatus>>,
+    pub definitions: Mutex<HashMap<Gvk, Arc<Definition>>>,
 }
 
 /// One entry of a discovery document.

@@ -67,7 +67,7 @@ impl Observed {
             deleting: live.is_deleting(),
             suspended: live.is_suspended(),
             origin: live.origin(),
-            health: health::assess(group, kind, live),
+            health: health::assess(group, kind, live).health,
             outcome: if (group, kind) == ("batch", "Job") { outcome(live) } else { None },
             fingerprints: ours.enumerate().map(fingerprint).collect(),
             others: other_managers(live),

@@ -4,6 +4,7 @@ mod dashboard;
 mod diff;
 mod diff_agrees;
 mod examples;
+mod health;
 mod install;
 mod on_call;
 mod operator_chart;

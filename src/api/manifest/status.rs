@@ -7,6 +7,7 @@ use serde_with::skip_serializing_none;
 use super::source::{SourceKind, SourceVersion};
 use crate::api::{
     condition::Condition,
+    delivery::UnknownHealth,
     removal::{Departures, RemovalLimit},
     rollout::{Requirement, RolloutStatus},
 };
@@ -38,6 +39,8 @@ pub struct ManagedManifestStatus {
     /// The first ten targets that are not ready.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub not_ready: Vec<TargetState>,
+    /// The objects on all targets whose health no rule can tell. They do not block `Ready`.
+    pub unknown_health: Option<UnknownHealth>,
     /// The progress and history of the rollout that `spec.rollout` configures.
     pub rollout: Option<RolloutStatus>,
     /// Which revisions of the manifests in `dependsOn` this manifest's revisions need, if those have a rollout.

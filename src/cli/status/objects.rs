@@ -29,8 +29,16 @@ pub fn of(delivery: &Delivery, drift: DriftPolicy) -> Vec<Node> {
         let is_listed = status.not_ready.iter().any(|object| object.object == unscoped);
         if is_listed { unscoped } else { printable(&id.to_string()) }
     };
+    let state = |id: &ObjectId, entry| match state(entry, unknown.as_deref(), drift) {
+        (true, "Healthy", _)
+            if status.unknown_health.as_ref().is_some_and(|it| it.may_include(&id.group, &id.kind)) =>
+        {
+            (true, "Applied", "the health of some or all objects of this kind is unknown")
+        }
+        state => state,
+    };
     let mut states: BTreeMap<_, _> =
-        inventory.iter().map(|(id, entry)| (name(id), state(entry, unknown.as_deref(), drift))).collect();
+        inventory.iter().map(|(id, entry)| (name(id), state(id, entry))).collect();
     for object in &status.not_ready {
         states.insert(object.object.clone(), (false, &object.reason, &object.message));
     }

@@ -185,7 +185,7 @@ impl<'a> Fleet<'a> {
             .targets_of(manifest, root)
             .map(|target| (target.name_any(), self.state_on(manifest, target)))
             .collect();
-        let summary = summarise(states.iter().map(|(name, state)| (name.as_str(), state.clone())));
+        let summary = summarise(states.iter().map(|(name, state)| (name.as_str(), state.clone())), None);
         let node = Node::with_state(&whole.kind, &whole.name, summary.readiness.ready);
         Node { namespace: whole.namespace, chart: whole.chart, ..node }
     }

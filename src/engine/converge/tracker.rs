@@ -12,12 +12,14 @@ use tokio::{task::AbortHandle, time::Instant};
 
 use super::schedule::Lane;
 use crate::{
+    api::UnknownHealth,
     api::{Blocker, Rank, Reason},
     engine::{
         health::ObjectStatus,
         object::{PendingApply, Purpose, state::ObjectState},
         report::{Findings, LISTED_OBJECTS},
     },
+    health::Passed,
     object::{Desired, ObjectId, Stage},
     task::{Waker, WakerSet},
 };
@@ -92,6 +94,8 @@ pub struct Tracker {
     not_ready: BTreeSet<(Rank, Stage, ObjectId)>,
     /// How many of those do not have the manifest's content.
     unapplied: usize,
+    /// Those whose health no rule can tell.
+    unknown: BTreeSet<ObjectId>,
     retained: usize,
 }
 
@@ -103,6 +107,7 @@ impl Tracker {
             timers: BTreeSet::new(),
             not_ready: BTreeSet::new(),
             unapplied: 0,
+            unknown: BTreeSet::new(),
             retained: 0,
         }
     }
@@ -140,7 +145,7 @@ impl Tracker {
 
     pub fn remove(&mut self, id: &ObjectId) -> Option<Box<TrackedObject>> {
         self.set_timer(id, None);
-        self.set_status(id, Ok(()), true);
+        self.set_status(id, Ok(Passed::Healthy), true);
         self.objects.remove(id).inspect(|object| self.retained -= usize::from(object.is_retained))
     }
 
@@ -175,8 +180,14 @@ impl Tracker {
             self.not_ready.remove(&(blocker.rank(), id.stage(), id.clone()));
             self.unapplied -= usize::from(!is_applied);
         }
+        self.unknown.remove(id);
         object.status = match status {
-            Ok(()) => LastStatus::Ready,
+            Ok(passed) => {
+                if passed == Passed::Unknown && !object.is_retained {
+                    self.unknown.insert(id.clone());
+                }
+                LastStatus::Ready
+            }
             Err(blocker) => {
                 if !object.is_retained {
                     self.not_ready.insert((blocker.rank(), id.stage(), id.clone()));
@@ -199,6 +210,10 @@ impl Tracker {
         let mut findings = Findings::default();
         findings.wanted = self.objects.len() - self.retained;
         findings.unapplied = self.unapplied;
+        let kinds: BTreeSet<_> = self.unknown.iter().map(ObjectId::group_kind).collect();
+        let kinds = kinds.into_iter().map(|(group, kind)| format!("{kind}.{group}"));
+        findings.unknown_health =
+            UnknownHealth::of(u32::try_from(self.unknown.len()).unwrap_or(u32::MAX), kinds);
         findings.unlisted = self.not_ready.len().saturating_sub(LISTED_OBJECTS);
         for (_, _, id) in self.not_ready.iter().take(LISTED_OBJECTS) {
             let object = &self.objects[id];

@@ -11,6 +11,7 @@ use crate::{
         drift::RepairBackoff,
         retry::{Attempt, Failure},
     },
+    health::Passed,
     object::{Live, Mode, Owner},
     target::{self, Cause, Observed, Propagation, WatchScope},
     task::{RetryPolicy, Waker},
@@ -66,7 +67,7 @@ impl ObjectJob {
             }
             (Mode::Absent, None) => {
                 self.entry.note_absent(self.object.digest);
-                Ok(())
+                Ok(Passed::Healthy)
             }
             (Mode::Absent, Some(found)) => match self.deletion_delay(found) {
                 Some(blocker) => Err(blocker),

@@ -6,7 +6,7 @@ use tokio::time::Instant;
 
 use super::last_response::LastResponse;
 use crate::{
-    engine::{drift::RepairBackoff, health::ObjectStatus, retry::Retry},
+    engine::{drift::RepairBackoff, health::Assessment, retry::Retry},
     object::Mode,
     target::{ServedKind, Watch},
 };
@@ -18,7 +18,7 @@ pub struct ObjectState {
     pub retry: Option<Box<Retry>>,
     pub repairs: Option<Box<Repairs>>,
     /// A status that needed the whole object, with the resource version that it is for.
-    pub inspection: Option<Box<(String, ObjectStatus)>>,
+    pub inspection: Option<Box<(String, Assessment)>>,
     pub cancelled_apply: Option<Box<CancelledApply>>,
     pub mode: Option<Box<ModeState>>,
     /// The values on the target are known to be those that the inventory records.

@@ -1,140 +1,93 @@
 //! What the conditions of a custom resource say, going by the words in their types and reasons.
 
+use std::collections::HashSet;
+
 use serde_json::Value;
 
 use crate::{
     health::{
         status::{Detail, Health},
-        subject::{Assessment, Object, require},
+        subject::{Assessment, Evidence, Object, require, shown_name, truth},
+        words::{Tone, Words, is_among},
     },
     object::items,
 };
 
-/// These must be true if they are there. `Ready` comes last, because it seldom names the cause.
-const GOOD_TYPES: [&str; 13] = [
-    "Accepted",
-    "Programmed",
-    "ResolvedRefs",
-    "Synced",
-    "ACK.ResourceSynced",
-    "Reconciled",
-    "Installed",
-    "Established",
-    "Complete",
-    "Succeeded",
-    "Healthy",
-    "Available",
-    "Ready",
-];
-/// Without a `Ready` condition that sums them up, a condition that ends in one of these must be true too.
-const GOOD_ENDINGS: [&str; 13] = [
-    "Ready",
-    "Healthy",
-    "Available",
-    "Synced",
-    "Synchronized",
-    "Succeeded",
-    "Success",
-    "Applied",
-    "Deployed",
-    "Valid",
-    "Admitted",
-    "UpToDate",
-    "Compliant",
-];
-/// A condition that ends in one of these must not be true.
-const BAD_ENDINGS: [&str; 12] = [
-    "Stalled",
-    "Degraded",
-    "Failed",
-    "Failure",
-    "Error",
-    "Errors",
-    "ErrorOccurred",
-    "Invalid",
-    "InvalidSpec",
-    "Unhealthy",
-    "Fallback",
-    "Terminal",
-];
-/// Nor must these, though they pass by themselves.
-const BUSY_ENDINGS: [&str; 11] = [
-    "InProgress",
-    "Reconciling",
-    "NotReady",
-    "RollingUpdate",
-    "RollingOut",
-    "RolloutProgressing",
-    "Issuing",
-    "Creating",
-    "Updating",
-    "ScalingUp",
-    "ScalingDown",
-];
-/// `Progressing` stays true after a rollout, so only its reason tells that one is under way. Kinds that are
-/// modelled on Deployment share these reasons.
-const ROLLOUT_REASONS: [&str; 5] = [
-    "NewReplicaSetCreated",
-    "FoundNewReplicaSet",
-    "ReplicaSetUpdated",
-    "NewReplicationControllerCreated",
-    "ReplicationControllerUpdated",
-];
-/// A reason with one of these in it says that waiting will not help.
-const FAILURE_WORDS: [&str; 9] = [
-    "Fail",
-    "Err",
-    "Invalid",
-    "Exception",
-    "NotAllowed",
-    "NotPermitted",
-    "Unsupported",
-    "DeadlineExceeded",
-    "Aborted",
-];
+/// These are about the whole object, so each must be true if it is there. `Ready` comes last, because it seldom
+/// names the cause.
+pub(in crate::health) const MAIN_TYPES: &str = "Accepted Programmed ResolvedRefs Synced Reconciled Installed Established Complete Succeeded Healthy Available Ready";
 
-pub(super) fn assess(object: Object<'_>) -> Assessment {
-    let all = items(object.status("conditions")).iter().map(Condition);
-    let mut current = all.clone().filter(|condition| object.is_current(&condition.0["observedGeneration"]));
-    // Argo CD lists its errors as conditions without a status.
-    if let Some(bad) = current.clone().find(|c| c.is_bad() && (c.is("True") || c.0["status"].is_null())) {
-        return Err(Health::Failed(bad.describe("True")));
-    }
-    if let Some(busy) = current.clone().find(|c| c.is_busy() && c.is("True")) {
-        let has_failed = busy.kind() == "NotReady" && busy.has_failure_reason();
-        return Err(if has_failed { Health::Failed } else { Health::Progressing }(busy.describe("True")));
-    }
-    for kind in GOOD_TYPES.into_iter().filter(|kind| !may_be_false(object, kind)) {
-        all.clone()
-            .filter(|condition| condition.kind() == kind)
-            .try_for_each(|good| good.require_true(object))?;
-    }
-    let is_summed_up = object.has_condition("Ready", "True");
-    if let Some(rollout) = current.clone().find(|c| !is_summed_up && c.is_rolling_out()) {
-        return Err(Health::Progressing(rollout.describe("True")));
-    }
-    let is_paused = current.clone().any(|c| c.kind().ends_with("Paused") && c.is("True"));
-    // Knative and Cluster API mark the conditions that are only for information, and a controller does not
-    // check what it has paused.
-    let is_exempt = |c: &Condition<'_>| {
-        c.0["severity"] == "Info" || (is_paused && c.is("Unknown")) || may_be_false(object, c.kind())
-    };
-    let mut details = all.filter(|c| !is_summed_up && !is_exempt(c));
-    details.try_for_each(|c| if c.is_good() { c.require_true(object) } else { Ok(()) })?;
-    let has_failed = |c: &Condition<'_>| {
-        let counts = c.kind() == "Progressing" || !(is_summed_up || c.is_bad() || c.is_busy());
-        counts && c.is("False") && c.has_failure_reason()
-    };
-    current.find(has_failed).map_or(Ok(()), |failed| Err(Health::Failed(failed.describe("False"))))
+pub(super) fn assess(object: Object<'_>) -> Result<Evidence, Health> {
+    let own = assess_list(object)?;
+    let parts = current_parts(object).into_iter().map(assess_list).collect::<Result<Vec<_>, _>>()?;
+    Ok(own.max(Evidence::good_if(parts.iter().any(|part| *part != Evidence::None))))
 }
 
-pub(super) fn require_type(object: Object<'_>, kind: &str) -> Assessment {
-    if may_be_false(object, kind) {
-        return Ok(());
-    }
+pub(super) fn is_true(object: Object<'_>, kind: &str) -> bool {
     let condition = object.condition(kind);
-    require(!condition.is_null(), || format!("no {kind} condition yet"))?;
-    Condition(condition).require_true(object)
+    truth(&condition["status"]) == Some(true) && object.is_current(&condition["observedGeneration"])
+}
+
+pub(in crate::health) fn require_type(object: Object<'_>, kind: &str) -> Assessment {
+    require(!object.condition(kind).is_null() || may_be_false(object, kind), || {
+        format!("no {kind} condition yet")
+    })
+}
+
+/// The Gateway API reports for each parent, ancestor and listener, and OpenShift for each router.
+fn current_parts(object: Object<'_>) -> Vec<Object<'_>> {
+    let is_current = |part: &&Value| {
+        items(&part["conditions"]).iter().all(|condition| object.is_current(&condition["observedGeneration"]))
+    };
+    // The entry of a former parent may stay behind, so an outdated one counts only for a parent that has yet
+    // to report on this generation.
+    let parents = items(object.status("parents"));
+    let mut awaited: HashSet<_> =
+        items(&object.0["spec"]["parentRefs"]).iter().map(|parent| parent["name"].as_str()).collect();
+    for part in parents.iter().filter(is_current) {
+        awaited.remove(&part["parentRef"]["name"].as_str());
+    }
+    let parents = parents
+        .iter()
+        .filter(|part| is_current(part) || awaited.contains(&part["parentRef"]["name"].as_str()));
+    let ancestors = items(object.status("ancestors"));
+    let has_current_ancestor = ancestors.iter().any(|part| is_current(&part));
+    let ancestors = ancestors.iter().filter(|part| is_current(part) || !has_current_ancestor);
+    let others = ["listeners", "ingress"].into_iter().flat_map(|field| items(object.status(field)));
+    parents.chain(ancestors).chain(others).map(|part| object.with_status(part)).collect()
+}
+
+fn assess_list(object: Object<'_>) -> Result<Evidence, Health> {
+    let is_ready = is_true(object, "Ready");
+    let all = items(object.status("conditions")).iter().map(|json| Condition::new(json, object));
+    let all: Vec<_> = all.filter(|condition| !may_be_false(object, condition.kind)).collect();
+    let current = || all.iter().filter(|condition| condition.is_current);
+    if let Some(bad) = current().find(|condition| condition.reports_failure(is_ready)) {
+        return Err(Health::Failed(bad.describe(if bad.holds == Some(false) { "False" } else { "True" })));
+    }
+    if let Some(busy) = current().find(|condition| condition.reports_work(is_ready)) {
+        return Err(busy.unhealthy("True"));
+    }
+    for kind in MAIN_TYPES.split(' ') {
+        all.iter().filter(|condition| condition.kind == kind).try_for_each(Condition::require_true)?;
+    }
+    if is_ready {
+        return Ok(Evidence::Ready);
+    }
+    // A controller does not check what it has paused.
+    let is_paused =
+        current().any(|condition| condition.kind.ends_with("Paused") && condition.holds == Some(true));
+    let details = all.iter().filter(|condition| !condition.is_for_information());
+    for detail in details.filter(|condition| !is_paused || condition.holds.is_some()) {
+        let has_failed =
+            detail.is_current && detail.holds == Some(false) && detail.reason_tone() == Tone::Bad;
+        if detail.tone == Tone::Good || (has_failed && detail.tone < Tone::Doubtful) {
+            detail.require_true()?;
+        }
+    }
+    Ok(Evidence::good_if(
+        current().any(|condition| condition.tone.is_good() && condition.holds == Some(true)),
+    ))
 }
 
 /// An object that is scaled to zero has nothing to roll out or to make available.
@@ -142,75 +95,114 @@ fn may_be_false(object: Object<'_>, kind: &str) -> bool {
     object.0["spec"]["replicas"] == 0 && (kind.ends_with("Available") || kind == "Progressing")
 }
 
-#[derive(Clone, Copy)]
-struct Condition<'a>(&'a Value);
+struct Condition<'a> {
+    json: &'a Value,
+    kind: &'a str,
+    words: Words,
+    /// What it means if the condition is true.
+    tone: Tone,
+    holds: Option<bool>,
+    is_current: bool,
+}
 
 impl<'a> Condition<'a> {
-    fn kind(self) -> &'a str {
-        self.0["type"].as_str().unwrap_or_default()
+    fn new(json: &'a Value, object: Object<'_>) -> Self {
+        let kind = json["type"].as_str().unwrap_or_default();
+        let words = Words::of(kind);
+        let last = words.iter().next_back().map_or(Tone::Neutral, Tone::of_word);
+        let tone = if is_among(kind, MAIN_TYPES) {
+            Tone::Good
+        } else if words.ends_with("available") && words.has_any("new update updates upgrade") {
+            Tone::Neutral
+        } else if last.is_good() && !words.is_negated() && !words.starts_with("partially") {
+            // What comes before is the subject, as in `FailureDomainsReady`.
+            last
+        } else if words.starts_with("no") && words.tone() != Tone::Good {
+            // Whether `NoDiskPressure` or `NoBackupsReady` is good news depends on more than its words.
+            Tone::Neutral
+        } else {
+            words.tone()
+        };
+        let is_current = object.is_current(&json["observedGeneration"]);
+        Self { json, kind, words, tone, holds: truth(&json["status"]), is_current }
     }
 
-    fn is(self, status: &str) -> bool {
-        self.0["status"] == status
+    fn reason(&self) -> Words {
+        Words::of(self.json["reason"].as_str().unwrap_or_default())
     }
 
-    fn ends_in(self, endings: &[&str]) -> bool {
-        endings.iter().any(|ending| self.kind().ends_with(ending))
+    fn reason_tone(&self) -> Tone {
+        self.reason().tone()
     }
 
-    fn is_bad(self) -> bool {
-        self.ends_in(&BAD_ENDINGS) || self.kind().starts_with("Failed")
-    }
-
-    fn is_busy(self) -> bool {
-        // Operators that are built on Ansible change the reason to `Successful` when the playbook has run.
-        let runs_playbook = self.0["reason"] == "Running" && !self.0["ansibleResult"].is_null();
-        self.ends_in(&BUSY_ENDINGS) || self.kind().starts_with("NoMatching") || runs_playbook
-    }
-
-    fn is_rolling_out(self) -> bool {
-        self.kind() == "Progressing"
-            && self.is("True")
-            && ROLLOUT_REASONS.iter().any(|reason| self.0["reason"] == *reason)
-    }
-
-    /// `UpdateAvailable` and `NoBackupsReady` end in good words, and are false when all is well.
-    fn is_good(self) -> bool {
-        let is_negated = ["No", "Update", "Upgrade", "New", "Partially"]
-            .iter()
-            .any(|start| self.kind().starts_with(start));
-        self.ends_in(&GOOD_ENDINGS) && !self.is_bad() && !self.is_busy() && !is_negated
-    }
-
-    fn has_failure_reason(self) -> bool {
-        let reason = self.0["reason"].as_str().unwrap_or_default();
-        let is_denial = ["NoErr", "NoFail", "NotFail"].iter().any(|denial| reason.contains(denial));
-        FAILURE_WORDS.iter().any(|word| reason.contains(word)) && !is_denial
-    }
-
-    fn require_true(self, object: Object<'_>) -> Assessment {
-        if !object.is_current(&self.0["observedGeneration"]) {
-            let message = format!("its {} condition is for an older generation", self.shown_kind());
-            return Err(Health::Progressing(Detail::new(message)));
+    fn reports_failure(&self, is_ready: bool) -> bool {
+        match self.holds {
+            // Work has stopped, and not because it is done.
+            Some(false) => {
+                (self.kind == "Progressing" || (self.tone == Tone::Busy && !is_ready))
+                    && self.reason_tone() == Tone::Bad
+            }
+            Some(true) => self.tone == Tone::Bad,
+            // Some controllers list their errors as conditions without a status.
+            None => self.tone == Tone::Bad && self.json["status"].is_null(),
         }
-        match self.0["status"].as_str() {
-            Some("True") if self.kind() == "Complete" && self.has_failure_reason() => {
+    }
+
+    /// Beside `Ready`, only work on the object as a whole counts: `Updating`, but not `BackupInProgress`.
+    fn reports_work(&self, is_ready: bool) -> bool {
+        if self.holds != Some(true) {
+            return false;
+        }
+        if self.kind == "Progressing" {
+            // It stays true after a Deployment's rollout, with a reason such as `NewReplicaSetAvailable`.
+            return !is_ready && !self.reason_tone().is_good();
+        }
+        let is_about_whole = self.words.iter().next().is_some_and(|word| Tone::of_word(word) == Tone::Busy);
+        match self.tone {
+            Tone::Busy => !is_ready || is_about_whole,
+            Tone::Doubtful => !is_ready && !self.is_for_information(),
+            _ => false,
+        }
+    }
+
+    /// Knative and Cluster API mark such conditions, and others give a reason such as `Disabled`.
+    fn is_for_information(&self) -> bool {
+        let reason = self.reason();
+        let is_unwanted =
+            reason.is_negated() && reason.has_any("applicable configured enabled needed requested required");
+        self.json["severity"] == "Info" || is_unwanted || reason.has_any("disabled skipped")
+    }
+
+    fn require_true(&self) -> Assessment {
+        require(self.is_current, || {
+            format!("its {} condition is for an older generation", self.shown_kind())
+        })?;
+        match self.holds {
+            Some(true) if self.kind == "Complete" && self.reason_tone() == Tone::Bad => {
                 Err(Health::Failed(self.describe("True, but it has failed")))
             }
-            Some("True") => Ok(()),
-            Some("False") if self.has_failure_reason() => Err(Health::Failed(self.describe("not True"))),
-            _ => Err(Health::Progressing(self.describe("not True"))),
+            Some(true) => Ok(()),
+            Some(false) => Err(self.unhealthy("not True")),
+            None => Err(Health::Progressing(self.describe("not True"))),
         }
     }
 
-    /// A summary must be safe to show, so an odd type is not repeated.
-    fn shown_kind(self) -> &'a str {
-        let is_plain =
-            |kind: &&str| kind.len() <= 64 && kind.bytes().all(|byte| byte.is_ascii_alphanumeric());
-        Some(self.kind()).filter(is_plain).unwrap_or("a condition")
+    /// The reason tells whether waiting will help.
+    fn unhealthy(&self, state: &str) -> Health {
+        let has_failed = self.reason_tone() == Tone::Bad
+            || (self.reason().is_negated() && self.reason().has_any("allowed permitted"));
+        if has_failed {
+            Health::Failed(self.describe(state))
+        } else {
+            Health::Progressing(self.describe(state))
+        }
     }
 
-    fn describe(self, state: &str) -> Detail {
-        Object::describe(self.0, self.shown_kind(), state)
+    fn shown_kind(&self) -> &str {
+        shown_name(self.kind, "a condition")
+    }
+
+    fn describe(&self, state: &str) -> Detail {
+        Object::describe(self.json, self.shown_kind(), state)
     }
 }

@@ -15,7 +15,7 @@ use super::{
 use crate::{
     api::{Blocker, Reason},
     engine::{Applier, Failure, ObjectSession, RETRY_INTERVAL, Retries, Retry, Session},
-    health::{self, ExpectedStatus},
+    health,
     object::{Desired, Live, ObjectId, Origin},
     target::{self, Cached, Guard, JobOutcome, Propagation, Watch, WatchScope},
     task::{Alarm, RetryPolicy},
@@ -211,8 +211,7 @@ impl Try<'_> {
 }
 
 fn cause(object: &Desired, live: &Live) -> String {
-    let status = health::assess(&object.id.group, &object.id.kind, live)
-        .status(ExpectedStatus::None, object.sensitive);
+    let status = health::assess(&object.id.group, &object.id.kind, live).health.status(object.sensitive);
     status
         .err()
         .filter(|blocker| blocker.reason == Reason::Unhealthy)

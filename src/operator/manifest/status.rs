@@ -13,8 +13,8 @@ use super::{
 use crate::{
     api::{
         APPROVE_REMOVAL_ANNOTATION, Blocker, ClusterTarget, Departures, HasConditions, Key, Lifecycle,
-        ManagedManifest, ManagedManifestStatus, Rank, Readiness, Reason, RemovalLimit, counted,
-        rollout::Requirement,
+        ManagedManifest, ManagedManifestStatus, Rank, Readiness, Reason, RemovalLimit, UnknownHealth,
+        counted, rollout::Requirement,
     },
     delivery::{ResolvedManifest, Standing, not_reached, suspension},
     engine::limit,
@@ -48,8 +48,10 @@ impl Observed<'_> {
             rollout.is_none_or(|step| step.goal.manifest.spec.selects(name, target.map(ResourceExt::labels)))
         };
         let targets = self.targets.iter().filter(|(name, target)| is_counted(name, target.as_deref()));
+        let unknown_health = self.unknown_health(targets.clone().map(|(name, _)| name));
         let summary = summary::summarise(
             targets.map(|(name, target)| (name.as_str(), self.readiness_on(name, target.as_deref()))),
+            unknown_health.as_ref(),
         );
         let departures = departures_of(self);
         let readiness = self.readiness(&summary, self.held_removal(departures.as_ref()));
@@ -62,12 +64,20 @@ impl Observed<'_> {
             sources: self.downloads.complete(resolved.source_statuses()),
             targets: Some(summary.counts),
             not_ready: summary.not_ready,
+            unknown_health,
             rollout: rollout.map(|step| step.status.clone()).or_else(last_rollout),
             dependencies: self.requirements.to_vec(),
             departures,
             default_removal_limit: Some(self.context.settings.removal_limit)
                 .filter(|limit| *limit != RemovalLimit::default()),
         }
+    }
+
+    fn unknown_health<'a>(&self, targets: impl Iterator<Item = &'a String>) -> Option<UnknownHealth> {
+        let of_target = |name| self.deliveries.get(name)?.first()?.status.as_ref()?.unknown_health.as_ref();
+        let all: Vec<_> = targets.filter_map(of_target).collect();
+        let objects = all.iter().map(|unknown| unknown.objects).fold(0, u32::saturating_add);
+        UnknownHealth::of(objects, all.iter().flat_map(|unknown| unknown.kinds.iter().cloned()))
     }
 
     /// This also looks at the Deliveries that are leaving, which the summary does not count.

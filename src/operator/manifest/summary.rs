@@ -1,7 +1,7 @@
 //! From the states of a manifest's targets to its status.
 
 use crate::{
-    api::{Blocker, Readiness, Reason, TargetCounts, TargetState, counted, printable},
+    api::{Blocker, Readiness, Reason, TargetCounts, TargetState, UnknownHealth, counted, printable},
     engine::and_more,
 };
 
@@ -14,7 +14,10 @@ pub struct Summary {
 }
 
 /// Each target comes with its Delivery's readiness, if that refers to the current revision.
-pub fn summarise<'a>(targets: impl IntoIterator<Item = (&'a str, Option<Readiness>)>) -> Summary {
+pub fn summarise<'a>(
+    targets: impl IntoIterator<Item = (&'a str, Option<Readiness>)>,
+    unknown_health: Option<&UnknownHealth>,
+) -> Summary {
     let mut counts = TargetCounts::default();
     let mut blocked = Vec::new();
     let mut healthy = String::new();
@@ -32,7 +35,10 @@ pub fn summarise<'a>(targets: impl IntoIterator<Item = (&'a str, Option<Readines
     let ready = match blocked.split_first() {
         None if counts.total == 0 => Err(no_targets()),
         None if counts.total == 1 => Ok(healthy),
-        None => Ok(format!("{} ready", counted(counts.total as usize, "target"))),
+        None => {
+            let unknown = unknown_health.map(|unknown| format!("; {unknown}")).unwrap_or_default();
+            Ok(format!("{} ready{unknown}", counted(counts.total as usize, "target")))
+        }
         Some(((name, first), rest)) => Err(and_more(on_target(first.clone(), name), rest.len(), "target")),
     };
     let listed = blocked.into_iter().take(LISTED_TARGETS).map(|(name, blocker)| TargetState {
@@ -63,8 +69,10 @@ mod tests {
 
     #[test]
     fn a_target_that_has_not_reported_on_this_revision_is_not_ready() {
-        let summary =
-            summarise([("a", Some(Readiness { applied: true, ready: Ok(String::new()) })), ("b", None)]);
+        let summary = summarise(
+            [("a", Some(Readiness { applied: true, ready: Ok(String::new()) })), ("b", None)],
+            None,
+        );
         assert_eq!(summary.counts, TargetCounts { total: 2, applied: 1, ready: 1 });
         assert_eq!(summary.readiness, Blocker::new(Reason::Progressing, "target b: applying").into());
     }

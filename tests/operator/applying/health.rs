@@ -126,3 +126,38 @@ fn a_kind_that_prints_a_phase_is_not_ready_until_its_controller_reports() {
         case.expect("m", reason, if reason == "Ready" { "" } else { phase });
     }
 }
+
+#[test]
+fn a_status_that_no_rule_understands_is_counted_and_does_not_block() {
+    let case = Case::new();
+    let kind = case.define("Widget", false);
+    let report = |name: &str, status: &str| case.away.patch(&format!("{kind}/{name}/status"), status);
+    let objects = [case.custom_object("Widget", "a"), case.custom_object("Widget", "b"), config_map("c", "")];
+    case.declare("m", &objects, "");
+    let manifest =
+        case.expect("m", "Ready", &format!("3 objects applied; the health of 2 objects is unknown ({kind})"));
+    assert_eq!(manifest["status"]["unknownHealth"], json!({"objects": 2, "kinds": [kind]}));
+    report("a", "status: {phase: Running}");
+    report("b", "status: {phase: Brewing}");
+    case.expect("m", "Ready", "the health of 1 object is unknown");
+    report("b", "status: {phase: Running}");
+    assert_eq!(case.expect("m", "Ready", "applied and healthy")["status"]["unknownHealth"], Value::Null);
+}
+
+#[test]
+fn the_schema_on_the_target_says_which_counts_a_status_must_reach() {
+    let case = Case::new();
+    let mut crd = definition(&case.group(), "Pool", false);
+    let count = json!({"type": "integer"});
+    let status = json!({"type": "object", "properties": {"replicas": count, "readyReplicas": count}});
+    crd["spec"]["versions"][0]["schema"]["openAPIV3Schema"]["properties"] = json!({"status": status});
+    crd["spec"]["versions"][0]["additionalPrinterColumns"] =
+        json!([{"name": "Ready", "type": "integer", "jsonPath": ".status.readyReplicas"}]);
+    case.declare("m", &[crd, case.custom_object("Pool", "a").with("spec: {replicas: 2}")], "");
+    case.expect("m", "Progressing", "its controller has not seen it yet");
+    let path = format!("Pool.{}/a/status", case.group());
+    case.away.patch(&path, "status: {replicas: 2}");
+    case.expect("m", "Progressing", "readyReplicas is 0 of 2");
+    case.away.patch(&path, "status: {readyReplicas: 2}");
+    case.expect("m", "Ready", "applied and healthy");
+}
