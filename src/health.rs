@@ -9,7 +9,7 @@ mod status;
 mod subject;
 mod words;
 
-use jiff::Timestamp;
+use k8s_openapi::jiff::Timestamp;
 
 use self::subject::{Object, require};
 pub use self::{

@@ -1,6 +1,6 @@
 //! `whenready health`
 
-use jiff::Timestamp;
+use k8s_openapi::jiff::Timestamp;
 use serde::Deserialize;
 use serde_json::Value;
 

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use jiff::Timestamp;
+use k8s_openapi::jiff::Timestamp;
 use tokio::time::Instant;
 
 use super::session::ObjectSession;

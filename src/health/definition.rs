@@ -1,6 +1,6 @@
 //! What a CRD says about the status of its objects, in its printer columns and its schema.
 
-use jiff::{SignedDuration, Timestamp};
+use k8s_openapi::jiff::{SignedDuration, Timestamp};
 use serde_json::Value;
 
 use super::{

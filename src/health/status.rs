@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use jiff::Timestamp;
+use k8s_openapi::jiff::Timestamp;
 
 use crate::api::{Blocker, Reason, printable};
 

@@ -135,11 +135,10 @@ fn a_name_that_is_used_again_with_other_flags_removes_nothing() {
 fn a_slip_that_would_switch_content_off_is_refused() {
     let site = Site::new();
     let manifest = site.manifest("m", &[], "overrides: [{targets: [prod], variables: {a: b}}]");
-    let target = object("whenready.dev/v1alpha1", "ClusterTarget", "prod")
-        .with("spec: {local: {serviceAccountName: a}}");
+    let target = target("prod");
     fails(&site.run("apply --target prd", &[manifest, target]), "a ClusterTarget of the files (prod)");
 
-    let manifest = site.manifest("m", &[], "manifestsFrom: [{configMapRef: {name: more}, optional: true}]");
+    let manifest = site.manifest("m", &[], "variablesFrom: [{configMapRef: {name: more}, optional: true}]");
     let elsewhere = config_map("more", "").with("metadata: {namespace: elsewhere}");
     fails(&site.run("apply", &[manifest, elsewhere]), "which the files have in another namespace");
 }
