@@ -1126,6 +1126,31 @@ spec:
                     rule: "!has(self.git) || !has(self.sha256)"
                 maxItems: 256
                 type: array
+              notify:
+                description: "Who is told of faults, approvals and the ends of rollouts. An empty list means nobody. Default: the operator's receivers."
+                items:
+                  properties:
+                    secretRef:
+                      description: >-
+                        A Secret in this namespace with `url`, and optionally `format` (`json` or
+                        `slack`), `signingKey` and `ca.crt`.
+                      properties:
+                        name:
+                          description: The name of the referenced object.
+                          maxLength: 253
+                          pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                          type: string
+                          x-kubernetes-validations:
+                          - message: takes no placeholder; write the value itself, or one manifest for each value
+                            rule: "!self.matches('<< *(var|target)[.]')"
+                      required:
+                      - name
+                      type: object
+                  required:
+                  - secretRef
+                  type: object
+                maxItems: 8
+                type: array
               outputs:
                 description: >-
                   Values to read from each target, such as a load balancer's address, and write
@@ -1986,7 +2011,7 @@ spec:
             description: The state of the manifest on all of its targets, summarized from its Deliveries.
             properties:
               conditions:
-                description: "`Applied` is true when all objects of this generation have been applied to the targets. `Ready` is true when they are also healthy. `Reconciling` is true while the operator is working or waiting. `Stalled` is true when the problem can only be fixed by an edit."
+                description: "`Applied` is true when all objects of this generation have been applied to the targets. `Ready` is true when they are also healthy. `Reconciling` is true while the operator is working or waiting. `Stalled` is true when the problem can only be fixed by an edit. `Degraded` is there while any target has a fault, whatever `Ready` says."
                 items:
                   description: One aspect of the resource's state.
                   properties:
@@ -2142,6 +2167,73 @@ spec:
                   - reason
                   type: object
                 type: array
+              notifications:
+                description: >-
+                  What the receivers in `spec.notify` have been told, and what is still to be
+                  sent.
+                properties:
+                  announced:
+                    description: >-
+                      The latest rollout outcomes and requests for approval that need no further
+                      message.
+                    items:
+                      type: string
+                    type: array
+                  fault:
+                    description: The fault that has not ended yet.
+                    properties:
+                      isAnnounced:
+                        description: Whether it has lasted long enough for a message.
+                        type: boolean
+                      since:
+                        description: When it began.
+                        format: date-time
+                        type: string
+                      target:
+                        description: The first target on which a manifest has it.
+                        type: string
+                    required:
+                    - isAnnounced
+                    - since
+                    type: object
+                  pending:
+                    description: The messages that a receiver has not accepted yet, oldest first.
+                    items:
+                      properties:
+                        message:
+                          description: A human-readable explanation.
+                          type: string
+                        reason:
+                          description: A machine-readable word for the resource's state.
+                          type: string
+                        receivers:
+                          description: >-
+                            The Secrets that name its remaining receivers, each as `NAME`, or as
+                            `default/NAME` in the operator's namespace.
+                          items:
+                            type: string
+                          type: array
+                        time:
+                          description: When it has happened.
+                          format: date-time
+                          type: string
+                        type:
+                          description: What has happened.
+                          enum:
+                          - fault.started
+                          - fault.ended
+                          - approval.needed
+                          - rollout.ended
+                          type: string
+                      required:
+                      - message
+                      - reason
+                      - receivers
+                      - time
+                      - type
+                      type: object
+                    type: array
+                type: object
               observedAnnotations:
                 description: >-
                   A digest of the annotations that this status refers to, as far as they change

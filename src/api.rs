@@ -14,6 +14,7 @@ pub mod generator;
 mod git;
 mod helm;
 pub mod manifest;
+mod notify;
 mod output;
 mod overrides;
 mod patterns;
@@ -57,6 +58,7 @@ pub use self::{
         source::{DecryptSpec, KeyRef, ObjectRef, Source, SourceVersion, VariableSource},
         status::{ManagedManifestStatus, SourceStatus, SourceType, TargetCounts, TargetState},
     },
+    notify::{Notification, NotificationStatus, NotificationType, OpenFault, Receiver},
     output::{OUTPUT_ANNOTATION, OutputRef, OutputSpec},
     overrides::Override,
     patterns::{is_namespace_name, is_resource_name},

@@ -18,6 +18,7 @@ mod delivery;
 mod derived;
 pub mod generator;
 pub mod manifest;
+mod notify;
 mod render_queue;
 pub mod rollout;
 pub mod runtime;

@@ -32,6 +32,8 @@ resyncInterval: 1h
 # The default for each manifest's spec.removalLimit, such as {objects: 25%, targets: 1}. docs/deletion.md has the
 # limits that apply without it.
 removalLimit: {}
+# The default for spec.notify, such as [{secretRef: {name: on-call}}]. The Secrets are in the release's namespace.
+notify: []
 outputs:
   # Let the operator write ConfigMaps and Secrets in the namespaces that it watches. spec.outputs needs this.
   enabled: true

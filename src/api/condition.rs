@@ -75,6 +75,7 @@ pub enum Reason {
     SchemaNotChecked,
     RenderMissing,
     ReleaseNotRecorded,
+    NotifyFailed,
 }
 
 impl Reason {
@@ -85,6 +86,11 @@ impl Reason {
     /// The time that a Delivery spends like this does not count towards a rollout's timeout.
     pub fn is_deliberate_wait(self) -> bool {
         matches!(self, Self::Suspended | Self::RemovalHeld | Self::WaitingForWindow)
+    }
+
+    /// A safeguard has stopped something, and a person has to say how it goes on.
+    pub fn awaits_decision(self) -> bool {
+        matches!(self, Self::Halted | Self::RolledBack | Self::RemovalHeld)
     }
 
     /// Whether somebody should look. Waiting is a state, never a fault.
@@ -123,6 +129,7 @@ impl Reason {
                 | Self::SchemaNotChecked
                 | Self::RenderMissing
                 | Self::ReleaseNotRecorded
+                | Self::NotifyFailed
         )
     }
 }

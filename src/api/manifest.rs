@@ -19,6 +19,7 @@ use self::{
 use super::{
     condition::{Condition, HasConditions},
     helm::{DataRef, HelmSpec},
+    notify::Receiver,
     output::OutputSpec,
     overrides::Override,
     patterns::{DURATION_PATTERN, NAME_PATTERN, NAMESPACE_PATTERN, any_value, duration_or},
@@ -161,6 +162,10 @@ pub struct ManagedManifestSpec {
     /// the change is undone or approved. The limit does not apply when the manifest itself is deleted.
     /// The operator's flags can replace the default of each field.
     pub removal_limit: Option<RemovalLimit>,
+    /// Who is told of faults, approvals and the ends of rollouts. An empty list means nobody. Default: the operator's
+    /// receivers.
+    #[schemars(length(max = 8))]
+    pub notify: Option<Vec<Receiver>>,
     /// If true, nothing is changed on the targets. If the manifest is deleted while it is suspended, its
     /// objects stay on the targets. Default: false.
     pub suspend: Option<bool>,
@@ -214,6 +219,7 @@ impl ManagedManifestSpec {
             deletion_policy: other.deletion_policy,
             deletion_timeout: other.deletion_timeout.clone(),
             rollout: other.rollout.clone(),
+            notify: other.notify.clone(),
             removal_limit: other.removal_limit,
             ..self.clone()
         }

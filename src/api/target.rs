@@ -10,6 +10,7 @@ use serde_with::skip_serializing_none;
 use super::{
     auth::Auth,
     condition::{Condition, HasConditions, READY},
+    notify::{NotificationStatus, Receiver},
     patterns::{DATA_KEY_PATTERN, NAME_PATTERN, NAMESPACE_PATTERN},
     share::{Share, SharedFrom},
     window::Window,
@@ -85,6 +86,10 @@ pub struct ClusterTargetSpec {
     /// Until this time, such as `2027-01-04T08:00:00Z`, the cluster is treated as it is outside its `windows`.
     #[schemars(length(max = 64), extend("format" = "date-time"))]
     pub frozen_until: Option<String>,
+    /// Who is told when this cluster fails, and when it recovers. An empty list means nobody. Default: the operator's
+    /// receivers.
+    #[schemars(length(max = 8))]
+    pub notify: Option<Vec<Receiver>>,
     /// If true, nothing is sent to this cluster. If a manifest is deleted while the target is suspended, its
     /// objects stay on the cluster. Default: false.
     pub suspend: Option<bool>,
@@ -207,6 +212,8 @@ pub struct ClusterTargetStatus {
     pub credentials_expire_at: Option<String>,
     /// The ServiceAccount that `auth.serviceAccount` created on the cluster, as `NAMESPACE/NAME`.
     pub service_account: Option<String>,
+    /// What the receivers in `spec.notify` have been told, and what is still to be sent.
+    pub notifications: Option<NotificationStatus>,
 }
 
 impl ClusterTarget {

@@ -9,7 +9,7 @@ use tokio::{
 use tracing::level_filters::LevelFilter;
 
 use super::{
-    arguments::{dns_label, duration},
+    arguments::{dns_label, duration, resource_name},
     error::Error,
     management,
     renderer::{HelmArgs, KustomizeArgs},
@@ -70,7 +70,7 @@ pub struct Args {
     /// Honour credentials that ask to skip TLS verification
     #[arg(long, env = "WHENREADY_ALLOW_INSECURE_TLS")]
     allow_insecure_tls: bool,
-    /// The only hosts that charts and other sources may come from, as NAME, NAME:PORT or *.NAME. Default: all
+    /// The only hosts that sources may come from and notifications may go to, as NAME, NAME:PORT or *.NAME. Default: all
     #[arg(long, env = "WHENREADY_SOURCE_HOSTS", value_name = "A,B", value_delimiter = ',')]
     source_hosts: Vec<String>,
     /// The default for spec.removalLimit.objects, as a count or a percentage. Default: half or ten, whichever is more
@@ -79,6 +79,12 @@ pub struct Args {
     /// The default for spec.removalLimit.targets, as a count or a percentage. Default: 0, unless objects is set
     #[arg(long, env = "WHENREADY_REMOVAL_LIMIT_TARGETS", value_name = "AMOUNT")]
     removal_limit_targets: Option<Amount>,
+    /// The Secrets in the operator's own namespace that are the default for spec.notify. Default: none
+    #[arg(long, env = "WHENREADY_NOTIFY", value_name = "A,B", value_delimiter = ',', value_parser = resource_name)]
+    notify: Vec<String>,
+    /// How long a fault lasts before it is notified. Tests shorten it
+    #[arg(long, env = "WHENREADY_FAULT_DELAY", hide = true, default_value = "1m", value_parser = duration)]
+    fault_delay: Duration,
     #[command(flatten)]
     helm: HelmArgs,
     #[command(flatten)]
@@ -130,6 +136,8 @@ pub async fn run(args: Args, cluster: &management::Connector) -> Result<(), Erro
             SourceHosts(args.source_hosts),
             Kustomize::new(endpoint(args.kustomize.kustomize), limits),
         ),
+        notify: args.notify,
+        fault_delay: args.fault_delay,
         removal_limit: RemovalLimit {
             objects: args.removal_limit_objects,
             targets: args.removal_limit_targets,

@@ -15,10 +15,12 @@ use futures::{FutureExt, StreamExt, future::BoxFuture};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 use kube::{Resource, ResourceExt};
 use serde_json::json;
+use tokio_util::task::AbortOnDropHandle;
 
 use self::{history::History, progress::ProgressDelay, resolve::Resolver, status::Observed};
 use super::{
     context::{Context, Deliveries, Targets},
+    notify,
     rollout::{self, Rollout},
     runtime::{runner::Reconcile, store::Store},
 };
@@ -33,6 +35,7 @@ const PAUSE_PER_TARGET: Duration = Duration::from_micros(500);
 const MAX_PAUSE: Duration = Duration::from_millis(500);
 
 pub struct Reconciler {
+    _notifier: AbortOnDropHandle<()>,
     context: Arc<Context>,
     key: Key,
     waker: Waker,
@@ -57,6 +60,7 @@ impl Reconcile for Reconciler {
         let key = Key::of(&**manifest);
         let resolver = Resolver::new(context.clone(), key.clone(), waker.clone());
         Self {
+            _notifier: notify::start(&context, &**manifest),
             resolver,
             history: History::new(context.clone(), key.clone()),
             rollout: None,

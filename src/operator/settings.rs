@@ -22,6 +22,10 @@ pub struct OperatorSettings {
     pub fetcher: Fetcher,
     /// For manifests that do not set these fields.
     pub removal_limit: RemovalLimit,
+    /// The Secrets in its own namespace that name the receivers for resources without `spec.notify`.
+    pub notify: Vec<String>,
+    /// How long a fault lasts before they are told.
+    pub fault_delay: Duration,
 }
 
 impl OperatorSettings {

@@ -10,10 +10,12 @@ use std::{sync::Arc, time::Duration};
 
 use k8s_openapi::{api::core::v1::Namespace, jiff::Timestamp};
 use tokio::time::Instant;
+use tokio_util::task::AbortOnDropHandle;
 
 use self::{connection::Slot, given_credentials::GivenCredentials, service_account::ServiceAccountAuth};
 use super::{
     context::Context,
+    notify,
     runtime::{runner::Reconcile, store::Store},
 };
 use crate::{
@@ -42,6 +44,7 @@ const DELETION_GRACE: Duration = Duration::from_secs(5);
 const DOUBT_GRACE: Duration = Duration::from_mins(1);
 
 pub struct Reconciler {
+    _notifier: AbortOnDropHandle<()>,
     context: Arc<Context>,
     key: Key,
     waker: Waker,
@@ -82,6 +85,7 @@ impl Reconcile for Reconciler {
         let key = Key::of(&**target);
         let trouble = waker.child();
         Self {
+            _notifier: notify::start(&context, &**target),
             slot: Slot::new(context.connections.clone(), key.clone()),
             inputs: waker.child(),
             given: GivenCredentials::new(),
@@ -404,6 +408,7 @@ impl Reconciler {
                 .ok()
                 .map(|transport| transport.server().to_owned())
                 .or(before.server),
+            notifications: before.notifications,
             server_version: self.version.clone().or(before.server_version),
             cluster_id: cluster.as_ref().ok().and_then(|cluster| cluster.id.clone()).or(before.cluster_id),
             credentials_expire_at: self.validity().map(|validity| format!("{:.0}", validity.until)),

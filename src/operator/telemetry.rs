@@ -3,5 +3,6 @@
 pub mod events;
 pub mod logs;
 pub mod metrics;
+mod not_ready;
 pub mod server;
 mod target_metrics;

@@ -23,6 +23,19 @@ pub enum Error {
     NotAllowed(String),
 }
 
+impl Error {
+    /// For an address that is a secret.
+    pub fn without_address(&self) -> &'static str {
+        match self {
+            Self::Invalid => "is not a valid URL",
+            Self::NotHttps => "does not start with https://",
+            Self::HasLogin => "has a user name",
+            Self::LinkLocal(_) => "is a link-local or metadata address",
+            Self::NotAllowed(_) => "has a host that is not among the operator's --source-hosts",
+        }
+    }
+}
+
 /// An `https://` address without a login.
 #[derive(Clone, Debug)]
 pub struct Url(reqwest::Url);

@@ -10,8 +10,9 @@ use tokio::time::Instant;
 use super::{
     address::{self, SourceHosts, Url},
     error::Error,
+    fetch::Fetcher,
     https::{self, RefusingResolver},
-    login::Credentials,
+    login::{self, Credentials},
 };
 use crate::{api::root_cause, text::SecretText};
 
@@ -130,6 +131,23 @@ impl Client {
             Some(pause) => Err(Error::Throttled(response.url.host().to_owned(), pause)),
             None => Ok(response),
         }
+    }
+}
+
+impl Fetcher {
+    /// Sends something out under the host rules for downloads. `authorities` is PEM.
+    pub async fn post(
+        &self,
+        url: &str,
+        authorities: Option<&[u8]>,
+        headers: &[(HeaderName, &str)],
+        body: Vec<u8>,
+    ) -> Result<StatusCode, Error> {
+        let url = Url::parse(url)?;
+        let credentials =
+            Credentials { authorities: login::authorities(authorities)?, ..Credentials::default() };
+        let client = Client::new(url.clone(), credentials, self.hosts.clone())?;
+        Ok(client.post(url, headers, body).await?.status)
     }
 }
 

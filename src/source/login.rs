@@ -28,19 +28,20 @@ pub struct Scope<'a> {
     pub is_named: bool,
 }
 
+pub(super) fn authorities(pem: Option<&[u8]>) -> Result<Vec<CertificateDer<'static>>, Error> {
+    let all: Vec<_> = pem.into_iter().flat_map(CertificateDer::pem_slice_iter).flatten().collect();
+    if pem.is_some() && all.is_empty() {
+        return Err(Error::Credentials("has no PEM certificate in ca.crt"));
+    }
+    Ok(all)
+}
+
 impl Credentials {
     pub(super) fn read(secret: Option<&SourceData>, scope: Scope<'_>) -> Result<Self, Error> {
         let Some(secret) = secret else { return Ok(Self::default()) };
         let value = |key| SecretText::of_bytes(secret.get(key)?);
         let ca = value("ca.crt");
-        let authorities: Vec<_> = ca
-            .iter()
-            .flat_map(|ca| CertificateDer::pem_slice_iter(ca.expose().as_bytes()))
-            .flatten()
-            .collect();
-        if ca.is_some() && authorities.is_empty() {
-            return Err(Error::Credentials("has no PEM certificate in ca.crt"));
-        }
+        let authorities = authorities(ca.as_ref().map(|ca| ca.expose().as_bytes()))?;
         if let Some(token) = value("bearerToken").filter(|_| value("password").is_none()) {
             let login = scope.is_named.then(|| authorization("Bearer", token.expose())).transpose()?;
             return Ok(Self { login, identity_token: None, authorities });

@@ -5,6 +5,7 @@
 
 mod api;
 mod argocd;
+mod browser;
 mod charts;
 mod echo;
 mod etcd;
@@ -17,7 +18,9 @@ mod operator;
 pub mod pki;
 mod process;
 mod proxy;
+mod receiver;
 mod server;
+mod showcase;
 mod throttle;
 mod tls;
 mod tools;
@@ -32,6 +35,7 @@ use std::{
 pub use self::{
     api::{Api, Refusal, arrival, documents},
     argocd::ArgoCd,
+    browser::Browser,
     charts::{CHART_LOGIN, Chart, ChartServer, IDENTITY_TOKEN},
     echo::EchoClusters,
     etcd::{Etcd, EtcdSnapshot},
@@ -42,7 +46,9 @@ pub use self::{
     operator::{Management, Operator},
     process::{Port, Process, Signal, keep_running, scratch},
     proxy::{Mode, Proxy},
+    receiver::{Message, Receiver},
     server::{HAS_WATCH_CACHE, MINOR_VERSION, OPERATOR_TOKEN, Request, Server, kubeconfig},
+    showcase::mixed_fleet,
     throttle::Throttle,
     tools::{Output, installed, project_path, run, tool},
     trouble::{BadNeighbours, Churn, HangingWebhook, dead_webhook, hooked},

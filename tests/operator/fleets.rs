@@ -2,6 +2,7 @@
 
 mod how_to;
 mod namespaces;
+mod notifications;
 mod overrides;
 mod rollout_commands;
 mod rollout_dependencies;

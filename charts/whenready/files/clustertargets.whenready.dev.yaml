@@ -220,6 +220,28 @@ spec:
                 maximum: 100000.0
                 minimum: 0.0
                 type: integer
+              notify:
+                description: "Who is told when this cluster fails, and when it recovers. An empty list means nobody. Default: the operator's receivers."
+                items:
+                  properties:
+                    secretRef:
+                      description: >-
+                        A Secret in this namespace with `url`, and optionally `format` (`json` or
+                        `slack`), `signingKey` and `ca.crt`.
+                      properties:
+                        name:
+                          description: The name of the referenced object.
+                          maxLength: 253
+                          pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                          type: string
+                      required:
+                      - name
+                      type: object
+                  required:
+                  - secretRef
+                  type: object
+                maxItems: 8
+                type: array
               secretRef:
                 description: >-
                   The Secret that contains the cluster's credentials. It does not have to exist
@@ -443,6 +465,73 @@ spec:
                   for cloud tokens, which are obtained as needed.
                 format: date-time
                 type: string
+              notifications:
+                description: >-
+                  What the receivers in `spec.notify` have been told, and what is still to be
+                  sent.
+                properties:
+                  announced:
+                    description: >-
+                      The latest rollout outcomes and requests for approval that need no further
+                      message.
+                    items:
+                      type: string
+                    type: array
+                  fault:
+                    description: The fault that has not ended yet.
+                    properties:
+                      isAnnounced:
+                        description: Whether it has lasted long enough for a message.
+                        type: boolean
+                      since:
+                        description: When it began.
+                        format: date-time
+                        type: string
+                      target:
+                        description: The first target on which a manifest has it.
+                        type: string
+                    required:
+                    - isAnnounced
+                    - since
+                    type: object
+                  pending:
+                    description: The messages that a receiver has not accepted yet, oldest first.
+                    items:
+                      properties:
+                        message:
+                          description: A human-readable explanation.
+                          type: string
+                        reason:
+                          description: A machine-readable word for the resource's state.
+                          type: string
+                        receivers:
+                          description: >-
+                            The Secrets that name its remaining receivers, each as `NAME`, or as
+                            `default/NAME` in the operator's namespace.
+                          items:
+                            type: string
+                          type: array
+                        time:
+                          description: When it has happened.
+                          format: date-time
+                          type: string
+                        type:
+                          description: What has happened.
+                          enum:
+                          - fault.started
+                          - fault.ended
+                          - approval.needed
+                          - rollout.ended
+                          type: string
+                      required:
+                      - message
+                      - reason
+                      - receivers
+                      - time
+                      - type
+                      type: object
+                    type: array
+                type: object
               observedGeneration:
                 description: >-
                   The `metadata.generation` that this status refers to. It is -1 until the

@@ -375,6 +375,28 @@ spec:
                         maximum: 100000.0
                         minimum: 0.0
                         type: integer
+                      notify:
+                        description: "Who is told when this cluster fails, and when it recovers. An empty list means nobody. Default: the operator's receivers."
+                        items:
+                          properties:
+                            secretRef:
+                              description: >-
+                                A Secret in this namespace with `url`, and optionally `format` (`json` or
+                                `slack`), `signingKey` and `ca.crt`.
+                              properties:
+                                name:
+                                  description: The name of the referenced object.
+                                  maxLength: 253
+                                  pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                                  type: string
+                              required:
+                              - name
+                              type: object
+                          required:
+                          - secretRef
+                          type: object
+                        maxItems: 8
+                        type: array
                       secretRef:
                         description: >-
                           The keys of each Secret that contain the credentials, if they have unusual

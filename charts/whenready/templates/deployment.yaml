@@ -54,6 +54,10 @@ spec:
               value: {{ join "," . | quote }}
             {{- end }}
             {{- end }}
+            {{- with .Values.notify }}
+            - name: WHENREADY_NOTIFY
+              value: "{{ range $index, $receiver := . }}{{ if $index }},{{ end }}{{ $receiver.secretRef.name }}{{ end }}"
+            {{- end }}
             {{- range $field, $limit := .Values.removalLimit }}
             - name: WHENREADY_REMOVAL_LIMIT_{{ upper $field }}
               value: {{ $limit | quote }}

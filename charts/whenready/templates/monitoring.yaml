@@ -27,6 +27,8 @@ spec:
 {{- end }}
 {{- if .Values.prometheusRule.enabled }}
 {{- $own := printf "namespace=%q,job=%q" .Release.Namespace $name }}
+{{- $named := "max by (kind, resource_namespace, resource, reason)" }}
+{{- $subject := "{{ $labels.kind }} {{ $labels.resource_namespace }}/{{ $labels.resource }}" }}
 ---
 apiVersion: monitoring.coreos.com/v1
 kind: PrometheusRule
@@ -46,44 +48,43 @@ spec:
             summary: No whenready replica is working. Nothing is delivered, and deletions wait.
         - alert: WhenreadyFault
           expr: >-
-            sum by (kind, reason) (whenready_resources{ {{- $own }},kind!="Delivery",
-            reason=~"CredentialsInvalid|CredentialsNotAllowed|TLSFailed|Unauthorized|ClusterMismatch|Unhealthy|Drifted|Conflict|Forbidden|ApplyFailed|InvalidManifest|InvalidTarget|NotShared|FetchFailed|DecryptionFailed|VerificationFailed|RenderFailed|HookFailed|RevisionMissing|ListFailed"}) > 0
+            {{ $named }} (whenready_resource_state{ {{- $own }},
+            reason=~"CredentialsInvalid|CredentialsNotAllowed|TLSFailed|Unauthorized|ClusterMismatch|Unhealthy|Drifted|Conflict|Forbidden|ApplyFailed|InvalidManifest|InvalidTarget|NotShared|FetchFailed|DecryptionFailed|VerificationFailed|RenderFailed|HookFailed|RevisionMissing|ListFailed"})
           for: 10m
           labels: {severity: warning}
           annotations:
-            summary: Resources need attention. `whenready status -A` says which, and what to do.
+            summary: '{{ $subject }} needs attention. `whenready status` says why, and what to do.'
         - alert: WhenreadyRolloutHalted
-          expr: sum by (reason) (whenready_resources{ {{- $own }},kind="ManagedManifest",reason=~"Halted|RolledBack"}) > 0
+          expr: {{ $named }} (whenready_resource_state{ {{- $own }},reason=~"Halted|RolledBack"})
           for: 2m
           labels: {severity: warning}
           annotations:
-            summary: A rollout has halted or was rolled back. `whenready status -A` says which, and why.
+            summary: 'The rollout of {{ $subject }} has halted or was rolled back. `whenready status` says why.'
         - alert: WhenreadyRemovalHeld
-          expr: whenready_resources{ {{- $own }},kind="ManagedManifest",reason="RemovalHeld"} > 0
+          expr: {{ $named }} (whenready_resource_state{ {{- $own }},reason="RemovalHeld"})
           for: 2m
           labels: {severity: warning}
           annotations:
-            summary: A change would delete more than its removalLimit allows. Undo it, or approve it.
+            summary: 'A change to {{ $subject }} would delete more than its removalLimit allows. Undo it, or approve it.'
         - alert: WhenreadyWaitingLong
           expr: >-
-            sum by (kind, reason) (whenready_resources{ {{- $own }},kind!="Delivery",
-            reason=~"Waiting.*|Progressing|Deleting|Unreachable|SecretNotFound|CredentialsIncomplete",reason!="WaitingForWindow"}
-            or whenready_resources{ {{- $own }},kind="Delivery",reason="Deleting"}) > 0
+            {{ $named }} (whenready_resource_state{ {{- $own }},
+            reason=~"Waiting.*|Progressing|Deleting|Unreachable|SecretNotFound|CredentialsIncomplete",reason!="WaitingForWindow"})
           for: 1h
           labels: {severity: warning}
           annotations:
-            summary: Resources have been waiting for an hour. `whenready status -A` says for what.
+            summary: '{{ $subject }} has been waiting for an hour. `whenready status` says for what.'
         - alert: WhenreadyObjectsAbandoned
           expr: increase(whenready_objects_total{ {{- $own }},operation="abandoned"}[1h]) > 0
           labels: {severity: warning}
           annotations:
             summary: A deletion left objects on a target. The Abandoned event and the log name them.
         - alert: WhenreadyCredentialsExpiring
-          expr: whenready_credentials_expiring{ {{- $own -}} } > 0
+          expr: {{ $named }} (whenready_resource_state{ {{- $own }},reason="CredentialsExpiring"})
           for: 30m
           labels: {severity: warning}
           annotations:
-            summary: A target's credential expires soon, and nothing has renewed it. The CredentialsExpiring event names the target.
+            summary: 'The credential of {{ $subject }} expires soon, and nothing has renewed it.'
         - alert: WhenreadyNamespaceNotServed
           expr: whenready_namespace_served{ {{- $own -}} } == 0 and on (instance) whenready_leader{ {{- $own -}} } == 1
           for: 5m

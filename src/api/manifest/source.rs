@@ -209,7 +209,7 @@ pub struct SourceVersion {
     pub resource_version: String,
 }
 
-#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct NameRef {
     /// The name of the referenced object.
     #[schemars(length(max = 253), pattern(NAME_PATTERN))]

@@ -8,6 +8,7 @@ use super::source::{SourceKind, SourceVersion};
 use crate::api::{
     condition::Condition,
     delivery::UnknownHealth,
+    notify::NotificationStatus,
     removal::{Departures, RemovalLimit},
     rollout::{Requirement, RolloutStatus},
 };
@@ -19,7 +20,8 @@ use crate::api::{
 pub struct ManagedManifestStatus {
     /// `Applied` is true when all objects of this generation have been applied to the targets. `Ready` is
     /// true when they are also healthy. `Reconciling` is true while the operator is working or waiting.
-    /// `Stalled` is true when the problem can only be fixed by an edit.
+    /// `Stalled` is true when the problem can only be fixed by an edit. `Degraded` is there while any target has a fault,
+    /// whatever `Ready` says.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub conditions: Vec<Condition>,
     /// The `metadata.generation` that this status refers to. It is -1 until the operator first reconciles the
@@ -50,6 +52,8 @@ pub struct ManagedManifestStatus {
     pub departures: Option<Departures>,
     /// The operator's default for `spec.removalLimit`, if it has one.
     pub default_removal_limit: Option<RemovalLimit>,
+    /// What the receivers in `spec.notify` have been told, and what is still to be sent.
+    pub notifications: Option<NotificationStatus>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]

@@ -201,6 +201,7 @@ fn prepare(
             spec.rollout.take().is_some(),
             "spec.rollout needs an operator, so this cluster gets the change at once",
         ),
+        (spec.notify.take().is_some(), "spec.notify needs an operator, so nobody is notified"),
         (spec.outputs.take().is_some(), "spec.outputs needs an operator, so no outputs are written"),
         (
             !spec.overrides.is_empty() && args.target.is_none() && target.labels().is_empty(),

@@ -132,7 +132,8 @@ pub fn on(reason: Reason, message: &str) -> Option<&'static str> {
         | Reason::ServerWarning
         | Reason::SchemaNotChecked
         | Reason::RenderMissing
-        | Reason::ReleaseNotRecorded => return None,
+        | Reason::ReleaseNotRecorded
+        | Reason::NotifyFailed => return None,
     })
 }
 

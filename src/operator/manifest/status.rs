@@ -12,9 +12,9 @@ use super::{
 };
 use crate::{
     api::{
-        APPROVE_REMOVAL_ANNOTATION, Blocker, ClusterTarget, Departures, HasConditions, Key, Lifecycle,
-        ManagedManifest, ManagedManifestStatus, Rank, Readiness, Reason, RemovalLimit, UnknownHealth,
-        counted, rollout::Requirement,
+        APPROVE_REMOVAL_ANNOTATION, Blocker, ClusterTarget, Condition, DEGRADED, Departures, HasConditions,
+        Key, Lifecycle, ManagedManifest, ManagedManifestStatus, Rank, Readiness, Reason, RemovalLimit,
+        UnknownHealth, counted, rollout::Requirement,
     },
     delivery::{ResolvedManifest, Standing, not_reached, suspension},
     engine::limit,
@@ -54,10 +54,21 @@ impl Observed<'_> {
             unknown_health.as_ref(),
         );
         let departures = departures_of(self);
-        let readiness = self.readiness(&summary, self.held_removal(departures.as_ref()));
+        let mut readiness = self.readiness(&summary, self.held_removal(departures.as_ref()));
+        let fault = self.fault();
+        if let (Err(blocker), Some(fault)) = (&mut readiness.ready, &fault)
+            && !blocker.reason.is_fault()
+        {
+            blocker.message = format!("{}; meanwhile, {}", blocker.message, fault.message);
+        }
+        let (before, generation, now) = (manifest.conditions(), manifest.generation(), Timestamp::now());
+        let degraded = fault.map(|fault| {
+            Condition::new(DEGRADED, true, fault.reason, &fault.message, generation, now).following(before)
+        });
         let last_rollout = || manifest.rollout().filter(|_| manifest.is_deleting()).cloned();
         ManagedManifestStatus {
-            conditions: readiness.conditions(manifest.conditions(), manifest.generation(), Timestamp::now()),
+            conditions: readiness.conditions(before, generation, now).into_iter().chain(degraded).collect(),
+            notifications: manifest.status.as_ref().and_then(|status| status.notifications.clone()),
             observed_generation: manifest.generation(),
             observed_annotations: annotation_digest(manifest),
             revision: resolved.variants.as_ref().ok().map(|revision| revision.id.to_string()),
@@ -71,6 +82,21 @@ impl Observed<'_> {
             default_removal_limit: Some(self.context.settings.removal_limit)
                 .filter(|limit| *limit != RemovalLimit::default()),
         }
+    }
+
+    /// What is wrong on any target, whichever revision that is on and whatever the manifest as a whole waits for.
+    fn fault(&self) -> Option<Blocker> {
+        let mut faults = self.deliveries.iter().filter_map(|(name, siblings)| {
+            let ready = siblings.first()?.ready().filter(|ready| !ready.holds())?;
+            let reason = ready.reason().filter(|reason| reason.is_fault() && !reason.awaits_decision())?;
+            Some((name, reason, &ready.message))
+        });
+        let (name, reason, message) = faults.next()?;
+        let mut fault = summary::on_target(Blocker::new(reason, message), name);
+        if let more @ 1.. = faults.count() {
+            fault.message = format!("{} (and faults on {})", fault.message, counted(more, "more target"));
+        }
+        Some(fault)
     }
 
     fn unknown_health<'a>(&self, targets: impl Iterator<Item = &'a String>) -> Option<UnknownHealth> {

@@ -23,8 +23,8 @@ use tokio::{sync::mpsc, time::Instant};
 use super::watches::{Watches, list_and_watch};
 use crate::{
     api::{
-        ClusterTarget, Condition, Delivery, HasConditions, Key, LAST_APPLIED_ANNOTATION, ManagedManifest,
-        TargetGenerator,
+        ClusterTarget, Condition, DEGRADED, Delivery, HasConditions, Key, LAST_APPLIED_ANNOTATION,
+        ManagedManifest, Reason, TargetGenerator,
     },
     delivery::{ALL_NAMESPACES, Cache, Indexed, Replaced},
     object::is_later,
@@ -52,6 +52,13 @@ pub trait StoredKind:
     /// The ClusterTarget whose metrics count it.
     fn metrics_target(&self) -> Option<Key> {
         None
+    }
+
+    /// The reasons for which an alert may have to name it.
+    fn troubles(&self) -> Vec<Reason> {
+        let not_ready = self.ready().filter(|ready| !ready.holds());
+        let conditions = not_ready.into_iter().chain(Condition::find(self.conditions(), DEGRADED));
+        conditions.filter_map(Condition::reason).collect()
     }
 
     fn count_in(&self, metrics: &Metrics, change: i64) {
@@ -89,6 +96,15 @@ impl StoredKind for Delivery {
 
     fn metrics_target(&self) -> Option<Key> {
         Some(self.target_key())
+    }
+
+    /// Its manifest tells of the others, but no longer counts a target that it is leaving.
+    fn troubles(&self) -> Vec<Reason> {
+        self.ready()
+            .and_then(Condition::reason)
+            .filter(|reason| *reason == Reason::Deleting)
+            .into_iter()
+            .collect()
     }
 }
 
@@ -203,6 +219,8 @@ impl<K: StoredKind> Store<K> {
         let Some(Replaced(old)) = self.cache.replace(key, new.clone(), is_news) else { return };
         new.iter().for_each(|new| new.count_in(&self.metrics, 1));
         old.iter().for_each(|old| old.count_in(&self.metrics, -1));
+        let troubles = |resource: &Option<Arc<K>>| resource.as_deref().map(K::troubles).unwrap_or_default();
+        self.metrics.not_ready.replace(K::NAME, key, &troubles(&old), &troubles(&new));
         if new.is_none() {
             self.written_at.lock().remove(key);
         }
@@ -224,6 +242,7 @@ impl<K: StoredKind> Drop for Store<K> {
     fn drop(&mut self) {
         for resource in self.all() {
             resource.count_in(&self.metrics, -1);
+            self.metrics.not_ready.replace(K::NAME, &Key::of(&*resource), &resource.troubles(), &[]);
         }
     }
 }

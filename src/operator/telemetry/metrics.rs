@@ -1,4 +1,4 @@
-//! Prometheus metrics. Every label value comes from a fixed set, unless those for each target are turned on.
+//! Prometheus metrics. The number of series is limited, unless those for each target are turned on.
 
 use std::{collections::HashMap, time::Duration};
 
@@ -14,7 +14,7 @@ use prometheus_client::{
     registry::{Registry, Unit},
 };
 
-use super::target_metrics::TargetMetrics;
+use super::{not_ready::NotReady, target_metrics::TargetMetrics};
 use crate::{
     api::{Key, Outcome, Reason, RolloutStatus},
     target::Validity,
@@ -61,13 +61,16 @@ pub struct Metrics {
     expiries: Mutex<HashMap<Key, Validity>>,
     expiring: Gauge,
     next_expiry: Family<[(&'static str, &'static str); 0], Gauge>,
+    pub not_ready: NotReady,
     targets: Option<TargetMetrics>,
 }
 
 impl Metrics {
     pub fn new(per_target: bool) -> Self {
+        let mut registry = Registry::with_prefix("whenready");
         let mut metrics = Self {
-            registry: Registry::with_prefix("whenready"),
+            not_ready: NotReady::register(&mut registry),
+            registry,
             resources: Family::default(),
             objects: Family::default(),
             renders: Family::default(),
@@ -196,16 +199,19 @@ impl Metrics {
     }
 
     pub fn encode(&self) -> String {
-        let validities: Vec<_> = self.expiries.lock().values().copied().collect();
-        let now = Timestamp::now();
-        self.expiring.set(validities.iter().map(|validity| i64::from(validity.warn_at() <= now)).sum());
-        match validities.iter().map(|validity| validity.until).min() {
+        let (validities, now) = (self.expiries.lock().clone(), Timestamp::now());
+        let expiring =
+            validities.iter().filter(|(_, validity)| validity.warn_at() <= now).map(|(target, _)| target);
+        self.expiring.set(expiring.clone().map(|_| 1).sum());
+        match validities.values().map(|validity| validity.until).min() {
             Some(first) => _ = self.next_expiry.get_or_create(&[]).set(first.as_second()),
             None => self.next_expiry.clear(),
         }
         let mut text = String::new();
         // Writing to a string cannot fail.
-        prometheus_client::encoding::text::encode(&mut text, &self.registry).ok();
+        self.not_ready
+            .export(expiring, || prometheus_client::encoding::text::encode(&mut text, &self.registry))
+            .ok();
         text
     }
 }

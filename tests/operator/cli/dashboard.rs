@@ -1,4 +1,4 @@
-//! The metrics for each target, and the chart's Grafana dashboard.
+//! The metrics for each target, and the chart's alerts and Grafana dashboard.
 
 use crate::support::*;
 
@@ -6,11 +6,48 @@ fn with_target_metrics() -> Case {
     Case::custom(&AWAY, |command, _| _ = command.env("WHENREADY_TARGET_METRICS", "true")).connected()
 }
 
+/// It scrapes the case's operator, as the job `operator` in the namespace `hub`.
+fn prometheus(case: &Case, rules: &Value) -> (Process, Port) {
+    let (folder, port, tools) = (scratch("prometheus"), Port::reserve(), installed("prometheus"));
+    let targets = json!([{"targets": [format!("127.0.0.1:{}", case.operator.port.number)], "labels": {"namespace": "hub"}}]);
+    let config = json!({
+        "global": {"scrape_interval": "1s", "evaluation_interval": "1s"},
+        "scrape_configs": [{"job_name": "operator", "static_configs": targets}],
+        "rule_files": ["rules.json"],
+    });
+    std::fs::write(folder.join("prometheus.yml"), config.to_string()).unwrap();
+    std::fs::write(folder.join("rules.json"), rules.to_string()).unwrap();
+    let mut command = tool(tools.join("prometheus"));
+    command.current_dir(&folder).arg(format!("--web.listen-address=127.0.0.1:{}", port.number));
+    (Process::spawn(&mut command, &folder.join("log")), port)
+}
+
+#[test]
+fn an_alert_names_the_manifest_or_the_cluster() {
+    let case = Case::new();
+    case.declare("m", &[invalid("a")], "");
+    case.home.apply(target("late"));
+    let template = "template whenready charts/whenready -n hub --set=prometheusRule.enabled=true -s templates/monitoring.yaml";
+    let rendered = run(tool("helm").args(template.split(' ')), "")
+        .success()
+        .replace(r#"job="whenready""#, r#"job="operator""#);
+    let (mut prometheus, port) = prometheus(&case, &documents(&rendered)[0]["spec"]);
+    for summary in ["ManagedManifest NS/m needs attention", "ClusterTarget NS/late has been waiting"] {
+        until(format!("an alert says {summary}"), || {
+            prometheus.assert_alive();
+            let answer = port.get("/api/v1/alerts");
+            require(answer.contains(&summary.replace("NS", &case.name)), answer)
+        });
+    }
+}
+
 #[test]
 fn metrics_name_a_target_only_on_request_and_only_while_it_exists() {
     let plain = Case::new();
     plain.deliver("m", &[], "");
-    assert!(!plain.operator.http("/metrics").contains("prod"));
+    until("a target that is well has no series", || {
+        require(!plain.operator.http("/metrics").contains("prod"), plain.operator.http("/metrics"))
+    });
 
     let case = with_target_metrics();
     case.deliver("m", &[], "");
@@ -36,13 +73,7 @@ fn every_query_of_the_dashboard_finds_data_in_a_real_prometheus() {
     case.home.apply(target("waiting"));
     case.declare("m", &[], "targetRef: {name: waiting}");
 
-    let (folder, port, tools) = (scratch("prometheus"), Port::reserve(), installed("prometheus"));
-    let targets = json!([{"targets": [format!("127.0.0.1:{}", case.operator.port.number)]}]);
-    let config = json!({"scrape_configs": [{"job_name": "operator", "scrape_interval": "1s", "static_configs": targets}]});
-    std::fs::write(folder.join("prometheus.yml"), config.to_string()).unwrap();
-    let mut command = tool(tools.join("prometheus"));
-    command.current_dir(&folder).arg(format!("--web.listen-address=127.0.0.1:{}", port.number));
-    let mut prometheus = Process::spawn(&mut command, &folder.join("log"));
+    let (mut prometheus, port) = prometheus(&case, &json!({}));
 
     let arguments = [
         "template",
