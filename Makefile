@@ -30,6 +30,7 @@ lint:
 	"$$(scripts/tools.sh)/helm" lint --strict charts/*
 	"$$(scripts/tools.sh lint)/shellcheck" scripts/*.sh terraform/examples/local/*.sh .ci/run
 	"$$(scripts/tools.sh lint)/terraform" fmt -check -diff -recursive terraform
+	"$$(scripts/tools.sh lint)/biome" ci
 	scripts/validate-terraform.sh
 	"$$(scripts/tools.sh lint)/actionlint"
 

@@ -28,7 +28,7 @@ case $set_name in
   clouds)
     packages=(terraform=1.15.5 terraform-provider-{kubernetes=3.1.0,helm=3.1.2,aws=6.46.0,google=7.33.0,azurerm=4.74.0})
     ;;
-  lint) packages=(shellcheck=0.11.0 actionlint=1.7.12 terraform=1.15.5) ;;
+  lint) packages=(shellcheck=0.11.0 actionlint=1.7.12 biome=2.4.10 terraform=1.15.5) ;;
   *)
     echo "unknown set of tools: $set_name" >&2
     exit 2

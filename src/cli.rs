@@ -21,6 +21,7 @@ mod rollout;
 mod run;
 mod status;
 mod target_values;
+mod ui;
 mod validate;
 mod wait;
 mod wrap;
@@ -50,6 +51,7 @@ enum Command {
     Apply(apply::ApplyArgs),
     Delete(apply::DeleteArgs),
     Status(status::Args),
+    Ui(ui::Args),
     Wait(wait::Args),
     Rollout(rollout::Args),
     /// Stop applying, repairing and pruning, for manifests or for whole targets
@@ -114,6 +116,7 @@ async fn execute(Cli { command, cluster }: Cli) -> Result<ExitCode, Error> {
         Command::Diff(args) => return diff::run(args, &cluster).await,
         Command::Validate(args) => return validate::run(&args).await,
         Command::Health(args) => health::run(&args).await?,
+        Command::Ui(args) => ui::run(args, &cluster).await?,
         Command::Status(args) => status::run(args, &cluster).await?,
         Command::Suspend(args) => control::run(Action::Suspend, &args, &cluster).await?,
         Command::Resume(args) => control::run(Action::Resume, &args, &cluster).await?,

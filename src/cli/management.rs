@@ -64,6 +64,21 @@ impl Connector {
         }
     }
 
+    /// The flags that take another command to the same cluster, quoted for a shell and each after a space.
+    pub fn flags(&self) -> String {
+        let path = self
+            .kubeconfig
+            .as_ref()
+            .map(|path| std::path::absolute(path).unwrap_or(path.clone()).display().to_string());
+        let flag = |name, value: Option<&String>| {
+            value.map(|value| format!(" --{name} '{}'", value.replace('\'', r"'\''")))
+        };
+        [flag("kubeconfig", path.as_ref()), flag("context", self.context.as_ref())]
+            .into_iter()
+            .flatten()
+            .collect()
+    }
+
     pub async fn connect(&self) -> Result<Client, Error> {
         Ok(self.connect_as_user().await?.client)
     }

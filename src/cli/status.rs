@@ -1,7 +1,7 @@
 //! `whenready status`
 
 mod advice;
-mod matrix;
+pub mod matrix;
 pub mod node;
 mod objects;
 pub mod overview;

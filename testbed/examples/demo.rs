@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use serde_json::{Value, json};
 use testbed::{
-    Api, Chart, ChartServer, Management, Server, arrival, keep_running, median,
+    Api, Chart, ChartServer, Management, Server, arrival, keep_running, median, mixed_fleet,
     objects::{With, condition, config_map, credentials, definition, has_reason, issuer, manifest, target},
     run,
 };
@@ -18,7 +18,7 @@ fn main() {
     let binary = demo.ancestors().nth(2).expect("cargo's folder").join("whenready");
 
     say("A management cluster starts, with the chart and the operator.");
-    let management = Management::start(binary);
+    let management = Management::start(&binary);
     let mut operator = management.operator();
     let mut cluster = Server::planned();
     tell_story(&management.server, &mut cluster);
@@ -29,7 +29,18 @@ fn main() {
     report("CRD established, to custom resource", (0..ROUNDS).map(|n| time_definition(&home, &away, n)));
 
     if keep {
-        say("Both clusters and the operator stay up.");
+        mixed_fleet(
+            &management.server.api().create_namespace("fleet"),
+            &away.create_namespace("fleet"),
+            &cluster.url(),
+            "fleet",
+        );
+        say("Both clusters and the operator stay up, with a small fleet in mixed states.");
+        println!(
+            "  to see it:  {} ui -n fleet --kubeconfig {}",
+            binary.display(),
+            management.server.kubeconfig_path().display()
+        );
         println!("  management: export KUBECONFIG={}", management.server.kubeconfig_path().display());
         println!("  target:     export KUBECONFIG={}", cluster.kubeconfig_path().display());
         println!("  kubectl:    {}", cluster.tool("kubectl").get_program().display());

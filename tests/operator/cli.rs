@@ -11,4 +11,5 @@ mod operator_chart;
 mod public_names;
 mod render;
 mod status_and_wait;
+mod ui;
 mod validate_and_wrap;

@@ -2,14 +2,18 @@
 
 use kube::{Resource, ResourceExt};
 
-use super::overview::{self, Fleet};
+use super::{
+    node::Node,
+    overview::{self, Fleet},
+};
 use crate::{
-    api::{Key, Readiness},
+    api::{Key, Readiness, Reason},
     cli::output::{GREEN, RED, YELLOW, paint},
 };
 
-#[derive(Clone, Copy, PartialEq)]
-enum Cell {
+/// The most urgent is the greatest.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Cell {
     NotSelected,
     Ready,
     Waiting,
@@ -17,7 +21,7 @@ enum Cell {
 }
 
 impl Cell {
-    fn of(state: Option<Readiness>) -> Self {
+    pub fn of(state: Option<Readiness>) -> Self {
         match state.map(|state| state.ready) {
             None => Self::NotSelected,
             Some(Ok(_)) => Self::Ready,
@@ -26,16 +30,42 @@ impl Cell {
         }
     }
 
-    fn needs_attention(self) -> bool {
+    pub fn of_node(node: &Node) -> Self {
+        match Reason::parse(&node.reason) {
+            _ if node.ready => Self::Ready,
+            Some(reason) if reason.is_fault() => Self::Failed,
+            _ => Self::Waiting,
+        }
+    }
+
+    pub fn needs_attention(self) -> bool {
         matches!(self, Self::Waiting | Self::Failed)
+    }
+
+    pub fn word(self) -> &'static str {
+        match self {
+            Self::NotSelected => "none",
+            Self::Ready => "ready",
+            Self::Waiting => "waiting",
+            Self::Failed => "failed",
+        }
+    }
+
+    pub fn sign(self) -> &'static str {
+        match self {
+            Self::NotSelected => "·",
+            Self::Ready => "✓",
+            Self::Waiting => "~",
+            Self::Failed => "✗",
+        }
     }
 
     fn symbol(self) -> String {
         match self {
-            Self::NotSelected => "·".to_owned(),
-            Self::Ready => paint(GREEN, "✓"),
-            Self::Waiting => paint(YELLOW, "~"),
-            Self::Failed => paint(RED, "✗"),
+            Self::NotSelected => self.sign().to_owned(),
+            Self::Ready => paint(GREEN, self.sign()),
+            Self::Waiting => paint(YELLOW, self.sign()),
+            Self::Failed => paint(RED, self.sign()),
         }
     }
 }

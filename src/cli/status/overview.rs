@@ -82,7 +82,7 @@ impl<'a> Fleet<'a> {
         }
     }
 
-    fn objects(&self) -> Option<Vec<Node>> {
+    pub fn objects(&self) -> Option<Vec<Node>> {
         let (key, target) = self.scope.one_delivery()?;
         let manifest = self.manifests().find(|manifest| Key::of(*manifest) == *key)?;
         Some(objects::of(self.delivery(key, &target.name)?, manifest.spec.drift_policy.unwrap_or_default()))

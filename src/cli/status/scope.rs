@@ -46,6 +46,11 @@ impl Scope {
         })
     }
 
+    /// One manifest, on one target or on all.
+    pub fn of(manifest: Key, target: Option<Key>) -> Self {
+        Self { manifests: Some([manifest].into()), targets: target.map(|key| [key].into()), labelled: None }
+    }
+
     pub fn is_everything(&self) -> bool {
         self.manifests.is_none() && self.targets.is_none() && self.labelled.is_none()
     }
