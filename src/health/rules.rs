@@ -18,8 +18,8 @@ macro_rules! files {
 }
 
 const FILES: &[(&str, &str)] = files![
-    "argo-cd" "argo-rollouts" "cilium" "cloudnative-pg" "contour" "crossplane" "elastic" "flux"
-    "gateway-api" "grafana-operator" "istio" "keda" "kubevirt" "kyverno" "metallb" "minio" "olm"
+    "argo-cd" "argo-rollouts" "cert-manager" "cilium" "cloudnative-pg" "contour" "crossplane" "elastic"
+    "flux" "gateway-api" "grafana-operator" "istio" "keda" "kubevirt" "kyverno" "metallb" "minio" "olm"
     "prometheus-operator" "rabbitmq" "rook" "sealed-secrets" "velero" "volume-snapshots" "zalando-postgres"
 ];
 
@@ -66,7 +66,14 @@ impl ProjectRule {
             (Some(Health::Failed(_)), _) => Health::Failed(Detail::new("its status reports a failure")),
             (_, Health::Failed(cause)) if self.source.failed.is_some() => Health::Progressing(cause),
             (_, found @ (Health::Failed(_) | Health::Progressing(_))) => found,
-            (_, Health::Undecided(Report::Missing { .. })) => Health::Progressing(Detail::new(NOT_SEEN)),
+            (_, Health::Undecided(Report::Missing { .. })) => {
+                let reads_ready = self.source.ready.contains("type == 'Ready'");
+                Health::Progressing(Detail::new(if reads_ready {
+                    "no Ready condition yet"
+                } else {
+                    NOT_SEEN
+                }))
+            }
             _ => Health::Progressing(Detail::new("its status does not say that it is ready")),
         };
         health.by(Rule::Project(self.project))

@@ -7,29 +7,31 @@ use heck::ToSnakeCase;
 /// The rest of a longer text is an explanation.
 const MAX_CHARS: usize = 120;
 
-const BAD: &str = "aborted backoff broken canceled cancelled corrupt corrupted crashed crashing critical degraded \
-    denied err error errored errors evicted exceeded exception expired fail failed failing failure failures fatal \
-    faulted faulty forbidden incompatible invalid misconfigured noncompliant oomkilled red rejected stalled stuck \
-    terminal timedout timeout unauthorized unhealthy unrecoverable unschedulable unsuccessful unsupported";
+const BAD: &str = "abnormal aborted backoff broken canceled cancelled corrupt corrupted crash crashed \
+    crashing critical degraded denied err error errored errors evicted exceeded exception expired fail \
+    failed failing failure failures fatal faulted faulty forbidden incompatible invalid irreconcilable \
+    misconfigured noncompliant oomkilled red rejected stalled stuck terminal timedout timeout unauthorized \
+    unhealthy unrecoverable unschedulable unsuccessful unsupported";
 
-const BUSY: &str = "allocating applying attaching awaiting binding blocked bootstrapping building cloning configuring \
-    connecting creating deleting deploying destroying downloading draining expanding finalizing importing init \
-    initialising initializing inprogress installing issuing joining launching loading migrating modifying pending \
-    preparing processing progressing promoting provisioning pulling queued rebalancing rebooting reconciling \
-    reconfiguring recovering removing replacing resizing restarting restoring resuming retrying rolling scaling \
-    settingup starting stopping submitted syncing terminating updating upgrading validating verifying waiting";
+const BUSY: &str = "allocating applying attaching awaiting binding blocked bootstrapping building cloning \
+    configuring connecting creating deleting deploying destroying downloading draining expanding finalizing \
+    importing init initialising initializing inprogress installing issuing joining launching loading \
+    migrating modifying pending preparing processing progressing promoting provisioning pulling queued \
+    rebalancing rebooting reconciling reconfiguring recovering removing replacing resizing restarting \
+    restoring resuming retrying rolling scaling settingup starting stopping submitted syncing terminating \
+    updating upgrading validating verifying waiting";
 
 /// Not as it should be, though it may never be otherwise for a part that is not in use.
-const DOUBTFUL: &str = "disconnected down drifted incomplete lost missing offline outdated outofsync partial partially \
-    unavailable unbound unknown unreachable unready unsynced";
+const DOUBTFUL: &str = "disconnected down drifted incomplete lost missing offline outdated outofsync \
+    partial partially unavailable unbound unknown unreachable unready unsynced";
 
-const GOOD: &str = "accepted admitted applied available complete completed compliant deployed established healthy \
-    insync installed programmed provisioned reachable ready reconciled resolved succeeded success successful \
-    successfully synced synchronized uptodate valid";
+const GOOD: &str = "accepted admitted applied available complete completed compliant deployed established \
+    healthy installed insync programmed provisioned reachable ready reconciled resolved succeeded success \
+    successful successfully synced synchronized uptodate valid";
 
 /// Good too, but an object can do well without being so.
-const OPTIONAL: &str = "active approved bound configured connected done enabled finished green issued normal ok online \
-    operational passed running serving stable up";
+const OPTIONAL: &str = "active approved bound configured connected done enabled finished green issued \
+    normal ok online operational passed running scheduled serving stable up";
 
 const NEGATIONS: &str = "cannot no non not without";
 

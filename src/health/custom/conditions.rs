@@ -59,7 +59,7 @@ fn current_parts(object: Object<'_>) -> Vec<Object<'_>> {
 
 fn assess_list(object: Object<'_>) -> Result<Evidence, Health> {
     let is_ready = is_true(object, "Ready");
-    let all = items(object.status("conditions")).iter().map(|json| Condition::new(json, object));
+    let all = present(items(object.status("conditions"))).iter().map(|json| Condition::new(json, object));
     let all: Vec<_> = all.filter(|condition| !may_be_false(object, condition.kind)).collect();
     let current = || all.iter().filter(|condition| condition.is_current);
     if let Some(bad) = current().find(|condition| condition.reports_failure(is_ready)) {
@@ -78,16 +78,36 @@ fn assess_list(object: Object<'_>) -> Result<Evidence, Health> {
     let is_paused =
         current().any(|condition| condition.kind.ends_with("Paused") && condition.holds == Some(true));
     let details = all.iter().filter(|condition| !condition.is_for_information());
+    let (is_available, mut has_doubt) = (is_true(object, "Available"), false);
     for detail in details.filter(|condition| !is_paused || condition.holds.is_some()) {
-        let has_failed =
-            detail.is_current && detail.holds == Some(false) && detail.reason_tone() == Tone::Bad;
-        if detail.tone == Tone::Good || (has_failed && detail.tone < Tone::Doubtful) {
+        let is_false = detail.is_current && detail.holds == Some(false);
+        let is_required = match (detail.tone, detail.reason_tone()) {
+            (Tone::Good, _) => true,
+            (Tone::Optional, Tone::Bad | Tone::Busy) => is_false,
+            (Tone::Neutral, Tone::Bad) => is_false && !is_available,
+            _ => false,
+        };
+        if is_required {
             detail.require_true()?;
         }
+        has_doubt |= is_false && detail.tone == Tone::Optional && !is_available;
     }
+    // It may be the controller that is running, and not what it looks after.
+    let is_good =
+        |it: &Condition<'_>| it.tone.is_good() && (it.kind != "Running" || it.reason_tone() == Tone::Good);
     Ok(Evidence::good_if(
-        current().any(|condition| condition.tone.is_good() && condition.holds == Some(true)),
+        !has_doubt && current().any(|condition| is_good(condition) && condition.holds == Some(true)),
     ))
+}
+
+/// Some controllers append a true condition for each state that the object has been in.
+fn present(conditions: &[Value]) -> &[Value] {
+    let types: HashSet<_> = conditions.iter().filter_map(|condition| condition["type"].as_str()).collect();
+    let are_states =
+        types.len() < conditions.len() || types.iter().all(|kind| kind.chars().all(char::is_lowercase));
+    let is_history =
+        are_states && conditions.iter().all(|condition| truth(&condition["status"]) == Some(true));
+    if is_history { &conditions[conditions.len().saturating_sub(1)..] } else { conditions }
 }
 
 /// An object that is scaled to zero has nothing to roll out or to make available.
@@ -112,7 +132,9 @@ impl<'a> Condition<'a> {
         let last = words.iter().next_back().map_or(Tone::Neutral, Tone::of_word);
         let tone = if is_among(kind, MAIN_TYPES) {
             Tone::Good
-        } else if words.ends_with("available") && words.has_any("new update updates upgrade") {
+        } else if words.ends_with("limited started")
+            || (words.ends_with("available") && words.has_any("new update updates upgrade"))
+        {
             Tone::Neutral
         } else if last.is_good() && !words.is_negated() && !words.starts_with("partially") {
             // What comes before is the subject, as in `FailureDomainsReady`.

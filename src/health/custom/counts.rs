@@ -48,7 +48,9 @@ impl<'a> Count<'a> {
     }
 
     fn all_in(section: &'a Value) -> Vec<Self> {
-        let numbers = fields(section).filter_map(|(name, value)| Some((name, value.as_i64()?)));
+        let numbers = fields(section).filter_map(|(name, value)| {
+            Some((name, value.as_i64().or_else(|| value.as_str()?.parse().ok())?))
+        });
         numbers.take(MAX_COUNTS).map(|(name, value)| Self::new(name, value)).collect()
     }
 

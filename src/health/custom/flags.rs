@@ -2,7 +2,6 @@
 
 use serde_json::Value;
 
-use super::states;
 use crate::health::{
     status::{Detail, Health},
     subject::{Assessment, Evidence, Object, entries, fields, is_filled, require, shown_name, truth},
@@ -18,7 +17,8 @@ const FAILURE_MESSAGES: &str = "failureMessage failureReason";
 /// Some controllers never clear these, so they count only if nothing says that all is well.
 const ERROR_MESSAGES: &str = "errMsg error errorMessage errorMsg errorReason errors validationErrors";
 
-pub(super) fn assess(kind: &str, object: Object<'_>, is_ready: bool) -> Result<Evidence, Health> {
+/// `seems_well` says that a state or the counts speak for the object.
+pub(super) fn assess(object: Object<'_>, is_ready: bool, seems_well: bool) -> Result<Evidence, Health> {
     check_messages(object, FAILURE_MESSAGES)?;
     let mut evidence = Evidence::None;
     for (name, holds) in fields(object.1).filter_map(|(name, value)| Some((name, truth(value)?))) {
@@ -33,7 +33,7 @@ pub(super) fn assess(kind: &str, object: Object<'_>, is_ready: bool) -> Result<E
             evidence = evidence.max(Evidence::Good);
         }
     }
-    if !is_ready && evidence != Evidence::Ready && !states::is_good(kind, object) {
+    if !is_ready && evidence != Evidence::Ready && !seems_well {
         check_messages(object, ERROR_MESSAGES)?;
         check_parts(object)?;
     }

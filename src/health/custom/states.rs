@@ -13,6 +13,8 @@ const STATE_NAMES: &str = "compliance compliant health phase result stage state 
 const WHOLE: &str = "current overall summary";
 /// For a kind whose name ends in one of these, `Running` means that it is not done yet.
 const ONE_OFF_KINDS: &str = "backup experiment migration restore run snapshot workflow";
+/// Lists of what the object consists of. Others may tell of what is long over.
+const PARTS: &str = "components instances members pods replicas";
 const MAX_DEPTH: usize = 3;
 
 struct State<'a> {
@@ -46,9 +48,10 @@ pub(super) fn assess(kind: &str, object: Object<'_>, is_ready: bool) -> Result<E
     Ok(evidence)
 }
 
-pub(super) fn is_good(kind: &str, object: Object<'_>) -> bool {
+/// The most important of what the states of the object as a whole say. `None` if it has none.
+pub(super) fn main_tone(kind: &str, object: Object<'_>) -> Option<Tone> {
     let states = collect(&Words::of(kind), object.1, true, MAX_DEPTH);
-    states.iter().any(|state| state.is_main && Words::of(state.text).tone().is_good())
+    states.iter().filter(|state| state.is_main).map(|state| Words::of(state.text).tone()).max()
 }
 
 pub(in crate::health) fn describe(name: &str, text: &str) -> Detail {
@@ -74,7 +77,11 @@ fn collect<'a>(kind: &Words, status: &'a Value, is_main: bool, depth: usize) -> 
     for (name, value) in fields(status).filter(|_| depth > 0) {
         let words = Words::of(name);
         let is_plural = words.ends_with("states statuses");
-        if words.is_about_another_time() || !(is_plural || words.ends_with(STATE_NAMES)) {
+        let is_part = is_main
+            && depth == MAX_DEPTH
+            && (value.is_object() || words.ends_with(PARTS))
+            && !value.is_string();
+        if words.is_about_another_time() || !(is_plural || is_part || words.ends_with(STATE_NAMES)) {
             continue;
         }
         let is_main = is_main && is_main_name(&words, kind);
