@@ -2182,19 +2182,25 @@ spec:
                   fault:
                     description: The fault that has not ended yet.
                     properties:
-                      isAnnounced:
-                        description: Whether it has lasted long enough for a message.
-                        type: boolean
+                      announced:
+                        description: >-
+                          The targets whose faults were told. An empty name stands for the resource as a
+                          whole.
+                        items:
+                          type: string
+                        type: array
                       since:
-                        description: When it began.
+                        description: When the part of it began that no message has told of yet.
                         format: date-time
                         type: string
                       target:
-                        description: The first target on which a manifest has it.
+                        description: The first target that has that part.
                         type: string
+                      wasAnnounced:
+                        description: Whether any part of it was told, so that its end is told too.
+                        type: boolean
                     required:
-                    - isAnnounced
-                    - since
+                    - wasAnnounced
                     type: object
                   pending:
                     description: The messages that a receiver has not accepted yet, oldest first.

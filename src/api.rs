@@ -58,7 +58,7 @@ pub use self::{
         source::{DecryptSpec, KeyRef, ObjectRef, Source, SourceVersion, VariableSource},
         status::{ManagedManifestStatus, SourceStatus, SourceType, TargetCounts, TargetState},
     },
-    notify::{Notification, NotificationStatus, NotificationType, OpenFault, Receiver},
+    notify::{Notification, NotificationStatus, NotificationType, Receiver},
     output::{OUTPUT_ANNOTATION, OutputRef, OutputSpec},
     overrides::Override,
     patterns::{is_namespace_name, is_resource_name},

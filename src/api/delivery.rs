@@ -12,6 +12,7 @@ use serde::{Deserialize, Serialize};
 use serde_with::skip_serializing_none;
 
 use super::{
+    Blocker,
     condition::{Condition, HasConditions},
     counted,
     helm::ReleaseStatus,
@@ -66,6 +67,13 @@ impl Delivery {
 
     pub fn held_removal(&self) -> Option<&HeldRemoval> {
         self.status.as_ref()?.held_removal.as_ref()
+    }
+
+    /// What is wrong on the target. A safeguard that has stopped a change is no fault of the target's.
+    pub fn fault(&self) -> Option<Blocker> {
+        let ready = self.ready().filter(|ready| !ready.holds())?;
+        let reason = ready.reason().filter(|reason| reason.is_fault() && !reason.awaits_decision())?;
+        Some(Blocker::new(reason, &ready.message))
     }
 
     pub fn taken_revision(&self) -> Option<&TakenRevision> {

@@ -29,16 +29,20 @@ pub struct NotificationStatus {
 }
 
 #[skip_serializing_none]
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct OpenFault {
-    /// When it began.
-    #[schemars(with = "String", extend("format" = "date-time"))]
-    pub since: MicroTime,
-    /// The first target on which a manifest has it.
+    /// When the part of it began that no message has told of yet.
+    #[serde(default)]
+    #[schemars(with = "Option<String>", extend("format" = "date-time"))]
+    pub since: Option<MicroTime>,
+    /// The first target that has that part.
     pub target: Option<String>,
-    /// Whether it has lasted long enough for a message.
-    pub is_announced: bool,
+    /// Whether any part of it was told, so that its end is told too.
+    pub was_announced: bool,
+    /// The targets whose faults were told. An empty name stands for the resource as a whole.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub announced: Vec<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]

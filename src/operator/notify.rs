@@ -48,7 +48,7 @@ pub(super) fn start<K: Subject>(context: &Arc<Context>, resource: &K) -> AbortOn
         accepted: Vec::new(),
         retries: HashMap::new(),
     };
-    AbortOnDropHandle::new(tokio::spawn(notifier.run::<K>().in_current_span()))
+    AbortOnDropHandle::new(tokio::spawn(context.flows.scope(resource, notifier.run::<K>()).in_current_span()))
 }
 
 struct Notifier {
@@ -73,7 +73,7 @@ impl Notifier {
             waker.reset();
             let alarm = Alarm::default();
             let Some(resource) = K::store(&self.context).get(&self.key, &waker) else { return };
-            let next = self.decide(&*resource, &alarm);
+            let next = self.decide(&*resource, &waker, &alarm);
             let is_stored = next.as_ref() == resource.notifications()
                 || Box::pin(self.store(&resource, next.clone())).await;
             if is_stored {
@@ -91,9 +91,14 @@ impl Notifier {
         }
     }
 
-    fn decide<K: Subject>(&mut self, resource: &K, alarm: &Alarm) -> Option<NotificationStatus> {
+    fn decide<K: Subject>(
+        &mut self,
+        resource: &K,
+        waker: &Waker,
+        alarm: &Alarm,
+    ) -> Option<NotificationStatus> {
         let stored = resource.notifications();
-        let situation = resource.situation(&self.context);
+        let situation = resource.situation(&self.context, waker);
         if stored.is_none() && situation.receivers.is_empty() {
             self.old_news =
                 situation.news.into_iter().filter(|news| !news.is_request()).map(|news| news.id).collect();

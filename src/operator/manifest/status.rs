@@ -86,13 +86,9 @@ impl Observed<'_> {
 
     /// What is wrong on any target, whichever revision that is on and whatever the manifest as a whole waits for.
     fn fault(&self) -> Option<Blocker> {
-        let mut faults = self.deliveries.iter().filter_map(|(name, siblings)| {
-            let ready = siblings.first()?.ready().filter(|ready| !ready.holds())?;
-            let reason = ready.reason().filter(|reason| reason.is_fault() && !reason.awaits_decision())?;
-            Some((name, reason, &ready.message))
-        });
-        let (name, reason, message) = faults.next()?;
-        let mut fault = summary::on_target(Blocker::new(reason, message), name);
+        let mut faults =
+            self.deliveries.iter().filter_map(|(name, siblings)| Some((name, siblings.first()?.fault()?)));
+        let mut fault = faults.next().map(|(name, fault)| summary::on_target(fault, name))?;
         if let more @ 1.. = faults.count() {
             fault.message = format!("{} (and faults on {})", fault.message, counted(more, "more target"));
         }

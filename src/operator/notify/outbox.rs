@@ -1,12 +1,12 @@
 //! Decides which messages are due, from a situation and from what was told before.
 
-use std::time::Duration;
+use std::{collections::HashSet, time::Duration};
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::MicroTime;
 use k8s_openapi::jiff::{SignedDuration, Timestamp};
 
 use super::situation::{Situation, State};
-use crate::api::{Notification, NotificationStatus, NotificationType, OpenFault};
+use crate::api::{Notification, NotificationStatus, NotificationType, counted};
 
 /// What a receiver has not accepted by then is dropped, so that one that is gone does not fill the status.
 const MAX_AGE: SignedDuration = SignedDuration::from_hours(24);
@@ -38,20 +38,32 @@ pub fn advance(
     };
     let mut due = None;
     match state {
-        State::Faulty { reason, message, target } => {
-            let fault = status.fault.get_or_insert(OpenFault {
-                since: MicroTime(now),
-                target: None,
-                is_announced: false,
-            });
-            fault.target = target.or(fault.target.take());
-            due = fault.since.0.checked_add(delay).ok().filter(|due| now < *due);
-            if due.is_none() && !std::mem::replace(&mut fault.is_announced, true) {
-                tell(NotificationType::FaultStarted, reason, message);
+        State::Faulty { faults, recovered } => {
+            let open = status.fault.get_or_insert_default();
+            open.announced.retain(|target| !recovered.contains(target));
+            let announced: HashSet<_> = open.announced.iter().collect();
+            let new: Vec<_> = faults.into_iter().filter(|fault| !announced.contains(&fault.target)).collect();
+            open.target = new.first().map(|fault| fault.target.clone());
+            open.since = (!new.is_empty()).then(|| open.since.take().unwrap_or(MicroTime(now)));
+            due = open
+                .since
+                .as_ref()
+                .and_then(|since| since.0.checked_add(delay).ok())
+                .filter(|due| now < *due);
+            if let (Some(first), None) = (new.first(), due) {
+                let more = (new.len() > 1)
+                    .then(|| format!(" (and faults on {})", counted(new.len() - 1, "more target")));
+                tell(
+                    NotificationType::FaultStarted,
+                    first.reason.clone(),
+                    first.message.clone() + &more.unwrap_or_default(),
+                );
+                open.announced.extend(new.into_iter().map(|fault| fault.target));
+                (open.since, open.target, open.was_announced) = (None, None, true);
             }
         }
         State::Well { reason, message } => {
-            if status.fault.take().is_some_and(|fault| fault.is_announced) {
+            if status.fault.take().is_some_and(|fault| fault.was_announced) {
                 tell(NotificationType::FaultEnded, reason, message);
             }
         }
@@ -87,15 +99,18 @@ pub fn remove(status: &mut NotificationStatus, receiver: &str, accepted: &Notifi
 
 #[cfg(test)]
 mod tests {
-    use super::*;
+    use super::{super::situation::Fault, *};
 
-    /// Each step is a second and a state: F for faulty, ? for unclear, W for well.
+    /// Each step is a second and a state: F and G for faults on two targets, ? for unclear, W for well.
     fn told(steps: &[(i64, char)]) -> Vec<(i64, NotificationType)> {
         let mut status = NotificationStatus::default();
         for (second, state) in steps {
             let (reason, message) = (String::new(), String::new());
             let state = match state {
-                'F' => State::Faulty { reason, message, target: None },
+                'F' | 'G' => {
+                    let faults = vec![Fault { target: state.to_string(), reason, message }];
+                    State::Faulty { faults, recovered: HashSet::new() }
+                }
                 'W' => State::Well { reason, message },
                 _ => State::Unclear,
             };
@@ -112,6 +127,8 @@ mod tests {
         assert_eq!(told(&[(0, 'F'), (59, 'F'), (59, 'W'), (60, 'F'), (100, 'W')]), []);
         let steps = [(0, 'F'), (30, '?'), (60, 'F'), (70, '?'), (200, 'F'), (300, 'W'), (301, 'W')];
         assert_eq!(told(&steps), [(60, FaultStarted), (300, FaultEnded)]);
+        let steps = [(0, 'F'), (60, 'F'), (70, 'G'), (129, 'G'), (130, 'G'), (900, 'F')];
+        assert_eq!(told(&steps), [(60, FaultStarted), (130, FaultStarted)]);
         assert_eq!(told(&[(0, 'F'), (60, 'F'), (90_000, 'W')]), [(90_000, FaultEnded)]);
     }
 }

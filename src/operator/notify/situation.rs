@@ -1,17 +1,22 @@
 //! What there is to tell about a manifest or a target, and to whom.
 
-use std::collections::BTreeSet;
+use std::{
+    collections::{BTreeSet, HashSet},
+    sync::Arc,
+};
 
 use super::DEFAULT_PREFIX;
 use crate::{
     api::{
-        ClusterTarget, ClusterTargetStatus, Condition, DEGRADED, HasConditions, Key, ManagedManifest,
-        ManagedManifestStatus, NotificationStatus, NotificationType, Reason, Receiver,
+        ClusterTarget, ClusterTargetStatus, Condition, DEGRADED, Delivery, HasConditions, Key,
+        ManagedManifest, ManagedManifestStatus, NotificationStatus, NotificationType, Reason, Receiver,
+        printable,
         rollout::{Outcome, StageState},
     },
     delivery::IndexKey,
     operator::{
         context::Context,
+        manifest::summary::on_target,
         runtime::store::{Store, StoredKind},
     },
     task::Waker,
@@ -28,10 +33,10 @@ pub struct Situation {
 }
 
 pub enum State {
+    /// `recovered` has the targets that were at fault before, and are ready now.
     Faulty {
-        reason: String,
-        message: String,
-        target: Option<String>,
+        faults: Vec<Fault>,
+        recovered: HashSet<String>,
     },
     /// It is neither known to be at fault nor to have recovered, as between two tries.
     Unclear,
@@ -39,6 +44,13 @@ pub enum State {
         reason: String,
         message: String,
     },
+}
+
+pub struct Fault {
+    /// It is empty if the resource as a whole is at fault.
+    pub target: String,
+    pub reason: String,
+    pub message: String,
 }
 
 pub struct News {
@@ -58,7 +70,7 @@ pub trait Subject: StoredKind {
     fn store(context: &Context) -> &Store<Self>;
     fn notifications(&self) -> Option<&NotificationStatus>;
     fn status_with(&self, notifications: Option<NotificationStatus>) -> Self::Status;
-    fn situation(&self, context: &Context) -> Situation;
+    fn situation(&self, context: &Context, waker: &Waker) -> Situation;
 
     fn ended_rollouts(&self) -> Vec<News> {
         Vec::new()
@@ -66,8 +78,13 @@ pub trait Subject: StoredKind {
 }
 
 impl State {
-    fn faulty(condition: &Condition, target: Option<String>) -> Self {
-        Self::Faulty { reason: condition.reason.clone(), message: condition.message.clone(), target }
+    fn faulty(condition: &Condition) -> Self {
+        let fault = Fault {
+            target: String::new(),
+            reason: condition.reason.clone(),
+            message: condition.message.clone(),
+        };
+        Self::Faulty { faults: vec![fault], recovered: HashSet::new() }
     }
 
     fn well(condition: &Condition) -> Self {
@@ -99,14 +116,14 @@ impl Subject for ClusterTarget {
         ClusterTargetStatus { notifications, ..self.status.clone().unwrap_or_default() }
     }
 
-    fn situation(&self, context: &Context) -> Situation {
+    fn situation(&self, context: &Context, waker: &Waker) -> Situation {
         // A cluster that is yet to be created is waited for. One that has answered before is missed.
         let has_answered =
             self.status.as_ref().is_some_and(|it| it.server_version.is_some() || it.cluster_id.is_some());
         let state = match self.ready().and_then(|ready| Some((ready, ready.reason()?))) {
             Some((ready, Reason::Connected)) => State::well(ready),
             None | Some((_, Reason::Suspended)) => State::Unclear,
-            Some((ready, reason)) if reason.is_fault() || has_answered => State::faulty(ready, None),
+            Some((ready, reason)) if reason.is_fault() || has_answered => State::faulty(ready),
             Some(_) => State::Unclear,
         };
         // The operator's own receivers hear of a shared cluster from its owner.
@@ -114,10 +131,10 @@ impl Subject for ClusterTarget {
         let mut all = receivers(self.spec.notify.as_ref(), defaults);
         // Manifests do not tell of a dead cluster, so its one message goes to their receivers too.
         if matches!(state, State::Faulty { .. }) || self.notifications().is_some() {
-            let deliveries = context.deliveries.find(&IndexKey::ToTarget(Key::of(self)), &Waker::default());
+            let deliveries = context.deliveries.find(&IndexKey::ToTarget(Key::of(self)), waker);
             let manifests =
                 deliveries.iter().filter_map(|delivery| context.manifests.peek(&delivery.manifest_key()));
-            all.extend(manifests.flat_map(|manifest| receivers(manifest.spec.notify.as_ref(), &[])));
+            all.extend(manifests.flat_map(|manifest| receivers(manifest.spec.notify.as_ref(), defaults)));
         }
         Situation { state, news: Vec::new(), has_rollout: false, receivers: distinct(all) }
     }
@@ -136,11 +153,16 @@ impl Subject for ManagedManifest {
         ManagedManifestStatus { notifications, ..self.status.clone().unwrap_or_default() }
     }
 
-    fn situation(&self, context: &Context) -> Situation {
+    fn situation(&self, context: &Context, waker: &Waker) -> Situation {
         let mut news = self.ended_rollouts();
         news.extend(requests(self));
         let receivers = distinct(receivers(self.spec.notify.as_ref(), &context.settings.notify));
-        Situation { state: state(self, context), news, has_rollout: self.rollout().is_some(), receivers }
+        Situation {
+            state: state(self, context, waker),
+            news,
+            has_rollout: self.rollout().is_some(),
+            receivers,
+        }
     }
 
     fn ended_rollouts(&self) -> Vec<News> {
@@ -166,27 +188,42 @@ impl Subject for ManagedManifest {
     }
 }
 
-fn state(manifest: &ManagedManifest, context: &Context) -> State {
+fn state(manifest: &ManagedManifest, context: &Context, waker: &Waker) -> State {
     let Some((ready, reason)) = manifest.ready().and_then(|ready| Some((ready, ready.reason()?))) else {
         return State::Unclear;
     };
-    if let Some(degraded) = Condition::find(manifest.conditions(), DEGRADED) {
-        let listed = manifest.status.iter().flat_map(|status| &status.not_ready);
-        let target = listed.into_iter().find(|target| target.reason == degraded.reason);
-        return State::faulty(degraded, target.map(|target| target.name.clone()));
-    }
+    let key = Key::of(manifest);
+    let open = manifest.notifications().and_then(|status| status.fault.as_ref());
+    let suspects = open
+        .into_iter()
+        .flat_map(|open| open.announced.iter().chain(&open.target))
+        .filter(|name| !name.is_empty());
     // A target that was at fault may only have gone silent.
-    let last_target = manifest.notifications().and_then(|status| status.fault.as_ref()?.target.as_ref());
-    let deliveries =
-        last_target.map(|name| context.fleet.deliveries_of(&Key::of(manifest), name, &Waker::default()));
-    let is_ready_there = deliveries.map(|all| all.iter().all(|it| it.ready().is_some_and(Condition::holds)));
+    let is_ready_on = |name: &String| {
+        context
+            .fleet
+            .deliveries_of(&key, name, waker)
+            .iter()
+            .all(|it| it.ready().is_some_and(Condition::holds))
+    };
+    let (recovered, doubtful): (HashSet<_>, HashSet<_>) = suspects.cloned().partition(is_ready_on);
+    if Condition::find(manifest.conditions(), DEGRADED).is_some() {
+        let fault = |delivery: &Arc<Delivery>| {
+            let (target, fault) = (delivery.spec.target_name.clone(), delivery.fault()?);
+            let message = printable(&on_target(fault.clone(), &target).message);
+            Some(Fault { target, reason: fault.reason.to_string(), message })
+        };
+        let faults: Vec<_> =
+            context.deliveries.find(&IndexKey::OfManifest(key), waker).iter().filter_map(fault).collect();
+        return if faults.is_empty() { State::Unclear } else { State::Faulty { faults, recovered } };
+    }
     match reason {
-        // These have messages of their own.
-        _ if reason.awaits_decision() && is_ready_there != Some(true) => State::Unclear,
-        _ if reason.awaits_decision() || reason == Reason::Ready => State::well(ready),
-        _ if reason.is_fault() => State::faulty(ready, None),
-        Reason::Suspended | Reason::Progressing | Reason::Deleting => State::Unclear,
-        _ if is_ready_there == Some(false) => State::Unclear,
+        Reason::Ready => State::well(ready),
+        _ if reason.is_fault() && !reason.awaits_decision() => State::faulty(ready),
+        Reason::Suspended | Reason::Deleting => State::Unclear,
+        _ if !doubtful.is_empty() => State::Unclear,
+        Reason::AwaitingApproval | Reason::WaitingForWindow | Reason::WaitingForTarget => State::well(ready),
+        _ if recovered.is_empty() || reason == Reason::Progressing => State::Unclear,
         _ => State::well(ready),
     }
 }
@@ -204,7 +241,7 @@ fn requests(manifest: &ManagedManifest) -> Vec<News> {
         for stage in rollout.stages.iter().filter(|stage| stage.state == StageState::AwaitingApproval) {
             let (revision, stage) = (rollout.revision, &stage.name);
             let message = format!(
-                "revision {revision} waits for approval of stage {stage}; run `whenready rollout approve {name} -n {namespace}`"
+                "revision {revision} waits for approval of stage {stage}; run `whenready rollout approve {name} --revision {revision} -n {namespace}`"
             );
             all.push(request(format!("{revision}/stage/{stage}"), Reason::AwaitingApproval, message));
         }
