@@ -63,12 +63,22 @@ impl Live {
     }
 
     pub async fn follow(&self, client: &Client, namespace: Option<&str>, lease: &LeaseArgs) {
-        tokio::join!(
-            self.watch(client, namespace, |snapshot| &mut snapshot.targets),
-            self.watch(client, namespace, |snapshot| &mut snapshot.manifests),
-            self.watch(client, namespace, |snapshot| &mut snapshot.deliveries),
-            self.heartbeat(client, namespace, lease),
-        );
+        loop {
+            let watches = async {
+                tokio::join!(
+                    self.watch(client, namespace, |snapshot| &mut snapshot.targets),
+                    self.watch(client, namespace, |snapshot| &mut snapshot.manifests),
+                    self.watch(client, namespace, |snapshot| &mut snapshot.deliveries),
+                )
+            };
+            // The watches may be dead even if a new connection works, so they start again too.
+            tokio::select! {
+                _ = watches => {}
+                () = self.until_silent(client, namespace, lease) => {}
+            }
+            self.set_doubt("", Some("the management cluster does not answer".to_owned()));
+            tokio::time::sleep(RETRY_INTERVAL).await;
+        }
     }
 
     fn change(&self, edit: impl FnOnce(&mut Snapshot)) {
@@ -108,10 +118,10 @@ impl Live {
                         self.set_doubt(&plural, None);
                     }
                     Ok(Event::Apply(resource)) => {
-                        self.change(|snapshot| put(list(snapshot), &mut positions, slim(resource)))
+                        self.change(|snapshot| put(list(snapshot), &mut positions, slim(resource)));
                     }
                     Ok(Event::Delete(resource)) => {
-                        self.change(|snapshot| remove(list(snapshot), &mut positions, &resource))
+                        self.change(|snapshot| remove(list(snapshot), &mut positions, &resource));
                     }
                     Err(error) => {
                         self.set_doubt(
@@ -126,23 +136,17 @@ impl Live {
         }
     }
 
-    async fn heartbeat(&self, client: &Client, namespace: Option<&str>, lease: &LeaseArgs) {
-        loop {
-            let check =
-                async { check_access(client, namespace).await.ok().zip(Some(lease.read(client).await)) };
-            let doubt = match tokio::time::timeout(HEARTBEAT, check).await {
-                Ok(Some(((), leases))) => {
-                    let namespaces: BTreeSet<_> =
-                        self.read().snapshot.manifests.iter().map(|it| Key::of(it).namespace).collect();
-                    namespaces
-                        .iter()
-                        .map(String::as_str)
-                        .chain(namespace)
-                        .find_map(|name| leases.missing_operator(name))
-                }
-                _ => Some("the management cluster does not answer".to_owned()),
-            };
-            self.set_doubt("", doubt);
+    /// Meanwhile, it looks whether an operator is running.
+    async fn until_silent(&self, client: &Client, namespace: Option<&str>, lease: &LeaseArgs) {
+        let check = async || {
+            check_access(client, namespace).await.ok()?;
+            Some(lease.read(client).await)
+        };
+        while let Ok(Some(leases)) = tokio::time::timeout(HEARTBEAT, check()).await {
+            let namespaces: BTreeSet<_> =
+                self.read().snapshot.manifests.iter().map(|it| Key::of(it).namespace).collect();
+            let mut names = namespaces.iter().map(String::as_str).chain(namespace);
+            self.set_doubt("", names.find_map(|name| leases.missing_operator(name)));
             tokio::time::sleep(HEARTBEAT).await;
         }
     }

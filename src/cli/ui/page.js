@@ -34,6 +34,7 @@ async function refresh() {
 
 function show(page) {
   const focused = document.activeElement;
+  const home = focused.closest("[data-live]");
   for (const part of parts) {
     const next = page.getElementById(part.id);
     const html = next.innerHTML;
@@ -44,7 +45,9 @@ function show(page) {
   }
   setTabStop();
   if (!focused.isConnected) {
-    document.getElementById(focused.id)?.focus({ preventScroll: true });
+    const buttons = [...(home?.querySelectorAll("[data-copy]") ?? [])];
+    const button = buttons.find((other) => other.dataset.copy === focused.dataset.copy);
+    (button ?? document.getElementById(focused.id))?.focus({ preventScroll: true });
   }
 }
 

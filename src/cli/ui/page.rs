@@ -48,7 +48,7 @@ impl View<'_> {
         html! {
             div.command {
                 code { "whenready " (arguments) " -n " (namespace) (self.site.flags) }
-                button type="button" data-copy id={ "copy " (namespace) " " (arguments) } { "Copy" }
+                button type="button" data-copy={ (namespace) " " (arguments) } { "Copy" }
             }
         }
     }
@@ -138,12 +138,12 @@ fn waiting(view: &View<'_>) -> Markup {
                 ul.rows {
                     @for (manifest, command) in approvals {
                         li {
-                            a href=(view.query.link_to(Some(Key::of(manifest)), None)) { (view.name(manifest)) }
+                            a id={ "approval " (Key::of(manifest)) } href=(view.query.link_to(Some(Key::of(manifest)), None)) { (view.name(manifest)) }
                             div { p { (manifest.ready().map_or("", |ready| &ready.message)) } (command) }
                         }
                     }
                     @for (target, closed) in closed.iter().take(LISTED_WINDOWS) {
-                        li { a href=(view.query.link_to(None, Some(Key::of(*target)))) { (view.name(*target)) } p { (closed.message) } }
+                        li { a id={ "window " (Key::of(*target)) } href=(view.query.link_to(None, Some(Key::of(*target)))) { (view.name(*target)) } p { (closed.message) } }
                     }
                 }
                 @if closed.len() > LISTED_WINDOWS {
@@ -166,7 +166,7 @@ fn rollouts(view: &View<'_>) -> Markup {
                 h2 { "Rollouts" }
                 ul.rows {
                     @for manifest in open {
-                        li { a href=(view.query.link_to(Some(Key::of(*manifest)), None)) { (view.name(*manifest)) } (stages(manifest)) }
+                        li { a id={ "rollout " (Key::of(*manifest)) } href=(view.query.link_to(Some(Key::of(*manifest)), None)) { (view.name(*manifest)) } (stages(manifest)) }
                     }
                 }
             }
