@@ -9,6 +9,7 @@ pub mod clock;
 mod limits;
 mod quota;
 mod rate_limit;
+mod renders;
 mod wake;
 mod weak_map;
 
@@ -18,6 +19,7 @@ pub use self::{
     batch::Batch,
     limits::{APPLYING_KIB, Limits, SLOW_APPLYING_KIB},
     rate_limit::RateLimit,
+    renders::Turn,
     wake::{Signal, Waker, WakerSet, WatchMap},
     weak_map::WeakMap,
 };

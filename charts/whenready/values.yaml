@@ -96,7 +96,7 @@ renderer:
       cpu: 10m
       memory: 16Mi
     limits:
-      # The renderer runs up to two of those programs at a time, and each can use up to 384 MiB.
+      # The renderer runs one of those programs for each core and each 448 MiB, and at least two.
       memory: 1Gi
 
 # These two security contexts meet the restricted Pod Security Standard.

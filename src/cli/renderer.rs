@@ -80,19 +80,19 @@ struct Programs {
 impl Programs {
     async fn serve(&self, listener: UnixListener, limits: &'static Limits) -> io::Result<()> {
         loop {
-            let turn = limits.renders.acquire().await;
             let ((stream, _), programs) = (listener.accept().await?, self.clone());
+            let channel = Channel::new(stream, Some(limits.renders.acquire().await));
             tokio::spawn(async move {
                 // The operator has gone, or has lost interest.
-                programs.serve_one(stream, limits).await.ok();
-                drop(turn);
+                programs.serve_one(channel, limits).await.ok();
             });
         }
     }
 
-    async fn serve_one(&self, stream: UnixStream, limits: &'static Limits) -> io::Result<()> {
-        let mut channel = Channel::new(stream);
-        match timeout(GREETING_DEADLINE, channel.receive()).await?? {
+    async fn serve_one(&self, mut channel: Channel, limits: &'static Limits) -> io::Result<()> {
+        let tool = timeout(GREETING_DEADLINE, channel.receive()).await??;
+        channel.send(()).await?;
+        match tool {
             Tool::Helm => helm::renderer::server::serve(channel, &self.helm.helm, limits).await,
             Tool::Kustomize => kustomize::server::serve(channel, &self.kustomize.kustomize, limits).await,
         }
@@ -111,7 +111,9 @@ pub struct SandboxArgs {
 
 pub async fn run(Args { programs, socket }: Args) -> Result<(), Error> {
     let Some(socket) = socket else {
-        let serve = async { programs.serve_one(standard_input()?, Limits::without_grace()).await };
+        let serve = async {
+            programs.serve_one(Channel::new(standard_input()?, None), Limits::without_grace()).await
+        };
         return serve
             .await
             .map_err(|error| Error::Io("serve the socket that is standard input".to_owned(), error));

@@ -84,7 +84,6 @@ impl Renderer {
         inputs: &ChartInputs,
         destination: Option<Destination<'_>>,
     ) -> Result<Rendered, Blocker> {
-        let _turn = self.limits.renders.acquire().await;
         let request = |values, skips_schema| Request::new(inputs, destination.as_ref(), values, skips_schema);
         let cluster = destination.as_ref().map(|destination| (destination.cluster, destination.discovery));
         let ChartInputs { release_name, namespace, .. } = inputs;
@@ -94,7 +93,7 @@ impl Renderer {
             namespace,
         });
         let mut lookups = Lookups::default();
-        let output = self.run(request(inputs.values(), false), &mut lookups, cluster, owner).await;
+        let output = self.run(|| request(inputs.values(), false), &mut lookups, cluster, owner).await;
         let (is_sensitive, found) = (inputs.is_sensitive || lookups.has_asked_for_secret(), lookups.found());
 
         // Only Helm's own errors can quote a value.
@@ -109,7 +108,8 @@ impl Renderer {
         if let Some(stand_ins) = inputs.stand_ins.as_ref().filter(|_| may_quote) {
             let skips_schema = !output.as_ref().is_err_and(errors::is_about_schema);
             for mut lookups in self.limits.run_blocking(move || lookups.into_stand_ins()).await {
-                match self.run(request(stand_ins.values(), skips_schema), &mut lookups, None, owner).await {
+                match self.run(|| request(stand_ins.values(), skips_schema), &mut lookups, None, owner).await
+                {
                     Ok(output) => {
                         stand_in = Some((stand_ins.places, output));
                         break;
@@ -149,21 +149,23 @@ impl Renderer {
     /// Dropping this closes the socket, at which the renderer stops Helm.
     async fn run(
         &self,
-        request: Request,
+        request: impl FnOnce() -> Request,
         lookups: &mut Lookups,
         cluster: Option<(&Cluster, &Discovery)>,
         owner: Option<Owner<'_>>,
     ) -> Result<Output, Failure> {
         let lost = |error: io::Error| Failure::Transient(format!("cannot reach the renderer: {error}"));
+        let mut channel = self.helm.connect(Tool::Helm, self.limits).await.map_err(lost)?;
         let exchange =
             async {
-                let mut channel = self.helm.connect(Tool::Helm).await.map_err(lost)?;
-                channel.send(request).await.map_err(lost)?;
+                channel.send(request()).await.map_err(lost)?;
                 loop {
                     match channel.receive().await.map_err(lost)? {
                         Reply::Done(result) => return result,
                         Reply::Lookup(lookup) => {
+                            channel.set_waiting(true);
                             let found = lookups.answer(lookup, cluster).await?;
+                            channel.set_waiting(false);
                             channel
                                 .send(Answer(found.map(|found| {
                                     owner.iter().fold(found, |found, owner| owner.annotate(found))

@@ -57,7 +57,6 @@ impl Kustomize {
     }
 
     async fn build_anew(&self, inputs: &PreparedInputs) -> Result<Bytes, Blocker> {
-        let _turn = self.limits.renders.acquire().await;
         let folder = inputs.source.folder();
         let failure = match self.run(folder, inputs.files.clone()).await {
             Ok(objects) => {
@@ -87,16 +86,17 @@ impl Kustomize {
     }
 
     async fn run(&self, folder: &str, files: FileSet) -> Result<Bytes, Failure> {
+        let lost = |error| Failure::Transient(format!("cannot reach the renderer: {error}"));
+        let mut channel = self.endpoint.connect(Tool::Kustomize, self.limits).await.map_err(lost)?;
         let files = files.into_iter().map(|(path, bytes)| (path, ByteString(bytes.into())));
         let request = Request { folder: folder.to_owned(), files: files.collect() };
         let exchange = async {
-            let mut channel = self.endpoint.connect(Tool::Kustomize).await?;
             channel.send(request).await?;
             channel.receive::<Result<ByteString, Failure>>().await
         };
         match timeout(DEADLINE, exchange).await {
             Ok(Ok(result)) => result.map(|objects| objects.0.into()),
-            Ok(Err(error)) => Err(Failure::Transient(format!("cannot reach the renderer: {error}"))),
+            Ok(Err(error)) => Err(lost(error)),
             Err(_) => Err(Failure::Transient("the renderer does not answer in time".to_owned())),
         }
     }

@@ -7,10 +7,8 @@ use std::{
 
 use tokio::{sync::Semaphore, task::JoinError};
 
-use super::{quota::Quota, weak_map::WeakMap};
+use super::{quota::Quota, renders::Renders, weak_map::WeakMap};
 
-/// The renderer's memory limit in the chart is made for this.
-const RENDERS: usize = 2;
 /// In KiB of JSON. An apply that reads the live object holds about eight times as much.
 pub const APPLYING_KIB: u32 = 8 << 10;
 pub const SLOW_APPLYING_KIB: usize = 10 << 10;
@@ -26,7 +24,7 @@ pub struct Limits {
     /// Each running batch of requests holds a reference to this, and to the entry of its revision.
     pub(super) batches: Arc<()>,
     pub(super) batches_by_revision: WeakMap<u64, ()>,
-    pub renders: Semaphore,
+    pub renders: Renders,
     /// By manifest. After a restart, a whole fleet must not hold its renders in memory at once.
     pub loading: Quota,
     /// By revision. One that goes to a whole fleet must not fill the queue for CPU work.
@@ -46,6 +44,8 @@ pub struct Limits {
     pub slow_applying: Semaphore,
     /// Responses that are being read, in three classes of size.
     pub responses: [Semaphore; 3],
+    /// Connections that may each hold a whole response before it is read.
+    pub wide_connections: Semaphore,
     /// What the watches of all targets hold beyond the part that each target is guaranteed.
     pub watched_bytes: AtomicUsize,
 }
@@ -58,7 +58,7 @@ impl Limits {
             cpu: Semaphore::new(4),
             batches: Arc::default(),
             batches_by_revision: WeakMap::default(),
-            renders: Semaphore::new(RENDERS),
+            renders: Renders::default(),
             loading: Quota::new(2),
             substituting: Quota::new(2),
             downloads: Quota::new(4),
@@ -71,6 +71,7 @@ impl Limits {
             applying_by_revision: Quota::new(APPLYING_KIB / 2),
             slow_applying: Semaphore::new(SLOW_APPLYING_KIB),
             responses: [64, 16, 4].map(Semaphore::new),
+            wide_connections: Semaphore::new(4),
             watched_bytes: AtomicUsize::new(0),
         }))
     }

@@ -34,7 +34,8 @@ async fn forward_lookups(channel: &mut Channel, mut pending: mpsc::Receiver<Pend
         };
         let exchange = async {
             channel.send(Reply::Lookup(lookup)).await?;
-            channel.receive().await
+            channel.set_waiting(true);
+            channel.receive().await.inspect(|_| channel.set_waiting(false))
         };
         match exchange.await {
             Ok(answer) => drop(respond.send(answer)),
