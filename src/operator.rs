@@ -35,8 +35,8 @@ use tokio_util::task::AbortOnDropHandle;
 use self::{
     context::Context,
     runtime::{
-        digest_key, namespaces::ServedNamespaces, runner, sources::SourceReader, store::Store,
-        watches::Watches,
+        digest_key, fairness::Flows, namespaces::ServedNamespaces, runner, sources::SourceReader,
+        store::Store, watches::Watches,
     },
     storage::Storage,
     telemetry::events::Events,
@@ -63,6 +63,7 @@ pub use self::{
         leader::{Election, LEASE_LABEL, delete_abandoned_lease, is_held},
         metadata::{Metadata, Query, Watched},
         sources::{read_source, source_api},
+        watches::RENEWAL_SECONDS,
         writes::set_finalizer,
     },
     settings::OperatorSettings,
@@ -137,6 +138,7 @@ pub async fn start(
             fence,
         },
         client,
+        flows: Flows::default(),
         settings,
         targets,
         generators,

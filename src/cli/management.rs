@@ -22,14 +22,19 @@ use tower::{
 
 use super::{arguments::dns_label, error::Error};
 use crate::{
+    operator::RENEWAL_SECONDS,
     source::USER_AGENT,
     target::{Address, Fence, LocalCluster, credentials, dialer},
 };
 
 /// This limits only the time until a response starts, so a watch can go on for longer.
 const REQUEST_DEADLINE: Duration = Duration::from_secs(30);
-/// This is longer than a watch lasts, so a watch without events does not time out.
+/// A connection on which nothing arrives for this long is given up. A command's watch gets a bookmark every minute.
 const SILENCE_DEADLINE: Duration = Duration::from_secs(75);
+/// The operator's watches are renewed sooner than this, so that it notices a half-open connection quickly.
+const OPERATOR_SILENCE_DEADLINE: Duration = Duration::from_secs(RENEWAL_SECONDS as u64 + 4);
+/// By the time that one connection is found half-open, no other from before may be left to try.
+const IDLE_TIMEOUT: Duration = Duration::from_secs(4);
 const CONNECT_DEADLINE: Duration = Duration::from_secs(20);
 const REQUESTS_IN_FLIGHT: usize = 24;
 
@@ -70,13 +75,12 @@ impl Connector {
             .kubeconfig
             .as_ref()
             .map(|path| std::path::absolute(path).unwrap_or(path.clone()).display().to_string());
+        // The current context may be another by the time that the command is run.
+        let context = self.context.clone().or_else(|| self.read_kubeconfig().ok()?.current_context);
         let flag = |name, value: Option<&String>| {
             value.map(|value| format!(" --{name} '{}'", value.replace('\'', r"'\''")))
         };
-        [flag("kubeconfig", path.as_ref()), flag("context", self.context.as_ref())]
-            .into_iter()
-            .flatten()
-            .collect()
+        [flag("kubeconfig", path.as_ref()), flag("context", context.as_ref())].into_iter().flatten().collect()
     }
 
     pub async fn connect(&self) -> Result<Client, Error> {
@@ -84,7 +88,7 @@ impl Connector {
     }
 
     pub async fn connect_as_user(&self) -> Result<LocalCluster, Error> {
-        self.client(self.config().await?, Fence::default())
+        self.client(self.config().await?, Fence::default(), SILENCE_DEADLINE)
     }
 
     /// Defaults to the namespace of the ServiceAccount's token, because the operator's Role is there
@@ -98,16 +102,16 @@ impl Connector {
         if let Some(namespace) = namespace.filter(|_| config.default_namespace == "default") {
             namespace.clone_into(&mut config.default_namespace);
         }
-        self.client(config, fence)
+        self.client(config, fence, OPERATOR_SILENCE_DEADLINE)
     }
 
-    fn client(&self, mut config: Config, fence: Fence) -> Result<LocalCluster, Error> {
+    fn client(&self, mut config: Config, fence: Fence, silence: Duration) -> Result<LocalCluster, Error> {
         if let Some(namespace) = &self.namespace {
             config.default_namespace.clone_from(namespace);
         }
         config.headers.push((header::USER_AGENT, HeaderValue::from_static(USER_AGENT)));
         let address = LocalCluster::address_of(&config);
-        let builder = ClientBuilder::new(service(&config, &address)?, config.default_namespace);
+        let builder = ClientBuilder::new(service(&config, &address, silence)?, config.default_namespace);
         let check_fence = move |request: Request<Body>| {
             let is_allowed = request.method() == Method::GET || fence.admits_write();
             if is_allowed { Ok(request) } else { Err("this operator is no longer the leader") }
@@ -119,11 +123,12 @@ impl Connector {
         Ok(LocalCluster { client, address })
     }
 
+    fn read_kubeconfig(&self) -> Result<Kubeconfig, KubeconfigError> {
+        self.kubeconfig.as_ref().map_or_else(Kubeconfig::read, Kubeconfig::read_from)
+    }
+
     async fn config(&self) -> Result<Config, Error> {
-        let file = match &self.kubeconfig {
-            Some(path) => Kubeconfig::read_from(path),
-            None => Kubeconfig::read(),
-        };
+        let file = self.read_kubeconfig();
         let is_named =
             self.kubeconfig.is_some() || std::env::var_os("KUBECONFIG").is_some_and(|path| !path.is_empty());
         let options = KubeConfigOptions { context: self.context.clone(), ..KubeConfigOptions::default() };
@@ -148,7 +153,7 @@ impl Connector {
 }
 
 /// kube's own stack would do, but its connector leaves Nagle's algorithm on, which stalls a new connection for 40 ms.
-fn service(config: &Config, address: &Address) -> Result<Service, Error> {
+fn service(config: &Config, address: &Address, silence: Duration) -> Result<Service, Error> {
     if config.proxy_url.is_some() && address.proxy.is_none() {
         // The URL is not quoted, because it may have a password.
         let cause = "the proxy in HTTPS_PROXY or proxy-url must start with http://, https:// or socks5://";
@@ -158,8 +163,12 @@ fn service(config: &Config, address: &Address) -> Result<Service, Error> {
     let dialer = dialer(address, CONNECT_DEADLINE).map_err(|error| Error::Config(error.to_string()))?;
     let mut connector =
         TimeoutConnector::new(config.rustls_https_connector_with_connector(dialer).map_err(invalid)?);
-    connector.set_read_timeout(Some(SILENCE_DEADLINE));
-    let http = legacy::Builder::new(TokioExecutor::new()).pool_timer(TokioTimer::new()).build(connector);
+    connector.set_read_timeout(Some(silence));
+    connector.set_reset_reader_on_write(true);
+    let http = legacy::Builder::new(TokioExecutor::new())
+        .pool_timer(TokioTimer::new())
+        .pool_idle_timeout(IDLE_TIMEOUT)
+        .build(connector);
     let layers = ServiceBuilder::new()
         .layer(config.base_uri_layer())
         .option_layer(config.auth_layer().map_err(invalid)?)

@@ -10,6 +10,7 @@ use kube::{Api, Client, Resource, api::PartialObjectMeta};
 use super::{
     render_queue::RenderQueue,
     runtime::{
+        fairness::Flows,
         sources::SourceReader,
         store::{Store, StoredKind},
     },
@@ -32,6 +33,7 @@ use crate::{
 pub struct Context {
     pub limits: &'static Limits,
     pub client: Client,
+    pub flows: Flows,
     pub settings: OperatorSettings,
     pub fleet: Arc<Fleet>,
     pub shared: Arc<Shared>,

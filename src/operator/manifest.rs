@@ -15,6 +15,7 @@ use futures::{FutureExt, StreamExt, future::BoxFuture};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 use kube::{Resource, ResourceExt};
 use serde_json::json;
+use tokio::time::timeout_at;
 use tokio_util::task::AbortOnDropHandle;
 
 use self::{history::History, progress::ProgressDelay, resolve::Resolver, status::Observed};
@@ -106,8 +107,14 @@ impl Reconcile for Reconciler {
                 self.rollout = None;
                 let targets = self.targets(&manifest, &deliveries);
                 let status = Observed { targets: &targets, ..observed }.status();
-                let is_due = self.progress.is_due(manifest.status.as_ref(), &status, alarm);
+                let held_until = self.progress.held_until(manifest.status.as_ref(), &status, alarm);
+                let synced = Waker::default();
+                let sync = self.sync_deliveries(&resolved, &targets, &deliveries).inspect(|_| synced.wake());
                 let report = async {
+                    let is_due = match held_until {
+                        Some(end) => timeout_at(end, synced.woken()).await.is_err(),
+                        None => true,
+                    };
                     if is_due {
                         context.report(&context.manifests, manifest.clone(), status).await
                     } else {
@@ -115,8 +122,7 @@ impl Reconcile for Reconciler {
                     }
                 };
                 // The status does not wait for the Deliveries, which may take long to create, or be refused.
-                let (written, result) =
-                    tokio::join!(report, self.sync_deliveries(&resolved, &targets, &deliveries));
+                let (written, result) = tokio::join!(report, sync);
                 (written?, targets.len(), result)
             }
             Some(spec) => {

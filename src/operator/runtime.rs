@@ -3,6 +3,7 @@
 pub mod blobs;
 mod changes;
 pub mod digest_key;
+pub mod fairness;
 pub mod leader;
 pub mod metadata;
 pub mod namespaces;

@@ -18,19 +18,19 @@ const DELAY: Duration = Duration::from_secs(2);
 pub struct ProgressDelay(Option<Instant>);
 
 impl ProgressDelay {
-    /// Whether `new` is to be written now. If it is held back, `alarm` is set for when that ends.
-    pub fn is_due(
+    /// `None` if `new` is to be written now. Otherwise `alarm` is set too.
+    pub fn held_until(
         &mut self,
         stored: Option<&ManagedManifestStatus>,
         new: &ManagedManifestStatus,
         alarm: &Alarm,
-    ) -> bool {
+    ) -> Option<Instant> {
         let may_wait = stored.is_some_and(|stored| stored != new && is_only_progress(stored, new));
         let is_due = !may_wait || alarm.is_due_or_set(*self.0.get_or_insert_with(|| Instant::now() + DELAY));
         if is_due {
             self.0 = None;
         }
-        is_due
+        self.0
     }
 }
 
@@ -98,10 +98,13 @@ mod tests {
         let (mut delay, stored) = (ProgressDelay::default(), status(Reason::Progressing, 0));
         for _ in 0..2 {
             let (alarm, started) = (Alarm::default(), Instant::now());
-            assert!(!delay.is_due(Some(&stored), &status(Reason::Progressing, 1), &alarm));
+            assert!(delay.held_until(Some(&stored), &status(Reason::Progressing, 1), &alarm).is_some());
             alarm.expired().await;
             assert_eq!(started.elapsed(), DELAY);
-            assert!(delay.is_due(Some(&stored), &status(Reason::Progressing, 2), &Alarm::default()));
+            assert_eq!(
+                delay.held_until(Some(&stored), &status(Reason::Progressing, 2), &Alarm::default()),
+                None
+            );
         }
     }
 }

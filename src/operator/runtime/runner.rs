@@ -45,9 +45,11 @@ pub async fn run<R: Reconcile>(context: Arc<Context>, mut lifecycle: LifecycleEv
             old.abort();
             old.await.ok();
         }
-        if R::store(&context).peek(&key).is_some() {
+        if let Some(resource) = R::store(&context).peek(&key) {
             let span = tracing::error_span!("reconcile", kind = R::Resource::NAME, resource = %key);
-            let task = tokio::spawn(run_one::<R>(context.clone(), key.clone()).instrument(span));
+            let task = tokio::spawn(
+                context.flows.scope(&*resource, run_one::<R>(context.clone(), key.clone())).instrument(span),
+            );
             tasks.insert(key, AbortOnDropHandle::new(task));
         }
     }

@@ -18,7 +18,7 @@ use kube::{
     runtime::watcher::Event,
 };
 
-use super::{changes::changes, watches::Watches};
+use super::{changes::changes, fairness::in_turn, watches::Watches};
 use crate::{
     api::{Key, SourceVersion, manifest::source::SourceKind},
     delivery::Error,
@@ -124,14 +124,14 @@ impl SourceReader {
     /// `None` if it does not exist. `waker` fires when it changes, appears or goes.
     pub async fn read(&self, kind: SourceKind, key: Key, waker: &Waker) -> Result<Option<SourceData>, Error> {
         self.subscribe(kind, key.clone(), waker);
-        Box::pin(read_source(&self.client, kind, &key)).await
+        read_source(&self.client, kind, &key).await
     }
 }
 
 /// `None` if it does not exist.
 pub async fn read_source(client: &Client, kind: SourceKind, key: &Key) -> Result<Option<SourceData>, Error> {
     let step = if kind == SourceKind::Secret { "read a Secret" } else { "read a ConfigMap" };
-    let found = source_api(client, kind, &key.namespace).get_opt(&key.name).await;
+    let found = in_turn(async || source_api(client, kind, &key.namespace).get_opt(&key.name).await).await;
     Ok(found
         .map_err(Error::during(step))?
         .map(|object| SourceData::of_object(kind, &serde_json::json!(object))))

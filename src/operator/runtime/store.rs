@@ -49,6 +49,11 @@ pub trait StoredKind:
     /// Takes what it needs from kubectl's copy of the resource, which the store does not keep.
     fn use_last_applied(&mut self) {}
 
+    /// The resources of a kind that have the same one take their turns at the management cluster together.
+    fn flow(&self) -> Key {
+        Key::of(self)
+    }
+
     /// The ClusterTarget whose metrics count it.
     fn metrics_target(&self) -> Option<Key> {
         None
@@ -74,6 +79,10 @@ pub trait StoredKind:
 impl StoredKind for ClusterTarget {
     const NAME: &str = "ClusterTarget";
 
+    fn flow(&self) -> Key {
+        Key::of(self).sibling("")
+    }
+
     fn metrics_target(&self) -> Option<Key> {
         Some(Key::of(self))
     }
@@ -93,6 +102,10 @@ impl StoredKind for ManagedManifest {
 
 impl StoredKind for Delivery {
     const NAME: &str = "Delivery";
+
+    fn flow(&self) -> Key {
+        self.manifest_key()
+    }
 
     fn metrics_target(&self) -> Option<Key> {
         Some(self.target_key())

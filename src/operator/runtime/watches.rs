@@ -19,7 +19,7 @@ use crate::{
 };
 
 /// A watch is renewed this often, which also bounds how long a silent server or a lost right goes unnoticed.
-pub(super) const RENEWAL_SECONDS: u32 = 60;
+pub const RENEWAL_SECONDS: u32 = 10;
 const WARNING_INTERVAL: Duration = Duration::from_secs(30);
 /// An API server that has just started may refuse everybody until it has read the RBAC rules.
 const REFUSAL_GRACE: Duration = Duration::from_secs(5);

@@ -1,7 +1,4 @@
 //! Requests about whenready's own kinds. Every write is guarded by the version that it was decided on.
-//!
-//! The requests that a reconcile of a target or a Delivery may make are boxed. Thousands of those reconciles can
-//! be waiting for their targets, and each would otherwise hold room for one.
 
 use std::{fmt::Debug, sync::Arc};
 
@@ -12,7 +9,10 @@ use kube::{
 use serde::{Serialize, de::DeserializeOwned};
 use serde_json::{Value, json};
 
-use super::store::{Store, StoredKind};
+use super::{
+    fairness::in_turn,
+    store::{Store, StoredKind},
+};
 use crate::{
     api::{FINALIZER, Key, Lifecycle},
     delivery::Error,
@@ -25,7 +25,9 @@ impl<K: StoredKind> Store<K> {
 
     /// Reads past the cache.
     pub async fn fetch(&self, key: &Key) -> Result<Option<K>, Error> {
-        Box::pin(self.api(key).get_opt(&key.name)).await.map_err(Error::during("read a resource"))
+        in_turn(async || self.api(key).get_opt(&key.name).await)
+            .await
+            .map_err(Error::during("read a resource"))
     }
 
     /// `None` if it exists already.
@@ -33,7 +35,9 @@ impl<K: StoredKind> Store<K> {
     where
         K: Serialize,
     {
-        match self.api(&Key::of(resource)).create(&PostParams::default(), resource).await {
+        match in_turn(async || self.api(&Key::of(resource)).create(&PostParams::default(), resource).await)
+            .await
+        {
             Err(kube::Error::Api(status)) if status.code == 409 => Ok(None),
             result => result.map(Some).map_err(Error::during("create a resource")),
         }
@@ -51,7 +55,8 @@ impl<K: StoredKind> Store<K> {
             live.map_or(Some("1".to_owned()), ResourceExt::resource_version);
         let key = Key::of(&desired);
         let params = PatchParams::apply(manager).force();
-        let written = self.api(&key).patch(&key.name, &params, &Patch::Apply(&desired)).await;
+        let written =
+            in_turn(async || self.api(&key).patch(&key.name, &params, &Patch::Apply(&desired)).await).await;
         self.note_write(written.map_err(Error::during("apply it"))?);
         Ok(())
     }
@@ -61,8 +66,9 @@ impl<K: StoredKind> Store<K> {
             Preconditions { uid: resource.uid(), resource_version: resource.resource_version() };
         let key = Key::of(resource);
         let params = DeleteParams::default().preconditions(preconditions);
-        let answer =
-            self.api(&key).delete(&key.name, &params).await.map_err(Error::during("delete a resource"))?;
+        let answer = in_turn(async || self.api(&key).delete(&key.name, &params).await)
+            .await
+            .map_err(Error::during("delete a resource"))?;
         answer.map_left(|held| self.note_write(held));
         Ok(())
     }
@@ -84,14 +90,16 @@ impl<K: StoredKind> Store<K> {
         let key = Key::of(&*resource);
         // The server takes the spec from what it has. It keeps the metadata too, but a label that was left out here
         // would lose its field manager, whose server-side apply could then not remove it.
-        let body = json!({
-            "apiVersion": K::api_version(&()),
-            "kind": K::NAME,
-            "metadata": resource.meta(),
-            "status": status,
-        });
-        let (api, params) = (self.api(&key), PostParams::default());
-        let written = Box::pin(api.replace_subresource("status", &key.name, &params, &body)).await;
+        let write = async || {
+            let body = json!({
+                "apiVersion": K::api_version(&()),
+                "kind": K::NAME,
+                "metadata": resource.meta(),
+                "status": status,
+            });
+            self.api(&key).replace_subresource("status", &key.name, &PostParams::default(), &body).await
+        };
+        let written = in_turn(write).await;
         Ok(self.note_write(written.map_err(Error::during("write the status"))?))
     }
 }
@@ -115,7 +123,7 @@ where
 {
     metadata["resourceVersion"] = json!(resource.resource_version());
     let patch = Patch::Merge(json!({"metadata": metadata}));
-    Box::pin(api.patch(&resource.name_any(), &PatchParams::default(), &patch))
+    in_turn(async || api.patch(&resource.name_any(), &PatchParams::default(), &patch).await)
         .await
         .map_err(Error::during("change metadata"))
 }
