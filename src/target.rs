@@ -54,7 +54,7 @@ pub use self::{
     objects::{Guard, ObjectApi, Propagation, escape},
     observed::{JobOutcome, Observed},
     probe::ClusterId,
-    slots::Flow,
+    slots::{Flow, RequestSlots},
     transport::{Call, NOT_READY, STARTUP_TIMEOUT, Transport, TransportOptions},
     warnings::Warnings,
     watch::{Cached, Watch, cache::WatchScope},

@@ -28,9 +28,9 @@ const PING_DEADLINE: Duration = Duration::from_secs(9);
 /// A connection without streams is closed after this long.
 const IDLE_TIMEOUT: Duration = Duration::from_secs(90);
 /// A server may send this much of a response before it is read.
-const STREAM_WINDOW_BYTES: u32 = 64 << 10;
+pub const STREAM_WINDOW_BYTES: u32 = 64 << 10;
 /// Larger than the windows of all streams together, so that responses that wait block no others.
-const CONNECTION_WINDOW_BYTES: u32 = 8 << 20;
+pub const CONNECTION_WINDOW_BYTES: u32 = 8 << 20;
 /// Each response has an `audit-id` that never comes again, so a larger table would only fill up with those.
 const HEADER_TABLE_BYTES: u32 = 512;
 const MAX_HEADER_BYTES: u32 = 16 << 10;
@@ -48,9 +48,10 @@ pub struct Connection {
 impl Connection {
     pub async fn handshake(
         stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
+        stream_window: u32,
     ) -> Result<Self, h2::Error> {
         let (sender, connection) = Builder::new()
-            .initial_window_size(STREAM_WINDOW_BYTES)
+            .initial_window_size(stream_window)
             .initial_connection_window_size(CONNECTION_WINDOW_BYTES)
             .header_table_size(HEADER_TABLE_BYTES)
             .max_header_list_size(MAX_HEADER_BYTES)
@@ -71,6 +72,11 @@ impl Connection {
     /// False once the connection has ended, or the server has sent its GOAWAY.
     pub async fn takes_requests(&self) -> bool {
         self.sender.clone().ready().await.is_ok()
+    }
+
+    /// It is unlimited until the server has said otherwise, which it does before its first response.
+    pub fn max_streams(&self) -> usize {
+        self.sender.current_max_send_streams()
     }
 
     /// Dropping the future or the body cancels the request.
@@ -170,7 +176,7 @@ mod tests {
                 requests.send(request).unwrap();
             }
         });
-        (Connection::handshake(near).await.unwrap(), received, server)
+        (Connection::handshake(near, STREAM_WINDOW_BYTES).await.unwrap(), received, server)
     }
 
     fn request(body: impl Into<Bytes>) -> Request<Bytes> {
@@ -202,7 +208,7 @@ mod tests {
     #[tokio::test(start_paused = true)]
     async fn a_server_that_answers_no_ping_loses_its_connection_after_twenty_seconds() {
         let ((near, _far), started) = (duplex(1 << 10), Instant::now());
-        let connection = Connection::handshake(near).await.unwrap();
+        let connection = Connection::handshake(near, STREAM_WINDOW_BYTES).await.unwrap();
         let error = connection.clone().send(request("")).await.err().unwrap();
         assert_eq!(started.elapsed(), Duration::from_secs(20));
         assert!(!was_not_processed(&error) && !connection.takes_requests().await);

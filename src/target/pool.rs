@@ -1,6 +1,12 @@
 //! The connections to one API server: one of HTTP/2, or as many as it takes if the server only speaks HTTP/1.1.
 
-use std::{sync::Arc, time::Duration};
+use std::{
+    sync::{
+        Arc,
+        atomic::{AtomicUsize, Ordering},
+    },
+    time::Duration,
+};
 
 use bytes::Bytes;
 use futures::FutureExt;
@@ -40,12 +46,15 @@ pub struct Connector {
     server_name: Arc<dyn ResolveServerName + Send + Sync>,
     /// When it last opened one.
     pub connected_at: parking_lot::Mutex<Instant>,
+    /// How many streams the server last allowed on one.
+    pub max_streams: AtomicUsize,
 }
 
 impl Connector {
     pub fn new(address: &Address, identity: Option<&ClientCertificate>) -> Result<Self, tls::Error> {
         Ok(Self {
             connected_at: Instant::now().into(),
+            max_streams: usize::MAX.into(),
             tls: tls::config(&address.trust, identity)?,
             dialer: dial::dialer(address, CONNECT_DEADLINE)?,
             server_name: match address.server_name.clone() {
@@ -55,12 +64,12 @@ impl Connector {
         })
     }
 
-    async fn connect(&self, server: Uri) -> Result<Sender, Error> {
+    async fn connect(&self, server: Uri, stream_window: u32) -> Result<Sender, Error> {
         let stream = self.offering(&["h2", "http/1.1"]).oneshot(server).boxed().await;
         let stream = stream.map_err(|error| Error::from_transport(&*error))?;
         *self.connected_at.lock() = Instant::now();
         if stream.connected().is_negotiated_h2() {
-            let connection = http2::Connection::handshake(TokioIo::new(stream)).await;
+            let connection = http2::Connection::handshake(TokioIo::new(stream), stream_window).await;
             return connection.map(Sender::Http2).map_err(|error| Error::from_transport(&error));
         }
         // hyper's client opens connections of its own, and cannot be given this one.
@@ -86,6 +95,7 @@ enum Sender {
 
 pub struct Pool {
     connector: Arc<Connector>,
+    stream_window: u32,
     /// It stays locked while a connection is being opened, so that all requests get to share that one.
     state: Mutex<State>,
 }
@@ -101,7 +111,12 @@ enum State {
 
 impl Pool {
     pub fn new(connector: Arc<Connector>) -> Self {
-        Self { connector, state: Mutex::default() }
+        Self { connector, stream_window: http2::STREAM_WINDOW_BYTES, state: Mutex::default() }
+    }
+
+    /// For a single response, which the server may send whole without waiting for it to be read.
+    pub fn for_large_response(connector: Arc<Connector>) -> Self {
+        Self { stream_window: http2::CONNECTION_WINDOW_BYTES, ..Self::new(connector) }
     }
 
     /// `request` is called for each try, right before it goes out.
@@ -122,9 +137,12 @@ impl Pool {
                     });
                 }
             };
-            let response = connection.send(request()?);
+            let response = connection.clone().send(request()?);
             match response.await {
-                Ok(response) => return Ok(response.map(Body::Http2)),
+                Ok(response) => {
+                    self.connector.max_streams.store(connection.max_streams(), Ordering::Relaxed);
+                    return Ok(response.map(Body::Http2));
+                }
                 Err(error) if resends < MAX_RESENDS && http2::was_not_processed(&error) => resends += 1,
                 Err(error) => return Err(Error::from_transport(&error)),
             }
@@ -143,7 +161,8 @@ impl Pool {
         *state = State::Closed;
         let server = server.parse().map_err(|error| Error::from_transport(&error))?;
         // Boxed, because few requests have to connect, and all would hold room for it.
-        let connected = Box::pin(timeout(HANDSHAKE_DEADLINE, self.connector.connect(server))).await;
+        let connected =
+            Box::pin(timeout(HANDSHAKE_DEADLINE, self.connector.connect(server, self.stream_window))).await;
         let connected = connected.unwrap_or(Err(Error::Timeout));
         *state = connected.clone().map_or_else(|error| State::Failed(Instant::now(), error), State::Open);
         connected
@@ -194,6 +213,7 @@ mod tests {
             std::future::pending()
         });
         let pool = Pool::new(Arc::new(Connector {
+            max_streams: usize::MAX.into(),
             connected_at: Instant::now().into(),
             dialer: Dialer::new(hanging),
             tls: tls::config(&Trust::Anybody, None).unwrap(),

@@ -42,9 +42,13 @@ pub(super) const STALL_DEADLINE: Duration = Duration::from_secs(10);
 /// An API server that is not ready after this long is used anyway, because a manifest may be what it needs.
 pub const STARTUP_TIMEOUT: Duration = Duration::from_secs(15);
 pub const NOT_READY: &str = "the API server is not ready yet";
-/// A server allows 100 streams on a connection. The watches leave room for requests.
-const STREAMS_PER_CONNECTION: usize = 100;
-const WATCHES_PER_CONNECTION: usize = 75;
+/// The windows of this many streams fit into that of their connection. A server may allow fewer.
+const MAX_STREAMS: usize = 100;
+/// Priority and Fairness asks for up to 32 s.
+const MAX_PAUSE_SECONDS: u64 = 60;
+/// A stream's window lets 64 KiB through in each round trip. A response that has taken this long for this much is
+/// likely to arrive sooner on a new connection with a wide window.
+const CRAWLING: (usize, Duration) = (192 << 10, Duration::from_millis(150));
 
 pub struct Transport {
     pub settings: ConnectionSettings,
@@ -233,15 +237,30 @@ impl Transport {
     }
 
     async fn fetch_now(&self, call: &Call, deadline: Duration) -> Result<Buffer<'_>, Error> {
-        let pool = self.pool_with_room(STREAMS_PER_CONNECTION);
+        let pool = self.pool_with_room(self.max_streams());
         let token = self.bearer.header().await.map_err(Error::Login)?;
-        let exchange = async { self.read(self.send_signed_in(&pool, call, token).await?).await };
+        let exchange = async {
+            let body = self.send_signed_in(&pool, call, token.clone()).await?;
+            let (mut room, may_repeat) = (None, call.method == Method::GET && matches!(body, Body::Http2(_)));
+            let mut is_crawling = |bytes: usize, took: Duration| {
+                if may_repeat && bytes >= CRAWLING.0 && took >= CRAWLING.1 {
+                    room = self.budget.limits.wide_connections.try_acquire().ok();
+                }
+                room.is_some()
+            };
+            if let Some(response) = self.read_unless(body, &mut is_crawling).await? {
+                return Ok(response);
+            }
+            let wide = Pool::for_large_response(self.connector.clone());
+            Box::pin(async { self.read(self.send_signed_in(&wide, call, token).await?).await }).await
+        };
         timeout(deadline, exchange).await.map_err(|_| Error::Timeout)?
     }
 
     /// Starts a watch. Holding the second value counts it as a stream of its connection.
     pub(super) async fn open_stream(&self, call: &Call) -> Result<(Body, Arc<Pool>), Error> {
-        let pool = self.pool_with_room(WATCHES_PER_CONNECTION);
+        // The watches leave room for requests.
+        let pool = self.pool_with_room(self.max_streams() * 3 / 4);
         let token = self.bearer.header().await.map_err(Error::Login)?;
         let body = timeout(REQUEST_DEADLINE, self.send_signed_in(&pool, call, token))
             .await
@@ -284,7 +303,9 @@ impl Transport {
         if head.status == StatusCode::TOO_MANY_REQUESTS {
             let seconds =
                 head.headers.get(header::RETRY_AFTER).and_then(|value| value.to_str().ok()?.parse().ok());
-            return Err(Error::Throttled(Duration::from_secs(seconds.unwrap_or(1).clamp(1, 10))));
+            return Err(Error::Throttled(Duration::from_secs(
+                seconds.unwrap_or(1).clamp(1, MAX_PAUSE_SECONDS),
+            )));
         }
         // A gateway may echo the request's headers in its refusal.
         let text = String::from_utf8_lossy(body.json()?);
@@ -311,19 +332,38 @@ impl Transport {
         request.body(call.body.clone()).map_err(|error| Error::from_transport(&error))
     }
 
-    async fn read(&self, mut body: Body) -> Result<Buffer<'_>, Error> {
-        let mut buffer = self.budget.buffer();
+    async fn read(&self, body: Body) -> Result<Buffer<'_>, Error> {
+        self.read_unless(body, |_, _| false).await?.ok_or(Error::Timeout)
+    }
+
+    /// `gives_up` is told how much has come, and how long that has taken.
+    async fn read_unless(
+        &self,
+        mut body: Body,
+        mut gives_up: impl FnMut(usize, Duration) -> bool,
+    ) -> Result<Option<Buffer<'_>>, Error> {
+        let (mut buffer, mut bytes, mut waited, mut asked_at) =
+            (self.budget.buffer(), 0, Duration::ZERO, Instant::now());
         while let Some(chunk) = timeout(STALL_DEADLINE, body.chunk()).await.map_err(|_| Error::Timeout)?? {
+            (bytes, waited) = (bytes + chunk.len(), waited + asked_at.elapsed());
+            if gives_up(bytes, waited) {
+                return Ok(None);
+            }
             buffer.push(&chunk).await?;
+            asked_at = Instant::now();
         }
         buffer.json()?;
-        Ok(buffer)
+        Ok(Some(buffer))
+    }
+
+    fn max_streams(&self) -> usize {
+        self.connector.max_streams.load(Ordering::Relaxed).min(MAX_STREAMS)
     }
 
     fn pool_with_room(&self, streams: usize) -> Arc<Pool> {
         let mut pools = self.pools.lock();
         // The list itself holds one reference.
-        let with_room = pools.iter().find(|pool| Arc::strong_count(pool) <= streams).cloned();
+        let with_room = pools.iter().find(|pool| Arc::strong_count(pool) <= streams.max(1)).cloned();
         with_room.unwrap_or_else(|| pools.push_mut(Arc::new(Pool::new(self.connector.clone()))).clone())
     }
 

@@ -17,10 +17,16 @@ use self::{
     task::WatchTask,
 };
 use super::{kind::ServedKind, observed::Observed, transport::Transport};
-use crate::{object::is_later, task::Waker};
+use crate::{
+    object::{ObjectId, is_later},
+    task::Waker,
+};
 
 /// How long a reconcile waits for a first list before it reads objects one by one.
 const SYNC_TIMEOUT: Duration = Duration::from_secs(5);
+
+/// A watch by name is the cheapest for a few objects, because a shared one also carries all of their neighbours.
+const MAX_WATCHED_ALONE: usize = 8;
 
 pub enum Cached {
     /// The watch is not running, so it knows nothing and will wake nobody. Ask the server.
@@ -76,6 +82,24 @@ impl Registry {
             others.iter().for_each(|narrow| narrow.shared.changes.notify_all());
         }
         if wide.has_failed() { (self.watch(served, narrowest), Some(wide)) } else { (wide, None) }
+    }
+
+    /// The scope that an object shares with many others that are watched by name, if there is one.
+    pub fn shared_scope(&self, served: &Arc<ServedKind>, id: &ObjectId) -> Option<WatchScope> {
+        let running = self.running.lock();
+        let scopes = running.iter().filter(|((kind, _), watch)| kind == served && watch.strong_count() > 0);
+        let is_worth_it = |shared: &WatchScope, is_in_it: &dyn Fn(&ObjectId) -> bool| {
+            let alone = scopes.clone().filter(
+                |((_, scope), _)| matches!(scope, WatchScope::One(other) if other != id && is_in_it(other)),
+            );
+            alone.count() >= MAX_WATCHED_ALONE || scopes.clone().any(|((_, scope), _)| scope == shared)
+        };
+        Some(WatchScope::Named(id.name.clone()))
+            .filter(|scope| is_worth_it(scope, &|other| other.name == id.name))
+            .or_else(|| {
+                Some(WatchScope::Namespace(id.namespace.clone()))
+                    .filter(|scope| is_worth_it(scope, &|other| other.namespace == id.namespace))
+            })
     }
 
     pub fn watch(&self, served: &Arc<ServedKind>, scope: WatchScope) -> Arc<Watch> {
@@ -145,6 +169,12 @@ impl Watch {
 
     pub fn has_failed(&self) -> bool {
         self.shared.state.lock().phase == Phase::Failed
+    }
+
+    /// Whether it has failed in a way that trying again will not mend.
+    pub fn is_refused(&self) -> bool {
+        let state = self.shared.state.lock();
+        state.phase == Phase::Failed && state.is_refused
     }
 
     /// The last state of a Job that this watch saw being deleted.

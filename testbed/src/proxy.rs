@@ -36,7 +36,8 @@ pub struct Proxy {
     port: Port,
     upstream: u16,
     mode: watch::Sender<Mode>,
-    resets: watch::Sender<()>,
+    /// Ends the open connections. With `true`, neither side is told.
+    resets: watch::Sender<bool>,
     accepted: Arc<AtomicUsize>,
     listening: Option<JoinHandle<()>>,
 }
@@ -88,7 +89,12 @@ impl Proxy {
 
     /// Resets the connections that are open, and goes on accepting new ones.
     pub fn reset(&self) {
-        self.resets.send_replace(());
+        self.resets.send_replace(false);
+    }
+
+    /// Leaves the connections that are open half-open, as a NAT does that has lost its table. New ones work.
+    pub fn strand(&self) {
+        self.resets.send_replace(true);
     }
 
     /// Puts another cluster at the same address.
@@ -118,7 +124,7 @@ async fn serve(
     listener: TcpListener,
     upstream: u16,
     mode: watch::Receiver<Mode>,
-    resets: watch::Sender<()>,
+    resets: watch::Sender<bool>,
     accepted: Arc<AtomicUsize>,
 ) {
     let mut connections = JoinSet::new();
@@ -137,10 +143,15 @@ async fn serve(
                     pump(from_server, to_client, mode)
                 )
             };
+            let mut pumps = std::pin::pin!(pumps);
             tokio::select! {
-                result = pumps => result.map(drop),
-                _ = resets.changed() => Ok(()),
+                result = &mut pumps => return result.map(drop),
+                _ = resets.changed() => {}
             }
+            if *resets.borrow() {
+                std::future::pending::<()>().await;
+            }
+            Ok(())
         });
     }
 }

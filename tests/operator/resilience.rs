@@ -1,6 +1,7 @@
 //! Faults, restarts, restores, upgrades and bad neighbours.
 
 mod busy;
+mod distance;
 mod failover;
 mod faults;
 mod isolation;

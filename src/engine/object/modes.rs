@@ -25,17 +25,28 @@ impl ObjectJob {
         if mode == Mode::Apply {
             return;
         }
+        let session = &self.context.session;
+        let alone = || session.watch(kind, WatchScope::One(self.id.clone()));
         let state = self.state.mode.get_or_insert_with(|| {
-            let watch = self.context.session.watch(kind, WatchScope::One(self.id.clone()));
+            let shared = session
+                .cluster()
+                .watches
+                .shared_scope(kind, &self.id)
+                .map(|scope| session.watch(kind, scope));
+            let watch = shared.clone().unwrap_or_else(alone);
             let since = Instant::now();
             Box::new(ModeState {
                 mode,
                 kind: kind.clone(),
                 watch,
+                shared,
                 since,
                 deletions: RepairBackoff::new(since),
             })
         });
+        if state.shared.as_ref().is_some_and(|shared| shared.is_refused()) {
+            state.watch = alone();
+        }
         self.kind.watch = state.watch.clone();
     }
 

@@ -57,6 +57,8 @@ pub struct ModeState {
     pub mode: Mode,
     pub kind: Arc<ServedKind>,
     pub watch: Arc<Watch>,
+    /// The watch for many objects. It is held even if it is refused, so that it is not started over and over.
+    pub shared: Option<Arc<Watch>>,
     /// When this engine first saw the object in this mode.
     pub since: Instant,
     pub deletions: RepairBackoff,

@@ -94,6 +94,10 @@ pub enum WatchScope {
     Managed(Option<String>),
     /// One object of somebody else's.
     One(ObjectId),
+    /// The objects of this name, in all namespaces.
+    Named(String),
+    /// All objects in this namespace, which is empty for a kind that has none.
+    Namespace(String),
     /// All objects, as metadata.
     Names,
     /// The objects that match a label selector, as metadata. See [`Watch::subscribe_to_all`].
@@ -111,6 +115,8 @@ pub struct Shared {
 #[derive(Default)]
 pub struct WatchState {
     pub phase: Phase,
+    /// Whether its last failure is likely to last.
+    pub is_refused: bool,
     /// `None` unless it is running.
     pub objects: Option<ObjectCache>,
     /// Of the list, or of the last event since.

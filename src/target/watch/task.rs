@@ -58,8 +58,11 @@ impl WatchTask {
                 self.transport.report_trouble();
             }
             self.transport.note_if_oversized(&format!("watching {}", self.served.plural), &error);
-            self.mark_failed();
             let is_lasting = matches!(error, Error::TooLarge(_)) || matches!(error.code(), Some(403 | 405));
+            self.mark_failed(is_lasting);
+            if let Error::Throttled(pause) = error {
+                tokio::time::sleep(pause).await;
+            }
             backoff.wait(if is_lasting { RetryPolicy::Slow } else { RetryPolicy::Fast }).await;
         }
     }
@@ -127,8 +130,9 @@ impl WatchTask {
         }
     }
 
-    fn mark_failed(&self) {
+    fn mark_failed(&self, is_lasting: bool) {
         let mut state = self.shared.state.lock();
+        state.is_refused = is_lasting;
         state.objects = None;
         let was_failed = std::mem::replace(&mut state.phase, Phase::Failed) == Phase::Failed;
         drop(state);
@@ -138,14 +142,17 @@ impl WatchTask {
     }
 
     fn collection(&self) -> Collection {
+        let named = |name: &str| {
+            let name = name.replace('\\', r"\\").replace(',', r"\,").replace('=', r"\=");
+            format!("fieldSelector=metadata.name%3D{}&", escape(&name))
+        };
         let (namespace, query) = match &self.scope {
             WatchScope::Managed(namespace) => {
                 (namespace.as_deref(), format!("labelSelector={}&", escape(MANAGED_LABEL)))
             }
-            WatchScope::One(id) => {
-                let name = id.name.replace('\\', r"\\").replace(',', r"\,").replace('=', r"\=");
-                (Some(id.namespace.as_str()), format!("fieldSelector=metadata.name%3D{}&", escape(&name)))
-            }
+            WatchScope::One(id) => (Some(id.namespace.as_str()), named(&id.name)),
+            WatchScope::Named(name) => (None, named(name)),
+            WatchScope::Namespace(namespace) => (Some(namespace.as_str()), String::new()),
             WatchScope::Selected(selector) => (None, format!("labelSelector={}&", escape(selector))),
             WatchScope::Names | WatchScope::Groups => (None, String::new()),
         };
