@@ -13,7 +13,7 @@ use super::{
 };
 use crate::{
     api::{Key, ManagedManifestSpec, Selector, manifest::source::SourceKind},
-    object::{Desired, ObjectId, RECREATE_ANNOTATION},
+    object::{Content, Desired, ObjectId, RECREATE_ANNOTATION},
     source::{SourceData, Sources, filled_source},
     text::{Location, MAX_BYTES, Problem, TOO_LARGE},
 };
@@ -130,14 +130,19 @@ impl CopyTemplate {
         finish: impl Fn(Value, &Location, bool) -> Result<Arc<Desired>, normalise::Error>,
     ) -> Result<(), Problem> {
         let mut bytes: usize = objects.iter().map(|object| object.size).sum();
+        let mut last_text = Arc::<str>::default();
         for namespace in self.namespaces_on(facts, objects) {
             let mut object = self.object_in(&namespace);
             let uses_secret = patches.apply(&self.id_in(&namespace), &mut object)?;
             if object.is_null() {
                 continue;
             }
-            let desired = finish(object, &self.place, uses_secret)
+            let mut desired = finish(object, &self.place, uses_secret)
                 .map_err(|error| Problem::invalid(&self.place, error))?;
+            // The content has no namespace, so the copies are the same unless a patch tells them apart.
+            if let Content::Text(text) = &mut Arc::make_mut(&mut desired).content {
+                if *text == last_text { text.clone_from(&last_text) } else { last_text.clone_from(text) }
+            }
             bytes += desired.size;
             objects.insert(desired)?;
             if bytes > MAX_BYTES {

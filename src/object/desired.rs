@@ -81,7 +81,7 @@ impl Mode {
 #[derive(Clone)]
 pub enum Content {
     /// Compact JSON, which takes a tenth of the memory of a parsed tree.
-    Text(Box<str>),
+    Text(Arc<str>),
     /// Makes the content again whenever it is needed, so that a fleet holds no copy for each target.
     Generated(Arc<dyn Fn() -> Value + Send + Sync>),
 }

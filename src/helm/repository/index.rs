@@ -8,11 +8,16 @@ use crate::source::{Chooser, InvalidRange};
 
 /// The parser holds what it has read since its last event, which may be all of a hostile index.
 const MAX_CHARS_PER_EVENT: usize = 1 << 20;
+/// The parser keeps every anchor. This is room for about 100,000.
+const MAX_ANCHOR_BYTES: usize = 8 << 20;
+const BYTES_PER_ANCHOR: usize = 72;
 
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
 pub enum Error {
     #[error("its index.yaml is not the index of a Helm repository")]
     NotAnIndex,
+    #[error("its index.yaml has too many YAML anchors")]
+    TooManyAnchors,
     #[error("the repository has no such chart")]
     NoChart,
     #[error("the repository has no such version of the chart")]
@@ -45,16 +50,22 @@ pub fn find(index: impl Iterator<Item = char>, chart: &str, version: &str) -> Re
         entry: Entry::default(),
         failure: Error::NotAnIndex,
     };
+    let mut room_for_anchors = MAX_ANCHOR_BYTES;
     let pending = Cell::new(0);
     let index = index.skip_while(|c| *c == '\u{feff}');
     let index = index.take_while(|_| pending.replace(pending.get() + 1) < MAX_CHARS_PER_EVENT);
-    let options = granit_parser::options! { emit_comments: false };
+    let options = granit_parser::options! { emit_comments: false, emit_anchor_events: true };
     let mut parser = Parser::new_from_iter_with_options(index, options);
     while let Some(event) = parser.next_event() {
         let (event, _) =
             event.ok().filter(|_| pending.take() <= MAX_CHARS_PER_EVENT).ok_or(Error::NotAnIndex)?;
         match event {
             Event::StreamEnd => break,
+            Event::Anchor(_, name) => {
+                room_for_anchors = room_for_anchors
+                    .checked_sub(BYTES_PER_ANCHOR + name.len())
+                    .ok_or(Error::TooManyAnchors)?;
+            }
             event => search.step(&event),
         }
     }
@@ -161,5 +172,11 @@ entries:
         assert_eq!(find(index.chars(), "web", "*").unwrap().version, "1.0.29999");
         assert_eq!(find("a: ".chars().chain(std::iter::repeat('x')), "web", "*"), Err(Error::NotAnIndex));
         assert_eq!(find("<html></html>".chars(), "web", "*"), Err(Error::NotAnIndex));
+    }
+
+    #[test]
+    fn an_index_full_of_anchors_is_refused() {
+        let lines = (0..).flat_map(|number| format!("- &a{number} x\n").chars().collect::<Vec<_>>());
+        assert_eq!(find(lines, "web", "1.0.0"), Err(Error::TooManyAnchors));
     }
 }
