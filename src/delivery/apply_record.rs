@@ -118,7 +118,7 @@ mod tests {
     #[test]
     fn the_stored_form_does_not_change_and_any_damage_shows() {
         let status = json!({"observedGeneration": 0, "inventory": ["/ConfigMap/a/b v1 sent"]});
-        let json = json!({"name": "web", "namespace": "infra", "digestKey": "YQ==", "deletionPolicy": "Orphan", "status": status, "isReady": true, "takenOverBy": null});
+        let json = json!({"name": "web", "namespace": "infra", "flags": {"plainNamespace": null, "target": "prod"}, "digestKey": "YQ==", "deletionPolicy": "Orphan", "status": status, "isReady": true, "takenOverBy": null});
         let bytes = stored::encode(&json);
         assert_eq!(json!(ApplyRecord::from_secret(&secret("whenready.apply.web", &bytes))), json);
 

@@ -32,15 +32,18 @@ pub struct Renders<'a> {
     pub renderer: Renderer,
 }
 
-/// A source that the user may not read counts as missing.
-struct Readable<'a>(LocalSiblings<'a>);
+/// A source that the user may not read counts as missing, and is noted.
+struct Readable<'a>(LocalSiblings<'a>, Vec<(SourceKind, String)>);
 
 impl Siblings for Readable<'_> {
     type Error = Error;
 
     async fn read(&mut self, kind: SourceKind, name: &str) -> Result<Option<SourceData>, Error> {
         match self.0.read(kind, name).await {
-            Err(Error::Controller(error)) if error.is_refusal() => Ok(None),
+            Err(Error::Controller(error)) if error.is_refusal() => {
+                self.1.push((kind, name.to_owned()));
+                Ok(None)
+            }
             result => result,
         }
     }
@@ -58,24 +61,27 @@ impl Renders<'_> {
         }
         let (key, spec) = (Key::of(manifest), &manifest.spec);
         let named = Choice::named(spec, &Choice::all(spec, targets, |_| false));
-        let siblings = &mut Readable(LocalSiblings {
-            namespace: &key.namespace,
-            files: self.files,
-            cluster: self.cluster,
-        });
+        let siblings = &mut Readable(
+            LocalSiblings { namespace: &key.namespace, files: self.files, cluster: self.cluster },
+            Vec::new(),
+        );
         let downloads = &mut Downloads { fetcher: Some(&self.fetcher), stored_chart: None };
         let Gathered { sources, artifacts, missing } = gather(manifest, &named, siblings, downloads).await?;
-        let mut undownloaded = Vec::new();
+        // Any other source that is missing gets its warning with each target.
+        let hidden =
+            siblings.1.iter().filter(|(kind, name)| spec.optional_sources().any(|it| it == (*kind, name)));
+        let mut unread: Vec<_> =
+            hidden.map(|(kind, name)| format!("{kind} {name} may exist, but cannot be read")).collect();
         for (remote, blocker) in missing {
             if blocker.reason != Reason::WaitingForSource {
                 return Err(blocker.within(format!("manifest {}", key.name)).into());
             }
-            undownloaded.push(format!("{} is left out: {}", remote.address, blocker.message));
+            unread.push(format!("{} is left out: {}", remote.address, blocker.message));
         }
         let (archive, mut texts, mut told) =
             (Archive::new(manifest, sources, artifacts), Vec::new(), HashSet::new());
         for target in targets {
-            let mut gaps = undownloaded.clone();
+            let mut gaps = unread.clone();
             let objects = self.on(&key, &archive, target, &mut gaps).await;
             for gap in gaps.iter().filter(|gap| told.insert((*gap).clone())) {
                 eprintln!("warning: manifest {}: {}", key.name, printable(gap));

@@ -65,7 +65,7 @@ fn hanging_targets_hold_back_no_other_and_only_ten_are_listed() {
         (waiting["status"]["notReady"].as_array().unwrap().len(), delivered(&case)),
         (10, vec!["healthy".to_owned()])
     );
-    assert!(!case.operator.http("/metrics").contains("hanging"));
+    assert!(!case.operator.http("/metrics").contains("healthy"));
 }
 
 #[test]

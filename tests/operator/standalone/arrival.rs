@@ -88,7 +88,7 @@ fn flags_and_a_target_in_the_files_feed_placeholders_and_overrides() {
     let files =
         [resource, target("oslo").with("{metadata: {labels: {env: prod}}, spec: {variables: {zone: a}}}")];
     fails(&site.run("apply", &files), "set --target");
-    fails(&site.run("apply --target rome", &files), "--var and --label");
+    fails(&site.run("apply --target rome --label env=test", &files), "--var and --label");
     site.run("apply --target oslo", &files).success();
     assert_eq!(site.value("main"), "oslo large a");
     site.run("apply --target rome --var zone=b=c --label env=test", &files).success();
