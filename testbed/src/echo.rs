@@ -89,7 +89,7 @@ async fn answer(events: &Events, request: Request) -> Response {
             return Response::new(Body::from_stream(lines));
         }
         _ if head.method == "PATCH" => {
-            let mut object = stored(&axum::body::to_bytes(body, usize::MAX).await.unwrap(), query);
+            let mut object = stored(&axum::body::to_bytes(body, usize::MAX).await.unwrap(), query, parts[2]);
             let applied = events.of(cluster, parts[1], |queue| {
                 queue.resource_version += 1;
                 object["metadata"]["resourceVersion"] = json!(queue.resource_version.to_string());
@@ -104,15 +104,15 @@ async fn answer(events: &Events, request: Request) -> Response {
     Response::new(answer.to_string().into())
 }
 
-/// The object as a server would have it: a ConfigMap in `default`, or a CRD that is established.
-fn stored(applied: &[u8], query: &str) -> Value {
+/// The object as a server would have it: a ConfigMap in its namespace, or a CRD that is established.
+fn stored(applied: &[u8], query: &str, namespace: &str) -> Value {
     let mut object: Value = serde_json::from_slice(applied).unwrap();
     let manager = query.strip_prefix("fieldManager=").unwrap().split('&').next().unwrap().replace("%2F", "/");
     object["metadata"]["uid"] = object["metadata"]["name"].clone();
     object["metadata"]["managedFields"] =
         json!([{"manager": manager, "operation": "Apply", "fieldsV1": {"f:spec": {}}}]);
     if object["kind"] == "ConfigMap" {
-        object["metadata"]["namespace"] = json!("default");
+        object["metadata"]["namespace"] = json!(namespace);
     } else {
         object["status"] = json!({"conditions": [{"type": "Established", "status": "True"}]});
     }

@@ -5,11 +5,13 @@ mod bulk;
 mod chart;
 mod floor;
 mod git;
+mod hub;
 mod isolation;
 mod latency;
 mod rig;
 mod rollout;
 mod scale;
+mod sharing;
 mod standalone;
 mod table;
 
@@ -25,6 +27,12 @@ fn main() {
         ("memory", scale::memory),
         ("scale", scale::run),
         ("large-fleet", scale::large_fleet),
+        ("hub", hub::many_on_many),
+        ("copies", sharing::copies),
+        ("renders", sharing::renders),
+        ("distant", sharing::large_list),
+        ("anchors", sharing::anchors),
+        ("half-open", sharing::half_open),
         ("crds", isolation::large_definitions),
         ("manifests", isolation::many_manifests),
         ("event", isolation::one_event),

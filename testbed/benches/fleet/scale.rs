@@ -118,6 +118,6 @@ pub fn generated_targets(rig: &Rig, table: &mut Table) {
 
 pub fn large_fleet(rig: &Rig, table: &mut Table) {
     let (took, _, peak) =
-        roll_out(rig, &[&rig.cluster, &Server::started()], "all", Targets::Written(2000), 20);
+        roll_out(rig, &[&rig.cluster, &Server::started()], "all", Targets::Written(5000), 20);
     table.set(Row::LargeFleet, Who::Whenready, format!("{peak:.0} MiB, in {}", show(took)));
 }

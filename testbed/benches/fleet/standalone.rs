@@ -8,7 +8,7 @@ use testbed::{ChartServer, objects::With, run, tool};
 use crate::{
     chart,
     rig::{Rig, config_maps, in_turns, program, timed},
-    table::{Row, Table, Who},
+    table::{Row, Table, Who, show},
 };
 
 fn apply(rig: &Rig) -> Command {
@@ -50,14 +50,18 @@ pub fn run_all(rig: &Rig, table: &mut Table) {
         settle();
         time(&mut apply(rig), &[manifest, ChartServer::credentials("login")])
     };
-    let mut helm = |round| {
-        let name = namespace("helm", round);
+    let helm = |series: &str, round, flags: &[&str]| {
+        let name = namespace(series, round);
         let arguments =
             ["install", "large", "large", "--insecure-skip-tls-verify", "--repo", server.url(), "-n", &name];
         settle();
-        time(rig.cluster.tool("helm").args(arguments), &[])
+        time(rig.cluster.tool("helm").args(arguments).args(flags), &[])
     };
-    let [ours, helm] = in_turns(7, [&mut ours, &mut helm]);
+    // `apply` always waits until the CRDs are established.
+    let [ours, plain, waiting] = in_turns(
+        7,
+        [&mut ours, &mut |round| helm("helm", round, &[]), &mut |round| helm("wait", round, &["--wait"])],
+    );
     table.time(Row::StandaloneChart, Who::Whenready, ours);
-    table.time(Row::StandaloneChart, Who::Kubectl, helm);
+    table.set(Row::StandaloneChart, Who::Kubectl, format!("{}; {} with --wait", show(plain), show(waiting)));
 }
