@@ -10,7 +10,7 @@ fn a_server_with_few_streams_takes_many_objects_with_a_mode() {
     cluster.flags.push("--http2-max-streams-per-connection=8".to_owned());
     cluster.start();
     let case = Case::custom(&cluster, |_, _| {}).connected();
-    let object = |n| annotated(config_map(&format!("n{n}"), "1"), "whenready.dev/mode", "CreateOnly");
+    let object = |n| annotated(config_map(&format!("n{n}"), "1"), "mode", "CreateOnly");
     case.deliver("m", &(0..60).map(object).collect::<Vec<_>>(), "");
     for name in ["ConfigMap/n0", "ConfigMap/n59"] {
         case.away.delete(name);

@@ -91,7 +91,7 @@ fn flags_and_a_target_in_the_files_feed_placeholders_and_overrides() {
     fails(&site.run("apply --target rome --label env=test", &files), "--var and --label");
     site.run("apply --target oslo", &files).success();
     assert_eq!(site.value("main"), "oslo large a");
-    site.run("apply --target rome --var zone=b=c --label env=test", &files).success();
+    site.run("apply --approve-removal --target rome --var zone=b=c --label env=test", &files).success();
     assert_eq!(site.value("main"), "rome small b=c");
     assert_eq!(site.api.get("ConfigMap/main")["metadata"]["managedFields"].as_array().unwrap().len(), 1);
 }
