@@ -16,9 +16,8 @@ use std::{
     sync::Arc,
 };
 
-use futures::{FutureExt, StreamExt, future::BoxFuture, stream::FuturesUnordered};
 use kube::ResourceExt;
-use tokio::time::Instant;
+use tokio::{task::JoinSet, time::Instant};
 use tokio_util::task::AbortOnDropHandle;
 use tracing::Instrument;
 
@@ -63,12 +62,13 @@ struct Notifier {
     retries: HashMap<String, (Backoff, Instant)>,
 }
 
-type Attempt = BoxFuture<'static, (String, Notification, Result<(), Failure>)>;
+/// They are tasks, because one that was not polled while the status is written could hold the slot which that write
+/// waits for.
+type Attempts = JoinSet<(String, Notification, Result<(), Failure>)>;
 
 impl Notifier {
     async fn run<K: Subject>(mut self) {
-        let (waker, mut attempts, mut backoff) =
-            (Waker::default(), FuturesUnordered::new(), Backoff::default());
+        let (waker, mut attempts, mut backoff) = (Waker::default(), Attempts::new(), Backoff::default());
         loop {
             waker.reset();
             let alarm = Alarm::default();
@@ -79,14 +79,14 @@ impl Notifier {
             if is_stored {
                 backoff = Backoff::default();
                 self.accepted.clear();
-                attempts.extend(self.start_attempts(&*resource, &next.unwrap_or_default(), &alarm));
+                self.start_attempts(&mut attempts, &*resource, &next.unwrap_or_default(), &alarm);
             } else {
                 alarm.set(backoff.next_try(RetryPolicy::Fast));
             }
             tokio::select! {
                 () = waker.woken() => {}
                 () = alarm.expired() => {}
-                Some((receiver, message, result)) = attempts.next() => self.finish(&*resource, receiver, message, result),
+                Some(Ok((receiver, message, result))) = attempts.join_next() => self.finish(&*resource, receiver, message, result),
             }
         }
     }
@@ -125,11 +125,12 @@ impl Notifier {
 
     fn start_attempts<K: StoredKind>(
         &mut self,
+        attempts: &mut Attempts,
         resource: &K,
         status: &NotificationStatus,
         alarm: &Alarm,
-    ) -> Vec<Attempt> {
-        let (mut attempts, mut seen) = (Vec::new(), HashSet::new());
+    ) {
+        let mut seen = HashSet::new();
         let pairs =
             status.pending.iter().flat_map(|message| message.receivers.iter().map(move |to| (to, message)));
         for (receiver, message) in pairs.filter(|(receiver, _)| seen.insert(*receiver)) {
@@ -142,10 +143,9 @@ impl Notifier {
                     let result = send(&context, &about, &receiver, &message).await;
                     (receiver, message, result)
                 };
-                attempts.push(attempt.boxed());
+                attempts.spawn(self.context.flows.scope(resource, attempt));
             }
         }
-        attempts
     }
 
     fn finish(
