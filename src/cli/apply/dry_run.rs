@@ -15,7 +15,6 @@ use crate::{
     delivery::apply_record::{ApplyRecord, RecordStore},
     engine::{RemovalLimits, Session},
     standalone::{Connection, Member, Plan, unwritable},
-    task::Alarm,
 };
 
 pub async fn run(plan: &Plan, mut connection: Connection) -> Result<ExitCode, Error> {
@@ -31,27 +30,9 @@ pub async fn run(plan: &Plan, mut connection: Connection) -> Result<ExitCode, Er
         }
     }
     let mut dry_runs = Vec::new();
-    for Member { resolved, target, fleet, delivery, mut state, .. } in
-        plan.members(session.cluster(), &records)
-    {
-        state.work.substitute(&resolved, &target, Some(&session), &Alarm::default()).await.ok();
-        let record = Memory {
-            renderer: &plan.renderer,
-            renders: Renders::OfApply(&store),
-            fleet,
-            delivery: delivery.clone(),
-        };
-        let (session, before) = (session.clone(), delivery);
-        dry_runs.push(DryRun {
-            resolved,
-            target,
-            session,
-            before,
-            record,
-            state,
-            blocker: None,
-            postponed: None,
-        });
+    for Member { resolved, target, fleet, delivery, state, .. } in plan.members(session.cluster(), &records) {
+        let record = Memory { renderer: &plan.renderer, renders: Renders::OfApply(&store), fleet, delivery };
+        dry_runs.push(DryRun::new(resolved, target, session.clone(), record, state).await);
     }
     dry_runs.sort_by_key(|dry_run| dry_run.before.manifest_key());
     simulate::run(&mut dry_runs).await?;

@@ -207,24 +207,14 @@ impl<'a> Proposal<'a> {
         session: Session,
         before: Arc<Delivery>,
     ) -> Section {
-        let mut state = self.state_of(&before);
-        state.work.substitute(&resolved, &target, Some(&session), &Alarm::default()).await.ok();
+        let state = self.state_of(&before);
         let record = Memory {
             renderer: &self.inputs.renderer,
             renders: Renders::OfOperator(&self.inputs.stored),
             fleet: self.fleet.clone(),
-            delivery: before.clone(),
+            delivery: before,
         };
-        self.dry_runs.push(DryRun {
-            resolved,
-            target,
-            session,
-            before,
-            record,
-            state,
-            blocker: None,
-            postponed: None,
-        });
+        self.dry_runs.push(DryRun::new(resolved, target, session, record, state).await);
         Section::DryRun(self.dry_runs.len() - 1)
     }
 

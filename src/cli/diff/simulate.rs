@@ -84,7 +84,20 @@ fn name_successors(all: &mut [DryRun<'_>]) {
     }
 }
 
-impl DryRun<'_> {
+impl<'a> DryRun<'a> {
+    /// It starts from the Delivery that `record` has.
+    pub async fn new(
+        resolved: Arc<ResolvedManifest>,
+        target: Arc<ClusterTarget>,
+        session: Session,
+        record: Memory<'a>,
+        mut state: State,
+    ) -> Self {
+        state.work.substitute(&resolved, &target, Some(&session), &Alarm::default()).await.ok();
+        let before = record.delivery.clone();
+        Self { resolved, target, session, before, record, state, blocker: None, postponed: None }
+    }
+
     pub fn is_selected(&self) -> bool {
         self.resolved.wants(&self.before.spec.target_name, Some(&self.target))
     }
