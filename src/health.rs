@@ -48,16 +48,17 @@ pub fn assess(group: &str, kind: &str, live: &Live) -> Verdict {
     }
 }
 
-/// Like [`assess`], but never [`Health::Undecided`].
-pub fn assess_with(group: &str, kind: &str, live: &Live, definition: &Definition, now: Timestamp) -> Verdict {
-    let verdict = assess(group, kind, live);
-    let Health::Undecided(report) = verdict.health else { return verdict };
-    if let Report::Missing { .. } = report {
-        return definition.decide(report, now).by(Rule::Definition);
-    }
-    match definition.check(Object::new(live.json())) {
-        Ok(()) => definition.decide(report, now).by(verdict.rule),
-        Err(health) => health.by(Rule::Definition),
+impl Verdict {
+    /// The verdict that [`assess`] has given on `live`, but never [`Health::Undecided`].
+    pub fn settle(self, live: &Live, definition: &Definition, now: Timestamp) -> Self {
+        let Health::Undecided(report) = self.health else { return self };
+        if let Report::Missing { .. } = report {
+            return definition.decide(report, now).by(Rule::Definition);
+        }
+        match definition.check(Object::new(live.json())) {
+            Ok(()) => definition.decide(report, now).by(self.rule),
+            Err(health) => health.by(Rule::Definition),
+        }
     }
 }
 

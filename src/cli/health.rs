@@ -78,7 +78,7 @@ fn judge(id: &ObjectId, version: &str, live: &Live, crds: &[&Value]) -> (Health,
     let crd =
         crds.iter().find(|crd| crd["spec"]["group"] == *id.group && crd["spec"]["names"]["kind"] == *id.kind);
     let definition = crd.map(|crd| Definition::of_crd(crd, version)).unwrap_or_default();
-    let verdict = health::assess_with(&id.group, &id.kind, live, &definition, Timestamp::now());
+    let verdict = health::assess(&id.group, &id.kind, live).settle(live, &definition, Timestamp::now());
     let rule = match verdict.rule {
         Rule::Definition if crd.is_none() => {
             "none, because it has no status and its CRD is not among the files".into()

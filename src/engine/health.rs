@@ -8,7 +8,7 @@ use tokio::time::Instant;
 use super::session::ObjectSession;
 use crate::{
     api::{Blocker, Reason},
-    health::{self, CelCheck, Health, Passed, Report},
+    health::{self, CelCheck, Health, Passed, Report, Verdict},
     object::Live,
     target::{self, Cause},
 };
@@ -43,11 +43,11 @@ pub async fn assess(
     let (group, kind) = api.id().group_kind();
     let health = match check {
         Some(check) => check.assess_if_cheap(&live).ok_or(check),
-        None => Ok(match health::assess(group, kind, &live).health {
-            Health::Undecided(_) => {
-                health::assess_with(group, kind, &live, &*api.definition().await?, Timestamp::now()).health
+        None => Ok(match health::assess(group, kind, &live) {
+            verdict @ Verdict { health: Health::Undecided(_), .. } => {
+                verdict.settle(&live, &*api.definition().await?, Timestamp::now()).health
             }
-            decided => decided,
+            decided => decided.health,
         }),
     };
     drop(live);

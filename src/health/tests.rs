@@ -20,8 +20,8 @@ fn check(table: &str, subject: impl Fn(&str) -> (&str, &str, Definition)) {
         let ((group, kind, definition), mut object) = (subject(first), parse(fields));
         object["metadata"]["generation"] = json!(2);
         let now = Timestamp::from_second(3600).unwrap();
-        let actual = match assess_with(group, kind, &Live::of(object), &definition, now).health.status(false)
-        {
+        let live = Live::of(object);
+        let actual = match assess(group, kind, &live).settle(&live, &definition, now).health.status(false) {
             Ok(passed) => format!("{passed:?}"),
             Err(blocker) => format!("{}: {}", blocker.reason, blocker.message),
         };
