@@ -14,11 +14,9 @@ use super::{
 };
 use crate::{
     api::{Blocker, DeliveryStatus, Lifecycle, Reason, ReleaseStatus},
-    engine::Entry,
-    engine::{Inventory, RETRY_INTERVAL},
+    engine::{Entry, Inventory, RETRY_INTERVAL},
     helm::Release,
-    object::Manager,
-    object::{Mode, ObjectId, Origin},
+    object::{Manager, Mode, ObjectId, Origin},
     target::{Cause, Error},
 };
 

@@ -17,7 +17,7 @@ use crate::{
     },
 };
 
-/// A browser takes most of a second to lay out all the cells of a large fleet, at every update.
+/// The browser lays out all the cells that are shown again at every update.
 const ROWS_PER_PAGE: usize = 100;
 
 pub struct Matrix<'a> {

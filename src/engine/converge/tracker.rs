@@ -12,8 +12,7 @@ use tokio::{task::AbortHandle, time::Instant};
 
 use super::schedule::Lane;
 use crate::{
-    api::UnknownHealth,
-    api::{Blocker, Rank, Reason},
+    api::{Blocker, Rank, Reason, UnknownHealth},
     engine::{
         health::ObjectStatus,
         object::{PendingApply, Purpose, state::ObjectState},
