@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Installs a set of pinned tools from conda-forge into .tools, once, and prints the folder of its programs.
-# Usage: scripts/tools.sh [test|helm|kustomize|git|gitea|registry|cosign2|cosign3|sops|prometheus|lint|argocd|e2e|clouds]
+# Usage: scripts/tools.sh [test|helm|helm3|kustomize|git|gitea|registry|cosign2|cosign3|sops|prometheus|lint|argocd|e2e|clouds]
 set -euo pipefail
 
 set_name=${1:-test}
@@ -8,6 +8,7 @@ set_name=${1:-test}
 helm="kubernetes-helm=4.2.0"
 case $set_name in
   helm) packages=("$helm" ca-certificates) ;;
+  helm3) packages=(kubernetes-helm=3.19.0) ;;
   # The image gets this one from here too.
   kustomize) packages=(kustomize=5.8.1) ;;
   git) packages=(git=2.51.0 openssh=10.2p1) ;;

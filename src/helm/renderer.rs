@@ -101,9 +101,13 @@ impl Renderer {
         let (mut stand_in, mut public_errors) = (None, Vec::new());
         let failed = |failure: &Failure, public_errors: &[String]| {
             let subject = format!("chart {} {}", inputs.chart.name, inputs.chart.version);
-            Blocker::new(Reason::RenderFailed, errors::describe(failure, is_sensitive, public_errors))
-                .within(subject)
-                .transient_if(matches!(failure, Failure::Transient(_)))
+            let message = errors::describe(failure, is_sensitive, public_errors);
+            Blocker {
+                stalled: matches!(failure, Failure::HelmTooOld),
+                ..Blocker::new(Reason::RenderFailed, message)
+            }
+            .within(subject)
+            .transient_if(matches!(failure, Failure::Transient(_)))
         };
         if let Some(stand_ins) = inputs.stand_ins.as_ref().filter(|_| may_quote) {
             let skips_schema = !output.as_ref().is_err_and(errors::is_about_schema);
@@ -115,7 +119,7 @@ impl Renderer {
                         break;
                     }
                     Err(Failure::Helm(text)) => public_errors.push(text),
-                    Err(Failure::Other(_)) => break,
+                    Err(Failure::Other(_) | Failure::HelmTooOld) => break,
                     Err(transient) => return Err(failed(&transient, &[])),
                 }
             }

@@ -1,12 +1,11 @@
 //! Helm's errors, for people.
 
-use std::path::Path;
-
-use std::collections::HashSet;
+use std::{collections::HashSet, path::Path};
 
 use super::protocol::Failure;
 use crate::api::some_of;
 
+const HOW_TO_INSTALL: &str = "install Helm 4 from https://helm.sh/docs/intro/install/, or set --helm to it";
 const WITHHELD: &str = "(details withheld: they may quote Secret content)";
 
 pub fn is_about_schema(failure: &Failure) -> bool {
@@ -18,6 +17,7 @@ pub fn is_about_schema(failure: &Failure) -> bool {
 pub fn describe(failure: &Failure, is_sensitive: bool, public: &[String]) -> String {
     let text = match failure {
         Failure::Other(message) | Failure::Transient(message) => return message.clone(),
+        Failure::HelmTooOld => return format!("this version of Helm is too old; {HOW_TO_INSTALL}"),
         Failure::Helm(text) => text,
     };
     let all = words(text);
@@ -63,10 +63,7 @@ fn shared_ends(a: &[&str], b: &[&str]) -> (usize, usize) {
 }
 
 pub fn not_found(helm: &Path) -> String {
-    format!(
-        "{} was not found; install Helm 4 from https://helm.sh/docs/intro/install/, or set --helm to it",
-        helm.display()
-    )
+    format!("{} was not found; {HOW_TO_INSTALL}", helm.display())
 }
 
 #[cfg(test)]

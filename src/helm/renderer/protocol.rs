@@ -54,4 +54,6 @@ pub enum Failure {
     Other(String),
     /// The same, for a failure that says nothing about the chart.
     Transient(String),
+    /// Waiting cannot help.
+    HelmTooOld,
 }

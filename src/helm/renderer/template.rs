@@ -90,6 +90,8 @@ fn prepare(helm: &Path, archive: &[u8], request: &Request, stub: Option<&Stub>) 
     fs::write(run.path("chart.tgz"), archive)?;
     fs::write(run.path("values.json"), &request.values)?;
     run.command.args(["template", "--values=values.json", "--output-dir=out"]);
+    // Helm 3 would silently ignore the cluster's capabilities. It does not have this flag, so it fails instead.
+    run.command.arg("--color=never");
     run.command.arg(format!("--name-template={}", request.release_name)).arg("./chart.tgz");
     run.command.arg(format!("--namespace={}", request.namespace));
     if let Some(stub) = stub {
@@ -118,6 +120,7 @@ fn explain(failed: &Failed) -> Failure {
         Some(error) if error.starts_with("write out/") && error.contains(": file too large") => {
             Failure::Other(too_large())
         }
+        Some(error) if error.starts_with("unknown flag: --") => Failure::HelmTooOld,
         Some(error) => Failure::Helm(error.to_owned()),
         None => Failure::Other(failed.explain("Helm")),
     }

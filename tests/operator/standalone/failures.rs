@@ -122,3 +122,18 @@ fn what_is_not_carried_out_gets_a_note() {
         assert!(output.code == 0 && output.stderr.contains(words), "{words} in {output:?}");
     }
 }
+
+#[test]
+fn helm_3_is_refused_because_it_would_render_for_another_cluster() {
+    let site = Site::new();
+    let files = site.chart(&web("1.0.0"), &[]);
+    for mut command in [
+        site.command("apply", &files),
+        standalone("render --target unused", &[&files[..], &[target("unused")]].concat()),
+    ] {
+        let output = run(command.env("WHENREADY_HELM", installed("helm3").join("helm")), "");
+        fails(&output, "this version of Helm is too old; install Helm 4 from https://helm.sh/");
+        assert!(!output.stderr.contains("timed out"), "{output:?}");
+    }
+    assert!(site.names("ConfigMap").is_empty());
+}
