@@ -105,6 +105,13 @@ fn targets_come_from_the_files_the_flags_or_a_reader_of_the_management_cluster()
     });
     assert!(output.stderr.contains("Secret vars cannot be read"), "{output:?}");
     assert_eq!(zones(output), ["north", "south"]);
+    let optional =
+        fleet("variablesFrom: [{configMapRef: {name: extra}, optional: true}]", &[config_map("a", "")]);
+    let output = render(&arguments, &optional[..1]);
+    assert!(
+        output.code == 0 && output.stderr.contains("ConfigMap extra may exist, but cannot be read"),
+        "{output:?}"
+    );
 }
 
 #[test]

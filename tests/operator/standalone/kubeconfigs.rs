@@ -1,5 +1,7 @@
 //! The kubeconfig is the user's own.
 
+use std::process::Stdio;
+
 use crate::support::{apply::*, *};
 
 #[test]
@@ -20,6 +22,19 @@ fn it_may_be_wrapped_in_base64_saved_on_windows_or_piped() {
             assert_eq!(site.value("main"), value);
         }
     }
+}
+
+#[test]
+fn a_pipe_that_stays_open_does_not_outlast_the_timeout() {
+    let mut command =
+        standalone("apply --kubeconfig - --timeout 1s", &[manifest("m", "a", &[config_map("a", "")])]);
+    let mut child = command.stdin(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
+    let status = until("it has ended", || child.try_wait().unwrap().ok_or_else(String::new));
+    let printed = std::io::read_to_string(child.stderr.take().unwrap()).unwrap();
+    assert!(
+        status.code() == Some(1) && printed.contains("timed out while reading the kubeconfig"),
+        "{printed}"
+    );
 }
 
 #[test]
