@@ -34,19 +34,19 @@ impl Locks<'_> {
         Duration::from_secs(self.lock.seconds) * 2 / 3
     }
 
-    /// Returns the record as it is once it is locked. `None` if there is none to delete. `stored` may be out of date.
+    /// Returns false if there is no record to delete. `stored` may be out of date.
     pub async fn acquire(
         &self,
         plan: &Plan,
         manifest: &Manifest,
         mut stored: Option<StoredRecord>,
-    ) -> Result<Option<ApplyRecord>, Blocker> {
+    ) -> Result<bool, Blocker> {
         let (name, mut observer) = (manifest.name(), LockObserver::default());
         let locked = loop {
             let result = match stored {
                 None if plan.verb == Verb::Delete => {
                     match self.store.read(&name).await.map_err(unwritable)? {
-                        None => return Ok(None),
+                        None => return Ok(false),
                         Some(_) => Err(Error::outdated()),
                     }
                 }
@@ -71,9 +71,8 @@ impl Locks<'_> {
             }
             stored = self.store.read(&name).await.map_err(unwritable)?;
         };
-        let record = locked.record.clone();
         self.held.lock().insert(name, Arc::new(Some(locked).into()));
-        Ok(record)
+        Ok(true)
     }
 
     /// Renews them all until that fails. The fence has been opened for one term from `start`.

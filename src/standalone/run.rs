@@ -114,7 +114,7 @@ impl<'a> Run<'a> {
         fence.refused.reset();
         let work = async {
             for manifest in &self.plan.manifests {
-                if locks.acquire(self.plan, manifest, own.remove(&manifest.name())).await?.is_none() {
+                if !locks.acquire(self.plan, manifest, own.remove(&manifest.name())).await? {
                     let namespace = &self.plan.record_namespace;
                     let message =
                         format!("nothing was deleted, because the namespace {namespace} has no record of it");
