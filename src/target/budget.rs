@@ -105,6 +105,10 @@ impl Buffer<'_> {
         Ok(())
     }
 
+    pub fn len(&self) -> usize {
+        self.bytes.len()
+    }
+
     pub fn is_empty(&self) -> bool {
         self.bytes.is_empty()
     }

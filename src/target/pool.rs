@@ -114,9 +114,11 @@ impl Pool {
         Self { connector, stream_window: http2::STREAM_WINDOW_BYTES, state: Mutex::default() }
     }
 
-    /// For a single response, which the server may send whole without waiting for it to be read.
-    pub fn for_large_response(connector: Arc<Connector>) -> Self {
-        Self { stream_window: http2::CONNECTION_WINDOW_BYTES, ..Self::new(connector) }
+    /// Opens a connection for a single response, which the server may send whole without waiting for it to be read.
+    pub async fn for_large_response(connector: Arc<Connector>, server: &str) -> Result<Self, Error> {
+        let pool = Self { stream_window: http2::CONNECTION_WINDOW_BYTES, ..Self::new(connector) };
+        pool.sender(server).await?;
+        Ok(pool)
     }
 
     /// `request` is called for each try, right before it goes out.

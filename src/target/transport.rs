@@ -16,7 +16,10 @@ use http::{HeaderValue, Method, Request, StatusCode, header};
 use k8s_openapi::jiff::Timestamp;
 use parking_lot::Mutex;
 use serde::{Deserialize, de::DeserializeOwned};
-use tokio::time::{Instant, timeout};
+use tokio::{
+    sync::{Notify, SemaphorePermit},
+    time::{Instant, timeout},
+};
 
 use super::{
     auth::{Bearer, Issuer, Minter, local::LocalCluster, service::Environment},
@@ -24,6 +27,7 @@ use super::{
     credentials::{ConnectionSettings, Login, expiry::Validity, token_in},
     error::Error,
     fence::Fence,
+    http2::STREAM_WINDOW_BYTES,
     pool::{Body, Connector, Pool},
     slots::{Flow, RequestSlots},
     tls,
@@ -46,9 +50,8 @@ pub const NOT_READY: &str = "the API server is not ready yet";
 const MAX_STREAMS: usize = 100;
 /// Priority and Fairness asks for up to 32 s.
 const MAX_PAUSE_SECONDS: u64 = 60;
-/// A stream's window lets 64 KiB through in each round trip. A response that has taken this long for this much is
-/// likely to arrive sooner on a new connection with a wide window.
-const CRAWLING: (usize, Duration) = (192 << 10, Duration::from_millis(150));
+/// If a round trip is quicker, a stream's window delays even the largest response by less than two seconds.
+const DISTANT: Duration = Duration::from_millis(15);
 
 pub struct Transport {
     pub settings: ConnectionSettings,
@@ -240,21 +243,31 @@ impl Transport {
         let pool = self.pool_with_room(self.max_streams());
         let token = self.bearer.header().await.map_err(Error::Login)?;
         let exchange = async {
+            let asked_at = Instant::now();
             let body = self.send_signed_in(&pool, call, token.clone()).await?;
-            let (mut room, may_repeat) = (None, call.method == Method::GET && matches!(body, Body::Http2(_)));
-            let mut is_crawling = |bytes: usize, took: Duration| {
-                if may_repeat && bytes >= CRAWLING.0 && took >= CRAWLING.1 {
-                    room = self.budget.limits.wide_connections.try_acquire().ok();
-                }
-                room.is_some()
+            let may_repeat =
+                call.method == Method::GET && matches!(body, Body::Http2(_)) && asked_at.elapsed() >= DISTANT;
+            let is_large = Notify::new();
+            let wide = async {
+                is_large.notified().await;
+                Box::pin(self.wide_connection()).await
             };
-            if let Some(response) = self.read_unless(body, &mut is_crawling).await? {
-                return Ok(response);
-            }
-            let wide = Pool::for_large_response(self.connector.clone());
-            Box::pin(async { self.read(self.send_signed_in(&wide, call, token).await?).await }).await
+            let (wide, _room) = tokio::select! {
+                response = self.read(body, || is_large.notify_one()) => return response,
+                Some(wide) = wide, if may_repeat => wide,
+            };
+            Box::pin(async { self.read(self.send_signed_in(&wide, call, token).await?, || {}).await }).await
         };
         timeout(deadline, exchange).await.map_err(|_| Error::Timeout)?
+    }
+
+    /// A stream's window lets 64 KiB through in each round trip. So a response from a distant server that has not ended
+    /// when this connection is open is likely to arrive sooner on it.
+    async fn wide_connection(&self) -> Option<(Pool, SemaphorePermit<'static>)> {
+        let (room, started) = (self.budget.limits.wide_connections.try_acquire().ok()?, Instant::now());
+        let pool = Pool::for_large_response(self.connector.clone(), self.server()).await.ok()?;
+        // A server that is near, and only slow to answer, would do its work twice.
+        (started.elapsed() >= DISTANT).then_some((pool, room))
     }
 
     /// Starts a watch. Holding the second value counts it as a stream of its connection.
@@ -299,7 +312,7 @@ impl Transport {
             return Ok(body);
         }
         self.was_forbidden.fetch_or(head.status == StatusCode::FORBIDDEN, Ordering::Relaxed);
-        let body = self.read(body).await?;
+        let body = self.read(body, || {}).await?;
         if head.status == StatusCode::TOO_MANY_REQUESTS {
             let seconds =
                 head.headers.get(header::RETRY_AFTER).and_then(|value| value.to_str().ok()?.parse().ok());
@@ -332,28 +345,17 @@ impl Transport {
         request.body(call.body.clone()).map_err(|error| Error::from_transport(&error))
     }
 
-    async fn read(&self, body: Body) -> Result<Buffer<'_>, Error> {
-        self.read_unless(body, |_, _| false).await?.ok_or(Error::Timeout)
-    }
-
-    /// `gives_up` is told how much has come, and how long that has taken.
-    async fn read_unless(
-        &self,
-        mut body: Body,
-        mut gives_up: impl FnMut(usize, Duration) -> bool,
-    ) -> Result<Option<Buffer<'_>>, Error> {
-        let (mut buffer, mut bytes, mut waited, mut asked_at) =
-            (self.budget.buffer(), 0, Duration::ZERO, Instant::now());
+    /// `when_large` is called once the response has filled a stream's window.
+    async fn read(&self, mut body: Body, when_large: impl Fn()) -> Result<Buffer<'_>, Error> {
+        let mut buffer = self.budget.buffer();
         while let Some(chunk) = timeout(STALL_DEADLINE, body.chunk()).await.map_err(|_| Error::Timeout)?? {
-            (bytes, waited) = (bytes + chunk.len(), waited + asked_at.elapsed());
-            if gives_up(bytes, waited) {
-                return Ok(None);
-            }
             buffer.push(&chunk).await?;
-            asked_at = Instant::now();
+            if buffer.len() >= STREAM_WINDOW_BYTES as usize {
+                when_large();
+            }
         }
         buffer.json()?;
-        Ok(Some(buffer))
+        Ok(buffer)
     }
 
     fn max_streams(&self) -> usize {
