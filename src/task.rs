@@ -16,7 +16,7 @@ mod weak_map;
 pub use self::{
     alarm::Alarm,
     backoff::{Backoff, RetryPolicy},
-    batch::Batch,
+    batch::{Batch, Start},
     limits::{APPLYING_KIB, Limits, SLOW_APPLYING_KIB},
     rate_limit::RateLimit,
     renders::Turn,

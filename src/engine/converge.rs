@@ -36,7 +36,7 @@ use crate::{
     health::Passed,
     manifest::{Objects, Revision},
     object::{Desired, Digest, Mode, ObjectId, Stage},
-    task::{Alarm, Batch, Signal},
+    task::{Alarm, Batch, Signal, Start},
 };
 
 /// After a restart or a reconnect, the last status may stand for this long while the objects are checked.
@@ -77,6 +77,8 @@ pub struct Converger {
     jobs: JoinSet<(ObjectJob, JobResult)>,
     /// Held for as long as there are jobs, because they go on while the caller writes a status.
     batch: Option<Batch>,
+    /// Held until each object of a new goal has been tried.
+    start: Option<Start>,
     round: u64,
     started: Instant,
     resync_at: Instant,
@@ -105,6 +107,7 @@ impl Converger {
             schedule: Schedule::default(),
             jobs: JoinSet::new(),
             batch: None,
+            start: None,
             round: 0,
             started: Instant::now(),
             needs_write_ahead: true,
@@ -151,9 +154,10 @@ impl Converger {
                     self.start(lane, inventory, changes);
                 }
             }
+            self.start.take_if(|_| !self.schedule.has_first_tries());
             if self.schedule.is_empty() {
-                self.batch = None;
-
+                // An emptied map keeps its last node.
+                (self.batch, self.schedule) = (None, Schedule::default());
                 if let Some(at) = self.tracker.next_timer() {
                     alarm.set(at);
                 }

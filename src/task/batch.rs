@@ -1,8 +1,9 @@
 //! Doing several things at once.
 
-use std::{hash::Hash, sync::Arc};
+use std::{hash::Hash, sync::Arc, time::Duration};
 
 use futures::{StreamExt, stream::BoxStream};
+use tokio_util::task::AbortOnDropHandle;
 
 use super::{limits::Limits, quota::hash};
 
@@ -12,6 +13,15 @@ const WIDTH: usize = 16;
 const TOTAL_WIDTH: usize = 1024;
 /// How far the batches of other revisions can narrow a batch.
 const MIN_WIDTH: usize = 3;
+/// How many targets start on one revision at a time. More would only lengthen the queues, until probes time out in them.
+pub(super) const MAX_STARTING: u32 = 512;
+/// Targets that hang keep the others waiting for no longer.
+const MAX_START_TIME: Duration = Duration::from_mins(1);
+
+/// A place among the targets that are starting on a revision. It ends when this is dropped, or after a while by itself.
+pub struct Start {
+    _expiry: AbortOnDropHandle<()>,
+}
 
 /// Counts as one of the batches of requests that are running, for as long as it lives.
 pub struct Batch {
@@ -20,6 +30,18 @@ pub struct Batch {
 }
 
 impl Limits {
+    /// Waits only if the same revision is starting on hundreds of other targets.
+    pub async fn start(&self, revision: impl Hash) -> Start {
+        // Those that wait narrow the batches of the others too.
+        let _batch = self.batch(&revision);
+        let permit = self.starting.acquire(&revision, 1).await;
+        let expiry = tokio::spawn(async move {
+            tokio::time::sleep(MAX_START_TIME).await;
+            drop(permit);
+        });
+        Start { _expiry: AbortOnDropHandle::new(expiry) }
+    }
+
     /// A revision that goes to a whole fleet at once gets as little as one request for each target.
     pub fn batch(&self, revision: impl Hash) -> Batch {
         let same_revision = self.batches_by_revision.get_or_insert_with(hash(revision), || ());
@@ -64,6 +86,17 @@ mod tests {
         {
             assert_eq!(width(all_batches, same_revision), expected, "{same_revision} of {all_batches}");
         }
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_target_starts_when_another_is_done_or_hangs_and_never_waits_for_another_revision() {
+        let (limits, began) = (Limits::without_grace(), tokio::time::Instant::now());
+        let mut starts = futures::future::join_all((0..MAX_STARTING).map(|_| limits.start("a"))).await;
+        starts.pop();
+        starts.extend([limits.start("a").await, limits.start("b").await]);
+        assert_eq!(began.elapsed(), Duration::ZERO);
+        limits.start("a").await;
+        assert_eq!(began.elapsed(), MAX_START_TIME);
     }
 
     #[test]

@@ -7,7 +7,7 @@ use std::{
 
 use tokio::{sync::Semaphore, task::JoinError};
 
-use super::{quota::Quota, renders::Renders, weak_map::WeakMap};
+use super::{batch::MAX_STARTING, quota::Quota, renders::Renders, weak_map::WeakMap};
 
 /// In KiB of JSON. An apply that reads the live object holds about eight times as much.
 pub const APPLYING_KIB: u32 = 8 << 10;
@@ -24,6 +24,8 @@ pub struct Limits {
     /// Each running batch of requests holds a reference to this, and to the entry of its revision.
     pub(super) batches: Arc<()>,
     pub(super) batches_by_revision: WeakMap<u64, ()>,
+    /// By revision.
+    pub(super) starting: Quota,
     pub renders: Renders,
     /// By manifest. After a restart, a whole fleet must not hold its renders in memory at once.
     pub loading: Quota,
@@ -58,6 +60,7 @@ impl Limits {
             cpu: Semaphore::new(4),
             batches: Arc::default(),
             batches_by_revision: WeakMap::default(),
+            starting: Quota::new(MAX_STARTING),
             renders: Renders::default(),
             loading: Quota::new(2),
             substituting: Quota::new(2),

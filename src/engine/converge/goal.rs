@@ -27,6 +27,8 @@ impl Converger {
             || self.is_partial != goal.is_partial
             || !self.retained.is_same(&goal.retained);
         if is_new_goal {
+            self.start = None;
+            self.start = Some(self.session.limits().start(goal.revision.id).await);
             (self.is_partial, self.retained) = (goal.is_partial, goal.retained.clone());
             self.repaired = goal.retained.select(&goal.objects, inventory);
             self.kinds = ManifestKinds::of(goal.objects.as_slice().iter().chain(self.repaired.values()));
