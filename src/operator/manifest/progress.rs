@@ -12,6 +12,8 @@ use crate::{
 };
 
 const DELAY: Duration = Duration::from_secs(2);
+/// Beside the writes for this many Deliveries, one more is too little to keep a manifest without any status for.
+const MANY_TARGETS: u32 = 10;
 
 /// When the status that is being held back is to be written.
 #[derive(Default)]
@@ -42,10 +44,15 @@ fn is_only_progress(stored: &ManagedManifestStatus, new: &ManagedManifestStatus)
         ![READY, APPLIED, STALLED].into_iter().any(holds)
     };
     let counts = |status: &ManagedManifestStatus| status.targets.unwrap_or_default();
+    let may_follow = if stored.conditions.is_empty() {
+        counts(new).total < MANY_TARGETS
+    } else {
+        stored.revision == new.revision
+    };
     Condition::find(&new.conditions, READY).and_then(Condition::reason) == Some(Reason::Progressing)
         && is_under_way(stored)
         && is_under_way(new)
-        && (stored.conditions.is_empty() || stored.revision == new.revision)
+        && may_follow
         && counts(new).ready >= counts(stored).ready
         && counts(new).applied >= counts(stored).applied
         && stored.rollout == new.rollout
@@ -77,7 +84,10 @@ mod tests {
     fn only_progress_waits_and_nothing_that_has_become_untrue_stands() {
         let progress = status(Reason::Progressing, 1);
         let other_revision = ManagedManifestStatus { revision: Some("other".to_owned()), ..progress.clone() };
+        let targets = Some(TargetCounts { total: 300, applied: 0, ready: 0 });
+        let for_fleet = ManagedManifestStatus { targets, ..progress.clone() };
         for (stored, new, may_wait) in [
+            (ManagedManifestStatus::default(), &for_fleet, false),
             (ManagedManifestStatus::default(), &other_revision, true),
             (status(Reason::WaitingForTarget, 0), &progress, true),
             (status(Reason::Progressing, 0), &progress, true),
