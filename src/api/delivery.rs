@@ -212,7 +212,7 @@ pub struct DeliveredContent {
     /// The ID of its rendered chart.
     pub render: Option<String>,
     /// The last state of that release, if the manifest no longer has it. Undoing that edit brings it back.
-    pub ended_release: Option<ReleaseStatus>,
+    pub ended_release: Option<Box<ReleaseStatus>>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]

@@ -78,8 +78,9 @@ pub struct Cache<K> {
 }
 
 struct Content<K> {
-    resources: HashMap<Key, Arc<K>>,
-    index: HashMap<IndexKey, BTreeSet<Key>>,
+    resources: HashMap<Arc<Key>, Arc<K>>,
+    /// Most sets have one key, and room for eleven.
+    index: HashMap<IndexKey, BTreeSet<Arc<Key>>>,
 }
 
 /// The resource that was there before, if any.
@@ -119,7 +120,7 @@ impl<K: Indexed + Resource> Cache<K> {
     /// Unlike [`Self::find`], this fires `waker` only when there are more.
     pub fn keys(&self, index_key: &IndexKey, waker: &Waker) -> Vec<Key> {
         self.additions.subscribe(index_key, waker);
-        self.state.lock().index.get(index_key).into_iter().flatten().cloned().collect()
+        self.state.lock().index.get(index_key).into_iter().flatten().map(|key| Key::clone(key)).collect()
     }
 
     pub fn all(&self) -> Vec<Arc<K>> {
@@ -149,14 +150,14 @@ impl<K: Indexed + Resource> Cache<K> {
             }
             touched.push(index_key);
         }
-        let mut added = Vec::new();
+        let (key, mut added) = (Arc::new(key.clone()), Vec::new());
         for index_key in new.iter().flat_map(|new| new.index_keys()) {
             state.index.entry(index_key.clone()).or_default().insert(key.clone());
             if !touched.contains(&index_key) {
                 added.push(index_key);
             }
         }
-        state.resources.extend(new.map(|new| (key.clone(), new)));
+        state.resources.extend(new.map(|new| (key, new)));
         drop(state);
 
         added.iter().for_each(|index_key| self.additions.notify(index_key));

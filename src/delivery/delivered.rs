@@ -66,6 +66,7 @@ impl Delivered {
         if self.0.len() >= MAX_CONTENTS {
             self.0.remove(1);
         }
+        self.0.reserve_exact(1);
         self.0.push(Content { names, loaded: Loaded::Objects(bundle, objects) });
     }
 
@@ -74,15 +75,13 @@ impl Delivered {
         if let Some(content) =
             self.0.iter_mut().rfind(|content| content.names.release.as_ref() == Some(&status.release))
         {
-            content.names.ended_release = Some(status);
+            content.names.ended_release = Some(Box::new(status));
         }
     }
 
     pub fn take_back(&mut self, release: &str) -> Option<ReleaseStatus> {
-        self.0
-            .iter_mut()
-            .rev()
-            .find_map(|content| content.names.ended_release.take_if(|status| status.release == release))
+        let mut ended = self.0.iter_mut().rev().map(|content| &mut content.names.ended_release);
+        ended.find_map(|ended| ended.take_if(|status| status.release == release)).map(|status| *status)
     }
 
     /// For when nothing is left to remove. Returns the Helm releases that have ended with that.

@@ -69,7 +69,7 @@ pub type WatchedKinds = HashMap<Gvk, Result<WatchedKind, Blocker>>;
 #[derive(Default)]
 pub struct ManifestKinds {
     /// Each with its namespace, if all objects of the kind are in one.
-    used: HashMap<Gvk, Option<String>>,
+    used: Box<[(Gvk, Option<String>)]>,
     resolver: KindResolver,
     /// The kinds of objects that should be absent, each with whether the cluster is known not to have it at all.
     gone: HashMap<Gvk, bool>,
@@ -94,7 +94,7 @@ impl ManifestKinds {
         // In one of Kubernetes' own groups, a kind that the cluster lacks is far more likely a typo.
         let absent = objects.filter(|object| object.mode == Mode::Absent && object.id.is_custom());
         Self {
-            used,
+            used: used.into_iter().collect(),
             resolver: KindResolver::default(),
             gone: absent.map(|object| (object.gvk(), false)).collect(),
         }

@@ -102,7 +102,7 @@ pub async fn release(store: &RecordStore, lock: &Lock, manifest: &Manifest) -> R
     let is_ours = |stored: &StoredRecord| stored.lock().is_some_and(|found| found.holder == lock.holder);
     let Some(mut stored) = store.read(&manifest.name()).await?.filter(is_ours) else { return Ok(()) };
     let Some(ApplyRecord { status, is_ready, .. }) = &stored.record else { return Ok(()) };
-    let ended = status.delivered.iter().filter_map(|content| content.ended_release.as_ref());
+    let ended = status.delivered.iter().filter_map(|content| content.ended_release.as_deref());
     let mut renders: Vec<_> = status.helm.iter().chain(ended).map(|release| &release.render).collect();
     renders.extend(status.delivered.iter().filter_map(|content| content.render.as_ref()));
     store.delete_renders(&manifest.name(), &renders).await?;

@@ -28,7 +28,7 @@ pub struct Observed {
     /// How it ended, if it is a Job. Unlike its health, this outlasts the start of its deletion.
     pub outcome: Option<JobOutcome>,
     /// One for each of whenready's managers.
-    fingerprints: Vec<Fingerprint>,
+    fingerprints: Box<[Fingerprint]>,
     /// The other field managers, each with the number of its fields.
     others: Box<[(Box<str>, usize)]>,
 }

@@ -46,8 +46,8 @@ pub trait StoredKind:
 {
     const NAME: &str;
 
-    /// Takes what it needs from kubectl's copy of the resource, which the store does not keep.
-    fn use_last_applied(&mut self) {}
+    /// Its last chance to read kubectl's copy of the resource, which the store does not keep, and to become smaller.
+    fn prepare_for_cache(&mut self) {}
 
     /// The resources of a kind that have the same one take their turns at the management cluster together.
     fn flow(&self) -> Key {
@@ -95,13 +95,21 @@ impl StoredKind for TargetGenerator {
 impl StoredKind for ManagedManifest {
     const NAME: &str = "ManagedManifest";
 
-    fn use_last_applied(&mut self) {
+    fn prepare_for_cache(&mut self) {
         self.restore_nulls();
     }
 }
 
 impl StoredKind for Delivery {
     const NAME: &str = "Delivery";
+
+    fn prepare_for_cache(&mut self) {
+        if let Some(status) = &mut self.status {
+            status.conditions.shrink_to_fit();
+            status.delivered.shrink_to_fit();
+            status.inventory.shrink_to_fit();
+        }
+    }
 
     fn flow(&self) -> Key {
         self.manifest_key()
@@ -266,7 +274,7 @@ fn follows(new: &impl Resource, old: &impl Resource) -> bool {
 
 /// Drops the metadata that is as large as the resource itself.
 fn slim<K: StoredKind>(mut resource: K) -> Arc<K> {
-    resource.use_last_applied();
+    resource.prepare_for_cache();
     resource.meta_mut().managed_fields = None;
     resource.annotations_mut().remove(LAST_APPLIED_ANNOTATION);
     Arc::new(resource)
