@@ -24,8 +24,7 @@ const SMALL_OBJECTS: usize = 44;
 
 /// Its API group is made of the release's namespace, so that one cluster can take it many times.
 pub fn large() -> Chart {
-    let schema = json!({"properties": {"password": {"type": "boolean"}}});
-    let mut chart = Chart::new("large", "1.0.0").file("values.schema.json", schema.to_string());
+    let mut chart = without_definitions();
     for (index, size) in CRD_SIZES.into_iter().enumerate() {
         let crd = format!("{:#}", large_definition(index, size));
         chart = chart.file(
@@ -33,6 +32,12 @@ pub fn large() -> Chart {
             crd.replace("example.test", "{{ .Release.Namespace }}.test"),
         );
     }
+    chart
+}
+
+pub fn without_definitions() -> Chart {
+    let schema = json!({"properties": {"password": {"type": "boolean"}}});
+    let mut chart = Chart::new("large", "1.0.0").file("values.schema.json", schema.to_string());
     for index in 0..SMALL_OBJECTS {
         let value = "{{ if .Values.password }}{{ randAlphaNum 24 }}{{ end }}".to_owned() + &"x".repeat(1000);
         chart = chart.file(

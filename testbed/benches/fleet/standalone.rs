@@ -1,9 +1,9 @@
-//! `whenready apply`, against kubectl and Helm. Each time is that of the whole command.
+//! `whenready apply`, against kubectl and Helm.
 
 use std::{process::Command, time::Duration};
 
 use serde_json::{Value, json};
-use testbed::{ChartServer, objects::With, run, tool};
+use testbed::{Chart, ChartServer, objects::With, run, tool};
 
 use crate::{
     chart,
@@ -22,46 +22,103 @@ fn time(command: &mut Command, objects: &[Value]) -> Duration {
     timed(|| drop(run(command, list).success()))
 }
 
-pub fn run_all(rig: &Rig, table: &mut Table) {
-    let namespace =
-        |series: &str, round: usize| rig.away.create_namespace(&format!("{series}-{round}")).namespace;
+fn namespace(rig: &Rig, series: &str, round: usize) -> String {
+    rig.away.create_namespace(&format!("{series}-{round}")).namespace
+}
+
+pub fn objects(rig: &Rig, table: &mut Table) {
     let objects = config_maps(1000);
     let mut ours = |round| {
-        let name = namespace("ours", round);
+        let name = namespace(rig, "ours", round);
         time(apply(rig).args(["--name", &name, "-n", &name]), &objects)
     };
     let mut kubectl = |round| {
         let arguments =
-            ["apply", "--server-side", "--validate=false", "-f-", "-n", &namespace("kubectl", round)];
+            ["apply", "--server-side", "--validate=false", "-f-", "-n", &namespace(rig, "kubectl", round)];
         time(rig.cluster.tool("kubectl").args(arguments), &objects)
     };
     let [ours, kubectl] = in_turns(7, [&mut ours, &mut kubectl]);
     table.time(Row::StandaloneBulk, Who::Whenready, ours);
     table.time(Row::StandaloneBulk, Who::Kubectl, kubectl);
+}
 
-    let server = ChartServer::start();
-    server.publish([&chart::large()]);
-    // The server goes on working on new CRDs after a round.
-    let settle = || std::thread::sleep(Duration::from_secs(2));
-    let mut ours = |round| {
-        let name = namespace("chart", round);
-        let manifest =
-            chart::chart_manifest(&name, &server).with(json!({"spec": {"defaultNamespace": name}}));
-        settle();
-        time(&mut apply(rig), &[manifest, ChartServer::credentials("login")])
-    };
-    let helm = |series: &str, round, flags: &[&str]| {
-        let name = namespace(series, round);
-        let arguments =
-            ["install", "large", "large", "--insecure-skip-tls-verify", "--repo", server.url(), "-n", &name];
-        settle();
-        time(rig.cluster.tool("helm").args(arguments).args(flags), &[])
-    };
-    // `apply` always waits until the CRDs are established.
-    let [ours, plain, waiting] = in_turns(
+/// The two ways to install a chart in a namespace.
+struct Installers<'a> {
+    rig: &'a Rig,
+    server: ChartServer,
+}
+
+impl<'a> Installers<'a> {
+    fn of(rig: &'a Rig, chart: &Chart) -> Self {
+        let server = ChartServer::start();
+        server.publish([chart]);
+        Self { rig, server }
+    }
+
+    fn ours(&self, namespace: &str) -> Duration {
+        let manifest = chart::chart_manifest(namespace, &self.server)
+            .with(json!({"spec": {"defaultNamespace": namespace}}));
+        time(&mut apply(self.rig), &[manifest, ChartServer::credentials("login")])
+    }
+
+    fn helm(&self, namespace: &str, flags: &[&str]) -> Duration {
+        let arguments = [
+            "install",
+            "large",
+            "large",
+            "--insecure-skip-tls-verify",
+            "--repo",
+            self.server.url(),
+            "-n",
+            namespace,
+        ];
+        time(self.rig.cluster.tool("helm").args(arguments).args(flags), &[])
+    }
+}
+
+pub fn charts(rig: &Rig, table: &mut Table) {
+    let plain = Installers::of(rig, &chart::without_definitions());
+    let [ours, helm] = in_turns(
         7,
-        [&mut ours, &mut |round| helm("helm", round, &[]), &mut |round| helm("wait", round, &["--wait"])],
+        [&mut |round| plain.ours(&namespace(rig, "ours-plain", round)), &mut |round| {
+            plain.helm(&namespace(rig, "helm-plain", round), &[])
+        }],
+    );
+    table.time(Row::StandalonePlainChart, Who::Whenready, ours);
+    table.time(Row::StandalonePlainChart, Who::Kubectl, helm);
+
+    let large = Installers::of(rig, &chart::large());
+    // `apply` always waits until the CRDs are established.
+    let [ours, helm, waiting] = in_turns(
+        7,
+        [
+            &mut |round| settled(large.ours(&namespace(rig, "ours", round))),
+            &mut |round| settled(large.helm(&namespace(rig, "helm", round), &[])),
+            &mut |round| settled(large.helm(&namespace(rig, "wait", round), &["--wait"])),
+        ],
     );
     table.time(Row::StandaloneChart, Who::Whenready, ours);
-    table.set(Row::StandaloneChart, Who::Kubectl, format!("{}; {} with --wait", show(plain), show(waiting)));
+    table.set(Row::StandaloneChart, Who::Kubectl, format!("{}; {} with --wait", show(helm), show(waiting)));
+}
+
+/// As the operator's chart is measured: until a watch has shown the last object.
+pub fn chart_until_applied(rig: &Rig, table: &mut Table) {
+    let large = Installers::of(rig, &chart::large());
+    let measure = |name: String, install: &dyn Fn(&str) -> Duration| {
+        settled(chart::until_applied(&rig.away, &name, || _ = install(&name)))
+    };
+    let [ours, helm] = in_turns(
+        7,
+        [&mut |round| measure(format!("ours-{round}"), &|name| large.ours(name)), &mut |round| {
+            measure(format!("helm-{round}"), &|name| large.helm(name, &[]))
+        }],
+    );
+    table.time(Row::StandaloneChartApplied, Who::Whenready, ours);
+    table.time(Row::StandaloneChartApplied, Who::Kubectl, helm);
+}
+
+/// The server goes on working on new CRDs after a round.
+fn settled(took: Duration) -> Duration {
+    std::thread::sleep(Duration::from_secs(2));
+    took
 }

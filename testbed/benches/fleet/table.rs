@@ -30,6 +30,8 @@ pub enum Row {
     ChartFleet,
     StandaloneBulk,
     StandaloneChart,
+    StandaloneChartApplied,
+    StandalonePlainChart,
     GitCommit,
     GitLarge,
     GitFleet,
@@ -86,7 +88,11 @@ impl Row {
             Self::ChartAtRest => "A drift repair and a restart with that chart",
             Self::ChartFleet => "That chart on 200 targets; the same with a generated password",
             Self::StandaloneBulk => "`whenready apply` of 1,000 objects",
-            Self::StandaloneChart => "`whenready apply` of that chart",
+            Self::StandaloneChart => "`whenready apply` of that chart, until the command ends",
+            Self::StandaloneChartApplied => "The same, until all objects are applied",
+            Self::StandalonePlainChart => {
+                "`whenready apply` of that chart without its CRDs, until the command ends"
+            }
             Self::GitCommit => "A commit noticed, to its 100 objects on a target",
             Self::GitLarge => "One small folder of a 200 MB repository",
             Self::GitFleet => "50 manifests from one repository, on 200 targets",
