@@ -185,9 +185,13 @@ impl Watch {
     /// Waits, briefly, for the first list to succeed or fail.
     pub async fn synced(&self) {
         let waker = Waker::default();
-        self.shared.changes.subscribe(&Name::default(), &waker);
-        if self.shared.state.lock().phase == Phase::Starting {
-            tokio::time::timeout(SYNC_TIMEOUT, waker.woken()).await.ok();
+        {
+            let state = self.shared.state.lock();
+            if state.phase != Phase::Starting {
+                return;
+            }
+            self.shared.changes.subscribe(&Name::default(), &waker);
         }
+        tokio::time::timeout(SYNC_TIMEOUT, waker.woken()).await.ok();
     }
 }
