@@ -319,13 +319,13 @@ mod tests {
     }
 
     fn holder(inventory: &Inventory, name: &str) -> Option<String> {
-        inventory.removed().find(|(id, _)| id.name == name).unwrap().1.map(|id| id.name.clone())
+        inventory.removed().find(|(id, _)| id.name == name).unwrap().1.map(|id| id.name.to_string())
     }
 
     #[test]
     fn names_count_at_the_length_at_which_they_are_stored() {
         let fits = |name: &str| {
-            let entry = Entry { version: "v1".to_owned(), ..Entry::default() };
+            let entry = Entry { version: "v1".into(), ..Entry::default() };
             let entries = (0..5000).map(|number| (id(&format!("{name}{number}")), Box::new(entry.clone())));
             Inventory { entries: entries.collect(), ..Inventory::default() }.fits()
         };

@@ -2,6 +2,8 @@
 
 use std::{collections::HashMap, sync::Arc};
 
+use compact_str::CompactString;
+
 use super::{
     retry::{Failure, Retrier, Retry},
     session::Session,
@@ -69,7 +71,7 @@ pub type WatchedKinds = HashMap<Gvk, Result<WatchedKind, Blocker>>;
 #[derive(Default)]
 pub struct ManifestKinds {
     /// Each with its namespace, if all objects of the kind are in one.
-    used: Box<[(Gvk, Option<String>)]>,
+    used: Box<[(Gvk, Option<CompactString>)]>,
     resolver: KindResolver,
     /// The kinds of objects that should be absent, each with whether the cluster is known not to have it at all.
     gone: HashMap<Gvk, bool>,

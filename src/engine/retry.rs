@@ -9,6 +9,7 @@ use std::sync::{
     atomic::{AtomicUsize, Ordering},
 };
 
+use compact_str::CompactString;
 use k8s_openapi::api::core::v1::Namespace;
 use tokio::time::Instant;
 
@@ -108,7 +109,7 @@ pub struct Attempt {
     /// They run for as long as they are held.
     watches: Vec<Arc<Watch>>,
     /// The resource version that the awaited object had after the last failure, if it existed.
-    awaited_version: Option<String>,
+    awaited_version: Option<CompactString>,
 }
 
 /// The last failure of something that is tried until it works.

@@ -56,7 +56,7 @@ impl CelChecks {
     /// The first check that fits.
     pub fn get(&self, id: &ObjectId) -> Option<&Arc<CelCheck>> {
         let fits =
-            |wanted: &Option<String>, actual: &String| wanted.as_ref().is_none_or(|wanted| wanted == actual);
+            |wanted: &Option<String>, actual: &str| wanted.as_ref().is_none_or(|wanted| wanted == actual);
         self.0.iter().find(|check| {
             id.group_kind() == (&check.group, &check.kind)
                 && fits(&check.name, &id.name)

@@ -95,7 +95,7 @@ impl CopyTemplate {
                     && object.mode.creates()
                     && selector.matches(&labels())
             };
-            namespaces.extend(objects.iter().filter(is_selected).map(|object| object.id.name.clone()));
+            namespaces.extend(objects.iter().filter(is_selected).map(|object| object.id.name.to_string()));
             namespaces.extend(facts.namespaces.get(query).into_iter().flatten().cloned());
         }
         namespaces.retain(|namespace| !facts.is_management || self.own_namespace.as_ref() != Some(namespace));

@@ -113,7 +113,7 @@ pub fn desired(
         content: Content::Text(json.into()),
         place: place.to_string(),
         id,
-        version,
+        version: version.into(),
         sensitive,
         ignored,
     })
@@ -213,8 +213,7 @@ fn take_strings(
 }
 
 fn ignored_paths(spec: &ManagedManifestSpec, id: &ObjectId) -> Vec<String> {
-    let fits =
-        |wanted: &Option<String>, actual: &String| wanted.as_ref().is_none_or(|wanted| wanted == actual);
+    let fits = |wanted: &Option<String>, actual: &str| wanted.as_ref().is_none_or(|wanted| wanted == actual);
     spec.ignore_fields
         .iter()
         .filter(|rule| {

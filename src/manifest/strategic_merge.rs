@@ -95,7 +95,7 @@ fn strategy(patch: &Value) -> Result<Strategy, Error> {
 }
 
 struct Merger<'a> {
-    built_in_kind: Option<&'a String>,
+    built_in_kind: Option<&'a str>,
     /// The names of the fields that lead to the current value. A list's items add none.
     path: Vec<&'a str>,
 }

@@ -2,6 +2,7 @@
 
 use std::{collections::BTreeSet, sync::Arc};
 
+use compact_str::CompactString;
 use serde_json::{Value, json};
 
 use super::{
@@ -18,7 +19,7 @@ use super::{
 pub struct Desired {
     /// With the namespace that the object has if its kind turns out to be namespaced.
     pub id: ObjectId,
-    pub version: String,
+    pub version: CompactString,
     pub mode: Mode,
     /// The object without its namespace.
     pub content: Content,

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 
+use compact_str::CompactString;
 use serde_json::Value;
 
 use crate::{
@@ -20,7 +21,7 @@ pub enum JobOutcome {
 #[derive(Clone, Debug)]
 pub struct Observed {
     pub uid: String,
-    pub resource_version: String,
+    pub resource_version: CompactString,
     pub deleting: bool,
     pub suspended: bool,
     pub origin: Option<Origin>,
@@ -63,7 +64,7 @@ impl Observed {
         };
         Self {
             uid: live.uid().to_owned(),
-            resource_version: live.resource_version().to_owned(),
+            resource_version: live.resource_version().into(),
             deleting: live.is_deleting(),
             suspended: live.is_suspended(),
             origin: live.origin(),

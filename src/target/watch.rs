@@ -94,10 +94,10 @@ impl Registry {
             );
             alone.count() >= MAX_WATCHED_ALONE || scopes.clone().any(|((_, scope), _)| scope == shared)
         };
-        Some(WatchScope::Named(id.name.clone()))
+        Some(WatchScope::Named(id.name.to_string()))
             .filter(|scope| is_worth_it(scope, &|other| other.name == id.name))
             .or_else(|| {
-                Some(WatchScope::Namespace(id.namespace.clone()))
+                Some(WatchScope::Namespace(id.namespace.to_string()))
                     .filter(|scope| is_worth_it(scope, &|other| other.namespace == id.namespace))
             })
     }
@@ -137,7 +137,7 @@ impl Watch {
 
     /// `waker` fires when the object changes, and when the watch starts or stops running.
     pub fn subscribe(&self, namespace: &str, name: &str, waker: &Waker) {
-        self.shared.changes.subscribe(&(namespace.to_owned(), name.to_owned()), waker);
+        self.shared.changes.subscribe(&(namespace.into(), name.into()), waker);
     }
 
     /// `waker` fires when any object of a [`WatchScope::Selected`] enters, leaves or begins to be deleted.
@@ -147,7 +147,7 @@ impl Watch {
 
     /// Also subscribes `waker` to the object.
     pub fn get(&self, namespace: &str, name: &str, waker: &Waker) -> Cached {
-        let name = (namespace.to_owned(), name.to_owned());
+        let name = (namespace.into(), name.into());
         self.shared.changes.subscribe(&name, waker);
         let state = self.shared.state.lock();
         if state.phase != Phase::Running {

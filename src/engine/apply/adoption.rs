@@ -138,7 +138,7 @@ impl Assumption {
         let uid = observed.uid.clone();
         let may_force = policy.conflict == ConflictPolicy::Force && !observed.has_other_manifest(manager);
         Some(if is_repair && may_force && !observed.resource_version.is_empty() {
-            Self::Unshared { uid, resource_version: observed.resource_version.clone(), origin }
+            Self::Unshared { uid, resource_version: observed.resource_version.to_string(), origin }
         } else {
             Self::Watched { uid, origin }
         })

@@ -2,6 +2,7 @@
 //!
 //! Users' clusters hold these lines, so the format only ever gains words.
 
+use compact_str::CompactString;
 use percent_encoding::{AsciiSet, CONTROLS, percent_decode_str, utf8_percent_encode};
 
 use crate::{
@@ -21,7 +22,7 @@ pub fn identity(id: &ObjectId) -> String {
 pub fn format(id: &ObjectId, entry: &Entry) -> String {
     let words = [
         Some(identity(id)),
-        Some(entry.version.clone()),
+        Some(entry.version.to_string()),
         match entry.mode {
             Mode::Apply => None,
             Mode::Patch => Some("patch".to_owned()),
@@ -64,7 +65,7 @@ pub fn parse(line: &str) -> Option<(ObjectId, Entry)> {
     let any_namespace = if namespace.is_empty() { "default" } else { namespace };
     let (id, version) = ObjectId::parse(&api_version, kind, any_namespace, &unescape(name)?).ok()?;
 
-    let mut entry = Entry { version, ..Entry::default() };
+    let mut entry = Entry { version: version.into(), ..Entry::default() };
     for word in words {
         match word.split_once('=').unwrap_or((word, "")) {
             ("patch", _) => entry.mode = Mode::Patch,
@@ -94,7 +95,7 @@ pub fn parse(line: &str) -> Option<(ObjectId, Entry)> {
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 #[expect(clippy::struct_excessive_bools, reason = "they are independent facts")]
 pub struct Entry {
-    pub version: String,
+    pub version: CompactString,
     pub mode: Mode,
     /// An apply may have reached the target. Otherwise the entry can be dropped unseen.
     pub sent: bool,

@@ -96,7 +96,9 @@ pub fn missing_backend<'a>(
         return None;
     }
     let pending = entries.into_iter().filter(|(_, entry)| entry.digest.is_none() && !entry.is_removed());
-    pending.map(|(id, _)| id).find(|id| id.is_workload() && interceptor.backends.contains(&id.namespace))
+    pending
+        .map(|(id, _)| id)
+        .find(|id| id.is_workload() && interceptor.backends.iter().any(|namespace| id.namespace == namespace))
 }
 
 #[cfg(test)]

@@ -2,6 +2,7 @@
 
 use std::{sync::Arc, time::Duration};
 
+use compact_str::CompactString;
 use tokio::time::Instant;
 
 use super::last_response::LastResponse;
@@ -18,7 +19,7 @@ pub struct ObjectState {
     pub retry: Option<Box<Retry>>,
     pub repairs: Option<Box<Repairs>>,
     /// A status that needed the whole object, with the resource version that it is for.
-    pub inspection: Option<Box<(String, Assessment)>>,
+    pub inspection: Option<Box<(CompactString, Assessment)>>,
     pub cancelled_apply: Option<Box<CancelledApply>>,
     pub mode: Option<Box<ModeState>>,
     /// The values on the target are known to be those that the inventory records.
@@ -31,13 +32,13 @@ pub struct ObjectState {
 /// look like drift. Until it cannot land any more, any write after our last one is therefore repaired.
 pub struct CancelledApply {
     pub may_land_until: Instant,
-    pub our_resource_version: String,
+    pub our_resource_version: CompactString,
 }
 
 impl ObjectState {
     pub fn after_cancelled_apply() -> Self {
         let may_land_until = Instant::now() + REQUEST_LIFETIME;
-        let cancelled = CancelledApply { may_land_until, our_resource_version: String::new() };
+        let cancelled = CancelledApply { may_land_until, our_resource_version: CompactString::default() };
         Self { cancelled_apply: Some(Box::new(cancelled)), ..Self::default() }
     }
 

@@ -239,7 +239,10 @@ mod tests {
 
     fn show(steps: &[Step<'_>]) -> String {
         let sign = |step: &Step<'_>| if matches!(step, Step::Run(_)) { '+' } else { '-' };
-        steps.iter().flat_map(|step| [sign(step).to_string(), step.hook().object.id.name.clone()]).collect()
+        steps
+            .iter()
+            .flat_map(|step| [sign(step).to_string(), step.hook().object.id.name.to_string()])
+            .collect()
     }
 
     #[test]

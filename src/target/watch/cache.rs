@@ -8,6 +8,7 @@ use std::{
     },
 };
 
+use compact_str::CompactString;
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
@@ -25,7 +26,7 @@ const GUARANTEED_BYTES: usize = 4 << 20;
 const MAX_SHARED_BYTES: usize = 64 << 20;
 
 /// Namespace and name.
-pub type Name = (String, String);
+pub type Name = (CompactString, CompactString);
 
 pub struct ObjectCache {
     objects: HashMap<Name, Box<Observed>>,

@@ -170,7 +170,7 @@ impl WatchTask {
 
     fn name_of(&self, object: &Live) -> Name {
         let name = if self.scope == WatchScope::Groups { group_of(object.name()) } else { object.name() };
-        (object.namespace().to_owned(), name.to_owned())
+        (object.namespace().into(), name.into())
     }
 
     fn observe(&self, object: &Live) -> Observed {
