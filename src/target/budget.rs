@@ -31,6 +31,7 @@ pub struct BudgetShare {
     applying: Semaphore,
     slow_applying: Semaphore,
     responses: [Semaphore; 3],
+    wide_connections: Semaphore,
 }
 
 /// Returns its bytes to the budget when it is dropped.
@@ -47,6 +48,7 @@ impl BudgetShare {
             applying: Semaphore::new(APPLYING_SHARE_KIB as usize),
             slow_applying: Semaphore::new(SLOW_APPLYING_KIB / 2),
             responses: [4, 1, 1].map(Semaphore::new),
+            wide_connections: Semaphore::new(1),
         }
     }
 
@@ -73,6 +75,11 @@ impl BudgetShare {
         let revision = self.limits.applying_by_revision.acquire(revision, kib).await;
         let permits = [share, self.limits.applying.acquire_many(kib).await].into_iter().flatten().collect();
         Reservation { permits, _revision: revision }
+    }
+
+    /// Nothing waits for this room, because a response arrives without it too.
+    pub(super) fn try_reserve_wide_connection(&self) -> Option<[SemaphorePermit<'_>; 2]> {
+        Some([self.wide_connections.try_acquire().ok()?, self.limits.wide_connections.try_acquire().ok()?])
     }
 
     pub(super) fn buffer(&self) -> Buffer<'_> {
@@ -141,6 +148,10 @@ mod tests {
         assert!(stalled.buffer().push(&large).now_or_never().is_none());
         assert!(stalled.buffer().push(b"small").now_or_never().is_some());
         assert!(other.buffer().push(&large).now_or_never().is_some());
+        let _wide = stalled.try_reserve_wide_connection().unwrap();
+        assert!(
+            stalled.try_reserve_wide_connection().is_none() && other.try_reserve_wide_connection().is_some()
+        );
     }
 
     #[tokio::test(start_paused = true)]

@@ -263,8 +263,8 @@ impl Transport {
 
     /// A stream's window lets 64 KiB through in each round trip. So a response from a distant server that has not ended
     /// when this connection is open is likely to arrive sooner on it.
-    async fn wide_connection(&self) -> Option<(Pool, SemaphorePermit<'static>)> {
-        let (room, started) = (self.budget.limits.wide_connections.try_acquire().ok()?, Instant::now());
+    async fn wide_connection(&self) -> Option<(Pool, [SemaphorePermit<'_>; 2])> {
+        let (room, started) = (self.budget.try_reserve_wide_connection()?, Instant::now());
         let pool = Pool::for_large_response(self.connector.clone(), self.server()).await.ok()?;
         // A server that is near, and only slow to answer, would do its work twice.
         (started.elapsed() >= DISTANT).then_some((pool, room))
