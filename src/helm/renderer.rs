@@ -102,12 +102,12 @@ impl Renderer {
         let failed = |failure: &Failure, public_errors: &[String]| {
             let subject = format!("chart {} {}", inputs.chart.name, inputs.chart.version);
             let message = errors::describe(failure, is_sensitive, public_errors);
-            Blocker {
-                stalled: matches!(failure, Failure::HelmTooOld),
-                ..Blocker::new(Reason::RenderFailed, message)
-            }
-            .within(subject)
-            .transient_if(matches!(failure, Failure::Transient(_)))
+            // An operator goes on trying, but nobody installs another Helm while a command runs.
+            let stalled = matches!(failure, Failure::HelmTooOld)
+                && owner.is_some_and(|owner| owner.manager.is_standalone());
+            Blocker { stalled, ..Blocker::new(Reason::RenderFailed, message) }
+                .within(subject)
+                .transient_if(matches!(failure, Failure::Transient(_)))
         };
         if let Some(stand_ins) = inputs.stand_ins.as_ref().filter(|_| may_quote) {
             let skips_schema = !output.as_ref().is_err_and(errors::is_about_schema);

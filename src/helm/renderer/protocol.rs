@@ -54,6 +54,5 @@ pub enum Failure {
     Other(String),
     /// The same, for a failure that says nothing about the chart.
     Transient(String),
-    /// Waiting cannot help.
     HelmTooOld,
 }

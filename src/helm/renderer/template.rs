@@ -120,7 +120,7 @@ fn explain(failed: &Failed) -> Failure {
         Some(error) if error.starts_with("write out/") && error.contains(": file too large") => {
             Failure::Other(too_large())
         }
-        Some(error) if error.starts_with("unknown flag: --") => Failure::HelmTooOld,
+        Some(error) if error.trim_end() == "unknown flag: --color" => Failure::HelmTooOld,
         Some(error) => Failure::Helm(error.to_owned()),
         None => Failure::Other(failed.explain("Helm")),
     }
