@@ -77,7 +77,7 @@ pub struct Converger {
     jobs: JoinSet<(ObjectJob, JobResult)>,
     /// Held for as long as there are jobs, because they go on while the caller writes a status.
     batch: Option<Batch>,
-    /// Held until each object of a new goal has been tried.
+    /// A first delivery holds this until each object has been tried.
     start: Option<Start>,
     round: u64,
     started: Instant,

@@ -13,12 +13,12 @@ const WIDTH: usize = 16;
 const TOTAL_WIDTH: usize = 1024;
 /// How far the batches of other revisions can narrow a batch.
 const MIN_WIDTH: usize = 3;
-/// How many targets start on one revision at a time. More would only lengthen the queues, until probes time out in them.
+/// How many first deliveries of one revision run at a time. More would only lengthen the queues, until probes time out.
 pub(super) const MAX_STARTING: u32 = 512;
-/// Targets that hang keep the others waiting for no longer.
+/// A target that hangs gives up its place after this long.
 const MAX_START_TIME: Duration = Duration::from_mins(1);
 
-/// A place among the targets that are starting on a revision. It ends when this is dropped, or after a while by itself.
+/// A place among the first deliveries of a revision. It ends when this is dropped, or after a while by itself.
 pub struct Start {
     _expiry: AbortOnDropHandle<()>,
 }

@@ -23,12 +23,14 @@ impl Converger {
         inventory: &mut Inventory,
         alarm: &Alarm,
     ) -> Result<(), Blocker> {
+        // Any later wait would hold up repairs, and leave a status standing that may no longer be true.
+        if self.context.is_none() && self.start.is_none() && !goal.is_partial && !inventory.has_sent() {
+            self.start = Some(self.session.limits().start(goal.revision.id).await);
+        }
         let is_new_goal = self.goal != Some(goal.id())
             || self.is_partial != goal.is_partial
             || !self.retained.is_same(&goal.retained);
         if is_new_goal {
-            self.start = None;
-            self.start = Some(self.session.limits().start(goal.revision.id).await);
             (self.is_partial, self.retained) = (goal.is_partial, goal.retained.clone());
             self.repaired = goal.retained.select(&goal.objects, inventory);
             self.kinds = ManifestKinds::of(goal.objects.as_slice().iter().chain(self.repaired.values()));

@@ -12,7 +12,7 @@ use crate::{
 };
 
 const DELAY: Duration = Duration::from_secs(2);
-/// Beside the writes for this many Deliveries, one more is too little to keep a manifest without any status for.
+/// From this many targets on, the first status is written at once, because one more write hardly counts.
 const MANY_TARGETS: u32 = 10;
 
 /// When the status that is being held back is to be written.
