@@ -279,7 +279,16 @@ pub fn documents(text: &str) -> Vec<Value> {
 /// Waits for the first event of a [`Api::watch`] whose object is as `wanted`, and returns when it arrived.
 #[track_caller]
 pub fn arrival(events: &mpsc::Receiver<(Instant, Value)>, wanted: impl Fn(&Value) -> bool) -> Instant {
-    let deadline = Instant::now() + Duration::from_mins(15);
+    arrival_within(Duration::from_mins(5), events, wanted)
+}
+
+#[track_caller]
+pub fn arrival_within(
+    limit: Duration,
+    events: &mpsc::Receiver<(Instant, Value)>,
+    wanted: impl Fn(&Value) -> bool,
+) -> Instant {
+    let deadline = Instant::now() + limit;
     loop {
         let (at, event) = events.recv_timeout(deadline - Instant::now()).expect("the awaited event");
         if wanted(&event["object"]) {

@@ -33,7 +33,7 @@ use std::{
 };
 
 pub use self::{
-    api::{Api, Refusal, arrival, documents},
+    api::{Api, Refusal, arrival, arrival_within, documents},
     argocd::ArgoCd,
     browser::Browser,
     charts::{CHART_LOGIN, Chart, ChartServer, IDENTITY_TOKEN},

@@ -74,7 +74,7 @@ fn roll_out(
     let operator = rig.operator_for(series);
     let is_done =
         |manifest: &Value| has_reason(manifest, "Ready") && manifest["status"]["targets"]["ready"] == count;
-    let took = testbed::arrival(&events, is_done) - started;
+    let took = testbed::arrival_within(Duration::from_mins(15), &events, is_done) - started;
     until("it is counted", || require(operator.metric("whenready_leader") == Some(1), ""));
     let process = operator.process.as_ref().unwrap();
     (took, rig::cpu(process), process.memory("VmHWM"))
