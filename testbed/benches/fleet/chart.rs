@@ -2,6 +2,7 @@
 
 use std::{
     collections::HashSet,
+    process::Command,
     time::{Duration, Instant},
 };
 
@@ -75,6 +76,21 @@ pub fn chart_manifest(name: &str, server: &ChartServer) -> Value {
     manifest(name, name, &[]).with(json!({"spec": {"helm": helm}}))
 }
 
+pub fn helm_install(rig: &Rig, server: &ChartServer, namespace: &str) -> Command {
+    let mut command = rig.cluster.tool("helm");
+    command.args([
+        "install",
+        "large",
+        "large",
+        "--insecure-skip-tls-verify",
+        "--repo",
+        server.url(),
+        "-n",
+        namespace,
+    ]);
+    command
+}
+
 fn renders(operator: &Operator) -> i64 {
     operator.metric("whenready_renders_total{result=\"success\"}").unwrap()
 }
@@ -96,10 +112,8 @@ pub fn one_target(rig: &Rig, table: &mut Table) {
         std::thread::sleep(Duration::from_secs(2));
 
         let name = format!("helm-{round}");
-        let install =
-            ["install", "large", "large", "--insecure-skip-tls-verify", "--repo", server.url(), "-n", &name];
         let took = until_applied(&rig.away, &name, || {
-            drop(run(rig.cluster.tool("helm").args(install), "").success());
+            drop(run(&mut helm_install(rig, &server, &name), "").success());
         });
         std::thread::sleep(Duration::from_secs(2));
         took

@@ -62,17 +62,7 @@ impl<'a> Installers<'a> {
     }
 
     fn helm(&self, namespace: &str, flags: &[&str]) -> Duration {
-        let arguments = [
-            "install",
-            "large",
-            "large",
-            "--insecure-skip-tls-verify",
-            "--repo",
-            self.server.url(),
-            "-n",
-            namespace,
-        ];
-        time(self.rig.cluster.tool("helm").args(arguments).args(flags), &[])
+        time(chart::helm_install(self.rig, &self.server, namespace).args(flags), &[])
     }
 }
 
