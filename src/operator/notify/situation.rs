@@ -157,8 +157,10 @@ impl Subject for ManagedManifest {
         let mut news = self.ended_rollouts();
         news.extend(requests(self));
         let receivers = distinct(receivers(self.spec.notify.as_ref(), &context.settings.notify));
+        // Finding the state of a degraded manifest reads all its Deliveries, at every change of any of them.
+        let is_needed = !receivers.is_empty() || self.notifications().is_some();
         Situation {
-            state: state(self, context, waker),
+            state: if is_needed { state(self, context, waker) } else { State::Unclear },
             news,
             has_rollout: self.rollout().is_some(),
             receivers,
